@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array, csr_matrix
 from threadpoolctl import threadpool_limits
 
-from fairness.arrays import Ints
+from multifr.data.arrays import Ints
 
 FACTORS = 50
 

@@ -22,23 +22,23 @@ import pandas as pd
 from benchmarks import public_data
 from benchmarks.als_peer import fit_peer, peer_lists
 from benchmarks.serving import install_synthetic, running
-from fairness.arrays import Floats, Ints
-from fairness.audit.splits import Splits
-from fairness.groups import Grouping
-from fairness.metrics import ndcg
-from fairness.statistics import LEVEL
-from service.audit import reports
-from service.audit.consumers import compare_attributes, compare_intersections, usual_pairs
-from service.audit.queries import FairnessQuery
-from service.audit.worker import Order, spare_the_collector
-from store import profiles, versions
-from store.interactions import add_interactions
-from store.listlog import ListLog, ServedList, new_request_id
-from store.listlog.context import Context
-from store.listlog.upkeep import catch_up
-from store.rows import Interaction, User
-from store.settings import Settings
-from store.store import Store
+from multifr.audit import reports
+from multifr.audit.consumers import compare_attributes, compare_intersections, usual_pairs
+from multifr.audit.figures.splits import Splits
+from multifr.audit.log import ListLog, ServedList, new_request_id
+from multifr.audit.log.context import Context
+from multifr.audit.log.upkeep import catch_up
+from multifr.audit.queries import FairnessQuery
+from multifr.audit.worker import Order, spare_the_collector
+from multifr.data.arrays import Floats, Ints
+from multifr.data.groups import Grouping
+from multifr.measurement.metrics import ndcg
+from multifr.measurement.statistics import LEVEL
+from multifr.settings import Settings
+from multifr.store import profiles, versions
+from multifr.store.interactions import add_interactions
+from multifr.store.rows import Interaction, User
+from multifr.store.store import Store
 
 K = 20
 HOURS = 23

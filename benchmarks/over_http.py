@@ -18,9 +18,9 @@ from scipy.sparse import csr_array
 
 from benchmarks.public_data import load, split
 from benchmarks.quality import best_peer, figures
-from fairness.arrays import Ints
-from fairness.dataset import Dataset
-from fairness.groups import Grouping
+from multifr.data.arrays import Ints
+from multifr.data.dataset import Dataset
+from multifr.data.groups import Grouping
 from tests.servers import Server
 
 

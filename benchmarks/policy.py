@@ -13,18 +13,18 @@ import pandas as pd
 from scipy.sparse import csr_array, diags_array
 
 from benchmarks.public_data import load, split
-from fairness import metrics
-from fairness.arrays import NO_ITEMS, Floats, Ints, indicator
-from fairness.dataset import Dataset
-from fairness.groups import Grouping
-from fairness.recipe import Recipe
-from fairness.serving.ledger import Ledger
-from fairness.serving.lists import Catalogue, ListRequest
-from fairness.serving.model import ServingModel
-from fairness.serving.policy import Policy, Target
-from fairness.serving.ranker import Ranker
-from fairness.serving.simulation import padded, serve_passes
-from fairness.serving.targets import item_groupings
+from multifr.data.arrays import NO_ITEMS, Floats, Ints, indicator
+from multifr.data.dataset import Dataset
+from multifr.data.groups import Grouping
+from multifr.fairness.ledger import Ledger
+from multifr.fairness.policy import Policy, Target
+from multifr.fairness.targets import item_groupings
+from multifr.measurement import metrics
+from multifr.ranking.lists import Catalogue, ListRequest
+from multifr.ranking.model import ServingModel
+from multifr.ranking.ranker import Ranker
+from multifr.ranking.simulation import padded, serve_passes
+from multifr.recipe import Recipe
 
 K = 20
 WINDOW = 1000
@@ -64,7 +64,7 @@ class Trial:
 
 def trial(everything: Dataset, seed: int) -> Trial:
     """Trains with the default recipe. A tenth of the users are left out, and all their positives are test data."""
-    from trainer.pipeline import RunOptions, train  # The tests use this module without torch.
+    from multifr.trainer.pipeline import RunOptions, train  # The tests use this module without torch.
 
     liked, test = split(everything.liked, seed)
     absent = np.random.default_rng(seed).random(everything.n_users) < LEFT_OUT

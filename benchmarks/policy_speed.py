@@ -17,14 +17,14 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.policy import K, Trial
 from benchmarks.synthetic import generate
-from fairness import metrics
-from fairness.arrays import indicator
-from fairness.serving.building import build_model
-from fairness.serving.calibration import calibrate
-from fairness.serving.ledger import Ledger
-from fairness.serving.policy import Policy, Target
-from fairness.serving.ranker import Ranker
-from fairness.serving.simulation import serve_passes
+from multifr.data.arrays import indicator
+from multifr.fairness.ledger import Ledger
+from multifr.fairness.policy import Policy, Target
+from multifr.measurement import metrics
+from multifr.ranking.building import build_model
+from multifr.ranking.calibration import calibrate
+from multifr.ranking.ranker import Ranker
+from multifr.ranking.simulation import serve_passes
 
 HISTORY = 50
 RELEVANT = 20

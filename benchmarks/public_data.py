@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from fairness.arrays import indicator
-from fairness.dataset import Dataset
-from fairness.groups import Grouping
+from multifr.data.arrays import indicator
+from multifr.data.dataset import Dataset
+from multifr.data.groups import Grouping
 
 LEAST_LIKED_RATING = 4
 LEAST_PER_USER = 10

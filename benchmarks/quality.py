@@ -16,15 +16,15 @@ from scipy.sparse import csr_array
 
 from benchmarks.als_peer import fit_peer, peer_lists
 from benchmarks.public_data import load, split
-from fairness import metrics
-from fairness.arrays import Ints
-from fairness.dataset import Dataset
-from fairness.groups import popularity_groups
-from fairness.recipe import Recipe
-from fairness.serving.lists import Catalogue
-from fairness.serving.policy import Policy
-from fairness.serving.simulation import serve_passes
-from trainer.pipeline import RunOptions, train
+from multifr.data.arrays import Ints
+from multifr.data.dataset import Dataset
+from multifr.data.groups import popularity_groups
+from multifr.fairness.policy import Policy
+from multifr.measurement import metrics
+from multifr.ranking.lists import Catalogue
+from multifr.ranking.simulation import serve_passes
+from multifr.recipe import Recipe
+from multifr.trainer.pipeline import RunOptions, train
 
 PEER_REGULARISATIONS = (10, 20, 40, 80)
 PEER_ALPHAS = (2, 4, 8)

@@ -25,14 +25,14 @@ import pandas as pd
 from benchmarks import public_data, synthetic
 from benchmarks.over_http import as_rows, labels_of
 from benchmarks.policy_speed import synthetic_trial
-from fairness.dataset import Dataset
-from fairness.recipe import Recipe
-from fairness.serving.model import ServingModel
-from store import jobs
-from store.changelog import head
-from store.publishing import publish
-from store.settings import Settings
-from store.store import Store
+from multifr.data.dataset import Dataset
+from multifr.ranking.model import ServingModel
+from multifr.recipe import Recipe
+from multifr.settings import Settings
+from multifr.store import jobs
+from multifr.store.changelog import head
+from multifr.store.publishing import publish
+from multifr.store.store import Store
 from tests.servers import Server, environment, free_port, wait_for
 
 CONNECTIONS = 16
@@ -88,7 +88,7 @@ def install_public(home: Path, data: Dataset) -> None:
 
 
 def install_synthetic(home: Path, size: int) -> None:
-    from trainer.pipeline import RunOptions, train
+    from multifr.trainer.pipeline import RunOptions, train
 
     data = synthetic.generate(size, size, size * INTERACTIONS_PER_USER)
     trained = train(data, Recipe.model_validate(QUICK_FIT), RunOptions())

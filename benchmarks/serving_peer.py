@@ -6,9 +6,9 @@ from fastapi import FastAPI, Response
 from implicit.cpu.als import AlternatingLeastSquares
 from scipy.sparse import csr_matrix
 
-from store import versions
-from store.settings import Settings
-from store.store import Store
+from multifr.settings import Settings
+from multifr.store import versions
+from multifr.store.store import Store
 
 
 def create_app() -> FastAPI:

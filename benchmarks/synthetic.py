@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fairness.arrays import Floats, Ints, indicator
-from fairness.dataset import Dataset
-from fairness.groups import Grouping
+from multifr.data.arrays import Floats, Ints, indicator
+from multifr.data.dataset import Dataset
+from multifr.data.groups import Grouping
 
 CHUNK = 4_000_000
 TASTES_PER_USER = 3

@@ -22,13 +22,13 @@ import torch
 
 from benchmarks import synthetic
 from benchmarks.public_data import load, split
-from fairness import metrics
-from fairness.dataset import Dataset
-from fairness.recipe import Recipe, WrmfSettings
-from models.backbones.wrmf import Wrmf
-from models.factors import Factors, TopItems
-from models.runtime import Runtime
-from trainer.pipeline import RunOptions, train
+from multifr.data.dataset import Dataset
+from multifr.measurement import metrics
+from multifr.models.backbones.wrmf import Wrmf
+from multifr.models.factors import Factors, TopItems
+from multifr.models.runtime import Runtime
+from multifr.recipe import Recipe, WrmfSettings
+from multifr.trainer.pipeline import RunOptions, train
 
 # The peer's best regularisation and alpha on ML-1M.
 PEER_SETTINGS = (40, 4)

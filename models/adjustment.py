@@ -7,9 +7,9 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from models.factors import Factors, row_scores
-from models.groups import ItemGroups
-from models.problem import Problem
+from multifr.models.factors import Factors, row_scores
+from multifr.models.groups import ItemGroups
+from multifr.models.problem import Problem
 
 TASTES = 32
 VECTOR_STEP = 0.05

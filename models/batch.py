@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairness import metrics
-from fairness.serving.budget import TEMPERATURE
-from models.adjustment import ADJUSTMENTS
-from models.backbones.base import Fit
-from models.factors import row_scores
-from models.problem import K, Outcome, Problem
-from models.smooth import smooth_ndcg_curves, smooth_ranks
-from models.sparse import Sparse
+from multifr.fairness.budget import TEMPERATURE
+from multifr.measurement import metrics
+from multifr.models.adjustment import ADJUSTMENTS
+from multifr.models.backbones.base import Fit
+from multifr.models.factors import row_scores
+from multifr.models.problem import K, Outcome, Problem
+from multifr.models.smooth import smooth_ndcg_curves, smooth_ranks
+from multifr.models.sparse import Sparse
 
 CANDIDATES = 64
 # Of the median spread: a user whose scores are all but equal must not dominate the gradients.
@@ -23,7 +23,7 @@ LEAST_HIT_SLOPE = 0.1
 USERS_AT_ONCE = 256
 
 
-class Sample:
+class JudgedUsers:
     """The judged users on the device. `refresh` renews their candidates, which are their best unseen items."""
 
     def __init__(self, problem: Problem, fit: Fit) -> None:
@@ -59,13 +59,13 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Batch:
+class Minibatch:
     """`drawn` are rows of the sample, of which this process takes its share, `rows`.
 
     A loss sums over users through `total`, and draws through `uniform`, to be the same on any number of processes.
     """
 
-    sample: Sample
+    sample: JudgedUsers
     parameters: Tensor
     drawn: Tensor
 

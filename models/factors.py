@@ -7,10 +7,10 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from fairness.arrays import Floats, Ints, Mask
-from fairness.errors import TrainingFailed
-from models.runtime import Runtime
-from models.sparse import Sparse
+from multifr.data.arrays import Floats, Ints, Mask
+from multifr.errors import TrainingFailed
+from multifr.models.runtime import Runtime
+from multifr.models.sparse import Sparse
 
 # Scores held at once: within the cache on a CPU, enough to fill a GPU.
 SCORES_AT_ONCE = {"cpu": 2**21, "cuda": 2**28}

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from fairness.groups import Grouping
-from models.runtime import Runtime
+from multifr.data.groups import Grouping
+from multifr.models.runtime import Runtime
 
 MOST_GROUPS_PER_ITEM = 16
 

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from fairness import metrics
-from fairness.arrays import Floats, Ints, Mask
-from fairness.dataset import Dataset
-from fairness.groups import POPULARITY, Grouping, popularity_groups
-from fairness.recipe import Recipe
-from models.factors import Factors, TopItems
-from models.runtime import Runtime
+from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.dataset import Dataset
+from multifr.data.groups import POPULARITY, Grouping, popularity_groups
+from multifr.measurement import metrics
+from multifr.models.factors import Factors, TopItems
+from multifr.models.runtime import Runtime
+from multifr.recipe import Recipe
 
 K = 20
 

@@ -1,1 +1,1 @@
-"""The command line, the demo and the traffic simulator."""
+"""A recommender with accurate lists, fair exposure, and proof of both."""

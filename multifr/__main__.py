@@ -1,4 +1,4 @@
-from multifr.cli import main
+from multifr.cli.app import main
 
 if __name__ == "__main__":
     main()

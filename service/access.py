@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 from fastapi import Response
 from starlette.types import Scope
 
-from service.live.keyring import Keyring
-from service.problems import problem
-from service.scopes import Route
-from store.keys import hashed
+from multifr.service.live.keyring import Keyring
+from multifr.service.problems import problem
+from multifr.service.scopes import Route
+from multifr.store.keys import hashed
 
 _FORWARDING_HEADERS = frozenset(
     [b"forwarded", b"via", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip"]

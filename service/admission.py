@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from time import perf_counter
 
-from fairness.errors import Unavailable
-from service.pacing import FORGOTTEN_AFTER_SECONDS, Pacer
+from multifr.errors import Unavailable
+from multifr.service.pacing import FORGOTTEN_AFTER_SECONDS, Pacer
 
 OVERLOADED = "The service is overloaded. Try again shortly, and add workers or replicas if this lasts."
 

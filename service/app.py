@@ -8,21 +8,20 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.types import ASGIApp
 
-from service import data, keys, policy, probes, training, versions
-from service.access import Access
-from service.audit import routes as audit
-from service.dashboard import routes as dashboard
-from service.gate import Gate
-from service.lists import routes as lists
-from service.lists.shortcut import Shortcut
-from service.metrics import routes as metrics
-from service.metrics.monitor import Monitor
-from service.problems import DOCUMENTED, Problem, answer_errors_with_problems
-from service.requestlog import RequestLog
-from service.runtime import Runtime
-from service.scopes import find_route
-from store.settings import Settings
-from store.store import Store
+from multifr.service import audit, data, keys, policy, probes, training, versions
+from multifr.service.access import Access
+from multifr.service.dashboard import routes as dashboard
+from multifr.service.gate import Gate
+from multifr.service.lists import routes as lists
+from multifr.service.lists.shortcut import Shortcut
+from multifr.service.metrics import routes as metrics
+from multifr.service.metrics.monitor import Monitor
+from multifr.service.problems import DOCUMENTED, ProblemDetails, answer_errors_with_problems
+from multifr.service.requestlog import RequestLog
+from multifr.service.runtime import Runtime
+from multifr.service.scopes import find_route
+from multifr.settings import Settings
+from multifr.store.store import Store
 
 _FEATURES = (lists, data, training, versions, policy, audit, keys, probes, metrics, dashboard)
 
@@ -59,7 +58,7 @@ def _complete_openapi(api: FastAPI) -> None:
 
     def completed() -> dict[str, Any]:
         schema = generate()
-        schema["components"]["schemas"]["Problem"] = Problem.model_json_schema()
+        schema["components"]["schemas"]["Problem"] = ProblemDetails.model_json_schema()
         schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         for path, operations in schema["paths"].items():
             for method, operation in operations.items():

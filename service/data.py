@@ -6,13 +6,14 @@ from fastapi import APIRouter
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from fairness.arrays import GUEST
-from service.paths import PathId
-from service.runtime import RuntimeDep
-from store import listlog, profiles
-from store.erasure import erase_user
-from store.interactions import add_interactions
-from store.rows import MAX_BATCH, Interaction, Item, Strict, User
+from multifr.audit import log as listlog
+from multifr.data.arrays import GUEST
+from multifr.service.paths import PathId
+from multifr.service.runtime import RuntimeDep
+from multifr.store import profiles
+from multifr.store.erasure import erase_user
+from multifr.store.interactions import add_interactions
+from multifr.store.rows import MAX_BATCH, Interaction, Item, Strict, User
 
 router = APIRouter(tags=["data"])
 

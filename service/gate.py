@@ -11,14 +11,14 @@ import structlog
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fairness.errors import Unavailable
-from service.access import Access
-from service.admission import OVERLOADED, Admission, Lane
-from service.metrics.counts import RequestCounts
-from service.problems import CRASHED, problem, problem_for
-from service.requestlog import RequestLog
-from service.scopes import find_route
-from store.logs import REQUEST_ID
+from multifr.errors import Unavailable
+from multifr.logs import REQUEST_ID
+from multifr.service.access import Access
+from multifr.service.admission import OVERLOADED, Admission, Lane
+from multifr.service.metrics.counts import RequestCounts
+from multifr.service.problems import CRASHED, problem, problem_for
+from multifr.service.requestlog import RequestLog
+from multifr.service.scopes import find_route
 
 MAX_BODY_BYTES = 16 << 20
 _SMALL_BODY_BYTES = 16 << 10

@@ -5,10 +5,10 @@ from datetime import datetime
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
-from service.paths import PathId
-from service.runtime import RuntimeDep
-from store import keys
-from store.keys import KeyRequest
+from multifr.service.paths import PathId
+from multifr.service.runtime import RuntimeDep
+from multifr.store import keys
+from multifr.store.keys import KeyRequest
 
 router = APIRouter(tags=["keys"])
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Path
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from store.rows import MAX_ID_LENGTH, NO_NUL
+from multifr.store.rows import MAX_ID_LENGTH, NO_NUL
 
 
 class _AnyText(PathConvertor):

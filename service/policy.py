@@ -9,16 +9,16 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
-from fairness.errors import InvalidInput
-from fairness.groups import Grouping, fold
-from fairness.serving.checks import check_policy
-from fairness.serving.policy import Policy
-from fairness.serving.preview import Preview, preview
-from fairness.serving.targets import Bound
-from service.runtime import Runtime, RuntimeDep
-from store import policies, versions
-from store.members import USERS, stored_attributes
-from store.snapshot import read_grouping
+from multifr.data.groups import Grouping, fold
+from multifr.errors import InvalidInput
+from multifr.fairness.checks import check_policy
+from multifr.fairness.policy import Policy
+from multifr.fairness.targets import Bound
+from multifr.ranking.preview import Preview, preview
+from multifr.service.runtime import Runtime, RuntimeDep
+from multifr.store import policies, versions
+from multifr.store.members import USERS, stored_attributes
+from multifr.store.snapshot import read_grouping
 
 router = APIRouter(tags=["policy"])
 

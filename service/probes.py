@@ -5,8 +5,8 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from fairness.errors import Unavailable
-from service.runtime import RuntimeDep
+from multifr.errors import Unavailable
+from multifr.service.runtime import RuntimeDep
 
 router = APIRouter(tags=["probes"])
 

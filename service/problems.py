@@ -11,7 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
-from fairness.errors import Conflict, InvalidInput, MultifrError, NotFound, Unavailable
+from multifr.errors import Conflict, InvalidInput, MultifrError, NotFound, Unavailable
 
 MEDIA_TYPE = "application/problem+json"
 CRASHED = "The service failed on this request. Its log has the cause, under the id in X-Request-Id."
@@ -22,7 +22,7 @@ _RETRY_AFTER_SECONDS = 2
 _NOT_A_FIELD = re.compile(r"(function-\w+|list)\[.*\]|\[key\]")
 
 
-class Problem(BaseModel):
+class ProblemDetails(BaseModel):
     type: str = Field(examples=["about:blank"])
     title: str = Field(examples=["Unprocessable Entity"])
     status: int = Field(examples=[422])

@@ -5,7 +5,7 @@ from collections import Counter
 import orjson
 import structlog
 
-from service.scopes import Route
+from multifr.service.scopes import Route
 
 _LINES_PER_SECOND = 10
 

@@ -11,15 +11,15 @@ from fastapi.concurrency import run_in_threadpool
 from sqlalchemy import Connection
 from threadpoolctl import threadpool_limits
 
-from service.admission import Admission
-from service.audit.auditor import Auditor
-from service.lists.recommender import Recommender
-from service.live.follower import Live
-from service.live.keyring import Keyring
-from store.database import Database
-from store.erasure import empty_write_ahead_log
-from store.listlog import ListLog
-from store.store import Store
+from multifr.audit.auditor import Auditor
+from multifr.audit.log import ListLog
+from multifr.service.admission import Admission
+from multifr.service.lists.recommender import Recommender
+from multifr.service.live.follower import Live
+from multifr.service.live.keyring import Keyring
+from multifr.store.database import Database
+from multifr.store.erasure import empty_write_ahead_log
+from multifr.store.store import Store
 
 P = ParamSpec("P")
 T = TypeVar("T")

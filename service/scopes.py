@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from store.keys import KeyScope
+from multifr.store.keys import KeyScope
 
 # `recommend` and `write` are a storefront's scopes: no route of theirs may answer with anyone's groups.
 _BY_SCOPE: dict[KeyScope | None, list[str]] = {

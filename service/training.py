@@ -7,13 +7,13 @@ from fastapi import APIRouter, Body, Query
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
-from fairness.errors import InvalidInput
-from fairness.groups import POPULARITY, fold
-from fairness.recipe import Recipe
-from service.paths import PathId
-from service.runtime import RuntimeDep
-from store import jobs
-from store.members import ITEMS, USERS, stored_attributes
+from multifr.data.groups import POPULARITY, fold
+from multifr.errors import InvalidInput
+from multifr.recipe import Recipe
+from multifr.service.paths import PathId
+from multifr.service.runtime import RuntimeDep
+from multifr.store import jobs
+from multifr.store.members import ITEMS, USERS, stored_attributes
 
 router = APIRouter(tags=["training"])
 

@@ -6,10 +6,10 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
-from service.live.follower import Live
-from service.paths import PathId
-from service.runtime import RuntimeDep
-from store import versions
+from multifr.service.live.follower import Live
+from multifr.service.paths import PathId
+from multifr.service.runtime import RuntimeDep
+from multifr.store import versions
 
 router = APIRouter(tags=["models"])
 

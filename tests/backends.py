@@ -16,8 +16,8 @@ import redis
 from obstore.exceptions import BaseError as ObjectStoreError
 from obstore.store import S3Store
 
-from store.settings import Settings
-from store.store import Store
+from multifr.settings import Settings
+from multifr.store.store import Store
 from tests.servers import free_port, wait_for
 
 

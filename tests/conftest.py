@@ -9,8 +9,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
-from store.settings import Settings
-from store.store import Store
+from multifr.settings import Settings
+from multifr.store.store import Store
 from tests import shop
 from tests.servers import Server
 

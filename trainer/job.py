@@ -8,20 +8,20 @@ from typing import TypeVar
 
 import structlog
 
-from fairness.errors import MultifrError, Unavailable
-from fairness.recipe import Recipe
-from store import jobs
-from store.database import DatabaseUnavailable
-from store.jobs import Lease
-from store.logs import configure_logs
-from store.processes import end_with_parent
-from store.publishing import publish
-from store.settings import Settings
-from store.snapshot import Snapshot, take_snapshot
-from store.store import Store
-from store.versions import Version
-from trainer.gate import clearly_worse
-from trainer.team import Team
+from multifr.errors import MultifrError, Unavailable
+from multifr.logs import configure_logs
+from multifr.processes import end_with_parent
+from multifr.recipe import Recipe
+from multifr.settings import Settings
+from multifr.store import jobs
+from multifr.store.database import DatabaseUnavailable
+from multifr.store.jobs import Lease
+from multifr.store.publishing import publish
+from multifr.store.snapshot import Snapshot, take_snapshot
+from multifr.store.store import Store
+from multifr.store.versions import Version
+from multifr.trainer.distributed import ProcessGroup
+from multifr.trainer.gate import clearly_worse
 
 T = TypeVar("T")
 
@@ -49,9 +49,9 @@ class Progress:
         self._next_report = time.monotonic() + _REPORT_EVERY_SECONDS
 
 
-def run_job(store: Store, lease: Lease, team: Team) -> None:
+def run_job(store: Store, lease: Lease, group: ProcessGroup) -> None:
     # Imported here so that a process whose parent dies does not first spend seconds on loading torch.
-    from trainer.pipeline import RunOptions, train
+    from multifr.trainer.pipeline import RunOptions, train
 
     progress = Progress(store, lease)
 
@@ -68,10 +68,10 @@ def run_job(store: Store, lease: Lease, team: Team) -> None:
             return f"Not activated: {reason}. POST /models/{{version}}/activate serves it anyway."
         return None
 
-    with team.joined():
-        recipe, snapshot = team.from_leader(lambda: _outlasting_outages(read))
-        trained = train(snapshot.data, recipe, RunOptions(progress=progress) if team.leads else RunOptions())
-    if team.leads:
+    with group.joined():
+        recipe, snapshot = group.from_leader(lambda: _outlasting_outages(read))
+        trained = train(snapshot.data, recipe, RunOptions(progress=progress) if group.leads else RunOptions())
+    if group.leads:
         _outlasting_outages(lambda: publish(store, lease, snapshot.position, trained.model, trained.card, objection))
 
 
@@ -89,21 +89,21 @@ def main() -> None:
     # With status 0, because torchrun would report a signal as a crash.
     end_with_parent(at_once=True)
     configure_logs()
-    lease, team = Lease(sys.argv[1], int(sys.argv[2])), Team.of_this_process()
+    lease, group = Lease(sys.argv[1], int(sys.argv[2])), ProcessGroup.of_this_process()
     with Store.open(Settings.load(), migrated=True) as store:
         try:
-            return run_job(store, lease, team)
+            return run_job(store, lease, group)
         except LeaseLost:
             return
         except MultifrError as error:
             cause = str(error)
         except Exception as error:
             log.exception("training crashed", job_id=lease.job_id)
-            if team.size > 1:
+            if group.size > 1:
                 # Another rank's death looks just like this, and deserves another attempt.
                 sys.exit(1)
             cause = f"Training crashed: {type(error).__name__}: {error}"
-        if team.leads:
+        if group.leads:
             _outlasting_outages(lambda: jobs.fail(store.records, lease, cause))
 
 

@@ -10,15 +10,15 @@ from pathlib import Path
 
 import structlog
 
-from fairness.errors import Unavailable
-from store import jobs, publishing
-from store.jobs import Lease
-from store.logs import configure_logs
-from store.processes import end_with_parent
-from store.settings import Settings
-from store.store import Store
-from trainer import team
-from trainer.schedule import queue_if_due
+from multifr.errors import Unavailable
+from multifr.logs import configure_logs
+from multifr.processes import end_with_parent
+from multifr.settings import Settings
+from multifr.store import jobs, publishing
+from multifr.store.jobs import Lease
+from multifr.store.store import Store
+from multifr.trainer import distributed
+from multifr.trainer.schedule import queue_if_due
 
 _POLL_SECONDS = 0.25
 _CHORES_EVERY_SECONDS = 5
@@ -60,7 +60,7 @@ class Worker:
 
     def _attend(self, lease: Lease) -> None:
         log.info("job started", job_id=lease.job_id, attempt=lease.attempt)
-        with team.running("trainer.job", [lease.job_id, str(lease.attempt)], self._processes) as child:
+        with distributed.running("multifr.trainer.job", [lease.job_id, str(lease.attempt)], self._processes) as child:
             while child.poll() is None and not self._stopping and self._still_held(lease):
                 with suppress(subprocess.TimeoutExpired):
                     child.wait(min(1, self.store.settings.job_lease_seconds / 4))

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from fairness.recipe import Recipe
-from models.backbones.base import Backbone
-from models.backbones.bprmf import Bprmf
-from models.backbones.ngcf import Ngcf
-from models.backbones.wrmf import Wrmf
+from multifr.models.backbones.base import Backbone
+from multifr.models.backbones.bprmf import Bprmf
+from multifr.models.backbones.ngcf import Ngcf
+from multifr.models.backbones.wrmf import Wrmf
+from multifr.recipe import Recipe
 
 BACKBONES: dict[str, Callable[[Recipe], Backbone]] = {
     "wrmf": lambda recipe: Wrmf(recipe.wrmf),

@@ -6,8 +6,8 @@ from typing import Protocol
 
 from scipy.sparse import csr_array
 
-from models.factors import Factors
-from models.runtime import Runtime
+from multifr.models.factors import Factors
+from multifr.models.runtime import Runtime
 
 Score = Callable[[Factors], float]
 

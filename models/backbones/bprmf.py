@@ -11,11 +11,11 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from fairness.recipe import BprmfSettings
-from models.backbones.base import Fit, Score
-from models.factors import Factors
-from models.runtime import Runtime
-from models.sparse import Sparse
+from multifr.models.backbones.base import Fit, Score
+from multifr.models.factors import Factors
+from multifr.models.runtime import Runtime
+from multifr.models.sparse import Sparse
+from multifr.recipe import BprmfSettings
 
 # Every step updates the whole tables, so a fixed number of steps per epoch keeps an epoch's cost linear in the data.
 STEPS_PER_EPOCH = 12

@@ -13,10 +13,10 @@ from scipy.sparse import block_array, csr_array, diags_array
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
-from fairness.recipe import NgcfSettings
-from models.backbones.bprmf import Bprmf
-from models.runtime import Runtime
-from models.sparse import Sparse
+from multifr.models.backbones.bprmf import Bprmf
+from multifr.models.runtime import Runtime
+from multifr.models.sparse import Sparse
+from multifr.recipe import NgcfSettings
 
 LEAK = 0.2
 # The weights are stored divided by this, so Adam moves them that much more slowly than the embeddings.

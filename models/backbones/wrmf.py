@@ -12,12 +12,12 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from fairness.arrays import Floats
-from fairness.recipe import WrmfSettings
-from models.backbones.base import Fit, Score
-from models.factors import Factors
-from models.runtime import Runtime
-from models.sparse import Sparse
+from multifr.data.arrays import Floats
+from multifr.models.backbones.base import Fit, Score
+from multifr.models.factors import Factors
+from multifr.models.runtime import Runtime
+from multifr.models.sparse import Sparse
+from multifr.recipe import WrmfSettings
 
 CG_STEPS = 2
 WARM_ITERATIONS = 3

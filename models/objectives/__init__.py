@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from models.objectives.accuracy import accuracy_objectives
-from models.objectives.base import Objective
-from models.objectives.beyond_parity import beyond_parity_objectives
-from models.objectives.consumer import consumer_objectives
-from models.objectives.independence import independence_objectives
-from models.objectives.pairwise import pairwise_objectives
-from models.objectives.producer import producer_objectives
-from models.problem import Problem
+from multifr.models.objectives.accuracy import accuracy_objectives
+from multifr.models.objectives.base import Objective
+from multifr.models.objectives.beyond_parity import beyond_parity_objectives
+from multifr.models.objectives.consumer import consumer_objectives
+from multifr.models.objectives.independence import independence_objectives
+from multifr.models.objectives.pairwise import pairwise_objectives
+from multifr.models.objectives.producer import producer_objectives
+from multifr.models.problem import Problem
 
 # Each builder returns the objectives of its kind that the problem's recipe asks for. Accuracy comes first.
 OBJECTIVES: list[Callable[[Problem], list[Objective]]] = [

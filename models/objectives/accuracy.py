@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from models.backbones.wrmf import raw_confidence
-from models.batch import Batch
-from models.objectives.base import Objective
-from models.problem import Outcome, Problem
+from multifr.models.backbones.wrmf import raw_confidence
+from multifr.models.batch import Minibatch
+from multifr.models.objectives.base import Objective
+from multifr.models.problem import Outcome, Problem
 
 POSITIVES = 8
 SHARED_ITEMS = 256
@@ -20,14 +20,14 @@ class Accuracy(Objective):
     def __init__(self) -> None:
         super().__init__("accuracy")
 
-    def measure(self, outcome: Outcome, batch: Batch) -> float:
+    def measure(self, outcome: Outcome, batch: Minibatch) -> float:
         return 1 - outcome.ndcg
 
 
 class PairwiseAccuracy(Accuracy):
     """BPR, Eq. 4.1."""
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Minibatch) -> Tensor:
         margins = batch.scores(batch.positives(POSITIVES)) - batch.scores(batch.random_items(POSITIVES))
         return batch.total(softplus(-margins).mean(1).sum()) / len(batch.drawn)
 
@@ -41,7 +41,7 @@ class SquaredAccuracy(Accuracy):
         self._mean_confidence = float(raw_confidence(problem.train.liked).mean(dtype=float))
         self._n_users = int((problem.train.liked.indptr[1:] > problem.train.liked.indptr[:-1]).sum())
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Minibatch) -> Tensor:
         sample, settings = batch.sample, batch.sample.fit.settings
         positives = batch.positives(POSITIVES)
         scores = batch.scores(positives)

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 
 from torch import Tensor
 
-from models.batch import Batch
-from models.problem import Outcome
+from multifr.models.batch import Minibatch
+from multifr.models.problem import Outcome
 
 
 class Objective(ABC):
@@ -16,10 +16,10 @@ class Objective(ABC):
         self.name = kind if attribute is None else f"{kind}:{attribute}"
 
     @abstractmethod
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Minibatch) -> Tensor:
         """A smooth scalar to descend. It must read nothing back from the device."""
 
-    def measure(self, outcome: Outcome, batch: Batch) -> float:
+    def measure(self, outcome: Outcome, batch: Minibatch) -> float:
         """The value by which a checkpoint is judged. Override it where true ranks define one.
 
         It is called on the model that training goes on from, with a large batch that is the same at each checkpoint.

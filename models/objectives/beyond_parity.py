@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairness.recipe import ExtraObjective
-from models.batch import Batch
-from models.objectives.base import Objective
-from models.objectives.sensitive import sensitive_variable
-from models.problem import Problem
+from multifr.models.batch import Minibatch
+from multifr.models.objectives.base import Objective
+from multifr.models.objectives.sensitive import sensitive_variable
+from multifr.models.problem import Problem
+from multifr.recipe import ExtraObjective
 
 SAMPLED_ITEMS = 1024
 
@@ -46,7 +46,7 @@ class BeyondParity(Objective):
         self._truth = problem.runtime.tensor(problem.train.liked[problem.users][:, items].toarray())
         self._pointwise = problem.recipe.backbone == "wrmf"
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Minibatch) -> Tensor:
         scores = batch.vectors @ batch.sample.adjustment.items(batch.parameters, self._items).T
         errors = (scores if self._pointwise else scores.sigmoid()) - self._truth[batch.rows]
         groups = self._sensitive.groups[batch.users]

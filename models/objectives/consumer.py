@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairness import metrics
-from fairness.arrays import Ints
-from fairness.groups import SMALLEST_NAMED_GROUP, Grouping
-from models.batch import Batch
-from models.objectives.base import Objective
-from models.problem import Outcome, Problem
+from multifr.data.arrays import Ints
+from multifr.data.groups import SMALLEST_NAMED_GROUP, Grouping
+from multifr.measurement import metrics
+from multifr.models.batch import Minibatch
+from multifr.models.objectives.base import Objective
+from multifr.models.problem import Outcome, Problem
 
 
 def judged_groups(grouping: Grouping, users: Ints) -> Ints:
@@ -30,11 +30,11 @@ class ConsumerFairness(Objective):
         self._averaging = members / members.sum(axis=1, keepdims=True)
         self._weights = self._runtime.tensor(self._averaging.T, torch.float32)
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Minibatch) -> Tensor:
         estimate = batch.total(self._weights[batch.rows].T @ batch.ndcg_curves) * len(batch.sample) / len(batch.drawn)
         return 2 * (self._levels + estimate - estimate.detach()).var(0).sum()
 
-    def measure(self, outcome: Outcome, batch: Batch) -> float:
+    def measure(self, outcome: Outcome, batch: Minibatch) -> float:
         levels = self._averaging @ outcome.ndcg_curves
         self._levels = self._runtime.tensor(levels, torch.float32)
         return metrics.consumer_disparity(levels)

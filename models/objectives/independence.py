@@ -11,11 +11,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fairness.recipe import ExtraObjective
-from models.batch import Batch
-from models.objectives.base import Objective
-from models.objectives.sensitive import sensitive_variable
-from models.problem import Problem
+from multifr.models.batch import Minibatch
+from multifr.models.objectives.base import Objective
+from multifr.models.objectives.sensitive import sensitive_variable
+from multifr.models.problem import Problem
+from multifr.recipe import ExtraObjective
 
 POSITIVES = 16
 LEAST_VARIANCE = 1e-8
@@ -47,7 +47,7 @@ class Independence(Objective):
         self._sensitive = sensitive_variable(wanted, problem, ("user", "item"))
         super().__init__(wanted.kind, self._sensitive.attribute)
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Minibatch) -> Tensor:
         items = batch.positives(POSITIVES)
         members = items if self._sensitive.side == "item" else batch.users[:, None].expand_as(items)
         scores = batch.scores(items).flatten()

@@ -8,11 +8,11 @@ Departure: a pair is a training positive and a random item, where the paper has 
 import torch
 from torch import Tensor
 
-from fairness.recipe import ExtraObjective
-from models.batch import Batch
-from models.objectives.base import Objective
-from models.objectives.sensitive import sensitive_variable
-from models.problem import Problem
+from multifr.models.batch import Minibatch
+from multifr.models.objectives.base import Objective
+from multifr.models.objectives.sensitive import sensitive_variable
+from multifr.models.problem import Problem
+from multifr.recipe import ExtraObjective
 
 PAIRS = 16
 
@@ -30,7 +30,7 @@ class PairwiseFairness(Objective):
         super().__init__(wanted.kind, sensitive.attribute)
         self._labelled, self._protected = sensitive.groups.sum(1), sensitive.groups[:, 1]
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Minibatch) -> Tensor:
         clicked, passed = batch.positives(PAIRS), batch.random_items(PAIRS)
         score_gaps = batch.scores(clicked) - batch.scores(passed)
         terms = torch.stack(

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairness import metrics
-from fairness.arrays import Floats
-from fairness.errors import InvalidInput
-from fairness.groups import Grouping, fold
-from models.batch import Batch
-from models.groups import ItemGroups
-from models.objectives.base import Objective
-from models.problem import Outcome, Problem
+from multifr.data.arrays import Floats
+from multifr.data.groups import Grouping, fold
+from multifr.errors import InvalidInput
+from multifr.measurement import metrics
+from multifr.models.batch import Minibatch
+from multifr.models.groups import ItemGroups
+from multifr.models.objectives.base import Objective
+from multifr.models.problem import Outcome, Problem
 
 
 class ProducerFairness(Objective):
@@ -24,11 +24,11 @@ class ProducerFairness(Objective):
         self.target = _target(attribute, problem)
         self._target = problem.runtime.tensor(self.target, torch.float32)
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Minibatch) -> Tensor:
         exposure = batch.total(self._groups.totals(batch.candidates, batch.exposure))
         return (exposure / exposure.sum().clamp_min(1e-6) - self._target).square().sum()
 
-    def measure(self, outcome: Outcome, batch: Batch) -> float:
+    def measure(self, outcome: Outcome, batch: Minibatch) -> float:
         shares = np.nan_to_num(metrics.group_shares(outcome.exposure, self._grouping))
         return metrics.producer_disparity(shares, self.target)
 

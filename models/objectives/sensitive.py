@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairness.errors import InvalidInput
-from fairness.groups import POPULARITY, fold, popularity_groups
-from fairness.recipe import ExtraObjective
-from models.problem import Problem
+from multifr.data.groups import POPULARITY, fold, popularity_groups
+from multifr.errors import InvalidInput
+from multifr.models.problem import Problem
+from multifr.recipe import ExtraObjective
 
 Side = Literal["user", "item"]
 

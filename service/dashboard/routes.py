@@ -10,7 +10,7 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, RedirectResponse
 
-from fairness.errors import NotFound
+from multifr.errors import NotFound
 
 _FOLDER = Path(__file__).parent
 _FILES = {path.name: path for path in (_FOLDER / "static").iterdir()} | {

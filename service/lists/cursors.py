@@ -5,8 +5,8 @@ import zlib
 
 import numpy as np
 
-from fairness.arrays import Ints
-from fairness.errors import InvalidInput
+from multifr.data.arrays import Ints
+from multifr.errors import InvalidInput
 
 # At this depth a cursor still fits the 8 KiB that proxies allow a request line.
 MAX_DEPTH = 1000

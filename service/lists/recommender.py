@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from fairness.arrays import GUEST, NO_ITEMS, Floats, Ints, Mask
-from fairness.errors import MultifrError, NotFound
-from fairness.serving.lists import ListRequest, RankedList
-from fairness.serving.simulation import group_label
-from service.lists.cursors import read_cursor, write_cursor
-from service.lists.schemas import ListOptions, Selection
-from service.live.follower import Live
-from service.live.serving import NO_ARM, Arm, Serving
-from service.pacing import Pacer
-from store.listlog import Limits, ListLog, ServedList, new_request_id
+from multifr.audit.log import Limits, ListLog, ServedList, new_request_id
+from multifr.data.arrays import GUEST, NO_ITEMS, Floats, Ints, Mask
+from multifr.errors import MultifrError, NotFound
+from multifr.ranking.lists import ListRequest, RankedList
+from multifr.ranking.simulation import group_label
+from multifr.service.lists.cursors import read_cursor, write_cursor
+from multifr.service.lists.schemas import ListOptions, Selection
+from multifr.service.live.follower import Live
+from multifr.service.live.serving import NO_ARM, Arm, Serving
+from multifr.service.pacing import Pacer
 
 Reply = dict[str, Any]
 

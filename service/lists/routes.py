@@ -7,11 +7,19 @@ from typing import Annotated
 import orjson
 from fastapi import APIRouter, Query, Response
 
-from service.lists.recommender import Order
-from service.lists.schemas import Batch, BatchOrGuest, Candidates, ListOptions, Recommendations, Selection, SimilarItems
-from service.paths import PathId
-from service.runtime import RuntimeDep
-from store.database import in_chunks
+from multifr.service.lists.recommender import Order
+from multifr.service.lists.schemas import (
+    Batch,
+    BatchOrGuest,
+    Candidates,
+    ListOptions,
+    Recommendations,
+    Selection,
+    SimilarItems,
+)
+from multifr.service.paths import PathId
+from multifr.service.runtime import RuntimeDep
+from multifr.store.database import in_chunks
 
 _LISTS_PER_TURN = 32
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from store.rows import MAX_ATTRIBUTE_LENGTH, MAX_BATCH, MAX_ID_LENGTH, Id, Strict
+from multifr.store.rows import MAX_ATTRIBUTE_LENGTH, MAX_BATCH, MAX_ID_LENGTH, Id, Strict
 
 MAX_K = 500
 MAX_EXCLUSIONS = 1000

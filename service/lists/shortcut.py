@@ -8,11 +8,11 @@ import orjson
 from pydantic import ValidationError
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fairness.errors import MultifrError
-from service.lists.recommender import Order, Recommender
-from service.lists.schemas import ListOptions
-from service.problems import problem_for
-from store.rows import MAX_ID_LENGTH
+from multifr.errors import MultifrError
+from multifr.service.lists.recommender import Order, Recommender
+from multifr.service.lists.schemas import ListOptions
+from multifr.service.problems import problem_for
+from multifr.store.rows import MAX_ID_LENGTH
 
 _PREFIX = "/recommend/"
 _HEADERS = [(b"content-type", b"application/json"), (b"cache-control", b"no-store")]

@@ -7,18 +7,18 @@ from contextlib import suppress
 
 import structlog
 
-from fairness.errors import Unavailable
-from service.live.ids import Ids
-from service.live.ledgers import Ledgers
-from service.live.loader import Loader
-from service.live.recent import RecentHistories
-from service.live.records import Records, Update, read_update
-from service.live.serving import Serving
-from store.interactions import Pairs
-from store.publishing import prune_cache
-from store.store import Store
-from store.updates import Span
-from store.versions import Version
+from multifr.errors import Unavailable
+from multifr.service.live.ids import Ids
+from multifr.service.live.ledgers import Ledgers
+from multifr.service.live.loader import Loader
+from multifr.service.live.recent import RecentHistories
+from multifr.service.live.records import Records, Update, read_update
+from multifr.service.live.serving import Serving
+from multifr.store.interactions import Pairs
+from multifr.store.publishing import prune_cache
+from multifr.store.store import Store
+from multifr.store.updates import Span
+from multifr.store.versions import Version
 
 _POLL_SECONDS = 0.25
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fairness.arrays import Ints
+from multifr.data.arrays import Ints
 
 
 class Ids:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import structlog
 
-from fairness.errors import Unavailable
-from store import keys
-from store.keys import KeyScope
-from store.store import Store
+from multifr.errors import Unavailable
+from multifr.store import keys
+from multifr.store.keys import KeyScope
+from multifr.store.store import Store
 
 _POLL_SECONDS = 0.5
 

@@ -9,12 +9,12 @@ from contextlib import suppress
 
 import structlog
 
-from fairness.errors import Conflict, Unavailable
-from fairness.serving.ledger import Ledger
-from store.ledger import checkpoints
-from store.ledger.bundles import Bundle
-from store.ledger.journal import PAGE, open_journal
-from store.store import Store
+from multifr.errors import Conflict, Unavailable
+from multifr.fairness.ledger import Ledger
+from multifr.store.ledger import checkpoints
+from multifr.store.ledger.bundles import Bundle
+from multifr.store.ledger.journal import PAGE, open_journal
+from multifr.store.store import Store
 
 _SYNC_SECONDS = 0.5
 _CHECKPOINT_SECONDS = 30.0

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from fairness.errors import MultifrError
-from fairness.serving.model import ServingModel
-from service.live.records import Records
-from service.live.serving import Serving
-from store.artifacts import Artifacts
-from store.versions import Version
+from multifr.errors import MultifrError
+from multifr.ranking.model import ServingModel
+from multifr.service.live.records import Records
+from multifr.service.live.serving import Serving
+from multifr.store.artifacts import Artifacts
+from multifr.store.versions import Version
 
 _RETRY_SECONDS = 5
 _DOWNLOAD_PATIENCE_SECONDS = 5

@@ -5,8 +5,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from fairness.arrays import NO_ITEMS, Histories, Ints, indicator
-from store.interactions import Pairs
+from multifr.data.arrays import NO_ITEMS, Histories, Ints, indicator
+from multifr.store.interactions import Pairs
 
 
 class RecentItems:

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 import numpy as np
 from sqlalchemy import Connection
 
-from fairness.groups import Grouping, fold
-from fairness.serving.lists import Catalogue
-from fairness.serving.policy import Policy
-from store.changelog import head, numbers_taken
-from store.interactions import Pairs
-from store.members import ITEMS, USERS, stored_attributes
-from store.policies import current_policy, pinned_versions
-from store.updates import Span
-from store.versions import Version, list_versions
+from multifr.data.groups import Grouping, fold
+from multifr.fairness.policy import Policy
+from multifr.ranking.lists import Catalogue
+from multifr.store.changelog import head, numbers_taken
+from multifr.store.interactions import Pairs
+from multifr.store.members import ITEMS, USERS, stored_attributes
+from multifr.store.policies import current_policy, pinned_versions
+from multifr.store.updates import Span
+from multifr.store.versions import Version, list_versions
 
 
 @dataclass(frozen=True)

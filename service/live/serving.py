@@ -8,15 +8,15 @@ from functools import lru_cache
 
 import numpy as np
 
-from fairness.arrays import Mask
-from fairness.errors import InvalidInput
-from fairness.groups import Grouping, fold
-from fairness.serving.model import ServingModel
-from fairness.serving.policy import Policy
-from fairness.serving.ranker import Ranker
-from fairness.serving.targets import item_groupings
-from service.live.ledgers import Ledgers
-from service.live.records import Records
+from multifr.data.arrays import Mask
+from multifr.data.groups import Grouping, fold
+from multifr.errors import InvalidInput
+from multifr.fairness.policy import Policy
+from multifr.fairness.targets import item_groupings
+from multifr.ranking.model import ServingModel
+from multifr.ranking.ranker import Ranker
+from multifr.service.live.ledgers import Ledgers
+from multifr.service.live.records import Records
 
 NO_ARM = ""
 _CACHED_FILTERS = 32

@@ -4,11 +4,11 @@ from collections import Counter
 
 import numpy as np
 
-from fairness.groups import POPULARITY
-from service.audit.replies import Reply
-from service.audit.scope import View
-from service.audit.targets import WORST_FIRST, Targets
-from service.metrics.counts import Sample
+from multifr.audit.replies import Reply
+from multifr.audit.scope import View
+from multifr.audit.targets import WORST_FIRST, Targets
+from multifr.data.groups import POPULARITY
+from multifr.service.metrics.counts import Sample
 
 _LARGEST_GROUPS = 20
 _WORST_TARGETS = 200
@@ -23,13 +23,13 @@ def exposure_samples(view: View) -> Samples:
 
 
 def _shares(view: View) -> list[Sample]:
-    shelf = view.shelf(view.sums)
-    if not shelf.exposure.any():
+    item_totals = view.item_totals(view.sums)
+    if not item_totals.exposure.any():
         return []
-    headline = shelf.headline(view.item_groups[POPULARITY])
+    headline = item_totals.headline(view.item_groups[POPULARITY])
     samples = [Sample(name, {}, headline[name]) for name in ("gini", "coverage")]
     for attribute, grouping in view.item_groups.items():
-        shares = grouping.totals(shelf.exposure) / shelf.exposure.sum()
+        shares = grouping.totals(item_totals.exposure) / item_totals.exposure.sum()
         for group in np.argsort(-shares, kind="stable")[:_LARGEST_GROUPS]:
             samples.append(
                 Sample("exposure_share", {"attribute": attribute, "group": grouping.labels[group]}, shares[group])

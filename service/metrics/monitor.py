@@ -8,13 +8,13 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from fairness.errors import MultifrError
-from service.audit.queries import Filters
-from service.metrics.counts import RequestCounts, Sample, Workers
-from service.metrics.exposure import Samples, exposure_samples
-from service.runtime import Runtime
-from store.jobs import count_by_status
-from store.schema import jobs
+from multifr.audit.queries import Filters
+from multifr.errors import MultifrError
+from multifr.service.metrics.counts import RequestCounts, Sample, Workers
+from multifr.service.metrics.exposure import Samples, exposure_samples
+from multifr.service.runtime import Runtime
+from multifr.store.jobs import count_by_status
+from multifr.store.schema import jobs
 
 _PUBLISH_EVERY_SECONDS = 1
 _LONGEST_WAIT_SECONDS = 5

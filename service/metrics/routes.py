@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 
-from service.metrics.counts import Sample
+from multifr.service.metrics.counts import Sample
 
 router = APIRouter(tags=["probes"])
 

@@ -5,17 +5,18 @@ from functools import partial
 
 import numpy as np
 
-from service.audit import reports
-from service.audit.queries import FairnessQuery
-from service.audit.worker import Order
-from store import listlog, profiles
-from store.erasure import erase_user
-from store.interactions import add_interactions
-from store.listlog import ListLog, ServedList, new_request_id
-from store.listlog.context import Context
-from store.listlog.upkeep import catch_up
-from store.policies import set_policy
-from store.rows import Interaction, Item, User
+from multifr.audit import log as listlog
+from multifr.audit import reports
+from multifr.audit.log import ListLog, ServedList, new_request_id
+from multifr.audit.log.context import Context
+from multifr.audit.log.upkeep import catch_up
+from multifr.audit.queries import FairnessQuery
+from multifr.audit.worker import Order
+from multifr.store import profiles
+from multifr.store.erasure import erase_user
+from multifr.store.interactions import add_interactions
+from multifr.store.policies import set_policy
+from multifr.store.rows import Interaction, Item, User
 
 MIDNIGHT = 1_800_057_600.0
 

@@ -9,15 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import select
 
-from store import profiles
-from store.files.frames import Frames
-from store.imports import import_frames
-from store.listlog import Limits, ListLog
-from store.listlog.rows import item_keys
-from store.listlog.tables import feedback, lists
-from store.listlog.upkeep import expiring
-from store.rows import Item
-from store.schema import outages
+from multifr.audit.log import Limits, ListLog
+from multifr.audit.log.rows import item_keys
+from multifr.audit.log.upkeep import expiring
+from multifr.importing.files.frames import Frames
+from multifr.importing.staging import import_frames
+from multifr.store import profiles
+from multifr.store.list_tables import feedback, lists
+from multifr.store.rows import Item
+from multifr.store.schema import outages
 
 
 @pytest.fixture

@@ -13,12 +13,12 @@ from fairlearn.metrics import MetricFrame
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from service.audit.arms import compare_arms
-from service.audit.queries import Filters, SeriesQuery
-from service.audit.series import series
-from store.listlog import reading, windows
-from store.settings import Settings
-from store.store import Store
+from multifr.audit.arms import compare_arms
+from multifr.audit.log import reading, windows
+from multifr.audit.queries import Filters, SeriesQuery
+from multifr.audit.series import series
+from multifr.settings import Settings
+from multifr.store.store import Store
 from tests.audit import outside
 from tests.audit.desk import MIDNIGHT, Clock, Desk, groups
 

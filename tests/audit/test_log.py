@@ -8,14 +8,15 @@ import numpy as np
 import pytest
 from sqlalchemy import select
 
-from fairness.audit.tallies import Kind
-from fairness.errors import Unavailable
-from store.erasure import erase_user, id_hash
-from store.listlog import ListLog, new_request_id, tables
-from store.listlog.context import Context
-from store.listlog.rollups import DAY, decode
-from store.listlog.served import stranger_number
-from store.listlog.upkeep import catch_up, expiring
+from multifr.audit.figures.tallies import Kind
+from multifr.audit.log import ListLog, new_request_id
+from multifr.audit.log.context import Context
+from multifr.audit.log.rollups import DAY, decode
+from multifr.audit.log.served import stranger_number
+from multifr.audit.log.upkeep import catch_up, expiring
+from multifr.errors import Unavailable
+from multifr.store import list_tables as tables
+from multifr.store.erasure import erase_user, id_hash
 from tests.audit.desk import MIDNIGHT
 
 

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fairness.audit.cells import safe_cells
-from fairness.audit.splits import Splits
-from fairness.groups import Grouping
-from service.audit.arms import compare_arms
-from service.audit.queries import Filters, SeriesQuery
-from service.audit.series import series
+from multifr.audit.arms import compare_arms
+from multifr.audit.figures.cells import safe_cells
+from multifr.audit.figures.splits import Splits
+from multifr.audit.queries import Filters, SeriesQuery
+from multifr.audit.series import series
+from multifr.data.groups import Grouping
 from tests.audit.desk import groups
 
 

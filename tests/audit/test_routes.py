@@ -133,7 +133,7 @@ def test_a_bad_request_names_its_cause(shop_server, query, named):
 def audit_process(server):
     listing = subprocess.run(["ps", "-Awwo", "ppid=,pid=,args="], capture_output=True, text=True, check=True).stdout
     for parent, pid, command in (line.split(maxsplit=2) for line in listing.splitlines()):
-        if int(parent) == server.process.pid and "service.audit.worker" in command:
+        if int(parent) == server.process.pid and "multifr.audit.worker" in command:
             return int(pid)
     return None
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fairness.statistics import adjusted_means, compare, compare_each
+from multifr.measurement.statistics import adjusted_means, compare, compare_each
 
 
 def heavy_users(rng, n_users):

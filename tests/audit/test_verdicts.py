@@ -7,9 +7,9 @@ from functools import partial
 
 import pytest
 
-from fairness.errors import NotFound
-from service.audit.queries import Filters
-from service.audit.reports import group_report
+from multifr.audit.queries import Filters
+from multifr.audit.reports import group_report
+from multifr.errors import NotFound
 from tests.audit.desk import groups
 
 FLOOR = {"attribute": "seller", "group": "indie", "min_share": 0.4}

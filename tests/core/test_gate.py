@@ -1,6 +1,6 @@
 import pytest
 
-from trainer.gate import clearly_worse
+from multifr.trainer.gate import clearly_worse
 
 
 def metrics(ndcg, popularity, error=0.002):

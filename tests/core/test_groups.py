@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from fairness.groups import POOLED, Grouping, popularity_groups
+from multifr.data.groups import POOLED, Grouping, popularity_groups
 
 label_sets = st.sets(st.sampled_from("abcde"), max_size=3)
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 from sklearn.metrics import ndcg_score
 
-from fairness import metrics
-from fairness.groups import popularity_groups
+from multifr.data.groups import popularity_groups
+from multifr.measurement import metrics
 
 seeds = st.integers(0, 10_000)
 

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from multifr.cli import main
+from multifr.cli.app import main
 
 
 @dataclass

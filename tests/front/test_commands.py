@@ -16,12 +16,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from multifr import following
-from multifr.hosting.address import announced, listen, running_services, url_of
-from multifr.terminal import inert
-from store import jobs
-from store.settings import Settings
-from store.store import Store
+from multifr.cli import following
+from multifr.cli.hosting.address import announced, listen, running_services, url_of
+from multifr.cli.terminal import inert
+from multifr.settings import Settings
+from multifr.store import jobs
+from multifr.store.store import Store
 from tests import shop
 from tests.servers import MULTIFR, environment, run_multifr, wait_for
 

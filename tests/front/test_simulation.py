@@ -8,13 +8,13 @@ import httpx
 import numpy as np
 import pytest
 
-from fairness.errors import Conflict
-from multifr.simulation.marketplace import generate_marketplace
-from multifr.simulation.sandbox import empty_sandbox
-from multifr.simulation.shoppers import Shopper, stored_shoppers, withhold_likes
-from multifr.simulation.traffic import draw_visitors
-from store.settings import Settings
-from store.store import Store
+from multifr.cli.simulation.marketplace import generate_marketplace
+from multifr.cli.simulation.sandbox import empty_sandbox
+from multifr.cli.simulation.shoppers import Shopper, stored_shoppers, withhold_likes
+from multifr.cli.simulation.traffic import draw_visitors
+from multifr.errors import Conflict
+from multifr.settings import Settings
+from multifr.store.store import Store
 from tests import shop
 from tests.servers import MULTIFR, environment, free_port
 

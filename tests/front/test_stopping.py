@@ -7,12 +7,12 @@ import sys
 
 import pytest
 
-from multifr.client import Client
-from multifr.simulation import sandbox
-from store import versions
-from store.backup import back_up, restoring, saving
-from store.settings import Settings
-from store.store import Store
+from multifr.cli.client import Client
+from multifr.cli.simulation import sandbox
+from multifr.settings import Settings
+from multifr.store import versions
+from multifr.store.backup import back_up, restoring, saving
+from multifr.store.store import Store
 from tests.servers import environment, free_port
 
 either_signal = pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
@@ -96,7 +96,7 @@ def test_a_stopped_simulation_removes_its_copy(multifr, home, tmp_path, monkeypa
 # Python drops an exception that is raised in a finaliser, and every import runs some.
 SERVE_SIGNALLED_IN_A_FINALISER = """
 import signal, uvicorn
-from multifr.cli import main
+from multifr.cli.app import main
 
 run = uvicorn.Server.run
 
@@ -111,7 +111,7 @@ main()
 # Event.wait holds a lock around its sleep, for which a handler's Event.set would wait for ever.
 WORKER_SIGNALLED_AS_IT_PAUSES = """
 import signal, threading, time
-from multifr.cli import main
+from multifr.cli.app import main
 
 threading.Condition.wait = time.sleep = lambda *_: signal.raise_signal(signal.SIGTERM)
 main()
@@ -134,8 +134,8 @@ def test_an_idle_worker_stops(tmp_path):
 
 BACKUP_SIGNALLED_IN_BOTH_WAYS = """
 import signal
-from multifr.cli import main
-from store.backup import saving
+from multifr.cli.app import main
+from multifr.store.backup import saving
 
 saving.current_revision = lambda *_: [signal.raise_signal(number) for number in (signal.SIGINT, signal.SIGTERM)]
 main()

@@ -1,9 +1,9 @@
 import pytest
 
-from store.files.options import Options
-from store.files.reading import read_file
-from store.files.workspace import open_workspace
-from store.imports import store_workspace
+from multifr.importing.files.options import Options
+from multifr.importing.files.reading import read_file
+from multifr.importing.files.workspace import open_workspace
+from multifr.importing.staging import store_workspace
 
 
 class Read:

@@ -14,8 +14,8 @@ import pytest
 from sqlalchemy import Engine, event, func, select
 from typer.testing import CliRunner
 
-from multifr.cli import app
-from store import schema
+from multifr.cli.app import app
+from multifr.store import schema
 from tests.servers import environment, run_multifr, wait_for
 
 DOCS = Path(__file__).parents[2] / "docs" / "importing.md"
@@ -99,8 +99,8 @@ def test_a_running_service_follows_an_import(start_server, trained_home, multifr
 # The signal comes in the second transaction, so the import can neither have staged nothing nor have ended.
 SIGNALLED_IMPORT = """
 import signal, sys
-from multifr.cli import main
-from store.imports import events
+from multifr.cli.app import main
+from multifr.importing.staging import events
 
 number, insert, turns = int(sys.argv.pop()), events._insert, iter(range(100))
 
@@ -142,7 +142,7 @@ def test_a_stopped_import_leaves_nothing_once_the_next_has_run(
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 @pytest.mark.parametrize("moment", ["checkout", "after_cursor_execute", "commit", "checkin"])
 def test_a_signal_inside_a_transaction_stops_the_import_after_it(embedded_store, saved, monkeypatch, number, moment):
-    monkeypatch.setattr("store.imports.events.ROWS_PER_TURN", 10)
+    monkeypatch.setattr("multifr.importing.staging.events.ROWS_PER_TURN", 10)
     monkeypatch.setenv("MULTIFR_HOME", str(embedded_store.settings.home))
     outcomes = []
 

@@ -6,16 +6,16 @@ import time
 import pytest
 from sqlalchemy import func, select, update
 
-from fairness.errors import Conflict, InvalidInput, NotFound
-from store import members, schema
-from store.changelog import head
-from store.erasure import erase_user
-from store.imports import batch, events, profiles
-from store.imports.tables import STAGING_TABLES
-from store.interactions import add_interactions
-from store.profiles import delete_item, get_item, get_user, upsert_items, upsert_users
-from store.rows import Interaction, Item, User
-from store.snapshot import take_snapshot
+from multifr.errors import Conflict, InvalidInput, NotFound
+from multifr.importing.staging import batch, events, profiles
+from multifr.store import members, schema
+from multifr.store.changelog import head
+from multifr.store.erasure import erase_user
+from multifr.store.import_tables import STAGING_TABLES
+from multifr.store.interactions import add_interactions
+from multifr.store.profiles import delete_item, get_item, get_user, upsert_items, upsert_users
+from multifr.store.rows import Interaction, Item, User
+from multifr.store.snapshot import take_snapshot
 
 ORDERS = "user,item,date,gender\nann,a,2024-01-01,F\nann,b,2024-01-02,F\nbo,a,2024-01-03,M\n"
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from fairness.errors import InvalidInput
-from store.files.options import Options
-from store.files.times import TimeReader
-from store.files.values import CellReader
+from multifr.errors import InvalidInput
+from multifr.importing.files.options import Options
+from multifr.importing.files.times import TimeReader
+from multifr.importing.files.values import CellReader
 
 INSTANT = datetime(2024, 1, 31, 15, 4, 5, tzinfo=UTC).timestamp()
 MIDNIGHT = datetime(2024, 1, 31, tzinfo=UTC).timestamp()
@@ -339,7 +339,7 @@ def test_the_report_names_a_column_that_overrules_another_and_options_set_it_asi
 
 
 def test_shopifys_further_lines_share_what_only_the_first_says(read, monkeypatch):
-    monkeypatch.setattr("store.files.table._CHUNK_ROWS", 21)
+    monkeypatch.setattr("multifr.importing.files.table._CHUNK_ROWS", 21)
     products = "Handle,Title,Vendor,Variant SKU,Variant Inventory Qty,Status\nhat,Hat,Fox,H1,3,draft\nhat,,,H2,3,\n"
     found = read(products + "cap,Cap,,C1,0,active\ncap,,,C2,,\ncap,,,,,\n", "items", item_groups=["vendor"])
     assert found.members == [("H1", "Hat", False), ("H2", "Hat", False), ("C1", "Cap", False), ("C2", "Cap", True)]
@@ -362,8 +362,8 @@ def test_ids_that_pass_as_plain_are_read_as_they_are(cells):
 
 @pytest.mark.parametrize("remembered", [0, 1000])
 def test_an_items_labels_are_gathered_from_all_its_order_lines(read, monkeypatch, remembered):
-    monkeypatch.setattr("store.files.table._CHUNK_ROWS", 21)
-    monkeypatch.setattr("store.files.reading._REMEMBERED_ITEMS", remembered)
+    monkeypatch.setattr("multifr.importing.files.table._CHUNK_ROWS", 21)
+    monkeypatch.setattr("multifr.importing.files.reading._REMEMBERED_ITEMS", remembered)
     orders = "user,item,genre,tag\n" + "u,a,Jazz,Jazz\n" * 100 + "u,a,Soul,Jazz\nu,b,Jazz,\n"
     expected = {("a", "genre", "Jazz"), ("a", "genre", "Soul"), ("a", "tag", "Jazz"), ("b", "genre", "Jazz")}
     assert read(orders, item_groups=["genre", "tag"]).labels == expected

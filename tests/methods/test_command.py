@@ -7,14 +7,14 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from typer.testing import CliRunner
 
-from fairness.errors import InvalidInput
-from multifr.cli import app
-from store.files.frames import Frames
-from store.imports import import_frames
-from store.settings import Settings
-from store.store import Store
+from multifr.cli.app import app
+from multifr.errors import InvalidInput
+from multifr.importing.files.frames import Frames
+from multifr.importing.staging import import_frames
+from multifr.settings import Settings
+from multifr.store.store import Store
+from multifr.trainer.evaluation.methods import METHODS
 from tests import shop
-from trainer.evaluation.methods import METHODS
 
 MARKUP, FORMULA = "</script><img src=x onerror=window.ran=1>", "=1+1"
 QUICK = json.dumps({"wrmf": {"factors": 8, "iterations": 3, "regularisation": 5, "confidence": 3}})

@@ -9,17 +9,17 @@ from scipy.stats import ttest_1samp
 from sklearn.metrics import ndcg_score
 
 from benchmarks.synthetic import generate
-from fairness.arrays import indicator
-from fairness.groups import popularity_groups
-from fairness.recipe import Recipe
-from trainer.evaluation import sources
-from trainer.evaluation.figures import table_disparity
-from trainer.evaluation.methods import METHODS
-from trainer.evaluation.plan import Plan
-from trainer.evaluation.saved import Saved
-from trainer.evaluation.split import Source, split
-from trainer.evaluation.summary import at_loss, over_seeds
-from trainer.evaluation.trial import Trial
+from multifr.data.arrays import indicator
+from multifr.data.groups import popularity_groups
+from multifr.recipe import Recipe
+from multifr.trainer.evaluation import sources
+from multifr.trainer.evaluation.figures import table_disparity
+from multifr.trainer.evaluation.methods import METHODS
+from multifr.trainer.evaluation.plan import Plan
+from multifr.trainer.evaluation.saved import Saved
+from multifr.trainer.evaluation.split import Source, split
+from multifr.trainer.evaluation.summary import at_loss, over_seeds
+from multifr.trainer.evaluation.trial import Trial
 
 QUICK = Recipe(wrmf={"factors": 8, "iterations": 3, "regularisation": 5, "confidence": 3}, multi_fr={"steps": 2})
 
@@ -89,8 +89,8 @@ def test_the_tables_disparity_has_its_known_ceiling():
 
 
 def test_large_data_is_judged_on_a_sample(tmp_path, monkeypatch):
-    monkeypatch.setattr("trainer.evaluation.trial.MOST_SCORES", 60 * 30)
-    monkeypatch.setattr("trainer.evaluation.trial.FEWEST_SAMPLED_USERS", 10)
+    monkeypatch.setattr("multifr.trainer.evaluation.trial.MOST_SCORES", 60 * 30)
+    monkeypatch.setattr("multifr.trainer.evaluation.trial.FEWEST_SAMPLED_USERS", 10)
     sampled = Trial(shop(), Plan(methods=(), recipe=QUICK), "wrmf", 0, Saved(tmp_path))
     assert sampled.judge(5).figures(METHODS["prices"].serve(sampled, 5, 0.05).lists)["ndcg"] > 0
     assert len(sampled.users) == 30

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 from sklearn.metrics import roc_auc_score
 
-from fairness import measures
-from fairness.groups import popularity_groups
+from multifr.data.groups import popularity_groups
+from multifr.measurement import measures
 
 
 def divergences(counts, n_protected, n_items):

@@ -9,13 +9,13 @@ from scipy.integrate import quad
 from scipy.stats import norm
 
 from benchmarks.synthetic import generate
-from fairness.errors import InvalidInput
-from fairness.recipe import ExtraKind, Recipe
-from models.objectives import beyond_parity, independence, pairwise
-from models.runtime import Runtime
-from trainer.pipeline.job import fit_backbone
-from trainer.pipeline.multi_fr import MultiFr
-from trainer.pipeline.split import hold_out, pose
+from multifr.errors import InvalidInput
+from multifr.models.objectives import beyond_parity, independence, pairwise
+from multifr.models.runtime import Runtime
+from multifr.recipe import ExtraKind, Recipe
+from multifr.trainer.pipeline.job import fit_backbone
+from multifr.trainer.pipeline.multi_fr import MultiFr
+from multifr.trainer.pipeline.split import hold_out, pose
 
 seeds = st.integers(0, 10_000)
 

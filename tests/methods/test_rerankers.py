@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import LinearConstraint, linprog, milp
 
-from fairness.groups import popularity_groups
-from fairness.measures import long_tail
-from fairness.metrics import discounts, exposure_weights, slot_counts
-from fairness.rerankers import RERANKERS, equity_of_attention, fa_ir, foeir, p_mmf
-from fairness.rerankers.problem import Problem, top_items, values_at
-from fairness.serving.prices import PRICE_OFFSET
+from multifr.data.groups import popularity_groups
+from multifr.fairness.prices import PRICE_OFFSET
+from multifr.measurement.measures import long_tail
+from multifr.measurement.metrics import discounts, exposure_weights, slot_counts
+from multifr.trainer.evaluation.rerankers import RERANKERS, equity_of_attention, fa_ir, foeir, p_mmf
+from multifr.trainer.evaluation.rerankers.problem import Reranking, top_items, values_at
 
 seeds = st.integers(0, 10_000)
 
@@ -23,7 +23,7 @@ def skewed(seed, n_users=60, n_items=40, k=5, hidden=0.0):
     scores = (appeal + rng.normal(0, 0.7, (n_users, n_items))).astype(np.float32)
     scores[rng.random(scores.shape) < hidden] = -np.inf
     popularity = popularity_groups(1 + appeal)
-    return Problem(scores, k, np.ones(n_items, bool), popularity, long_tail(popularity))
+    return Reranking(scores, k, np.ones(n_items, bool), popularity, long_tail(popularity))
 
 
 def served(name, problem, strength):

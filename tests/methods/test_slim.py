@@ -3,8 +3,8 @@ import pytest
 from scipy.sparse import csr_array
 from sklearn.linear_model import ElasticNet
 
-from fairness.errors import InvalidInput
-from models import slim
+from multifr.errors import InvalidInput
+from multifr.trainer.evaluation import slim
 
 LIKED = (np.random.default_rng(0).random((14, 60)) < 0.35).astype(np.float32)
 SIGNS = np.repeat([1.0, -1, 0], [3, 9, 2])

@@ -3,9 +3,9 @@
 import os
 
 from benchmarks.synthetic import generate
-from fairness.recipe import Recipe
-from models.runtime import Runtime
-from trainer.pipeline.split import hold_out, pose
+from multifr.models.runtime import Runtime
+from multifr.recipe import Recipe
+from multifr.trainer.pipeline.split import hold_out, pose
 
 DEVICE = os.environ.get("MULTIFR_TEST_DEVICE", "cpu")
 SMALL_BACKBONES = {

@@ -5,16 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
-from fairness.arrays import indicator
-from fairness.recipe import WrmfSettings
-from models.backbones import BACKBONES, wrmf
-from models.backbones.bprmf import bpr_gradient
-from models.backbones.ngcf import LEAK, normalised_graph, propagate
-from models.factors import Factors, TopItems, largest
-from models.runtime import Runtime
-from models.sparse import Sparse
+from multifr.data.arrays import indicator
+from multifr.models.backbones import BACKBONES, wrmf
+from multifr.models.backbones.bprmf import bpr_gradient
+from multifr.models.backbones.ngcf import LEAK, normalised_graph, propagate
+from multifr.models.factors import Factors, TopItems, largest
+from multifr.models.runtime import Runtime
+from multifr.models.sparse import Sparse
+from multifr.recipe import WrmfSettings
+from multifr.trainer.pipeline.job import fit_backbone
 from tests.models.planted import DEVICE, small_problem, small_recipe
-from trainer.pipeline.job import fit_backbone
 
 
 def random_positives(n_users, n_items, n, seed=0):

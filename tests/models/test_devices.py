@@ -4,14 +4,14 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from models.adjustment import ADJUSTMENTS
-from models.backbones import BACKBONES
-from models.batch import Sample
-from models.descent import Descent
-from models.objectives import build_objectives
+from multifr.models.adjustment import ADJUSTMENTS
+from multifr.models.backbones import BACKBONES
+from multifr.models.batch import JudgedUsers
+from multifr.models.descent import Descent
+from multifr.models.objectives import build_objectives
+from multifr.trainer.pipeline.job import fit_backbone
+from multifr.trainer.pipeline.multi_fr import MultiFr
 from tests.models.planted import small_problem
-from trainer.pipeline.job import fit_backbone
-from trainer.pipeline.multi_fr import MultiFr
 
 BRIEF = {"bprmf": {"factors": 4, "epochs": 1}, "ngcf": {"factors": 4, "epochs": 1}}
 SYNCHRONISING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -50,7 +50,7 @@ def test_fitting_reads_nothing_back(name):
 @pytest.mark.parametrize(("name", "trains"), list(zip(BACKBONES, ADJUSTMENTS, strict=True)))
 def test_a_step_of_multi_fr_reads_nothing_back(name, trains):
     problem = small_problem(backbone=name, multi_fr={"trains": trains}, **BRIEF)
-    sample, objectives = Sample(problem, fit_backbone(problem)[1]), build_objectives(problem)
+    sample, objectives = JudgedUsers(problem, fit_backbone(problem)[1]), build_objectives(problem)
     for objective in objectives:
         objective.measure(sample.start, None)
     descent = Descent(sample, objectives, 0.5)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 from torchjd.aggregation import MGDAWeighting
 
-from models.mgda import min_norm_weights, unit_rows
+from multifr.models.mgda import min_norm_weights, unit_rows
 from tests.models.planted import DEVICE
 
 

@@ -5,18 +5,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import rankdata
 
-from fairness import metrics
-from fairness.errors import InvalidInput
-from models.adjustment import ADJUSTMENTS
-from models.backbones.wrmf import extra_confidence
-from models.batch import Batch, Sample
-from models.descent import Descent
-from models.objectives import build_objectives
-from models.objectives.producer import ProducerFairness
-from models.runtime import Runtime
-from models.smooth import smooth_ndcg_curves, smooth_ranks
+from multifr.errors import InvalidInput
+from multifr.measurement import metrics
+from multifr.models.adjustment import ADJUSTMENTS
+from multifr.models.backbones.wrmf import extra_confidence
+from multifr.models.batch import JudgedUsers, Minibatch
+from multifr.models.descent import Descent
+from multifr.models.objectives import build_objectives
+from multifr.models.objectives.producer import ProducerFairness
+from multifr.models.runtime import Runtime
+from multifr.models.smooth import smooth_ndcg_curves, smooth_ranks
+from multifr.trainer.pipeline.job import fit_backbone
 from tests.models.planted import DEVICE, small_problem
-from trainer.pipeline.job import fit_backbone
 
 
 @pytest.fixture(scope="module")
@@ -25,8 +25,10 @@ def fit():
 
 
 def whole_batch(problem, fit):
-    sample = Sample(problem, fit)
-    return Batch(sample, torch.zeros(sample.adjustment.size, device=DEVICE), torch.arange(len(sample), device=DEVICE))
+    sample = JudgedUsers(problem, fit)
+    return Minibatch(
+        sample, torch.zeros(sample.adjustment.size, device=DEVICE), torch.arange(len(sample), device=DEVICE)
+    )
 
 
 @given(st.integers(0, 10_000), st.integers(1, 30))
@@ -79,10 +81,10 @@ def test_sampled_squared_loss_estimates_the_wrmf_objective(fit):
 @pytest.mark.parametrize("trains", ADJUSTMENTS)
 def test_the_scores_that_are_trained_are_those_that_are_served(fit, trains):
     problem = small_problem(multi_fr={"trains": trains})
-    sample = Sample(problem, fit)
+    sample = JudgedUsers(problem, fit)
     adjustment = sample.adjustment
     for parameters in (torch.zeros(adjustment.size, device=DEVICE), 0.1 * problem.runtime.normal(adjustment.size)):
-        batch = Batch(sample, parameters, torch.arange(50, device=DEVICE))
+        batch = Minibatch(sample, parameters, torch.arange(50, device=DEVICE))
         served = adjustment.apply(parameters, fit.factors, problem.train.liked)
         scores = served.users[batch.users] @ served.items.T
         torch.testing.assert_close(batch.scores(batch.candidates), scores.gather(1, batch.candidates))

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import torch.distributed as distributed
 
-from models.backbones import BACKBONES
+from multifr.models.backbones import BACKBONES
+from multifr.trainer.pipeline import RunOptions, train
 from tests.models.planted import small_data, small_recipe
-from trainer.pipeline import RunOptions, train
 
 
 def cards():

@@ -5,14 +5,14 @@ import pytest
 
 from benchmarks.public_data import load, split
 from benchmarks.quality import figures
-from fairness.recipe import Recipe
-from models.factors import TopItems
-from models.runtime import Runtime
+from multifr.models.factors import TopItems
+from multifr.models.runtime import Runtime
+from multifr.recipe import Recipe
+from multifr.trainer.pipeline.job import fit_backbone
+from multifr.trainer.pipeline.multi_fr import MultiFr
+from multifr.trainer.pipeline.selection import select
+from multifr.trainer.pipeline.split import hold_out, pose
 from tests.models.planted import DEVICE
-from trainer.pipeline.job import fit_backbone
-from trainer.pipeline.multi_fr import MultiFr
-from trainer.pipeline.selection import select
-from trainer.pipeline.split import hold_out, pose
 
 
 @pytest.fixture(scope="module")

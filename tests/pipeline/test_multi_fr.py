@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from fairness.errors import InvalidInput
-from fairness.recipe import Recipe
+from multifr.errors import InvalidInput
+from multifr.recipe import Recipe
+from multifr.trainer.pipeline.job import fit_backbone
+from multifr.trainer.pipeline.multi_fr import Checkpoint, MultiFr
+from multifr.trainer.pipeline.selection import least_misery, non_dominated, select
 from tests.models.planted import small_problem
-from trainer.pipeline.job import fit_backbone
-from trainer.pipeline.multi_fr import Checkpoint, MultiFr
-from trainer.pipeline.selection import least_misery, non_dominated, select
 
 
 @pytest.fixture(scope="module")

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from fairness.arrays import indicator
-from fairness.dataset import Dataset
-from fairness.errors import InvalidInput
-from fairness.groups import POOLED, Grouping
+from multifr.data.arrays import indicator
+from multifr.data.dataset import Dataset
+from multifr.data.groups import POOLED, Grouping
+from multifr.errors import InvalidInput
+from multifr.trainer.pipeline import split
 from tests.models.planted import small_data, small_problem
-from trainer.pipeline import split
 
 
 @given(st.integers(0, 10_000), st.integers(4, 300))

@@ -7,17 +7,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from fairness.arrays import indicator
-from fairness.dataset import Dataset
-from fairness.errors import TrainingFailed
-from fairness.groups import Grouping
-from fairness.recipe import Recipe
-from fairness.serving.lists import Catalogue
-from fairness.serving.policy import Policy
-from fairness.serving.simulation import serve_passes
-from models.backbones import BACKBONES
+from multifr.data.arrays import indicator
+from multifr.data.dataset import Dataset
+from multifr.data.groups import Grouping
+from multifr.errors import TrainingFailed
+from multifr.fairness.policy import Policy
+from multifr.models.backbones import BACKBONES
+from multifr.ranking.lists import Catalogue
+from multifr.ranking.simulation import serve_passes
+from multifr.recipe import Recipe
+from multifr.trainer.pipeline import RunOptions, train
 from tests.models.planted import DEVICE, small_data, small_recipe
-from trainer.pipeline import RunOptions, train
 
 BRIEF = {"steps": 4, "checkpoints": 2}
 

@@ -14,12 +14,12 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import insert, select
 
-from store import schema, versions
-from store.backup import back_up, restore
-from store.changelog import logged
-from store.listlog.tables import lists
-from store.settings import Settings
-from store.store import Store
+from multifr.settings import Settings
+from multifr.store import schema, versions
+from multifr.store.backup import back_up, restore
+from multifr.store.changelog import logged
+from multifr.store.list_tables import lists
+from multifr.store.store import Store
 from tests import shop
 from tests.servers import MULTIFR, environment, wait_for
 

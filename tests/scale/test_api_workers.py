@@ -11,12 +11,12 @@ import httpx
 import pytest
 import yaml
 
-from service.live.ledgers import Ledgers
-from service.metrics.routes import FAMILIES
-from store.listlog.context import Context
-from store.listlog.upkeep import catch_up
-from store.settings import Settings
-from store.store import Store
+from multifr.audit.log.context import Context
+from multifr.audit.log.upkeep import catch_up
+from multifr.service.live.ledgers import Ledgers
+from multifr.service.metrics.routes import FAMILIES
+from multifr.settings import Settings
+from multifr.store.store import Store
 from tests import shop
 from tests.scale.cluster import descendants, logged_lists, metric, wait_until_gone
 from tests.servers import wait_for

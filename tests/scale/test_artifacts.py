@@ -6,10 +6,10 @@ import numpy as np
 import obstore
 import pytest
 
-from fairness.errors import Conflict, InvalidInput, Unavailable
-from store import artifacts as artifacts_module
-from store.artifacts import MANIFEST, Artifacts
-from store.settings import Settings
+from multifr.errors import Conflict, InvalidInput, Unavailable
+from multifr.settings import Settings
+from multifr.store import artifacts as artifacts_module
+from multifr.store.artifacts import MANIFEST, Artifacts
 from tests.servers import free_port
 
 # The second is large enough to be uploaded in parts.

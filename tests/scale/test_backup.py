@@ -5,12 +5,12 @@ import zipfile
 import pytest
 from sqlalchemy import inspect, select
 
-from fairness.errors import Conflict, InvalidInput, Unavailable
-from store import versions
-from store.backup import back_up, restore, restoring
-from store.backup.archive import BRANCHES, MANIFEST
-from store.settings import Settings
-from store.store import Store
+from multifr.errors import Conflict, InvalidInput, Unavailable
+from multifr.settings import Settings
+from multifr.store import versions
+from multifr.store.backup import back_up, restore, restoring
+from multifr.store.backup.archive import BRANCHES, MANIFEST
+from multifr.store.store import Store
 from tests import shop
 from tests.scale.cluster import stored_events, traffic
 from tests.servers import Server, run_multifr

@@ -11,12 +11,12 @@ import numpy as np
 import obstore
 import pytest
 
-from fairness.serving.ledger import Ledger
-from store import versions
-from store.ledger import checkpoints
-from store.ledger.bundles import Bundle
-from store.settings import Settings
-from store.store import Store
+from multifr.fairness.ledger import Ledger
+from multifr.settings import Settings
+from multifr.store import versions
+from multifr.store.ledger import checkpoints
+from multifr.store.ledger.bundles import Bundle
+from multifr.store.store import Store
 from tests import shop
 from tests.backends import PostgreSQL, Redis
 from tests.scale.cluster import (

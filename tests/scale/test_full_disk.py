@@ -5,8 +5,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from store.settings import Settings
-from store.store import Store
+from multifr.settings import Settings
+from multifr.store.store import Store
 from tests.scale.cluster import Worker, descendants, logged_lists, metric, move, stored_events, traffic
 from tests.servers import FAST_RECIPE, Server, wait_for
 

@@ -6,13 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from store import versions
-from store.files.options import Options
-from store.files.reading import read_file
-from store.files.workspace import open_workspace
-from store.imports import store_workspace
-from store.settings import Settings
-from store.store import Store
+from multifr.importing.files.options import Options
+from multifr.importing.files.reading import read_file
+from multifr.importing.files.workspace import open_workspace
+from multifr.importing.staging import store_workspace
+from multifr.settings import Settings
+from multifr.store import versions
+from multifr.store.store import Store
 from tests.scale.cluster import register_copy
 from tests.servers import Server, wait_for
 

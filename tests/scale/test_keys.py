@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import select
 
-from fairness.errors import NotFound
-from service.scopes import ROUTES, UNLISTED, find_route
-from store import keys
+from multifr.errors import NotFound
+from multifr.service.scopes import ROUTES, UNLISTED, find_route
+from multifr.store import keys
 from tests.servers import Server, run_multifr, wait_for
 
 ADMIN = "the-configured-key"

@@ -9,14 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import delete
 
-from fairness.errors import InvalidInput, Unavailable
-from service.live.ledgers import Ledgers
-from store.ledger import checkpoints
-from store.ledger.bundles import Bundle
-from store.ledger.journal import PAGE, open_journal
-from store.ledger.tables import ledger_checkpoint, ledger_deltas
-from store.settings import Settings
-from store.store import Store
+from multifr.errors import InvalidInput, Unavailable
+from multifr.service.live.ledgers import Ledgers
+from multifr.settings import Settings
+from multifr.store.ledger import checkpoints
+from multifr.store.ledger.bundles import Bundle
+from multifr.store.ledger.journal import PAGE, open_journal
+from multifr.store.ledger.tables import ledger_checkpoint, ledger_deltas
+from multifr.store.store import Store
 
 N_ITEMS = 8
 NO_DECAY = 1e12

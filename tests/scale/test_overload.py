@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.admission import Lane
-from service.pacing import Pacer
+from multifr.service.admission import Lane
+from multifr.service.pacing import Pacer
 from tests import shop
 from tests.scale.cluster import frozen, metric, resident_bytes
 

@@ -6,16 +6,16 @@ import shutil
 import pytest
 from sqlalchemy import insert, select
 
-from service.live.follower import Live
-from service.live.records import Records, read_update
-from store import profiles, schema, versions
-from store.changelog import exclusive, head, logged, take_numbers, written_between
-from store.interactions import add_interactions
-from store.policies import set_policy
-from store.rows import Interaction, Item, User
-from store.settings import Settings
-from store.snapshot import take_snapshot
-from store.store import Store
+from multifr.service.live.follower import Live
+from multifr.service.live.records import Records, read_update
+from multifr.settings import Settings
+from multifr.store import profiles, schema, versions
+from multifr.store.changelog import exclusive, head, logged, take_numbers, written_between
+from multifr.store.interactions import add_interactions
+from multifr.store.policies import set_policy
+from multifr.store.rows import Interaction, Item, User
+from multifr.store.snapshot import take_snapshot
+from multifr.store.store import Store
 from tests.scale.cluster import register_copy
 
 

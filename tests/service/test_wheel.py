@@ -15,7 +15,7 @@ CHECKOUT = Path(__file__).parents[2]
 def test_the_wheel_alone_imports_trains_recommends_and_audits(tmp_path):
     source, installed, folder = tmp_path / "source", tmp_path / "venv", tmp_path / "elsewhere"
     ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "multifr-*")
-    shutil.copytree(CHECKOUT, source, ignore=ignored)
+    shutil.copytree(CHECKOUT, source, symlinks=True, ignore=ignored)
     folder.mkdir()
 
     def run(*command):
@@ -31,7 +31,7 @@ def test_the_wheel_alone_imports_trains_recommends_and_audits(tmp_path):
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", *tmp_path.glob("*.whl"))
     # Lends the dependencies without the editable checkout, whose own .pth file is then not read.
     (next(installed.glob("lib/*/site-packages")) / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    assert run(python, "-c", "import service; print(service.__file__)").startswith(str(installed))
+    assert run(python, "-c", "import multifr.service as s; print(s.__file__)").startswith(str(installed))
 
     for stray in ("models.py", "store.py", "trainer.py"):
         (folder / stray).write_text("raise SystemExit('a stray module was imported')")
@@ -48,4 +48,4 @@ def test_the_wheel_alone_imports_trains_recommends_and_audits(tmp_path):
         for path in (CHECKOUT / "service" / "dashboard").rglob("*.*")
         if path.suffix != ".pyc"
     }
-    assert all(next(installed.glob("lib/*/site-packages")).joinpath(page).exists() for page in pages)
+    assert all(next(installed.glob("lib/*/site-packages")).joinpath("multifr", page).exists() for page in pages)

@@ -7,13 +7,13 @@ import numpy as np
 from benchmarks.als_peer import fit_peer
 from benchmarks.policy import Trial
 from benchmarks.public_data import split
-from fairness.groups import Grouping
-from fairness.serving.building import build_model
-from fairness.serving.calibration import calibrate
-from fairness.serving.ledger import Ledger
-from fairness.serving.lists import Catalogue
-from fairness.serving.policy import Policy
-from fairness.serving.ranker import Ranker
+from multifr.data.groups import Grouping
+from multifr.fairness.ledger import Ledger
+from multifr.fairness.policy import Policy
+from multifr.ranking.building import build_model
+from multifr.ranking.calibration import calibrate
+from multifr.ranking.lists import Catalogue
+from multifr.ranking.ranker import Ranker
 
 
 def fitted(everything, regularisation, absent=()):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fairness.serving.lists import Catalogue, ListRequest
+from multifr.ranking.lists import Catalogue, ListRequest
 from tests.serving.fitting import ranker_of, with_copies
 
 

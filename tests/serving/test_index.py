@@ -5,11 +5,11 @@ import pytest
 
 from benchmarks.policy import share
 from benchmarks.policy_speed import index_against_exact, synthetic_trial
-from fairness.groups import Grouping
-from fairness.serving.index import BlockIndex
-from fairness.serving.lists import Catalogue
-from fairness.serving.model import ServingModel
-from fairness.serving.simulation import padded
+from multifr.data.groups import Grouping
+from multifr.ranking.lists import Catalogue
+from multifr.ranking.model import ServingModel
+from multifr.ranking.simulation import padded
+from multifr.scoring.index import BlockIndex
 from tests.serving.fitting import ranker_of, traffic
 from tests.serving.promises import check_lists_are_full_and_eligible
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from benchmarks.policy import share
-from fairness.arrays import NO_ITEMS
-from fairness.errors import Conflict
-from fairness.serving.ledger import Ledger
-from fairness.serving.lists import ListRequest
-from fairness.serving.simulation import padded
+from multifr.data.arrays import NO_ITEMS
+from multifr.errors import Conflict
+from multifr.fairness.ledger import Ledger
+from multifr.ranking.lists import ListRequest
+from multifr.ranking.simulation import padded
 from tests.serving.fitting import ranker_of, traffic
 
 FLOOR = {"attribute": "seller", "group": "independent", "min_share": 0.5}

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairness import metrics
-from fairness.arrays import NO_ITEMS
-from fairness.serving.budget import Strength
-from fairness.serving.drawing import Drawer
-from fairness.serving.ledger import Ledger
-from fairness.serving.lists import Catalogue, ListRequest
-from fairness.serving.simulation import describe_items, padded, shelve
+from multifr.data.arrays import NO_ITEMS
+from multifr.fairness.budget import Strength
+from multifr.fairness.ledger import Ledger
+from multifr.fairness.sampler import Sampler
+from multifr.measurement import metrics
+from multifr.ranking.lists import Catalogue, ListRequest
+from multifr.ranking.simulation import describe_items, padded, shelve
 from tests.serving.fitting import ranker_of, traffic, with_copies
 from tests.serving.promises import check_lists_are_full_and_eligible
 
@@ -65,7 +65,7 @@ def test_shifting_or_scaling_all_scores_changes_nothing(shop, shift, scale):
         requests = [replace(ask, vector=users[ask.user], record=False) for ask in traffic(shop, 100)]
         items = describe_items(factors, shop.data, requests, np.random.default_rng(0))
         shelf = shelve(replace(items, steady_slots=shop.model.items.steady_slots), shop.catalogue)
-        return padded(Drawer(shelf, Strength(1.0, temperature=0.0), Ledger(), seed=0).rank(requests), 20)
+        return padded(Sampler(shelf, Strength(1.0, temperature=0.0), Ledger(), seed=0).rank(requests), 20)
 
     # Rounding may swap two items that all but tie.
     assert (lists(shift, scale) == lists(0, 1)).mean() > 0.99
@@ -121,7 +121,7 @@ def test_items_back_in_stock_do_not_flood_the_lists(shop, monkeypatch):
         return 1 - np.mean([ranked.utility_kept for ranked in lists])
 
     guarded = loss()
-    monkeypatch.setattr("fairness.serving.prices._LEAST_OF_STEADY", 0.0)
+    monkeypatch.setattr("multifr.fairness.prices._LEAST_OF_STEADY", 0.0)
     assert guarded < min(0.1, loss() / 2)
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from fairness.serving import sampling
+from multifr.fairness import sampling
 
 DRAWS = 30_000
 

@@ -3,14 +3,14 @@ import pytest
 from pydantic import ValidationError
 
 from benchmarks.policy import share
-from fairness import metrics
-from fairness.errors import InvalidInput
-from fairness.groups import Grouping
-from fairness.serving.checks import check_policy
-from fairness.serving.lists import Catalogue
-from fairness.serving.policy import Policy
-from fairness.serving.simulation import padded
-from fairness.serving.targets import Bound, resolve_targets
+from multifr.data.groups import Grouping
+from multifr.errors import InvalidInput
+from multifr.fairness.checks import check_policy
+from multifr.fairness.policy import Policy
+from multifr.fairness.targets import Bound, resolve_targets
+from multifr.measurement import metrics
+from multifr.ranking.lists import Catalogue
+from multifr.ranking.simulation import padded
 from tests.serving.fitting import ranker_of, traffic, with_copies
 
 # Items 0-59 are red and the rest blue; 0-29 are also on sale; item 0 alone is the star.

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fairness.errors import Conflict, InvalidInput, Unavailable
-from store import jobs, publishing, versions
-from store.policies import set_policy
-from store.settings import Settings
-from trainer.schedule import queue_if_due
+from multifr.errors import Conflict, InvalidInput, Unavailable
+from multifr.settings import Settings
+from multifr.store import jobs, publishing, versions
+from multifr.store.policies import set_policy
+from multifr.trainer.schedule import queue_if_due
 
 MODEL = SimpleNamespace(to_arrays=lambda: {"factors": np.arange(4)})
 CARD = {"metrics": {}, "recipe": {"seed": 7, "activate": False}}

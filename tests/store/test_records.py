@@ -5,14 +5,14 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import func, insert, select, text
 
-from fairness.errors import Conflict, InvalidInput, NotFound
-from store import members, profiles, schema
-from store.changelog import exclusive, head
-from store.erasure import erase_user
-from store.interactions import add_interactions
-from store.migrate import migrate
-from store.rows import MAX_ATTRIBUTES, Interaction, Item, User, event_detail
-from store.snapshot import take_snapshot
+from multifr.errors import Conflict, InvalidInput, NotFound
+from multifr.store import members, profiles, schema
+from multifr.store.changelog import exclusive, head
+from multifr.store.erasure import erase_user
+from multifr.store.interactions import add_interactions
+from multifr.store.migrate import migrate
+from multifr.store.rows import MAX_ATTRIBUTES, Interaction, Item, User, event_detail
+from multifr.store.snapshot import take_snapshot
 
 
 def add(store, *rows):

@@ -5,8 +5,8 @@ from html import escape
 import pandas as pd
 from plotly.colors import qualitative
 
-from trainer.evaluation.methods import METHODS
-from trainer.evaluation.summary import MARGIN
+from multifr.trainer.evaluation.methods import METHODS
+from multifr.trainer.evaluation.summary import MARGIN
 
 SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x")
 COLOURS = (*qualitative.D3, *qualitative.Dark2)

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from fairness import measures, metrics
-from fairness.arrays import Floats, Ints, Mask
-from fairness.dataset import Dataset
-from fairness.groups import POPULARITY, SMALLEST_NAMED_GROUP, Grouping
-from fairness.rerankers.problem import Problem, top_items, values_at
+from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.dataset import Dataset
+from multifr.data.groups import POPULARITY, SMALLEST_NAMED_GROUP, Grouping
+from multifr.measurement import measures, metrics
+from multifr.trainer.evaluation.rerankers.problem import Reranking, top_items, values_at
 
 TABLE_PATIENCE = 0.75
 
@@ -24,7 +24,7 @@ class Judge:
     train: Dataset
     users: Ints
     test: csr_array
-    problem: Problem
+    problem: Reranking
 
     def figures(self, passes: Ints) -> Figures:
         """All of the last pass, but for expected exposure, which averages over the passes."""

@@ -8,15 +8,15 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from fairness.arrays import Floats, Ints
-from fairness.groups import POPULARITY
-from fairness.recipe import ExtraKind
-from fairness.rerankers import RERANKERS
-from fairness.rerankers.problem import Rerank, top_items
-from fairness.serving.simulation import simulate
-from models import slim
-from models.objectives import build_objectives
-from trainer.evaluation.trial import Model, Trial
+from multifr.data.arrays import Floats, Ints
+from multifr.data.groups import POPULARITY
+from multifr.models.objectives import build_objectives
+from multifr.ranking.simulation import simulate
+from multifr.recipe import ExtraKind
+from multifr.trainer.evaluation import slim
+from multifr.trainer.evaluation.rerankers import RERANKERS
+from multifr.trainer.evaluation.rerankers.problem import Rerank, top_items
+from multifr.trainer.evaluation.trial import Model, Trial
 
 # As multiples of a row's mean number of positives, which is the scale of SLIM's squared error.
 SLIM_LASSO, SLIM_RIDGE = 0.005, 3

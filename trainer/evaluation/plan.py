@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from fairness.recipe import Recipe
-from trainer.evaluation.split import SplitRule
+from multifr.recipe import Recipe
+from multifr.trainer.evaluation.split import SplitRule
 
 
 @dataclass(frozen=True)

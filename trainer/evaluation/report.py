@@ -10,11 +10,11 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader
 from plotly.offline import get_plotlyjs
 
-from trainer.evaluation.charts import frontier
-from trainer.evaluation.methods import METHODS
-from trainer.evaluation.plan import Plan
-from trainer.evaluation.split import Source
-from trainer.evaluation.summary import MARGIN, METHOD, at_loss, over_seeds
+from multifr.trainer.evaluation.charts import frontier
+from multifr.trainer.evaluation.methods import METHODS
+from multifr.trainer.evaluation.plan import Plan
+from multifr.trainer.evaluation.split import Source
+from multifr.trainer.evaluation.summary import MARGIN, METHOD, at_loss, over_seeds
 
 # By figure: its heading, and what it means.
 GLOSSARY = {

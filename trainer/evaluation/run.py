@@ -6,15 +6,15 @@ from itertools import product
 
 import pandas as pd
 
-from fairness.errors import InvalidInput
-from fairness.rerankers import RERANKERS
-from trainer.evaluation.figures import Figures
-from trainer.evaluation.methods import DEFAULT_METHODS, METHODS
-from trainer.evaluation.plan import Plan
-from trainer.evaluation.saved import Saved
-from trainer.evaluation.split import Source
-from trainer.evaluation.trial import Trial
-from trainer.pipeline.options import Progress
+from multifr.errors import InvalidInput
+from multifr.trainer.evaluation.figures import Figures
+from multifr.trainer.evaluation.methods import DEFAULT_METHODS, METHODS
+from multifr.trainer.evaluation.plan import Plan
+from multifr.trainer.evaluation.rerankers import RERANKERS
+from multifr.trainer.evaluation.saved import Saved
+from multifr.trainer.evaluation.split import Source
+from multifr.trainer.evaluation.trial import Trial
+from multifr.trainer.pipeline.options import Progress
 
 
 def choose_methods(names: Sequence[str]) -> tuple[str, ...]:

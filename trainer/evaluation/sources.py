@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from store.files.movielens import read_movielens
-from store.settings import Settings
-from store.snapshot import first_liked_at, take_snapshot
-from store.store import Store
-from trainer.evaluation.split import Source
+from multifr.importing.files.movielens import read_movielens
+from multifr.settings import Settings
+from multifr.store.snapshot import first_liked_at, take_snapshot
+from multifr.store.store import Store
+from multifr.trainer.evaluation.split import Source
 
 
 def stored() -> Source:

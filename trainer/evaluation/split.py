@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 from scipy.sparse import csr_array
 
-from fairness.arrays import Floats, Ints, Mask, indicator
-from fairness.dataset import Dataset
-from fairness.errors import InvalidInput
+from multifr.data.arrays import Floats, Ints, Mask, indicator
+from multifr.data.dataset import Dataset
+from multifr.errors import InvalidInput
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.1

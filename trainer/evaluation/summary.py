@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import t
 
-from fairness.arrays import Floats
+from multifr.data.arrays import Floats
 
 METHOD = ["backbone", "k", "method"]
 MARGIN = "margin_of_"

@@ -9,27 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from fairness.arrays import Floats, Ints, Mask
-from fairness.errors import InvalidInput
-from fairness.groups import POPULARITY, Grouping, fold, popularity_groups
-from fairness.measures import long_tail
-from fairness.recipe import Recipe
-from fairness.rerankers.problem import Problem
-from fairness.serving.budget import BudgetCurve
-from fairness.serving.calibration import calibrate
-from models.backbones.base import Fit
-from models.factors import Factors
-from models.problem import Problem as TrainingProblem
-from models.problem import positives_per_item
-from models.runtime import Runtime
-from trainer.evaluation.figures import Judge
-from trainer.evaluation.plan import Plan
-from trainer.evaluation.saved import Arrays, Saved
-from trainer.evaluation.split import Source, Split, split
-from trainer.pipeline.job import fit_backbone
-from trainer.pipeline.multi_fr import MultiFr
-from trainer.pipeline.selection import select
-from trainer.pipeline.split import pose
+from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.groups import POPULARITY, Grouping, fold, popularity_groups
+from multifr.errors import InvalidInput
+from multifr.fairness.budget import BudgetCurve
+from multifr.measurement.measures import long_tail
+from multifr.models.backbones.base import Fit
+from multifr.models.factors import Factors
+from multifr.models.problem import Problem, positives_per_item
+from multifr.models.runtime import Runtime
+from multifr.ranking.calibration import calibrate
+from multifr.recipe import Recipe
+from multifr.trainer.evaluation.figures import Judge
+from multifr.trainer.evaluation.plan import Plan
+from multifr.trainer.evaluation.rerankers.problem import Reranking
+from multifr.trainer.evaluation.saved import Arrays, Saved
+from multifr.trainer.evaluation.split import Source, Split, split
+from multifr.trainer.pipeline.job import fit_backbone
+from multifr.trainer.pipeline.multi_fr import MultiFr
+from multifr.trainer.pipeline.selection import select
+from multifr.trainer.pipeline.split import pose
 
 # Re-rankers read whole rows of scores, so large data is judged on a sample of its users.
 MOST_SCORES = 40_000_000
@@ -99,7 +98,7 @@ class Trial:
             return next(iter(groupings))
         return min(groupings, key=lambda attribute: len(groupings[attribute].labels))
 
-    def pose(self, recipe: Recipe) -> TrainingProblem:
+    def pose(self, recipe: Recipe) -> Problem:
         return pose(self.split.train, self.split.validation, recipe, Runtime.create(seed=self.seed))
 
     @cached_property
@@ -156,7 +155,7 @@ class Trial:
         if k not in self._judges:
             train, users, protected = self.split.train, self.users, self.protected
             scores = self.scores(self.backbone)
-            problem = Problem(scores, k, train.available, self.popularity, protected, self.plan.passes)
+            problem = Reranking(scores, k, train.available, self.popularity, protected, self.plan.passes)
             self._judges = {k: Judge(train, users, self.split.test[users], problem)}
         return self._judges[k]
 

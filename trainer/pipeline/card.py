@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from fairness import metrics
-from models.factors import Factors
-from models.objectives import Objective
-from models.problem import Outcome, Problem
-from trainer.pipeline.selection import Selection
+from multifr.measurement import metrics
+from multifr.models.factors import Factors
+from multifr.models.objectives import Objective
+from multifr.models.problem import Outcome, Problem
+from multifr.trainer.pipeline.selection import Selection
 
 
 def held_out_metrics(problem: Problem, backbone: Outcome, chosen: Outcome) -> dict[str, float]:

@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from fairness.dataset import Dataset
-from fairness.recipe import Recipe
-from fairness.serving.building import build_model
-from fairness.serving.calibration import calibrate
-from fairness.serving.model import ServingModel
-from models.backbones import BACKBONES
-from models.backbones.base import Backbone, Fit
-from models.problem import Problem
-from models.runtime import Runtime
-from trainer.pipeline.card import held_out_metrics, multi_fr_sections, plain
-from trainer.pipeline.multi_fr import MultiFr
-from trainer.pipeline.options import RunOptions
-from trainer.pipeline.selection import select
-from trainer.pipeline.split import hold_out, pose
-from trainer.pipeline.stages import Stages
+from multifr.data.dataset import Dataset
+from multifr.models.backbones import BACKBONES
+from multifr.models.backbones.base import Backbone, Fit
+from multifr.models.problem import Problem
+from multifr.models.runtime import Runtime
+from multifr.ranking.building import build_model
+from multifr.ranking.calibration import calibrate
+from multifr.ranking.model import ServingModel
+from multifr.recipe import Recipe
+from multifr.trainer.pipeline.card import held_out_metrics, multi_fr_sections, plain
+from multifr.trainer.pipeline.multi_fr import MultiFr
+from multifr.trainer.pipeline.options import RunOptions
+from multifr.trainer.pipeline.selection import select
+from multifr.trainer.pipeline.split import hold_out, pose
+from multifr.trainer.pipeline.stages import Stages
 
 
 @dataclass(frozen=True)

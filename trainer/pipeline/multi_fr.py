@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairness.dataset import Dataset
-from fairness.errors import InvalidInput
-from fairness.groups import fold
-from fairness.recipe import Recipe
-from models.backbones.base import Fit
-from models.batch import CANDIDATES, Batch, Sample
-from models.descent import Descent
-from models.factors import Factors
-from models.objectives import Objective, build_objectives
-from models.problem import Outcome, Problem
+from multifr.data.dataset import Dataset
+from multifr.data.groups import fold
+from multifr.errors import InvalidInput
+from multifr.models.backbones.base import Fit
+from multifr.models.batch import CANDIDATES, JudgedUsers, Minibatch
+from multifr.models.descent import Descent
+from multifr.models.factors import Factors
+from multifr.models.objectives import Objective, build_objectives
+from multifr.models.problem import Outcome, Problem
+from multifr.recipe import Recipe
 
 TRAINING_SHARE_OF_BUDGET = 0.4
 THESIS_FLOORS = (0.0,) * 5
@@ -62,7 +62,7 @@ class MultiFr:
 
     def run(self, fit: Fit) -> list[Checkpoint]:
         """The backbone itself, and then every round's checkpoints."""
-        self._sample = sample = Sample(self._problem, fit)
+        self._sample = sample = JudgedUsers(self._problem, fit)
         self._measured = self._problem.runtime.permutation(len(sample))[:MEASURED_USERS]
         zero = torch.zeros(sample.adjustment.size, device=sample.users.device)
         backbone = Checkpoint(BACKBONE, 0, None, zero, self._measure(zero, sample.start))
@@ -128,7 +128,7 @@ class MultiFr:
     def _measure(self, parameters: Tensor, outcome: Outcome) -> dict[str, float]:
         """Also makes this the model that candidates and the objectives' levels come from."""
         self._sample.refresh(outcome)
-        batch = Batch(self._sample, parameters, self._measured)
+        batch = Minibatch(self._sample, parameters, self._measured)
         return {objective.name: objective.measure(outcome, batch) for objective in self.objectives}
 
 

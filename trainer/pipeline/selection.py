@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairness.arrays import Floats, Mask
-from fairness.recipe import Recipe
-from trainer.pipeline.multi_fr import Checkpoint, least_ndcg
+from multifr.data.arrays import Floats, Mask
+from multifr.recipe import Recipe
+from multifr.trainer.pipeline.multi_fr import Checkpoint, least_ndcg
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from fairness.arrays import Ints, indicator
-from fairness.dataset import Dataset
-from fairness.errors import InvalidInput, TrainingFailed
-from fairness.groups import POPULARITY, SMALLEST_NAMED_GROUP, Grouping, fold, popularity_groups
-from fairness.recipe import Recipe
-from models.objectives.consumer import judged_groups
-from models.problem import Problem, positives_per_item
-from models.runtime import Runtime
+from multifr.data.arrays import Ints, indicator
+from multifr.data.dataset import Dataset
+from multifr.data.groups import POPULARITY, SMALLEST_NAMED_GROUP, Grouping, fold, popularity_groups
+from multifr.errors import InvalidInput, TrainingFailed
+from multifr.models.objectives.consumer import judged_groups
+from multifr.models.problem import Problem, positives_per_item
+from multifr.models.runtime import Runtime
+from multifr.recipe import Recipe
 
 HELD_OUT_SHARE = 0.15
 JUDGED_USERS = 6000

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from trainer.pipeline.options import Progress
+from multifr.trainer.pipeline.options import Progress
 
 _SPANS = {
     "split": (0.0, 0.02),

@@ -1,1 +1,0 @@
-"""Metrics, statistics and the serving policy, in NumPy and SciPy, with no I/O."""

@@ -1,1 +1,0 @@
-"""The serving policy. The service, calibration and offline evaluation all rank through it."""

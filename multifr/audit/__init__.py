@@ -1,0 +1,1 @@
+"""The log of served lists, and the reports that are made from it. It loads no web framework."""

@@ -1,0 +1,182 @@
+"""The consumer side of a reply."""
+
+from collections.abc import Collection, Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from multifr.audit.figures.consumers import Audience
+from multifr.audit.figures.splits import Split, Splits
+from multifr.audit.queries import FairnessQuery
+from multifr.audit.replies import Consumer, ConsumerAttribute, ConsumerGroup, Interval, Quality
+from multifr.audit.scope import View, row_of, spelling
+from multifr.data.arrays import NO_ITEMS, Floats, Ints
+from multifr.data.groups import POOLED, SMALLEST_NAMED_GROUP, UNKNOWN
+from multifr.errors import InvalidInput
+from multifr.measurement.metrics import consumer_disparity
+from multifr.measurement.statistics import Comparison, adjusted_means, compare, compare_each, margin_of_mean
+
+SMALL_ATTRIBUTE = 10
+_USUAL_INTERSECTIONS = 3
+# Intersections get this part of the chance of a false alarm, so that they cost the attributes little power.
+_INTERSECTIONS_PART = 0.1
+_NAMED_IN_SUMMARY = 3
+_TOO_FEW = f"Fewer than {SMALLEST_NAMED_GROUP} of its users were served."
+_WITHHELD = "Withheld, since subtracting it could reveal a smaller group."
+_LEFT_OUT = "Leaves out {} of its users, so that no subtraction reveals a smaller group."
+_NO_FEEDBACK = "No list has drawn feedback. Send clicks or purchases to POST /interactions, with the list's request_id."
+
+
+def consumer_side(view: View, query: FairnessQuery, attributes: Collection[str]) -> Consumer:
+    audience, splits = view.audience, view.splits
+    usual = usual_pairs(splits)
+    named = [_pair(text, splits.attributes) for text in query.intersect]
+    pairs = named or [pair for pair in usual if {*pair} <= {*attributes}]
+    crossed = {f"{a} × {b}": splits.crossed(a, b) for a, b in pairs}
+    alone: dict[str, Comparison] = {}
+    together: dict[str, Comparison] = {}
+    if audience.has_feedback:
+        alone = compare_attributes(audience.means["ndcg"], splits)
+        together = compare_intersections(audience.means["ndcg"], crossed, len({*usual, *pairs}))
+    history = np.diff(view.model.liked.offsets) if view.model else NO_ITEMS
+    judge = _Judge(audience, audience.activity(history) if len(audience) else np.empty((0, 0)), query)
+    return Consumer(
+        overall=Quality(**overall_quality(audience, splits.overall)),
+        attributes={name: judge.attribute(name, splits.attributes[name], alone.get(name)) for name in attributes},
+        intersections={name: judge.attribute(name, split, together.get(name)) for name, split in crossed.items()},
+    )
+
+
+def usual_pairs(splits: Splits) -> Sequence[tuple[str, str]]:
+    groups = {name: len(split.compared) for name, split in splits.attributes.items()}
+    small = [name for name, count in groups.items() if 2 <= count <= SMALL_ATTRIBUTE]
+    return sorted(combinations(small, 2), key=lambda pair: groups[pair[0]] * groups[pair[1]])[:_USUAL_INTERSECTIONS]
+
+
+def compare_attributes(ndcg: Floats, splits: Splits) -> dict[str, Comparison]:
+    """All of them, whichever are shown, so that narrowing an audit moves no verdict."""
+    samples = _samples(ndcg, splits.attributes)
+    # A lone attribute has no intersections to leave a part for.
+    share = 1 - _INTERSECTIONS_PART if len(samples) > 1 else 1
+    return dict(zip(samples, compare_each(list(samples.values()), share), strict=True))
+
+
+def compare_intersections(ndcg: Floats, crossed: dict[str, Split], among: int) -> dict[str, Comparison]:
+    return {name: compare(*sample, _INTERSECTIONS_PART / among) for name, sample in _samples(ndcg, crossed).items()}
+
+
+def _samples(ndcg: Floats, splits: dict[str, Split]) -> dict[str, tuple[Floats, Ints]]:
+    coded = {name: split.codes_among_compared() for name, split in splits.items() if len(split.compared) >= 2}
+    return {name: (ndcg[codes >= 0], codes[codes >= 0]) for name, codes in coded.items()}
+
+
+def _pair(text: str, known: Collection[str]) -> tuple[str, str]:
+    # A name may itself hold a comma.
+    for comma in (place for place, character in enumerate(text) if character == ","):
+        a, b = spelling(text[:comma], known), spelling(text[comma + 1 :], known)
+        if a and b and a != b:
+            return min(a, b), max(a, b)
+    raise InvalidInput(f"intersect: give two user attributes with a comma between. Users have: {', '.join(known)}.")
+
+
+def overall_quality(audience: Audience, overall: Split) -> dict[str, Any]:
+    quality = row_of(audience.qualities(overall), 0) | {"users": len(audience)}
+    if quality["ndcg"] is not None:
+        quality["ndcg_interval"] = _around(quality["ndcg"], margin_of_mean(audience.means["ndcg"][overall.counted]))
+    return quality
+
+
+def _around(mean: float, margin: float) -> Interval:
+    return max(mean - margin, 0.0), min(mean + margin, 1.0)
+
+
+def bounded(interval: Interval) -> Interval:
+    return interval[0], min(interval[1], 1.0)
+
+
+class _Judge:
+    def __init__(self, audience: Audience, activity: Floats, query: FairnessQuery) -> None:
+        self._audience, self._activity, self._query = audience, activity, query
+
+    def attribute(self, name: str, split: Split, found: Comparison | None) -> ConsumerAttribute:
+        columns = self._audience.qualities(split)
+        columns |= {extra: np.full(len(split.sizes), np.nan) for extra in ("adjusted_ndcg", "margin")}
+        compared, behind = split.compared, NO_ITEMS
+        verdict: dict[str, Any]
+        if len(compared) < 2:
+            reason = f"{name}: fewer than two groups had enough users served to be shown, so none can be compared."
+            verdict = {"status": "insufficient_data", "verdict": "unknown", "summary": reason}
+        elif found is None:
+            verdict = {"status": "no_feedback", "verdict": "unknown", "summary": f"{name}: {_NO_FEEDBACK}"}
+        else:
+            codes = split.codes_among_compared()
+            inside = codes >= 0
+            values = self._audience.means["ndcg"][inside]
+            adjusted = adjusted_means(values, codes[inside], self._activity[inside]).clip(0, 1)
+            columns["adjusted_ndcg"][compared], columns["margin"][compared] = adjusted, found.margins
+            behind = compared[found.behind]
+            verdict = _verdict(name, [split.labels[group] for group in compared], found) | {
+                "disparity": consumer_disparity(self._audience.group_curves(codes)),
+                "adjusted_gap": float(np.ptp(adjusted)),
+            }
+        return ConsumerAttribute.model_validate(verdict | self._groups(split, columns, set(behind.tolist())))
+
+    def _groups(self, split: Split, columns: dict[str, Floats], behind: set[int]) -> dict[str, Any]:
+        labels, sizes, counts = (*split.labels, UNKNOWN), split.sizes.tolist(), split.counts.tolist()
+        rows = np.arange(len(split.labels) + bool(sizes[-1]))
+        if self._query.is_paged(len(rows)):
+            rows = np.argsort(columns["ndcg"][rows], kind="stable")
+        page, next_offset = self._query.page(len(rows))
+        groups = []
+        for row in rows[page].tolist():
+            quality = row_of(columns, row)
+            margin = quality.pop("margin")
+            # Among very few users, even a count of nought would tell who is in which group.
+            sized = sizes[row] >= SMALLEST_NAMED_GROUP or labels[row] in (POOLED, UNKNOWN)
+            sized |= sizes[row] == 0 and len(self._audience) >= SMALLEST_NAMED_GROUP
+            groups.append(
+                ConsumerGroup(
+                    group=labels[row],
+                    users=sizes[row] if sized else None,
+                    compared=row < len(split.labels) and counts[row] > 0,
+                    ndcg_interval=None if margin is None else _around(quality["ndcg"], margin),
+                    under_served=row in behind,
+                    reason=self._reason(sizes[row], counts[row]),
+                    **quality,
+                )
+            )
+        return {"unknown_users": sizes[-1], "total_groups": len(rows), "next_offset": next_offset, "groups": groups}
+
+    def _reason(self, size: int, counted: int) -> str | None:
+        if not counted:
+            return _TOO_FEW if size < SMALLEST_NAMED_GROUP else _WITHHELD
+        if not self._audience.has_feedback:
+            return _NO_FEEDBACK
+        return _LEFT_OUT.format(size - counted) if counted < size else None
+
+
+def _verdict(name: str, labels: list[str], found: Comparison) -> dict[str, Any]:
+    worst, *_, best = np.argsort(found.means, kind="stable").tolist()
+    low, high = bounded(found.gap_interval)
+    span = f"NDCG runs from {found.means[worst]:.3f} ({labels[worst]}) to {found.means[best]:.3f} ({labels[best]})"
+    if len(found.behind):
+        behind = [labels[group] for group in found.behind[np.argsort(found.means[found.behind])]]
+        more = f" and {len(behind) - _NAMED_IN_SUMMARY} more" if len(behind) > _NAMED_IN_SUMMARY else ""
+        finding = f"users in {', '.join(behind[:_NAMED_IN_SUMMARY])}{more} are served worse than the rest"
+    elif found.differs:
+        finding = f"users in {labels[found.outlier]} are served better than the rest"
+    else:
+        finding = f"no group is clearly served worse, though a gap of up to {high:.3f} is possible"
+    chance = "which chance hardly explains" if found.differs else "which chance could explain"
+    return {
+        "status": "ok",
+        "verdict": "gap" if found.differs else "no_clear_gap",
+        "summary": f"{name}: {finding}. {span}, {chance} (p = {found.p_value:.2g}).",
+        "gap": found.gap,
+        "gap_interval": (low, high),
+        "p_value": found.p_value,
+        "p_uncorrected": found.p_uncorrected,
+        "best_group": labels[best],
+        "worst_group": labels[worst],
+    }

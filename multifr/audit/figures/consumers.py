@@ -1,0 +1,75 @@
+"""From visitors' sums to each user's means, and on to those of groups."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from multifr.audit.figures.splits import Split, of_keys
+from multifr.audit.figures.tallies import ANSWERED, CURVE_LENGTH, FALLBACKS, LISTS, NDCG, UTILITY, Sums, sum_rows
+from multifr.data.arrays import GUEST, Floats, Ints
+from multifr.data.groups import SMALLEST_NAMED_GROUP
+
+_ACTIVITY_CUTS = (0.2, 0.4, 0.6, 0.8, 0.95)
+
+
+@dataclass(frozen=True)
+class Audience:
+    """The users who were served, each with the means of their own lists."""
+
+    keys: Ints
+    lists: Floats
+    means: dict[str, Floats]
+    curves: Floats
+
+    @classmethod
+    def of(cls, sums: Sums) -> Self:
+        visitors, hit = (tally.only(tally.keys != GUEST) for tally in (sums.visitors, sums.curves))
+        lists, answered = visitors.values[:, LISTS], visitors.values[:, ANSWERED]
+        columns = {"ndcg": NDCG, "feedback_rate": ANSWERED, "utility_kept": UTILITY, "fallback_rate": FALLBACKS}
+        means: dict[str, Floats] = {name: visitors.values[:, column] / lists for name, column in columns.items()}
+        means["ndcg_with_feedback"] = ratio(visitors.values[:, NDCG], answered)
+        curves = np.zeros((len(lists), CURVE_LENGTH))
+        curves[np.searchsorted(visitors.keys, hit.keys)] = hit.values
+        return cls(visitors.keys, lists, means, curves / lists[:, None])
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def has_feedback(self) -> bool:
+        return bool(self.means["feedback_rate"].any())
+
+    def qualities(self, split: Split) -> dict[str, Floats]:
+        """Each row's means over its counted users, or NaN where fewer than 10 have the figure."""
+        rows, n_rows = split.rows, len(split.sizes)
+        figures = {}
+        for name, values in self.means.items():
+            known = split.counted & ~np.isnan(values)
+            counts = np.bincount(rows[known], minlength=n_rows)
+            totals = np.bincount(rows[known], values[known], n_rows)
+            figures[name] = ratio(totals, counts * (counts >= SMALLEST_NAMED_GROUP))
+        lists = np.bincount(rows, self.lists * split.counted, n_rows).round()
+        for name, amounts in (("lists", lists), ("users_left_out", split.sizes - split.counts)):
+            figures[name] = np.where(split.counts > 0, amounts, np.nan)
+        if not self.has_feedback:
+            figures["ndcg"][:] = np.nan
+        return figures
+
+    def group_curves(self, codes: Ints) -> Floats:
+        """Of the users whose code is not -1."""
+        inside = codes >= 0
+        sizes = np.bincount(codes[inside])
+        return sum_rows(self.curves[inside], codes[inside], len(sizes)) / sizes[:, None]
+
+    def activity(self, history_lengths: Ints) -> Floats:
+        """(users, covariates): the logarithms and the bands of each user's history length and number of lists."""
+        columns = []
+        for amounts in (of_keys(history_lengths, self.keys, 0), self.lists):
+            columns.append(np.log1p(amounts))
+            columns.extend(amounts > cut for cut in np.unique(np.quantile(amounts, _ACTIVITY_CUTS)))
+        return np.column_stack(columns)
+
+
+def ratio(amounts: Floats | Ints, bases: Floats | Ints | float) -> Floats:
+    return np.divide(amounts, bases, out=np.full(np.shape(amounts), np.nan), where=np.asarray(bases) > 0)

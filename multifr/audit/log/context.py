@@ -1,0 +1,99 @@
+"""The records that lists are read against: groups, the catalogue, policies and versions, each kept until it changes."""
+
+from contextlib import suppress
+from functools import cached_property, lru_cache
+
+import numpy as np
+from sqlalchemy import Connection, exists, select
+
+from multifr.data.arrays import Mask
+from multifr.data.groups import POPULARITY, POPULARITY_LABELS, Grouping, fold
+from multifr.errors import MultifrError, NotFound
+from multifr.fairness.policy import Policy
+from multifr.fairness.targets import listable_items
+from multifr.ranking.lists import Catalogue
+from multifr.ranking.model import ServingModel
+from multifr.store.changelog import IS_IMPORT, head, written_between
+from multifr.store.members import ITEMS, USERS
+from multifr.store.schema import changes, erasures, items, policies, users
+from multifr.store.snapshot import read_available, read_groupings
+from multifr.store.store import Store
+from multifr.store.versions import get_version
+
+
+class Context:
+    """As of the last `refresh`, or later."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._position = 0
+        self._blocked: dict[tuple[object, ...], Mask] = {}
+        self.model = lru_cache(2)(self._load_model)
+        self.policy = lru_cache(1000)(self._read_policy)
+
+    def refresh(self) -> int:
+        """Returns the change log's head."""
+        with self.store.records.read() as records:
+            position = head(records)
+            if position != self._position:
+                self._drop_changed(records, position)
+        self._position = position
+        return position
+
+    def _drop_changed(self, records: Connection, position: int) -> None:
+        imported = records.scalar(select(exists().where(changes.c.position > self._position, IS_IMPORT)))
+        for name, tables in (("consumer_groups", (users, erasures)), ("catalogue", (items,))):
+            written = (select(exists().where(written_between(table, self._position, position))) for table in tables)
+            if name in vars(self) and (imported or any(map(records.scalar, written))):
+                delattr(self, name)
+        if "catalogue" not in vars(self):
+            self._blocked.clear()
+
+    @cached_property
+    def consumer_groups(self) -> dict[str, Grouping]:
+        """Pooled, so that no group of fewer than 10 users is ever named."""
+        with self.store.records.read() as records:
+            return {attribute: groups.pooled() for attribute, groups in read_groupings(records, USERS).items()}
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        with self.store.records.read() as records:
+            return Catalogue(read_available(records), read_groupings(records, ITEMS))
+
+    def blocked(self, policy: Policy, version: str | None) -> Mask:
+        """The version matters only to blocked popularity groups, and is loaded only for them."""
+        if POPULARITY not in (fold(group.attribute) for group in policy.blocked):
+            version = None
+        key = (version, *policy.blocked)
+        if key not in self._blocked:
+            everything = Catalogue(np.ones_like(self.catalogue.available), self.catalogue.groups)
+            self._blocked[key] = ~listable_items(policy, everything, self.model(version))
+        return self._blocked[key]
+
+    def popularity_of(self, item: int, version: str) -> str:
+        """A version that is gone or unreadable knows no item, and must not hold up the feedback on its lists."""
+        with suppress(MultifrError):
+            if (model := self.model(version)) and item < model.n_items:
+                return POPULARITY_LABELS[model.popularity.codes[item]]
+        return POPULARITY_LABELS[0]
+
+    def revision_at(self, moment: float) -> int:
+        in_force = select(policies.c.revision).where(policies.c.changed_at < moment)
+        with self.store.records.read() as records:
+            return records.scalar(in_force.order_by(policies.c.revision.desc()).limit(1)) or 0
+
+    def _read_policy(self, revision: int, arm: str | None) -> Policy:
+        """With `arm` None, the whole policy with its arms."""
+        with self.store.records.read() as records:
+            stored = records.scalar(select(policies.c.policy).where(policies.c.revision == revision))
+        policy = Policy.model_validate(stored or {})
+        return policy if arm is None else policy.for_arm(arm)
+
+    def _load_model(self, version: str | None) -> ServingModel | None:
+        """None for a version that has been pruned."""
+        try:
+            with self.store.records.read() as records:
+                found = get_version(records, version) if version else None
+        except NotFound:
+            return None
+        return found.load(self.store.artifacts) if found else None

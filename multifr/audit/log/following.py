@@ -1,0 +1,163 @@
+"""Following the change log: which interactions may be feedback, and which strangers have become users."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, func, select, update
+
+from multifr.audit.log import rollups
+from multifr.audit.log.removal import follow_erasures
+from multifr.audit.log.rows import lists_with
+from multifr.audit.log.served import stranger_number
+from multifr.audit.log.turn import Progress, Turn
+from multifr.data.arrays import NO_ITEMS
+from multifr.store.changelog import visible, written_between
+from multifr.store.database import in_chunks, read_integers, upsert
+from multifr.store.erasure import id_hash
+from multifr.store.list_tables import feedback, lists, newcomers
+from multifr.store.schema import changes, interactions, users
+
+# Another process's first list may be a little older than the first that has arrived.
+_SLACK_SECONDS = 5
+_MOST_USERS = 10_000
+_EVENT = interactions.c
+_ADOPT = update(lists).where(lists.c.id == bindparam("list")).values(visitor=bindparam("key"))
+
+
+class _Stretch(NamedTuple):
+    """Which users and which interactions one turn reads."""
+
+    users: ColumnElement[bool]
+    events: ColumnElement[bool]
+
+    def user_keys(self) -> tuple[Select[int], Select[int]]:
+        return select(users.c.key).where(self.users), select(_EVENT.user_key).where(self.events)
+
+
+class Follower:
+    """Nothing from before the first list can be feedback, so a shop's imported past costs nothing here."""
+
+    def __init__(self, most_rows: int, upto: int) -> None:
+        self._most_rows, self._upto = most_rows, upto
+        self._large_batch, self._its_users = 0, NO_ITEMS
+
+    def step(self, turn: Turn) -> bool:
+        progress = turn.progress
+        if progress.first_served_at is None or progress.position >= self._upto:
+            return False
+        if follow_erasures(turn):
+            return True
+        since = max(progress.first_served_at - _SLACK_SECONDS, progress.horizon)
+        with turn.store.records.read() as records:
+            stretch = self._whole_changes(progress, records, since) or self._some_users(progress, records, since)
+            events = records.execute(_events(progress.position).where(stretch.events)).all()
+            written = records.execute(select(users.c.id, users.c.key).where(stretch.users)).all()
+            received = times_received(records, {row.seen_in for row in events})
+        ids = [*written, *((row.rewritten_user, row.user_key) for row in events if row.rewritten_user is not None)]
+        _adopt(turn, {stranger_number(id_hash(user_id)): key for user_id, key in ids})
+        _note_feedback(turn, events, received)
+        return True
+
+    def _whole_changes(self, progress: Progress, records: Connection, since: float) -> _Stretch | None:
+        """Advances by as many changes as fit in a turn, unless the next alone is too large."""
+        upto, recent = self._upto, changes.c.received_at >= since
+        while progress.next_user == 0:
+            stretch = _Stretch(
+                written_between(users, progress.position, upto, recent),
+                written_between(interactions, progress.position, upto, recent) & _may_be_feedback(since),
+            )
+            if all(records.scalar(keys.offset(self._most_rows).limit(1)) is None for keys in stretch.user_keys()):
+                progress.position = upto
+                return stretch
+            if upto == progress.position + 1:
+                break
+            upto = progress.position + max(1, (upto - progress.position) // 4)
+        return None
+
+    def _some_users(self, progress: Progress, records: Connection, since: float) -> _Stretch:
+        """Advances inside the next change."""
+        entry = select(changes).where(changes.c.position > progress.position).order_by(changes.c.position).limit(1)
+        change = records.execute(entry).one()
+        if change.batch != self._large_batch:
+            whole = _Stretch(users.c.batch == change.batch, (_EVENT.batch == change.batch) & _may_be_feedback(since))
+            self._its_users = np.sort(np.concatenate([read_integers(records, keys)[0] for keys in whole.user_keys()]))
+            self._large_batch = change.batch
+        left = self._its_users[np.searchsorted(self._its_users, progress.next_user) :]
+        keys = np.unique(left[: min(self._most_rows, _MOST_USERS)]).tolist()
+        if keys and keys[-1] < left[-1]:
+            progress.next_user = keys[-1] + 1
+        else:
+            progress.position, progress.next_user = change.position, 0
+        # Adding zero keeps the planner on the index of users.
+        return _Stretch(
+            users.c.key.in_(keys) & (users.c.batch + 0 == change.batch),
+            _EVENT.user_key.in_(keys) & (_EVENT.batch + 0 == change.batch) & _may_be_feedback(since),
+        )
+
+
+def _may_be_feedback(since: float) -> ColumnElement[bool]:
+    named = _EVENT.request_id.is_not(None) & _EVENT.occurred_at.is_not(None)
+    return _EVENT.positive & ((_EVENT.occurred_at >= since) | named)
+
+
+def _events(position: int) -> Select[*tuple[Any, ...]]:
+    same = interactions.alias("same")
+    first_batch = select(func.min(same.c.batch + 0)).where(
+        same.c.user_key == _EVENT.user_key,
+        same.c.item_key == _EVENT.item_key,
+        visible(same),  # type: ignore[arg-type]
+    )
+    # A user who was written again later would otherwise be adopted only after this feedback had found no list.
+    rewritten = select(users.c.id).where(users.c.key == _EVENT.user_key, users.c.batch + 0 > position)
+    return select(
+        _EVENT.user_key,
+        _EVENT.item_key,
+        _EVENT.occurred_at,
+        _EVENT.request_id,
+        first_batch.scalar_subquery().label("seen_in"),
+        rewritten.scalar_subquery().label("rewritten_user"),
+    )
+
+
+def times_received(records: Connection, batches: set[int]) -> dict[int, float]:
+    entries = select(changes.c.batch, changes.c.received_at)
+    times = {
+        row.batch: row.received_at
+        for chunk in in_chunks(list(batches))
+        for row in records.execute(entries.where(changes.c.position.in_(chunk)))
+    }
+    for batch in batches - times.keys():
+        reveal = select(changes.c.received_at).where(changes.c.position > batch, changes.c.batch == batch)
+        times[batch] = records.scalar(reveal.order_by(changes.c.position).limit(1)) or time.time()
+    return times
+
+
+def _note_feedback(turn: Turn, events: Sequence[Row[Any]], received: dict[int, float]) -> None:
+    now, first = time.time(), turn.progress.last_feedback + 1
+    turn.progress.last_feedback += len(events)
+    rows = [
+        (
+            number,
+            event.user_key,
+            event.item_key,
+            # With a request id the time decides only when the row expires, which must not be before its list.
+            event.occurred_at if event.request_id is None else now,
+            event.request_id,
+            received[event.seen_in],
+            None,
+        )
+        for number, event in enumerate(events, first)
+    ]
+    turn.insert(feedback, rows)
+
+
+def _adopt(turn: Turn, keys: dict[int, int]) -> None:
+    """Gives new users the lists that they were served as strangers."""
+    note = upsert(turn.traffic, newcomers)
+    note = note.on_conflict_do_update(index_elements=["stranger"], set_={"user_key": note.excluded.user_key})
+    turn.write(note, [{"stranger": number, "user_key": key, "noted_at": time.time()} for number, key in keys.items()])
+    before = lists_with(turn.traffic, "visitor", list(keys))
+    rollups.revise(turn, before, [row._replace(visitor=keys[row.visitor]) for row in before])
+    turn.write(_ADOPT, [{"list": row.id, "key": keys[row.visitor]} for row in before])

@@ -1,0 +1,103 @@
+"""From the inbox's chunks to one row per list, and into the rollups."""
+
+from typing import Any
+
+from sqlalchemy import bindparam, delete, func, select
+
+from multifr.audit.log import rollups
+from multifr.audit.log.removal import erasures_between, follow_erasures
+from multifr.audit.log.rows import ListRow, Segment, read_segments
+from multifr.audit.log.served import stranger_number, unpack
+from multifr.audit.log.turn import Turn
+from multifr.data.arrays import GUEST
+from multifr.store.changelog import head
+from multifr.store.database import in_chunks
+from multifr.store.list_tables import inbox, lists, newcomers, segments
+from multifr.store.schema import erasures
+
+_MOST_BYTES_PER_TURN = 4 << 20
+_OLDEST_FIRST = (inbox.c.written_at, inbox.c.writer, inbox.c.sequence)
+_DROP_CHUNK = delete(inbox).where(inbox.c.writer == bindparam("by"), inbox.c.sequence == bindparam("number"))
+
+
+def take_in(turn: Turn, most_lists: int, written_by: float) -> bool:
+    chunks, total, size = [], 0, 0
+    waiting = select(inbox).where(inbox.c.written_at <= written_by).order_by(*_OLDEST_FIRST)
+    with turn.traffic.execute(waiting, execution_options={"yield_per": 20}) as result:
+        for chunk in result:
+            chunks.append(chunk)
+            total, size = total + chunk.lists, size + len(chunk.payload)
+            if total >= most_lists or size >= _MOST_BYTES_PER_TURN:
+                break
+    if not chunks:
+        return False
+    # Erasures go first: a list served to the same id after its erasure is somebody new's, and must stay.
+    if follow_erasures(turn):
+        return True
+    rows, asked = _number(turn, [served for chunk in chunks for served in unpack(chunk.payload)])
+    rows = _with_keys(turn, _without_erased(turn, rows))
+    turn.write(_DROP_CHUNK, [{"by": chunk.writer, "number": chunk.sequence} for chunk in chunks])
+    turn.insert(lists, [row + asked[row.id] for row in rows])
+    rollups.revise(turn, [], rows)
+    if rows:
+        earliest = min(row.served_at for row in rows)
+        turn.progress.first_served_at = min(earliest, turn.progress.first_served_at or earliest)
+    return True
+
+
+def _number(turn: Turn, unpacked: list[list[Any]]) -> tuple[list[ListRow], dict[int, tuple[int, bytes]]]:
+    """Also each list's `known_items` and `limits`, which only feedback needs."""
+    numbers: dict[tuple[Any, ...], int] = {segment: number for number, segment in read_segments(turn.traffic).items()}
+    known = len(numbers)
+    rows, asked = [], {}
+    for *fields, stranger, known_items, items, limits in unpacked:
+        request_id, served_at, user, first_rank, *segment, source, kept, weight = fields
+        turn.progress.last_list += 1
+        asked[turn.progress.last_list] = known_items, limits
+        rows.append(
+            ListRow(
+                turn.progress.last_list,
+                request_id,
+                served_at,
+                stranger if user < 0 and stranger else user,
+                numbers.setdefault(tuple(segment), len(numbers)),
+                first_rank,
+                source == "popular",
+                # An empty list has no ratio, and has lost nothing.
+                1.0 if kept is None else kept,
+                weight,
+                items,
+                b"",
+            )
+        )
+    turn.insert(segments, [(number, *Segment(*segment)) for segment, number in numbers.items() if number >= known])
+    return rows, asked
+
+
+def _without_erased(turn: Turn, rows: list[ListRow]) -> list[ListRow]:
+    """Lists that were still in some process's buffer when their user was erased."""
+    with turn.store.records.read() as records:
+        if records.scalar(select(func.max(erasures.c.batch))) is None:
+            return rows
+        keys = list({row.visitor for row in rows if row.visitor > GUEST})
+        erased = {
+            key
+            for chunk in in_chunks(keys)
+            for key in records.scalars(select(erasures.c.user_key).where(erasures.c.user_key.in_(chunk)))
+        }
+        since = min(row.served_at for row in rows)
+        strangers = {
+            stranger_number(tombstone.id_hash): tombstone.erased_at
+            for tombstone in erasures_between(records, 0, head(records), since)
+        }
+    return [row for row in rows if row.visitor not in erased and row.served_at > strangers.get(row.visitor, 0)]
+
+
+def _with_keys(turn: Turn, rows: list[ListRow]) -> list[ListRow]:
+    """A stranger may have been given a key while the list was on its way."""
+    keys = {
+        row.stranger: row.user_key
+        for chunk in in_chunks(list({row.visitor for row in rows if row.visitor < GUEST}))
+        for row in turn.traffic.execute(select(newcomers).where(newcomers.c.stranger.in_(chunk)))
+    }
+    return [row._replace(visitor=keys[row.visitor]) if row.visitor in keys else row for row in rows] if keys else rows

@@ -1,0 +1,87 @@
+"""Which items of a list's feedback are relevant to it: those that it held, or could have."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection, Row, select
+
+from multifr.audit.log.context import Context
+from multifr.audit.log.following import times_received
+from multifr.audit.log.limits import Limits
+from multifr.audit.log.rows import ListRow, item_keys, read_segments
+from multifr.audit.log.served import ITEM_KEY
+from multifr.data.groups import POPULARITY, fold
+from multifr.store.changelog import visible
+from multifr.store.database import in_chunks
+from multifr.store.interactions import read_pairs
+from multifr.store.list_tables import lists
+from multifr.store.schema import interactions, item_groups, labels
+from multifr.store.stock import outages_of
+
+Events = Mapping[int, Sequence[Row[Any]]]
+
+
+def relevant_items(traffic: Connection, context: Context, rows: Sequence[ListRow], events: Events) -> list[bytes]:
+    """For each of `rows`. `events` is the feedback by list."""
+    listed = {row.id: set(item_keys(row.items).tolist()) for row in rows}
+    unlisted = {row.id: [event for event in events[row.id] if event.item not in listed[row.id]] for row in rows}
+    with context.store.records.read() as records:
+        past = _Past(traffic, records, context, {number: found for number, found in unlisted.items() if found})
+        relevant = [
+            {event.item for event in events[row.id] if event.item in listed[row.id] or past.could_list(row, event)}
+            for row in rows
+        ]
+    return [np.array(sorted(keys), ITEM_KEY).tobytes() for keys in relevant]
+
+
+class _Past:
+    """What serving went by when it drew some lists, as far as these events need it."""
+
+    def __init__(self, traffic: Connection, records: Connection, context: Context, events: Events) -> None:
+        self._records, self._context, self._segments = records, context, read_segments(traffic)
+        asked = select(lists.c.id, lists.c.known_items, lists.c.limits)
+        self._asked = {
+            row.id: (row.known_items, Limits.unpack(row.limits))
+            for chunk in in_chunks(list(events))
+            for row in traffic.execute(asked.where(lists.c.id.in_(chunk)))
+        }
+        self._outages = outages_of(records, list({event.item for found in events.values() for event in found}))
+        filtered = [number for number, (_, limits) in self._asked.items() if limits.filters]
+        self._labels = _labels_of(records, list({event.item for number in filtered for event in events[number]}))
+
+    def could_list(self, row: ListRow, event: Row[Any]) -> bool:
+        item, segment, (known_items, limits) = event.item, self._segments[row.segment], self._asked[row.id]
+        policy = self._context.policy(segment.revision, segment.arm)
+        if item >= known_items or any(gone <= row.served_at < back for gone, back in self._outages[item]):
+            return False
+        if policy.blocked and self._context.blocked(policy, segment.version)[item : item + 1].any():
+            return False
+        if event.seen_since < row.served_at and not (policy.allow_repeats and self._liked(event, row.served_at)):
+            return False
+        its_labels = self._labels[item]
+        if any(fold(each.partition(":")[0]) == POPULARITY for each in limits.filters):
+            its_labels = its_labels | {POPULARITY: {self._context.popularity_of(item, segment.version)}}
+        return limits.admit(item, its_labels)
+
+    def _liked(self, event: Row[Any], moment: float) -> bool:
+        """Even where repeats are allowed, what was rated low or sent back is not offered again."""
+        pair = (interactions.c.user_key == event.visitor) & (interactions.c.item_key == event.item)
+        history = select(interactions.c.batch, interactions.c.positive).where(pair, visible(interactions))
+        rows = self._records.execute(history).all()
+        if all(row.positive for row in rows):
+            return True
+        received = times_received(self._records, {row.batch for row in rows})
+        earlier = (interactions.c.batch + 0).in_([batch for batch, at in received.items() if at < moment])
+        return bool(read_pairs(self._records, pair & earlier).liked.any())
+
+
+def _labels_of(records: Connection, keys: Sequence[int]) -> defaultdict[int, dict[str, set[str]]]:
+    found: defaultdict[int, dict[str, set[str]]] = defaultdict(dict)
+    query = select(item_groups.c.member, labels.c.attribute, labels.c.folded)
+    query = query.join(labels, labels.c.key == item_groups.c.label)
+    for chunk in in_chunks(keys):
+        for item, attribute, label in records.execute(query.where(item_groups.c.member.in_(chunk))):
+            found[item].setdefault(fold(attribute), set()).add(label)
+    return found

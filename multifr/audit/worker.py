@@ -1,0 +1,120 @@
+"""The audit's own process. It keeps the rollups current, and answers the orders that its parent writes to it.
+
+It ends when its standard input does, which is also when its parent dies.
+"""
+
+import gc
+import logging
+import os
+import pickle
+import select
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import chain
+from typing import BinaryIO
+
+from multifr.audit.log.context import Context
+from multifr.audit.log.upkeep import catch_up, catching_up, expiring, progress_of
+from multifr.audit.queries import Filters
+from multifr.audit.replies import Reply
+from multifr.audit.scope import View
+from multifr.audit.sheets import to_csv
+from multifr.errors import MultifrError
+from multifr.logs import configure_logs
+from multifr.store.store import Store
+
+logger = logging.getLogger("multifr.audit.worker")
+
+_UPKEEP_EVERY_SECONDS = 2
+_REPLIES_KEPT = 8
+# Enough to give way to serving, and not so much that it starves while it holds SQLite's writer.
+_NICENESS = 5
+
+
+@dataclass(frozen=True)
+class Order:
+    report: Callable[[View], Reply]
+    filters: Filters
+    version: str | None
+
+    def fill(self, context: Context) -> bytes:
+        """From the rollups as they are."""
+        with context.store.traffic.read() as traffic:
+            reply = self.report(View(context, traffic, self.filters, self.version))
+        return to_csv(reply) if self.filters.format == "csv" else reply.model_dump_json().encode()
+
+
+class _Answers:
+    """Remembers recent replies while nothing is served or written, so that an open dashboard costs nothing then."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._state: object = None
+        self._replies: dict[object, bytes] = {}
+
+    def to(self, order: Order) -> bytes | Exception:
+        try:
+            return self._recalled(order)
+        except MultifrError as error:
+            return error
+        except Exception:
+            return RuntimeError(f"The audit failed in its own process:\n{traceback.format_exc()}")
+
+    def _recalled(self, order: Order) -> bytes:
+        context = self._context
+        catch_up(context)
+        state = progress_of(context.store).turn, context.refresh()
+        if state != self._state or len(self._replies) >= _REPLIES_KEPT:
+            self._state, self._replies = state, {}
+        key = pickle.dumps(order), order.filters.bounds(time.time())
+        if key not in self._replies:
+            self._replies[key] = order.fill(context)
+        return self._replies[key]
+
+
+def _ready(orders: BinaryIO, seconds: float) -> bool:
+    return bool(select.select([orders], [], [], seconds)[0])
+
+
+def _keep_up(context: Context, orders: BinaryIO) -> str | None:
+    """Until an order waits. Returns what went wrong, if anything."""
+    try:
+        for _ in chain(catching_up(context), expiring(context.store)):
+            if _ready(orders, 0):
+                break
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
+def spare_the_collector() -> None:
+    """Rows come by the thousand and hold no cycles, so looking for some is wasted time."""
+    gc.freeze()
+    gc.set_threshold(100_000)
+
+
+def serve(orders: BinaryIO, pipe: BinaryIO) -> None:
+    configure_logs()
+    os.nice(_NICENESS)
+    spare_the_collector()
+    context = Context(Store.open(pickle.load(orders), migrated=True))
+    pipe.write(pickle.dumps(b""))
+    pipe.flush()
+    answers, fault = _Answers(context), None
+    while True:
+        if _ready(orders, _UPKEEP_EVERY_SECONDS):
+            pipe.write(pickle.dumps(answers.to(pickle.load(orders))))
+            pipe.flush()
+        known, fault = fault, _keep_up(context, orders)
+        if fault and not known:
+            logger.warning("The audit's rollups are waiting. %s", fault)
+
+
+if __name__ == "__main__":
+    try:
+        serve(sys.stdin.buffer, sys.stdout.buffer)
+    except (EOFError, BrokenPipeError):
+        os._exit(0)

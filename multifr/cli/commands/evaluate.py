@@ -1,0 +1,95 @@
+"""`multifr evaluate`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from multifr.cli.terminal import heading, print_table, progress_bar, say
+from multifr.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from multifr.recipe import Recipe
+
+
+class Backbone(StrEnum):
+    wrmf = "wrmf"
+    bprmf = "bprmf"
+    ngcf = "ngcf"
+
+
+def evaluate(
+    movielens: Annotated[
+        Path | None, typer.Argument(help="A MovieLens folder or zip. Left out: the stored data.", show_default=False)
+    ] = None,
+    method: Annotated[
+        list[str] | None,
+        typer.Option(help="Names, with commas between, or `all`. Left out: ours and the re-rankers."),
+    ] = None,
+    backbone: Annotated[
+        list[Backbone] | None, typer.Option(case_sensitive=False, help="Repeatable. Left out: the recipe's.")
+    ] = None,
+    k: Annotated[list[int] | None, typer.Option(min=1, max=100, help="List length. Repeatable. Left out: 20.")] = None,
+    seeds: Annotated[int, typer.Option(min=1, max=100, help="Splits and fits to average over.")] = 3,
+    split: Annotated[
+        Literal["random", "temporal"], typer.Option(help="How each user's positives are split.")
+    ] = "random",
+    filtered: Annotated[
+        bool, typer.Option("--filtered", help="Keep only items with 5 positives and users with 10.")
+    ] = False,
+    sweep: Annotated[bool, typer.Option(help="Run each method over a range of strengths.")] = True,
+    loss: Annotated[float, typer.Option(min=0, max=0.9, help="The share of NDCG lost at which to compare.")] = 0.05,
+    passes: Annotated[int, typer.Option(min=1, max=100, help="Lists per user; the last is scored.")] = 2,
+    protected: Annotated[
+        str | None, typer.Option(metavar="ATTRIBUTE:GROUP", help="The items to protect. Left out: the long tail.")
+    ] = None,
+    recipe: Annotated[str, typer.Option(metavar="JSON", help="Training settings, as for POST /train.")] = "{}",
+    out: Annotated[Path, typer.Option(help="The folder for the report and for saved results.")] = Path("evaluation"),
+) -> None:
+    """Compare fairness methods on held-out data, at equal accuracy. Run it again to resume."""
+    from multifr.trainer.evaluation import sources
+    from multifr.trainer.evaluation.plan import Plan
+    from multifr.trainer.evaluation.report import Report
+    from multifr.trainer.evaluation.run import choose_methods, run
+    from multifr.trainer.evaluation.saved import Saved
+
+    settings = _read_recipe(recipe)
+    plan = Plan(
+        methods=choose_methods(method or []),
+        backbones=tuple(dict.fromkeys(map(str, backbone or []))) or (settings.backbone,),
+        ks=tuple(sorted(set(k or [20]))),
+        seeds=seeds,
+        split=split,
+        sweep=sweep,
+        passes=passes,
+        loss=loss,
+        protected=protected,
+        recipe=settings,
+    )
+    source = sources.movielens(movielens) if movielens else sources.stored()
+    source = source.filtered() if filtered else source
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with progress_bar("Evaluating") as progress:
+            report = Report(source, plan, run(source, plan, Saved(out / "saved"), progress))
+        page = report.write(out)
+    except OSError as error:
+        raise InvalidInput(f"--out: {out} cannot be written: {error.strerror}. Name another folder.") from error
+    say(report.subject)
+    for table in (table for section in report.sections() for table in report.tables(*section)):
+        heading(table.title)
+        print_table(table.headings, table.rows)
+    heading(f"Frontiers and all figures: {page}, with the CSV files beside it.")
+
+
+def _read_recipe(text: str) -> "Recipe":
+    from pydantic import ValidationError
+
+    from multifr.recipe import Recipe
+
+    try:
+        return Recipe.model_validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InvalidInput(f"--recipe {'.'.join(map(str, first['loc']))}".strip() + f": {first['msg']}.") from error

@@ -1,0 +1,114 @@
+"""`multifr simulate`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from multifr.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from multifr.settings import Settings
+
+
+def simulate(
+    visits: Annotated[int, typer.Option(min=1, max=10_000_000, help="Each visit gets a list of each policy.")] = 3000,
+    k: Annotated[int, typer.Option("--k", "-k", min=1, max=100, help="The length of the lists.")] = 20,
+    seed: Annotated[int, typer.Option(min=0, help="Fixes who comes, what they want and where they look.")] = 0,
+    compare: Annotated[bool, typer.Option(help="Also show each visitor the plain top-k list.")] = True,
+    rate: Annotated[float | None, typer.Option(min=0.01, help="Visits per second; else as fast as can be.")] = None,
+    keep: Annotated[
+        Path | None, typer.Option(help="Keep the copy in this folder, to serve its dashboard.", metavar="FOLDER")
+    ] = None,
+    write_into_real_data: Annotated[
+        bool,
+        typer.Option(
+            "--write-into-real-data",
+            help="Use no copy, as on a staging system. The invented interactions stay, and later versions learn them.",
+        ),
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print what was sent, and the audits, as JSON.")] = False,
+) -> None:
+    """Try the active version and policy on invented traffic, in a throwaway copy of your data.
+
+    The visitors are your stored users, some far busier than others. Each wants some of what the users most like
+    them have chosen, and clicks those that they notice, which is likelier at the top of a list.
+    A demo's folder needs no copy, and gets the traffic itself.
+    """
+    from multifr.cli.client import connect, require_data
+    from multifr.cli.simulation.sandbox import is_sandbox
+    from multifr.cli.simulation.shoppers import stored_shoppers
+    from multifr.cli.simulation.traffic import POLICIES, Traffic, audits_after_traffic, send_traffic
+    from multifr.cli.terminal import print_json, progress_bar, say, working
+    from multifr.cli.views.audit import show_audit, show_beside_plain
+    from multifr.settings import Settings
+    from multifr.store.store import Store
+
+    if keep and write_into_real_data:
+        raise InvalidInput("--keep keeps a copy, and --write-into-real-data makes none. Choose one.")
+    real = Settings.load()
+    if not write_into_real_data:
+        real = _without_url(real)
+    require_data(real)
+    traffic = Traffic(visits, k, seed, POLICIES if compare else POLICIES[:1], rate)
+    directly = write_into_real_data or (is_sandbox(real) and not keep)
+    with nullcontext(real) if directly else _copy_of(real, keep) as settings:
+        with working("Inventing tastes"), Store.open(settings) as store:
+            shoppers = stored_shoppers(store, seed)
+        with connect(settings) as client, progress_bar("Simulating") as advance:
+            sent = send_traffic(client, shoppers, traffic, advance)
+            audits = audits_after_traffic(client, traffic.policies)
+    if as_json:
+        return print_json(asdict(sent) | {"copy": not directly, "audits": audits})
+    if compare:
+        show_beside_plain(*audits.values())
+    else:
+        show_audit(audits["fair"])
+    say()
+    say(f"{sent.users:,} users got {sent.lists:,} lists, and made {sum(sent.clicks.values()):,} invented clicks.")
+    if not directly:
+        say("All of it went to a copy, so your data is unchanged.")
+    if keep:
+        say(f"For its dashboard, run `multifr serve` with MULTIFR_HOME={keep}.")
+
+
+def _without_url(settings: "Settings") -> "Settings":
+    """Nothing tells a shop's live service from a test's, so MULTIFR_URL is never where invented traffic goes."""
+    from multifr.cli.hosting.address import running_services
+
+    if settings.url and settings.url.replace("//localhost:", "//127.0.0.1:").rstrip("/") not in running_services(
+        settings
+    ):
+        raise InvalidInput(
+            f"MULTIFR_URL names a service that is not running on {settings.home}, and invented interactions could "
+            "not be taken out of it again. Unset it to simulate on a copy of that folder, or, for a staging "
+            "system, pass --write-into-real-data."
+        )
+    return settings.model_copy(update={"url": None})
+
+
+@contextmanager
+def _copy_of(real: "Settings", keep: Path | None) -> Iterator["Settings"]:
+    from multifr.cli.simulation.sandbox import copy_into, empty_sandbox
+    from multifr.cli.stopping import unwinding_on_sigterm
+    from multifr.cli.terminal import working
+
+    if real.database_url or (real.artifact_url or "").startswith("s3:"):
+        raise InvalidInput(
+            "Only an embedded installation can be copied. Restore a backup into a folder and set MULTIFR_HOME to it, "
+            "or, for a staging system, pass --write-into-real-data."
+        )
+    if keep and keep.exists():
+        raise InvalidInput(f"{keep} exists already. Give --keep a new folder.")
+    with (
+        unwinding_on_sigterm(),
+        TemporaryDirectory(prefix="multifr-") as throwaway,
+        empty_sandbox(keep or Path(throwaway)) as sandbox,
+    ):
+        with working(f"Copying {real.home}"):
+            copy_into(sandbox, real)
+        yield sandbox

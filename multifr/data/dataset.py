@@ -1,0 +1,32 @@
+"""What training reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from scipy.sparse import csr_array
+
+from multifr.data.arrays import Mask
+from multifr.data.groups import Grouping
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Rows are user keys and columns item keys, so erased users and deleted items leave empty ones.
+
+    `liked` holds the positives, one per pair. `seen` holds those and every other pair with an interaction. Both are
+    0/1 float32 with sorted indices. User groups are not yet pooled, and item groups do not include popularity.
+    """
+
+    liked: csr_array
+    seen: csr_array
+    available: Mask
+    user_groups: Mapping[str, Grouping] = field(default_factory=dict)
+    item_groups: Mapping[str, Grouping] = field(default_factory=dict)
+
+    @property
+    def n_users(self) -> int:
+        return int(self.liked.shape[0])
+
+    @property
+    def n_items(self) -> int:
+        return int(self.liked.shape[1])

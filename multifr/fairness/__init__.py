@@ -1,0 +1,1 @@
+"""From scores to fair lists: the policy, prices, targets and the sampler."""

@@ -1,0 +1,140 @@
+"""What an operator can ask of serving, without retraining."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+from multifr.data.groups import fold
+
+MAX_TARGETS = 200
+MAX_BLOCKED = 1000
+MAX_WEIGHTS = 10_000
+MAX_ARMS = 10
+
+Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
+Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+Ratio = Annotated[float, Field(ge=0, le=1000, strict=True)]
+Budget = Annotated[float, Field(ge=0, le=0.5, strict=True)]
+Weight = Annotated[float, Field(ge=0, le=1e15, strict=True)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+def _optional(description: str | None = None, **constraints: Any) -> Any:
+    """A field that replies leave out when it is not set, so that a policy reads back as it was written."""
+    return Field(None, description=description, exclude_if=lambda value: value is None, **constraints)
+
+
+class Target(_Strict):
+    """A floor, a ceiling or both on a group's share of all exposure."""
+
+    attribute: Label = Field(description="An item attribute, or `popularity`.")
+    group: Label | None = _optional(description="Left out, the rule holds for every group of the attribute.")
+    min_share: Share | None = _optional(description="The least share of exposure, from 0 to 1.")
+    max_share: Share | None = _optional(description="The greatest share of exposure, from 0 to 1.")
+    justification: Literal["right", "fitness", "reward", "compensation"] = Field(
+        "right",
+        exclude_if=lambda value: value == "right",
+        description="`right` takes the given shares. The others take ratios of a reference share: of predicted "
+        "relevance (`fitness`), of `weights` (`reward`) or of the catalogue (`compensation`).",
+    )
+    min_ratio: Ratio | None = _optional(description="The floor, as a multiple of the reference share.")
+    max_ratio: Ratio | None = _optional(description="The ceiling, as a multiple of the reference share.")
+    weights: dict[Label, Weight] | None = _optional(
+        max_length=MAX_WEIGHTS, description="For `reward`: each group's weight. Other groups get no bound."
+    )
+
+    @property
+    def limits(self) -> tuple[float | None, float | None]:
+        """The floor and the ceiling: shares for a right, and otherwise ratios."""
+        return (self.min_share, self.max_share) if self.justification == "right" else (self.min_ratio, self.max_ratio)
+
+    @model_validator(mode="after")
+    def _check_limits(self) -> Self:
+        unit, other = ("share", "ratio") if self.justification == "right" else ("ratio", "share")
+        low, high = self.limits
+        if getattr(self, f"min_{other}") is not None or getattr(self, f"max_{other}") is not None:
+            raise ValueError(
+                f"justification '{self.justification}' takes min_{unit} and max_{unit}, not min_{other} or max_{other}"
+            )
+        if low is None and high is None:
+            raise ValueError(f"give min_{unit}, max_{unit} or both")
+        if low is not None and high is not None and low > high:
+            raise ValueError(f"min_{unit} {low} is above max_{unit} {high}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_weights(self) -> Self:
+        if self.justification != "reward":
+            if self.weights is not None:
+                raise ValueError("weights belong to justification 'reward'")
+        elif not self.weights or sum(self.weights.values()) <= 0:
+            raise ValueError("justification 'reward' needs weights, at least one of them above 0")
+        elif self.group is not None and fold(self.group) not in map(fold, self.weights):
+            raise ValueError(f"weights has no entry for group '{self.group}'")
+        return self
+
+
+class Blocked(_Strict):
+    """A group whose items are never listed."""
+
+    attribute: Label
+    group: Label
+
+
+class Arm(_Strict):
+    """A part of the users with its own version or settings. A setting left out follows the main policy."""
+
+    name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$", description="Names the arm in replies and in the audit.")
+    share: float = Field(gt=0, le=1, strict=True, description="The share of users; the rest get the main policy.")
+    model_version: Label | None = _optional(description="Left out, the active version.")
+    targets: list[Target] | None = _optional(max_length=MAX_TARGETS)
+    accuracy_budget: Budget | None = _optional()
+    burden_sharing: Label | Literal[False] | None = _optional(description="An attribute, or false for off.")
+    allow_repeats: bool | None = _optional()
+    blocked: list[Blocked] | None = _optional(max_length=MAX_BLOCKED)
+
+
+class Policy(_Strict):
+    """How lists are drawn. Fields left out take their defaults."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {"targets": [{"attribute": "provider", "group": "indie", "min_share": 0.3}]},
+                {"targets": [{"attribute": "provider", "justification": "compensation", "min_ratio": 0.25}]},
+                {"arms": [{"name": "bolder", "share": 0.1, "accuracy_budget": 0.1}]},
+            ]
+        }
+    )
+
+    targets: list[Target] = Field([], max_length=MAX_TARGETS, description="They outrank the accuracy budget.")
+    accuracy_budget: Budget | None = Field(
+        None, description="The share of NDCG@20 that fairness may cost. Left out, the budget the version trained with."
+    )
+    burden_sharing: Label | None = Field(
+        None, description="A user attribute whose better-served groups bear more of the cost. Left out, none does."
+    )
+    allow_repeats: bool = Field(False, description="Whether items from a user's history may be listed.")
+    blocked: list[Blocked] = Field([], max_length=MAX_BLOCKED, description="Groups that are never listed.")
+    arms: list[Arm] = Field([], max_length=MAX_ARMS, description="An A/B split by user.")
+
+    @model_validator(mode="after")
+    def _check_arms(self) -> Self:
+        if len({arm.name for arm in self.arms}) < len(self.arms):
+            raise ValueError("two arms have the same name")
+        if (total := sum(arm.share for arm in self.arms)) > 1 + 1e-9:
+            raise ValueError(f"the arms' shares add up to {total:g}, which is more than 1")
+        return self
+
+    def for_arm(self, name: str | None) -> "Policy":
+        """The policy that this arm's users get. Any other name gives the main policy."""
+        changes: dict[str, object] = {"arms": []}
+        for arm in self.arms:
+            if arm.name == name:
+                changes |= {key: value for key, value in arm if key in Policy.model_fields and value is not None}
+                if arm.burden_sharing is False:
+                    changes["burden_sharing"] = None
+        return self.model_copy(update=changes)

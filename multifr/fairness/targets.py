@@ -1,0 +1,156 @@
+"""From a policy's rules to a floor and a ceiling per group."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from multifr.data.arrays import Floats, Mask
+from multifr.data.groups import POPULARITY, POPULARITY_LABELS, Grouping, fold
+from multifr.fairness.policy import Policy, Target
+from multifr.measurement.metrics import PATIENCE
+from multifr.ranking.lists import Catalogue
+from multifr.ranking.model import ServingModel
+
+
+@dataclass(frozen=True, slots=True)
+class Bound:
+    """One group's limits, as shares of all exposure. It is not `reachable` if too few items could meet it."""
+
+    attribute: str
+    group: str
+    min_share: float | None
+    max_share: float | None
+    reachable: bool = True
+
+    def status(self, share: float) -> str:
+        """A target is met within 0.01, or a tenth of it if that is less."""
+        low, high = self.min_share or 0.0, 1.0 if self.max_share is None else self.max_share
+        if low - min(0.01, low / 10) <= share <= high + min(0.01, high / 10):
+            return "met"
+        return "missed" if self.reachable else "unreachable"
+
+
+def item_groupings(catalogue: Catalogue, model: ServingModel | None) -> dict[str, Grouping]:
+    """The catalogue's attributes and popularity, in which items newer than the model are "0"."""
+    n_items = len(catalogue.available)
+    if model is not None and model.n_items == n_items:
+        return {**catalogue.groups, POPULARITY: model.popularity}
+    codes = np.zeros(n_items, np.int32)
+    if model is not None:
+        codes[: model.n_items] = model.popularity.codes[:n_items]
+    return {**catalogue.groups, POPULARITY: Grouping.from_codes(POPULARITY_LABELS, codes)}
+
+
+def listable_items(policy: Policy, catalogue: Catalogue, model: ServingModel | None) -> Mask:
+    """Available, and in no blocked group."""
+    listable = catalogue.available.copy()
+    groupings = item_groupings(catalogue, model) if policy.blocked else {}
+    for blocked in policy.blocked:
+        grouping = groupings.get(attribute_name(blocked.attribute, groupings))
+        if grouping is not None and (group := grouping.find(blocked.group)) is not None:
+            listable[grouping.members(group)] = False
+    return listable
+
+
+def resolve_targets(policy: Policy, catalogue: Catalogue, model: ServingModel | None) -> list[Bound]:
+    """One bound per group, the tightest of its rules. A group that has vanished is kept, as unreachable."""
+    if not policy.targets:
+        return []
+    groupings = item_groupings(catalogue, model)
+    listable = listable_items(policy, catalogue, model)
+    names = {attribute_name(target.attribute, groupings) for target in policy.targets}
+    nothing = Grouping.from_codes((), np.full(len(listable), -1))
+    attributes = {name: _Attribute(name, groupings.get(name, nothing), listable, model) for name in names}
+    used = {}
+    for target in policy.targets:
+        name = attribute_name(target.attribute, groupings)
+        used[name] = attributes[name]
+        used[name].add(target)
+    return [bound for attribute in used.values() for bound in attribute.bounds()]
+
+
+def bound_membership(bounds: list[Bound], groupings: Mapping[str, Grouping], n_items: int) -> csr_array:
+    """(items, bounds): the part of an item's exposure that counts towards each bound."""
+    columns: dict[str, list[tuple[int, int]]] = {}
+    for column, bound in enumerate(bounds):
+        grouping = groupings.get(bound.attribute)
+        if grouping is not None and (group := grouping.find(bound.group)) is not None:
+            columns.setdefault(bound.attribute, []).append((group, column))
+    membership = csr_array((n_items, len(bounds)), dtype=np.float32)
+    for attribute, pairs in columns.items():
+        grouping = groupings[attribute]
+        chosen = csr_array((np.ones(len(pairs)), np.array(pairs, np.int32).T), (len(grouping.labels), len(bounds)))
+        membership += (grouping.membership @ chosen).astype(np.float32)
+    return membership
+
+
+class _Attribute:
+    """Collects the rules on one attribute."""
+
+    def __init__(self, name: str, grouping: Grouping, listable: Mask, model: ServingModel | None) -> None:
+        self._name, self._grouping, self._listable, self._model = name, grouping, listable, model
+        self._sizes = grouping.sizes(listable)
+        self._low = np.full(len(grouping.labels), np.nan)
+        self._high = self._low.copy()
+        self._vanished: list[Bound] = []
+
+    def add(self, target: Target) -> None:
+        applies = self._sizes > 0
+        if target.group is not None:
+            group = self._grouping.find(target.group)
+            if group is None:
+                low, high = target.min_share, target.max_share
+                self._vanished.append(Bound(self._name, target.group, low, high, reachable=not low))
+                return
+            applies = np.arange(len(applies)) == group
+        reference = np.where(applies, self._reference(target), np.nan)
+        low, high = target.limits
+        if low is not None:
+            self._low = np.fmax(self._low, low * reference)
+        if high is not None:
+            self._high = np.fmin(self._high, np.minimum(high * reference, 1.0))
+
+    def bounds(self) -> list[Bound]:
+        # At best a group's items head every list, and at worst all other items do.
+        by_group = self._grouping.membership[np.flatnonzero(self._listable)]
+        largest_part = np.zeros(len(self._sizes))
+        np.maximum.at(largest_part, by_group.indices, by_group.data)
+        whole = np.bincount(by_group.indices[by_group.data == 1], minlength=len(self._sizes))
+        n_listable = by_group.shape[0]
+        everything = max(1 - PATIENCE ** min(n_listable, 20), 1e-9)
+        most = largest_part * np.minimum((1 - PATIENCE**self._sizes) / everything, 1)
+        least = 1 - np.minimum((1 - PATIENCE ** (n_listable - whole)) / everything, 1)
+        reachable = ~((self._low > most + 1e-9) | (self._high < least - 1e-9))
+        groups = np.flatnonzero(~(np.isnan(self._low) & np.isnan(self._high)))
+        columns = (groups, self._low[groups], self._high[groups], reachable[groups])
+        return self._vanished + [
+            Bound(self._name, self._grouping.labels[group], _optional(low), _optional(high), possible)
+            for group, low, high, possible in zip(*(column.tolist() for column in columns), strict=True)
+        ]
+
+    def _reference(self, target: Target) -> Floats | float:
+        if target.justification == "right":
+            return 1.0
+        if target.weights is not None:
+            shares = np.full(len(self._sizes), np.nan)
+            for label, weight in target.weights.items():
+                if (group := self._grouping.find(label)) is not None and self._sizes[group]:
+                    shares[group] = weight
+            return shares / max(np.nansum(shares), 1e-300)
+        amounts = self._listable.astype(np.float64)
+        if target.justification == "fitness" and self._model is not None:
+            # An item that the model has not met is taken to be a typical one.
+            merit = self._model.merit[: len(amounts)]
+            amounts *= np.pad(merit, (0, len(amounts) - len(merit)), constant_values=np.median(merit))
+        return self._grouping.totals(amounts) / max(amounts.sum(), 1e-300)
+
+
+def attribute_name(name: str, groupings: Mapping[str, Grouping]) -> str:
+    """The catalogue's own spelling, if it has the attribute."""
+    return next((known for known in groupings if fold(known) == fold(name)), name)
+
+
+def _optional(share: float) -> float | None:
+    return None if share != share else share

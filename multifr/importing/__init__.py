@@ -1,0 +1,1 @@
+"""Reading users' files, and storing them all or not at all."""

@@ -1,0 +1,252 @@
+"""Reading a user's file into a workspace. Every fault is found here, before anything is stored."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from multifr.data.groups import fold
+from multifr.errors import InvalidInput
+from multifr.importing.files.availability import Availability
+from multifr.importing.files.columns import ColumnFinder
+from multifr.importing.files.formats import open_grids
+from multifr.importing.files.grid import is_blank
+from multifr.importing.files.judging import Judge
+from multifr.importing.files.options import Kind, Options
+from multifr.importing.files.report import Reading, possible_groups
+from multifr.importing.files.table import EMPTY_ROW, Chunk, Table, find_table
+from multifr.importing.files.times import TimeReader, with_time_of_day
+from multifr.importing.files.values import PLACEHOLDER_IDS, CellReader
+from multifr.importing.files.workspace import Workspace
+from multifr.store.rows import MAX_GROUPS_PER_ATTRIBUTE, MAX_GROUPS_PER_ITEM
+
+_ItemLabels = tuple[str, tuple[str, ...]]
+
+_SAMPLE_ROWS = 5
+_REMEMBERED_ITEMS = 500_000
+_ROLE_NAMES = {"user": "user id", "item": "item id", "sign": "a return if negative"}
+_WITHDRAW = """
+    UPDATE members SET available = false
+    WHERE available AND id IN (SELECT id FROM members GROUP BY id HAVING NOT bool_or(offered))"""
+
+
+def read_file(
+    path: Path,
+    kind: Kind,
+    options: Options,
+    workspace: Workspace,
+    progress: Callable[[int, int], None] = lambda _rows, _total: None,
+) -> Reading:
+    """`progress` is told how many rows have been read, and about how many there are."""
+    if options.decimal not in (None, ".", ","):
+        raise InvalidInput("--decimal must be . or ,")
+    finder = ColumnFinder(kind, options)
+    table = find_table(open_grids(path, options, workspace, finder.known_names), finder, options)
+    reader = _TableReader(table, kind, finder.sides, options, workspace)
+    for chunk in table.chunks(reader.reading.skip):
+        reader.add(chunk)
+        progress(reader.reading.rows, max(table.grid.about_rows, reader.reading.rows))
+    return reader.finish()
+
+
+class _TableReader:
+    def __init__(self, table: Table, kind: Kind, sides: Sequence[str], options: Options, workspace: Workspace) -> None:
+        self._table, self._kind, self._sides, self._workspace = table, kind, sides, workspace
+        self._column = {role: columns[0] for role, columns in table.layout.roles.items()}
+        self._cells = {
+            column: CellReader(table.header[column], options, partial(table.cells, column))
+            for column in table.layout.used()
+        }
+        self._times = {
+            column: TimeReader(self._cells[column], options, partial(table.cells, column))
+            for column in table.layout.roles.get("time", ())
+        }
+        self._judge = Judge(table, self._cells, options)
+        self._availability = Availability(table, self._cells, named=bool(options.available_col))
+        self._impossible_ages: Counter[str] = Counter()
+        self._labelled: defaultdict[str, set[_ItemLabels]] = defaultdict(set)
+        self.reading = Reading(table.grid.name, table.grid.format)
+
+    def add(self, chunk: Chunk) -> None:
+        chunk, ids = self._identified(chunk)
+        if not chunk.rows:
+            return
+        times = self._read_times(chunk)
+        if self._kind == "interactions":
+            self._add_events(chunk, ids, times)
+        if self._kind == "users":
+            self._workspace.append("members", {"side": "user", "id": ids["user"], "timestamp": times})
+        details = {"title": self._read(chunk, "title", CellReader.title), **self._availability.judge(chunk)}
+        if self._kind == "items" or {"title", "available"} & self._column.keys():
+            listed = self._kind == "items"
+            self._workspace.append("members", {"side": "item", "id": ids["item"], "listed": listed, **details})
+        for (side, attribute), column in self._table.layout.groups.items():
+            self._add_labels(chunk, side, attribute, column, ids[side], times)
+        if not self.reading.rows:
+            alone = len(ids) == 1
+            self.reading.possible_groups = {side: possible_groups(chunk, ids[side], alone) for side in ids}
+        self.reading.rows += len(chunk.rows)
+
+    def _read(self, chunk: Chunk, role: str, convert: Callable[[CellReader, Any], Any]) -> list[Any] | None:
+        column = self._column.get(role)
+        return None if column is None else chunk.read(column, partial(convert, self._cells[column]))
+
+    def _read_ids(self, chunk: Chunk, role: str) -> list[Any]:
+        column = self._column[role]
+        reader, cells = self._cells[column], [row[column] for row in chunk.rows]
+        return cells if reader.are_plain_ids(cells) else chunk.read(column, reader.id)
+
+    def _identified(self, chunk: Chunk) -> tuple[Chunk, dict[str, list[str]]]:
+        """The rows that have their ids, and those ids."""
+        ids = {side: self._read_ids(chunk, side) for side in self._sides}
+        if not any(None in column for column in ids.values()):
+            return chunk, ids
+        keep = list(map(all, zip(*ids.values(), strict=True)))
+        for place in (place for place, kept in enumerate(keep) if not kept):
+            side = next(side for side in ids if ids[side][place] is None)
+            empty = all(map(is_blank, chunk.rows[place]))
+            self.reading.skip(EMPTY_ROW if empty else f"missing {side} id", chunk.numbers[place])
+        kept = Chunk(self._table, list(compress(chunk.numbers, keep)), list(compress(chunk.rows, keep)))
+        return kept, {side: list(compress(column, keep)) for side, column in ids.items()}
+
+    def _read_times(self, chunk: Chunk) -> list[float | None]:
+        if (column := self._column.get("time")) is None:
+            return [None] * len(chunk.rows)
+        if (clock := self._column.get("time of day")) is not None:
+            joined = [[*row[:column], with_time_of_day(row[column], row[clock])] for row in chunk.rows]
+            chunk = Chunk(self._table, chunk.numbers, joined)
+        return chunk.read(column, self._times[column].seconds)
+
+    def _add_events(self, chunk: Chunk, ids: dict[str, list[str]], times: list[float | None]) -> None:
+        values, positive, returned = self._judge.judge(chunk)
+        columns = {"line": np.array(chunk.numbers), "timestamp": np.array(times, np.float64), "value": values}
+        texts = {f"{side}_id": column for side, column in ids.items()}
+        for role in ("request id", "event id"):
+            if role in self._column:
+                texts[role.replace(" ", "_")] = self._read_ids(chunk, role)
+        frame = pd.DataFrame(texts, dtype=object).assign(positive=positive, returned=returned, **columns)
+        self._workspace.append("events", frame)
+
+    def _add_labels(
+        self, chunk: Chunk, side: str, attribute: str, column: int, ids: list[str], times: list[float | None]
+    ) -> None:
+        cells = self._cells[column]
+        if side == "user":
+            labels, dates = chunk.read(column, cells.user_label), np.array(times, np.float64)
+            if cells.impossible_ages:
+                self._impossible_ages[attribute] += sum(row[column] in cells.impossible_ages for row in chunk.rows)
+        else:
+            pairs = self._unheard(attribute, zip(ids, chunk.read(column, cells.item_labels), strict=True))
+            if not pairs:
+                return
+            ids = [member for member, texts in pairs for _ in texts or [None]]
+            labels = [label for _, texts in pairs for label in texts or [None]]
+            dates = np.full(len(ids), np.nan)
+        folded = list(map({label: label and fold(label) for label in set(labels)}.get, labels))
+        frame = pd.DataFrame({"id": ids, "label": labels, "folded": folded}, dtype=object).assign(timestamp=dates)
+        # An order line that lacks a label says nothing. In a file of users or items it says that there is none.
+        if self._kind == "interactions" and None in labels:
+            frame = frame.dropna(subset="label")
+        self._workspace.append("labels", frame.assign(side=side, attribute=attribute))
+
+    def _unheard(self, attribute: str, pairs: Iterable[_ItemLabels]) -> set[_ItemLabels]:
+        """Order lines repeat their items' labels many times over."""
+        heard = self._labelled[attribute]
+        fresh = set(pairs) - heard
+        if sum(map(len, self._labelled.values())) < _REMEMBERED_ITEMS:
+            heard |= fresh
+        return fresh
+
+    def finish(self) -> Reading:
+        reading = self.reading
+        if not reading.rows:
+            reasons = "".join(f"; {skipped.rows:,} skipped: {why}" for why, skipped in reading.skipped.items())
+            raise InvalidInput(f"{reading.file} has no rows to import{reasons}. Check the export and its id columns.")
+        self._describe_columns()
+        for side in self._sides:
+            self._count_members(side)
+        for side, attribute in self._table.layout.groups:
+            self._count_groups(side, attribute)
+        if self._kind == "interactions":
+            self._check_event_ids()
+            self._count_events()
+        self._workspace.run(_WITHDRAW)
+        reading.notes += self._judge.notes() + self._availability.notes()
+        reading.notes += [
+            f"{count:,} rows have an impossible {attribute!r}, which is taken as unknown."
+            for attribute, count in self._impossible_ages.items()
+        ]
+        return reading
+
+    def _describe_columns(self) -> None:
+        layout, uses = self._table.layout, {column: list[str]() for column in sorted(self._cells)}
+        for role, columns in layout.roles.items():
+            for column in set(columns) - self._availability.silent:
+                order = self._times[column].order if role == "time" else None
+                uses[column].append(_ROLE_NAMES.get(role, role) + (f" ({order})" if order else ""))
+                if self._cells[column].dropped_point_zero:
+                    self.reading.notes.append(f"Every {self._table.header[column]!r} ends in .0, which was dropped.")
+        for (side, attribute), column in layout.groups.items():
+            banded = " (age bands)" if side == "user" and self._cells[column].holds_ages else ""
+            uses[column].append(f"{side} groups {attribute!r}{banded}")
+        self.reading.columns = {self._table.header[column]: ", ".join(use) for column, use in uses.items() if use}
+
+    def _count_members(self, side: str) -> None:
+        ids = f"SELECT {side}_id AS id FROM events" if self._kind == "interactions" else "SELECT id FROM members"
+        count = self._workspace.number(f"SELECT count(*) FROM (SELECT DISTINCT id FROM ({ids}))")
+        setattr(self.reading, f"{side}s", count)
+        placeholders = f"SELECT id, count(*) FROM ({ids}) WHERE list_contains(?, lower(id)) GROUP BY id ORDER BY id"
+        for member, rows in self._workspace.run(placeholders, sorted(PLACEHOLDER_IDS)):
+            self.reading.notes.append(
+                f"The {side} id {member!r} is on {rows:,} rows. If it means no {side}, pass --missing={member!r}."
+            )
+
+    def _count_groups(self, side: str, attribute: str) -> None:
+        here = "FROM labels WHERE side = ? AND attribute = ?"
+        count = self._workspace.number(f"SELECT count(DISTINCT folded) {here}", side, attribute)
+        self.reading.groups.setdefault(side, {})[attribute] = count
+        if count > MAX_GROUPS_PER_ATTRIBUTE:
+            raise InvalidInput(
+                f"{attribute!r} has {count:,} groups, and the limit is {MAX_GROUPS_PER_ATTRIBUTE:,}. Use coarser ones."
+            )
+        crowded = f"SELECT id FROM (SELECT DISTINCT id, folded {here}) GROUP BY id HAVING count(folded) > ? LIMIT 1"
+        if side == "item" and (found := self._workspace.run(crowded, side, attribute, MAX_GROUPS_PER_ITEM)):
+            raise InvalidInput(
+                f"The item {found[0][0]!r} has more than {MAX_GROUPS_PER_ITEM} labels in {attribute!r}. "
+                "Check that this column describes items, or use coarser groups."
+            )
+
+    def _check_event_ids(self) -> None:
+        """Rows that share an event id are one event, so a column that is really an order number would lose rows."""
+        if (column := self._column.get("event id")) is None:
+            return
+        shared = """
+            SELECT min(line), max(line), event_id FROM events WHERE event_id IS NOT NULL GROUP BY event_id
+            HAVING min(hash(user_id, item_id, returned)) != max(hash(user_id, item_id, returned)) ORDER BY 1 LIMIT 1"""
+        for first, last, event_id in self._workspace.run(shared):
+            raise InvalidInput(
+                f"{self._table.grid.place(last)}: the event id {event_id!r} already names another interaction, on "
+                f"{self._table.grid.unit} {first}. If it is no event's id, pass "
+                f"--ignore-col {self._table.header[column]!r}."
+            )
+
+    def _count_events(self) -> None:
+        reading = self.reading
+        totals = "SELECT count_if(positive), count_if(returned), min(timestamp), max(timestamp) FROM events"
+        reading.positive, reading.returned, *span = self._workspace.run(totals)[0]
+        reading.first_time, reading.last_time = map(_iso, span)
+        if "time" not in self._column:
+            reading.notes.append("The rows are undated. If a column holds their time, name it with --time-col.")
+        fields = ("line", "user_id", "item_id", "timestamp", "value", "positive", "returned")
+        for row in self._workspace.run(f"SELECT {', '.join(fields)} FROM events LIMIT {_SAMPLE_ROWS}"):
+            reading.sample.append(dict(zip(fields, row, strict=True)) | {"timestamp": _iso(row[3])})
+
+
+def _iso(seconds: float | None) -> str | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")

@@ -1,0 +1,180 @@
+"""The table within a grid: its header, and its rows without the titles, notes and totals around them."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
+
+from multifr.errors import InvalidInput
+from multifr.importing.files.columns import ColumnFinder, listed, plain
+from multifr.importing.files.grid import HEADER_WITHIN_ROWS, Cell, Grid, Row, is_blank, shown
+from multifr.importing.files.options import Options
+from multifr.importing.files.shopify import filled_in
+
+T = TypeVar("T")
+Skip = Callable[[str, int], None]
+"""Called with a reason and a row's number."""
+
+EMPTY_ROW = "empty row"
+_CHUNK_ROWS = 20_000
+_FOOTER_WITHIN_ROWS = 20
+_TOTALS = {"total", "totals", "grandtotal", "subtotal", "sum", "summe", "gesamt", "gesamtergebnis", "totalgeneral"}
+_RULE = re.compile(r"\s*-{2,}[-+\s]*")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    table: "Table"
+    numbers: Sequence[int]
+    rows: Sequence[Row]
+
+    def read(self, column: int, convert: Callable[[Cell], T]) -> list[T]:
+        """Converts each distinct cell once. `convert` raises ValueError with the rest of a sentence about the cell."""
+        cells = [row[column] for row in self.rows]
+        converted: dict[Cell, T] = {}
+        for cell in dict.fromkeys(cells):
+            try:
+                converted[cell] = convert(cell)
+            except ValueError as error:
+                place = self.table.grid.place(self.numbers[cells.index(cell)])
+                raise InvalidInput(f"{place}: {shown(cell)} in {self.table.header[column]!r} {error}") from error
+        return list(map(converted.__getitem__, cells))
+
+
+class Table:
+    def __init__(self, grid: Grid, header: Row, header_number: int, finder: ColumnFinder, short_rows: bool) -> None:
+        self.grid = grid
+        self._short_rows = short_rows
+        self.header = ["" if cell is None else str(cell).strip() for cell in header]
+        self.header_number = header_number
+        self.layout = finder.layout(self.header)
+        self._id_column = self.layout.roles[finder.sides[0]][0]
+        self._named_width = max(column for column, name in enumerate(self.header) if name) + 1
+        self._plain_header = list(map(plain, self.header))
+        self._header_cells = {cell for cell in header if not is_blank(cell)}
+
+    def cells(self, column: int) -> Iterator[Cell]:
+        """A column from its start, for a cell whose meaning depends on the others."""
+        for chunk in self.chunks(lambda _reason, _number: None):
+            yield from (row[column] for row in chunk.rows)
+
+    def chunks(self, skip: Skip) -> Iterator[Chunk]:
+        rows = self.grid.rows()
+        for number, row in rows if self.header_number else ():
+            if number == self.header_number:
+                break
+            skip("above the header" if _filled(row) else EMPTY_ROW, number)
+        rows = filled_in(rows, self._plain_header, self.layout.used())
+        held = list(islice(rows, _CHUNK_ROWS))
+        while more := list(islice(rows, _CHUNK_ROWS)):
+            yield self._chunk(held[:-_FOOTER_WITHIN_ROWS], skip)
+            held = held[-_FOOTER_WITHIN_ROWS:] + more
+        if not self.grid.header:
+            self._drop_footer(held, skip)
+        yield self._chunk(held, skip)
+
+    def _drop_footer(self, entries: list[tuple[int, Row]], skip: Skip) -> None:
+        while entries:
+            number, row = entries[-1]
+            filled = [cell for cell in row if not is_blank(cell)]
+            if not filled:
+                skip(EMPTY_ROW, number)
+            elif plain(filled[0]) in _TOTALS:
+                skip("totals row", number)
+            elif len(self.header) > 1 and _is_lone_prose(row) and self._is_set_apart(entries):
+                skip("note below the table", number)
+            else:
+                return
+            entries.pop()
+
+    def _is_set_apart(self, entries: Sequence[tuple[int, Row]]) -> bool:
+        """Whether the last row, a lone piece of prose, is no id. A spreadsheet pads its notes to the table's width."""
+        row = entries[-1][1]
+        if len(row) < len(self.header) or any(plain(str(cell).partition(":")[0]) in _TOTALS for cell in row):
+            return True
+        above = (row for _, row in reversed(entries[-_FOOTER_WITHIN_ROWS:]) if not _is_lone_prose(row))
+        return next((not _filled(row) for row in above), False)
+
+    def _chunk(self, entries: Sequence[tuple[int, Row]], skip: Skip) -> Chunk:
+        numbers, rows = [], []
+        width, id_column, names, first = len(self.header), self._id_column, self._header_cells, self.header_number + 1
+        for number, row in entries:
+            if len(row) != width or row[id_column] in names or number == first:
+                if reason := self._not_data(number, row):
+                    skip(reason, number)
+                    continue
+                row = self._fitted(number, row)
+            numbers.append(number)
+            rows.append(row)
+        return Chunk(self, numbers, rows)
+
+    def _not_data(self, number: int, row: Row) -> str | None:
+        if all(map(is_blank, row)):
+            return EMPTY_ROW
+        if row[0] is not None and str(row[0]).startswith("# "):
+            return "comment"
+        if all(_RULE.fullmatch(str(cell)) for cell in row):
+            return "line of dashes"
+        names = list(map(plain, row))
+        if names != self._plain_header and sorted(names) == sorted(self._plain_header):
+            raise InvalidInput(
+                f"{self.grid.place(number)}: this header has the columns in another order. Split the file here."
+            )
+        return "repeated header" if names == self._plain_header else None
+
+    def _fitted(self, number: int, row: Row) -> Row:
+        width = len(self.header)
+        if len(row) < self._named_width and not self._short_rows:
+            remedy = "Complete the line, or pass --short-rows if the empty cells at its end are left out."
+        elif not all(map(is_blank, row[width:])):
+            remedy = "Put quotes around a value that holds the separator, or check --separator."
+        else:
+            return [*row[:width], *[None] * (width - len(row))]
+        raise InvalidInput(f"{self.grid.place(number)}: {width} fields were expected, not {len(row)}. {remedy}")
+
+
+def _is_lone_prose(row: Row) -> bool:
+    cell = next(cell for cell in row if not is_blank(cell)) if _filled(row) == 1 else None
+    return isinstance(cell, str) and (" " in cell.strip() or not any(map(str.isalnum, cell)))
+
+
+def find_table(grids: Sequence[Grid], finder: ColumnFinder, options: Options) -> Table:
+    found = [(grid, *header) for grid in grids if (header := _find_header(grid, finder, options))]
+    if len(found) > 1:
+        sheets = "; ".join(grid.name for grid, *_ in found)
+        raise InvalidInput(f"Several sheets could be meant: {sheets}. Choose one with --sheet.")
+    if found:
+        return Table(*found[0], finder, options.short_rows)
+    grid = grids[0]
+    rows = [row for _, row in islice(grid.rows(), HEADER_WITHIN_ROWS)]
+    closest = options.columns or grid.header or max(rows, key=lambda row: (finder.known_names(row), len(row)))
+    lacking = finder.lacking(closest) or finder.sides
+    sought = " or ".join(
+        f"column {name!r}" if (name := getattr(options, f"{side}_col")) else f"{side} id column" for side in lacking
+    )
+    remedy = f"Name it with {' and '.join(f'--{side}-col' for side in lacking)}"
+    if not grid.header and not options.columns:
+        remedy += f" or, if the file has no header, name all columns in order: --columns {','.join(finder.sides)},..."
+    raise InvalidInput(f"{grid.name} has no {sought} among {listed(closest)}. {remedy}.")
+
+
+def _find_header(grid: Grid, finder: ColumnFinder, options: Options) -> tuple[Row, int] | None:
+    """The names, and the number of the row that they stand in, or 0."""
+    if given := options.columns or grid.header:
+        return None if finder.lacking(given) else (given, 0)
+    rows = list(islice(grid.rows(), HEADER_WITHIN_ROWS))
+    widest = max(_filled(row) for _, row in rows)
+    candidates = [(row, n) for n, row in rows if not finder.lacking(row) and not _has_numeric_ids(row, options)]
+    # A title such as "Product", or a detail such as "Customer: all", is narrow or has the vaguer name.
+    return min(candidates, key=lambda found: (2 * _filled(found[0]) <= widest, finder.doubt(found[0])), default=None)
+
+
+def _has_numeric_ids(row: Row, options: Options) -> bool:
+    """`--user-col 1` on a file without a header must not make a header of the first row that holds a 1."""
+    named = [name for name in (options.user_col, options.item_col) if name]
+    return bool(named) and all(plain(cell).isdigit() for cell in row if not is_blank(cell))
+
+
+def _filled(row: Row) -> int:
+    return sum(not is_blank(cell) for cell in row)

@@ -1,0 +1,129 @@
+"""Text files, plain or gzipped: their lines, and the rows of delimited ones."""
+
+import csv
+import gzip
+import io
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any, cast
+
+from charset_normalizer import from_bytes
+
+from multifr.errors import InvalidInput
+from multifr.importing.files.grid import HEADER_WITHIN_ROWS, Grid, Row, Rows
+from multifr.importing.files.options import Options
+
+_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "pipes", "::": "double colons"}
+_ENCODING_SAMPLE_BYTES = 16 << 20
+# Shops' exports hold whole product pages in a cell.
+csv.field_size_limit(16 << 20)
+
+
+class TextFile:
+    def __init__(self, path: Path, encoding: str | None, gzipped: bool) -> None:
+        self.path = path
+        self._gzipped = gzipped
+        self.encoding = encoding or self._guess_encoding()
+
+    @contextmanager
+    def _open(self) -> Iterator[IO[bytes]]:
+        try:
+            with gzip.open(self.path) if self._gzipped else self.path.open("rb") as stream:
+                yield cast(IO[bytes], stream)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InvalidInput(f"{self.path.name} is damaged or cut short ({error}). Export it again.") from error
+
+    def _guess_encoding(self) -> str:
+        with self._open() as stream:
+            sample = stream.read(_ENCODING_SAMPLE_BYTES)
+        if len(sample) == _ENCODING_SAMPLE_BYTES:
+            # An even offset beside a line break splits no character.
+            sample = sample[: (sample.rfind(b"\n") + 1) & ~1]
+        # Tables are not prose: left to judge how the text looks, it takes some valid UTF-8 for Windows-1252.
+        match = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], steps=1, chunk_size=1).best()
+        if match is None:
+            raise InvalidInput(
+                f"{self.path.name} is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding with --encoding, "
+                "or save it as CSV, xlsx, Parquet or JSON Lines."
+            )
+        return match.encoding
+
+    def head(self) -> list[str]:
+        head = list(islice(self.lines(), 2 * HEADER_WITHIN_ROWS))
+        if not any(line.strip() for line in head):
+            raise InvalidInput(f"{self.path.name} is empty. Export it again.")
+        return head
+
+    def about_lines(self, head: list[str]) -> int:
+        """For the progress bar. Tables shrink to about a fifth when gzipped."""
+        return self.path.stat().st_size * (5 if self._gzipped else 1) * len(head) // (sum(map(len, head)) or 1)
+
+    def lines(self) -> Iterator[str]:
+        count = 0
+        try:
+            with self._open() as stream:
+                for line in io.TextIOWrapper(stream, self.encoding, newline=""):
+                    count += 1
+                    yield line.removeprefix("\ufeff")
+        except LookupError as error:
+            raise InvalidInput(f"--encoding {self.encoding} is unknown. Give one such as utf-8 or cp1250.") from error
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                count += error.object.count(b"\n", 0, error.start)
+            raise InvalidInput(
+                f"{self.path.name}, line {count + 1}: this is not {self.encoding} text. "
+                "Mend the line, or name the whole file's encoding with --encoding, such as cp1252."
+            ) from error
+
+
+def open_delimited(file: TextFile, head: list[str], options: Options, known_names: Callable[[Row], int]) -> Grid:
+    """`known_names` counts the cells of a row that are column names with a meaning."""
+    separator = {"tab": "\t", "\\t": "\t"}.get(options.separator or "", options.separator)
+    separator = separator or max(_SEPARATORS, key=lambda candidate: _fit(head, candidate, options, known_names))
+    if set(separator) & set('"\r\n'):
+        raise InvalidInput("--separator cannot be a quote or a line break. Give one such as ';' or tab.")
+    format_ = f"{file.encoding} text separated by {_SEPARATORS.get(separator, repr(separator))}"
+    return Grid(
+        file.path.name, format_, "line", partial(_delimited_rows, file, separator, options), file.about_lines(head)
+    )
+
+
+def _reader(lines: Iterable[str], separator: str, options: Options, strict: bool) -> Any:
+    if len(separator) > 1:
+        narrowed = (line.replace(separator, "\x1f") for line in lines)
+        return csv.reader(narrowed, delimiter="\x1f", quoting=csv.QUOTE_NONE)
+    if options.no_quotes:
+        return csv.reader(lines, delimiter=separator, quoting=csv.QUOTE_NONE)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _fit(head: list[str], separator: str, options: Options, known_names: Callable[[Row], int]) -> tuple[int, int]:
+    """How many known names the best header has, and how many rows are as wide as it is."""
+    rows: list[Row] = []
+    with suppress(csv.Error):
+        rows.extend(_reader(head, separator, options, strict=False))
+    header = options.columns or max(rows, key=lambda row: (known_names(row), len(row)), default=())
+    known = known_names(header)
+    return known, sum(len(row) == len(header) for row in rows) if known or len(header) > 1 else 0
+
+
+def _delimited_rows(file: TextFile, separator: str, options: Options) -> Rows:
+    reader = _reader(file.lines(), separator, options, strict=True)
+    line = 1
+    try:
+        for row in reader:
+            # Few who write tabs quote their fields, so a title's " may pair up with the inches of a later row.
+            swallowed = reader.line_num - line
+            if swallowed and separator == "\t" and "".join(row).count("\t") == swallowed * (len(row) - 1) > 0:
+                raise csv.Error("it encloses whole rows")
+            yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InvalidInput(
+            f"{file.path.name}, line {line}: a quote is misplaced or never closed ({error}). "
+            "Mend the line, or pass --no-quotes if this file does not quote its fields."
+        ) from error

@@ -1,0 +1,101 @@
+"""Where an import waits, checked but not yet stored: a DuckDB database that spills to a temporary folder."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pandas as pd
+
+from multifr.errors import Unavailable
+
+_PREFIX = "multifr-import-"
+
+# `members` are `listed` by a file of users or items, or only described beside an interaction.
+# A null in `labels` takes the member out of its groups.
+_TABLES = """
+    CREATE TABLE events (
+        line BIGINT, user_id TEXT, item_id TEXT, timestamp DOUBLE, value DOUBLE,
+        positive BOOLEAN DEFAULT true, returned BOOLEAN DEFAULT false, request_id TEXT, event_id TEXT);
+    CREATE TABLE members (
+        side TEXT, id TEXT, timestamp DOUBLE, title TEXT,
+        available BOOLEAN, offered BOOLEAN, listed BOOLEAN DEFAULT true);
+    CREATE TABLE labels (side TEXT, attribute TEXT, id TEXT, timestamp DOUBLE, label TEXT, folded TEXT);
+"""
+
+
+class Workspace:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, folder: Path) -> None:
+        self.connection = connection
+        self.folder = folder
+        connection.execute(_TABLES)
+
+    def append(self, table: str, columns: Mapping[str, Any] | pd.DataFrame) -> None:
+        frame = columns if isinstance(columns, pd.DataFrame) else pd.DataFrame(dict(columns), dtype=object)
+        self.connection.append(table, frame, by_name=True)
+
+    def run(self, query: str, *parameters: object) -> list[Any]:
+        return self.connection.execute(query, parameters).fetchall()
+
+    def number(self, query: str, *parameters: object) -> int:
+        return int(self.run(query, *parameters)[0][0])
+
+    def stream(self, query: str, *parameters: object, size: int) -> Iterator[Sequence[Any]]:
+        with closing(self.connection.cursor()) as cursor:
+            cursor.execute(query, parameters)
+            while rows := cursor.fetchmany(size):
+                yield rows
+
+
+@contextmanager
+def open_workspace() -> Iterator[Workspace]:
+    _remove_abandoned_folders()
+    with tempfile.TemporaryDirectory(prefix=_PREFIX) as folder, _locked(Path(folder)):
+        config: dict[str, Any] = {
+            "memory_limit": "900MB",
+            # The other cores are the service's.
+            "threads": 1,
+            "temp_directory": folder,
+            # A checkpoint compresses the tables, which takes longer than spilling them.
+            "checkpoint_threshold": "1TB",
+            "autoinstall_known_extensions": False,
+            # A sample of a column that is mostly empty would give it the wrong type.
+            "pandas_analyze_sample": 1_000_000,
+        }
+        try:
+            with closing(duckdb.connect(config=config)) as connection:
+                connection.execute("SET enable_progress_bar = false")
+                yield Workspace(connection, Path(folder))
+        except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+            cause = str(error).partition("\n")[0]
+            raise Unavailable(f"The import ran out of room ({cause}). Point TMPDIR at a larger disk.") from error
+        except RuntimeError as error:
+            # DuckDB replaces whatever a signal's handler raises during a query.
+            if str(error) == "Query interrupted":
+                raise KeyboardInterrupt from None
+            raise
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _remove_abandoned_folders() -> None:
+    """A killed import leaves customers' rows behind. A folder under a minute old may not be locked yet."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            if folder.stat().st_mtime < time.time() - 60:
+                with _locked(folder):
+                    shutil.rmtree(folder)

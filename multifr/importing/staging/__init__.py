@@ -1,0 +1,88 @@
+"""Storing an import, all or nothing, while the service runs: short transactions stage it, and one reveals it."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import except_, func, select
+
+from multifr.importing.files.frames import Frames
+from multifr.importing.files.workspace import Workspace, open_workspace
+from multifr.importing.staging.batch import Progress, open_batch
+from multifr.importing.staging.events import apply_corrections, stage_events
+from multifr.importing.staging.keys import assign_keys, count_new
+from multifr.importing.staging.profiles import apply_profiles, stage_items, stage_labels
+from multifr.store.changelog import visible
+from multifr.store.database import Database
+from multifr.store.members import ITEMS, USERS
+from multifr.store.schema import interactions, items
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What an import changed. `available_items` and `unchosen_items` count the whole catalogue afterwards."""
+
+    new_interactions: int
+    corrected_interactions: int
+    new_users: int
+    changed_users: int
+    new_items: int
+    changed_items: int
+    rows_of_erased_users: int
+    available_items: int
+    unchosen_items: int
+    has_interactions: bool
+
+
+def _silently(_stage: str, _done: int, _total: int | None) -> None:
+    pass
+
+
+def store_workspace(
+    database: Database,
+    workspace: Workspace,
+    progress: Progress = _silently,
+    *,
+    min_value: float | None = None,
+    only_known: bool = False,
+) -> Stored:
+    """`min_value` is the threshold by which the interactions were judged. `only_known` adds no user and no item."""
+    with open_batch(database, progress) as batch:
+        of_erased = assign_keys(batch, workspace, only_known, progress)
+        added = stage_events(batch, workspace, min_value, progress)
+        stage_items(batch, workspace, progress)
+        for side in (USERS, ITEMS):
+            stage_labels(batch, workspace, side, progress)
+        new_users, new_items = count_new(batch, USERS), count_new(batch, ITEMS)
+        progress("Finishing", 0, None)
+        with batch.reveal() as connection:
+            replaced, updated = apply_corrections(connection)
+            changed = apply_profiles(connection, batch.number)
+    available, unchosen, has_interactions = _count_catalogue(database)
+    return Stored(
+        new_interactions=max(added - replaced, 0),
+        corrected_interactions=replaced + updated,
+        new_users=new_users,
+        changed_users=changed[USERS.name],
+        new_items=new_items,
+        changed_items=changed[ITEMS.name],
+        rows_of_erased_users=of_erased,
+        available_items=available,
+        unchosen_items=unchosen,
+        has_interactions=has_interactions,
+    )
+
+
+def import_frames(database: Database, frames: Frames, progress: Progress = _silently) -> Stored:
+    with open_workspace() as workspace:
+        frames.load_into(workspace)
+        return store_workspace(database, workspace, progress)
+
+
+def _count_catalogue(database: Database) -> tuple[int, int, bool]:
+    available = select(items.c.key).where(items.c.available, ~items.c.deleted, visible(items))
+    chosen = select(interactions.c.item_key).where(interactions.c.positive, visible(interactions))
+    with database.read() as connection:
+        total, unchosen = (
+            connection.execute(select(func.count()).select_from(keys.subquery())).scalar_one()
+            for keys in (available, except_(available, chosen))
+        )
+        return total, unchosen, connection.scalar(chosen.limit(1)) is not None

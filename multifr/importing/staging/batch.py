@@ -1,0 +1,129 @@
+"""The hidden batch under which one import at a time stages its rows."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from sqlalchemy import ColumnClause, Connection, Table, delete, insert, literal_column, select, update
+
+from multifr.errors import Conflict, MultifrError
+from multifr.store.changelog import exclusive, logged
+from multifr.store.database import Database
+from multifr.store.import_tables import STAGING_TABLES
+from multifr.store.schema import imports, interactions, items, users
+
+Progress = Callable[[str, int, int | None], None]
+"""Called between transactions with a stage, how much of it is done, and its size if known. It may raise, to stop."""
+
+LEASE_SECONDS = 15.0
+ROWS_PER_TURN = 10_000
+_GIVEN_UP = 0.0
+
+
+class StagedImport:
+    def __init__(self, database: Database, number: int) -> None:
+        self.database = database
+        self.number = number
+        self._next_turn = 0.0
+
+    @contextmanager
+    def turn(self) -> Iterator[Connection]:
+        """A short transaction, which other writers can follow before the next one starts."""
+        time.sleep(max(0.0, self._next_turn - time.monotonic()))
+        with exclusive(self.database) as change:
+            started = time.monotonic()
+            self.renew(change.connection)
+            yield change.connection
+        # SQLite has no queue. A waiting writer tries again at intervals of up to half its wait, and at most 0.1 s.
+        if self.database.is_sqlite:
+            self._next_turn = time.monotonic() + min(0.6 * (time.monotonic() - started), 0.11)
+
+    @contextmanager
+    def reveal(self) -> Iterator[Connection]:
+        if not self.database.is_sqlite:
+            # The planner still takes these tables for as small as they were.
+            with self.database.write() as connection:
+                names = ", ".join(table.name for table in (*STAGING_TABLES, users, items))
+                connection.exec_driver_sql(f"ANALYZE (SKIP_LOCKED) {names}")
+        with logged(self.database, self.number) as change:
+            self.renew(change.connection)
+            yield change.connection
+            _forget(change.connection, self.number)
+
+    def renew(self, connection: Connection) -> None:
+        held = update(imports).where(imports.c.batch == self.number, imports.c.lease_until > _GIVEN_UP)
+        if not connection.execute(held.values(lease_until=self.database.now() + LEASE_SECONDS)).rowcount:
+            raise Conflict("This import stalled for so long that another took its place. Run it again.")
+
+    def discard(self, number: int) -> None:
+        """Removes what an unfinished import has staged, be it this one or a dead one."""
+        with self.database.read() as connection:
+            # The connection can fail just after the reveal has been committed.
+            if connection.scalar(select(imports.c.batch).where(imports.c.batch == number)) is None:
+                return
+        for table in (interactions, users, items):
+            while self._delete_some(table, number):
+                pass
+        with self.turn() as connection:
+            _forget(connection, number)
+
+    def _delete_some(self, table: Table, number: int) -> bool:
+        address: ColumnClause[int] = literal_column("rowid" if self.database.is_sqlite else "ctid")
+        some = select(address).select_from(table).where(table.c.batch == number).limit(ROWS_PER_TURN).correlate(None)
+        with self.turn() as connection:
+            return connection.execute(delete(table).where(address.in_(some))).rowcount > 0
+
+
+@contextmanager
+def open_batch(database: Database, progress: Progress) -> Iterator[StagedImport]:
+    """Waits for a running import. If the block fails, what it staged is discarded, now or by the next import."""
+    while (claim := _claim(database)) is None:
+        progress("Waiting for another import", 0, None)
+        time.sleep(LEASE_SECONDS / 50)
+    batch, dead = claim
+    with _heartbeat(batch):
+        try:
+            for number in dead:
+                progress("Discarding an unfinished import", 0, None)
+                batch.discard(number)
+            yield batch
+        except BaseException:
+            with suppress(MultifrError):
+                batch.discard(batch.number)
+            raise
+
+
+def _claim(database: Database) -> tuple[StagedImport, list[int]] | None:
+    with exclusive(database) as change:
+        connection = change.connection
+        if connection.scalar(select(imports.c.batch).where(imports.c.lease_until > database.now())) is not None:
+            return None
+        dead = list(connection.scalars(update(imports).values(lease_until=_GIVEN_UP).returning(imports.c.batch)))
+        connection.execute(insert(imports).values(batch=change.position, lease_until=database.now() + LEASE_SECONDS))
+        return StagedImport(database, change.position), dead
+
+
+@contextmanager
+def _heartbeat(batch: StagedImport) -> Iterator[None]:
+    """Sorting a large file takes longer than a lease."""
+    finished = threading.Event()
+
+    def beat() -> None:
+        while not finished.wait(LEASE_SECONDS / 5):
+            with suppress(MultifrError), exclusive(batch.database) as change:
+                batch.renew(change.connection)
+
+    thread = threading.Thread(target=beat, name="import-heartbeat", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
+
+
+def _forget(connection: Connection, number: int) -> None:
+    for table in STAGING_TABLES:
+        connection.execute(delete(table))
+    connection.execute(delete(imports).where(imports.c.batch == number))

@@ -1,0 +1,62 @@
+"""Giving an import's users and items their keys, and keeping erased users out."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, func, select
+
+from multifr.importing.files.workspace import Workspace
+from multifr.importing.staging.batch import ROWS_PER_TURN, Progress, StagedImport
+from multifr.store.erasure import erased_at
+from multifr.store.members import ITEMS, USERS, Side, ensure_keys
+
+
+def assign_keys(batch: StagedImport, workspace: Workspace, only_known: bool, progress: Progress) -> int:
+    """Makes the workspace's table `keys`, and drops the rows that predate an erasure. Returns how many those were."""
+    workspace.run("CREATE TABLE keys (side TEXT, id TEXT, key INTEGER); CREATE TABLE erased (id TEXT, moment DOUBLE)")
+    dropped = _assign(batch, workspace, USERS, only_known, progress)
+    _assign(batch, workspace, ITEMS, only_known, progress)
+    return dropped
+
+
+def _assign(batch: StagedImport, workspace: Workspace, side: Side, only_known: bool, progress: Progress) -> int:
+    # Shorter ids come first, so that numeric ones get their keys in numeric order.
+    ids = f"""
+        SELECT id, max(timestamp), count(*) OVER () FROM (
+            SELECT {side.name}_id AS id, timestamp FROM events
+            UNION ALL SELECT id, timestamp FROM members WHERE side = ?)
+        GROUP BY id ORDER BY length(id), id"""
+    done = 0
+    for rows in workspace.stream(ids, side.name, size=ROWS_PER_TURN):
+        with batch.turn() as connection:
+            admitted = _admit(connection, workspace, rows) if side is USERS else [row[0] for row in rows]
+            if only_known:
+                admitted = list(connection.scalars(select(side.members.c.id).where(side.members.c.id.in_(admitted))))
+            keys = ensure_keys(connection, side, admitted, batch.number)
+        workspace.append("keys", {"side": side.name, "id": list(keys), "key": list(keys.values())})
+        done += len(rows)
+        progress(f"Storing {side.name}s", done, rows[0][2])
+    return _drop_erased(workspace) if side is USERS else 0
+
+
+def _admit(connection: Connection, workspace: Workspace, users: Sequence[Any]) -> list[str]:
+    """An erased user needs a row that is dated after the erasure."""
+    erased = erased_at(connection, (user for user, *_ in users))
+    if erased:
+        workspace.append("erased", {"id": list(erased), "moment": list(erased.values())})
+    return [user for user, latest, _ in users if user not in erased or (latest or 0) > erased[user]]
+
+
+def _drop_erased(workspace: Workspace) -> int:
+    def drop(table: str, same_user: str) -> int:
+        return workspace.number(
+            f"DELETE FROM {table} USING erased WHERE {same_user} AND coalesce(timestamp, 0) <= moment"
+        )
+
+    drop("labels", "side = 'user' AND labels.id = erased.id")
+    return drop("events", "user_id = erased.id") + drop("members", "side = 'user' AND members.id = erased.id")
+
+
+def count_new(batch: StagedImport, side: Side) -> int:
+    with batch.database.read() as connection:
+        return connection.execute(select(func.count()).where(side.members.c.batch == batch.number)).scalar_one()

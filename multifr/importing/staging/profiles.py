@@ -1,0 +1,140 @@
+"""Staging titles, availability and groups. Only differences are staged, which keeps the reveal short."""
+
+from collections import defaultdict
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, func, insert, select, union, update
+
+from multifr.data.groups import fold
+from multifr.importing.files.workspace import Workspace
+from multifr.importing.staging.batch import ROWS_PER_TURN, Progress, StagedImport
+from multifr.store import members
+from multifr.store.database import bulk_insert
+from multifr.store.import_tables import staged_items, staged_labels
+from multifr.store.members import ITEMS, USERS, Side
+from multifr.store.schema import items, labels
+from multifr.store.stock import note_stock
+
+# An item with several rows, such as one per size, is available if any of them is.
+_ITEMS = """
+    SELECT key, first(title ORDER BY title IS NULL, votes DESC, title), bool_or(available), bool_or(listed),
+        count(*) OVER ()
+    FROM (
+        SELECT key, title, count(*) AS votes, bool_or(available) AS available, bool_or(listed) AS listed
+        FROM members JOIN keys USING (side, id) WHERE side = 'item' GROUP BY key, title)
+    GROUP BY key ORDER BY key"""
+
+# A user's commonest label comes first. Of labels that differ only in case, the commonest spelling is kept.
+_LABELS = """
+    WITH here AS NOT MATERIALIZED (SELECT * FROM labels WHERE side = ? AND attribute = ?),
+    spellings AS (
+        SELECT folded, first(label ORDER BY uses DESC, label) AS spelling
+        FROM (SELECT folded, label, count(*) AS uses FROM here GROUP BY ALL) GROUP BY folded),
+    votes AS (SELECT side, id, folded, count(*) AS votes, max(timestamp) AS latest FROM here GROUP BY ALL)
+    SELECT key, spelling, count(*) OVER () FROM votes JOIN keys USING (side, id) LEFT JOIN spellings USING (folded)
+    ORDER BY key, spelling IS NULL, votes DESC, latest DESC, spelling"""
+
+
+def stage_items(batch: StagedImport, workspace: Workspace, progress: Progress) -> None:
+    done = 0
+    for rows in workspace.stream(_ITEMS, size=ROWS_PER_TURN):
+        with batch.database.read() as connection:
+            found = connection.execute(select(items).where(items.c.key.in_([row[0] for row in rows])))
+            stored = {item.key: item for item in found}
+        changed = [
+            (key, title, available)
+            for key, title, available, listed, _ in rows
+            if _changes(stored[key], title, available, listed)
+        ]
+        if changed:
+            with batch.turn() as connection:
+                bulk_insert(connection, staged_items.name, staged_items.c.keys(), changed)
+        done += len(rows)
+        progress("Storing titles and availability", done, rows[0][-1])
+
+
+def _changes(stored: Row[Any], title: str | None, available: bool | None, listed: bool) -> bool:
+    """Only a file of items brings a deleted one back."""
+    return listed if stored.deleted else title not in (None, stored.title) or available not in (None, stored.available)
+
+
+def stage_labels(batch: StagedImport, workspace: Workspace, side: Side, progress: Progress) -> None:
+    with batch.database.read() as connection:
+        spellings = members.stored_attributes(connection, side)
+    for (name,) in workspace.run("SELECT DISTINCT attribute FROM labels WHERE side = ? ORDER BY 1", side.name):
+        attribute, done = spellings.get(fold(name), name), 0
+        wanted: dict[int, list[str]] = {}
+        for rows in workspace.stream(_LABELS, side.name, name, size=ROWS_PER_TURN):
+            for key, label, _ in rows:
+                texts = wanted.setdefault(key, [])
+                if label is not None and (side is ITEMS or not texts):
+                    texts.append(label)
+            done += len(rows)
+            # The last member's labels may go on in the next chunk.
+            unfinished = dict([wanted.popitem()]) if done < rows[0][2] else {}
+            _stage_differences(batch, side, attribute, wanted)
+            wanted = unfinished
+            progress(f"Storing {name}", done, rows[0][2])
+
+
+def _stage_differences(batch: StagedImport, side: Side, attribute: str, wanted: dict[int, list[str]]) -> None:
+    table = side.memberships
+    # With the attribute in the WHERE clause, SQLite would walk its labels instead of these members.
+    current = select(table.c.member, labels.c.attribute, labels.c.folded).join(labels, labels.c.key == table.c.label)
+    stored: dict[int, set[str]] = defaultdict(set)
+    with batch.database.read() as connection:
+        for member, its_attribute, folded in connection.execute(current.where(table.c.member.in_(list(wanted)))):
+            if its_attribute == attribute:
+                stored[member].add(folded)
+    changed = [
+        (side.name, attribute, member, fold(label), label)
+        for member, texts in wanted.items()
+        if set(map(fold, texts)) != stored[member]
+        for label in texts or [""]
+    ]
+    if changed:
+        with batch.turn() as connection:
+            bulk_insert(connection, staged_labels.name, staged_labels.c.keys(), changed)
+
+
+def apply_profiles(connection: Connection, batch: int) -> dict[str, int]:
+    """Returns how many members of each side, new ones aside, have changed."""
+    staged = items.c.key.in_(select(staged_items.c.key))
+    new = {
+        field: func.coalesce(
+            select(staged_items.c[field]).where(staged_items.c.key == items.c.key).scalar_subquery(), items.c[field]
+        )
+        for field in ("title", "available")
+    }
+    connection.execute(update(items).where(staged).values(deleted=False, **new))
+    note_stock(connection, staged)
+    changed = {}
+    for side in (USERS, ITEMS):
+        here = staged_labels.c.side == side.name
+        for attribute in connection.scalars(select(staged_labels.c.attribute).where(here).distinct()).all():
+            _apply_labels(connection, side, attribute)
+        regrouped = select(staged_labels.c.member).where(here)
+        keys = regrouped if side is USERS else union(regrouped, select(staged_items.c.key))
+        touch = update(side.members).where(side.members.c.key.in_(keys), side.members.c.batch + 0 != batch)
+        changed[side.name] = connection.execute(touch.values(batch=batch)).rowcount
+    return changed
+
+
+def _apply_labels(connection: Connection, side: Side, staged_as: str) -> None:
+    # A write over HTTP may have introduced the attribute, in another spelling, since it was staged.
+    attribute = members.stored_attributes(connection, side).get(fold(staged_as), staged_as)
+    staged, table = staged_labels.c, side.memberships
+    here = (staged.side == side.name) & (staged.attribute == staged_as)
+    of_attribute = (labels.c.side == side.name) & (labels.c.attribute == attribute)
+    # As a join, PostgreSQL may pair every staged member with every label of the attribute.
+    in_attribute = select(labels.c.attribute).where(labels.c.key == table.c.label).scalar_subquery() == attribute
+    connection.execute(delete(table).where(table.c.member.in_(select(staged.member).where(here)), in_attribute))
+    members.drop_unused_labels(connection, side, connection.scalars(select(labels.c.key).where(of_attribute)).all())
+    # Erased users and deleted items get no groups.
+    living = select(side.members).where(side.members.c.key == staged.member)
+    joining = here & (staged.folded != "") & (living if side is USERS else living.where(~items.c.deleted)).exists()
+    members.ensure_labels(
+        connection, side, attribute, connection.scalars(select(staged.label).where(joining).distinct())
+    )
+    label = select(labels.c.key).where(of_attribute, labels.c.folded == staged.folded).scalar_subquery()
+    connection.execute(insert(table).from_select(["member", "label"], select(staged.member, label).where(joining)))

@@ -1,0 +1,1 @@
+"""Accuracy and fairness metrics, and tests of significance."""

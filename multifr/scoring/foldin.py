@@ -1,0 +1,73 @@
+"""Vectors for users whom training has not seen, and shifts for those who have done more since."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from multifr.data.arrays import Floats, Histories
+
+_SIZES = (1, 3, 10, 30, 100, 300)
+_EXAMPLES = 8000
+_RIDGE = 1e-3
+
+
+@dataclass(frozen=True)
+class FoldIn:
+    """Linear maps from the mean vector of some liked items to the user's vector, one for each size of history.
+
+    They are regressed on the trained users, each shown only a part of their history. So they need to know nothing
+    of the backbone, and lean towards the average user just as far as a short history warrants.
+    """
+
+    sizes: Floats
+    maps: Floats
+
+    @classmethod
+    def fit(cls, user_factors: Floats, item_factors: Floats, liked: Histories, rng: np.random.Generator) -> Self:
+        lengths = np.diff(liked.offsets)
+        users = rng.choice(np.flatnonzero(lengths), _EXAMPLES)
+        sizes = [size for size in _SIZES if size == 1 or size <= 3 * np.quantile(lengths[users], 0.5)]
+        # Each example reads its user's history from a random place, with a stride that visits every item once.
+        lengths, start = lengths[users], rng.integers(lengths[users])
+        stride = rng.choice([1_000_003, 1_299_709, 15_485_863, 32_452_843, 49_979_687], _EXAMPLES)
+        sums, maps = np.zeros((_EXAMPLES, item_factors.shape[1]), np.float32), []
+        for step in range(sizes[-1]):
+            rows = np.flatnonzero(lengths > step)
+            place = (start[rows] + step * stride[rows]) % lengths[rows]
+            sums[rows] += item_factors[liked.items[liked.offsets[users[rows]] + place]]
+            if step + 1 in sizes:
+                maps.append(_regress(sums / np.minimum(lengths, step + 1)[:, None], user_factors[users]))
+        return cls(np.array(sizes, np.float64), np.array(maps, np.float32))
+
+    def vector(self, liked: Floats) -> Floats:
+        """From the vectors of the liked items."""
+        return self._apply(liked.mean(axis=0), len(liked))
+
+    def shift(self, trained: Floats, new: Floats) -> Floats:
+        """How far later positives move a trained vector, which so keeps what training gave it."""
+        size, total = len(trained) + len(new), trained.sum(axis=0)
+        return self._apply((total + new.sum(axis=0)) / size, size) - self._apply(total / len(trained), len(trained))
+
+    @cached_property
+    def _log_sizes(self) -> Floats:
+        return np.log(self.sizes)
+
+    def _apply(self, mean: Floats, size: int) -> Floats:
+        place = float(np.interp(math.log(size), self._log_sizes, range(len(self.sizes))))
+        below = int(place)
+        maps = self.maps[below : below + 2]
+        vectors = mean @ maps[:, :-1] + maps[:, -1]
+        return vectors[0] + (place - below) * (vectors[-1] - vectors[0])
+
+
+def _regress(inputs: Floats, outputs: Floats) -> Floats:
+    """Ridge regression, with the intercept as the last row."""
+    centre = inputs.mean(axis=0)
+    centred = (inputs - centre).astype(np.float64)
+    gram = centred.T @ centred
+    ridge = _RIDGE * np.trace(gram) / len(gram) + 1e-9
+    slopes = np.linalg.solve(gram + ridge * np.eye(len(gram)), centred.T @ outputs)
+    return np.vstack([slopes, outputs.mean(axis=0) - centre @ slopes])

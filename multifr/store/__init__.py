@@ -1,0 +1,1 @@
+"""All access to SQL, the ledger's journal and versions' files."""

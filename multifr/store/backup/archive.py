@@ -1,0 +1,70 @@
+"""The backup's format: a zip file with the tables, the versions' files, and a manifest of their checksums.
+
+A table is JSON lines, each an array of rows. Bytes are in base 64, and JSON columns are text.
+"""
+
+import hashlib
+from collections.abc import Callable
+from typing import Annotated, Literal
+from zipfile import ZipFile
+
+from pydantic import BaseModel, StringConstraints
+from sqlalchemy import MetaData
+
+# Each of these adds tables to the metadata.
+import multifr.store.import_tables
+import multifr.store.keys
+import multifr.store.ledger.tables
+import multifr.store.list_tables  # noqa: F401
+from multifr.store.schema import RECORDS, TRAFFIC
+
+FORMAT = 1
+MANIFEST = "multifr-backup.json"
+
+Branch = Literal["traffic", "records"]
+# Traffic refers to records, so it is read first.
+BRANCHES: dict[Branch, MetaData] = {"traffic": TRAFFIC, "records": RECORDS}
+
+Progress = Callable[[float, str], None]
+"""Called often, with the fraction done and the stage. It may raise, to stop."""
+FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
+
+
+class SavedTable(BaseModel):
+    branch: Branch
+    name: str
+    columns: list[str]
+    binary: list[int]
+    """The positions of the columns that hold bytes."""
+    rows: int
+
+    @property
+    def member(self) -> str:
+        return f"{self.branch}/{self.name}.jsonl"
+
+
+class SavedVersion(BaseModel):
+    version: FileName
+    checksum: str
+    files: list[FileName]
+
+    def member(self, file: str) -> str:
+        return f"versions/{self.version}/{file}"
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    revisions: dict[Branch, str] = {}
+    tables: list[SavedTable] = []
+    versions: list[SavedVersion] = []
+    left_out: list[str] = []
+    """Why, for each version whose files were damaged already."""
+    checksums: dict[str, str] = {}
+
+    def rows(self, table: str) -> int:
+        return sum(saved.rows for saved in self.tables if saved.name == table)
+
+
+def checksum(archive: ZipFile, member: str) -> str:
+    with archive.open(member) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]

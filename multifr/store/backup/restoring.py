@@ -1,0 +1,110 @@
+"""Filling an empty installation from a backup."""
+
+import json
+import zlib
+from base64 import b64decode
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile, ZipFile
+
+from sqlalchemy import Connection, literal, select
+
+from multifr.errors import Conflict, InvalidInput, MultifrError
+from multifr.store.backup.archive import (
+    BRANCHES,
+    FORMAT,
+    MANIFEST,
+    Manifest,
+    Progress,
+    SavedTable,
+    SavedVersion,
+    checksum,
+)
+from multifr.store.database import bulk_insert
+from multifr.store.migrate import rebuild, upgrade
+from multifr.store.schema import RECORDS
+from multifr.store.store import Store
+
+
+def restore(store: Store, path: Path, progress: Progress) -> Manifest:
+    """All or nothing. Rows go into the schema that they were saved from, which is then migrated."""
+    with store.records.read() as connection:
+        _require_empty(connection)
+    with _verified(path, progress) as (archive, manifest), ExitStack() as undo:
+        for version in manifest.versions:
+            progress(0, "versions")
+            _restore_version(store, archive, version, undo)
+        _restore_tables(store, archive, manifest, progress)
+        undo.pop_all()
+    return manifest
+
+
+def _require_empty(connection: Connection) -> None:
+    for table in reversed(RECORDS.sorted_tables):
+        if connection.scalar(select(literal(1)).select_from(table).limit(1)):
+            raise Conflict(
+                f"This installation holds data already ({table.name}), and a restore overwrites nothing. "
+                "Point MULTIFR_HOME at a new folder, or MULTIFR_DATABASE_URL at an empty database."
+            )
+
+
+@contextmanager
+def _verified(path: Path, progress: Progress) -> Iterator[tuple[ZipFile, Manifest]]:
+    with ExitStack() as stack:
+        try:
+            archive = stack.enter_context(ZipFile(path))
+            listed = json.loads(archive.read(MANIFEST))
+            if listed["format"] > FORMAT:
+                raise Conflict(f"{path} was written by a newer multifr. Upgrade this one.")
+            manifest = Manifest.model_validate(listed)
+            for member, expected in manifest.checksums.items():
+                progress(0, "checking the file")
+                if checksum(archive, member) != expected:
+                    raise BadZipFile(f"{member} does not match its checksum")
+        except (OSError, BadZipFile, EOFError, KeyError, ValueError, RuntimeError, zlib.error) as error:
+            cause = str(error).partition("\n")[0]
+            raise InvalidInput(f"{path} is not a whole multifr backup ({cause}). Nothing was restored.") from error
+        yield archive, manifest
+
+
+def _restore_version(store: Store, archive: ZipFile, saved: SavedVersion, undo: ExitStack) -> None:
+    """Where only the database was lost, the artifact store may have the version still."""
+
+    def remove() -> None:
+        with suppress(MultifrError):
+            store.artifacts.remove(saved.version)
+
+    if not store.artifacts.holds(saved.version):
+        undo.callback(remove)
+    store.artifacts.copy_in(saved.version, saved.files, lambda file: archive.open(saved.member(file)))
+
+
+def _restore_tables(store: Store, archive: ZipFile, manifest: Manifest, progress: Progress) -> None:
+    """On SQLite, records commit last. Traffic without them counts for nothing, and the next restore replaces it."""
+    with ExitStack() as stack:
+        records = stack.enter_context(store.records.write())
+        traffic = stack.enter_context(store.traffic.write()) if store.records.is_sqlite else records
+        connections = {"records": records, "traffic": traffic}
+        store.records.lock_tables(records, RECORDS.sorted_tables)
+        _require_empty(records)
+        for branch, revision in manifest.revisions.items():
+            rebuild(connections[branch], branch, BRANCHES[branch], revision)
+        done, total = 0, sum(saved.rows for saved in manifest.tables)
+        for saved in manifest.tables:
+            for rows in _rows(archive, saved):
+                bulk_insert(connections[saved.branch], saved.name, saved.columns, rows)
+                done += len(rows)
+                progress(done / total, saved.branch)
+        for branch in manifest.revisions:
+            upgrade(connections[branch], f"{branch}@head")
+
+
+def _rows(archive: ZipFile, saved: SavedTable) -> Iterator[list[list[Any]]]:
+    with archive.open(saved.member) as file:
+        for rows in map(json.loads, file):
+            for row in rows:
+                for place in saved.binary:
+                    row[place] = None if row[place] is None else b64decode(row[place])
+            yield rows

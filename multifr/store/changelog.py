@@ -1,0 +1,65 @@
+"""The commit-ordered change log, through which every process learns of every write."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, Connection, Table, func, insert, select
+
+from multifr.store.database import Database, upsert
+from multifr.store.schema import changes, counters, imports
+
+
+@dataclass(frozen=True)
+class Change:
+    connection: Connection
+    position: int
+    received_at: float
+
+
+def take_numbers(connection: Connection, counter: str, count: int = 1) -> int:
+    """The first of `count` numbers, from 0 up, that are never given out again. Locks the counter until the commit."""
+    advance = upsert(connection, counters).values(name=counter, value=count)
+    advance = advance.on_conflict_do_update(index_elements=["name"], set_={"value": counters.c.value + count})
+    return int(connection.execute(advance.returning(counters.c.value)).scalar_one()) - count
+
+
+def numbers_taken(connection: Connection, counter: str) -> int:
+    return connection.scalar(select(counters.c.value).where(counters.c.name == counter)) or 0
+
+
+@contextmanager
+def exclusive(database: Database) -> Iterator[Change]:
+    """A transaction that no other write of records overlaps. It has a position, but is not logged."""
+    with database.write() as connection:
+        yield Change(connection, take_numbers(connection, "position") + 1, time.time())
+
+
+@contextmanager
+def logged(database: Database, batch: int | None = None) -> Iterator[Change]:
+    """An exclusive transaction that enters the log. Its position is its batch, unless it reveals an import."""
+    with exclusive(database) as change:
+        yield change
+        entry = {"position": change.position, "batch": batch or change.position, "received_at": change.received_at}
+        change.connection.execute(insert(changes), entry)
+
+
+def head(connection: Connection) -> int:
+    """The position of the last logged change, or 0."""
+    return connection.scalar(select(func.max(changes.c.position))) or 0
+
+
+def visible(table: Table) -> ColumnElement[bool]:
+    """Rows that no unfinished import holds."""
+    return table.c.batch.not_in(select(imports.c.batch))
+
+
+def written_between(table: Table, after: int, upto: int, *only: ColumnElement[bool]) -> ColumnElement[bool]:
+    within = changes.c.position > after, changes.c.position <= upto, *only
+    # The range adds no condition. Without it, PostgreSQL takes every batch for as large as an import, and scans.
+    first = select(func.min(changes.c.batch)).where(*within).scalar_subquery()
+    return table.c.batch.in_(select(changes.c.batch).where(*within)) & table.c.batch.between(first, upto)
+
+
+IS_IMPORT = changes.c.batch != changes.c.position

@@ -1,0 +1,201 @@
+"""Connections and transactions that behave alike on SQLite and PostgreSQL."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Double,
+    Engine,
+    Executable,
+    Table,
+    create_engine,
+    event,
+    func,
+    literal_column,
+    make_url,
+    select,
+)
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
+
+from multifr.data.arrays import Ints
+from multifr.errors import InvalidInput, Unavailable
+
+T = TypeVar("T")
+
+_WRITER_WAIT_SECONDS = 30
+_PARAMETERS_PER_QUERY = 10_000
+# Writers mostly wait for each other, and must leave the pool's other connections to readers.
+_WRITERS = 4
+# A frozen or cut-off process must not hold up every other one's writes for ever.
+_WRITE_LIMITS = (
+    f"SET LOCAL lock_timeout = '{_WRITER_WAIT_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '60s'"
+)
+_NOTICE_A_DEAD_SERVER = {
+    "connect_timeout": 3,
+    "tcp_user_timeout": 10_000,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+}
+_READ_ONLY_STANDBY = "25006"
+
+
+class DatabaseUnavailable(Unavailable):
+    """An outage of the database itself, as against the artifact store or Redis."""
+
+
+class Database:
+    """One SQL database. An outage, a full disk or a writer that never lets go is raised as `DatabaseUnavailable`."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.is_sqlite = engine.dialect.name == "sqlite"
+        self._writers = threading.BoundedSemaphore(_WRITERS)
+
+    @classmethod
+    def at_path(cls, path: Path) -> Self:
+        engine = create_engine(
+            URL.create("sqlite", database=str(path)),
+            connect_args={"timeout": _WRITER_WAIT_SECONDS, "isolation_level": None},
+            max_overflow=-1,
+            hide_parameters=True,
+        )
+        event.listen(engine, "connect", _configure_sqlite)
+        return cls(engine)
+
+    @classmethod
+    def at_url(cls, url: str) -> Self:
+        try:
+            parsed = make_url(url)
+        except (ArgumentError, ValueError):
+            parsed = None
+        if parsed is None or parsed.get_backend_name() not in ("postgres", "postgresql"):
+            raise InvalidInput(
+                "MULTIFR_DATABASE_URL must look like postgresql://user:password@host/database. "
+                "Leave it unset for SQLite in MULTIFR_HOME."
+            )
+        return cls(
+            create_engine(
+                parsed.set(drivername="postgresql+psycopg"),
+                connect_args=_NOTICE_A_DEAD_SERVER,
+                pool_pre_ping=True,
+                pool_timeout=5,
+                hide_parameters=True,
+            )
+        )
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """A transaction in which every query sees the same state."""
+        with self._transaction() as connection:
+            connection.exec_driver_sql(
+                "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+            )
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """A transaction that is on disk when the block ends."""
+        if not self._writers.acquire(timeout=_WRITER_WAIT_SECONDS):
+            raise _unavailable("other writes hold it")
+        try:
+            with self._transaction() as connection:
+                # On SQLite, taking the lock later would fail at once, without waiting, if another writer came between.
+                connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _WRITE_LIMITS)
+                yield connection
+        finally:
+            self._writers.release()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Connection]:
+        try:
+            with self.engine.begin() as connection:
+                yield connection
+        except PoolTimeout as error:
+            raise _unavailable("all connections are busy") from error
+        except DBAPIError as error:
+            gone = error.connection_invalidated or getattr(error.orig, "sqlstate", None) == _READ_ONLY_STANDBY
+            if gone or isinstance(error, OperationalError | InterfaceError):
+                raise _unavailable(str(error.orig).partition("\n")[0]) from error
+            raise
+
+    def take_turns(self, connection: Connection, lock: int) -> None:
+        """No two writes that name one lock overlap from here on. On SQLite no writes ever do."""
+        if not self.is_sqlite:
+            connection.execute(select(func.pg_advisory_xact_lock(lock)))
+
+    def lock_tables(self, connection: Connection, tables: Sequence[Table]) -> None:
+        """Keeps other writers out of them until this write ends."""
+        if not self.is_sqlite:
+            connection.exec_driver_sql(f"LOCK TABLE {_quoted(connection, [table.name for table in tables])}")
+
+    def now(self) -> ColumnElement[float]:
+        """The database's clock, on which leases run, because the machines' clocks may differ."""
+        return clock(self.engine)
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def _unavailable(cause: str) -> DatabaseUnavailable:
+    return DatabaseUnavailable(f"The database is unavailable ({cause}). Try again shortly.")
+
+
+def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    connection.execute("PRAGMA synchronous = FULL")
+    # Erased rows are overwritten, not just unlinked.
+    connection.execute("PRAGMA secure_delete = ON")
+    connection.execute(f"PRAGMA journal_size_limit = {64 << 20}")
+
+
+def clock(database: Engine | Connection) -> ColumnElement[float]:
+    if database.dialect.name == "sqlite":
+        return literal_column("((julianday('now') - 2440587.5) * 86400)", Double)
+    return literal_column("date_part('epoch', clock_timestamp())", Double)
+
+
+def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
+    """An INSERT with this database's ON CONFLICT methods."""
+    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def bulk_insert(connection: Connection, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """Values go to the driver as they are, so a JSON column takes text."""
+    target = f"{_quoted(connection, [table])} ({_quoted(connection, columns)})"
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql(f"INSERT INTO {target} VALUES ({','.join('?' * len(columns))})", [*map(tuple, rows)])
+        return
+    driver: Any = connection.connection.driver_connection
+    try:
+        with driver.cursor() as cursor, cursor.copy(f"COPY {target} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+    except driver.OperationalError as error:
+        raise OperationalError(None, None, error) from error
+
+
+def _quoted(connection: Connection, names: Sequence[str]) -> str:
+    return ", ".join(map(connection.dialect.identifier_preparer.quote_identifier, names))
+
+
+def in_chunks(values: Sequence[T], size: int = _PARAMETERS_PER_QUERY) -> Iterator[Sequence[T]]:
+    """By default, as many values as one IN clause may hold."""
+    for start in range(0, len(values), size):
+        yield values[start : start + size]
+
+
+def read_integers(connection: Connection, query: Executable, dtype: Any = np.int32) -> Ints:
+    """A result of integers as (columns, rows), streamed so that no list of Python rows builds up."""
+    with connection.execute(query, execution_options={"yield_per": 50_000}) as result:
+        width = len(result.keys())
+        return np.fromiter(chain.from_iterable(result), dtype).reshape(-1, width).T

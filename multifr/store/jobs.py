@@ -1,0 +1,161 @@
+"""The queue of training jobs. A worker holds a job by a lease, and every step of its is guarded by (id, attempt)."""
+
+import time
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Select, case, func, select, update
+
+from multifr.errors import Conflict, NotFound
+from multifr.store.database import Database, clock, upsert
+from multifr.store.schema import jobs
+
+MAX_ATTEMPTS = 3
+MAX_WAITING = 100
+
+_OPEN = jobs.c.status.in_(["queued", "running"])
+_QUEUED = {"status": "queued", "progress": 0.0, "stage": None}
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    status: str
+    recipe: dict[str, Any]
+    scheduled_for: float | None
+    attempt: int
+    lease_until: float
+    progress: float
+    stage: str | None
+    model_version: str | None
+    note: str | None
+    error: str | None
+    created_at: float
+    started_at: float | None
+    finished_at: float | None
+
+
+@dataclass(frozen=True)
+class Lease:
+    job_id: str
+    attempt: int
+
+    @property
+    def held(self) -> ColumnElement[bool]:
+        return (jobs.c.id == self.job_id) & (jobs.c.attempt == self.attempt) & (jobs.c.status == "running")
+
+
+def enqueue(database: Database, recipe: dict[str, Any], scheduled_for: float | None = None) -> Job:
+    """Workers that queue the job for one scheduled time all get the same job."""
+    with database.write() as connection:
+        if count_open(connection) >= MAX_WAITING:
+            raise Conflict(f"{MAX_WAITING} jobs are waiting already. Start `multifr worker`, or cancel some.")
+        queue = upsert(connection, jobs).values(
+            id=uuid.uuid4().hex,
+            status="queued",
+            recipe=recipe,
+            scheduled_for=scheduled_for,
+            attempt=0,
+            lease_until=0,
+            progress=0,
+            created_at=time.time(),
+        )
+        queue = queue.on_conflict_do_update(index_elements=["scheduled_for"], set_={"scheduled_for": scheduled_for})
+        return Job(**connection.execute(queue.returning(jobs)).mappings().one())
+
+
+def count_open(connection: Connection) -> int:
+    return connection.execute(select(func.count()).where(_OPEN)).scalar_one()
+
+
+def _as_they_stand(connection: Connection) -> Select[*tuple[Any, ...]]:
+    """A dead worker cannot put its job back, so one whose lease has ended reads as queued."""
+    abandoned = (jobs.c.status == "running") & (jobs.c.lease_until < clock(connection))
+    queued = {name: case((abandoned, value), else_=jobs.c[name]).label(name) for name, value in _QUEUED.items()}
+    return select(*(queued.get(column.name, column) for column in jobs.c))
+
+
+def count_by_status(connection: Connection) -> dict[str, int]:
+    """Of the open jobs."""
+    status = _as_they_stand(connection).where(_OPEN).subquery().c.status
+    return dict(iter(connection.execute(select(status, func.count()).group_by(status))))
+
+
+def get_job(connection: Connection, job_id: str) -> Job:
+    row = connection.execute(_as_they_stand(connection).where(jobs.c.id == job_id)).one_or_none()
+    if row is None:
+        raise NotFound(f"There is no job {job_id!r}. GET /train lists the jobs.")
+    return Job(*row)
+
+
+def list_jobs(connection: Connection, limit: int) -> list[Job]:
+    """Newest first."""
+    newest = _as_they_stand(connection).order_by(jobs.c.created_at.desc()).limit(limit)
+    return [Job(*row) for row in connection.execute(newest)]
+
+
+def last_scheduled(connection: Connection) -> float | None:
+    return connection.scalar(select(func.max(jobs.c.scheduled_for)))
+
+
+def cancel(database: Database, job_id: str) -> Job:
+    with database.write() as connection:
+        connection.execute(
+            update(jobs).where(jobs.c.id == job_id, _OPEN).values(status="cancelled", finished_at=time.time())
+        )
+        job = get_job(connection, job_id)
+    if job.status != "cancelled":
+        raise Conflict(f"Job {job_id} has already {job.status}, so there is nothing to cancel.")
+    return job
+
+
+def claim(database: Database, lease_seconds: float) -> Lease | None:
+    """The oldest job that is queued, or whose worker has stopped renewing its lease."""
+    free = _OPEN & (jobs.c.lease_until < database.now())
+    with database.read() as connection:
+        if connection.scalar(select(jobs.c.id).where(free).limit(1)) is None:
+            return None
+    with database.write() as connection:
+        error = f"The trainer died {MAX_ATTEMPTS} times on this job, perhaps for lack of memory. See the worker's log."
+        spent = update(jobs).where(free, jobs.c.attempt >= MAX_ATTEMPTS)
+        connection.execute(spent.values(status="failed", error=error, finished_at=time.time()))
+        oldest = select(jobs.c.id).where(free, jobs.c.attempt < MAX_ATTEMPTS).order_by(jobs.c.created_at).limit(1)
+        take = update(jobs).where(jobs.c.id == oldest.with_for_update(skip_locked=True).scalar_subquery())
+        take = take.values(
+            status="running",
+            attempt=jobs.c.attempt + 1,
+            lease_until=database.now() + lease_seconds,
+            progress=0,
+            stage="starting",
+            started_at=time.time(),
+        )
+        row = connection.execute(take.returning(jobs.c.id, jobs.c.attempt)).one_or_none()
+    return Lease(*row) if row else None
+
+
+def update_held(connection: Connection, lease: Lease, **values: Any) -> bool:
+    """False, with nothing changed, if the job has ended or has passed to another worker."""
+    return connection.execute(update(jobs).where(lease.held).values(values)).rowcount == 1
+
+
+def renew(database: Database, lease: Lease, lease_seconds: float) -> bool:
+    with database.write() as connection:
+        return update_held(connection, lease, lease_until=database.now() + lease_seconds)
+
+
+def report_progress(database: Database, lease: Lease, progress: float, stage: str) -> bool:
+    with database.write() as connection:
+        return update_held(connection, lease, progress=progress, stage=stage)
+
+
+def release(database: Database, lease: Lease, *, count_attempt: bool) -> None:
+    """Puts an unfinished job back in the queue. A worker that is being shut down does not use up an attempt."""
+    with database.write() as connection:
+        attempt = lease.attempt if count_attempt else lease.attempt - 1
+        update_held(connection, lease, lease_until=0, attempt=attempt, **_QUEUED)
+
+
+def fail(database: Database, lease: Lease, error: str) -> None:
+    with database.write() as connection:
+        update_held(connection, lease, status="failed", error=error, finished_at=time.time())

@@ -1,0 +1,89 @@
+"""API keys. Only their hashes are kept, and a revoked key keeps its row."""
+
+import hashlib
+import secrets
+import time
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+from sqlalchemy import JSON, Column, Connection, Double, LargeBinary, Table, Text, func, insert, select, update
+
+from multifr.errors import Conflict, NotFound
+from multifr.store.database import Database
+from multifr.store.rows import NO_NUL, Strict
+from multifr.store.schema import RECORDS
+
+KeyScope = Literal["recommend", "write", "audit", "admin"]
+MAX_KEYS = 1000
+
+api_keys = Table(
+    "api_keys",
+    RECORDS,
+    Column("key_id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("scopes", JSON, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("revoked_at", Double),
+    Column("hash", LargeBinary, nullable=False),
+)
+
+_VALID = api_keys.c.revoked_at.is_(None)
+
+
+class KeyRequest(Strict):
+    name: Annotated[str, StringConstraints(min_length=1, max_length=100, pattern=NO_NUL)] = Field(
+        description="Who holds the key.", examples=["storefront"]
+    )
+    scopes: list[KeyScope] = Field(min_length=1, max_length=4, examples=[["recommend", "write"]])
+
+
+@dataclass(frozen=True)
+class Key:
+    key_id: str
+    name: str
+    scopes: list[KeyScope]
+    created_at: float
+    revoked_at: float | None
+    hash: bytes
+
+
+def hashed(secret: bytes) -> bytes:
+    """A key is 256 random bits, so a slow hash would add nothing."""
+    return hashlib.sha256(secret).digest()
+
+
+def create_key(database: Database, request: KeyRequest) -> tuple[Key, str]:
+    """Returns the secret too, which cannot be read again."""
+    key_id = secrets.token_hex(6)
+    secret = f"mfr_{key_id}_{secrets.token_urlsafe(32)}"
+    key = Key(key_id, request.name, list(dict.fromkeys(request.scopes)), time.time(), None, hashed(secret.encode()))
+    with database.write() as connection:
+        if connection.execute(select(func.count()).where(_VALID)).scalar_one() >= MAX_KEYS:
+            raise Conflict(f"There are {MAX_KEYS} valid keys already. Revoke some.")
+        connection.execute(insert(api_keys), vars(key))
+    return key, secret
+
+
+def revoke_key(database: Database, key_id: str) -> Key:
+    revoke = update(api_keys).where(api_keys.c.key_id == key_id)
+    revoke = revoke.values(revoked_at=func.coalesce(api_keys.c.revoked_at, time.time()))
+    with database.write() as connection:
+        row = connection.execute(revoke.returning(api_keys)).mappings().one_or_none()
+    if row is None:
+        # The id is not quoted, since it may be a whole key that was given by mistake.
+        raise NotFound("There is no key with this key_id. `multifr keys list` and GET /keys show the ids.")
+    return Key(**row)
+
+
+def list_keys(connection: Connection) -> list[Key]:
+    """Oldest first, revoked ones included."""
+    return [Key(*row) for row in connection.execute(select(api_keys).order_by(api_keys.c.created_at))]
+
+
+def valid_keys(connection: Connection) -> list[Key]:
+    return [Key(*row) for row in connection.execute(select(api_keys).where(_VALID))]
+
+
+def ever_had_keys(connection: Connection) -> bool:
+    return connection.scalar(select(api_keys.c.key_id).limit(1)) is not None

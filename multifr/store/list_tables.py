@@ -1,0 +1,118 @@
+"""The list log's tables. A `visitor` is a user's key, `GUEST`, or a stranger's number (see `stranger_number`)."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, Table, Text, text
+
+from multifr.store.schema import TRAFFIC
+
+# On SQLite only a column declared INTEGER is the row's own address.
+_RowNumber = BigInteger().with_variant(Integer(), "sqlite")
+
+# Chunks of lists as the serving processes wrote them, until they are rolled up.
+inbox = Table(
+    "list_inbox",
+    TRAFFIC,
+    Column("writer", Text, primary_key=True),
+    Column("sequence", BigInteger, primary_key=True, autoincrement=False),
+    Column("written_at", Double, nullable=False, index=True),
+    Column("lists", Integer, nullable=False),
+    Column("payload", LargeBinary, nullable=False),
+)
+
+# Each process's last chunk, so that one sent again after a lost acknowledgement adds nothing.
+writers = Table(
+    "list_writers",
+    TRAFFIC,
+    Column("writer", Text, primary_key=True),
+    Column("sequence", BigInteger, nullable=False),
+    Column("written_at", Double, nullable=False),
+)
+
+# One row: see `Progress`.
+progress = Table(
+    "list_progress",
+    TRAFFIC,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("turn", BigInteger, nullable=False),
+    Column("last_list", BigInteger, nullable=False),
+    Column("matched_list", BigInteger, nullable=False),
+    Column("last_feedback", BigInteger, nullable=False),
+    Column("matched_feedback", BigInteger, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("next_user", Integer, nullable=False),
+    Column("erasure_position", BigInteger, nullable=False),
+    Column("first_served_at", Double),
+    Column("horizon", Double, nullable=False),
+)
+
+# What an audit can filter by, apart from time.
+segments = Table(
+    "list_segments",
+    TRAFFIC,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("version", Text, nullable=False),
+    Column("policy", Text, nullable=False),
+    Column("revision", Integer, nullable=False),
+    Column("arm", Text, nullable=False),
+)
+
+# `items` and `relevant` are little-endian int32 item keys. The last two columns are as in `ServedList`.
+lists = Table(
+    "lists",
+    TRAFFIC,
+    Column("id", _RowNumber, primary_key=True, autoincrement=False),
+    Column("request_id", Text, nullable=False, index=True),
+    Column("served_at", Double, nullable=False, index=True),
+    Column("visitor", BigInteger, nullable=False),
+    Column("segment", Integer, nullable=False),
+    Column("first_rank", Integer, nullable=False),
+    Column("fallback", Boolean, nullable=False),
+    Column("utility_kept", Double, nullable=False),
+    Column("weight", Double, nullable=False),
+    Column("items", LargeBinary, nullable=False),
+    Column("relevant", LargeBinary, nullable=False),
+    Column("known_items", Integer, nullable=False),
+    Column("limits", LargeBinary, nullable=False),
+    Index("ix_lists_visitor", "visitor", "served_at"),
+)
+
+# Positive interactions that may be feedback, and the list that each is credited to so far. The item has been in the
+# user's history since `seen_since`.
+feedback = Table(
+    "list_feedback",
+    TRAFFIC,
+    Column("id", _RowNumber, primary_key=True, autoincrement=False),
+    Column("visitor", BigInteger, nullable=False, index=True),
+    Column("item", Integer, nullable=False),
+    Column("occurred_at", Double, nullable=False, index=True),
+    Column("request_id", Text),
+    Column("seen_since", Double, nullable=False),
+    Column("list", BigInteger, index=True),
+    Index(
+        "ix_list_feedback_waiting",
+        "request_id",
+        sqlite_where=text("list IS NULL AND request_id IS NOT NULL"),
+        postgresql_where=text("list IS NULL AND request_id IS NOT NULL"),
+    ),
+)
+
+# The number that each recent user would have had as a stranger.
+newcomers = Table(
+    "list_newcomers",
+    TRAFFIC,
+    Column("stranger", _RowNumber, primary_key=True, autoincrement=False),
+    Column("user_key", Integer, nullable=False),
+    Column("noted_at", Double, nullable=False, index=True),
+)
+
+# Sums per item or visitor over `span` seconds from `start`. A cell is the sum of its parts: see `rollups`.
+rollups = Table(
+    "list_rollups",
+    TRAFFIC,
+    Column("kind", Integer, primary_key=True, autoincrement=False),
+    Column("span", Integer, primary_key=True, autoincrement=False),
+    Column("start", BigInteger, primary_key=True, autoincrement=False),
+    Column("segment", Integer, primary_key=True, autoincrement=False),
+    Column("shard", Integer, primary_key=True, autoincrement=False),
+    Column("part", BigInteger, primary_key=True, autoincrement=False),
+    Column("payload", LargeBinary, nullable=False),
+)

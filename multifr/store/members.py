@@ -1,0 +1,125 @@
+"""Users and items: their keys, labels and group memberships. Writers call these inside an exclusive transaction."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, Table, delete, func, insert, select, update
+
+from multifr.data.groups import fold
+from multifr.errors import InvalidInput
+from multifr.store import schema
+from multifr.store.changelog import take_numbers
+from multifr.store.database import in_chunks
+from multifr.store.rows import MAX_ATTRIBUTES, MAX_GROUPS_PER_ATTRIBUTE
+from multifr.store.schema import imports, labels
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    members: Table
+    memberships: Table
+
+
+USERS = Side("user", schema.users, schema.user_groups)
+ITEMS = Side("item", schema.items, schema.item_groups)
+
+
+def ensure_keys(connection: Connection, side: Side, ids: Iterable[str], batch: int) -> dict[str, int]:
+    """Each id's key. New members, and those that another batch has only staged, are written under `batch`."""
+    table, wanted = side.members, list(dict.fromkeys(ids))
+    staged = set(connection.scalars(select(imports.c.batch))) - {batch}
+    keys: dict[str, int] = {}
+    for chunk in in_chunks(wanted):
+        found = connection.execute(select(table.c.id, table.c.key, table.c.batch).where(table.c.id.in_(chunk))).all()
+        keys.update((row.id, row.key) for row in found)
+        touch(connection, side, [row.key for row in found if row.batch in staged], batch)
+    if new := [member for member in wanted if member not in keys]:
+        first = take_numbers(connection, side.name, len(new))
+        keys.update(zip(new, range(first, first + len(new)), strict=True))
+        connection.execute(insert(table), [{"key": keys[member], "id": member, "batch": batch} for member in new])
+    return keys
+
+
+def touch(connection: Connection, side: Side, keys: Sequence[int], batch: int) -> None:
+    """Has the processes that follow the log read these members again."""
+    for chunk in in_chunks(keys):
+        connection.execute(update(side.members).where(side.members.c.key.in_(chunk)).values(batch=batch))
+
+
+def stored_attributes(connection: Connection, side: Side) -> dict[str, str]:
+    """Each attribute's stored spelling, by its folded name."""
+    # One index seek per attribute, where DISTINCT would read every label.
+    following = select(func.min(labels.c.attribute)).where(labels.c.side == side.name)
+    names, name = {}, connection.scalar(following)
+    while name is not None:
+        names[fold(name)] = name
+        name = connection.scalar(following.where(labels.c.attribute > name))
+    return names
+
+
+def ensure_labels(connection: Connection, side: Side, attribute: str, texts: Iterable[str]) -> dict[str, int]:
+    """Each label's key, by its folded form. `attribute` is the stored spelling, where there is one."""
+    spellings: dict[str, str] = {}
+    for text in texts:
+        spellings.setdefault(fold(text), text.strip())
+    here = (labels.c.side == side.name) & (labels.c.attribute == attribute)
+    keys: dict[str, int] = {}
+    for chunk in in_chunks(list(spellings)):
+        found = connection.execute(select(labels.c.folded, labels.c.key).where(here, labels.c.folded.in_(chunk)))
+        keys.update((row.folded, row.key) for row in found)
+    if new := [folded for folded in spellings if folded not in keys]:
+        first = take_numbers(connection, "label", len(new))
+        keys.update(zip(new, range(first, first + len(new)), strict=True))
+        rows = [{"key": keys[folded], "folded": folded, "label": spellings[folded]} for folded in new]
+        connection.execute(insert(labels).values(side=side.name, attribute=attribute), rows)
+        if connection.execute(select(func.count()).where(here)).scalar_one() > MAX_GROUPS_PER_ATTRIBUTE:
+            raise InvalidInput(
+                f"groups: the attribute {attribute!r} would have more than {MAX_GROUPS_PER_ATTRIBUTE:,} groups. "
+                "Use coarser groups."
+            )
+        if len(stored_attributes(connection, side)) > MAX_ATTRIBUTES:
+            raise InvalidInput(
+                f"groups: with {attribute!r}, {side.name}s would have more than {MAX_ATTRIBUTES} attributes. "
+                "Remove one by setting it to null."
+            )
+    return keys
+
+
+def set_groups(connection: Connection, side: Side, attribute: str, groups: Mapping[int, Sequence[str]]) -> None:
+    """Replaces these members' labels in one attribute."""
+    vacated = leave_groups(connection, side, list(groups), attribute)
+    keys = ensure_labels(connection, side, attribute, (label for texts in groups.values() for label in texts))
+    pairs = {(member, keys[fold(label)]) for member, texts in groups.items() for label in texts}
+    if pairs:
+        rows = [{"member": member, "label": label} for member, label in sorted(pairs)]
+        connection.execute(insert(side.memberships), rows)
+    drop_unused_labels(connection, side, vacated)
+
+
+def leave_groups(connection: Connection, side: Side, members: Sequence[int], attribute: str | None = None) -> set[int]:
+    """Takes members out of their groups in one attribute, or in all, and returns those groups' keys."""
+    table = side.memberships
+    leave = delete(table).returning(table.c.label)
+    if attribute is not None:
+        leave = leave.where(
+            select(labels).where(labels.c.key == table.c.label, labels.c.attribute == attribute).exists()
+        )
+    return {
+        label for chunk in in_chunks(members) for label in connection.scalars(leave.where(table.c.member.in_(chunk)))
+    }
+
+
+def drop_unused_labels(connection: Connection, side: Side, keys: Iterable[int]) -> None:
+    """A label that nobody has any more must not count towards the limits, or outlive an erased user."""
+    used = select(side.memberships).where(side.memberships.c.label == labels.c.key).exists()
+    for chunk in in_chunks(list(keys)):
+        connection.execute(delete(labels).where(labels.c.key.in_(chunk), ~used))
+
+
+def groups_of(connection: Connection, side: Side, member: int) -> dict[str, list[str]]:
+    query = select(labels.c.attribute, labels.c.label).join(side.memberships, side.memberships.c.label == labels.c.key)
+    groups: dict[str, list[str]] = {}
+    for attribute, label in sorted(connection.execute(query.where(side.memberships.c.member == member))):
+        groups.setdefault(attribute, []).append(label)
+    return groups

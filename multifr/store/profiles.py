@@ -1,0 +1,91 @@
+"""Writing and reading single users and items."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, func, select, update
+
+from multifr.data.groups import fold
+from multifr.errors import NotFound
+from multifr.store import members
+from multifr.store.changelog import logged, visible
+from multifr.store.database import Database
+from multifr.store.members import ITEMS, USERS, Side
+from multifr.store.rows import Item, User
+from multifr.store.schema import interactions, items
+from multifr.store.stock import note_stock
+
+GroupsPatch = Mapping[str, str | list[str] | None] | None
+
+
+def upsert_users(database: Database, rows: Sequence[User]) -> None:
+    with logged(database) as change:
+        keys = members.ensure_keys(change.connection, USERS, (row.user_id for row in rows), change.position)
+        members.touch(change.connection, USERS, list(keys.values()), change.position)
+        _patch_groups(change.connection, USERS, [(keys[row.user_id], row.groups) for row in rows])
+
+
+def upsert_items(database: Database, rows: Sequence[Item]) -> None:
+    with logged(database) as change:
+        connection = change.connection
+        keys = members.ensure_keys(connection, ITEMS, (row.item_id for row in rows), change.position)
+        fields: dict[str, dict[int, object]] = {"batch": {}, "deleted": {}, "title": {}, "available": {}}
+        for row in rows:
+            key = keys[row.item_id]
+            fields["batch"][key], fields["deleted"][key] = change.position, False
+            if "title" in row.model_fields_set:
+                fields["title"][key] = row.title
+            if "available" in row.model_fields_set:
+                fields["available"][key] = row.available is not False
+        for field, values in fields.items():
+            if values:
+                assign = update(items).where(items.c.key == bindparam("item")).values({field: bindparam("new")})
+                connection.execute(assign, [{"item": key, "new": value} for key, value in values.items()])
+        note_stock(connection, items.c.batch == change.position)
+        _patch_groups(connection, ITEMS, [(keys[row.item_id], row.groups) for row in rows])
+
+
+def _patch_groups(connection: Connection, side: Side, patches: Sequence[tuple[int, GroupsPatch]]) -> None:
+    spellings = members.stored_attributes(connection, side)
+    by_attribute: dict[str, dict[int, list[str]]] = {}
+    for member, patch in patches:
+        for name, value in (dict.fromkeys(spellings.values()) if patch is None else patch).items():
+            texts = [value] if isinstance(value, str) else value or []
+            if texts or fold(name) in spellings:
+                attribute = spellings.setdefault(fold(name), name)
+                by_attribute.setdefault(attribute, {})[member] = [text for text in texts if text.strip()]
+    for attribute, groups in by_attribute.items():
+        members.set_groups(connection, side, attribute, groups)
+
+
+def find(connection: Connection, side: Side, member_id: str) -> Row[Any]:
+    table = side.members
+    row = connection.execute(select(table).where(table.c.id == member_id, visible(table))).one_or_none()
+    if row is None or (side is ITEMS and row.deleted):
+        raise NotFound(f"There is no {side.name} {member_id!r}. Check the id, or add it with POST /{side.name}s.")
+    return row
+
+
+def get_user(connection: Connection, user_id: str) -> dict[str, Any]:
+    key = find(connection, USERS, user_id).key
+    count = connection.scalar(select(func.count()).where(interactions.c.user_key == key, visible(interactions)))
+    groups = {name: texts[0] for name, texts in members.groups_of(connection, USERS, key).items()}
+    return {"user_id": user_id, "groups": groups, "interactions": count}
+
+
+def get_item(connection: Connection, item_id: str) -> dict[str, Any]:
+    row = find(connection, ITEMS, item_id)
+    groups = members.groups_of(connection, ITEMS, row.key)
+    shown = {name: texts[0] if len(texts) == 1 else texts for name, texts in groups.items()}
+    return {"item_id": item_id, "title": row.title, "available": row.available, "groups": shown}
+
+
+def delete_item(database: Database, item_id: str) -> None:
+    """Its interactions stay, since they still say what its buyers like. Only an upsert brings it back."""
+    with logged(database) as change:
+        connection = change.connection
+        key = find(connection, ITEMS, item_id).key
+        emptied = {"deleted": True, "available": True, "title": None, "batch": change.position}
+        connection.execute(update(items).where(items.c.key == key).values(emptied))
+        note_stock(connection, items.c.key == key)
+        members.drop_unused_labels(connection, ITEMS, members.leave_groups(connection, ITEMS, [key]))

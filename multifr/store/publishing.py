@@ -1,0 +1,97 @@
+"""Publishing a job's version, and removing versions that are no longer wanted."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from multifr.ranking.model import ServingModel
+from multifr.store import jobs, schema, versions
+from multifr.store.changelog import logged
+from multifr.store.jobs import Lease
+from multifr.store.policies import current_policy, pinned_versions
+from multifr.store.store import Store
+from multifr.store.versions import Version
+
+# Given the active version, says why the new one should not replace it, or None.
+Objection = Callable[[Version | None], str | None]
+
+# A pruned version's job has this stage until its files, which may hold erased users' vectors, are gone too.
+_PRUNING = "pruning"
+
+
+def publish(
+    store: Store, lease: Lease, position: int, model: ServingModel, card: dict[str, Any], objection: Objection
+) -> None:
+    """Files first. Then, if the lease still holds, one commit registers and activates the version and ends the job."""
+    name = versions.new_name()
+    with store.records.write() as connection:
+        left_by_earlier_attempt = jobs.get_job(connection, lease.job_id).model_version
+        if not jobs.update_held(connection, lease, model_version=name, stage="publishing"):
+            return
+    if left_by_earlier_attempt:
+        store.artifacts.remove(left_by_earlier_attempt)
+    checksum = store.artifacts.write(name, model.to_arrays())
+    with logged(store.records) as change:
+        note = objection(next(iter(versions.activations(change.connection)), None))
+        ended = {"status": "succeeded", "progress": 1.0, "stage": None, "note": note, "finished_at": time.time()}
+        if held := jobs.update_held(change.connection, lease, **ended):
+            activated = None if note else change.position
+            version = Version(name, position, checksum, card["metrics"], activated, change.received_at)
+            change.connection.execute(insert(schema.versions), vars(version) | {"card": card})
+    if not held:
+        store.artifacts.remove(name)
+
+
+def remove_unfinished(store: Store) -> None:
+    """The files of jobs that failed or were cancelled while they were publishing."""
+    job = schema.jobs.c
+    with store.records.read() as connection:
+        unfinished = job.status.in_(["failed", "cancelled"]) & job.model_version.is_not(None)
+        names = connection.scalars(select(job.model_version).where(unfinished)).all()
+    for name in names:
+        store.artifacts.remove(name)
+        with store.records.write() as connection:
+            connection.execute(update(schema.jobs).where(job.model_version == name).values(model_version=None))
+
+
+def prune(store: Store) -> None:
+    """Removes versions past the kept number or age, but never one that serves, or the one to roll back to."""
+    job = schema.jobs.c
+    with store.records.read() as connection:
+        due = _unwanted(store, connection)
+        left_over = connection.scalars(select(job.model_version).where(job.stage == _PRUNING)).all()
+    if due:
+        with logged(store.records) as change:
+            due = _unwanted(store, change.connection)
+            change.connection.execute(delete(schema.versions).where(schema.versions.c.version.in_(due)))
+            change.connection.execute(update(schema.jobs).where(job.model_version.in_(due)).values(stage=_PRUNING))
+    for name in (*left_over, *due):
+        store.artifacts.remove(name)
+        with store.records.write() as connection:
+            connection.execute(update(schema.jobs).where(job.model_version == name).values(stage=None))
+
+
+def _unwanted(store: Store, connection: Connection) -> list[str]:
+    oldest_kept = time.time() - store.settings.keep_versions_days * 86400
+    latest_active = versions.activations(connection)[:2]
+    needed = pinned_versions(current_policy(connection).policy) | {version.version for version in latest_active}
+    return [
+        version.version
+        for age_rank, version in enumerate(versions.list_versions(connection))
+        if version.version not in needed
+        and (age_rank >= store.settings.keep_versions or version.created_at < oldest_kept)
+    ]
+
+
+def prune_cache(store: Store) -> None:
+    """Drops this machine's copies of versions that the object store no longer has."""
+    if store.artifacts.remote is None:
+        return
+    cached = store.artifacts.local_versions()
+    with store.records.read() as connection:
+        being_published = select(schema.jobs.c.model_version).where(schema.jobs.c.status == "running")
+        wanted = set(connection.scalars(select(schema.versions.c.version).union(being_published)))
+    for name in cached - wanted:
+        store.artifacts.remove_local(name)

@@ -1,0 +1,141 @@
+"""What callers may write, and its limits."""
+
+import hashlib
+import re
+from datetime import UTC, datetime
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
+
+from multifr.data.groups import POOLED, POPULARITY, fold
+
+MAX_ID_LENGTH = 256
+MAX_TITLE_LENGTH = 1000
+MAX_ATTRIBUTE_LENGTH = 64
+MAX_BATCH = 10_000
+MAX_ATTRIBUTES = 32
+MAX_GROUPS_PER_ITEM = 100
+MAX_GROUPS_PER_ATTRIBUTE = 100_000
+
+# PostgreSQL cannot store NUL in text.
+NO_NUL = r"^[^\x00]*$"
+
+
+def _digits(value: object) -> object:
+    return str(value) if type(value) is int else value
+
+
+def _label_text(value: object) -> object:
+    return str(value).lower() if isinstance(value, int) else value
+
+
+def attribute_name(name: str) -> str:
+    if not name.strip() or len(name) > MAX_ATTRIBUTE_LENGTH or set(name) & set(":/\0"):
+        raise ValueError(f"an attribute's name has 1 to {MAX_ATTRIBUTE_LENGTH} characters, and no ':' or '/'")
+    return name.strip()
+
+
+def _not_a_compact_date(value: object) -> object:
+    if isinstance(value, str | int) and re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", str(value)):
+        raise ValueError(f"{value} may be a date or seconds since 1970; write a date as YYYY-MM-DD")
+    return value
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if not 1900 <= moment.year <= 2200:
+        raise ValueError("the year must lie between 1900 and 2200")
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+_IdText = Annotated[str, StringConstraints(min_length=1, max_length=MAX_ID_LENGTH, pattern=NO_NUL)]
+_LabelText = Annotated[str, StringConstraints(max_length=MAX_ID_LENGTH, pattern=NO_NUL)]
+Id = Annotated[_IdText, BeforeValidator(_digits, json_schema_input_type=_IdText | int)]
+Label = Annotated[_LabelText, BeforeValidator(_label_text, json_schema_input_type=_LabelText | int | bool)]
+Attribute = Annotated[str, StringConstraints(max_length=MAX_ATTRIBUTE_LENGTH), AfterValidator(attribute_name)]
+Labels = Annotated[list[Label], Field(max_length=MAX_GROUPS_PER_ITEM)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Interaction(Strict):
+    user_id: Id
+    item_id: Id
+    timestamp: Annotated[datetime, BeforeValidator(_not_a_compact_date), AfterValidator(_in_utc)] | None = Field(
+        None, description="ISO 8601, in UTC unless it has an offset, or seconds or milliseconds since 1970."
+    )
+    value: float | None = Field(None, description="A rating or a quantity. It does not weight training.")
+    positive: StrictBool = Field(True, description="False only marks the item as seen.")
+    returned: StrictBool = Field(False, description="Cancels `value` units, or one, of the user's purchases of it.")
+    request_id: Id | None = Field(None, description="The list that led to this interaction.")
+    event_id: Id | None = Field(None, description="Interactions that share it are the same one.")
+
+    @model_validator(mode="after")
+    def _a_return_is_not_positive(self) -> Self:
+        self.positive = self.positive and not self.returned
+        return self
+
+
+class Profile(Strict):
+    @field_validator("groups", check_fields=False)
+    @classmethod
+    def _each_attribute_once(cls, groups: dict[str, Any] | None) -> dict[str, Any] | None:
+        if groups and len({fold(name) for name in groups}) < len(groups):
+            raise ValueError("two attributes differ only in letter case")
+        return groups
+
+
+class User(Profile):
+    user_id: Id
+    groups: Annotated[dict[Attribute, Label | None], Field(max_length=MAX_ATTRIBUTES)] | None = Field(
+        default_factory=dict, description="One label per attribute. Those left out stay; null removes one, or all."
+    )
+
+    @field_validator("groups")
+    @classmethod
+    def _not_reserved(cls, groups: dict[str, str | None] | None) -> dict[str, str | None] | None:
+        if any(label and fold(label) == POOLED for label in (groups or {}).values()):
+            raise ValueError(f"the label {POOLED} is kept for small groups; choose another")
+        return groups
+
+
+class Item(Profile):
+    item_id: Id
+    title: Annotated[str, StringConstraints(max_length=MAX_TITLE_LENGTH, pattern=NO_NUL)] | None = None
+    available: StrictBool | None = Field(
+        None, description="An unavailable item is in no list. New items are available."
+    )
+    groups: Annotated[dict[Attribute, Label | Labels | None], Field(max_length=MAX_ATTRIBUTES)] | None = Field(
+        default_factory=dict, description="Labels per attribute. Those left out stay; null removes one, or all."
+    )
+
+    @field_validator("groups")
+    @classmethod
+    def _not_reserved(cls, groups: dict[str, Any] | None) -> dict[str, Any] | None:
+        if any(fold(name) == POPULARITY for name in groups or ()):
+            raise ValueError(f"the attribute {POPULARITY} is computed from the interactions; choose another name")
+        return groups
+
+
+def event_detail(
+    timestamp: float | None,
+    value: float | None,
+    positive: bool,
+    returned: bool,
+    request_id: str | None,
+    event_id: str | None,
+) -> int:
+    """What tells two events of one user and item apart. It is stored, so it must never change."""
+    supplied = event_id or (timestamp, value, positive, returned, request_id)
+    return int.from_bytes(hashlib.blake2b(ascii(supplied).encode(), digest_size=8).digest(), signed=True)

@@ -1,0 +1,90 @@
+"""The stored records as arrays, for training, evaluation and the audit."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sqlalchemy import BigInteger, Connection, Select, cast, exists, select
+
+from multifr.data.arrays import Floats, Mask, indicator
+from multifr.data.dataset import Dataset
+from multifr.data.groups import Grouping
+from multifr.store.changelog import head, numbers_taken, visible
+from multifr.store.database import Database, in_chunks, read_integers
+from multifr.store.interactions import pair_numbers, read_pairs
+from multifr.store.members import ITEMS, USERS, Side, stored_attributes
+from multifr.store.schema import interactions, items, labels
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    position: int
+    data: Dataset
+
+
+def take_snapshot(database: Database) -> Snapshot:
+    with database.read() as connection:
+        shape = numbers_taken(connection, USERS.name), numbers_taken(connection, ITEMS.name)
+        pairs = read_pairs(connection, visible(interactions))
+        data = Dataset(
+            liked=indicator(pairs.users[pairs.liked], pairs.items[pairs.liked], shape),
+            seen=indicator(pairs.users, pairs.items, shape),
+            available=read_available(connection),
+            user_groups=read_groupings(connection, USERS),
+            item_groups=read_groupings(connection, ITEMS),
+        )
+        return Snapshot(head(connection), data)
+
+
+def read_available(connection: Connection) -> Mask:
+    """By item key."""
+    available = np.zeros(numbers_taken(connection, ITEMS.name), np.bool_)
+    (keys,) = read_integers(connection, select(items.c.key).where(items.c.available, ~items.c.deleted, visible(items)))
+    available[keys] = True
+    return available
+
+
+def read_grouping(
+    connection: Connection, side: Side, attribute: str, among: Select[Any] | list[int] | None = None
+) -> Grouping:
+    """By member key, for all members or those whose keys are `among`. It has only their labels, sorted."""
+    here = (labels.c.side == side.name) & (labels.c.attribute == attribute)
+    table = side.memberships
+    memberships = select(table).join(labels, labels.c.key == table.c.label).where(here)
+    if among is not None:
+        memberships = select(table).where(
+            table.c.member.in_(among), exists().where(labels.c.key == table.c.label, here)
+        )
+    members, label_keys = read_integers(connection, memberships)
+    used, codes = np.unique(label_keys, return_inverse=True)
+    names = {
+        row.key: (row.folded, row.label)
+        for chunk in in_chunks(used.tolist())
+        for row in connection.execute(select(labels).where(labels.c.key.in_(chunk)))
+    }
+    order = sorted(range(len(used)), key=lambda code: names[used[code]])
+    texts = [names[used[code]][1] for code in order]
+    return Grouping.from_pairs(texts, members, np.argsort(order)[codes], numbers_taken(connection, side.name))
+
+
+def read_groupings(connection: Connection, side: Side, only: Collection[str] | None = None) -> dict[str, Grouping]:
+    attributes = sorted(name for name in stored_attributes(connection, side).values() if only is None or name in only)
+    groupings = {attribute: read_grouping(connection, side, attribute) for attribute in attributes}
+    return {attribute: grouping for attribute, grouping in groupings.items() if grouping.labels}
+
+
+def first_liked_at(database: Database, data: Dataset) -> Floats:
+    """When each entry of `data.liked` was first liked, in the matrix's own order; NaN where it is undated."""
+    row = interactions.c
+    dated = select(row.user_key, row.item_key, cast(row.occurred_at * 1000, BigInteger))
+    with database.read() as connection:
+        users, item_keys, milliseconds = read_integers(
+            connection, dated.where(row.positive, row.occurred_at.is_not(None), visible(interactions)), np.int64
+        )
+    liked_users, liked_items = data.liked.nonzero()
+    entries, events = pair_numbers(liked_users, liked_items), pair_numbers(users, item_keys)
+    known = np.isin(events, entries)
+    times = np.full(len(entries), np.nan)
+    np.fmin.at(times, np.searchsorted(entries, events[known]), milliseconds[known] / 1000)
+    return times

@@ -1,0 +1,59 @@
+"""Everything that one installation keeps, opened from its settings."""
+
+import fcntl
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from multifr.errors import InvalidInput
+from multifr.settings import Settings
+from multifr.store.artifacts import Artifacts
+from multifr.store.database import Database
+from multifr.store.migrate import migrate
+
+
+@dataclass(frozen=True)
+class Store:
+    """On PostgreSQL `records` and `traffic` are one database, with a connection pool each."""
+
+    settings: Settings
+    records: Database
+    traffic: Database
+    artifacts: Artifacts
+
+    @classmethod
+    def open(cls, settings: Settings, *, migrated: bool = False) -> Self:
+        """A process whose parent has opened the store passes `migrated`, and so starts during an outage too."""
+        try:
+            settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InvalidInput(f"MULTIFR_HOME, {settings.home}, cannot be used: {error.strerror}.") from error
+        if settings.database_url:
+            records, traffic = (Database.at_url(settings.database_url.get_secret_value()) for _ in range(2))
+        else:
+            records, traffic = (_embedded(settings.home / name) for name in ("records.db", "traffic.db"))
+        if not migrated:
+            migrate(records, "records")
+            migrate(traffic, "traffic")
+        return cls(settings, records, traffic, Artifacts.open(settings))
+
+    def close(self) -> None:
+        self.records.close()
+        self.traffic.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.close()
+
+
+def _embedded(path: Path) -> Database:
+    # SQLite does not wait for a busy file when it switches to WAL, so processes that start together take turns.
+    with (path.parent / "open.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with closing(sqlite3.connect(path, timeout=30)) as connection:
+            connection.execute("PRAGMA journal_mode = WAL")
+    return Database.at_path(path)

@@ -1,0 +1,73 @@
+"""What a serving process reads to follow the change log."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sqlalchemy import Connection, select
+
+from multifr.data.arrays import Ints, Mask
+from multifr.data.groups import Grouping
+from multifr.store.changelog import IS_IMPORT, numbers_taken, written_between
+from multifr.store.database import read_integers
+from multifr.store.interactions import Pairs, read_pairs
+from multifr.store.members import ITEMS, Side
+from multifr.store.rows import MAX_BATCH
+from multifr.store.schema import changes, erasures, interactions, items
+from multifr.store.snapshot import read_available, read_grouping
+
+
+@dataclass(frozen=True)
+class Span:
+    """The changes after one position, up to and including another."""
+
+    after: int
+    upto: int
+
+    def ids(self, connection: Connection, side: Side) -> dict[str, int]:
+        """The keys of the members that were created or changed."""
+        table = side.members
+        written = select(table.c.id, table.c.key).where(written_between(table, self.after, self.upto))
+        with connection.execute(written, execution_options={"yield_per": 50_000}) as rows:
+            return dict(iter(rows))
+
+    def erased_users(self, connection: Connection) -> list[int]:
+        erased = select(erasures.c.user_key).where(written_between(erasures, self.after, self.upto))
+        return list(connection.scalars(erased))
+
+    def available(self, connection: Connection, before: Mask) -> Mask:
+        if self.after == 0:
+            return read_available(connection)
+        available = np.pad(before, (0, numbers_taken(connection, ITEMS.name) - len(before)))
+        changed = select(items.c.key, items.c.available & ~items.c.deleted)
+        keys, flags = read_integers(connection, changed.where(written_between(items, self.after, self.upto)))
+        available[keys] = flags
+        return before if np.array_equal(available, before) else available
+
+    def grouping(
+        self, connection: Connection, side: Side, attribute: str, before: Grouping | None, changed: Ints
+    ) -> Grouping:
+        """`before` itself where a batch has left it as it was, as a change of stock or title does."""
+        if before is None:
+            return read_grouping(connection, side, attribute)
+        if len(changed) > MAX_BATCH:
+            written = select(side.members.c.key).where(written_between(side.members, self.after, self.upto))
+            return before.replacing(changed, read_grouping(connection, side, attribute, written))
+        newer = read_grouping(connection, side, attribute, changed.tolist())
+        same_members = before.membership.shape[0] == newer.membership.shape[0]
+        if same_members and _labels_of(before, changed) == _labels_of(newer, changed):
+            return before
+        return before.replacing(changed, newer)
+
+    def has_import(self, connection: Connection) -> bool:
+        within = changes.c.position.between(self.after + 1, self.upto)
+        return connection.scalar(select(changes.c.batch).where(within, IS_IMPORT).limit(1)) is not None
+
+    def pairs(self, connection: Connection, *, imported: bool | None = None) -> Pairs:
+        """The interactions of imports, of the other writes, or by default of both."""
+        only = [] if imported is None else [IS_IMPORT if imported else ~IS_IMPORT]
+        return read_pairs(connection, written_between(interactions, self.after, self.upto, *only))
+
+
+def _labels_of(grouping: Grouping, members: Ints) -> set[tuple[int, str]]:
+    places, groups = grouping.membership[members].nonzero()
+    return {(place, grouping.labels[group]) for place, group in zip(places.tolist(), groups.tolist(), strict=True)}

@@ -1,1 +1,0 @@
-"""The audit over HTTP. Nothing is imported here, so that the audit's own process loads no web framework."""

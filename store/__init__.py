@@ -1,1 +1,0 @@
-"""All access to SQL, the ledger, version artifacts and users' files."""
