@@ -3,15 +3,19 @@
 from collections.abc import Mapping
 from functools import lru_cache
 from ipaddress import ip_address
+from typing import Annotated
 from urllib.parse import urlsplit
 
-from fastapi import Response
+from fastapi import Depends, Request, Response
 from starlette.types import Scope
 
-from multifr.service.live.keyring import Keyring
+from multifr.service.live.keyring import Holder, Keyring
 from multifr.service.problems import problem
-from multifr.service.scopes import Route
+from multifr.service.routing import Route
 from multifr.store.keys import hashed
+
+LOCAL = Holder("", "local", frozenset(["admin"]))
+NOBODY = Holder("", "", frozenset())
 
 _FORWARDING_HEADERS = frozenset(
     [b"forwarded", b"via", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip"]
@@ -39,25 +43,33 @@ class Access:
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
 
-    def check(self, scope: Scope, headers: Mapping[bytes, bytes], route: Route) -> tuple[str | None, Response | None]:
-        """The id of the caller's key, and the refusal if there is one."""
+    def check(self, scope: Scope, headers: Mapping[bytes, bytes], route: Route) -> tuple[Holder, Response | None]:
+        """Who calls, and the refusal if there is one."""
         keyring = self._keyring
         if not keyring.required:
             cause = _why_not_local(scope, headers, route)
-            return None, problem(403, f"{cause} {_REMEDY}") if cause else None
+            return (NOBODY, problem(403, f"{cause} {_REMEDY}")) if cause else (LOCAL, None)
         if route.scope is None:
-            return None, None
+            return NOBODY, None
         scheme, _, secret = headers.get(b"authorization", b"").partition(b" ")
         holder = keyring.by_hash.get(hashed(secret.strip())) if scheme.lower() == b"bearer" else None
         if holder is None:
             if not keyring.loaded:
-                return None, problem(503, "The keys cannot be read while the database is unavailable. Try again.")
+                return NOBODY, problem(503, "The keys cannot be read while the database is unavailable. Try again.")
             detail = "The key is missing, wrong or revoked. Send the header `Authorization: Bearer KEY`."
-            return None, problem(401, detail, {"WWW-Authenticate": "Bearer"})
+            return NOBODY, problem(401, detail, {"WWW-Authenticate": "Bearer"})
         if route.scope in holder.scopes or "admin" in holder.scopes:
-            return holder.key_id, None
+            return holder, None
         detail = f"This route needs a key with the scope `{route.scope}`. `multifr keys create` makes one."
-        return holder.key_id, problem(403, detail)
+        return holder, problem(403, detail)
+
+
+async def _caller(request: Request) -> Holder:
+    caller: Holder = request.scope["caller"]
+    return caller
+
+
+CallerDep = Annotated[Holder, Depends(_caller)]
 
 
 def _why_not_local(scope: Scope, headers: Mapping[bytes, bytes], route: Route) -> str | None:

@@ -6,7 +6,6 @@ from typing import Any
 
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
-from starlette.types import ASGIApp
 
 from multifr.service import audit, data, keys, policy, probes, training, versions
 from multifr.service.access import Access
@@ -18,17 +17,16 @@ from multifr.service.metrics import routes as metrics
 from multifr.service.metrics.monitor import Monitor
 from multifr.service.problems import DOCUMENTED, ProblemDetails, answer_errors_with_problems
 from multifr.service.requestlog import RequestLog
+from multifr.service.routing import RouteTable
 from multifr.service.runtime import Runtime
-from multifr.service.scopes import find_route
 from multifr.settings import Settings
 from multifr.store.store import Store
 
-_FEATURES = (lists, data, training, versions, policy, audit, keys, probes, metrics, dashboard)
+FEATURES = (lists, data, training, versions, policy, audit, keys, probes, metrics, dashboard)
 
 
-def create_app(metrics_folder: Path | None = None) -> ASGIApp:
+def create_app(settings: Settings, metrics_folder: Path | None = None) -> Gate:
     """Each worker process calls this, after `multifr serve` has migrated the store. Workers share one folder."""
-    settings = Settings.load()
     runtime = Runtime(Store.open(settings, migrated=True))
     monitor = Monitor(runtime, metrics_folder)
     api = FastAPIOffline(
@@ -44,26 +42,24 @@ def create_app(metrics_folder: Path | None = None) -> ASGIApp:
     )
     api.state.runtime, api.state.monitor = runtime, monitor
     answer_errors_with_problems(api)
-    for feature in _FEATURES:
+    docs_pages = list(api.routes)
+    for feature in FEATURES:
         api.include_router(feature.router)
+    routes = RouteTable(docs_pages, api.routes[len(docs_pages) :])
     _complete_openapi(api)
     request_log = RequestLog(settings.log_all_requests)
     app = Shortcut(api, runtime.recommender)
-    return Gate(app, Access(runtime.keyring), runtime.admission, monitor.requests, request_log)
+    return Gate(app, routes, Access(runtime.keyring), runtime.admission, monitor.requests, request_log)
 
 
 def _complete_openapi(api: FastAPI) -> None:
-    """Adds what happens outside the routes: problem documents, and the scope that a key needs."""
+    """Adds what happens outside the routes: problem documents and keys."""
     generate = api.openapi
 
     def completed() -> dict[str, Any]:
         schema = generate()
         schema["components"]["schemas"]["Problem"] = ProblemDetails.model_json_schema()
         schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-        for path, operations in schema["paths"].items():
-            for method, operation in operations.items():
-                scope = find_route(method.upper(), path).scope
-                operation["security"] = [{"key": [scope]}, {}] if scope else []
         return schema
 
     api.openapi = completed  # type: ignore[method-assign]

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from multifr.audit import log as listlog
 from multifr.data.arrays import GUEST
 from multifr.service.paths import PathId
+from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
 from multifr.store import profiles
 from multifr.store.erasure import erase_user
@@ -56,34 +57,34 @@ class StoredItem(BaseModel):
     groups: dict[str, str | list[str]] = Field(examples=[{"provider": "indie", "colour": ["blue", "white"]}])
 
 
-@router.post("/interactions")
+@router.post("/interactions", openapi_extra=needs("write"))
 async def post_interactions(body: Interactions, runtime: RuntimeDep) -> Accepted:
     """Stores all of a batch or none of it. An event that is sent twice counts once."""
     await runtime.write(add_interactions, body.interactions)
     return Accepted(accepted=len(body.interactions))
 
 
-@router.post("/users")
+@router.post("/users", openapi_extra=needs("write"))
 async def post_users(body: Users, runtime: RuntimeDep) -> Accepted:
     """Creates or updates users. Attributes left out stay as they are, and null removes one."""
     await runtime.write(profiles.upsert_users, body.users)
     return Accepted(accepted=len(body.users))
 
 
-@router.post("/items")
+@router.post("/items", openapi_extra=needs("write"))
 async def post_items(body: Items, runtime: RuntimeDep) -> Accepted:
     """Creates or updates items. Fields and attributes left out stay as they are, and null removes one."""
     await runtime.write(profiles.upsert_items, body.items)
     return Accepted(accepted=len(body.items))
 
 
-@router.get("/users/{user_id:text}")
+@router.get("/users/{user_id:text}", openapi_extra=needs("admin"))
 async def get_user(user_id: PathId, runtime: RuntimeDep) -> StoredUser:
     """A user's groups, as stored."""
     return StoredUser(**await runtime.read(profiles.get_user, user_id))
 
 
-@router.delete("/users/{user_id:text}")
+@router.delete("/users/{user_id:text}", openapi_extra=needs("write"))
 async def delete_user(user_id: PathId, runtime: RuntimeDep) -> Deleted:
     """Erases a user's interactions, attributes and lists, and ends all use of their vector in every version."""
     key = GUEST
@@ -96,13 +97,13 @@ async def delete_user(user_id: PathId, runtime: RuntimeDep) -> Deleted:
     return Deleted(deleted=user_id)
 
 
-@router.get("/items/{item_id:text}")
+@router.get("/items/{item_id:text}", openapi_extra=needs("audit"))
 async def get_item(item_id: PathId, runtime: RuntimeDep) -> StoredItem:
     """An item, as stored."""
     return StoredItem(**await runtime.read(profiles.get_item, item_id))
 
 
-@router.delete("/items/{item_id:text}")
+@router.delete("/items/{item_id:text}", openapi_extra=needs("write"))
 async def delete_item(item_id: PathId, runtime: RuntimeDep) -> Deleted:
     """Takes an item out of the catalogue. Only POST /items, or an import of items, brings it back."""
     await runtime.write(profiles.delete_item, item_id)

@@ -18,12 +18,11 @@ from multifr.service.admission import OVERLOADED, Admission, Lane
 from multifr.service.metrics.counts import RequestCounts
 from multifr.service.problems import CRASHED, problem, problem_for
 from multifr.service.requestlog import RequestLog
-from multifr.service.scopes import find_route
+from multifr.service.routing import RouteTable
 
-MAX_BODY_BYTES = 16 << 20
 _SMALL_BODY_BYTES = 16 << 10
 _STALLED_BODY_SECONDS = 20
-_TOO_LARGE = f"body: larger than {MAX_BODY_BYTES >> 20} MiB. Send smaller batches, or use `multifr import`."
+_TOO_LARGE = "body: larger than {} MiB. Send smaller batches, or use `multifr import`."
 _NEVER_SHED = frozenset(["GET /healthz", "GET /readyz", "GET /metrics"])
 _CALLERS_ID = re.compile(rb"[\w.:=-]{1,80}")
 
@@ -50,9 +49,16 @@ class _Reply:
 
 class Gate:
     def __init__(
-        self, app: ASGIApp, access: Access, admission: Admission, counts: RequestCounts, request_log: RequestLog
+        self,
+        app: ASGIApp,
+        routes: RouteTable,
+        access: Access,
+        admission: Admission,
+        counts: RequestCounts,
+        request_log: RequestLog,
     ) -> None:
         self._app, self._access, self._counts, self._log = app, access, counts, request_log
+        self._find_route = routes.find
         self._admission, self._overloaded = admission, problem(503, OVERLOADED)
         self._lanes: dict[str | None, Lane] = {"recommend": admission.lists, "write": admission.writes}
         self._id_pattern, self._numbers = secrets.token_hex(6).encode() + b"-%x", itertools.count()
@@ -60,13 +66,15 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, headers, route = perf_counter(), dict(scope["headers"]), find_route(scope["method"], scope["path"])
+        started, headers = perf_counter(), dict(scope["headers"])
+        route = self._find_route(scope["method"], scope["path"])
         request_id = headers.get(b"x-request-id")
         if request_id is None or not _CALLERS_ID.fullmatch(request_id):
             request_id = self._id_pattern % next(self._numbers)
         REQUEST_ID.set(request_id.decode())
         reply = _Reply(send, request_id)
-        key_id, refusal = self._access.check(scope, headers, route)
+        caller, refusal = self._access.check(scope, headers, route)
+        scope["caller"] = caller
         lane = self._lanes.get(route.scope, self._admission.others)
         entered = refusal is None and lane.enter()
         if refusal is None and not entered and route.name not in _NEVER_SHED:
@@ -79,7 +87,7 @@ class Gate:
             elif scope["method"] == "GET":
                 await self._app(scope, receive, reply.send)
             else:
-                await self._with_body(scope, headers, receive, reply.send)
+                await self._with_body(scope, headers, route.max_body_bytes, receive, reply.send)
         except Exception:
             log.exception("the request crashed", route=route.name)
             if not reply.status:
@@ -92,24 +100,26 @@ class Gate:
                 self._counts.shed += 1
             self._counts.add(route.name, reply.status, now - started)
             if reply.status != 200 or route.scope != "recommend" or self._log.everything:
-                self._log.write(route, reply.status, now, now - started, key_id, reply.body)
+                self._log.write(route, reply.status, now, now - started, caller.key_id or None, reply.body)
 
-    async def _with_body(self, scope: Scope, headers: dict[bytes, bytes], receive: Receive, send: Send) -> None:
+    async def _with_body(
+        self, scope: Scope, headers: dict[bytes, bytes], limit: int, receive: Receive, send: Send
+    ) -> None:
         length = int(headers.get(b"content-length", 0))
-        if length > MAX_BODY_BYTES:
-            return await problem(413, _TOO_LARGE)(scope, receive, send)
+        if length > limit:
+            return await problem(413, _TOO_LARGE.format(limit >> 20))(scope, receive, send)
         # Every body is JSON, so `curl -d` needs no header. Access has already turned away foreign forms.
         scope["headers"] = list((headers | {b"content-type": b"application/json"}).items())
         if length <= _SMALL_BODY_BYTES and b"transfer-encoding" not in headers:
-            return await self._app(scope, _limited(receive), send)
+            return await self._app(scope, _limited(receive, limit), send)
         try:
             async with self._admission.turn_for_large_body():
-                await self._app(scope, _limited(receive), send)
+                await self._app(scope, _limited(receive, limit), send)
         except Unavailable as error:
             await problem_for(error)(scope, receive, send)
 
 
-def _limited(receive: Receive) -> Receive:
+def _limited(receive: Receive, limit: int) -> Receive:
     """A chunked body does not announce its length, and one that stalls would keep its turn for ever."""
     received = 0
 
@@ -121,8 +131,8 @@ def _limited(receive: Receive) -> Receive:
         except TimeoutError:
             raise HTTPException(408, f"body: nothing came for {_STALLED_BODY_SECONDS} s. Send it again.") from None
         received += len(message.get("body", b""))
-        if received > MAX_BODY_BYTES:
-            raise HTTPException(413, _TOO_LARGE)
+        if received > limit:
+            raise HTTPException(413, _TOO_LARGE.format(limit >> 20))
         return message
 
     return counting

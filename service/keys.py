@@ -6,6 +6,7 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from multifr.service.paths import PathId
+from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
 from multifr.store import keys
 from multifr.store.keys import KeyRequest
@@ -29,7 +30,7 @@ class Keys(BaseModel):
     keys: list[Key]
 
 
-@router.post("/keys", status_code=201)
+@router.post("/keys", status_code=201, openapi_extra=needs("admin"))
 async def create_key(body: KeyRequest, runtime: RuntimeDep, response: Response) -> NewKey:
     """Makes a key. From the first one on, every caller needs a key, also after all have been revoked."""
     key, secret = await runtime.write(keys.create_key, body)
@@ -38,13 +39,13 @@ async def create_key(body: KeyRequest, runtime: RuntimeDep, response: Response) 
     return NewKey.model_validate(vars(key) | {"key": secret})
 
 
-@router.get("/keys")
+@router.get("/keys", openapi_extra=needs("admin"))
 async def list_keys(runtime: RuntimeDep) -> Keys:
     """Every stored key, without its secret. MULTIFR_API_KEY is not among them."""
     return Keys(keys=[Key.model_validate(vars(key)) for key in await runtime.read(keys.list_keys)])
 
 
-@router.delete("/keys/{key_id}")
+@router.delete("/keys/{key_id}", openapi_extra=needs("admin"))
 async def revoke_key(key_id: PathId, runtime: RuntimeDep) -> Key:
     """Revokes a key: here at once, and on every replica within two seconds."""
     key = await runtime.write(keys.revoke_key, key_id)

@@ -15,6 +15,7 @@ from multifr.fairness.checks import check_policy
 from multifr.fairness.policy import Policy
 from multifr.fairness.targets import Bound
 from multifr.ranking.preview import Preview, preview
+from multifr.service.routing import needs
 from multifr.service.runtime import Runtime, RuntimeDep
 from multifr.store import policies, versions
 from multifr.store.members import USERS, stored_attributes
@@ -43,13 +44,13 @@ class Revisions(BaseModel):
     revisions: list[Revision]
 
 
-@router.get("/policy")
+@router.get("/policy", openapi_extra=needs("audit"))
 async def get_policy(runtime: RuntimeDep) -> Policy:
     """The policy in force, in the form that PUT takes."""
     return Policy.model_validate((await runtime.read(policies.current_policy)).policy)
 
 
-@router.put("/policy")
+@router.put("/policy", openapi_extra=needs("admin"))
 async def put_policy(policy: Policy, runtime: RuntimeDep) -> AcceptedPolicy:
     """Replaces the whole policy. It applies from the next list, with no retraining, and outlives versions."""
     unreachable = await _check(policy, runtime)
@@ -59,14 +60,14 @@ async def put_policy(policy: Policy, runtime: RuntimeDep) -> AcceptedPolicy:
     return AcceptedPolicy.model_validate(stored.policy | outcome | {"unreachable": unreachable[:_UNREACHABLE_SHOWN]})
 
 
-@router.get("/policy/history")
+@router.get("/policy/history", openapi_extra=needs("audit"))
 async def get_policy_history(runtime: RuntimeDep, limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> Revisions:
     """Every change with its time, newest first."""
     stored = await runtime.read(policies.policy_history, limit)
     return Revisions(revisions=[Revision.model_validate(vars(revision)) for revision in stored])
 
 
-@router.post("/policy/preview")
+@router.post("/policy/preview", openapi_extra=needs("audit"))
 async def preview_policy(
     policy: Policy,
     runtime: RuntimeDep,

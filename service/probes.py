@@ -6,6 +6,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from multifr.errors import Unavailable
+from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
 
 router = APIRouter(tags=["probes"])
@@ -15,13 +16,13 @@ class Health(BaseModel):
     status: Literal["ok"] = Field(examples=["ok"])
 
 
-@router.get("/healthz")
+@router.get("/healthz", openapi_extra=needs(None))
 async def health() -> Health:
     """The process is alive."""
     return Health(status="ok")
 
 
-@router.get("/readyz")
+@router.get("/readyz", openapi_extra=needs(None))
 async def readiness(runtime: RuntimeDep) -> Health:
     """The process can take traffic: it serves a model, or none has been trained and it is ready for data."""
     live = runtime.live

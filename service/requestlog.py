@@ -5,7 +5,7 @@ from collections import Counter
 import orjson
 import structlog
 
-from multifr.service.scopes import Route
+from multifr.service.routing import Route
 
 _LINES_PER_SECOND = 10
 

@@ -11,6 +11,7 @@ from multifr.data.groups import POPULARITY, fold
 from multifr.errors import InvalidInput
 from multifr.recipe import Recipe
 from multifr.service.paths import PathId
+from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
 from multifr.store import jobs
 from multifr.store.members import ITEMS, USERS, stored_attributes
@@ -61,20 +62,20 @@ def _with_stored_spellings(connection: Connection, recipe: Recipe) -> Recipe:
     return recipe.model_copy(update=spelled)
 
 
-@router.post("/train", status_code=202)
+@router.post("/train", status_code=202, openapi_extra=needs("admin"))
 async def start_training(runtime: RuntimeDep, recipe: Annotated[Recipe | None, Body(examples=[{}])] = None) -> Job:
     """Queues a job, which a trainer process runs. The defaults need no tuning."""
     recipe = await runtime.read(_with_stored_spellings, recipe or Recipe())
     return Job.of(await runtime.write(jobs.enqueue, recipe.model_dump(mode="json")))
 
 
-@router.get("/train")
+@router.get("/train", openapi_extra=needs("audit"))
 async def list_jobs(runtime: RuntimeDep, limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> Jobs:
     """The latest jobs, newest first."""
     return Jobs(jobs=[Job.of(job) for job in await runtime.read(jobs.list_jobs, limit)])
 
 
-@router.get("/train/{job_id}")
+@router.get("/train/{job_id}", openapi_extra=needs("audit"))
 async def get_job(job_id: PathId, runtime: RuntimeDep) -> Job:
     """A job's progress. Once it says `succeeded`, the version is published."""
     job = await runtime.read(jobs.get_job, job_id)
@@ -86,7 +87,7 @@ async def get_job(job_id: PathId, runtime: RuntimeDep) -> Job:
     return Job.of(job)
 
 
-@router.delete("/train/{job_id}")
+@router.delete("/train/{job_id}", openapi_extra=needs("admin"))
 async def cancel_job(job_id: PathId, runtime: RuntimeDep) -> Job:
     """Cancels a queued or running job. It publishes nothing."""
     return Job.of(await runtime.write(jobs.cancel, job_id))

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from multifr.service.live.follower import Live
 from multifr.service.paths import PathId
+from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
 from multifr.store import versions
 
@@ -48,20 +49,20 @@ def _summary(version: versions.Version, live: Live) -> Model:
     return Model.model_validate(vars(version) | {"active": active, "error": live.loader.faults.get(version.version)})
 
 
-@router.get("/models")
+@router.get("/models", openapi_extra=needs("audit"))
 async def list_models(runtime: RuntimeDep) -> Models:
     """The versions that are kept, newest first."""
     return Models(models=[_summary(version, runtime.live) for version in await runtime.read(versions.list_versions)])
 
 
-@router.get("/models/{version}")
+@router.get("/models/{version}", openapi_extra=needs("audit"))
 async def get_model_card(version: PathId, runtime: RuntimeDep) -> ModelCard:
     """The model card."""
     summary = _summary(await runtime.read(versions.get_version, version), runtime.live)
     return ModelCard.model_validate(await runtime.read(versions.get_card, version) | summary.model_dump())
 
 
-@router.post("/models/{version}/activate")
+@router.post("/models/{version}/activate", openapi_extra=needs("admin"))
 async def activate_model(version: PathId, runtime: RuntimeDep) -> Model:
     """Serves this version from now on, if its files are intact. No request is dropped."""
     stored = await runtime.read(versions.get_version, version)

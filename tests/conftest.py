@@ -12,6 +12,7 @@ from hypothesis.internal.conjecture import providers
 from multifr.settings import Settings
 from multifr.store.store import Store
 from tests import shop
+from tests.inprocess import Api
 from tests.servers import Server
 
 # Nothing may depend on the machine's speed. A test's own list of suppressed checks replaces this one.
@@ -28,7 +29,16 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 _soft, _hard = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, (max(_soft, min(_hard, 8192)), _hard))
 
+_SLOW_FIXTURES = {"start_server", "shop_process", "test_data", "postgresql", "redis_server", "s3_server"}
+
 pytest_plugins = ["tests.backends"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not _SLOW_FIXTURES.isdisjoint(item.fixturenames) or "postgresql" in item.name:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -91,7 +101,7 @@ def trained_home(tmp_path_factory):
     with (shared / "trained.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (shared / "trained").exists():
-            server = Server(tmp_path_factory.mktemp("training") / "home").start()
+            server = Api(tmp_path_factory.mktemp("training") / "home").start()
             try:
                 server.send(**shop.ROWS)
                 server.train()
@@ -101,15 +111,13 @@ def trained_home(tmp_path_factory):
     return shared / "trained"
 
 
-@pytest.fixture
-def start_server(tmp_path):
-    """`start_server("--no-trainer", copy_of=trained_home, api_key="…")`; servers of one test share their folder."""
+def _starter(kind, tmp_path):
     servers = []
 
     def start(*arguments, copy_of=None, home=tmp_path / "home", **settings):
         if copy_of:
             shutil.copytree(copy_of, home)
-        servers.append(Server(home, *arguments, **settings))
+        servers.append(kind(home, *arguments, **settings))
         return servers[-1].start()
 
     yield start
@@ -117,9 +125,29 @@ def start_server(tmp_path):
         server.stop()
 
 
+@pytest.fixture
+def start_api(tmp_path):
+    """In this process: `start_api(copy_of=trained_home, api_key="…")`. Those of one test share their folder."""
+    yield from _starter(Api, tmp_path)
+
+
+@pytest.fixture
+def start_server(tmp_path):
+    """The same as a real process, with the command's arguments: `start_server("--no-trainer")`."""
+    yield from _starter(Server, tmp_path)
+
+
 @pytest.fixture(scope="module")
 def shop_server(trained_home, tmp_path_factory):
-    """The trained shop without a trainer, shared by one module's tests."""
+    """The trained shop in this process, shared by one module's tests."""
+    server = Api(shutil.copytree(trained_home, tmp_path_factory.mktemp("shop") / "home")).start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def shop_process(trained_home, tmp_path_factory):
+    """The same as a real process, without a trainer."""
     server = Server(shutil.copytree(trained_home, tmp_path_factory.mktemp("shop") / "home"), "--no-trainer").start()
     yield server
     server.stop()

@@ -85,26 +85,30 @@ def _outlasting_outages(step: Callable[[], T]) -> T:
             time.sleep(_RETRY_SECONDS)
 
 
+def attempt(store: Store, lease: Lease, group: ProcessGroup) -> None:
+    """Runs the job, and records why it failed if it did."""
+    try:
+        return run_job(store, lease, group)
+    except LeaseLost:
+        return
+    except MultifrError as error:
+        cause = str(error)
+    except Exception as error:
+        log.exception("training crashed", job_id=lease.job_id)
+        if group.size > 1:
+            # Another rank's death looks just like this, and deserves another attempt.
+            sys.exit(1)
+        cause = f"Training crashed: {type(error).__name__}: {error}"
+    if group.leads:
+        _outlasting_outages(lambda: jobs.fail(store.records, lease, cause))
+
+
 def main() -> None:
     # With status 0, because torchrun would report a signal as a crash.
     end_with_parent(at_once=True)
     configure_logs()
-    lease, group = Lease(sys.argv[1], int(sys.argv[2])), ProcessGroup.of_this_process()
     with Store.open(Settings.load(), migrated=True) as store:
-        try:
-            return run_job(store, lease, group)
-        except LeaseLost:
-            return
-        except MultifrError as error:
-            cause = str(error)
-        except Exception as error:
-            log.exception("training crashed", job_id=lease.job_id)
-            if group.size > 1:
-                # Another rank's death looks just like this, and deserves another attempt.
-                sys.exit(1)
-            cause = f"Training crashed: {type(error).__name__}: {error}"
-        if group.leads:
-            _outlasting_outages(lambda: jobs.fail(store.records, lease, cause))
+        attempt(store, Lease(sys.argv[1], int(sys.argv[2])), ProcessGroup.of_this_process())
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, RedirectResponse
 
 from multifr.errors import NotFound
+from multifr.service.routing import needs
 
 _FOLDER = Path(__file__).parent
 _FILES = {path.name: path for path in (_FOLDER / "static").iterdir()} | {
@@ -42,17 +43,17 @@ def _file(path: Path, request: Request) -> Response:
     return reply
 
 
-@router.get("/")
+@router.get("/", openapi_extra=needs(None))
 async def home() -> Response:
     return RedirectResponse("/dashboard")
 
 
-@router.get("/dashboard")
+@router.get("/dashboard", openapi_extra=needs(None))
 def dashboard(request: Request) -> Response:
     return _file(_FOLDER / "index.html", request)
 
 
-@router.get("/dashboard/static/{name}")
+@router.get("/dashboard/static/{name}", openapi_extra=needs(None))
 def dashboard_file(name: str, request: Request) -> Response:
     if name not in _FILES:
         raise NotFound("The dashboard has no such file. Reload /dashboard.")

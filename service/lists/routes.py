@@ -18,6 +18,7 @@ from multifr.service.lists.schemas import (
     SimilarItems,
 )
 from multifr.service.paths import PathId
+from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
 from multifr.store.database import in_chunks
 
@@ -30,13 +31,13 @@ def _uncached(body: bytes) -> Response:
     return Response(body, media_type="application/json", headers={"Cache-Control": "no-store"})
 
 
-@router.get("/recommend/{user_id:text}", response_model=Recommendations)
+@router.get("/recommend/{user_id:text}", response_model=Recommendations, openapi_extra=needs("recommend"))
 async def recommend(user_id: PathId, options: Annotated[ListOptions, Query()], runtime: RuntimeDep) -> Response:
     """A list for one user, with nothing from their history. An unknown user gets popular items."""
     return _uncached(orjson.dumps(await runtime.recommender.one(Order(user_id, options))))
 
 
-@router.post("/recommend", response_model=Batch | Recommendations)
+@router.post("/recommend", response_model=Batch | Recommendations, openapi_extra=needs("recommend"))
 async def recommend_batch_or_guest(body: BatchOrGuest, runtime: RuntimeDep) -> Response:
     """A list for each of `user_ids`, or one for a guest with the given `history`."""
     if body.user_ids is None:
@@ -58,13 +59,13 @@ async def recommend_batch_or_guest(body: BatchOrGuest, runtime: RuntimeDep) -> R
     return _uncached(b'{"results":[%b]}' % b",".join(results))
 
 
-@router.post("/rank", response_model=Recommendations)
+@router.post("/rank", response_model=Recommendations, openapi_extra=needs("recommend"))
 async def rank(body: Candidates, runtime: RuntimeDep) -> Response:
     """The best `k` of the caller's candidates, such as search results, under the same policy."""
     return _uncached(orjson.dumps(await runtime.recommender.one(Order(body.user_id, body, candidates=body.item_ids))))
 
 
-@router.get("/similar/{item_id:text}", response_model=SimilarItems)
+@router.get("/similar/{item_id:text}", response_model=SimilarItems, openapi_extra=needs("recommend"))
 async def similar(item_id: PathId, selection: Annotated[Selection, Query()], runtime: RuntimeDep) -> Response:
     """The items most like this one. They are not counted as exposure."""
     with runtime.admission.pacer.timing(1):

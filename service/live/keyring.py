@@ -18,6 +18,7 @@ log = structlog.get_logger()
 
 class Holder(NamedTuple):
     key_id: str
+    name: str
     scopes: frozenset[KeyScope]
 
 
@@ -32,7 +33,7 @@ class Keyring:
         self._configured: dict[bytes, Holder] = {}
         if store.settings.api_key:
             secret = store.settings.api_key.get_secret_value().strip().encode()
-            self._configured[keys.hashed(secret)] = Holder("MULTIFR_API_KEY", frozenset(["admin"]))
+            self._configured[keys.hashed(secret)] = Holder("MULTIFR_API_KEY", "MULTIFR_API_KEY", frozenset(["admin"]))
         self.by_hash = self._configured
         self.required, self.loaded = True, False
 
@@ -53,5 +54,7 @@ class Keyring:
 
     def _read(self) -> tuple[dict[bytes, Holder], bool]:
         with self._database.read() as connection:
-            holders = {key.hash: Holder(key.key_id, frozenset(key.scopes)) for key in keys.valid_keys(connection)}
+            holders = {
+                key.hash: Holder(key.key_id, key.name, frozenset(key.scopes)) for key in keys.valid_keys(connection)
+            }
             return holders, bool(holders) or keys.ever_had_keys(connection)

@@ -8,6 +8,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 
 from multifr.service.metrics.counts import Sample
+from multifr.service.routing import needs
 
 router = APIRouter(tags=["probes"])
 
@@ -41,7 +42,7 @@ _OF_THE_INSTALLATION = {
 FAMILIES = _OF_A_REPLICA | _OF_THE_INSTALLATION
 
 
-@router.get("/metrics", response_class=PlainTextResponse)
+@router.get("/metrics", response_class=PlainTextResponse, openapi_extra=needs("audit"))
 async def metrics(request: Request) -> PlainTextResponse:
     """For Prometheus: this replica's traffic and faults, and the installation's jobs, shares and targets."""
     scrape = _Scrape(await request.app.state.monitor.gather())

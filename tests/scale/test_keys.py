@@ -4,16 +4,20 @@ import shutil
 
 import httpx
 import pytest
+from fastapi import APIRouter
 from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import select
 
 from multifr.errors import NotFound
-from multifr.service.scopes import ROUTES, UNLISTED, find_route
+from multifr.service.app import FEATURES
+from multifr.service.routing import UNKNOWN, RouteTable, needs
 from multifr.store import keys
 from tests.servers import Server, run_multifr, wait_for
 
 ADMIN = "the-configured-key"
+ROUTES = [route for feature in FEATURES for route in feature.router.routes]
+TABLE = RouteTable([], ROUTES)
 SCOPES = ["recommend", "write", "audit"]
 
 
@@ -36,7 +40,8 @@ def new_key(server, *scopes):
 
 def operations(server):
     paths = server.get("/openapi.json")["paths"]
-    return [(method.upper(), path) for path, methods in paths.items() for method in methods]
+    declared = [(method, path, each["security"]) for path, methods in paths.items() for method, each in methods.items()]
+    return [(method.upper(), path, security[0]["key"][0]) for method, path, security in declared if security]
 
 
 def test_only_a_hash_is_stored_and_revoking_twice_keeps_the_first_time(store):
@@ -51,26 +56,38 @@ def test_only_a_hash_is_stored_and_revoking_twice_keeps_the_first_time(store):
         keys.revoke_key(store.records, "unknown")
 
 
-def test_every_route_has_a_scope_of_its_own(server):
-    for method, path in operations(server):
-        assert find_route(method, path).name == f"{method} {path}"
+def test_every_route_declares_a_scope_and_none_hides_another():
+    for route in ROUTES:
+        for method in route.methods:
+            found = TABLE.find(method, re.sub(r"{\w+}", "none", route.path_format))
+            assert (found.name, needs(found.scope)["security"]) == (
+                f"{method} {route.path_format}",
+                route.openapi_extra["security"],
+            )
+
+
+def test_a_route_that_declares_no_scope_is_the_admins_alone():
+    router = APIRouter()
+    router.get("/forgotten")(lambda: None)
+    table = RouteTable([], router.routes)
+    assert [table.find(method, "/forgotten").scope for method in ("GET", "HEAD", "BREW")] == ["admin"] * 3
 
 
 @given(st.text(min_size=1))
 def test_no_id_changes_a_routes_scope(text):
-    assert find_route("GET", f"/users/{text}").scope == "admin"
-    assert find_route("GET", f"/recommend/{text}").scope == "recommend"
-    assert find_route("GET", f"/new-{text}") is UNLISTED
+    assert TABLE.find("GET", f"/users/{text}").scope == "admin"
+    assert TABLE.find("HEAD", f"/recommend/{text}").scope == "recommend"
+    assert TABLE.find("GET", f"/new-{text}") is UNKNOWN
 
 
 def test_each_key_opens_the_routes_of_its_scope_and_no_others(server):
     held = {scope: new_key(server, scope)["key"] for scope in SCOPES}
-    for route in [route for route in ROUTES if route.scope]:
-        method, path = re.sub(r"{\w+}", "none", route.name).split()
+    for method, template, needed in operations(server):
+        path = re.sub(r"{\w+}", "none", template)
         assert server.http.request(method, path, headers=bearer("")).status_code == 401
         for scope, key in held.items():
             status = server.http.request(method, path, headers=bearer(key)).status_code
-            assert (status == 403) == (scope != route.scope) and status != 401, (route, scope)
+            assert (status == 403) == (scope != needed) and status != 401, (method, path, scope)
     assert server.http.get("/unlisted", headers=bearer(held["audit"])).status_code == 403
     assert server.http.get("/unlisted").status_code == 404
 

@@ -50,48 +50,48 @@ def burst(server, opened, method="GET", path="/recommend/u1", body=None):
 
 
 @pytest.fixture(scope="module")
-def shop_server(shop_server):
+def shop_process(shop_process):
     """With enough items to make the requests in COSTLY take milliseconds."""
-    shop_server.send(items=[shop.ITEMS[n % shop.N_ITEMS] | {"item_id": f"new{n}"} for n in range(10_000)])
-    return shop_server
+    shop_process.send(items=[shop.ITEMS[n % shop.N_ITEMS] | {"item_id": f"new{n}"} for n in range(10_000)])
+    return shop_process
 
 
 @pytest.mark.parametrize(("kind", "least_served"), [("lists", HEALTHY), ("similar", HEALTHY), ("batches", 8)])
-def test_overload_is_shed_in_bounded_memory_and_the_service_recovers(shop_server, kind, least_served):
-    shed, logged = metric(shop_server, "shed_requests_total"), shop_server.log_path.read_text().count("overloaded")
-    with connections(shop_server, TOO_MANY) as opened:
-        statuses = burst(shop_server, opened, *COSTLY[kind])
-        resident = resident_bytes(shop_server.process)
+def test_overload_is_shed_in_bounded_memory_and_the_service_recovers(shop_process, kind, least_served):
+    shed, logged = metric(shop_process, "shed_requests_total"), shop_process.log_path.read_text().count("overloaded")
+    with connections(shop_process, TOO_MANY) as opened:
+        statuses = burst(shop_process, opened, *COSTLY[kind])
+        resident = resident_bytes(shop_process.process)
         for _ in range(10):
-            statuses += burst(shop_server, opened, *COSTLY[kind])
+            statuses += burst(shop_process, opened, *COSTLY[kind])
         assert statuses.keys() == {200, 503} and statuses[200] >= 11 * least_served
-        assert resident_bytes(shop_server.process) < resident + (30 << 20)
-        assert burst(shop_server, opened[:8], *COSTLY[kind]) == {200: 8}
-        assert burst(shop_server, opened[:HEALTHY]) == {200: HEALTHY}
-    assert metric(shop_server, "shed_requests_total") - shed == statuses[503]
-    assert shop_server.log_path.read_text().count("overloaded") - logged < statuses[503] / 2
+        assert resident_bytes(shop_process.process) < resident + (30 << 20)
+        assert burst(shop_process, opened[:8], *COSTLY[kind]) == {200: 8}
+        assert burst(shop_process, opened[:HEALTHY]) == {200: HEALTHY}
+    assert metric(shop_process, "shed_requests_total") - shed == statuses[503]
+    assert shop_process.log_path.read_text().count("overloaded") - logged < statuses[503] / 2
 
 
-def test_a_busy_service_sheds_nothing(shop_server):
-    with connections(shop_server, HEALTHY + 1) as (long_batch, *opened):
+def test_a_busy_service_sheds_nothing(shop_process):
+    with connections(shop_process, HEALTHY + 1) as (long_batch, *opened):
         long_batch.request("POST", "/recommend", json.dumps({"user_ids": list(shop.HISTORIES) * 4, "k": 100}))
         for _ in range(10):
-            assert burst(shop_server, opened) == {200: HEALTHY}
+            assert burst(shop_process, opened) == {200: HEALTHY}
         assert long_batch.getresponse().status == 200
         large = {"users": [{"user_id": "u1" + "x" * 200}] * 100}
-        assert burst(shop_server, opened, "POST", "/users", large) == {200: HEALTHY}
+        assert burst(shop_process, opened, "POST", "/users", large) == {200: HEALTHY}
 
 
-def test_writes_that_wait_crowd_out_neither_lists_nor_probes(shop_server):
+def test_writes_that_wait_crowd_out_neither_lists_nor_probes(shop_process):
     with ExitStack() as stack, selectors.DefaultSelector() as answered:
         for _ in range(300):
-            stalled = stack.enter_context(socket.create_connection(("127.0.0.1", shop_server.port)))
+            stalled = stack.enter_context(socket.create_connection(("127.0.0.1", shop_process.port)))
             stalled.sendall(b"POST /users HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n")
             answered.register(stalled, selectors.EVENT_READ)
         # They are not read in the order of their arrival.
         assert b"HTTP/1.1 503" in {key.fileobj.recv(12) for key, _ in answered.select(120)}
         for path in ("/recommend/u1", "/healthz", "/readyz", "/metrics"):
-            assert shop_server.http.get(path).status_code == 200
+            assert shop_process.http.get(path).status_code == 200
 
 
 @given(st.lists(st.tuples(st.integers(0, 40), st.sampled_from([0.001, 10.0])), max_size=20))

@@ -1,6 +1,6 @@
 import pytest
 
-from multifr.service.gate import MAX_BODY_BYTES
+from multifr.service.routing import MAX_BODY_BYTES
 
 ROW = {"user_id": "refused", "item_id": "i1"}
 

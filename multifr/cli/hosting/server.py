@@ -85,7 +85,7 @@ def _app(metrics_folder: Path | None) -> Any:
     # Workers that outlived a killed supervisor would keep the port from its successor.
     if supervisor := multiprocessing.parent_process():
         threading.Thread(target=end_with, args=[supervisor], daemon=True).start()
-    return create_app(metrics_folder)
+    return create_app(Settings.load(), metrics_folder)
 
 
 @contextmanager

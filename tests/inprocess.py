@@ -1,0 +1,38 @@
+"""The service in a thread of the test's own process, for tests in which the process is not the point."""
+
+import threading
+
+import uvicorn
+
+from multifr.service.app import create_app
+from multifr.settings import Settings
+from multifr.store import jobs
+from multifr.store.store import Store
+from multifr.trainer.distributed import ProcessGroup
+from multifr.trainer.job import attempt
+from tests.servers import Server, wait_for
+
+
+class Api(Server):
+    """It listens on loopback, so commands and browsers reach it too. A job runs when `finished` or `train` asks."""
+
+    def start(self):
+        settings = Settings(home=self.home, **self.settings)
+        Store.open(settings).close()
+        self.app = create_app(settings)
+        self._uvicorn = uvicorn.Server(uvicorn.Config(self.app, port=self.port, log_config=None, proxy_headers=False))
+        self._thread = threading.Thread(target=self._uvicorn.run, daemon=True)
+        self._thread.start()
+        wait_for(lambda: self._uvicorn.started or not self._thread.is_alive(), "the service to start")
+        assert self._uvicorn.started
+        return self
+
+    def stop(self):
+        self._uvicorn.should_exit = True
+        self._thread.join(60)
+
+    def finished(self, job_id, seconds=600):
+        with Store.open(Settings(home=self.home, **self.settings), migrated=True) as store:
+            while lease := jobs.claim(store.records, seconds):
+                attempt(store, lease, ProcessGroup(0, 1))
+        return super().finished(job_id, seconds)
