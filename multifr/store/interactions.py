@@ -1,19 +1,26 @@
 """Writing interactions, and reading them back as pairs of keys."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, bindparam, case, delete, func, select
+from sqlalchemy import ColumnElement, Connection, Text, bindparam, case, delete, exists, func, select
 
 from multifr.data.arrays import Ints, Mask
-from multifr.store.changelog import logged
+from multifr.data.event_types import DEFAULT_MIN_RATING, MAX_STARS, OPINIONS, RATING, UNTYPED
+from multifr.errors import InvalidInput
+from multifr.store import twins
+from multifr.store.changelog import Change, logged, visible
 from multifr.store.database import Database, read_integers, upsert
 from multifr.store.erasure import erased_at
 from multifr.store.members import ITEMS, USERS, ensure_keys
 from multifr.store.rows import Interaction, event_detail
-from multifr.store.schema import imports, interactions
+from multifr.store.schema import imports, interactions, thresholds
+from multifr.store.twins import Event
+
+_ROW = interactions.c
+IS_DISLIKE = ~_ROW.positive & ~_ROW.returned & _ROW.event_type.in_(OPINIONS)
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,7 @@ def add_interactions(database: Database, rows: Sequence[Interaction]) -> None:
     """Events that are already stored, or that predate their user's erasure, add nothing."""
     with logged(database) as change:
         connection = change.connection
+        liked_from = _min_rating(connection, rows)
         erased = erased_at(connection, {row.user_id for row in rows})
         rows = [
             row
@@ -39,37 +47,88 @@ def add_interactions(database: Database, rows: Sequence[Interaction]) -> None:
             return
         users = ensure_keys(connection, USERS, (row.user_id for row in rows), change.position)
         items = ensure_keys(connection, ITEMS, (row.item_id for row in rows), change.position)
-        events = [
-            {"user_key": users[row.user_id], "item_key": items[row.item_id], "batch": change.position}
-            | _event_fields(row, change.received_at)
-            for row in rows
-        ]
-        _displace_staged(connection, events)
-        connection.execute(upsert(connection, interactions).on_conflict_do_nothing(), events)
+        _store(
+            change,
+            [_event(row, users[row.user_id], items[row.item_id], change.received_at, liked_from) for row in rows],
+        )
 
 
-def _event_fields(row: Interaction, received_at: float) -> dict[str, Any]:
+def _min_rating(connection: Connection, rows: Sequence[Interaction]) -> float:
+    ratings = [(place, row.value or 0) for place, row in enumerate(rows) if row.positive is None]
+    given = select(thresholds.c.min_value).where(thresholds.c.event_type == RATING)
+    if ratings and (threshold := connection.scalar(given)) is not None:
+        return float(threshold)
+    for place, value in ratings:
+        if value > MAX_STARS:
+            raise InvalidInput(
+                f"interactions.{place}.value: {value:g} is more than {MAX_STARS:g} stars, and no import has said which "
+                "ratings are liked. Send `positive` with each rating, or import some with --min-value."
+            )
+    return DEFAULT_MIN_RATING
+
+
+def _event(row: Interaction, user: int, item: int, received_at: float, min_rating: float) -> Event:
     timestamp = row.timestamp.timestamp() if row.timestamp else None
-    return {
-        "detail": event_detail(timestamp, row.value, row.positive, row.returned, row.request_id, row.event_id),
-        "positive": row.positive,
-        "returned": row.returned,
-        "value": row.value,
-        "occurred_at": received_at if timestamp is None else timestamp,
-        "request_id": row.request_id,
-        "event_id": row.event_id,
-    }
+    positive = (row.value or 0) >= min_rating if row.positive is None else row.positive
+    return Event(
+        user_key=user,
+        item_key=item,
+        detail=event_detail(timestamp, row.value, positive, row.returned, row.request_id, row.event_id),
+        event_type=row.event_type or UNTYPED,
+        order_id=row.order_id or "",
+        positive=positive,
+        returned=row.returned,
+        value=row.value,
+        revenue=row.revenue,
+        occurred_at=received_at if timestamp is None else timestamp,
+        dated=timestamp is not None,
+        request_id=row.request_id,
+        event_id=row.event_id,
+    )
 
 
-def _displace_staged(connection: Connection, events: list[dict[str, Any]]) -> None:
+def _store(change: Change, events: Sequence[Event]) -> None:
+    connection = change.connection
+    _displace_staged(connection, events)
+    # A rating replaces its copy that was judged by another threshold, or by none.
+    rejudged = [
+        event.judged(not event.positive, False, event.value)
+        for event in events
+        if event.event_type == RATING and event.event_id is None
+    ]
+    twins.remove(connection, list(twins.match(rejudged, twins.stored_alike(connection, rejudged)).repeated))
+    new, repeated = twins.match(events, twins.stored_alike(connection, events))
+    twins.complete(connection, repeated.items())
+    renewed = [event for event in repeated.values() if _was_taken_back(connection, event)]
+    twins.remove(connection, renewed)
+    new += [event._replace(occurred_at=change.received_at) for event in renewed]
+    if new:
+        rows = [event._asdict() | {"batch": change.position} for event in new]
+        connection.execute(upsert(connection, interactions).on_conflict_do_nothing(), rows)
+
+
+def _was_taken_back(connection: Connection, event: Event) -> bool:
+    """An undated like that comes again after a dislike is a change of mind, not a retry. So is the reverse."""
+    if event.dated or event.event_id or event.returned or event.event_type not in OPINIONS:
+        return False
+    later = _ROW.occurred_at > (event.occurred_at or 0), IS_DISLIKE if event.positive else _ROW.positive
+    pair = _ROW.user_key == event.user_key, _ROW.item_key == event.item_key
+    not_ahead = _ROW.occurred_at <= time.time()
+    return bool(connection.scalar(select(exists().where(*pair, *later, not_ahead, visible(interactions)))))
+
+
+def _displace_staged(connection: Connection, events: Sequence[Event]) -> None:
     """An acknowledged event must not rest on its twin in an import that may yet be abandoned."""
     for batch in connection.scalars(select(imports.c.batch)).all():
         # Adding zero keeps the planner off the index of batches, where the whole import would match.
-        staged = delete(interactions).where(interactions.c.batch + 0 == batch)
-        for identity in (("user_key", "item_key", "detail"), ("event_id",)):
-            same = [interactions.c[column] == bindparam(f"its_{column}") for column in identity]
-            twins = [{f"its_{column}": event[column] for column in identity} for event in events]
-            connection.execute(staged.where(*same), twins)
+        staged = delete(interactions).where(_ROW.batch + 0 == batch)
+        fitting = (
+            (_ROW[field] == "") | (bindparam(f"its_{field}", type_=Text) == "") | same
+            for field, same in zip(twins.IDENTITY[3:], twins.SAME_EVENT[3:], strict=True)
+        )
+        connection.execute(staged.where(*twins.SAME_EVENT[:3], *fitting), twins.identities(events))
+        if named := [{"its_id": event.event_id} for event in events if event.event_id]:
+            connection.execute(staged.where(_ROW.event_id == bindparam("its_id")), named)
 
 
 def read_pairs(connection: Connection, which: ColumnElement[bool]) -> Pairs:

@@ -17,11 +17,14 @@ from pydantic import (
     model_validator,
 )
 
+from multifr.data.event_types import RATING, RETURN, UNTYPED, meaning, stored_type
 from multifr.data.groups import POOLED, POPULARITY, fold
 
 MAX_ID_LENGTH = 256
 MAX_TITLE_LENGTH = 1000
 MAX_ATTRIBUTE_LENGTH = 64
+MAX_EVENT_TYPE_LENGTH = 64
+MAX_REVENUE = 1e12
 MAX_BATCH = 10_000
 MAX_ATTRIBUTES = 32
 MAX_GROUPS_PER_ITEM = 100
@@ -62,6 +65,9 @@ _LabelText = Annotated[str, StringConstraints(max_length=MAX_ID_LENGTH, pattern=
 Id = Annotated[_IdText, BeforeValidator(_digits, json_schema_input_type=_IdText | int)]
 Label = Annotated[_LabelText, BeforeValidator(_label_text, json_schema_input_type=_LabelText | int | bool)]
 Attribute = Annotated[str, StringConstraints(max_length=MAX_ATTRIBUTE_LENGTH), AfterValidator(attribute_name)]
+EventType = Annotated[
+    str, StringConstraints(max_length=MAX_EVENT_TYPE_LENGTH, pattern=NO_NUL), AfterValidator(stored_type)
+]
 Labels = Annotated[list[Label], Field(max_length=MAX_GROUPS_PER_ITEM)]
 
 
@@ -75,15 +81,36 @@ class Interaction(Strict):
     timestamp: Annotated[datetime, BeforeValidator(_not_a_compact_date), AfterValidator(_in_utc)] | None = Field(
         None, description="ISO 8601, in UTC unless it has an offset, or seconds or milliseconds since 1970."
     )
-    value: float | None = Field(None, description="A rating or a quantity. It does not weight training.")
-    positive: StrictBool = Field(True, description="False only marks the item as seen.")
+    event_type: EventType | None = Field(
+        None,
+        description="Any text. view, click, cart, purchase, like, rating, dislike, return and impression are known.",
+    )
+    value: float | None = Field(None, description="A rating or a quantity.")
+    positive: StrictBool | None = Field(
+        None, description="Whether the user liked the item. By default the type says so, or a rating's value."
+    )
     returned: StrictBool = Field(False, description="Cancels `value` units, or one, of the user's purchases of it.")
+    order_id: Id | None = Field(None, description="The order or basket that the event belongs to.")
+    revenue: float | None = Field(
+        None, ge=-MAX_REVENUE, le=MAX_REVENUE, description="What all its units brought in. A return's is taken off."
+    )
     request_id: Id | None = Field(None, description="The list that led to this interaction.")
     event_id: Id | None = Field(None, description="Interactions that share it are the same one.")
 
     @model_validator(mode="after")
-    def _a_return_is_not_positive(self) -> Self:
-        self.positive = self.positive and not self.returned
+    def _as_its_type_says(self) -> Self:
+        """Leaves `positive` open only for a rating, whose threshold is in the store."""
+        self.returned = self.returned or self.event_type == RETURN
+        if self.returned or not meaning(self.event_type or UNTYPED).positive:
+            self.positive = False
+        elif self.positive is None and self.event_type != RATING:
+            self.positive = True
+        elif self.positive is None and self.value is None:
+            raise ValueError("a rating needs its `value`")
+        if self.revenue and self.returned:
+            self.revenue = -abs(self.revenue)
+        elif self.revenue and self.revenue < 0:
+            raise ValueError("only a return's `revenue` may be negative")
         return self
 
 
@@ -136,6 +163,6 @@ def event_detail(
     request_id: str | None,
     event_id: str | None,
 ) -> int:
-    """What tells two events of one user and item apart. It is stored, so it must never change."""
+    """What tells two events of one user, item, type and order apart. It is stored, so it must never change."""
     supplied = event_id or (timestamp, value, positive, returned, request_id)
     return int.from_bytes(hashlib.blake2b(ascii(supplied).encode(), digest_size=8).digest(), signed=True)

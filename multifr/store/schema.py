@@ -103,8 +103,8 @@ def _memberships(name: str) -> Table:
 user_groups = _memberships("user_groups")
 item_groups = _memberships("item_groups")
 
-# `detail` is a hash of the other fields that were supplied. `occurred_at` is the supplied time, else the time of
-# receipt over HTTP, and null for an undated row of a file.
+# `detail` is `rows.event_detail`. `occurred_at` is the supplied time if the event is `dated`, else the time of receipt
+# over HTTP, and null for a row of a file. `event_type` and `order_id` are "" for none, since the index compares them.
 interactions = Table(
     "interactions",
     RECORDS,
@@ -118,7 +118,11 @@ interactions = Table(
     Column("occurred_at", Double),
     Column("request_id", Text),
     Column("event_id", Text),
-    Index("ix_interactions_event", "user_key", "item_key", "detail", unique=True),
+    Column("event_type", Text, nullable=False, server_default=""),
+    Column("order_id", Text, nullable=False, server_default=""),
+    Column("revenue", Double),
+    Column("dated", Boolean, nullable=False, server_default=text("true")),
+    Index("ix_interactions_event", "user_key", "item_key", "detail", "event_type", "order_id", unique=True),
     Index(
         "ix_interactions_event_id",
         "event_id",
@@ -126,6 +130,14 @@ interactions = Table(
         sqlite_where=text("event_id IS NOT NULL"),
         postgresql_where=text("event_id IS NOT NULL"),
     ),
+)
+
+# The lowest value that is liked, as the last import of such events gave it.
+thresholds = Table(
+    "thresholds",
+    RECORDS,
+    Column("event_type", Text, primary_key=True),
+    Column("min_value", Double, nullable=False),
 )
 
 # Tombstones. `id_hash` lets an import recognise an erased user without the id being kept.

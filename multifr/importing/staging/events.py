@@ -14,13 +14,14 @@ from multifr.store.schema import erasures, interactions
 
 # In the order of the index, which then grows at one place.
 _SORTED = """
-    SELECT u.key, i.key, timestamp, value, positive, returned, request_id, event_id FROM events
+    SELECT u.key, i.key, timestamp IS NOT NULL, timestamp, value, positive, returned, request_id, event_id FROM events
     JOIN keys u ON u.side = 'user' AND u.id = user_id
     JOIN keys i ON i.side = 'item' AND i.id = item_id
     ORDER BY u.key, i.key, line"""
 _COLUMNS = {
     "user_key": "integer",
     "item_key": "integer",
+    "dated": "boolean",
     "occurred_at": "float8",
     "value": "float8",
     "positive": "boolean",
@@ -38,7 +39,7 @@ def stage_events(batch: StagedImport, workspace: Workspace, min_value: float | N
     if total:
         progress("Storing interactions", 0, total)
     for chunk in workspace.stream(_SORTED, size=ROWS_PER_TURN):
-        rows = [(*row, event_detail(*row[2:])) for row in chunk]
+        rows = [(*row, event_detail(*row[3:])) for row in chunk]
         misjudged = [] if min_value is None else _misjudged(batch, rows, min_value)
         with batch.turn() as connection:
             if erased := set(connection.scalars(erased_meanwhile)):
@@ -80,7 +81,7 @@ def _misjudged(batch: StagedImport, rows: Sequence[tuple[Any, ...]], min_value: 
     )
     with batch.database.read() as connection:
         found = connection.execute(suspects).all()
-    wanted = {(row[0], row[1], row[-1], row[4]) for row in rows} if found else set()
+    wanted = {(row[0], row[1], row[-1], row[5]) for row in rows} if found else set()
     misjudged = []
     for old in found:
         detail = event_detail(old.occurred_at, old.value, not old.positive, False, old.request_id, old.event_id)
