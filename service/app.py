@@ -48,7 +48,7 @@ def create_app(settings: Settings, metrics_folder: Path | None = None) -> Gate:
     routes = RouteTable(docs_pages, api.routes[len(docs_pages) :])
     _complete_openapi(api)
     request_log = RequestLog(settings.log_all_requests)
-    app = Shortcut(api, runtime.recommender)
+    app = Shortcut(api, runtime)
     return Gate(app, routes, Access(runtime.keyring), runtime.admission, monitor.requests, request_log)
 
 

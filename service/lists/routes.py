@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Annotated
 
 import orjson
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from multifr.service.lists.recommender import Order
 from multifr.service.lists.schemas import (
@@ -23,25 +23,33 @@ from multifr.service.runtime import RuntimeDep
 from multifr.store.database import in_chunks
 
 _LISTS_PER_TURN = 32
+_HEADERS = [(b"content-type", b"application/json"), (b"cache-control", b"no-store")]
 
 router = APIRouter(tags=["lists"])
 
 
-def _uncached(body: bytes) -> Response:
-    return Response(body, media_type="application/json", headers={"Cache-Control": "no-store"})
+class _Uncached(Response):
+    def __init__(self, body: bytes) -> None:
+        self.status_code, self.body, self.background = 200, body, None
+        self.raw_headers = [*_HEADERS, (b"content-length", b"%d" % len(body))]
 
 
 @router.get("/recommend/{user_id:text}", response_model=Recommendations, openapi_extra=needs("recommend"))
-async def recommend(user_id: PathId, options: Annotated[ListOptions, Query()], runtime: RuntimeDep) -> Response:
+async def recommend(
+    user_id: PathId, options: Annotated[ListOptions, Query()], request: Request, runtime: RuntimeDep
+) -> Response:
     """A list for one user, with nothing from their history. An unknown user gets popular items."""
-    return _uncached(orjson.dumps(await runtime.recommender.one(Order(user_id, options))))
+    # shortcut.py calls this with the same arguments.
+    if request.method == "HEAD":
+        options = options.model_copy(update={"record": False})
+    return _Uncached(orjson.dumps(await runtime.recommender.one(Order(user_id, options))))
 
 
 @router.post("/recommend", response_model=Batch | Recommendations, openapi_extra=needs("recommend"))
 async def recommend_batch_or_guest(body: BatchOrGuest, runtime: RuntimeDep) -> Response:
     """A list for each of `user_ids`, or one for a guest with the given `history`."""
     if body.user_ids is None:
-        return _uncached(orjson.dumps(await runtime.recommender.one(Order(None, body, history=body.history or ()))))
+        return _Uncached(orjson.dumps(await runtime.recommender.one(Order(None, body, history=body.history or ()))))
 
     def drawn(user_ids: Sequence[str]) -> list[bytes]:
         return list(map(orjson.dumps, runtime.recommender.many([Order(user_id, body) for user_id in user_ids])))
@@ -56,17 +64,17 @@ async def recommend_batch_or_guest(body: BatchOrGuest, runtime: RuntimeDep) -> R
                 results += drawn(user_ids)
                 # A long batch lets other requests in between.
                 await asyncio.sleep(0)
-    return _uncached(b'{"results":[%b]}' % b",".join(results))
+    return _Uncached(b'{"results":[%b]}' % b",".join(results))
 
 
 @router.post("/rank", response_model=Recommendations, openapi_extra=needs("recommend"))
 async def rank(body: Candidates, runtime: RuntimeDep) -> Response:
     """The best `k` of the caller's candidates, such as search results, under the same policy."""
-    return _uncached(orjson.dumps(await runtime.recommender.one(Order(body.user_id, body, candidates=body.item_ids))))
+    return _Uncached(orjson.dumps(await runtime.recommender.one(Order(body.user_id, body, candidates=body.item_ids))))
 
 
 @router.get("/similar/{item_id:text}", response_model=SimilarItems, openapi_extra=needs("recommend"))
 async def similar(item_id: PathId, selection: Annotated[Selection, Query()], runtime: RuntimeDep) -> Response:
     """The items most like this one. They are not counted as exposure."""
     with runtime.admission.pacer.timing(1):
-        return _uncached(orjson.dumps(runtime.recommender.similar(item_id, selection)))
+        return _Uncached(orjson.dumps(runtime.recommender.similar(item_id, selection)))

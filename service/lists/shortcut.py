@@ -1,52 +1,56 @@
-"""Answers a well-formed GET /recommend/{user_id} ahead of FastAPI, whose routing costs more than the list does."""
+"""Calls the route `recommend` without FastAPI, whose routing and validation cost more than the list does."""
 
 from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl
 
-import orjson
-from pydantic import ValidationError
+from fastapi import Request
+from pydantic import TypeAdapter, ValidationError
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from multifr.errors import MultifrError
-from multifr.service.lists.recommender import Order, Recommender
+from multifr.service.lists.routes import recommend
 from multifr.service.lists.schemas import ListOptions
+from multifr.service.paths import PathId
 from multifr.service.problems import problem_for
-from multifr.store.rows import MAX_ID_LENGTH
+from multifr.service.runtime import Runtime
 
 _PREFIX = "/recommend/"
-_HEADERS = [(b"content-type", b"application/json"), (b"cache-control", b"no-store")]
+_REPEATABLE = {
+    name
+    for name, schema in ListOptions.model_json_schema()["properties"].items()
+    if any(choice.get("type") == "array" for choice in schema.get("anyOf", [schema]))
+}
+_user_id = TypeAdapter(PathId).validator.validate_python
 
 
 @lru_cache(128)
-def _options(query: bytes) -> ListOptions | None:
-    fields: dict[str, Any] = {"exclude": [], "filter": []}
+def _options(query: bytes) -> ListOptions:
+    """Requests with the same query share the result, so nothing may change it."""
+    fields: dict[str, Any] = {}
     for name, value in parse_qsl(query.decode("latin-1"), keep_blank_values=True):
-        if name in ("exclude", "filter"):
-            fields[name].append(value)
+        if name in _REPEATABLE:
+            fields.setdefault(name, []).append(value)
         else:
             fields[name] = value
-    try:
-        return ListOptions.model_validate(fields)
-    except ValidationError:
-        return None
+    return ListOptions.model_validate(fields)
 
 
 class Shortcut:
-    """Anything malformed goes on to the documented route, which explains the fault."""
+    """A request that fails validation goes on to FastAPI, which words the refusal."""
 
-    def __init__(self, app: ASGIApp, recommender: Recommender) -> None:
-        self._app, self._recommender = app, recommender
+    def __init__(self, app: ASGIApp, runtime: Runtime) -> None:
+        self._app, self._runtime = app, runtime
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") == "GET" and scope["path"].startswith(_PREFIX):
-            user_id, options = scope["path"][len(_PREFIX) :], _options(scope["query_string"])
-            if options is not None and 0 < len(user_id) <= MAX_ID_LENGTH and "\0" not in user_id:
-                try:
-                    body = orjson.dumps(await self._recommender.one(Order(user_id, options)))
-                except MultifrError as error:
-                    return await problem_for(error)(scope, receive, send)
-                headers = [*_HEADERS, (b"content-length", b"%d" % len(body))]
-                await send({"type": "http.response.start", "status": 200, "headers": headers})
-                return await send({"type": "http.response.body", "body": body})
-        await self._app(scope, receive, send)
+        if scope.get("method") not in ("GET", "HEAD") or not scope["path"].startswith(_PREFIX):
+            return await self._app(scope, receive, send)
+        try:
+            user_id, options = _user_id(scope["path"][len(_PREFIX) :]), _options(scope["query_string"])
+        except ValidationError:
+            return await self._app(scope, receive, send)
+        try:
+            reply = await recommend(user_id, options, Request(scope), self._runtime)
+        except MultifrError as error:
+            reply = problem_for(error)
+        await reply(scope, receive, send)
