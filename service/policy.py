@@ -1,29 +1,50 @@
 """Routes for the serving policy."""
 
+from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated
+from functools import partial
+from itertools import pairwise
+from typing import Annotated, Any
 
 import numpy as np
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Body, Header, HTTPException, Query, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel, Field
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field, ValidationError
 from sqlalchemy import Connection
 
 from multifr.data.groups import Grouping, fold
 from multifr.errors import InvalidInput
+from multifr.fairness.changes import describe_changes
 from multifr.fairness.checks import check_policy
 from multifr.fairness.policy import Policy
 from multifr.fairness.targets import Bound
 from multifr.ranking.preview import Preview, preview
+from multifr.service.access import CallerDep
+from multifr.service.live.keyring import Holder
 from multifr.service.routing import needs
 from multifr.service.runtime import Runtime, RuntimeDep
 from multifr.store import policies, versions
 from multifr.store.members import USERS, stored_attributes
+from multifr.store.rows import NO_NUL
 from multifr.store.snapshot import read_grouping
 
 router = APIRouter(tags=["policy"])
 
 _UNREACHABLE_SHOWN = 100
+_DEEPEST_FIELD = 8
+
+
+Reason = Annotated[str | None, Query(max_length=1000, pattern=NO_NUL, description="Why, for the history.")]
+IfMatch = Annotated[
+    str | None,
+    Header(
+        # A proxy that compresses replies marks their tags as weak.
+        pattern=r'^((W/)?"[0-9]{1,9}"|[0-9]{1,9}|\*)$',
+        description="The `ETag` of GET /policy. If the policy has changed since, the answer is 412.",
+        examples=["*"],
+    ),
+]
 
 
 class AcceptedPolicy(Policy):
@@ -37,6 +58,10 @@ class AcceptedPolicy(Policy):
 class Revision(BaseModel):
     revision: int = Field(examples=[3])
     changed_at: datetime
+    key_id: str | None = Field(examples=["3fa81c07d2be"])
+    key_name: str | None = Field(description="`local` on a service without keys.", examples=["merchandising"])
+    reason: str | None = Field(examples=["The new contract with independent sellers"])
+    changes: list[str] = Field(examples=[["provider independent: at least 30%, was 18%"]])
     policy: Policy
 
 
@@ -44,27 +69,46 @@ class Revisions(BaseModel):
     revisions: list[Revision]
 
 
+class PolicyPreview(Preview):
+    changes: list[str] = Field(description="How the body differs from the policy in force.")
+
+
 @router.get("/policy", openapi_extra=needs("audit"))
-async def get_policy(runtime: RuntimeDep) -> Policy:
-    """The policy in force, in the form that PUT takes."""
-    return Policy.model_validate((await runtime.read(policies.current_policy)).policy)
+async def get_policy(runtime: RuntimeDep, response: Response) -> Policy:
+    """The policy in force, in the form that PUT takes. Its `ETag` is its revision."""
+    stored = await runtime.read(policies.current_policy)
+    response.headers["ETag"] = f'"{stored.revision}"'
+    return Policy.model_validate(stored.policy)
 
 
 @router.put("/policy", openapi_extra=needs("admin"))
-async def put_policy(policy: Policy, runtime: RuntimeDep) -> AcceptedPolicy:
+async def put_policy(
+    policy: Policy, runtime: RuntimeDep, caller: CallerDep, reason: Reason = None, if_match: IfMatch = None
+) -> AcceptedPolicy:
     """Replaces the whole policy. It applies from the next list, with no retraining, and outlives versions."""
-    unreachable = await _check(policy, runtime)
-    stored = await runtime.write(policies.set_policy, policy.model_dump(mode="json", exclude_defaults=True))
-    await runtime.live.wait_for(runtime.live.records.pinned)
-    outcome = {"revision": stored.revision, "changed_at": stored.changed_at}
-    return AcceptedPolicy.model_validate(stored.policy | outcome | {"unreachable": unreachable[:_UNREACHABLE_SHOWN]})
+    return await _save(lambda _current: policy, runtime, caller, reason, if_match)
+
+
+@router.patch("/policy", openapi_extra=needs("admin"))
+async def patch_policy(
+    patch: Annotated[dict[str, Any], Body(examples=[{"accuracy_budget": 0.08}])],
+    runtime: RuntimeDep,
+    caller: CallerDep,
+    reason: Reason = None,
+    if_match: IfMatch = None,
+) -> AcceptedPolicy:
+    """Changes the fields given and keeps the rest (RFC 7396). Null restores a default, and a list is replaced whole."""
+    return await _save(partial(_patched, patch), runtime, caller, reason, if_match)
 
 
 @router.get("/policy/history", openapi_extra=needs("audit"))
-async def get_policy_history(runtime: RuntimeDep, limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> Revisions:
-    """Every change with its time, newest first."""
-    stored = await runtime.read(policies.policy_history, limit)
-    return Revisions(revisions=[Revision.model_validate(vars(revision)) for revision in stored])
+async def get_policy_history(
+    runtime: RuntimeDep,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    before: Annotated[int | None, Query(ge=1, lt=2**31, description="Only the revisions before this one.")] = None,
+) -> Revisions:
+    """Every change in words, with its time, key and reason, newest first. PUT a revision's `policy` to go back."""
+    return await runtime.read(_history, limit, before)
 
 
 @router.post("/policy/preview", openapi_extra=needs("audit"))
@@ -72,11 +116,11 @@ async def preview_policy(
     policy: Policy,
     runtime: RuntimeDep,
     arm: Annotated[str | None, Query(max_length=64, description="One of the body's arms to preview.")] = None,
-) -> Preview:
+) -> PolicyPreview:
     """Expected accuracy and shares under a policy, from the version's held-out sample. Nothing changes."""
     await _check(policy, runtime)
     serving = runtime.live.require_serving()
-    model = serving.model
+    model, changes = serving.model, describe_changes(runtime.live.records.policy, policy)
     if arm is not None:
         chosen = next((each for each in policy.arms if each.name == arm), None)
         if chosen is None:
@@ -90,7 +134,63 @@ async def preview_policy(
     live_users = np.zeros(len(ids), np.bool_)
     live_users[[user for user in sampled.tolist() if user < len(ids) and ids[user] is not None]] = True
     async with runtime.admission.previews.turn():
-        return await run_in_threadpool(preview, model, serving.catalogue, policy, groups, live_users)
+        expected = await run_in_threadpool(preview, model, serving.catalogue, policy, groups, live_users)
+    return PolicyPreview(**dict(expected), changes=changes)
+
+
+async def _save(
+    edit: Callable[[dict[str, Any]], Policy], runtime: Runtime, caller: Holder, reason: str | None, if_match: str | None
+) -> AcceptedPolicy:
+    expected = None if if_match in (None, "*") else int(str(if_match).strip('W/"'))
+    while True:
+        current = await runtime.read(policies.current_policy)
+        policy = edit(current.policy)
+        unreachable = await _check(policy, runtime)
+        try:
+            stored = await runtime.write(
+                policies.set_policy,
+                policy.model_dump(mode="json", exclude_defaults=True),
+                replacing=current.revision if expected is None else expected,
+                key_id=caller.key_id or None,
+                key_name=caller.name,
+                reason=reason or None,
+            )
+            break
+        except policies.PolicyChanged as error:
+            # Without If-Match, the edit is made again to the newer policy, so that neither change is lost.
+            if expected is not None:
+                raise HTTPException(412, str(error)) from None
+    await runtime.live.wait_for(runtime.live.records.pinned)
+    outcome = {"revision": stored.revision, "changed_at": stored.changed_at}
+    return AcceptedPolicy.model_validate(stored.policy | outcome | {"unreachable": unreachable[:_UNREACHABLE_SHOWN]})
+
+
+def _merged(present: Any, patch: Any, depth: int = 0) -> Any:
+    if not isinstance(patch, dict) or depth > _DEEPEST_FIELD:
+        return patch
+    present = present if isinstance(present, dict) else {}
+    merged = present | {name: _merged(present.get(name), part, depth + 1) for name, part in patch.items()}
+    return {name: part for name, part in merged.items() if patch.get(name, ...) is not None}
+
+
+def _patched(patch: dict[str, Any], current: dict[str, Any]) -> Policy:
+    # A misspelt name is refused even where its value is null.
+    unknown = {name: part for name, part in patch.items() if name not in Policy.model_fields}
+    try:
+        return Policy.model_validate(_merged(current, patch) | unknown)
+    except ValidationError as error:
+        raise RequestValidationError([fault | {"loc": ("body", *fault["loc"])} for fault in error.errors()]) from None
+
+
+def _history(connection: Connection, limit: int, before: int | None) -> Revisions:
+    stored = policies.policy_history(connection, limit + 1, before)
+    parsed = [Policy.model_validate(policy) for policy in (*(each.policy for each in stored), {})]
+    return Revisions(
+        revisions=[
+            Revision.model_validate(vars(each) | {"policy": after, "changes": describe_changes(earlier, after)})
+            for each, (after, earlier) in zip(stored[:limit], pairwise(parsed), strict=False)
+        ]
+    )
 
 
 async def _check(policy: Policy, runtime: Runtime) -> list[Bound]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, insert, select
 
+from multifr.errors import Conflict
 from multifr.store import versions
 from multifr.store.changelog import logged
 from multifr.store.database import Database
@@ -18,15 +19,24 @@ class PolicyRevision:
     revision: int
     policy: dict[str, Any]
     changed_at: float | None
+    key_id: str | None = None
+    key_name: str | None = None
+    reason: str | None = None
+
+
+class PolicyChanged(Conflict):
+    """The policy is no longer the one that a change was made to."""
 
 
 def current_policy(connection: Connection) -> PolicyRevision:
     return next(iter(policy_history(connection, 1)), PolicyRevision(0, {}, None))
 
 
-def policy_history(connection: Connection, limit: int | None = None) -> list[PolicyRevision]:
+def policy_history(connection: Connection, limit: int | None = None, before: int | None = None) -> list[PolicyRevision]:
     """Newest first."""
     newest_first = select(policies).order_by(policies.c.revision.desc()).limit(limit)
+    if before is not None:
+        newest_first = newest_first.where(policies.c.revision < before)
     return [PolicyRevision(*row) for row in connection.execute(newest_first)]
 
 
@@ -35,10 +45,22 @@ def pinned_versions(policy: dict[str, Any]) -> set[str]:
     return {arm["model_version"] for arm in policy.get("arms") or () if arm.get("model_version")}
 
 
-def set_policy(database: Database, policy: dict[str, Any]) -> PolicyRevision:
+def set_policy(
+    database: Database,
+    policy: dict[str, Any],
+    *,
+    replacing: int | None = None,
+    key_id: str | None = None,
+    key_name: str | None = None,
+    reason: str | None = None,
+) -> PolicyRevision:
+    """With `replacing`, only while that revision is still in force."""
     with logged(database) as change:
+        current = current_policy(change.connection).revision
+        if replacing not in (None, current):
+            raise PolicyChanged(f"The policy is at revision {current} now. Read it again, and repeat your change.")
         for version in pinned_versions(policy):
             versions.get_version(change.connection, version)
-        revision = PolicyRevision(current_policy(change.connection).revision + 1, policy, change.received_at)
+        revision = PolicyRevision(current + 1, policy, change.received_at, key_id, key_name, reason)
         change.connection.execute(insert(policies), vars(revision))
     return revision

@@ -188,4 +188,7 @@ policies = Table(
     Column("revision", Integer, primary_key=True, autoincrement=False),
     Column("policy", JSON, nullable=False),
     Column("changed_at", Double, nullable=False),
+    Column("key_id", Text),
+    Column("key_name", Text),
+    Column("reason", Text),
 )

@@ -1,0 +1,112 @@
+"""What differs between two policies, in words."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from numpy import format_float_positional
+
+from multifr.data.groups import fold
+from multifr.fairness.policy import Arm, Policy, Target
+
+_REFERENCES = {"fitness": "predicted relevance", "reward": "the weights", "compensation": "the catalogue"}
+# A setting's name in a sentence, and what the main policy does without it.
+_SETTINGS = {
+    "accuracy_budget": ("accuracy budget", "the version's own"),
+    "burden_sharing": ("burden sharing", "off"),
+    "allow_repeats": ("repeats", "automatic"),
+    "model_version": ("version", "the active one"),
+    "share": ("share of users", ""),
+}
+_DESCRIBED_APART = {"targets", "blocked", "arms", "placements", "name"}
+
+
+def describe_changes(before: Policy, after: Policy) -> list[str]:
+    """One line for each change, such as "provider independent: at least 30%, was 18%"."""
+    return [*_of_rules(before, after), *_of_settings(before, after), *_of_arms(before, after)]
+
+
+def _percent(share: float) -> str:
+    return f"{format_float_positional(100 * share, precision=6, fractional=False, trim='-')}%"
+
+
+def _changed(subject: str, old: str | None, new: str | None) -> str:
+    return f"{subject}: {new or 'removed'}, was {old}" if old else f"{subject}: {new} (new)"
+
+
+def _subject(target: Target) -> str:
+    whose = f"{target.attribute} {target.group}" if target.group else f"every {target.attribute}"
+    placement = getattr(target, "placement", None)
+    return f"{whose} in {placement}" if placement else whose
+
+
+def _demand(target: Target) -> str:
+    named = zip(("at least", "at most"), target.limits, strict=True)
+    limits = " and ".join(f"{words} {_percent(limit)}" for words, limit in named if limit is not None)
+    return (
+        limits if target.justification == "right" else f"{limits} of its share of {_REFERENCES[target.justification]}"
+    )
+
+
+def _by_subject(targets: Iterable[Target]) -> dict[str, list[Target]]:
+    rules = defaultdict(list)
+    for target in targets:
+        rules[fold(_subject(target))].append(target)
+    return rules
+
+
+def _of_rules(before: Policy, after: Policy) -> Iterator[str]:
+    were, are = _by_subject(before.targets), _by_subject(after.targets)
+    for key, rules in (were | are).items():
+        old, new = (" and ".join(sorted(map(_demand, side.get(key, [])))) for side in (were, are))
+        if old != new:
+            # Where only the number differs, "at least 30%, was 18%" says it.
+            (old_words, _, number), new_words = old.rpartition(" "), new.rpartition(" ")[0]
+            yield _changed(_subject(rules[0]), number if old_words == new_words and "%" not in old_words else old, new)
+        elif [rule.weights for rule in were[key] if rule.weights] != [rule.weights for rule in rules if rule.weights]:
+            yield f"{_subject(rules[0])}: other weights"
+    was_blocked, is_blocked = (
+        {fold(name): name for name in (f"{each.attribute} {each.group}" for each in policy.blocked)}
+        for policy in (before, after)
+    )
+    yield from (f"{name}: blocked" for key, name in is_blocked.items() if key not in was_blocked)
+    yield from (f"{name}: no longer blocked" for key, name in was_blocked.items() if key not in is_blocked)
+
+
+def _value(field: str, value: Any, unset: str) -> str:
+    if value is None:
+        return unset
+    if isinstance(value, bool):
+        return ("not allowed", "allowed")[value] if field == "allow_repeats" else ("off", "on")[value]
+    if field in ("accuracy_budget", "share"):
+        return _percent(value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _of_settings(before: Policy | Arm, after: Policy | Arm) -> Iterator[str]:
+    was = before.model_dump(mode="json", exclude=_DESCRIBED_APART)
+    now = after.model_dump(mode="json", exclude=_DESCRIBED_APART)
+    for field in was | now:
+        name, unset = _SETTINGS.get(field, (field.replace("_", " "), "the default"))
+        if isinstance(after, Arm) and field in Policy.model_fields:
+            unset = "as in the main policy"
+        if was.get(field) != now.get(field):
+            yield _changed(name, *(_value(field, side.get(field), unset) for side in (was, now)))
+
+
+def _of_arms(before: Policy, after: Policy) -> Iterator[str]:
+    """A new arm is described by how it differs from the main policy."""
+    were = {arm.name: arm for arm in before.arms}
+    for arm in after.arms:
+        old = were.pop(arm.name, None)
+        if old is None:
+            yield f"arm {arm.name}: started, with {_percent(arm.share)} of users"
+        lines = list(_of_settings(old or Arm(name=arm.name, share=arm.share), arm))
+        if any(each and (each.targets, each.blocked) != (None, None) for each in (old, arm)):
+            lines += _of_rules(before.for_arm(arm.name) if old else after, after.for_arm(arm.name))
+        yield from (f"arm {arm.name}, {line}" for line in lines)
+    yield from (f"arm {name}: ended" for name in were)
+    old_order, new_order = ([arm.name for arm in policy.arms] for policy in (before, after))
+    if sorted(old_order) == sorted(new_order) and old_order != new_order:
+        yield _changed("order of the arms", ", ".join(old_order), ", ".join(new_order))
