@@ -8,7 +8,7 @@ from contextlib import closing
 from sqlalchemy import Connection, delete, func, insert, select
 
 from multifr.errors import NotFound
-from multifr.store import members
+from multifr.store import history, members
 from multifr.store.changelog import logged
 from multifr.store.database import Database, in_chunks
 from multifr.store.members import USERS
@@ -29,6 +29,7 @@ def erase_user(database: Database, user_id: str) -> int:
             raise NotFound(f"There is no user {user_id!r}. Check the id; any lists served to it have been erased.")
         connection.execute(delete(interactions).where(interactions.c.user_key == key))
         members.drop_unused_labels(connection, USERS, members.leave_groups(connection, USERS, [key]))
+        history.forget_labels(connection, USERS.name, key)
         connection.execute(delete(users).where(users.c.key == key))
         tombstone = {"user_key": key, "id_hash": id_hash(user_id), "erased_at": change.received_at}
         connection.execute(insert(erasures).values(batch=change.position, **tombstone))

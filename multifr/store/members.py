@@ -1,5 +1,6 @@
 """Users and items: their keys, labels and group memberships. Writers call these inside an exclusive transaction."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from sqlalchemy import Connection, Table, delete, func, insert, select, update
 
 from multifr.data.groups import fold
 from multifr.errors import InvalidInput
-from multifr.store import schema
+from multifr.store import history, schema
 from multifr.store.changelog import take_numbers
 from multifr.store.database import in_chunks
 from multifr.store.rows import MAX_ATTRIBUTES, MAX_GROUPS_PER_ATTRIBUTE
@@ -37,6 +38,7 @@ def ensure_keys(connection: Connection, side: Side, ids: Iterable[str], batch: i
     if new := [member for member in wanted if member not in keys]:
         first = take_numbers(connection, side.name, len(new))
         keys.update(zip(new, range(first, first + len(new)), strict=True))
+        history.note_arrivals(connection, side.name, range(first, first + len(new)), batch)
         connection.execute(insert(table), [{"key": keys[member], "id": member, "batch": batch} for member in new])
     return keys
 
@@ -88,6 +90,12 @@ def ensure_labels(connection: Connection, side: Side, attribute: str, texts: Ite
 
 def set_groups(connection: Connection, side: Side, attribute: str, groups: Mapping[int, Sequence[str]]) -> None:
     """Replaces these members' labels in one attribute."""
+    for chunk in in_chunks(history.already_there(connection, side.name, list(groups))):
+        stored = folded_labels(connection, side, attribute, chunk)
+        changed = [member for member in chunk if set(map(fold, groups[member])) != stored[member]]
+        if changed:
+            theirs = select(side.members.c.key).where(side.members.c.key.in_(changed))
+            history.note_labels(connection, side.name, side.memberships, attribute, theirs)
     vacated = leave_groups(connection, side, list(groups), attribute)
     keys = ensure_labels(connection, side, attribute, (label for texts in groups.values() for label in texts))
     pairs = {(member, keys[fold(label)]) for member, texts in groups.items() for label in texts}
@@ -95,6 +103,18 @@ def set_groups(connection: Connection, side: Side, attribute: str, groups: Mappi
         rows = [{"member": member, "label": label} for member, label in sorted(pairs)]
         connection.execute(insert(side.memberships), rows)
     drop_unused_labels(connection, side, vacated)
+
+
+def folded_labels(
+    connection: Connection, side: Side, attribute: str, members: Sequence[int]
+) -> defaultdict[int, set[str]]:
+    table, stored = side.memberships, defaultdict(set)
+    # With the attribute in the WHERE clause, SQLite would walk its labels instead of these members.
+    current = select(table.c.member, labels.c.attribute, labels.c.folded).join(labels, labels.c.key == table.c.label)
+    for member, its_attribute, folded in connection.execute(current.where(table.c.member.in_(members))):
+        if its_attribute == attribute:
+            stored[member].add(folded)
+    return stored
 
 
 def leave_groups(connection: Connection, side: Side, members: Sequence[int], attribute: str | None = None) -> set[int]:

@@ -88,4 +88,4 @@ def delete_item(database: Database, item_id: str) -> None:
         emptied = {"deleted": True, "available": True, "title": None, "batch": change.position}
         connection.execute(update(items).where(items.c.key == key).values(emptied))
         note_stock(connection, items.c.key == key)
-        members.drop_unused_labels(connection, ITEMS, members.leave_groups(connection, ITEMS, [key]))
+        _patch_groups(connection, ITEMS, [(key, None)])

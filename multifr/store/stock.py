@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from math import inf
 
-from sqlalchemy import ColumnElement, Connection, Double, delete, exists, insert, literal, select, update
+from sqlalchemy import ColumnElement, Connection, Double, exists, insert, literal, select, update
 
-from multifr.store.database import Database, in_chunks
+from multifr.store.database import in_chunks
 from multifr.store.schema import items, outages
 
 Outage = tuple[float, float]
@@ -29,12 +29,3 @@ def outages_of(connection: Connection, keys: Sequence[int]) -> defaultdict[int, 
         for key, gone_at, back_at in connection.execute(select(outages).where(outages.c.item_key.in_(chunk))):
             found[key].append((gone_at, back_at or inf))
     return found
-
-
-def forget_outages(database: Database, ended_before: float) -> None:
-    old = outages.c.back_at < ended_before
-    with database.read() as connection:
-        if not connection.scalar(select(exists().where(old))):
-            return
-    with database.write() as connection:
-        connection.execute(delete(outages).where(old))

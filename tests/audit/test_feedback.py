@@ -127,7 +127,7 @@ def test_stock_counts_as_it_was_when_the_list_was_served(shop):
     stock(False, 20)
     shop.click(0, 10, 11, 12, 13, 14, 15, 20, request_id=served)
     assert relevant(shop) == {served: [12, 15]}
-    for days in (31, 1):
+    for days in (402, 1):
         shop.wait(days * 86_400)
         list(expiring(shop.store))
     with shop.store.records.read() as connection:

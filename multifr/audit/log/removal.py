@@ -17,9 +17,9 @@ from multifr.data.arrays import GUEST
 from multifr.store import list_tables as tables
 from multifr.store.changelog import head
 from multifr.store.erasure import id_hash
+from multifr.store.history import forget_history
 from multifr.store.list_tables import feedback, lists, newcomers, writers
 from multifr.store.schema import erasures
-from multifr.store.stock import forget_outages
 from multifr.store.store import Store
 
 _ERASURES_PER_TURN = 100
@@ -69,7 +69,7 @@ def expire(turn: Turn) -> bool:
         return False
     if due > turn.progress.horizon:
         # The old horizon, since this turn may yet lose to another.
-        forget_outages(turn.store.records, turn.progress.horizon)
+        forget_history(turn.store.records, min(turn.progress.horizon, time.time() - DAYS_KEPT * DAY) - DAY)
         turn.progress.horizon = due
         cells = tables.rollups.c
         for span in SPANS:

@@ -1,6 +1,5 @@
 """Staging titles, availability and groups. Only differences are staged, which keeps the reveal short."""
 
-from collections import defaultdict
 from typing import Any
 
 from sqlalchemy import Connection, Row, delete, func, insert, select, union, update
@@ -8,7 +7,7 @@ from sqlalchemy import Connection, Row, delete, func, insert, select, union, upd
 from multifr.data.groups import fold
 from multifr.importing.files.workspace import Workspace
 from multifr.importing.staging.batch import ROWS_PER_TURN, Progress, StagedImport
-from multifr.store import members
+from multifr.store import history, members
 from multifr.store.database import bulk_insert
 from multifr.store.import_tables import staged_items, staged_labels
 from multifr.store.members import ITEMS, USERS, Side
@@ -78,14 +77,8 @@ def stage_labels(batch: StagedImport, workspace: Workspace, side: Side, progress
 
 
 def _stage_differences(batch: StagedImport, side: Side, attribute: str, wanted: dict[int, list[str]]) -> None:
-    table = side.memberships
-    # With the attribute in the WHERE clause, SQLite would walk its labels instead of these members.
-    current = select(table.c.member, labels.c.attribute, labels.c.folded).join(labels, labels.c.key == table.c.label)
-    stored: dict[int, set[str]] = defaultdict(set)
     with batch.database.read() as connection:
-        for member, its_attribute, folded in connection.execute(current.where(table.c.member.in_(list(wanted)))):
-            if its_attribute == attribute:
-                stored[member].add(folded)
+        stored = members.folded_labels(connection, side, attribute, list(wanted))
     changed = [
         (side.name, attribute, member, fold(label), label)
         for member, texts in wanted.items()
@@ -108,11 +101,12 @@ def apply_profiles(connection: Connection, batch: int) -> dict[str, int]:
     }
     connection.execute(update(items).where(staged).values(deleted=False, **new))
     note_stock(connection, staged)
+    history.reveal_arrivals(connection, batch)
     changed = {}
     for side in (USERS, ITEMS):
         here = staged_labels.c.side == side.name
         for attribute in connection.scalars(select(staged_labels.c.attribute).where(here).distinct()).all():
-            _apply_labels(connection, side, attribute)
+            _apply_labels(connection, side, attribute, batch)
         regrouped = select(staged_labels.c.member).where(here)
         keys = regrouped if side is USERS else union(regrouped, select(staged_items.c.key))
         touch = update(side.members).where(side.members.c.key.in_(keys), side.members.c.batch + 0 != batch)
@@ -120,12 +114,15 @@ def apply_profiles(connection: Connection, batch: int) -> dict[str, int]:
     return changed
 
 
-def _apply_labels(connection: Connection, side: Side, staged_as: str) -> None:
+def _apply_labels(connection: Connection, side: Side, staged_as: str, batch: int) -> None:
     # A write over HTTP may have introduced the attribute, in another spelling, since it was staged.
     attribute = members.stored_attributes(connection, side).get(fold(staged_as), staged_as)
     staged, table = staged_labels.c, side.memberships
     here = (staged.side == side.name) & (staged.attribute == staged_as)
     of_attribute = (labels.c.side == side.name) & (labels.c.attribute == attribute)
+    key = side.members.c.key
+    older = select(key).where(key.in_(select(staged.member).where(here)), side.members.c.batch + 0 != batch)
+    history.note_labels(connection, side.name, table, attribute, older)
     # As a join, PostgreSQL may pair every staged member with every label of the attribute.
     in_attribute = select(labels.c.attribute).where(labels.c.key == table.c.label).scalar_subquery() == attribute
     connection.execute(delete(table).where(table.c.member.in_(select(staged.member).where(here)), in_attribute))
