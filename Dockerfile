@@ -1,12 +1,12 @@
 FROM python:3.11-slim AS build
 
-# Empty for the CUDA build of torch, which is pip's default.
-ARG TORCH_OPTIONS="--index-url https://download.pytorch.org/whl/cpu"
+# It chooses the build of torch.
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ENV PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=/source/constraints.txt PATH=/opt/multifr/bin:$PATH
 WORKDIR /source
 RUN python -m venv /opt/multifr
 COPY constraints.txt ./
-RUN pip install --no-deps $TORCH_OPTIONS torch
+RUN pip install --no-deps --index-url "$TORCH_INDEX" torch
 COPY . .
 RUN pip install .
 

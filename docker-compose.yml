@@ -89,7 +89,9 @@ services:
     profiles: [gpu]
     build:
       context: .
-      args: { TORCH_OPTIONS: "" }
+      args:
+        # PyPI's torch needs a driver for CUDA 13. For CUDA 12, set TORCH_INDEX=https://download.pytorch.org/whl/cu126
+        TORCH_INDEX: ${TORCH_INDEX:-https://pypi.org/simple}
     command: [multifr, worker, --heartbeat, /tmp/alive, --gpus, "${GPUS:-1}"]
     shm_size: 1gb
     deploy:

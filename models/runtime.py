@@ -35,16 +35,22 @@ class Runtime:
         return torch.tensor(array, dtype=dtype, device=self.device)
 
     def normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self.generator, device=self.device)
+        return self.of_leader(torch.randn(shape, generator=self.generator, device=self.device))
 
     def uniform(self, *shape: int) -> Tensor:
-        return torch.rand(shape, generator=self.generator, device=self.device)
+        return self.of_leader(torch.rand(shape, generator=self.generator, device=self.device))
 
     def integers(self, below: int, *shape: int) -> Tensor:
-        return torch.randint(below, shape, generator=self.generator, device=self.device)
+        return self.of_leader(torch.randint(below, shape, generator=self.generator, device=self.device))
 
     def permutation(self, n: int) -> Tensor:
-        return torch.randperm(n, generator=self.generator, device=self.device)
+        return self.of_leader(torch.randperm(n, generator=self.generator, device=self.device))
+
+    def of_leader(self, drawn: Tensor) -> Tensor:
+        """One seed gives other numbers on another model of GPU. Every process must call this, with the same shape."""
+        if self.processes > 1:
+            distributed.broadcast(drawn, src=0)
+        return drawn
 
     def share(self, rows: Tensor) -> Tensor:
         """This process's part of rows that every process holds."""

@@ -22,8 +22,8 @@ from tests.servers import free_port, wait_for
 
 
 def find_program(name, package):
-    """On PATH, or where Debian keeps PostgreSQL's programs."""
-    debian = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), reverse=True)
+    """On PATH, or where Debian keeps PostgreSQL's and PgBouncer's programs."""
+    debian = [*sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"))[::-1], *Path("/usr/sbin").glob(name)]
     if found := shutil.which(name) or next(iter(debian), None):
         return str(found)
     pytest.skip(f"`{name}` is not on PATH; install {package}")
@@ -114,6 +114,29 @@ class PostgreSQL(Daemon):
 
     def drop_database(self, url):
         self.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+
+class PgBouncer(PostgreSQL):
+    """In transaction mode. It hands its few sessions out in turn, so that nothing can count on keeping one."""
+
+    stop_signal = signal.SIGTERM
+
+    def __init__(self, postgresql):
+        self.behind = postgresql
+
+    def prepare(self):
+        if self.user:
+            shutil.chown(self.folder, self.user)
+        (self.folder / "users.txt").write_text('"multifr" ""\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.behind.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = trust\nauth_file = users.txt\n"
+            "pool_mode = transaction\ndefault_pool_size = 4\nserver_round_robin = 1\n"
+        )
+
+    def command(self):
+        return [find_program("pgbouncer", "pgbouncer"), "pgbouncer.ini"]
 
 
 class Redis(Daemon):

@@ -71,9 +71,9 @@ class ProcessGroup:
             return
         import torch
 
-        if gpus := torch.cuda.device_count():
+        if gpus := torch.cuda.is_available() and torch.cuda.device_count():
             if gpus < self.size:
-                raise InvalidInput(f"The worker has --gpus {self.size}, but its machine has {gpus}. Lower --gpus.")
+                raise InvalidInput(f"The worker has {self.size} processes, but {gpus} GPU(s). Lower --processes.")
             torch.cuda.set_device(self.rank)
         torch.distributed.init_process_group(
             "cpu:gloo,cuda:nccl" if gpus else "gloo",

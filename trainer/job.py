@@ -1,9 +1,10 @@
-"""One attempt at one job, in a process of its own or as one of torchrun's: `python -m trainer.job JOB_ID ATTEMPT`."""
+"""One attempt at one job, alone or as one of torchrun's processes: `python -m multifr.trainer.job JOB ATTEMPT`."""
 
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 import structlog
@@ -14,6 +15,7 @@ from multifr.processes import end_with_parent
 from multifr.recipe import Recipe
 from multifr.settings import Settings
 from multifr.store import jobs
+from multifr.store.artifacts import Artifacts
 from multifr.store.database import DatabaseUnavailable
 from multifr.store.jobs import Lease
 from multifr.store.publishing import publish
@@ -87,6 +89,7 @@ def _outlasting_outages(step: Callable[[], T]) -> T:
 
 def attempt(store: Store, lease: Lease, group: ProcessGroup) -> None:
     """Runs the job, and records why it failed if it did."""
+    store = replace(store, artifacts=Artifacts.open(store.settings, patient=True))
     try:
         return run_job(store, lease, group)
     except LeaseLost:

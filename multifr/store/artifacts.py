@@ -5,9 +5,10 @@ import json
 import os
 import shutil
 import tempfile
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import timedelta
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 from urllib.parse import unquote, urlsplit
@@ -30,6 +31,8 @@ MANIFEST = "manifest.json"
 _CLIENT: Any = {"read_timeout": "30s", "timeout": "1h", "allow_http": True}
 _TRANSFERS = 4
 _RETRIES: Any = {"max_retries": 2}
+# A retry is not signed anew, so obstore asks for less than five minutes.
+_PATIENT_RETRIES: Any = {"max_retries": 1000, "retry_timeout": timedelta(minutes=4)}
 
 
 class Artifacts:
@@ -40,12 +43,14 @@ class Artifacts:
         self.remote = remote
 
     @classmethod
-    def open(cls, settings: Settings) -> Self:
+    def open(cls, settings: Settings, *, patient: bool = False) -> Self:
+        """A `patient` caller, such as a job that has trained for hours, waits out minutes of an outage of S3."""
         if settings.artifact_url is None:
             return cls(settings.home / "versions")
         url = urlsplit(settings.artifact_url)
         if url.scheme == "s3":
-            remote = S3Store.from_url(settings.artifact_url, client_options=_CLIENT, retry_config=_RETRIES)
+            retries = _PATIENT_RETRIES if patient else _RETRIES
+            remote = S3Store.from_url(settings.artifact_url, client_options=_CLIENT, retry_config=retries)
             return cls(settings.home / "version-cache", remote)
         if url.scheme in ("", "file"):
             return cls(Path(unquote(url.path)).absolute())
@@ -140,25 +145,13 @@ def _failing_as(failure: str) -> Iterator[None]:
 
 def _side_by_side(step: Callable[[str], T], names: Iterable[str]) -> list[T]:
     """A version is dozens of files, and each costs a round trip to the store."""
-    names = list(names)
-    waiting, results, errors = iter(names), dict[str, T](), list[Exception]()
-
-    def work() -> None:
-        try:
-            while not errors and (name := next(waiting, None)):
-                results[name] = step(name)
-        except Exception as error:
-            errors.append(error)
-
-    # Not a pool, whose threads would keep the process from ending while a transfer hangs.
-    threads = [threading.Thread(target=work, name="transfer", daemon=True) for _ in range(_TRANSFERS)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    if errors:
-        raise errors[0]
-    return [results[name] for name in names]
+    # Unlike a ThreadPoolExecutor's, these threads let the process end while a transfer hangs.
+    pool = ThreadPool(_TRANSFERS)
+    try:
+        return list(pool.imap(step, names))
+    finally:
+        pool.terminate()
+        pool.join()
 
 
 def _replace(path: Path, chunks: Iterable[Any]) -> None:

@@ -29,7 +29,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, Operationa
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from multifr.data.arrays import Ints
-from multifr.errors import InvalidInput, Unavailable
+from multifr.errors import InvalidInput, MultifrError, Unavailable
 
 T = TypeVar("T")
 
@@ -41,13 +41,18 @@ _WRITERS = 4
 _WRITE_LIMITS = (
     f"SET LOCAL lock_timeout = '{_WRITER_WAIT_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '60s'"
 )
-_NOTICE_A_DEAD_SERVER = {
+# They notice a dead server soon. A URL's own options come first.
+_CONNECTION_DEFAULTS = {
     "connect_timeout": 3,
     "tcp_user_timeout": 10_000,
     "keepalives_idle": 5,
     "keepalives_interval": 2,
 }
-_READ_ONLY_STANDBY = "25006"
+_OLDEST_SQLITE = (3, 35)
+_READ_ONLY_STANDBY, _NO_PRIVILEGE, _NO_SCHEMA, _UNTRANSLATABLE = "25006", "42501", "3F000", "22P05"
+_USE_UTF8 = (
+    "Make one with CREATE DATABASE … ENCODING 'UTF8' TEMPLATE template0, and move any data by backup and restore."
+)
 
 
 class DatabaseUnavailable(Unavailable):
@@ -64,6 +69,11 @@ class Database:
 
     @classmethod
     def at_path(cls, path: Path) -> Self:
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            raise InvalidInput(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and multifr needs 3.35 or newer. "
+                "Use another build of Python, or set MULTIFR_DATABASE_URL to use PostgreSQL."
+            )
         engine = create_engine(
             URL.create("sqlite", database=str(path)),
             connect_args={"timeout": _WRITER_WAIT_SECONDS, "isolation_level": None},
@@ -84,15 +94,18 @@ class Database:
                 "MULTIFR_DATABASE_URL must look like postgresql://user:password@host/database. "
                 "Leave it unset for SQLite in MULTIFR_HOME."
             )
-        return cls(
-            create_engine(
-                parsed.set(drivername="postgresql+psycopg"),
-                connect_args=_NOTICE_A_DEAD_SERVER,
-                pool_pre_ping=True,
-                pool_timeout=5,
-                hide_parameters=True,
-            )
+        _check_options(parsed)
+        defaults = {name: value for name, value in _CONNECTION_DEFAULTS.items() if name not in parsed.query}
+        engine = create_engine(
+            parsed.set(drivername="postgresql+psycopg"),
+            # Behind a pooler such as PgBouncer, the next transaction may meet another session's prepared statements.
+            connect_args=defaults | {"prepare_threshold": None, "client_encoding": "utf8"},
+            pool_pre_ping=True,
+            pool_timeout=5,
+            hide_parameters=True,
         )
+        event.listen(engine, "connect", _check_encoding, insert=True)
+        return cls(engine)
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -124,9 +137,8 @@ class Database:
         except PoolTimeout as error:
             raise _unavailable("all connections are busy") from error
         except DBAPIError as error:
-            gone = error.connection_invalidated or getattr(error.orig, "sqlstate", None) == _READ_ONLY_STANDBY
-            if gone or isinstance(error, OperationalError | InterfaceError):
-                raise _unavailable(str(error.orig).partition("\n")[0]) from error
+            if explained := _explained(error):
+                raise explained from error
             raise
 
     def take_turns(self, connection: Connection, lock: int) -> None:
@@ -149,6 +161,39 @@ class Database:
 
 def _unavailable(cause: str) -> DatabaseUnavailable:
     return DatabaseUnavailable(f"The database is unavailable ({cause}). Try again shortly.")
+
+
+def _explained(error: DBAPIError) -> MultifrError | None:
+    """None for a fault of our own, such as a wrong statement."""
+    state, cause = getattr(error.orig, "sqlstate", None), str(error.orig).partition("\n")[0]
+    if state in (_NO_PRIVILEGE, _NO_SCHEMA):
+        return DatabaseUnavailable(
+            f"PostgreSQL refuses the role in MULTIFR_DATABASE_URL ({cause}). "
+            "Make it the database's owner, or grant it USAGE and CREATE on the schema and all rights on the tables."
+        )
+    if state == _UNTRANSLATABLE:
+        return InvalidInput(f"The database's encoding cannot hold some of this text. {_USE_UTF8}")
+    if getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_ERROR:
+        return None
+    gone = error.connection_invalidated or state == _READ_ONLY_STANDBY
+    return _unavailable(cause) if gone or isinstance(error, OperationalError | InterfaceError) else None
+
+
+def _check_options(url: URL) -> None:
+    from psycopg import ProgrammingError
+    from psycopg.conninfo import conninfo_to_dict, make_conninfo, timeout_from_conninfo
+
+    try:
+        options = {name: values[-1] for name, values in url.normalized_query.items()}
+        timeout_from_conninfo(conninfo_to_dict(make_conninfo(**options)))
+    except ProgrammingError as error:
+        raise InvalidInput(f"MULTIFR_DATABASE_URL: {str(error).strip()}. It takes libpq's options.") from None
+
+
+def _check_encoding(connection: Any, _record: object) -> None:
+    if connection.info.parameter_status("server_encoding") == "SQL_ASCII":
+        connection.close()
+        raise InvalidInput(f"MULTIFR_DATABASE_URL: the database has no encoding (SQL_ASCII). {_USE_UTF8}")
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
@@ -180,8 +225,8 @@ def bulk_insert(connection: Connection, table: str, columns: Sequence[str], rows
         with driver.cursor() as cursor, cursor.copy(f"COPY {target} FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(row)
-    except driver.OperationalError as error:
-        raise OperationalError(None, None, error) from error
+    except driver.Error as error:
+        raise DBAPIError.instance(None, None, error, driver.Error) from error
 
 
 def _quoted(connection: Connection, names: Sequence[str]) -> str:

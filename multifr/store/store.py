@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from multifr.errors import InvalidInput
+from multifr.errors import InvalidInput, Unavailable
 from multifr.settings import Settings
 from multifr.store.artifacts import Artifacts
 from multifr.store.database import Database
@@ -52,8 +52,11 @@ class Store:
 
 def _embedded(path: Path) -> Database:
     # SQLite does not wait for a busy file when it switches to WAL, so processes that start together take turns.
-    with (path.parent / "open.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        with closing(sqlite3.connect(path, timeout=30)) as connection:
-            connection.execute("PRAGMA journal_mode = WAL")
+    try:
+        with (path.parent / "open.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            with closing(sqlite3.connect(path, timeout=30)) as connection:
+                connection.execute("PRAGMA journal_mode = WAL")
+    except (OSError, sqlite3.Error) as error:
+        raise Unavailable(f"{path} cannot be opened ({error}). Check MULTIFR_HOME, its owner and its disk.") from error
     return Database.at_path(path)

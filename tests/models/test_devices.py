@@ -1,20 +1,30 @@
-"""What a GPU needs, checked without one."""
+"""What a GPU needs, checked without one where that can be done."""
+
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from multifr.errors import InvalidInput
 from multifr.models.adjustment import ADJUSTMENTS
 from multifr.models.backbones import BACKBONES
 from multifr.models.batch import JudgedUsers
 from multifr.models.descent import Descent
 from multifr.models.objectives import build_objectives
+from multifr.trainer.gpus import require_gpus, try_gpus
 from multifr.trainer.pipeline.job import fit_backbone
 from multifr.trainer.pipeline.multi_fr import MultiFr
+from tests import shop
 from tests.models.planted import small_problem
+from tests.servers import run_multifr
 
 BRIEF = {"bprmf": {"factors": 4, "epochs": 1}, "ngcf": {"factors": 4, "epochs": 1}}
 SYNCHRONISING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 class Synchronisations(TorchDispatchMode):
@@ -69,3 +79,47 @@ def test_no_tensor_is_made_on_the_default_device(name, trains):
         last = multi_fr.run(fit)[-1]
         served = multi_fr.carry_over(last, backbone.refit(problem.train.liked, problem.runtime), problem.train)
     assert served.items.device.type == problem.runtime.device.type and served.items.isfinite().all()
+
+
+@pytest.mark.slow
+def test_torch_compiles_nothing_at_run_time():
+    """The image has no C compiler, which the kernels that torch would otherwise build for CUDA need."""
+    check = "import multifr.models.runtime, torch; assert torch._native.common_utils.check_native_jit_disabled()"
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("TORCH_")}
+    subprocess.run([sys.executable, "-c", check], env=variables, check=True)
+
+
+def test_gpus_behind_an_old_driver_are_refused_with_the_cause(monkeypatch):
+    def init():
+        raise RuntimeError("The NVIDIA driver on your system is too old (found version 12040).")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "init", init)
+    with pytest.raises(InvalidInput, match=r"driver on your system is too old.*nvidia-smi"):
+        try_gpus(1)
+
+
+@pytest.mark.slow
+def test_a_worker_that_is_told_to_use_a_gpu_does_not_start_without_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    result = run_multifr(tmp_path, "worker", "--gpus", "1")
+    assert result.returncode == 1 and "cannot use a GPU" in result.stderr and "Traceback" not in result.stderr
+
+
+@needs_gpu
+def test_a_gpu_is_accepted_and_one_too_many_is_not():
+    require_gpus(1)
+    with pytest.raises(InvalidInput, match="Lower it"):
+        require_gpus(torch.cuda.device_count() + 1)
+
+
+@needs_gpu
+def test_a_job_trains_on_the_gpu_without_a_compiler(start_server, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
+    for name in ("CC", "TORCH_DISABLE_NATIVE_JIT"):
+        monkeypatch.delenv(name, raising=False)
+    server = start_server()
+    server.send(**shop.ROWS)
+    assert server.get(f"/models/{server.train({})}")["device"].startswith("cuda")
+    assert not (tmp_path / "triton").exists()

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch.distributed as distributed
 
 from multifr.models.backbones import BACKBONES
+from multifr.models.runtime import Runtime
 from multifr.trainer.pipeline import RunOptions, train
 from tests.models.planted import small_data, small_recipe
 
@@ -21,5 +22,9 @@ def cards():
 if __name__ == "__main__":
     folder, rank = Path(sys.argv[1]), int(os.environ["RANK"])
     distributed.init_process_group("gloo", (folder / "ranks").as_uri(), rank=rank, world_size=2)
+    if rank:
+        # As another model of GPU would draw other numbers.
+        create = Runtime.create
+        Runtime.create = lambda device, seed: create(device, seed + 1)
     (folder / f"{rank}.json").write_text(json.dumps(cards()))
     distributed.destroy_process_group()

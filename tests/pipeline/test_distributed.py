@@ -9,7 +9,8 @@ import pytest
 from tests.pipeline.ranks import cards
 
 
-def test_two_processes_match_one(tmp_path):
+@pytest.mark.slow
+def test_two_processes_match_one_although_their_generators_differ(tmp_path):
     meeting = ["--rdzv-backend=c10d", f"--rdzv-endpoint={tmp_path}/agent", "--rdzv-conf=store_type=file"]
     launch = ["--nproc-per-node=2", *meeting]
     command = [sys.executable, "-m", "torch.distributed.run", *launch, "--local-addr=127.0.0.1"]

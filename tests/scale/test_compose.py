@@ -45,7 +45,7 @@ def test_the_gpu_profile_adds_a_worker_with_cuda(services):
     assert [name for name, service in services.items() if service.get("profiles")] == ["worker-gpu"]
     gpu = services["worker-gpu"]
     assert gpu["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
-    assert gpu["build"]["args"] == {"TORCH_OPTIONS": ""}
+    assert gpu["build"]["args"] == {"TORCH_INDEX": "https://pypi.org/simple"}
 
 
 def test_the_build_context_holds_every_package_and_the_image_does_not_run_as_root():

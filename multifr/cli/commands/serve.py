@@ -43,10 +43,12 @@ def serve(
 
 
 def worker(
+    gpus: Annotated[
+        int | None, typer.Option(min=1, help="Run each job on this many GPUs, and refuse to start without them.")
+    ] = None,
     processes: Annotated[
-        int,
-        typer.Option("--gpus", "--processes", min=1, help="Run each job through torchrun, in one process per GPU."),
-    ] = 1,
+        int | None, typer.Option(min=1, help="Run each job in this many processes, on the CPU if there is no GPU.")
+    ] = None,
     heartbeat: Annotated[
         Path | None, typer.Option(help="For health checks: a file to touch whenever the queue is reached.")
     ] = None,
@@ -55,10 +57,15 @@ def worker(
     from multifr.logs import configure_logs
     from multifr.settings import Settings
     from multifr.store.store import Store
+    from multifr.trainer.gpus import require_gpus
     from multifr.trainer.worker import Worker
 
     if heartbeat and not os.access(heartbeat.parent, os.W_OK):
         raise InvalidInput(f"--heartbeat: {heartbeat.parent} is not a folder that can be written to. Choose another.")
+    if gpus and processes:
+        raise InvalidInput("Give --gpus or --processes, not both: each GPU gets one process.")
+    if gpus:
+        require_gpus(gpus)
     configure_logs()
     with Store.open(Settings.load()) as store:
-        Worker(store, processes, heartbeat).run()
+        Worker(store, gpus or processes or 1, heartbeat).run()

@@ -54,7 +54,13 @@ def _require_empty(connection: Connection) -> None:
 def _verified(path: Path, progress: Progress) -> Iterator[tuple[ZipFile, Manifest]]:
     with ExitStack() as stack:
         try:
-            archive = stack.enter_context(ZipFile(path))
+            file = stack.enter_context(path.open("rb"))
+        except OSError as error:
+            raise InvalidInput(
+                f"{path} cannot be read: {error.strerror}. Check the path and the file's owner. Nothing was restored."
+            ) from error
+        try:
+            archive = stack.enter_context(ZipFile(file))
             listed = json.loads(archive.read(MANIFEST))
             if listed["format"] > FORMAT:
                 raise Conflict(f"{path} was written by a newer multifr. Upgrade this one.")

@@ -23,7 +23,12 @@ class RedisJournal:
                 socket_connect_timeout=_TIMEOUT_SECONDS,
                 retry=Retry(NoBackoff(), 1),
             )
-        except ValueError:
+            # The client passes any option of the URL on to its connections, which it makes only when it needs one.
+            self._redis.connection_pool.make_connection()
+        except TypeError as error:
+            option = str(error).partition("argument ")[2]
+            raise InvalidInput(f"MULTIFR_REDIS_URL has an unknown option ({option}). Use rediss:// for TLS.") from None
+        except (ValueError, RedisError):
             raise InvalidInput(
                 "MULTIFR_REDIS_URL must look like redis://:password@host:6379/0. Leave it unset to use SQL."
             ) from None
