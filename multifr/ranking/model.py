@@ -1,14 +1,14 @@
 """A trained version, as serving needs it: plain arrays that can be memory-mapped and shared between processes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property
 from typing import Any, Self, get_args, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
 
-from multifr.data.arrays import Floats, Histories, Ints
+from multifr.data.arrays import Floats, Histories, Ints, Mask
 from multifr.data.groups import Grouping, popularity_groups
 from multifr.errors import Conflict
 from multifr.fairness.budget import BudgetCurve
@@ -107,6 +107,28 @@ class ServingModel:
             return self.fold_in.vector(self.item_factors[new])
         return trained + self.fold_in.shift(self.item_factors.take(history, axis=0), self.item_factors[new])
 
+    def without_users(self, keys: Ints) -> Self:
+        """With nothing left of these users. It is this very model if it held nothing of them."""
+        gone, sample = np.isin(np.arange(len(self.user_factors)), keys), self.calibration.sample
+        if not (self.user_factors[gone].any() or np.diff(self.seen.offsets)[gone].any()):
+            return self
+        kept = ~np.isin(sample.users, keys)
+        sample = replace(
+            sample,
+            **{name: getattr(sample, name)[kept] for name in ("users", "vectors", "top_k_ndcg")},
+            **{
+                name: Histories.from_matrix(getattr(sample, name).to_matrix(self.n_items)[kept])
+                for name in ("seen", "relevant")
+            },
+        )
+        return replace(
+            self,
+            user_factors=np.where(gone[:, None], 0, self.user_factors),
+            liked=_emptied(self.liked, gone),
+            seen=_emptied(self.seen, gone),
+            calibration=replace(self.calibration, sample=sample),
+        )
+
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         return {"format": np.array([FORMAT]), **_flatten(self, "")}
 
@@ -116,6 +138,11 @@ class ServingModel:
         if (found := int(arrays["format"][0])) > FORMAT:
             raise Conflict(f"This version has format {found}, from a newer release. Upgrade multifr.")
         return _restore(cls, arrays, "")
+
+
+def _emptied(histories: Histories, users: Mask) -> Histories:
+    lengths = np.diff(histories.offsets)
+    return Histories(np.append(0, np.cumsum(lengths * ~users)), histories.items[np.repeat(~users, lengths)])
 
 
 def _flatten(part: Any, prefix: str) -> dict[str, NDArray[Any]]:

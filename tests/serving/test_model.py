@@ -32,6 +32,20 @@ def test_a_stored_model_maps_its_arrays_and_serves_the_same_lists(shop, tmp_path
         ServingModel.from_arrays(mapped | {"format": np.array([2])})
 
 
+def test_a_model_without_some_users_holds_nothing_of_them_and_all_of_the_others(shop):
+    model, sample = shop.model, shop.model.calibration.sample
+    gone, other = np.append(sample.users[:2], 10**6), int(sample.users[2])
+    left = ServingModel.from_arrays(model.without_users(gone).to_arrays())
+    stored = b"".join(array.tobytes() for array in left.to_arrays().values())
+    for row, user in enumerate(gone[:2]):
+        traces = model.user_factors[user], sample.vectors[row], model.seen.of(user), sample.seen.of(row)
+        assert not left.knows(user) and not any(trace.tobytes() in stored for trace in traces)
+    assert (left.user_vector(other, NO_ITEMS) == model.user_vector(other, NO_ITEMS)).all()
+    assert (left.seen.of(other) == model.seen.of(other)).all()
+    assert (left.calibration.sample.relevant.of(0) == sample.relevant.of(2)).all()
+    assert left.without_users(gone) is left
+
+
 def test_only_positives_that_are_new_and_known_move_a_vector(shop):
     model, user = shop.model, int(shop.users[0])
     history, too_new = model.liked.of(user), np.array([model.n_items + 3])
