@@ -68,6 +68,7 @@ class Admission:
         self.pacer = Pacer()
         self.lists, self.writes, self.others = Lane(2048, 2048), Lane(64, 256), Lane(64, 256)
         self.batches, self.previews = LongTasks(at_once=2, least=8), LongTasks(at_once=1, least=4)
+        self.imports = LongTasks(at_once=1, least=2)
         self._large_bodies = asyncio.Semaphore(_PARSED_AT_ONCE)
 
     @asynccontextmanager

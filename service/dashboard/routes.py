@@ -14,7 +14,8 @@ from multifr.errors import NotFound
 from multifr.service.routing import needs
 
 _FOLDER = Path(__file__).parent
-_FILES = {path.name: path for path in (_FOLDER / "static").iterdir()} | {
+_STATIC = _FOLDER / "static"
+_FILES = {path.relative_to(_STATIC).as_posix(): path for path in _STATIC.rglob("*.*")} | {
     "plotly.min.js": Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
 }
 _MAP_STYLE = re.compile(rb"textContent=`(\.maplibregl-[^`]*)`")
@@ -53,7 +54,7 @@ def dashboard(request: Request) -> Response:
     return _file(_FOLDER / "index.html", request)
 
 
-@router.get("/dashboard/static/{name}", openapi_extra=needs(None))
+@router.get("/dashboard/static/{name:path}", openapi_extra=needs(None))
 def dashboard_file(name: str, request: Request) -> Response:
     if name not in _FILES:
         raise NotFound("The dashboard has no such file. Reload /dashboard.")

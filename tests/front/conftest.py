@@ -4,6 +4,7 @@ from dataclasses import dataclass
 import pytest
 
 from multifr.cli.app import main
+from tests.front.browsing import chromium
 
 
 @dataclass
@@ -27,3 +28,10 @@ def multifr(monkeypatch, capsys, tmp_path):
         return Outcome(ended.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Not the session's, since Playwright keeps an event loop running in this thread."""
+    with chromium() as launched:
+        yield launched

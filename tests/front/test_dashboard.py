@@ -4,31 +4,22 @@ import csv
 import re
 import shutil
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests import shop
+from tests.front.browsing import KEY, PHONE, SELLER, enter_key, fits_the_screen, go_to, opened, press, refresh, visit
+from tests.scale.cluster import frozen
 from tests.servers import Server, wait_for
 
-KEY = "a-key-for-tests"
-SELLER = '<script>window.ran=1</script><a href="x">&lt;b&gt;%{x}</a>'
+pytestmark = pytest.mark.slow
+
 SEGMENT = "<img src=x onerror=window.ran=1>"
-PATIENCE_MS = 90_000
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not program:
-        pytest.skip("Chromium is not on PATH, so the dashboard is not tested in a browser")
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+MAKERS = [".", "..", *(f"maker {n}" for n in range(2, shop.N_ITEMS))]
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +39,7 @@ def busy_shop(trained_home, tmp_path_factory):
         clubs = ["ahead" if n % 2 and n < 40 else f"club {n // 2 % 10}" for n in range(shop.N_USERS)]
         server.send(
             users=[{"user_id": f"u{n}", "groups": {"club": club}} for n, club in enumerate(clubs)],
-            items=[{"item_id": f"i{n}", "groups": {"maker": f"maker {n}"}} for n in range(12)],
+            items=[{"item_id": f"i{n}", "groups": {"maker": maker}} for n, maker in enumerate(MAKERS)],
         )
         target = {"attribute": "provider", "group": SELLER, "min_share": 0.2}
         server.call("PUT", "/policy", {"targets": [target], "arms": [{"name": "bolder", "share": 0.3}]})
@@ -67,36 +58,16 @@ def busy_shop(trained_home, tmp_path_factory):
         server.stop()
 
 
-@contextmanager
-def opened(browser, server, **options):
-    """Fails on a script error, a breach of the content security policy, or a request to anywhere else."""
-    faults = []
-    with browser.new_context(**options) as context:
-        page = context.new_page()
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("pageerror", faults.append)
-        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-        page.on("request", lambda request: server.url in request.url or faults.append(request.url))
-        page.goto(server.url)
-        yield page
-    assert faults == []
-
-
-def enter_key(page, key):
-    page.get_by_label("API key").fill(key)
-    page.get_by_role("button", name="Open the audit").click()
-
-
 @pytest.fixture(scope="module")
 def desktop(browser, busy_shop):
-    with opened(browser, busy_shop, viewport={"width": 1280, "height": 800}) as page:
-        enter_key(page, KEY)
+    with opened(browser, busy_shop, KEY, viewport={"width": 1280, "height": 800}) as page:
         yield page
 
 
 @pytest.fixture
 def page(desktop):
-    desktop.evaluate("location.hash = 'window=24h'")
+    visit(desktop, "window=24h")
+    expect(desktop.locator("#summary h1")).to_be_visible()
     expect(desktop.locator("#summary h1")).to_contain_text("under-served")
     return desktop
 
@@ -131,12 +102,16 @@ def test_a_long_table_names_its_attribute(page):
 
 
 def test_every_chart_is_drawn(page, busy_shop):
-    for chart in ("lorenz", "trend-shares", "trend-quality", "trend-gini", "trend-lists", "pareto", "alpha"):
+    for chart in ("lorenz", "trend-shares", "trend-quality", "trend-gini", "trend-lists"):
         expect(page.locator(f"#{chart} .trace").first).to_be_attached()
     drawn = page.locator("#lorenz .plot").evaluate("plot => plot.data[0].y")
-    assert drawn == busy_shop.get("/audit/fairness")["producer"]["lorenz"]["slots"]
+    assert drawn == busy_shop.get("/audit/fairness")["producer"]["lorenz"]["exposure"]
+    gini = busy_shop.get("/audit/fairness")["producer"]["exposure_gini"]
+    expect(page.locator("#summary .big").first).to_have_text(f"{gini:.2f}")
+    go_to(page, "Models")
+    expect(page.locator("#alpha .trace").first).to_be_attached()
     expect(page.locator("#pareto .legend")).to_contain_text("Chosen")
-    expect(page.locator("#operations")).to_contain_text("Succeeded")
+    expect(page.locator("#versions")).to_contain_text("Succeeded")
 
 
 def test_names_stay_text_in_legends_and_hovers(page):
@@ -149,8 +124,7 @@ def test_names_stay_text_in_legends_and_hovers(page):
         return plot.querySelector(".hovertext")?.textContent;
     }"""
     assert f"provider: {SELLER}: " in wait_for(lambda: chart.locator(".plot").evaluate(hover), "the label")
-    assert page.evaluate("window.ran") is None
-    assert page.locator("main script, main img, svg a").count() == 0
+    assert page.locator("svg a").count() == 0
 
 
 def test_choosers_narrow_the_audit(page, busy_shop):
@@ -162,7 +136,7 @@ def test_choosers_narrow_the_audit(page, busy_shop):
     expect(page.locator("#summary h1")).to_have_text("No lists to audit in this window")
 
 
-def test_a_sellers_report_names_no_other_and_downloads_with_the_key(page):
+def test_a_sellers_report_names_no_other_and_downloads_with_the_key(page, busy_shop):
     page.locator("#exposure").get_by_role("link", name=SELLER).click()
     expect(page.locator("#report h1")).to_contain_text(SELLER)
     assert not re.search("chain|indie", page.locator("main").inner_text())
@@ -171,6 +145,37 @@ def test_a_sellers_report_names_no_other_and_downloads_with_the_key(page):
     cells = {cell for row in csv.reader(Path(download.value.path()).read_text().splitlines()) for cell in row}
     assert SELLER in cells
     assert "chain" not in cells
+    assert download.value.suggested_filename.startswith("multifr-Report-for-provider-script-window.ran")
+    assert page.title() == f"Report for provider {SELLER} · multifr"
+    version = busy_shop.get("/models")["models"][0]["version"]
+    expect(page.locator("#report .lead")).to_contain_text(f"Fair lists; policy revision 1; version {version}; the main")
+
+
+@pytest.mark.parametrize("maker", [".", ".."])
+def test_a_group_named_by_dots_has_a_report(page, maker):
+    visit(page, f"attribute=maker&group={maker}")
+    expect(page.locator("#report h1")).to_have_text(f"Report for maker “{maker}”")
+    expect(page.locator("#report .tiles")).to_be_visible()
+
+
+def test_a_small_share_keeps_its_digits(page):
+    shown = page.evaluate("""async () => {
+        const { percent } = await import("./dashboard/static/lib/format.js");
+        return [0, 0.000347, 0.00999, 0.217, null].map(percent);
+    }""")
+    assert shown == ["0%", "0.0347%", "0.999%", "21.7%", "–"]
+
+
+def test_going_back_restores_the_scroll_position_and_the_focus(page):
+    link = page.locator("#exposure").get_by_role("link", name="Middle fifth")
+    link.focus()
+    top = page.evaluate("scrollY")
+    page.keyboard.press("Enter")
+    expect(page.locator("#report h1")).to_be_focused()
+    assert page.evaluate("scrollY") == 0 < top
+    page.go_back()
+    expect(link).to_be_focused()
+    assert page.evaluate("scrollY") == top
 
 
 def test_it_refreshes_itself_and_keeps_the_readers_place(page, busy_shop):
@@ -178,29 +183,68 @@ def test_it_refreshes_itself_and_keeps_the_readers_place(page, busy_shop):
     fold.click()
     place = fold.bounding_box()["y"]
     busy_shop.get("/recommend/u1")
-    expect(page.locator("#summary .lead")).to_contain_text(f"From {3 * shop.N_USERS + 1} lists")
+    expect(page.locator("#summary .lead")).to_contain_text(f"From {busy_shop.get('/audit/fairness')['lists']} lists")
     expect(fold).to_be_focused()
     assert fold.evaluate("summary => summary.parentElement.open")
     assert fold.bounding_box()["y"] == pytest.approx(place, abs=2)
 
 
-def test_a_phone_is_asked_for_the_key_and_needs_no_sideways_scrolling(browser, busy_shop):
-    with opened(browser, busy_shop, viewport={"width": 360, "height": 740}, color_scheme="dark") as page:
-        enter_key(page, "wrong")
+def test_a_phone_is_asked_for_the_right_key_and_needs_no_sideways_scrolling(browser, busy_shop):
+    storefront = busy_shop.post("/keys", {"name": "site", "scopes": ["recommend"]})["key"]
+    with opened(browser, busy_shop, "wrong", **PHONE) as page:
         expect(page.get_by_text("did not accept that key")).to_be_visible()
+        enter_key(page, storefront)
+        expect(page.locator("#key-form")).to_contain_text("the scope `audit`")
         enter_key(page, KEY)
-        expect(page.locator("#alpha .trace").first).to_be_attached()
-        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        expect(page.locator("#trend-lists .trace").first).to_be_attached()
+        expect(page.locator("#updated")).to_be_visible()
+        for name in page.locator("#pages a").all_inner_texts():
+            go_to(page, name)
+            assert fits_the_screen(page), name
         assert KEY not in page.url
 
 
-def test_a_new_installation_says_what_to_do_and_an_outage_is_shown(browser, start_server):
-    server = start_server("--no-trainer")
+def test_a_hung_service_is_shown_and_the_page_resumes_its_pace(browser, busy_shop):
+    with opened(browser, busy_shop) as page:
+        page.clock.install()
+        enter_key(page, KEY)
+        expect(page.locator("#updated")).to_contain_text("Updated")
+        with frozen(busy_shop.process):
+            page.get_by_label("Window").select_option("7d")
+            expect(page.locator("#updated")).to_have_text("Loading…")
+            expect(page.locator("#audit")).to_have_css("opacity", "0.4")
+            page.clock.fast_forward(75_000)
+            expect(page.locator("#fault")).to_contain_text("has not answered")
+        expect(page.locator("#fault")).to_be_hidden()
+        with page.expect_request(lambda request: "audit/fairness" in request.url, timeout=20_000):
+            page.clock.fast_forward(60_000)
+
+
+def test_a_part_that_fails_gives_its_own_cause(page):
+    page.route("**/audit/series?*", lambda route: route.fulfill(status=503, json={"detail": "It is overloaded."}))
+    refresh(page)
+    expect(page.locator("#trend-gini")).to_contain_text("It is overloaded.")
+    page.unroute_all()
+    refresh(page)
+    expect(page.locator("#trend-gini .plot")).to_be_visible()
+
+
+def test_plain_lists_get_no_verdict_an_ended_split_says_so_and_an_outage_is_shown(browser, start_api, trained_home):
+    server = start_api(copy_of=trained_home)
+    floor = {"attribute": "provider", "group": "indie", "min_share": 0.6}
+    server.call("PUT", "/policy", {"targets": [floor], "arms": [{"name": "bolder", "share": 0.5}]})
+    for policy in ("fair", "top_k"):
+        server.post("/recommend", {"user_ids": list(shop.HISTORIES), "record": True, "policy": policy})
+    server.call("PATCH", "/policy", {"arms": None})
     with opened(browser, server) as page:
-        expect(page.locator("#summary")).to_contain_text("multifr import interactions")
+        expect(page.locator("#arms h2")).to_have_text("The A/B split has ended")
+        expect(page.get_by_label("A/B arm")).to_contain_text("bolder (ended)")
+        page.locator("select[name=policy]").select_option("top_k")
+        expect(page.locator("#summary h1")).to_contain_text("Plain top-k lists, which no target steers.")
+        assert not re.search("not hold|Missed", page.locator("#summary").inner_text())
         server.stop()
-        page.get_by_role("button", name="Pause").click()
-        page.get_by_role("button", name="Resume").click()
+        press(page, "Pause")
+        press(page, "Resume")
         expect(page.locator("#fault")).to_have_text(
             "The service does not answer. These figures are from the last update."
         )

@@ -1,143 +1,142 @@
-// Loads the audit, draws it, and does so again every few seconds.
+// The shell: loads the chosen page, draws it, and does so again every few seconds.
+//
+// A page has `load(view, read)`, `show(data)` and `title(view)`. It may have `filtered(view)` if it takes the choosers,
+// `csv(view)` for a download, and `refreshMs(data)` for another pace.
 
-import { KeyNeeded, downloadCsv, forgetKey, get, hasKey, rememberKey } from "./api.js";
-import { byId, fillSelect } from "./dom.js";
-import { showExposure } from "./exposure.js";
-import { showOperations } from "./operations.js";
-import { showQuality } from "./quality.js";
-import { showReport } from "./report.js";
-import { showSample } from "./sample.js";
-import { showSummary } from "./summary.js";
-import { showTraining } from "./training.js";
-import { showTrends } from "./trends.js";
-import { armName, auditPath, auditQuery, choose, currentView } from "./view.js";
+import * as audit from "./audit/page.js";
+import * as report from "./audit/report.js";
+import * as data from "./data/page.js";
+import { download, forgetKey, hasKey, reader, rememberKey } from "./lib/api.js";
+import { loadChoices, showChoosers } from "./lib/choosers.js";
+import { byId } from "./lib/dom.js";
+import { clock } from "./lib/format.js";
+import { leavePlace, takePlace } from "./lib/place.js";
+import { currentView, linkToPage } from "./lib/view.js";
+import * as models from "./models/page.js";
+import * as policy from "./policy/page.js";
 
+const PAGES = { audit, report, policy, data, models };
 const REFRESH_MS = 10_000;
+const LONGEST_REST_MS = 60_000;
+const WARN_AFTER_MS = 10_000;
 // A slow audit is asked for less often, so that an open page takes a small part of the service's time.
 const REST_PER_LOAD = 10;
-const WINDOWS = [["15m", "15 minutes"], ["1h", "hour"], ["24h", "24 hours"], ["7d", "7 days"], ["30d", "30 days"], ["90d", "90 days"]];
 
 let shown = null;
-let newest = 0;
+let loading = new AbortController();
 let timer;
 let paused = false;
+let moved = false;
+let lastLoadMs = 0;
 
-async function load(view) {
-  const query = auditQuery(view);
-  const audit = await get(auditPath(view), query);
-  // A key may be allowed the audit and nothing else, and the page then shows what it can.
-  const optional = (...request) => get(...request).catch(() => null);
-  const [models, policy] = await Promise.all([optional("models"), optional("policy")]);
-  const data = { view, audit, models: models?.models, policy };
-  if (view.group) return data;
-  const version = view.model_version || data.models?.find((model) => model.active)?.version;
-  const served = audit.lists > 0;
-  const [plain, series, arms, jobs, history, card] = await Promise.all([
-    served && view.policy === "fair" ? optional("audit/fairness", { ...query, policy: "top_k" }) : null,
-    served ? optional("audit/series", query) : null,
-    audit.arms.some(Boolean) && !view.arm ? optional("audit/arms", query) : null,
-    optional("train", { limit: 5 }),
-    optional("policy/history", { limit: 5 }),
-    version ? optional(`models/${encodeURIComponent(version)}`) : null,
-  ]);
-  return { ...data, plain: plain?.lists ? plain : null, series, arms, card, jobs: jobs?.jobs, revisions: history?.revisions };
-}
+const pageOf = (view) => (view.group ? "report" : Object.hasOwn(PAGES, view.page) ? view.page : "audit");
+const isShown = (view) => JSON.stringify(shown?.view) === JSON.stringify(view);
+const rootOf = (view) => byId(pageOf(view));
 
-function showOnly(...ids) {
-  for (const id of ["loading", "key-form", "actions", "choosers", "report", "overview"]) byId(id).hidden = !ids.includes(id);
-}
-
-function showChoosers({ view, audit, models, policy }) {
-  const { elements } = byId("choosers");
-  const versions = (models ?? []).map(({ version, active }) => [version, active ? `${version} (serving)` : version]);
-  const arms = [...new Set([...(audit?.arms ?? []), ...(policy?.arms ?? []).map((arm) => arm.name)])].filter(Boolean);
-  fillSelect(elements.window, WINDOWS.map(([value, words]) => [value, `Last ${words}`]), view.window);
-  fillSelect(elements.policy, [["fair", "Fair"], ["top_k", "Plain top-k"]], view.policy);
-  fillSelect(elements.model_version, [["", "All versions"], ...versions], view.model_version);
-  fillSelect(elements.arm, [["", "All arms"], ...["", ...arms].map(armName).map((arm) => [arm, arm])], view.arm);
-  elements.arm.parentElement.hidden = !arms.length && !view.arm;
+function showFrame(view, choices) {
+  const page = PAGES[pageOf(view)];
+  document.title = `${page.title(view)} · multifr`;
+  for (const link of byId("pages").children) {
+    link.href = linkToPage(link.dataset.page);
+    link.ariaCurrent = link.dataset.page === view.page ? "page" : null;
+  }
+  byId("download").hidden = !page.csv;
   byId("forget").hidden = !hasKey();
+  byId("choosers").hidden = !page.filtered?.(view);
+  showChoosers(view, choices);
 }
 
-function show(data) {
-  const changedPage = shown && shown.view.group !== data.view.group;
-  shown = data;
-  showOnly("actions", "choosers", data.view.group ? "report" : "overview");
-  showChoosers(data);
-  if (changedPage) scrollTo(0, 0);
-  if (data.view.group) return showReport(data);
-  showSummary(data);
-  byId("traffic").hidden = !data.audit.lists;
-  if (data.audit.lists) for (const section of [showExposure, showQuality, showTrends, showSample]) section(data);
-  showTraining(data);
-  showOperations(data);
+function showOnly(root) {
+  for (const id of ["loading", ...Object.keys(PAGES)]) byId(id).hidden = byId(id) !== root;
+}
+
+function show(loaded) {
+  const { view, choices } = loaded;
+  const changedPage = shown !== null && (pageOf(shown.view) !== pageOf(view) || shown.view.group !== view.group);
+  shown = loaded;
+  showFrame(view, choices);
+  showOnly(rootOf(view));
+  PAGES[pageOf(view)].show(loaded);
+  if (moved) takePlace(rootOf(view), changedPage);
+  moved = false;
 }
 
 function showFault(message) {
   Object.assign(byId("fault"), { hidden: !message, textContent: message });
 }
 
-function askForKey() {
-  byId("key-fault").textContent = hasKey() ? "The service did not accept that key." : "";
-  forgetKey();
-  showFault("");
-  showOnly("key-form");
+/** A key with the wrong scope is kept, since other pages may take it. */
+function showKeyForm({ status, message }) {
+  byId("key-title").textContent = status === 403 ? "This needs another key" : "This service needs a key";
+  byId("key-fault").textContent = status === 403 ? message : hasKey() ? "The service did not accept that key." : "";
+  if (status === 401) forgetKey();
+  byId("forget").hidden = !hasKey();
+  byId("key-form").hidden = false;
   byId("key").focus();
 }
 
 /** Figures of another view must not stand under this one's choosers. */
 function showFailure(view, error) {
-  const sameView = JSON.stringify(shown?.view) === JSON.stringify(view);
-  showFault(sameView ? `${error.message} These figures are from the last update.` : error.message);
-  if (sameView) return;
-  showOnly("choosers", ...(hasKey() ? ["actions"] : []), ...(view.group ? ["report"] : []));
-  showChoosers({ ...shown, view });
-  if (view.group) showReport({ view });
-  shown = null;
+  const keep = isShown(view) && !error.needsKey;
+  showFault(error.needsKey ? "" : keep ? `${error.message} These figures are from the last update.` : error.message);
+  if (!keep) showOnly(null);
+  if (!keep) shown &&= { view: { ...shown.view, stale: true }, choices: shown.choices };
+  if (!error.needsKey) return;
+  byId("choosers").hidden = true;
+  showKeyForm(error);
+}
+
+function showWaiting(waiting) {
+  byId("main").setAttribute("aria-busy", waiting);
+  byId("updated").textContent = waiting ? "Loading…" : shown?.at ? `Updated ${clock(shown.at)}` : "";
 }
 
 async function refresh() {
   clearTimeout(timer);
-  const [mine, view, started] = [++newest, currentView(), performance.now()];
-  try {
-    const data = await load(view);
-    if (mine !== newest) return;
-    show(data);
-    showFault("");
-    byId("updated").textContent = `Updated ${new Date().toLocaleTimeString("en", { hour12: false })}`;
-  } catch (error) {
-    if (mine !== newest) return;
-    if (error instanceof KeyNeeded) return askForKey();
-    showFailure(view, error);
+  loading.abort();
+  const { signal } = (loading = new AbortController());
+  const [view, started, read] = [currentView(), performance.now(), reader(signal)];
+  const page = PAGES[pageOf(view)];
+  const warning = setTimeout(() => {
+    const age = shown?.at ? ` What you see is from ${clock(shown.at)}.` : "";
+    if (!signal.aborted) showFault(`The service has not answered for over ${WARN_AFTER_MS / 1000} seconds.${age}`);
+  }, WARN_AFTER_MS);
+  if (!isShown(view)) {
+    showFrame(view, shown?.choices);
+    showWaiting(true);
   }
-  timer = setTimeout(refreshIfWatched, Math.max(REFRESH_MS, REST_PER_LOAD * (performance.now() - started)));
+  let rest = REFRESH_MS;
+  try {
+    const [loaded, choices] = await Promise.all([page.load(view, read), page.filtered?.(view) && loadChoices(read)]);
+    if (signal.aborted) return;
+    if (!isShown(view)) byId("key-form").hidden = true;
+    showFault("");
+    show({ ...loaded, view, choices: { ...choices, served: loaded.audit }, faults: read.faults, at: new Date() });
+    // The quicker of two loads, so that one stall does not slow the page down.
+    const loadMs = performance.now() - started;
+    rest = page.refreshMs?.(shown) ?? Math.min(LONGEST_REST_MS, Math.max(rest, REST_PER_LOAD * Math.min(loadMs, lastLoadMs)));
+    lastLoadMs = loadMs;
+  } catch (error) {
+    if (signal.aborted) return;
+    showFailure(view, error);
+  } finally {
+    clearTimeout(warning);
+  }
+  showWaiting(false);
+  timer = Number.isFinite(rest) && setTimeout(refreshIfWatched, rest);
 }
 
 function refreshIfWatched() {
   if (!paused && !document.hidden && byId("key-form").hidden) refresh();
 }
 
-/** A choice that only picks among figures already here is shown at once. */
-function followAddress() {
-  const view = currentView();
-  const request = (of) => JSON.stringify([auditPath(of), auditQuery(of)]);
-  if (shown && request(view) === request(shown.view)) show({ ...shown, view });
-  refresh();
-}
-
-function onSubmit(id, handle) {
-  byId(id).addEventListener("submit", (event) => {
-    event.preventDefault();
-    handle(event.target);
-    event.target.reset();
-  });
-}
-
-onSubmit("key-form", () => {
+byId("key-form").addEventListener("submit", (event) => {
+  event.preventDefault();
   rememberKey(byId("key").value.trim());
+  event.target.reset();
+  event.target.hidden = true;
   refresh();
 });
-onSubmit("lookup", (form) => choose({ attribute: form.dataset.attribute, group: form.elements.group.value.trim() }));
 byId("forget").addEventListener("click", () => {
   forgetKey();
   location.reload();
@@ -149,13 +148,20 @@ byId("pause").addEventListener("click", ({ target }) => {
 });
 byId("download").addEventListener("click", () => {
   const view = currentView();
-  const name = `multifr-${view.group ? "report" : "audit"}-${new Date().toISOString().slice(0, 10)}.csv`;
-  downloadCsv(auditPath(view), auditQuery(view), name).catch((error) =>
-    error instanceof KeyNeeded ? askForKey() : showFault(error.message),
+  const page = PAGES[pageOf(view)];
+  const [path, query] = page.csv(view);
+  const words = `multifr ${page.title(view)} ${new Date().toISOString().slice(0, 10)}`;
+  download(path, { ...query, format: "csv" }, `${words.replace(/[^\p{L}\p{M}\p{N}.]+/gu, "-")}.csv`).catch((error) =>
+    error.needsKey ? showKeyForm(error) : showFault(error.message),
   );
 });
-document.addEventListener("change", ({ target }) => target.matches("select") && choose({ [target.name]: target.value }));
-document.addEventListener("visibilitychange", refreshIfWatched);
-addEventListener("hashchange", followAddress);
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => shown && !byId("overview").hidden && show(shown));
+document.addEventListener("visibilitychange", () => timer && refreshIfWatched());
+addEventListener("hashchange", () => {
+  leavePlace();
+  moved = true;
+  refresh();
+});
+addEventListener("refresh", refresh);
+addEventListener("keyneeded", ({ detail }) => showKeyForm(detail));
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => shown?.at && show(shown));
 refresh();

@@ -5,6 +5,9 @@ import { byId, empty, h, named, render } from "./dom.js";
 const SERIES_COLOURS = 8;
 const DOTS_UP_TO = 12;
 
+// As many decimals as small shares need.
+export const PERCENT_TICKS = ".3~p";
+
 let plotly;
 
 /** Its 5 MB load after the first screen, which needs none of them. */
@@ -34,9 +37,9 @@ function series(name, colour, x, y, hovers, trace) {
   return { name, colour, trace: { x, y, ...hover, ...trace } };
 }
 
-export function line(name, colour, x, y, hovers, { dash = "solid" } = {}) {
+export function line(name, colour, x, y, hovers, { dash = "solid", shape = "linear" } = {}) {
   const mode = dash === "solid" && x.length <= DOTS_UP_TO ? "lines+markers" : "lines";
-  return series(name, colour, x, y, hovers, { mode, line: { color: resolved(colour), width: dash === "solid" ? 2.25 : 1.5, dash } });
+  return series(name, colour, x, y, hovers, { mode, line: { color: resolved(colour), width: dash === "solid" ? 2.25 : 1.5, dash, shape } });
 }
 
 export function dots(name, colour, x, y, hovers, marker = {}) {

@@ -2,7 +2,10 @@
 
 export const byId = (id) => document.getElementById(id);
 
-/** `h("p.quiet", {title: "…"}, "text", child)`. Children that are null or false are left out. */
+const LIST_ITEMS_SHOWN = 3;
+const HANDLERS = ["onclick", "onchange", "oninput", "onfocus", "onsubmit"];
+
+/** `h("p.quiet", {title: "…"}, "text", child)`. Attributes and children that are null or false are left out. */
 export function h(selector, ...parts) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag);
@@ -16,7 +19,8 @@ export function h(selector, ...parts) {
 function setAttribute(element, name, value) {
   // The content security policy refuses style attributes, but allows the CSSOM.
   if (name === "style") element.style.cssText = value;
-  else element.setAttribute(name, value);
+  else if (HANDLERS.includes(name)) element[name] = value;
+  else if (value != null && value !== false) element.setAttribute(name, value);
 }
 
 /** Changes only what differs, so that focus, scroll positions, selections and open folds outlive a refresh. */
@@ -38,19 +42,18 @@ function patchChildren(parent, model) {
 
 function patchElement(present, model) {
   for (const name of present.getAttributeNames()) {
-    if (name !== "open" && !model.hasAttribute(name)) present.removeAttribute(name);
+    if (name !== "open" && !model.hasAttribute(name) && !present.matches("h1")) present.removeAttribute(name);
   }
   for (const { name, value } of model.attributes) {
     if (present.getAttribute(name) !== value) setAttribute(present, name, value);
   }
+  for (const name of HANDLERS) present[name] = model[name];
+  const { value, checked } = model;
   patchChildren(present, model);
-}
-
-/** `choices` are [value, label] pairs. A value from the address that is not among them is added. */
-export function fillSelect(select, choices, value) {
-  const all = choices.some(([choice]) => choice === value) ? choices : [...choices, [value, value]];
-  render(select, all.map(([choice, label]) => h("option", { value: choice }, label)));
-  if (select.value !== value) select.value = value;
+  // What is being typed may not be a whole value yet, such as "1.".
+  const typing = present.matches("input:focus");
+  if (present.matches("select, input:not([type=file])") && !typing && present.value !== value) present.value = value;
+  if (present.type === "checkbox") present.checked = checked;
 }
 
 /** `columns` are [heading, cell of a row, class] triples. The first one heads its row. */
@@ -69,4 +72,11 @@ export function table(label, columns, rows) {
 export const named = (text) => h("bdi", text);
 export const badge = (tone, text) => h(`span.badge.${tone}`, text);
 export const empty = (...words) => h("p.empty", words);
+export const bullets = (lines) => h("ul.bullets", lines.map((words) => h("li", named(words))));
+export const tile = (name, value, meaning, ...more) => h("div.card", h("dt", name), h("dd.big", value), h("dd.quiet", meaning), more);
 export const fold = (summary, ...content) => h("details", h("summary", summary), content);
+
+export function shortList(items) {
+  const rest = items.slice(LIST_ITEMS_SHOWN);
+  return [h("ul.findings", items.slice(0, LIST_ITEMS_SHOWN)), rest.length > 0 && fold(`${rest.length} more`, h("ul.findings", rest))];
+}

@@ -1,9 +1,10 @@
 // The first screen: who is under-served, how sure that is, and whether each target holds.
 
-import { badge, byId, fold, h, named, render } from "./dom.js";
-import { chance, count, decimal, moment, percent, plural, ratio, sentence, wholePercent } from "./format.js";
+import { badge, byId, h, named, render, shortList, tile } from "../lib/dom.js";
+import { chance, count, decimal, moment, percent, plural, ratio, sentence, wholePercent } from "../lib/format.js";
 import { targetItem } from "./targets.js";
-import { linkTo } from "./view.js";
+import { linkTo, linkToPage } from "../lib/view.js";
+import { isUnderWay } from "../models/page.js";
 
 const SHOWN = 3;
 const VERY_SURE = 0.01;
@@ -14,25 +15,26 @@ export function showSummary(data) {
   const gaps = clearGaps(audit.consumer);
   render(
     byId("summary"),
-    h("h1", targetsSentence(audit.target_counts), " ", usersSentence(audit.consumer, gaps)),
+    h("h1", audit.policy === "fair" ? targetsSentence(audit.target_counts) : "Plain top-k lists, which no target steers.", " ", usersSentence(audit.consumer, gaps)),
     scope(audit),
     h("div.columns", usersCard(audit.consumer, gaps), targetsCard(audit, plain)),
     h("dl.tiles", TILES.map((tile) => figureTile(tile, audit, plain))),
   );
 }
 
-export const scope = (audit) =>
-  h("p.lead", `From ${plural(audit.lists, "list")} served to ${plural(audit.users, "user")}, ${moment(audit.from)} to ${moment(audit.to)}.`);
+export const scope = (audit, ...more) =>
+  h("p.lead", `From ${plural(audit.lists, "list")} served to ${plural(audit.users, "user")}, ${moment(audit.from)} to ${moment(audit.to)}.`, more);
 
-function nothingYet({ view, audit, models, jobs }) {
+function nothingYet({ view, audit, jobs, choices: { models } }) {
   const card = (title, ...words) => h("div.card.welcome", h("h1", title), words);
   if (models?.length === 0) {
-    if (jobs?.some((job) => ["queued", "running"].includes(job.status))) {
-      return card("The first model is on its way", h("p", "Its job is below. Lists can be served as soon as it succeeds."));
-    }
+    const [job] = jobs ?? [];
+    const toModels = (words) => h("a", { href: linkToPage("models") }, words);
+    if (job && isUnderWay(job)) return card("The first model is on its way", h("p", "Lists can be served as soon as ", toModels("its job"), " succeeds."));
     return card(
-      "No model yet",
-      h("p", "Load your data and train one. This page then fills by itself."),
+      job?.status === "failed" ? "The first training job failed" : "No model yet",
+      job?.status === "failed" && h("p.bad-text", job.error),
+      h("p", h("a", { href: linkToPage("data") }, "Import your orders"), ", then ", toModels("train a model"), ". Or do the same in a terminal:"),
       h("pre", "multifr import interactions orders.csv\nmultifr train"),
       h("p.quiet", "To see it with synthetic data first, run ", h("code", "multifr demo"), "."),
     );
@@ -42,7 +44,7 @@ function nothingYet({ view, audit, models, jobs }) {
     h("p", audit.reason ?? ""),
     h("p", "Ask for a list, and it is counted here within seconds:"),
     h("pre", `multifr recommend USER_ID${view.policy === "fair" ? "" : " --policy top_k"}`),
-    h("p", h("a", { href: linkTo({ window: "90d", policy: "fair", model_version: "", arm: "" }) }, "Look at all fair lists of the last 90 days")),
+    h("p", h("a", { href: linkTo({ window: "90d", policy: "fair", model_version: "", arm: "", placement: "" }) }, "Look at all fair lists of the last 90 days")),
   );
 }
 
@@ -111,11 +113,6 @@ function otherItem([attribute, found]) {
   );
 }
 
-function shortList(items) {
-  const rest = items.slice(SHOWN);
-  return [h("ul.findings", items.slice(0, SHOWN)), rest.length > 0 && fold(`${rest.length} more`, h("ul.findings", rest))];
-}
-
 function usersCard({ attributes }, gaps) {
   const others = Object.entries(attributes).filter(([, found]) => found.verdict !== "gap");
   const items = [...gaps.map(gapItem), ...others.map(otherItem)];
@@ -124,21 +121,23 @@ function usersCard({ attributes }, gaps) {
 }
 
 function targetsCard({ targets, policy }, plain) {
-  const example = 'PUT /policy\n{"targets": [{"attribute": "popularity",\n  "group": "5", "max_share": 0.6}]}';
-  const none = policy === "fair"
-    ? [h("p", "None is set. A target gives a group of items a floor or a ceiling on exposure, with no retraining:"), h("pre", example)]
-    : h("p", "Targets steer fair lists only.");
-  return h("div.card", h("h2", "Do the targets hold?"), targets.length ? shortList(targets.map((target) => targetItem(target, plain))) : none);
+  const steered = policy === "fair";
+  const none = h("p", "None is set. A target gives a group of items a floor or a ceiling on exposure, with no retraining. ", h("a", { href: linkToPage("policy") }, "Add one"), ".");
+  return h(
+    "div.card",
+    h("h2", steered ? "Do the targets hold?" : "What the groups get without steering"),
+    targets.length ? shortList(targets.map((target) => targetItem(target, { plain, steered }))) : steered ? none : h("p", "Targets steer fair lists only."),
+  );
 }
 
 const TILES = [
+  ["Inequality", "Gini of exposure; 0 is equal", ({ producer }) => ratio(producer.exposure_gini)],
   ["List quality", "NDCG, from feedback", ({ consumer }) => decimal(consumer.overall.feedback_rate ? consumer.overall.ndcg : null)],
   ["Relevance kept", "Predicted, against the plain list", ({ consumer }) => percent(consumer.overall.utility_kept)],
   ["Catalogue shown", "Items listed at least once", ({ producer }) => percent(producer.coverage)],
-  ["Inequality", "Gini among items; 0 is equal", ({ producer }) => ratio(producer.gini)],
   ["Bestsellers’ slots", "Held by the most popular fifth", ({ producer }) => percent(producer.popularity_rate)],
 ];
 
 function figureTile([name, meaning, read], audit, plain) {
-  return h("div.card", h("dt", name), h("dd.big", read(audit)), h("dd.quiet", meaning), plain && h("dd.beside", "Plain top-k ", h("strong", read(plain))));
+  return tile(name, read(audit), meaning, plain && h("dd.beside", "Plain top-k ", h("strong", read(plain))));
 }

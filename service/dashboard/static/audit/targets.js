@@ -1,7 +1,7 @@
 // A group's share of exposure, drawn against its floor and ceiling.
 
-import { badge, h, named } from "./dom.js";
-import { groupName, limits, percent } from "./format.js";
+import { badge, h, named } from "../lib/dom.js";
+import { groupName, limits, percent } from "../lib/format.js";
 
 const STATUSES = {
   met: ["good", "Holds"],
@@ -26,23 +26,23 @@ export const targetMarks = (target) => [["target", target.min_share], ["target",
 export const shareIn = (audit, attribute, group) =>
   audit?.producer.attributes[attribute]?.groups.find((row) => row.group === group)?.exposure_share;
 
-/** `plain` is the audit of the plain top-k lists, where there are any. */
-export function targetItem(target, plain) {
+/** `plain` is the audit of the plain top-k lists, where there are any. Lists that are not `steered` get no verdict. */
+export function targetItem(target, { plain, steered = true, expected = false } = {}) {
   const unsteered = shareIn(plain, target.attribute, target.group);
   const full = Math.min(1, 1.4 * Math.max(target.share ?? 0, target.min_share ?? 0, target.max_share ?? 0, unsteered ?? 0));
   const outside = target.share < target.min_share || target.share > (target.max_share ?? 1);
   const labelledBar = (label, share) => [h("span.quiet", label), shareBar(share, targetMarks(target), full), h("span", percent(share))];
   return h(
     "li",
-    h("p.spread", h("strong", named(target.attribute), ": ", named(groupName(target.attribute, target.group)), target.arm && `, in arm ${target.arm}`), badge(...STATUSES[target.status])),
+    h("p.spread", h("strong", named(target.attribute), ": ", named(groupName(target.attribute, target.group)), target.arm && `, in arm ${target.arm}`), steered && badge(...STATUSES[target.status])),
     unsteered == null
       ? shareBar(target.share, targetMarks(target), full)
       : h("div.compared", labelledBar("Fair", target.share), labelledBar("Plain top-k", unsteered)),
     h(
       "p",
-      target.share != null && `Gets ${percent(target.share)} of exposure. `,
+      target.share != null && `${expected ? "Would get" : "Gets"} ${percent(target.share)} of exposure. `,
       `The target is ${limits(target)}.`,
-      target.status === "met" && outside && " That is near enough to count as met.",
+      steered && target.status === "met" && outside && " That is near enough to count as met.",
       target.status === "unreachable" && " Too few items could meet it.",
     ),
   );

@@ -1,8 +1,8 @@
 // The audit's main figures over time.
 
-import { bars, drawChart, line, seriesColour } from "./charts.js";
-import { byId } from "./dom.js";
-import { count, decimal, duration, groupName, percent } from "./format.js";
+import { PERCENT_TICKS, bars, drawChart, line, seriesColour } from "../lib/charts.js";
+import { byId } from "../lib/dom.js";
+import { count, decimal, duration, groupName, percent } from "../lib/format.js";
 
 const LINES_SHOWN = 6;
 
@@ -12,9 +12,9 @@ function localTime(iso) {
   return new Date(moment - 60_000 * moment.getTimezoneOffset()).toISOString().slice(0, -1);
 }
 
-export function showTrends({ audit, series }) {
+export function showTrends({ audit, series, faults }) {
   const points = series?.points.length > 1 ? series.points : [];
-  const noPoints = series ? "A trend needs lists from more than one moment." : "The trend could not be read just now.";
+  const noPoints = series ? "A trend needs lists from more than one moment." : faults["audit/series"];
   const times = points.map((point) => localTime(point.start));
   const trend = (name, colour, read, format, style) => {
     const values = points.map((point) => read(point) ?? null);
@@ -34,7 +34,7 @@ export function showTrends({ audit, series }) {
     trend("Random lists", "--plain", (point) => point.uniform_gini, decimal, { dash: "dot" }),
   ];
   byId("step").textContent = points.length ? `In steps of ${duration(series.step_seconds)}, in your local time.` : "";
-  draw("trend-shares", shareTrends(audit, points, times, trend), { tickformat: ".0%" }, "No target steers these lists.");
+  draw("trend-shares", shareTrends(audit, points, times, trend), { tickformat: PERCENT_TICKS }, "No target steers these lists.");
   draw("trend-quality", qualityTrends(audit, points, trend), {}, "No step has feedback from enough users.");
   draw("trend-gini", gini, { range: [0, 1] }, "No item has been listed.");
   draw("trend-lists", [bars("", "--series-1", times, lists, lists.map((number) => `${count(number)} lists`))], {});

@@ -1,13 +1,15 @@
 // A version's model card: the Pareto set with the chosen point, and MGDA's weights over training.
 
-import { bars, dots, drawChart, seriesColour } from "./charts.js";
-import { byId, fillSelect } from "./dom.js";
-import { count, decimal, wholePercent } from "./format.js";
+import { bars, dots, drawChart, seriesColour } from "../lib/charts.js";
+import { byId, render } from "../lib/dom.js";
+import { count, decimal, wholePercent } from "../lib/format.js";
+import { field, select } from "../lib/forms.js";
+import { choose } from "../lib/view.js";
 
 const SIDES = { consumer: "users", producer: "items" };
 const WITHOUT_MULTI_FR = "This version was trained without Multi-FR.";
 
-export function showTraining({ view, card }) {
+export function showCard({ view, card }) {
   byId("training").hidden = !card;
   if (!card) return;
   const { backbone, data, metrics } = card;
@@ -27,10 +29,9 @@ function objectiveName(card, name) {
 function drawPareto(card, asked) {
   const names = card.objectives.filter(({ kind }) => kind !== "accuracy").map(({ name }) => name);
   const objective = [asked, "producer:popularity", ...names].find((name) => names.includes(name));
-  const select = byId("pareto").querySelector("select");
-  fillSelect(select, names.map((name) => [name, objectiveName(card, name)]), objective ?? "");
   const drawable = objective && card.pareto.length > 1;
-  select.parentElement.hidden = !drawable;
+  const choices = names.map((name) => [name, objectiveName(card, name)]);
+  render(byId("objective"), drawable ? field("Disparity of", select(choices, objective, (name) => choose({ objective: name }))) : null);
   const describe = (point) =>
     `${point.round < 0 ? "Before Multi-FR" : `Round ${point.round + 1}, step ${point.step}`}: NDCG ${decimal(point.ndcg)}`;
   const kind = (name, colour, belongs, marker) => {

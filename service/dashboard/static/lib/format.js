@@ -2,13 +2,18 @@
 
 const orDash = (format) => (value) => (value == null ? "–" : format(value));
 const moments = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hour12: false });
+const percents = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 3 });
 
 export const count = orDash((value) => Math.round(value).toLocaleString("en"));
 export const decimal = orDash((value) => value.toFixed(3));
 export const ratio = orDash((value) => value.toFixed(2));
-export const percent = orDash((value) => `${(100 * value).toFixed(1)}%`);
+export const exactPercent = orDash((value) => percents.format(value));
+// One seller of thousands has a share that one decimal would show as none.
+export const percent = orDash((value) => (Math.abs(value) < 0.01 ? exactPercent(value) : `${(100 * value).toFixed(1)}%`));
 export const wholePercent = orDash((value) => `${Math.round(100 * value)}%`);
 export const moment = orDash((iso) => moments.format(new Date(iso)));
+export const clock = (date) => date.toLocaleTimeString("en", { hour12: false });
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const interval = orDash(([low, high]) => `${decimal(low)} to ${decimal(high)}`);
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
@@ -18,9 +23,8 @@ export function duration(seconds) {
 }
 
 export function limits({ min_share: floor, max_share: ceiling }) {
-  const share = (value) => `${Number((100 * value).toPrecision(3))}%`;
-  if (floor != null && ceiling != null) return `${share(floor)} to ${share(ceiling)}`;
-  return floor != null ? `at least ${share(floor)}` : `at most ${share(ceiling)}`;
+  if (floor != null && ceiling != null) return `${exactPercent(floor)} to ${exactPercent(ceiling)}`;
+  return floor != null ? `at least ${exactPercent(floor)}` : `at most ${exactPercent(ceiling)}`;
 }
 
 /** A p-value in words. A permutation test has a least value, so a small one is an upper bound. */
@@ -32,8 +36,7 @@ export function chance(p) {
 
 /** The audit's sentence on an attribute, for a place that already names it. */
 export function sentence(attribute, summary) {
-  const rest = summary.startsWith(`${attribute}: `) ? summary.slice(attribute.length + 2) : summary;
-  return rest.charAt(0).toUpperCase() + rest.slice(1);
+  return capital(summary.startsWith(`${attribute}: `) ? summary.slice(attribute.length + 2) : summary);
 }
 
 const POPULARITY = ["Never chosen", "Least popular fifth", "Second fifth", "Middle fifth", "Fourth fifth", "Most popular fifth"];

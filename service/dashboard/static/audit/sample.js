@@ -1,7 +1,7 @@
 // The figures that rest on a sample of whole lists: reach, and measures from the research literature.
 
-import { byId, fold, h, named, render, table } from "./dom.js";
-import { decimal, groupName, percent, plural } from "./format.js";
+import { byId, fold, h, named, render, table } from "../lib/dom.js";
+import { decimal, groupName, percent, plural } from "../lib/format.js";
 
 export function showSample({ audit: { sample } }) {
   const parts = [sample.reach.length > 0 && reach(sample.reach), sample.measures && measures(sample.measures)];

@@ -1,12 +1,11 @@
-// Each group of users' list quality with its interval, and the same for A/B arms.
+// Each group of users' list quality with its interval.
 
-import { badge, byId, empty, fold, h, named, render, table } from "./dom.js";
-import { chance, count, decimal, interval, percent, ratio, sentence } from "./format.js";
-import { armName } from "./view.js";
+import { badge, byId, empty, fold, h, named, render, table } from "../lib/dom.js";
+import { count, decimal, interval, percent, sentence } from "../lib/format.js";
 
 const ROWS_SHOWN = 10;
 
-export function showQuality({ audit, arms }) {
+export function showQuality({ audit }) {
   const { attributes, intersections } = audit.consumer;
   const cards = (all) => h("div.columns", Object.entries(all).sort(([, a], [, b]) => (a.p_value ?? 1) - (b.p_value ?? 1)).map(attributeCard));
   const pairs = Object.keys(intersections);
@@ -15,11 +14,10 @@ export function showQuality({ audit, arms }) {
     Object.keys(attributes).length ? cards(attributes) : h("div.card", empty("Users have no groups yet. Add some with POST /users, or with multifr import users.")),
     pairs.length > 0 && fold(["Combinations: ", named(pairs.join(", "))], cards(intersections)),
   );
-  render(byId("arms"), arms?.results.length > 1 && armsCard(arms));
 }
 
 /** The column that draws each row's NDCG and interval, on one scale from zero. */
-function intervalColumn(rows) {
+export function intervalColumn(rows) {
   const full = 1.05 * Math.max(...rows.map((row) => row.ndcg_interval?.[1] ?? row.ndcg ?? 0)) || 1;
   const place = (value) => `${(100 * Math.max(0, value)) / full}%`;
   const draw = ({ ndcg, ndcg_interval: range, under_served: behind }) =>
@@ -62,21 +60,4 @@ function attributeCard([name, found]) {
       table(`All figures by ${name}`, details, worstFirst),
     ),
   );
-}
-
-function armsCard({ results, gap, p_value: p }) {
-  const columns = [
-    ["Arm", (row) => named(armName(row.arm))],
-    intervalColumn(results),
-    ["Quality", (row) => h("strong", decimal(row.ndcg))],
-    ["Users", (row) => count(row.users)],
-    ["Clicked", (row) => percent(row.click_through_rate)],
-    ["Catalogue shown", (row) => percent(row.coverage)],
-    ["Gini", (row) => ratio(row.gini)],
-    ["Gini if random", (row) => ratio(row.uniform_gini)],
-  ];
-  const verdict = p == null
-    ? "There is too little feedback to compare the arms."
-    : `The best arm leads the worst by ${decimal(gap)}. ${chance(p)}`;
-  return [h("h2", "The A/B split"), h("p.lead", verdict), h("div.card", table("Arms", columns, results))];
 }

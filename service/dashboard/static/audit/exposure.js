@@ -1,10 +1,10 @@
 // Item groups' shares against the catalogue and the targets, and the Lorenz curve.
 
-import { drawChart, line, swatch } from "./charts.js";
-import { byId, fold, h, named, render, table } from "./dom.js";
-import { count, groupName, percent, plural, ratio, wholePercent } from "./format.js";
+import { drawChart, line, swatch } from "../lib/charts.js";
+import { byId, fold, h, named, render, table } from "../lib/dom.js";
+import { count, groupName, percent, plural, ratio, wholePercent } from "../lib/format.js";
 import { shareBar, shareIn, targetMarks } from "./targets.js";
-import { linkTo } from "./view.js";
+import { linkTo } from "../lib/view.js";
 
 const ROWS_SHOWN = 10;
 const UNLABELLED = "(unknown)";
@@ -58,16 +58,16 @@ function groupTables(attribute, audit, plain) {
 }
 
 function drawLorenz(audit, plain) {
-  const curve = ({ policy, producer: { lorenz, gini } }) => {
+  const curve = ({ policy, producer: { lorenz, exposure_gini: gini } }) => {
     const name = `${policy === "fair" ? "Fair" : "Plain top-k"}, Gini ${ratio(gini)}`;
-    const hovers = lorenz.items.map((items, index) => `The least shown ${wholePercent(items)} of items: ${percent(lorenz.slots[index])} of slots`);
-    return line(name, policy === "fair" ? "--series-1" : "--plain", lorenz.items, lorenz.slots, hovers);
+    const hovers = lorenz.items.map((items, index) => `The least shown ${wholePercent(items)} of items: ${percent(lorenz.exposure[index])} of exposure`);
+    return line(name, policy === "fair" ? "--series-1" : "--plain", lorenz.items, lorenz.exposure, hovers);
   };
   const curves = [audit, plain].filter((each) => each?.producer.lorenz.items.length).map(curve);
   const equal = line("All equal", "--faint", [0, 1], [0, 1], [], { dash: "dot" });
   drawChart("lorenz", curves.length ? [...curves, equal] : [], {
     x: { title: "Items, least shown first", tickformat: ".0%", range: [0, 1.02] },
-    y: { title: "Their share of slots", tickformat: ".0%", range: [0, 1.02] },
+    y: { title: "Their share of exposure", tickformat: ".0%", range: [0, 1.02] },
     otherwise: "No item has been listed in this window.",
   });
 }

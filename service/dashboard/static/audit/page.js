@@ -1,0 +1,32 @@
+// The audit's overview.
+
+import { byId } from "../lib/dom.js";
+import { auditQuery } from "../lib/view.js";
+import { showArms } from "./arms.js";
+import { showExposure } from "./exposure.js";
+import { showQuality } from "./quality.js";
+import { showSample } from "./sample.js";
+import { showSummary } from "./summary.js";
+import { showTrends } from "./trends.js";
+
+export const title = () => "Fairness audit";
+export const filtered = () => true;
+export const csv = (view) => ["audit/fairness", auditQuery(view)];
+
+export async function load(view, { get, optional }) {
+  const query = auditQuery(view);
+  const audit = await get("audit/fairness", query);
+  if (!audit.lists) return { audit, jobs: (await optional("train", { limit: 1 }))?.jobs };
+  const [plain, series, arms] = await Promise.all([
+    view.policy === "fair" ? optional("audit/fairness", { ...query, policy: "top_k" }) : null,
+    optional("audit/series", query),
+    audit.arms.length && !view.arm ? optional("audit/arms", query) : null,
+  ]);
+  return { audit, plain: plain?.lists ? plain : null, series, arms };
+}
+
+export function show(data) {
+  showSummary(data);
+  byId("traffic").hidden = !data.audit.lists;
+  if (data.audit.lists) for (const section of [showExposure, showQuality, showArms, showTrends, showSample]) section(data);
+}

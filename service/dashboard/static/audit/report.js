@@ -1,0 +1,49 @@
+// One group's own report. It names no other group, so it can be printed for a seller.
+
+import { byId, h, named, render, tile } from "../lib/dom.js";
+import { count, groupName, percent, plural, ratio } from "../lib/format.js";
+import { scope } from "./summary.js";
+import { targetItem } from "./targets.js";
+import { auditQuery, labelInPath } from "../lib/view.js";
+
+export const title = ({ attribute, group }) => `Report for ${attribute} ${groupName(attribute, group)}`;
+export const filtered = () => true;
+export const csv = (view) => [`audit/groups/${labelInPath(view.attribute)}/${labelInPath(view.group)}`, auditQuery(view)];
+export const load = async (view, { get }) => ({ audit: await get(...csv(view)) });
+
+export function show({ view, audit }) {
+  render(
+    byId("report"),
+    h("h1", "Report for ", named(view.attribute), " “", named(groupName(view.attribute, audit.figures?.group ?? view.group)), "”"),
+    audit.lists && audit.figures ? figures(audit, view) : h("p.lead", audit.reason ?? "No lists were served in this window."),
+  );
+}
+
+/** The choosers are not printed. */
+function covered({ policy, model_versions: versions, policy_revisions: revisions, arms }, view) {
+  const some = (noun, names) => `${noun}${names.length > 1 ? "s" : ""} ${names.join(", ")}`;
+  const parts = [
+    `${policy === "fair" ? "Fair" : "Plain top-k"} lists`,
+    some("policy revision", revisions),
+    some("version", versions),
+    view.arm ? `arm ${view.arm} only` : arms.length > 0 && `the main policy with ${some("arm", arms)}`,
+    view.placement && `placement ${view.placement} only`,
+  ];
+  return `${parts.filter(Boolean).join("; ")}.`;
+}
+
+function figures(report, view) {
+  const group = report.figures;
+  return [
+    scope(report, " ", covered(report, view)),
+    h(
+      "dl.tiles",
+      tile("Share of exposure", percent(group.exposure_share), `With ${percent(group.target_share)} of the catalogue`),
+      tile("Exposure per merit", ratio(group.exposure_per_merit), `1 would match its ${percent(group.merit_share)} of predicted relevance`),
+      tile("Times listed", count(group.impressions), `${percent(group.slot_share)} of all slots`),
+      tile("Clicks", count(group.clicks), `${percent(group.click_through_rate)} of the times listed`),
+      tile("Items shown", percent(group.coverage), `Of its ${plural(group.items, "item")}`),
+    ),
+    report.targets.length > 0 && h("div.card", h("h2", "Its targets"), h("ul.findings", report.targets.map((target) => targetItem(target, { steered: report.policy === "fair" })))),
+  ];
+}

@@ -1,0 +1,58 @@
+// Calls to the service. Addresses are relative, so the page also works under a proxy's prefix.
+
+const KEY = "multifr-key";
+// Longer than an audit waits for its turn.
+const READ_TIMEOUT_MS = 90_000;
+
+export const hasKey = () => sessionStorage.getItem(KEY) !== null;
+export const rememberKey = (key) => sessionStorage.setItem(KEY, key);
+export const forgetKey = () => sessionStorage.removeItem(KEY);
+
+export class Refusal extends Error {
+  constructor(status, detail) {
+    super(detail ?? `The service answered ${status}.`);
+    this.status = status;
+    // Without a key, a 403 is about where the request came from.
+    this.needsKey = status === 401 || (status === 403 && hasKey());
+  }
+}
+
+async function call(path, query, { headers = {}, ...options }) {
+  const pairs = Object.entries(query).flatMap(([name, value]) => [value ?? []].flat().map((each) => [name, each]));
+  // A header holds bytes, and the service compares the key's UTF-8.
+  const key = String.fromCharCode(...new TextEncoder().encode(sessionStorage.getItem(KEY) ?? ""));
+  if (key) headers.Authorization = `Bearer ${key}`;
+  const reply = await fetch(`${path}?${new URLSearchParams(pairs)}`, { headers, cache: "no-store", ...options }).catch(() => {
+    throw new Error("The service does not answer.");
+  });
+  if (reply.ok) return reply;
+  throw new Refusal(reply.status, (await reply.json().catch(() => ({}))).detail);
+}
+
+/** Reads for one load of a page. `optional` gives null for a part that fails, and keeps the cause in `faults`. */
+export function reader(signal) {
+  const faults = {};
+  const get = async (path, query = {}) =>
+    (await call(path, query, { signal: AbortSignal.any([signal, AbortSignal.timeout(READ_TIMEOUT_MS)]) })).json();
+  const optional = (path, query) =>
+    get(path, query).catch((error) => {
+      faults[path] = error.message;
+      return null;
+    });
+  return { get, optional, faults };
+}
+
+export const { get } = reader(new AbortController().signal);
+
+/** `body` is a file, or is sent as JSON. */
+export async function send(method, path, { body, query = {}, headers } = {}) {
+  return (await call(path, query, { method, headers, body: body instanceof Blob ? body : JSON.stringify(body) })).json();
+}
+
+/** A plain link could not carry the key. */
+export async function download(path, query, name) {
+  const file = await (await call(path, query, {})).blob();
+  const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: name });
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}

@@ -1,0 +1,29 @@
+// The choosers that say which lists a page is about.
+
+import { byId, render } from "./dom.js";
+import { field, select } from "./forms.js";
+import { armName, choose } from "./view.js";
+
+const WINDOWS = [["15m", "15 minutes"], ["1h", "hour"], ["24h", "24 hours"], ["7d", "7 days"], ["30d", "30 days"], ["90d", "90 days"]];
+
+/** A seller's key may read neither, and the page then offers what it can. */
+export async function loadChoices({ optional }) {
+  const [models, policy] = await Promise.all([optional("models"), optional("policy")]);
+  return { models: models?.models, policy };
+}
+
+/** `served` is the audit that is shown. */
+export function showChoosers(view, { models, policy, served } = {}) {
+  const chooser = (label, name, choices) => field(label, select(choices, view[name], (value) => choose({ [name]: value, offset: "" }), { name }));
+  const versions = (models ?? []).map(({ version, active }) => [version, active ? `${version} (serving)` : version]);
+  const running = (policy?.arms ?? []).map((arm) => arm.name);
+  const ended = (served?.arms ?? []).filter((arm) => !running.includes(arm));
+  const arms = [...running.map((arm) => [arm, arm]), ...ended.map((arm) => [arm, policy ? `${arm} (ended)` : arm])];
+  render(
+    byId("choosers"),
+    chooser("Window", "window", WINDOWS.map(([value, words]) => [value, `Last ${words}`])),
+    chooser("Lists", "policy", [["fair", "Fair"], ["top_k", "Plain top-k"]]),
+    chooser("Version", "model_version", [["", "All versions"], ...versions]),
+    (arms.length > 0 || view.arm !== "") && chooser("A/B arm", "arm", [["", "All arms"], [armName(""), armName("")], ...arms]),
+  );
+}

@@ -1,0 +1,66 @@
+// Form controls, and the state of something that the reader has asked the service to do.
+
+import { h } from "./dom.js";
+import { askForKey } from "./view.js";
+
+export const field = (label, control) => h("label", h("span", label), control);
+
+/** `set` hears of every keystroke. */
+export const input = (value, set, attributes = {}) =>
+  h("input", { value: value ?? "", oninput: ({ target }) => set(target.value), autocomplete: "off", ...attributes });
+
+/** `choices` are [value, label] pairs. A value that is not among them is added. */
+export function select(choices, value, set, attributes = {}) {
+  const all = choices.some(([choice]) => choice === value) ? choices : [...choices, [value, value]];
+  const options = all.map(([choice, label]) => h("option", { value: choice, selected: choice === value }, label));
+  return h("select", { onchange: ({ target }) => set(target.value), ...attributes }, options);
+}
+
+export const checkbox = (label, checked, set) =>
+  h("label.check", h("input", { type: "checkbox", checked, onchange: ({ target }) => set(target.checked) }), label);
+
+export const button = (label, onclick, attributes = {}) => h("button", { type: "button", onclick, ...attributes }, label);
+
+export function form(selector, submit, ...content) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    submit(event.target);
+  };
+  return h(selector, { onsubmit }, content);
+}
+
+/** One piece of work at a time. Its buttons stay enabled meanwhile, since a disabled one would lose the focus. */
+export class Action {
+  busy = false;
+  #words = "";
+  #failed = false;
+
+  constructor(redraw) {
+    this.redraw = redraw;
+  }
+
+  /** `work` may return what to say once it is done. */
+  async run(meanwhile, work) {
+    if (this.busy) return;
+    this.#become(true, meanwhile);
+    try {
+      this.#become(false, await work());
+    } catch (error) {
+      this.#become(false, error.message, true);
+      if (error.needsKey) askForKey(error);
+    }
+  }
+
+  #become(busy, words, failed = false) {
+    [this.busy, this.#words, this.#failed] = [busy, words, failed];
+    this.redraw();
+  }
+
+  clear() {
+    if (!this.busy) this.#words = "";
+  }
+
+  status() {
+    return h(this.#failed ? "p.status.bad-text" : "p.status", { role: "status" }, this.busy && h("progress", { "aria-hidden": "true" }), this.#words);
+  }
+}

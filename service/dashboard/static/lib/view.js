@@ -1,0 +1,43 @@
+// What the reader has chosen. It lives in the address, so a view can be bookmarked or sent.
+
+// These choose the lists, and stay as the reader moves between pages.
+export const FILTERS = { window: "24h", policy: "fair", model_version: "", arm: "", placement: "" };
+const DEFAULTS = { page: "audit", ...FILTERS, attribute: "", group: "", search: "", sort: "", offset: "", objective: "", user: "", item: "" };
+
+export function currentView() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  return Object.fromEntries(Object.entries(DEFAULTS).map(([name, value]) => [name, given.get(name) || value]));
+}
+
+export function linkTo(changes) {
+  const chosen = Object.entries({ ...currentView(), ...changes }).filter(([name, value]) => value !== DEFAULTS[name]);
+  // An empty fragment would scroll to the top.
+  return `#${new URLSearchParams(chosen.length ? chosen : { window: DEFAULTS.window })}`;
+}
+
+export function linkToPage(page, changes = {}) {
+  const view = currentView();
+  return linkTo({ ...DEFAULTS, ...Object.fromEntries(Object.keys(FILTERS).map((name) => [name, view[name]])), page, ...changes });
+}
+
+export function choose(changes) {
+  location.hash = linkTo(changes);
+}
+
+/** The API calls the users who are in no arm "", which in a chooser means all. No arm's name has brackets. */
+export const armName = (arm) => arm || "(main)";
+
+export const auditQuery = ({ window, policy, model_version, arm, placement }) => ({
+  window,
+  policy,
+  model_version: model_version || null,
+  arm: arm === armName("") ? "" : arm || null,
+  placement: placement || null,
+});
+
+/** A browser resolves "." and ".." in a path however they are escaped. The service ignores a label's outer spaces. */
+export const labelInPath = (label) => encodeURIComponent(/^\.\.?$/.test(label) ? `${label} ` : label);
+
+/** Pages ask the shell for these by events, so that they need not import it. */
+export const refreshPage = () => dispatchEvent(new Event("refresh"));
+export const askForKey = (refusal) => dispatchEvent(new CustomEvent("keyneeded", { detail: refusal }));

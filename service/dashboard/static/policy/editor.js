@@ -1,0 +1,124 @@
+// The policy's form. `edit(holder, name, value)` changes a field of the draft, and `choices` are the names to offer.
+
+import { h } from "../lib/dom.js";
+import { groupName } from "../lib/format.js";
+import { button, checkbox, field, input, select } from "../lib/forms.js";
+
+const REFERENCES = [["right", "all exposure"], ["compensation", "its catalogue share"], ["fitness", "its merit"]];
+const INHERITED = "As the main policy";
+
+export function editor(policy, edit, choices) {
+  const form = { edit, choices };
+  const card = (title, words, ...content) => h("div.card", h("h2", title), h("p.quiet", words), content);
+  return [
+    card("Targets", "A floor or a ceiling on a group’s share of exposure. Targets outrank the budget.", targets(policy, form)),
+    card("Budget and rules", "The budget is the share of accuracy that spreading exposure may cost.", h("div.fields", settings(policy, form)), blocked(policy, form)),
+    card("A/B split", "An arm takes a share of the users, and the rest get the main policy above.", arms(policy, form)),
+    h("datalist", { id: "groups" }, choices.groups.map(([attribute, group]) => h("option", { value: group }, groupName(attribute, group)))),
+  ];
+}
+
+/** The policy holds shares, and people type percentages. */
+function percentField(label, holder, name, { edit }, attributes = {}) {
+  const shown = holder[name] == null ? "" : Number((100 * holder[name]).toPrecision(12));
+  const set = (text) => edit(holder, name, text === "" ? null : Number((text / 100).toPrecision(12)));
+  return field(label, input(shown, set, { type: "number", step: "any", min: 0, inputmode: "decimal", ...attributes }));
+}
+
+/** Each entry of `list` is a fieldset. The focus goes to a new one, and to the button below when one goes. */
+function entries(list, set, noun, blank, draw) {
+  const change = (target, next, focused) => {
+    const root = target.closest(".entries");
+    target.focus();
+    set(next);
+    root.querySelector(focused).focus();
+  };
+  const add = ({ target }) => change(target, [...list, blank], ":scope > div > fieldset:last-child :is(input, select)");
+  const entry = (each, index) => {
+    const remove = ({ target }) => change(target, list.toSpliced(index, 1), ":scope > button");
+    const label = `${noun} ${index + 1}`;
+    return h("fieldset", { "aria-label": label }, draw(each, button("Remove", remove, { "aria-label": `Remove ${label}` })));
+  };
+  return h("div.entries", h("div", list.map(entry)), button(`Add ${noun}`, add));
+}
+
+function groupFields(rule, { edit, choices }, attributes) {
+  const setGroup = (text) => {
+    edit(rule, "group", text || null);
+    choices.suggest(rule.attribute, text);
+  };
+  const setAttribute = (name) => {
+    edit(rule, "attribute", name);
+    edit(rule, "group", null);
+  };
+  return [
+    field("Attribute", select(choices.items.map((name) => [name, name]), rule.attribute, setAttribute)),
+    field("Group", input(rule.group, setGroup, { list: "groups", onfocus: () => choices.suggest(rule.attribute, ""), ...attributes })),
+  ];
+}
+
+function targets(holder, form) {
+  const { edit, choices } = form;
+  const draw = (target, remove) => {
+    const justification = target.justification ?? "right";
+    const unit = justification === "right" ? "share" : "ratio";
+    const justify = (chosen) => {
+      for (const end of ["min", "max"]) {
+        const limit = target[`${end}_${unit}`];
+        edit(target, `${end}_${unit}`, null);
+        edit(target, `${end}_${chosen === "right" ? "share" : "ratio"}`, limit);
+      }
+      edit(target, "justification", chosen === "right" ? null : chosen);
+    };
+    const references = target.weights ? [["reward", "its share of the weights"]] : REFERENCES;
+    const most = unit === "share" && 100;
+    return h(
+      "div.fields",
+      groupFields(target, form, { placeholder: "Every group" }),
+      percentField("At least, %", target, `min_${unit}`, form, { max: most }),
+      percentField("At most, %", target, `max_${unit}`, form, { max: most }),
+      field("Of", select(references, justification, justify)),
+      remove,
+    );
+  };
+  return entries(holder.targets, (list) => edit(holder, "targets", list), "target", { attribute: choices.items[0] }, draw);
+}
+
+function blocked(holder, form) {
+  const draw = (rule, remove) => h("div.fields", groupFields(rule, form, { required: true }), remove);
+  return entries(holder.blocked, (list) => form.edit(holder, "blocked", list), "blocked group", { attribute: form.choices.items[0] }, draw);
+}
+
+/** A chooser among values of any type. The first is what leaving the field out means. */
+function choice(label, holder, name, { edit }, options) {
+  const choices = options.map(([value, words]) => [JSON.stringify(value), words]);
+  return field(label, select(choices, JSON.stringify(holder[name] ?? null), (text) => edit(holder, name, JSON.parse(text))));
+}
+
+function settings(holder, form, inArm = false) {
+  const attributes = form.choices.users.map((name) => [name, `By ${name}`]);
+  return [
+    percentField("Accuracy budget, %", holder, "accuracy_budget", form, { max: 50, placeholder: inArm ? INHERITED : "The version’s own" }),
+    choice("Burden sharing", holder, "burden_sharing", form, [...(inArm ? [[null, INHERITED], [false, "Off"]] : [[null, "Off"]]), ...attributes]),
+    choice("Repeats", holder, "allow_repeats", form, [[null, inArm ? INHERITED : "Automatic"], [true, "Allowed"], [false, "Not allowed"]]),
+  ];
+}
+
+function arms(policy, form) {
+  const { edit, choices } = form;
+  const own = (arm, name, label, draw) =>
+    h("div.own", checkbox(label, name in arm, (checked) => edit(arm, name, checked ? structuredClone(policy[name]) : null)), name in arm && draw(arm, form));
+  const draw = (arm, remove) => [
+    h(
+      "div.fields",
+      field("Name", input(arm.name, (text) => edit(arm, "name", text), { required: true, pattern: "[A-Za-z0-9_\\-]{1,64}", title: "Letters, digits, - and _" })),
+      percentField("Users, %", arm, "share", form, { required: true, max: 100 }),
+      choice("Version", arm, "model_version", form, [[null, "The active one"], ...choices.versions.map((version) => [version, version])]),
+      remove,
+    ),
+    h("div.fields", settings(arm, form, true)),
+    own(arm, "targets", "Has its own targets", targets),
+    own(arm, "blocked", "Has its own blocked groups", blocked),
+  ];
+  return entries(policy.arms, (list) => edit(policy, "arms", list), "arm", { name: "", share: 0.1 }, draw);
+}

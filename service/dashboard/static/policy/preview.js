@@ -1,0 +1,35 @@
+// What the draft would cost and achieve, beside the policy in force.
+
+import { targetItem } from "../audit/targets.js";
+import { send } from "../lib/api.js";
+import { bullets, h, shortList, table } from "../lib/dom.js";
+import { count, percent, ratio } from "../lib/format.js";
+
+const sameRule = (a, b) => ["attribute", "group", "placement", "min_share", "max_share"].every((name) => a[name] === b[name]);
+
+/** One after the other, since the service takes few previews at a time. The policy in force may name a group that has gone. */
+export async function loadPreview({ base, policy }) {
+  const preview = (body, arm) => send("POST", "policy/preview", { body, query: { arm } });
+  const main = await preview(policy);
+  const [now, arms] = [await preview(base).catch(() => null), []];
+  for (const { name } of policy.arms) arms.push([name, await preview(policy, name)]);
+  return { main, now, arms };
+}
+
+export function previewOf({ main, now, arms }) {
+  const rows = [now && ["In force", now], ["With your changes", main], ...arms.map(([name, found]) => [`Arm ${name}`, found])].filter(Boolean);
+  const columns = [
+    ["Policy", ([name]) => name],
+    ["Accuracy kept", ([, found]) => percent(found.ndcg_kept)],
+    ["Gini of exposure", ([, found]) => ratio(found.exposure_gini)],
+    ["Catalogue shown", ([, found]) => percent(found.coverage)],
+  ];
+  const plain = ["Plain top-k", { ndcg_kept: 1, exposure_gini: main.top_k_exposure_gini, coverage: main.top_k_coverage }];
+  const ownTargets = ([arm, found]) => found.targets.filter((target) => !main.targets.some((each) => sameRule(each, target))).map((target) => ({ ...target, arm }));
+  return [
+    bullets(main.changes),
+    table("Expected figures", columns, [...rows, plain]),
+    shortList([...main.targets, ...arms.flatMap(ownTargets)].map((target) => targetItem(target, { expected: true }))),
+    h("p.quiet", `From lists of 20 for ${count(main.users)} held-out users, once prices have settled.`),
+  ];
+}
