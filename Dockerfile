@@ -17,7 +17,7 @@ RUN useradd --uid 10001 --create-home multifr \
     && install -d -o multifr -g multifr /data /secrets/multifr /secrets/postgres /secrets/redis
 COPY --from=build /opt/multifr /opt/multifr
 COPY deploy/make-secrets.sh /opt/make-secrets.sh
-ENV PATH=/opt/multifr/bin:$PATH MULTIFR_HOME=/data
+ENV PATH=/opt/multifr/bin:$PATH MULTIFR_HOME=/data NUMBA_CACHE_DIR=/data/kernel-cache
 USER 10001
 WORKDIR /data
 EXPOSE 8000

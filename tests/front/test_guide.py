@@ -2,11 +2,11 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
+from tests.installing import add_users_own_code, install_from_sdist
 from tests.servers import environment, free_port
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -19,11 +19,16 @@ def script_of(page):
 
 
 @pytest.mark.skipif(not (shutil.which("curl") and shutil.which("jq")), reason="the guide needs curl and jq")
-def test_the_guide_runs_as_written(tmp_path):
+@pytest.mark.slow
+def test_the_guide_runs_as_written_on_a_fresh_install_beside_a_users_own_code(tmp_path):
+    packages = install_from_sdist(tmp_path)
+    assert [path.name for path in packages.glob("*/") if path.suffix != ".dist-info"] == ["multifr"]
     shutil.copytree(DOCS / "examples", tmp_path / "docs/examples", ignore=shutil.ignore_patterns("multifr-data"))
+    add_users_own_code(tmp_path / "docs/examples")
     variables = environment("") | {
+        "PYTHONPATH": "",
         "PORT": str(free_port()),
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PATH": f"{tmp_path}/venv/bin{os.pathsep}{os.environ['PATH']}",
         "no_proxy": "127.0.0.1",
     }
     del variables["MULTIFR_HOME"]

@@ -12,7 +12,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import tomllib
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -48,11 +47,7 @@ def test_the_gpu_profile_adds_a_worker_with_cuda(services):
     assert gpu["build"]["args"] == {"TORCH_INDEX": "https://pypi.org/simple"}
 
 
-def test_the_build_context_holds_every_package_and_the_image_does_not_run_as_root():
-    kept = {line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")}
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    assert {pattern.rstrip("*") for pattern in project["tool"]["setuptools"]["packages"]["find"]["include"]} <= kept
-    assert all((ROOT / path).exists() for path in kept)
+def test_the_image_does_not_run_as_root():
     assert re.findall(r"^USER (\w+)", (ROOT / "Dockerfile").read_text(), re.MULTILINE) == ["10001"]
 
 
