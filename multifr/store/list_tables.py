@@ -53,9 +53,22 @@ segments = Table(
     Column("policy", Text, nullable=False),
     Column("revision", Integer, nullable=False),
     Column("arm", Text, nullable=False),
+    Column("placement", Text, nullable=False),
+    Column("narrowed", Boolean, nullable=False),
 )
 
-# `items` and `relevant` are little-endian int32 item keys. The last two columns are as in `ServedList`.
+# About when each placement's name was last used.
+placements = Table(
+    "list_placements",
+    TRAFFIC,
+    Column("name", Text, primary_key=True),
+    Column("used_at", Double, nullable=False),
+)
+
+IS_ANSWERED = text("length(relevant) > 0")
+_IS_LATER_PAGE = text("first_page IS NOT NULL")
+
+# A `ListRow`, and two more columns of its `ServedList`.
 lists = Table(
     "lists",
     TRAFFIC,
@@ -70,9 +83,17 @@ lists = Table(
     Column("weight", Double, nullable=False),
     Column("items", LargeBinary, nullable=False),
     Column("relevant", LargeBinary, nullable=False),
+    Column("choices", LargeBinary, nullable=False),
+    Column("first_page", Text),
+    Column("visit", BigInteger, nullable=False),
+    Column("placement_visit", BigInteger, nullable=False),
+    Column("marks", Integer, nullable=False),
+    Column("ideal_hits", Integer, nullable=False),
     Column("known_items", Integer, nullable=False),
     Column("limits", LargeBinary, nullable=False),
     Index("ix_lists_visitor", "visitor", "served_at"),
+    Index("ix_lists_pages", "first_page", sqlite_where=_IS_LATER_PAGE, postgresql_where=_IS_LATER_PAGE),
+    Index("ix_lists_answered", "visit", sqlite_where=IS_ANSWERED, postgresql_where=IS_ANSWERED),
 )
 
 # Positive interactions that may be feedback, and the list that each is credited to so far. The item has been in the

@@ -10,25 +10,27 @@ from multifr.errors import InvalidInput
 
 # At this depth a cursor still fits the 8 KiB that proxies allow a request line.
 MAX_DEPTH = 1000
+_REQUEST_ID_BYTES = 16
 
 
-def _check(user_id: str | None, keys: bytes) -> bytes:
-    return zlib.crc32(keys, zlib.crc32((user_id or "").encode())).to_bytes(4)
+def _check(user_id: str | None, content: bytes) -> bytes:
+    return zlib.crc32(content, zlib.crc32((user_id or "").encode())).to_bytes(4)
 
 
-def write_cursor(user_id: str | None, shown: Ints) -> str | None:
+def write_cursor(user_id: str | None, first_page: str, shown: Ints) -> str | None:
+    """`first_page` is its request id, by which the audit judges all the pages as one list."""
     if len(shown) > MAX_DEPTH:
         return None
-    keys = shown.astype("<i4", copy=False).tobytes()
-    return base64.urlsafe_b64encode(_check(user_id, keys) + keys).rstrip(b"=").decode()
+    content = bytes.fromhex(first_page) + shown.astype("<i4", copy=False).tobytes()
+    return base64.urlsafe_b64encode(_check(user_id, content) + content).rstrip(b"=").decode()
 
 
-def read_cursor(user_id: str | None, cursor: str, n_items: int) -> Ints:
+def read_cursor(user_id: str | None, cursor: str, n_items: int) -> tuple[str, Ints]:
     try:
         packed = base64.urlsafe_b64decode(cursor + "==")
-        shown = np.frombuffer(packed[4:], "<i4")
+        shown = np.frombuffer(packed, "<i4", offset=4 + _REQUEST_ID_BYTES)
     except ValueError:
         packed = b""
     if packed[:4] != _check(user_id, packed[4:]):
         raise InvalidInput("cursor: not one that this user's last page returned. Pass its next_cursor unchanged.")
-    return shown[(shown >= 0) & (shown < n_items)]
+    return packed[4 : 4 + _REQUEST_ID_BYTES].hex(), shown[(shown >= 0) & (shown < n_items)]

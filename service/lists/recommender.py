@@ -43,6 +43,7 @@ class _Draft:
     newly_liked: Ints
     earlier_pages: Ints
     limits: bytes
+    first_page: str | None
 
 
 class Recommender:
@@ -113,9 +114,9 @@ class Recommender:
         if arm.policy.allow_repeats:
             # What was rated low or sent back is not offered again.
             excluded = np.setdiff1d(excluded, _joined(arm.model.liked.of(user), newly_liked))
-        earlier = (
-            read_cursor(order.user_id, options.cursor, len(serving.catalogue.available)) if options.cursor else NO_ITEMS
-        )
+        first_page, earlier = None, NO_ITEMS
+        if options.cursor:
+            first_page, earlier = read_cursor(order.user_id, options.cursor, len(serving.catalogue.available))
         unwanted = _joined(earlier, live.items.known(options.exclude)) if options.exclude else earlier
         request = ListRequest(
             user=user,
@@ -135,7 +136,7 @@ class Recommender:
             request.candidates = candidates if request.allowed is None else candidates[request.allowed[candidates]]
             request.allowed = None
         source = "popular" if request.vector is None else "model" if arm.model.knows(user) else "fold_in"
-        return _Draft(order, arm, request, source, newly_liked, earlier, _limits(order, request, unwanted))
+        return _Draft(order, arm, request, source, newly_liked, earlier, _limits(order, request, unwanted), first_page)
 
     def _draw(self, serving: Serving, drafts: Sequence[_Draft]) -> list[Reply]:
         by_arm: defaultdict[Arm, list[ListRequest]] = defaultdict(list)
@@ -170,12 +171,13 @@ class Recommender:
                     known_items=self._known_items,
                     limits=draft.limits,
                     stranger=order.user_id if request.user < 0 else None,
+                    first_page=draft.first_page,
                 )
             )
         items = self._listed(ranked.items, ranked.scores, request.first_rank)
         if ranked.plain_ranks is not None:
             self._explain(items, draft, ranked.items, ranked.plain_ranks)
-        full = len(items) == request.k
+        full, shown = len(items) == request.k, _joined(draft.earlier_pages, ranked.items)
         return {
             "request_id": request_id,
             "user_id": order.user_id,
@@ -184,7 +186,7 @@ class Recommender:
             "source": draft.source,
             "arm": arm.name or None,
             "items": items,
-            "next_cursor": write_cursor(order.user_id, _joined(draft.earlier_pages, ranked.items)) if full else None,
+            "next_cursor": write_cursor(order.user_id, draft.first_page or request_id, shown) if full else None,
         }
 
     def _listed(self, items: Ints, scores: Floats, first_rank: int) -> list[Reply]:

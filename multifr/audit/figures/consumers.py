@@ -5,17 +5,23 @@ from typing import Self
 
 import numpy as np
 
+from multifr.audit.figures import tallies
 from multifr.audit.figures.splits import Split, of_keys
 from multifr.audit.figures.tallies import ANSWERED, CURVE_LENGTH, FALLBACKS, LISTS, NDCG, UTILITY, Sums, sum_rows
 from multifr.data.arrays import GUEST, Floats, Ints
 from multifr.data.groups import SMALLEST_NAMED_GROUP
 
 _ACTIVITY_CUTS = (0.2, 0.4, 0.6, 0.8, 0.95)
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class Audience:
-    """The users who were served, each with the means of their own lists."""
+    """The users who were served, each with the means of their own lists.
+
+    A visit counts once, however many lists it loads: `ndcg` is the share of visits with feedback, times the mean NDCG
+    of the lists that drew it.
+    """
 
     keys: Ints
     lists: Floats
@@ -25,13 +31,27 @@ class Audience:
     @classmethod
     def of(cls, sums: Sums) -> Self:
         visitors, hit = (tally.only(tally.keys != GUEST) for tally in (sums.visitors, sums.curves))
-        lists, answered = visitors.values[:, LISTS], visitors.values[:, ANSWERED]
-        columns = {"ndcg": NDCG, "feedback_rate": ANSWERED, "utility_kept": UTILITY, "fallback_rate": FALLBACKS}
-        means: dict[str, Floats] = {name: visitors.values[:, column] / lists for name, column in columns.items()}
-        means["ndcg_with_feedback"] = ratio(visitors.values[:, NDCG], answered)
+        columns = visitors.values.T
+        lists, later_lists, later_answers = columns[
+            [LISTS, tallies.LATER_LISTS, tallies.LATER_ANSWERS]
+            if sums.placement is None
+            else [LISTS, tallies.LATER_LISTS_IN_PLACEMENT, tallies.LATER_ANSWERS_IN_PLACEMENT]
+        ]
+        # A visit, or a list, that began before the window counts as one.
+        visits = np.maximum(lists - later_lists, 1)
+        answered = np.maximum(columns[ANSWERED], columns[NDCG] > _ROUNDING)
+        feedback_rate = np.clip(answered - later_answers, answered > 0, visits) / visits
+        weights = feedback_rate / np.maximum(answered, 1)
+        means: dict[str, Floats] = {
+            "ndcg": columns[NDCG] * weights,
+            "feedback_rate": feedback_rate,
+            "utility_kept": columns[UTILITY] / lists,
+            "fallback_rate": columns[FALLBACKS] / lists,
+            "ndcg_with_feedback": ratio(columns[NDCG], answered),
+        }
         curves = np.zeros((len(lists), CURVE_LENGTH))
         curves[np.searchsorted(visitors.keys, hit.keys)] = hit.values
-        return cls(visitors.keys, lists, means, curves / lists[:, None])
+        return cls(visitors.keys, lists, means, curves * weights[:, None])
 
     def __len__(self) -> int:
         return len(self.keys)

@@ -1,8 +1,8 @@
 """What served lists add to each item's and each visitor's sums. Sums of any two sets of lists add up."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from enum import IntEnum
+from dataclasses import KW_ONLY, dataclass
+from enum import IntEnum, IntFlag
 from functools import cached_property
 from typing import Self
 
@@ -17,9 +17,21 @@ CAPPED_RANKS = 20
 # Below this a sum is what rounding left of something that was added and then taken away.
 _RESIDUE = 1e-12
 
-# The columns of each kind of tally. They are stored, so their order must never change.
+# The columns of each kind of tally. They are stored, so new ones go at the end.
 SLOTS, EXPOSURE, CAPPED_EXPOSURE, CLICKS = range(4)
 LISTS, ANSWERED, NDCG, UTILITY, FALLBACKS = range(5)
+LATER_LISTS, LATER_ANSWERS, LATER_LISTS_IN_PLACEMENT, LATER_ANSWERS_IN_PLACEMENT = range(5, 9)
+
+
+class Mark(IntFlag):
+    """Where a list only adds to what an earlier one began. The first four are counted in the columns of their names."""
+
+    LATER_LIST = 1
+    LATER_ANSWER = 2
+    LATER_LIST_IN_PLACEMENT = 4
+    LATER_ANSWER_IN_PLACEMENT = 8
+    # An earlier page of this list has feedback too.
+    LATER_PAGE = 16
 
 
 class Kind(IntEnum):
@@ -30,7 +42,7 @@ class Kind(IntEnum):
 
     @property
     def width(self) -> int:
-        return (4, 5, CURVE_LENGTH)[self]
+        return (4, 9, CURVE_LENGTH)[self]
 
 
 @dataclass(frozen=True)
@@ -68,20 +80,24 @@ class Tally:
 
 @dataclass(frozen=True)
 class Sums:
-    """Some lists' summed tallies, one of each kind."""
+    """Some lists' summed tallies, one of each kind, and their placement if they all have the same."""
 
     items: Tally
     visitors: Tally
     curves: Tally
+    _: KW_ONLY
+    placement: str | None = None
 
     @classmethod
     def total(cls, parts: Collection["Sums"]) -> "Sums":
         if len(parts) == 1:
             return next(iter(parts))
+        placements = {part.placement for part in parts}
         return cls(
             Tally.joined([part.items for part in parts], Kind.ITEMS).summed(),
             Tally.joined([part.visitors for part in parts], Kind.VISITORS).summed(),
             Tally.joined([part.curves for part in parts], Kind.CURVES).summed(),
+            placement=placements.pop() if len(placements) == 1 else None,
         )
 
     @cached_property
@@ -100,7 +116,10 @@ def sum_rows(values: Floats, rows: Ints, n_rows: int) -> Floats:
 
 @dataclass(frozen=True)
 class Served:
-    """Lists as columns. `items` and `relevant` run list after list, `lengths` and `n_relevant` entries for each."""
+    """Lists as columns. `items` and `relevant` run list after list, `lengths` and `n_relevant` entries for each.
+
+    Where several pages are judged as one list, each has the whole list's `ideal_hits`. Elsewhere that is 0.
+    """
 
     served_at: Floats
     visitors: Ints
@@ -113,6 +132,8 @@ class Served:
     lengths: Ints
     relevant: Ints
     n_relevant: Ints
+    marks: Ints
+    ideal_hits: Ints
 
     def __len__(self) -> int:
         return len(self.visitors)
@@ -144,10 +165,12 @@ class Served:
         return found
 
     def ndcg(self) -> Floats:
-        """At each list's own length. A later page is held against the best that its ranks could have done."""
+        """At each list's own length. A page has its part of its list's."""
         discounts = 1 / np.log2(self.ranks + 1.0)
         gained = np.bincount(self.owners, discounts * self.hits, len(self))
         ideal = np.bincount(self.owners, discounts * (self.places < self.n_relevant[self.owners]), len(self))
+        best = np.cumsum(1 / np.log2(np.arange(self.ideal_hits.max(initial=1) + 1) + 2.0))
+        ideal = np.where(self.ideal_hits > 0, best[self.ideal_hits - 1], ideal)
         return np.divide(gained, ideal, out=np.zeros(len(self)), where=ideal > 0)
 
     def entries(self, kind: Kind) -> tuple[Ints, Tally]:
@@ -157,10 +180,15 @@ class Served:
             values = np.column_stack([np.ones(len(self.items)), self.exposure, capped, self.hits])
             return self.owners, Tally(self.items.astype(np.int64), values)
         if kind is Kind.VISITORS:
-            columns = [np.ones(len(self)), self.n_relevant > 0, self.ndcg(), self.utility_kept, self.fallbacks]
+            *later, later_page = (self.marks & mark > 0 for mark in Mark)
+            answered = (self.n_relevant > 0) & ~later_page
+            columns = [np.ones(len(self)), answered, self.ndcg(), self.utility_kept, self.fallbacks, *later]
             return np.arange(len(self)), Tally(self.visitors, np.column_stack(columns))
-        early = self.hits & (self.places < CURVE_LENGTH)
+        paged = self.ideal_hits > 0
+        places = np.where(paged[self.owners], self.ranks - 1, self.places)
+        early = self.hits & (places < CURVE_LENGTH)
         owners, rows = np.unique(self.owners[early], return_inverse=True)
         found = np.zeros((len(owners), CURVE_LENGTH), np.bool_)
-        found[rows, self.places[early]] = True
-        return owners, Tally(self.visitors[owners], ndcg_curve(found, self.n_relevant[owners]))
+        found[rows, places[early]] = True
+        n_relevant = np.where(paged, self.ideal_hits, self.n_relevant)
+        return owners, Tally(self.visitors[owners], ndcg_curve(found, n_relevant[owners]))

@@ -1,18 +1,21 @@
 """Following the change log: which interactions may be feedback, and which strangers have become users."""
 
+import math
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, func, select, update
+from sqlalchemy import ColumnElement, Connection, Row, Select, func, select
 
 from multifr.audit.log import rollups
 from multifr.audit.log.removal import follow_erasures
-from multifr.audit.log.rows import lists_with
+from multifr.audit.log.rows import lists_with, read_lists, read_segments
 from multifr.audit.log.served import stranger_number
 from multifr.audit.log.turn import Progress, Turn
+from multifr.audit.log.visits import into_visits, with_answers_marked
 from multifr.data.arrays import NO_ITEMS
+from multifr.data.event_types import NOT_RULING_OUT
 from multifr.store.changelog import visible, written_between
 from multifr.store.database import in_chunks, read_integers, upsert
 from multifr.store.erasure import id_hash
@@ -23,7 +26,6 @@ from multifr.store.schema import changes, interactions, users
 _SLACK_SECONDS = 5
 _MOST_USERS = 10_000
 _EVENT = interactions.c
-_ADOPT = update(lists).where(lists.c.id == bindparam("list")).values(visitor=bindparam("key"))
 
 
 class _Stretch(NamedTuple):
@@ -54,7 +56,7 @@ class Follower:
             stretch = self._whole_changes(progress, records, since) or self._some_users(progress, records, since)
             events = records.execute(_events(progress.position).where(stretch.events)).all()
             written = records.execute(select(users.c.id, users.c.key).where(stretch.users)).all()
-            received = times_received(records, {row.seen_in for row in events})
+            received = times_received(records, {row.seen_in for row in events if row.seen_in})
         ids = [*written, *((row.rewritten_user, row.user_key) for row in events if row.rewritten_user is not None)]
         _adopt(turn, {stranger_number(id_hash(user_id)): key for user_id, key in ids})
         _note_feedback(turn, events, received)
@@ -107,6 +109,7 @@ def _events(position: int) -> Select[*tuple[Any, ...]]:
     first_batch = select(func.min(same.c.batch + 0)).where(
         same.c.user_key == _EVENT.user_key,
         same.c.item_key == _EVENT.item_key,
+        same.c.event_type.not_in(NOT_RULING_OUT),
         visible(same),  # type: ignore[arg-type]
     )
     # A user who was written again later would otherwise be adopted only after this feedback had found no list.
@@ -145,7 +148,7 @@ def _note_feedback(turn: Turn, events: Sequence[Row[Any]], received: dict[int, f
             # With a request id the time decides only when the row expires, which must not be before its list.
             event.occurred_at if event.request_id is None else now,
             event.request_id,
-            received[event.seen_in],
+            received.get(event.seen_in, math.inf),
             None,
         )
         for number, event in enumerate(events, first)
@@ -159,5 +162,11 @@ def _adopt(turn: Turn, keys: dict[int, int]) -> None:
     note = note.on_conflict_do_update(index_elements=["stranger"], set_={"user_key": note.excluded.user_key})
     turn.write(note, [{"stranger": number, "user_key": key, "noted_at": time.time()} for number, key in keys.items()])
     before = lists_with(turn.traffic, "visitor", list(keys))
-    rollups.revise(turn, before, [row._replace(visitor=keys[row.visitor]) for row in before])
-    turn.write(_ADOPT, [{"list": row.id, "key": keys[row.visitor]} for row in before])
+    if not before:
+        return
+    # What they were served under their new key meanwhile continues the same visit.
+    for chunk in in_chunks(list({keys[row.visitor] for row in before})):
+        before += read_lists(turn.traffic, lists.c.visitor.in_(chunk))
+    after = [row._replace(visitor=keys.get(row.visitor, row.visitor)) for row in before]
+    after = into_visits(turn.traffic, after, read_segments(turn.traffic), turn.window, stored=True)
+    rollups.rewrite(turn, before, with_answers_marked(after))

@@ -1,5 +1,6 @@
 """From the inbox's chunks to one row per list, and into the rollups."""
 
+from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import bindparam, delete, func, select
@@ -9,6 +10,7 @@ from multifr.audit.log.removal import erasures_between, follow_erasures
 from multifr.audit.log.rows import ListRow, Segment, read_segments
 from multifr.audit.log.served import stranger_number, unpack
 from multifr.audit.log.turn import Turn
+from multifr.audit.log.visits import into_visits
 from multifr.data.arrays import GUEST
 from multifr.store.changelog import head
 from multifr.store.database import in_chunks
@@ -16,6 +18,7 @@ from multifr.store.list_tables import inbox, lists, newcomers, segments
 from multifr.store.schema import erasures
 
 _MOST_BYTES_PER_TURN = 4 << 20
+_SEGMENT = itemgetter(*Segment._fields)
 _OLDEST_FIRST = (inbox.c.written_at, inbox.c.writer, inbox.c.sequence)
 _DROP_CHUNK = delete(inbox).where(inbox.c.writer == bindparam("by"), inbox.c.sequence == bindparam("number"))
 
@@ -34,10 +37,11 @@ def take_in(turn: Turn, most_lists: int, written_by: float) -> bool:
     # Erasures go first: a list served to the same id after its erasure is somebody new's, and must stay.
     if follow_erasures(turn):
         return True
-    rows, asked = _number(turn, [served for chunk in chunks for served in unpack(chunk.payload)])
-    rows = _with_keys(turn, _without_erased(turn, rows))
+    known = read_segments(turn.traffic)
+    rows, asked = _number(turn, [served for chunk in chunks for served in unpack(chunk.payload)], known)
+    rows = into_visits(turn.traffic, _with_keys(turn, _without_erased(turn, rows)), known, turn.window)
     turn.write(_DROP_CHUNK, [{"by": chunk.writer, "number": chunk.sequence} for chunk in chunks])
-    turn.insert(lists, [row + asked[row.id] for row in rows])
+    turn.insert(lists, [row + asked[row.id] for row in sorted(rows)])
     rollups.revise(turn, [], rows)
     if rows:
         earliest = min(row.served_at for row in rows)
@@ -45,32 +49,36 @@ def take_in(turn: Turn, most_lists: int, written_by: float) -> bool:
     return True
 
 
-def _number(turn: Turn, unpacked: list[list[Any]]) -> tuple[list[ListRow], dict[int, tuple[int, bytes]]]:
-    """Also each list's `known_items` and `limits`, which only feedback needs."""
-    numbers: dict[tuple[Any, ...], int] = {segment: number for number, segment in read_segments(turn.traffic).items()}
-    known = len(numbers)
+def _number(
+    turn: Turn, unpacked: list[dict[str, Any]], known: dict[int, Segment]
+) -> tuple[list[ListRow], dict[int, tuple[int, bytes]]]:
+    """Also each list's `known_items` and `limits`, which only feedback needs. Adds new segments to `known`."""
+    numbers: dict[tuple[Any, ...], int] = {segment: number for number, segment in known.items()}
     rows, asked = [], {}
-    for *fields, stranger, known_items, items, limits in unpacked:
-        request_id, served_at, user, first_rank, *segment, source, kept, weight = fields
+    for served in unpacked:
         turn.progress.last_list += 1
-        asked[turn.progress.last_list] = known_items, limits
+        asked[turn.progress.last_list] = served["known_items"], served["limits"]
         rows.append(
             ListRow(
                 turn.progress.last_list,
-                request_id,
-                served_at,
-                stranger if user < 0 and stranger else user,
-                numbers.setdefault(tuple(segment), len(numbers)),
-                first_rank,
-                source == "popular",
+                served["request_id"],
+                served["served_at"],
+                served["stranger"] if served["user"] < 0 and served["stranger"] else served["user"],
+                numbers.setdefault(_SEGMENT(served), len(numbers)),
+                served["first_rank"],
+                served["source"] == "popular",
                 # An empty list has no ratio, and has lost nothing.
-                1.0 if kept is None else kept,
-                weight,
-                items,
+                1.0 if served["utility_kept"] is None else served["utility_kept"],
+                served["weight"],
+                served["items"],
                 b"",
+                served["choices"],
+                served["first_page"],
             )
         )
-    turn.insert(segments, [(number, *Segment(*segment)) for segment, number in numbers.items() if number >= known])
+    new = {number: Segment(*segment) for segment, number in numbers.items() if number not in known}
+    turn.insert(segments, [(number, *segment) for number, segment in new.items()])
+    known |= new
     return rows, asked
 
 

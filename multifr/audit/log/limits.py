@@ -8,9 +8,11 @@ from typing import Self
 import numpy as np
 import orjson
 
-from multifr.audit.log.served import FORMAT, ITEM_KEY, checked
+from multifr.audit.log.served import ITEM_KEY, checked
 from multifr.data.arrays import NO_ITEMS, Ints
 from multifr.data.groups import fold
+
+_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,13 @@ class Limits:
         """Steps between sorted keys, a byte plane at a time, shrink to one or two bytes a key."""
         steps = np.diff(np.sort(self.keys), prepend=0).astype(ITEM_KEY)
         planes = steps.view(np.uint8).reshape(-1, ITEM_KEY.itemsize).T.tobytes()
-        return b"%c%b" % (FORMAT, zlib.compress(b"%b\n%b" % (orjson.dumps([self.filters, self.only]), planes), 1))
+        return b"%c%b" % (_FORMAT, zlib.compress(b"%b\n%b" % (orjson.dumps([self.filters, self.only]), planes), 1))
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
         if not packed:
             return cls((), NO_ITEMS)
-        header, _, planes = zlib.decompress(checked(packed)).partition(b"\n")
+        header, _, planes = zlib.decompress(checked(packed, _FORMAT)).partition(b"\n")
         steps = np.frombuffer(planes, np.uint8).reshape(ITEM_KEY.itemsize, -1).T.tobytes()
         filters, only = orjson.loads(header)
         return cls(filters, np.frombuffer(steps, ITEM_KEY).cumsum(), only)

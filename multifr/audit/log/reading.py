@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 
 from multifr.audit.figures.tallies import Kind, Served, Sums, Tally
 from multifr.audit.log.rollups import decode
-from multifr.audit.log.rows import as_columns, lists_with, read_lists
+from multifr.audit.log.rows import as_columns, lists_with, read_lists, read_segments
 from multifr.audit.log.windows import Piece, Window, more_lists_than, served_between
 from multifr.store.list_tables import lists, rollups
 
@@ -30,8 +30,11 @@ def read_sums(connection: Connection, pieces: Sequence[Piece], segments: Collect
     for kind, tallies in found.items():
         for segment, columns in served.items():
             tallies[segment].append(columns.entries(kind)[1])
+    placements = {number: segment.placement for number, segment in read_segments(connection).items()}
     sums = {
-        segment: Sums(*(Tally.joined(found[kind][segment], kind).summed() for kind in Kind))
+        segment: Sums(
+            *(Tally.joined(found[kind][segment], kind).summed() for kind in Kind), placement=placements[segment]
+        )
         for segment in sorted(found[Kind.VISITORS])
     }
     return {segment: total for segment, total in sums.items() if total.lists}

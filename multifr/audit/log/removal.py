@@ -77,6 +77,7 @@ def expire(turn: Turn) -> bool:
             old = cells.kind.in_(list(map(int, Kind))), cells.span == span, cells.start < math.ceil(before)
             turn.write(delete(tables.rollups).where(*old))
         turn.write(delete(newcomers).where(newcomers.c.noted_at < due))
+        turn.write(delete(tables.placements).where(tables.placements.c.used_at < due))
         turn.write(delete(writers).where(writers.c.written_at < min(due, time.time() - 7 * DAY)))
         return True
     found = False

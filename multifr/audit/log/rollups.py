@@ -6,27 +6,32 @@ per key, and a change is added as one more part, so the cost of a turn follows i
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, bindparam, delete, func, select
+from sqlalchemy import ColumnElement, bindparam, delete, func, select, update
 
 from multifr.audit.figures.tallies import Kind, Tally
 from multifr.audit.log.rows import ListRow, as_columns
-from multifr.audit.log.served import FORMAT, checked
+from multifr.audit.log.served import checked
 from multifr.audit.log.turn import Turn
 from multifr.data.arrays import Ints
 from multifr.store.database import in_chunks
-from multifr.store.list_tables import rollups
+from multifr.store.list_tables import lists, rollups
 
 HOUR, DAY = 3600, 86_400
 SPANS = (HOUR, 6 * HOUR, DAY)
 DAYS_KEPT = 400
 
+_FORMAT = 2
+_WIDTHS_OF_FORMAT_1 = (4, 5, 20)
 _KEYS_PER_SHARD = 4096
 _SHARDS_OF_STRANGERS = 16
 _MOST_PARTS = 16
+_CHANGING = ("visitor", "relevant", "visit", "placement_visit", "marks", "ideal_hits")
+_REWRITE = update(lists).where(lists.c.id == bindparam("its_id"))
+_REWRITE = _REWRITE.values({name: bindparam(f"its_{name}") for name in _CHANGING})
 
 
 class Cell(NamedTuple):
@@ -38,13 +43,19 @@ class Cell(NamedTuple):
 
 
 def encode(tally: Tally) -> bytes:
-    return b"%c%b%b" % (FORMAT, tally.keys.astype("<i8").tobytes(), tally.values.astype("<f8").tobytes())
+    """Without the last columns where they hold nothing, so a kind can gain a column at no cost to what is stored."""
+    width = int(np.flatnonzero(tally.values.any(axis=0)).max(initial=0)) + 1
+    values = tally.values[:, :width].astype("<f8")
+    return b"%c%c%b%b" % (_FORMAT, width, tally.keys.astype("<i8").tobytes(), values.tobytes())
 
 
 def decode(payload: bytes, kind: Kind) -> Tally:
-    body = checked(payload)
-    count = len(body) // (8 * (1 + kind.width))
-    return Tally(np.frombuffer(body, "<i8", count), np.frombuffer(body, "<f8", offset=8 * count).reshape(count, -1))
+    body = checked(payload, _FORMAT)
+    width, body = (_WIDTHS_OF_FORMAT_1[kind], body) if payload[0] == 1 else (body[0], body[1:])
+    count = len(body) // (8 * (1 + width))
+    values = np.zeros((count, kind.width))
+    values[:, :width] = np.frombuffer(body, "<f8", offset=8 * count).reshape(count, width)
+    return Tally(np.frombuffer(body, "<i8", count), values)
 
 
 def shards_of(keys: Ints) -> Ints:
@@ -64,6 +75,14 @@ def revise(turn: Turn, before: Sequence[ListRow], after: Sequence[ListRow]) -> N
     crowded = _crowded(turn, changes)
     _store(turn, {cell: change for cell, change in changes.items() if cell not in crowded}, merge=False)
     _store(turn, {cell: changes[cell] for cell in crowded}, merge=True)
+
+
+def rewrite(turn: Turn, before: Iterable[ListRow], after: Iterable[ListRow]) -> None:
+    """Stores the lists of `after` that differ from their rows in `before`, and revises the sums."""
+    stored = {row.id: row for row in before}
+    changed = [row for row in after if row != stored[row.id]]
+    revise(turn, [stored[row.id] for row in changed], changed)
+    turn.write(_REWRITE, [{f"its_{name}": getattr(row, name) for name in ("id", *_CHANGING)} for row in changed])
 
 
 def forget(turn: Turn, rows: Sequence[ListRow], visitors: Sequence[int]) -> None:

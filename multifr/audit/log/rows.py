@@ -1,10 +1,10 @@
 """Logged lists as rows, and as the columns that the audit computes on."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, Row, select
 
 from multifr.audit.figures.tallies import Served
 from multifr.audit.log.served import ITEM_KEY
@@ -18,9 +18,13 @@ class Segment(NamedTuple):
     policy: str
     revision: int
     arm: str
+    placement: str
+    narrowed: bool
 
 
 class ListRow(NamedTuple):
+    """`items` and `relevant` are packed item keys. `visits` sets the last four fields."""
+
     id: int
     request_id: str
     served_at: float
@@ -32,6 +36,12 @@ class ListRow(NamedTuple):
     weight: float
     items: bytes
     relevant: bytes
+    choices: bytes
+    first_page: str | None
+    visit: int = 0
+    placement_visit: int = 0
+    marks: int = 0
+    ideal_hits: int = 0
 
 
 def read_segments(connection: Connection) -> dict[int, Segment]:
@@ -49,6 +59,19 @@ def lists_with(connection: Connection, column: str, values: Sequence[int] | Sequ
 
 def item_keys(packed: bytes) -> Ints:
     return np.frombuffer(packed, ITEM_KEY)
+
+
+def rank_in(page: ListRow | Row[Any], item: int) -> int:
+    """0 if the page does not hold the item."""
+    packed = item.to_bytes(ITEM_KEY.itemsize, "little")
+    start = page.items.find(packed)
+    while start > 0 and start % ITEM_KEY.itemsize:
+        start = page.items.find(packed, start + 1)
+    return 0 if start < 0 else page.first_rank + start // ITEM_KEY.itemsize
+
+
+def has_hit(page: ListRow | Row[Any]) -> bool:
+    return any(rank_in(page, item) for item in item_keys(page.relevant).tolist())
 
 
 def as_columns(rows: Sequence[ListRow]) -> Served:
@@ -69,4 +92,6 @@ def as_columns(rows: Sequence[ListRow]) -> Served:
         lengths=lengths("items"),
         relevant=item_keys(b"".join(columns["relevant"])),
         n_relevant=lengths("relevant"),
+        marks=np.array(columns["marks"], np.int64),
+        ideal_hits=np.array(columns["ideal_hits"], np.int64),
     )

@@ -14,12 +14,17 @@ from multifr.data.arrays import Ints
 from multifr.errors import Conflict
 from multifr.store.erasure import id_hash
 
-FORMAT = 1
 ITEM_KEY = np.dtype("<i4")
 
-_PACKED_FIELDS = attrgetter(
-    "request_id", "served_at", "user", "first_rank", "version", "policy", "revision", "arm", "source"
-)
+_FORMAT = 2
+# What a chunk's line of JSON holds of each list, by format. The lengths are those of what follows the line.
+_COMMON = "request_id served_at user first_rank version policy revision arm source utility_kept weight"
+_FIELDS = {
+    1: f"{_COMMON} stranger known_items items limits".split(),
+    2: f"{_COMMON} known_items placement first_page narrowed stranger items limits choices".split(),
+}
+_AS_THEY_ARE = attrgetter(*_FIELDS[_FORMAT][:-4])
+_ADDED_SINCE_1 = {"placement": "", "first_page": None, "narrowed": False, "choices": 0}
 
 
 @dataclass(slots=True)
@@ -27,6 +32,7 @@ class ServedList:
     """`user` is a key, or -1. `stranger` is the id of a user who has no key yet; only a hash of it is stored.
 
     No item with a key of `known_items` or more was in stock. `limits` is a packed `Limits`, or empty.
+    `first_page` is the request id of the list that a later page continues.
     """
 
     request_id: str
@@ -44,6 +50,10 @@ class ServedList:
     known_items: int
     limits: bytes = b""
     stranger: str | None = None
+    placement: str = ""
+    first_page: str | None = None
+    narrowed: bool = False
+    choices: bytes = b""
 
 
 def new_request_id() -> str:
@@ -57,38 +67,37 @@ def stranger_number(hashed_id: bytes) -> int:
 
 
 def pack(chunk: Sequence[ServedList]) -> bytes:
-    """A format byte, a line of JSON, all the lists' items, and all their limits."""
+    """A format byte, a line of JSON, then all the lists' items, their limits and their choices."""
     rows = [
         (
-            *_PACKED_FIELDS(served),
-            served.utility_kept,
-            served.weight,
+            *_AS_THEY_ARE(served),
             None if served.stranger is None else stranger_number(id_hash(served.stranger)),
-            served.known_items,
             len(served.items),
             len(served.limits),
+            len(served.choices),
         )
         for served in chunk
     ]
     items = np.concatenate([served.items for served in chunk], dtype=ITEM_KEY, casting="unsafe")
     header = orjson.dumps(rows, option=orjson.OPT_SERIALIZE_NUMPY)
-    return b"%c%b\n%b%b" % (FORMAT, header, items.tobytes(), b"".join([served.limits for served in chunk]))
+    rest = b"".join([served.limits for served in chunk] + [served.choices for served in chunk])
+    return b"%c%b\n%b%b" % (_FORMAT, header, items.tobytes(), rest)
 
 
-def unpack(payload: bytes) -> list[list[Any]]:
-    """The rows of `pack`, each ending in the bytes of its items and of its limits in place of their lengths."""
-    header, _, body = checked(payload).partition(b"\n")
-    rows: list[list[Any]] = orjson.loads(header)
+def unpack(payload: bytes) -> list[dict[str, Any]]:
+    """Each list's fields, with its items as bytes and the stranger as a number."""
+    header, _, body = checked(payload, _FORMAT).partition(b"\n")
+    rows = [_ADDED_SINCE_1 | dict(zip(_FIELDS[payload[0]], row, strict=True)) for row in orjson.loads(header)]
     start = 0
-    for field, width in ((-2, ITEM_KEY.itemsize), (-1, 1)):
+    for field, width in (("items", ITEM_KEY.itemsize), ("limits", 1), ("choices", 1)):
         for row in rows:
             end = start + row[field] * width
             row[field], start = body[start:end], end
     return rows
 
 
-def checked(payload: bytes) -> bytes:
+def checked(payload: bytes, newest_format: int) -> bytes:
     """A stored payload without its format byte."""
-    if payload[0] != FORMAT:
+    if payload[0] > newest_format:
         raise Conflict("The list log was written by a newer multifr. Upgrade this one.")
     return payload[1:]

@@ -41,12 +41,13 @@ def read_progress(connection: Connection) -> Progress:
 
 
 class Turn:
-    """Reads go to `traffic` at once, and do not see this turn's writes."""
+    """Reads go to `traffic` at once, and do not see this turn's writes. `window` is the feedback's, in seconds."""
 
     def __init__(self, store: Store, traffic: Connection) -> None:
         self.store = store
         self.traffic = traffic
         self.progress = read_progress(traffic)
+        self.window = store.settings.feedback_window_minutes * 60
         self._writes: list[Callable[[Connection], object]] = []
 
     def write(self, statement: Executable, rows: Sequence[dict[str, Any]] | None = None) -> None:

@@ -5,9 +5,11 @@ import secrets
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 
 from sqlalchemy import insert
 
+from multifr.audit.log.placements import Placements
 from multifr.audit.log.served import ServedList, pack
 from multifr.errors import Unavailable
 from multifr.store.database import upsert
@@ -31,6 +33,7 @@ class ListLog:
 
     def __init__(self, store: Store, most_waiting_bytes: int = _MOST_WAITING_BYTES) -> None:
         self._database = store.traffic
+        self.placements = Placements(store.settings.list_retention_days * 86_400)
         self._most_waiting_bytes = most_waiting_bytes
         self._name = secrets.token_hex(8)
         self._fresh: deque[ServedList] = deque()
@@ -76,6 +79,8 @@ class ListLog:
 
     def _run(self) -> None:
         failing = False
+        with suppress(Unavailable), self._database.read() as connection:
+            self.placements.read(connection)
         while not self._closed.wait(_WRITE_EVERY_SECONDS):
             try:
                 self.flush(_PACKING_SPREAD_SECONDS)
@@ -115,6 +120,8 @@ class ListLog:
             if rows:
                 connection.execute(insert(inbox), rows)
                 connection.execute(writers.update().where(writers.c.writer == self._name), {"sequence": chunks[-1][0]})
+            self.placements.note(connection)
+            self.placements.read(connection)
         del self._chunks[: len(chunks)]
         self._waiting_lists -= sum(count for _, count, _ in chunks)
         self._waiting_bytes -= sum(len(payload) for _, _, payload in chunks)
