@@ -34,3 +34,13 @@ def user_means(scores):
     for user, score in scores:
         by_user[user].append(score)
     return {user: fmean(values) for user, values in by_user.items()}
+
+
+def over_visits(lists):
+    """From one user's (time, score), in order, where a list without feedback has the score None."""
+    visits, last = [], 0
+    for moment, score in lists:
+        visits += [False] * (moment - last > 1800)
+        visits[-1] |= score is not None
+        last = moment
+    return fmean(visits) * fmean([score for _, score in lists if score is not None] or [0])

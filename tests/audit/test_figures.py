@@ -68,8 +68,11 @@ def test_every_figure_equals_its_definition(desk):
     clicks = sum(item % 3 == 2 and item % 7 > 0 for _, _, items, liked in log for item in liked & set(items))
     assert genre["c"]["click_through_rate"] == pytest.approx(clicks / genre["c"]["impressions"])
 
-    def by_gender(score):
+    def by_gender(score, of_visits=True):
         means = outside.user_means((user, score(items, liked)) for _, user, items, liked in log)
+        for user in means if of_visits else ():
+            own = [(at, score(items, liked) if liked else None) for at, who, items, liked in log if who == user]
+            means[user] = outside.over_visits(own)
         values = list(means.values())
         return MetricFrame(
             metrics=lambda _, scores: fmean(scores),
@@ -87,7 +90,7 @@ def test_every_figure_equals_its_definition(desk):
     assert audit["consumer"]["attributes"]["gender"]["disparity"] == pytest.approx(np.square(cuts).sum())
     reach = {(row["consumer_group"], row["producer_group"]): row["reach"] for row in audit["sample"]["reach"]}
     assert reach["F", "c"] == pytest.approx(
-        by_gender(lambda items, _: any("c" in genres(item) for item in items)).by_group["F"]
+        by_gender(lambda items, _: any("c" in genres(item) for item in items), of_visits=False).by_group["F"]
     )
     assert desk.audit(window="3d") == audit
 

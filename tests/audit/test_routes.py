@@ -86,9 +86,9 @@ def test_feedback_outside_what_a_request_allowed_is_no_miss(shop_server, number,
         clicked = [listed[0], *missed, *ruled_out, f"new-for-{user}"]
         events += [{"user_id": user, "item_id": item, "request_id": reply["request_id"]} for item in clicked]
     server.send(interactions=events, users=[{"user_id": user, "groups": {"way": way}} for user in users])
-    first, second = (1 / log2(rank + 1) for rank in ((3, 4) if way == "cursor" else (1, 2)))
+    gain = 1 / log2(1 + (3 if way == "cursor" else 1))
     found = groups(server.get("/audit/fairness", policy="top_k"), "consumer", "way")[way]
-    assert found["ndcg"] == pytest.approx((1 + first / (first + second)) / 2)
+    assert found["ndcg"] == pytest.approx((gain + gain / (1 + 1 / log2(3))) / 2)
 
 
 @pytest.mark.parametrize("path", ["fairness", "series", "arms", "groups/provider/indie"])

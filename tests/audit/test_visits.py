@@ -164,13 +164,13 @@ def test_any_traffic_gives_the_share_of_visits_with_feedback_times_the_mean_of_t
             if rolls_up:
                 site.catch_up()
         for only in (None, *{placement for _, placement, *_ in served}):
-            visits, scores, last = [], [], 0
-            for moment, _, items, relevant, _ in (each for each in served if only in (None, each[1])):
-                visits += [False] * (moment - last > 1800)
-                visits[-1] |= bool(relevant)
-                scores += [outside.ndcg(items, relevant)] * bool(relevant)
-                last = moment
-            expected = np.mean(visits) * np.mean(scores or [0])
+            expected = outside.over_visits(
+                [
+                    (moment, outside.ndcg(items, relevant) if relevant else None)
+                    for moment, placement, items, relevant, _ in served
+                    if only in (None, placement)
+                ]
+            )
             assert [means(site, only, span)[0]["ndcg"] for span in (DAY, None)] == pytest.approx([expected] * 2)
 
 
