@@ -1,5 +1,6 @@
 """Routes for interactions, users and items."""
 
+from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter
@@ -53,6 +54,11 @@ class StoredUser(BaseModel):
 class StoredItem(BaseModel):
     item_id: str = Field(examples=["50"])
     title: str | None = Field(examples=["Teapot"])
+    description: str | None = Field(examples=["Stoneware, for six cups."])
+    created_at: datetime | None
+    first_seen: datetime = Field(description="When it was first stored, or its earliest event if that is earlier.")
+    vector: list[float] | None = Field(examples=[[0.1, -0.7]])
+    numbers: dict[str, float] = Field(examples=[{"price": 12.5}])
     available: bool = Field(examples=[True])
     groups: dict[str, str | list[str]] = Field(examples=[{"provider": "indie", "colour": ["blue", "white"]}])
 

@@ -1,7 +1,7 @@
 """Running an import in a terminal: its progress and its report."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
@@ -16,13 +16,14 @@ from multifr.importing.files.report import Reading
 from multifr.importing.files.workspace import Workspace, open_workspace
 from multifr.importing.staging import Stored, store_workspace
 from multifr.importing.staging.batch import Progress
+from multifr.importing.staging.keys import stored_share
 from multifr.settings import Settings
 from multifr.store.store import Store
 
 
 def import_file(path: Path, kind: Kind, options: Options, dry_run: bool, as_json: bool) -> None:
     with _session() as (workspace, progress):
-        reading = read_file(path, kind, options, workspace, partial(progress, "Reading"))
+        reading = read_file(path, kind, options, workspace, partial(progress, "Reading"), _stored_share)
         stored = None if dry_run else _store(workspace, options, progress)
     _report(kind, reading, stored, as_json)
 
@@ -45,6 +46,15 @@ def import_movielens(path_or_name: str, dry_run: bool, as_json: bool) -> None:
         },
     )
     _report("interactions", reading, stored, as_json)
+
+
+def _stored_share(side: str, ids: Sequence[str]) -> float:
+    """A dry run must neither create a store nor upgrade one."""
+    settings = Settings.load()
+    if not settings.database_url and not (settings.home / "records.db").exists():
+        return 0
+    with Store.open(settings, migrated=True) as store:
+        return stored_share(store.records, side, ids)
 
 
 def _store(workspace: Workspace, options: Options, progress: Progress) -> Stored:
@@ -88,6 +98,10 @@ def _describe_reading(kind: Kind, reading: Reading) -> Iterator[str]:
     if kind == "interactions":
         seen = reading.rows - reading.positive - reading.returned
         yield f"{reading.positive:,} liked, {seen:,} only seen, {reading.returned:,} returned."
+    if reading.event_types:
+        yield f"Types: {', '.join(f'{name} ({count:,})' for name, count in reading.event_types.items())}."
+    if reading.revenue is not None:
+        yield f"Revenue: {reading.revenue:,.2f}" + (f" in {reading.orders:,} orders." if reading.orders else ".")
     if reading.first_time:
         yield f"Times run from {reading.first_time} to {reading.last_time}."
     for reason, skipped in reading.skipped.items():
@@ -113,7 +127,9 @@ def _describe_stored(kind: Kind, reading: Reading, stored: Stored) -> Iterator[s
     if kind == "interactions" and known:
         yield f"{known:,} rows were stored already, or repeat another row."
     if stored.corrected_interactions:
-        yield f"{stored.corrected_interactions:,} ratings stored earlier changed between liked and seen. Train again."
+        yield f"{stored.corrected_interactions:,} rows stored earlier were corrected. Train again."
+    if stored.completed_interactions:
+        yield f"{stored.completed_interactions:,} rows stored earlier got their type, order or revenue. Train again."
     if stored.rows_of_erased_users:
         yield f"Skipped {stored.rows_of_erased_users:,} rows: their user was erased."
     if stored.unchosen_items and kind != "users":

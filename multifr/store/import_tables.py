@@ -1,6 +1,6 @@
 """What the running import will change in stored rows once it is revealed. Between imports these tables are empty."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Integer, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, Table, Text
 
 from multifr.store.schema import RECORDS
 
@@ -10,7 +10,21 @@ staged_items = Table(
     RECORDS,
     Column("key", Integer, primary_key=True, autoincrement=False),
     Column("title", Text),
-    Column("available", Boolean),
+    Column("offered", Boolean),
+    Column("in_stock", Boolean),
+    Column("created_at", Double),
+    Column("first_seen", Double),
+    Column("description", Text),
+    Column("vector", LargeBinary),
+)
+
+staged_numbers = Table(
+    "staged_numbers",
+    RECORDS,
+    Column("key", Integer, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("value", Double, nullable=False),
+    sqlite_with_rowid=False,
 )
 
 # All of a member's labels in one attribute. A single empty one leaves it with none.
@@ -25,14 +39,17 @@ staged_labels = Table(
     sqlite_with_rowid=False,
 )
 
-# Stored ratings that the import holds too, but on the other side of the line between liked and seen.
+# Stored events that the import holds too, but judges otherwise. They get this `positive`, or give way where it is null.
 staged_corrections = Table(
     "staged_corrections",
     RECORDS,
     Column("user_key", Integer, primary_key=True),
     Column("item_key", Integer, primary_key=True),
     Column("detail", BigInteger, primary_key=True),
+    Column("event_type", Text, primary_key=True),
+    Column("order_id", Text, primary_key=True),
+    Column("positive", Boolean),
     sqlite_with_rowid=False,
 )
 
-STAGING_TABLES = (staged_items, staged_labels, staged_corrections)
+STAGING_TABLES = (staged_items, staged_numbers, staged_labels, staged_corrections)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Text, bindparam, case, delete, exists, func, select
+from sqlalchemy import ColumnElement, Connection, Text, bindparam, case, delete, exists, func, select, update
 
 from multifr.data.arrays import Ints, Mask
 from multifr.data.event_types import DEFAULT_MIN_RATING, MAX_STARS, OPINIONS, RATING, UNTYPED
@@ -19,7 +19,7 @@ from multifr.store.rows import Interaction, event_detail
 from multifr.store.schema import imports, interactions, thresholds
 from multifr.store.twins import Event
 
-_ROW = interactions.c
+_ROW, _ITEM = interactions.c, ITEMS.members.c
 IS_DISLIKE = ~_ROW.positive & ~_ROW.returned & _ROW.event_type.in_(OPINIONS)
 
 
@@ -96,15 +96,30 @@ def _store(change: Change, events: Sequence[Event]) -> None:
         for event in events
         if event.event_type == RATING and event.event_id is None
     ]
-    twins.remove(connection, list(twins.match(rejudged, twins.stored_alike(connection, rejudged)).repeated))
-    new, repeated = twins.match(events, twins.stored_alike(connection, events))
-    twins.complete(connection, repeated.items())
+    twins.remove(connection, list(twins.match_stored(connection, rejudged).repeated))
+    new, repeated = matches = twins.match_stored(connection, events)
+    twins.complete(connection, matches.completions())
     renewed = [event for event in repeated.values() if _was_taken_back(connection, event)]
     twins.remove(connection, renewed)
     new += [event._replace(occurred_at=change.received_at) for event in renewed]
     if new:
         rows = [event._asdict() | {"batch": change.position} for event in new]
         connection.execute(upsert(connection, interactions).on_conflict_do_nothing(), rows)
+        _backdate_items(change, new)
+
+
+def _backdate_items(change: Change, events: Sequence[Event]) -> None:
+    """A shop that sends its history has had those items since then."""
+    earliest: dict[int, float] = {}
+    for event in events:
+        if event.dated and event.occurred_at is not None:
+            earliest[event.item_key] = min(event.occurred_at, earliest.get(event.item_key, event.occurred_at))
+    if earliest:
+        later = update(ITEMS.members).where(_ITEM.key == bindparam("item"), _ITEM.first_seen > bindparam("moment"))
+        change.connection.execute(
+            later.values(first_seen=bindparam("moment"), batch=change.position),
+            [{"item": key, "moment": moment} for key, moment in earliest.items()],
+        )
 
 
 def _was_taken_back(connection: Connection, event: Event) -> bool:

@@ -1,10 +1,11 @@
 """Users and items: their keys, labels and group memberships. Writers call these inside an exclusive transaction."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, Table, delete, func, insert, select, update
+from sqlalchemy import Column, ColumnElement, Connection, Table, delete, func, insert, select, update
 
 from multifr.data.groups import fold
 from multifr.errors import InvalidInput
@@ -39,7 +40,8 @@ def ensure_keys(connection: Connection, side: Side, ids: Iterable[str], batch: i
         first = take_numbers(connection, side.name, len(new))
         keys.update(zip(new, range(first, first + len(new)), strict=True))
         history.note_arrivals(connection, side.name, range(first, first + len(new)), batch)
-        connection.execute(insert(table), [{"key": keys[member], "id": member, "batch": batch} for member in new])
+        alike = {"batch": batch} | ({"first_seen": time.time()} if side is ITEMS else {})
+        connection.execute(insert(table).values(alike), [{"key": keys[member], "id": member} for member in new])
     return keys
 
 
@@ -51,29 +53,33 @@ def touch(connection: Connection, side: Side, keys: Sequence[int], batch: int) -
 
 def stored_attributes(connection: Connection, side: Side) -> dict[str, str]:
     """Each attribute's stored spelling, by its folded name."""
-    # One index seek per attribute, where DISTINCT would read every label.
-    following = select(func.min(labels.c.attribute)).where(labels.c.side == side.name)
+    return spellings(connection, labels.c.attribute, labels.c.side == side.name)
+
+
+def spellings(connection: Connection, column: Column[str], *where: ColumnElement[bool]) -> dict[str, str]:
+    """An indexed column's few names, by their folded forms: one seek each, where DISTINCT would read every row."""
+    following = select(func.min(column)).where(*where)
     names, name = {}, connection.scalar(following)
     while name is not None:
         names[fold(name)] = name
-        name = connection.scalar(following.where(labels.c.attribute > name))
+        name = connection.scalar(following.where(column > name))
     return names
 
 
 def ensure_labels(connection: Connection, side: Side, attribute: str, texts: Iterable[str]) -> dict[str, int]:
     """Each label's key, by its folded form. `attribute` is the stored spelling, where there is one."""
-    spellings: dict[str, str] = {}
+    spelt: dict[str, str] = {}
     for text in texts:
-        spellings.setdefault(fold(text), text.strip())
+        spelt.setdefault(fold(text), text.strip())
     here = (labels.c.side == side.name) & (labels.c.attribute == attribute)
     keys: dict[str, int] = {}
-    for chunk in in_chunks(list(spellings)):
+    for chunk in in_chunks(list(spelt)):
         found = connection.execute(select(labels.c.folded, labels.c.key).where(here, labels.c.folded.in_(chunk)))
         keys.update((row.folded, row.key) for row in found)
-    if new := [folded for folded in spellings if folded not in keys]:
+    if new := [folded for folded in spelt if folded not in keys]:
         first = take_numbers(connection, "label", len(new))
         keys.update(zip(new, range(first, first + len(new)), strict=True))
-        rows = [{"key": keys[folded], "folded": folded, "label": spellings[folded]} for folded in new]
+        rows = [{"key": keys[folded], "folded": folded, "label": spelt[folded]} for folded in new]
         connection.execute(insert(labels).values(side=side.name, attribute=attribute), rows)
         if connection.execute(select(func.count()).where(here)).scalar_one() > MAX_GROUPS_PER_ATTRIBUTE:
             raise InvalidInput(

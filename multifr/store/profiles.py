@@ -1,13 +1,15 @@
 """Writing and reading single users and items."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, func, select, update
 
 from multifr.data.groups import fold
 from multifr.errors import NotFound
-from multifr.store import members
+from multifr.store import contents, members
 from multifr.store.changelog import logged, visible
 from multifr.store.database import Database
 from multifr.store.members import ITEMS, USERS, Side
@@ -16,6 +18,8 @@ from multifr.store.schema import interactions, items
 from multifr.store.stock import note_stock
 
 GroupsPatch = Mapping[str, str | list[str] | None] | None
+
+_ON_SALE = {"available": True, "offered": True, "in_stock": True}
 
 
 def upsert_users(database: Database, rows: Sequence[User]) -> None:
@@ -29,20 +33,28 @@ def upsert_items(database: Database, rows: Sequence[Item]) -> None:
     with logged(database) as change:
         connection = change.connection
         keys = members.ensure_keys(connection, ITEMS, (row.item_id for row in rows), change.position)
-        fields: dict[str, dict[int, object]] = {"batch": {}, "deleted": {}, "title": {}, "available": {}}
+        given: defaultdict[str, dict[int, Any]] = defaultdict(dict)
         for row in rows:
-            key = keys[row.item_id]
-            fields["batch"][key], fields["deleted"][key] = change.position, False
-            if "title" in row.model_fields_set:
-                fields["title"][key] = row.title
-            if "available" in row.model_fields_set:
-                fields["available"][key] = row.available is not False
-        for field, values in fields.items():
-            if values:
-                assign = update(items).where(items.c.key == bindparam("item")).values({field: bindparam("new")})
-                connection.execute(assign, [{"item": key, "new": value} for key, value in values.items()])
+            for field, value in (_given_fields(row) | {"batch": change.position, "deleted": False}).items():
+                given[field][keys[row.item_id]] = value
+        contents.set_descriptions(connection, given.pop("description", {}))
+        contents.set_vectors(connection, given.pop("vector", {}))
+        contents.patch_numbers(connection, [(keys[row.item_id], row.numbers) for row in rows])
+        for field, values in given.items():
+            assign = update(items).where(items.c.key == bindparam("item")).values({field: bindparam("new")})
+            connection.execute(assign, [{"item": key, "new": value} for key, value in values.items()])
         note_stock(connection, items.c.batch == change.position)
         _patch_groups(connection, ITEMS, [(keys[row.item_id], row.groups) for row in rows])
+
+
+def _given_fields(row: Item) -> dict[str, Any]:
+    fields = {field: getattr(row, field) for field in row.model_fields_set - {"item_id", "groups", "numbers"}}
+    if row.created_at:
+        fields["created_at"] = row.created_at.timestamp()
+    if "available" in fields:
+        # A no is taken for sold out, so that no file of statuses alone undoes it.
+        fields |= dict.fromkeys(("available", "in_stock"), False) if row.available is False else _ON_SALE
+    return fields
 
 
 def _patch_groups(connection: Connection, side: Side, patches: Sequence[tuple[int, GroupsPatch]]) -> None:
@@ -77,15 +89,21 @@ def get_item(connection: Connection, item_id: str) -> dict[str, Any]:
     row = find(connection, ITEMS, item_id)
     groups = members.groups_of(connection, ITEMS, row.key)
     shown = {name: texts[0] if len(texts) == 1 else texts for name, texts in groups.items()}
-    return {"item_id": item_id, "title": row.title, "available": row.available, "groups": shown}
+    moments = {"created_at": row.created_at, "first_seen": row.first_seen}
+    return (
+        {"item_id": item_id, "title": row.title, "available": row.available, "groups": shown}
+        | {name: None if moment is None else datetime.fromtimestamp(moment, UTC) for name, moment in moments.items()}
+        | contents.contents_of(connection, row.key)
+    )
 
 
 def delete_item(database: Database, item_id: str) -> None:
-    """Its interactions stay, since they still say what its buyers like. Only an upsert brings it back."""
+    """Its interactions stay, since they say what its buyers like. An upsert brings it back, sold out if it was."""
     with logged(database) as change:
         connection = change.connection
         key = find(connection, ITEMS, item_id).key
-        emptied = {"deleted": True, "available": True, "title": None, "batch": change.position}
+        emptied = {"deleted": True, "title": None, "created_at": None, "batch": change.position}
         connection.execute(update(items).where(items.c.key == key).values(emptied))
         note_stock(connection, items.c.key == key)
         _patch_groups(connection, ITEMS, [(key, None)])
+        contents.forget_contents(connection, key)

@@ -22,6 +22,10 @@ from multifr.data.groups import POOLED, POPULARITY, fold
 
 MAX_ID_LENGTH = 256
 MAX_TITLE_LENGTH = 1000
+MAX_DESCRIPTION_LENGTH = 20_000
+MAX_DIMENSIONS = 4096
+MAX_NUMBERS = 32
+MAX_MAGNITUDE = 1e15
 MAX_ATTRIBUTE_LENGTH = 64
 MAX_EVENT_TYPE_LENGTH = 64
 MAX_REVENUE = 1e12
@@ -60,6 +64,12 @@ def _in_utc(moment: datetime) -> datetime:
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
+def _has_a_direction(vector: list[float]) -> list[float]:
+    if not any(vector):
+        raise ValueError("a vector of zeros says nothing; leave it out")
+    return vector
+
+
 _IdText = Annotated[str, StringConstraints(min_length=1, max_length=MAX_ID_LENGTH, pattern=NO_NUL)]
 _LabelText = Annotated[str, StringConstraints(max_length=MAX_ID_LENGTH, pattern=NO_NUL)]
 Id = Annotated[_IdText, BeforeValidator(_digits, json_schema_input_type=_IdText | int)]
@@ -67,6 +77,11 @@ Label = Annotated[_LabelText, BeforeValidator(_label_text, json_schema_input_typ
 Attribute = Annotated[str, StringConstraints(max_length=MAX_ATTRIBUTE_LENGTH), AfterValidator(attribute_name)]
 EventType = Annotated[
     str, StringConstraints(max_length=MAX_EVENT_TYPE_LENGTH, pattern=NO_NUL), AfterValidator(stored_type)
+]
+Moment = Annotated[datetime, BeforeValidator(_not_a_compact_date), AfterValidator(_in_utc)]
+Number = Annotated[float, Field(strict=True, ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
+Vector = Annotated[
+    list[Number], Field(min_length=1, max_length=MAX_DIMENSIONS, fail_fast=True), AfterValidator(_has_a_direction)
 ]
 Labels = Annotated[list[Label], Field(max_length=MAX_GROUPS_PER_ITEM)]
 
@@ -78,7 +93,7 @@ class Strict(BaseModel):
 class Interaction(Strict):
     user_id: Id
     item_id: Id
-    timestamp: Annotated[datetime, BeforeValidator(_not_a_compact_date), AfterValidator(_in_utc)] | None = Field(
+    timestamp: Moment | None = Field(
         None, description="ISO 8601, in UTC unless it has an offset, or seconds or milliseconds since 1970."
     )
     event_type: EventType | None = Field(
@@ -115,11 +130,11 @@ class Interaction(Strict):
 
 
 class Profile(Strict):
-    @field_validator("groups", check_fields=False)
+    @field_validator("groups", "numbers", check_fields=False)
     @classmethod
     def _each_attribute_once(cls, groups: dict[str, Any] | None) -> dict[str, Any] | None:
         if groups and len({fold(name) for name in groups}) < len(groups):
-            raise ValueError("two attributes differ only in letter case")
+            raise ValueError("two names differ only in letter case")
         return groups
 
 
@@ -140,6 +155,12 @@ class User(Profile):
 class Item(Profile):
     item_id: Id
     title: Annotated[str, StringConstraints(max_length=MAX_TITLE_LENGTH, pattern=NO_NUL)] | None = None
+    description: Annotated[str, StringConstraints(max_length=MAX_DESCRIPTION_LENGTH, pattern=NO_NUL)] | None = None
+    created_at: Moment | None = Field(None, description="When it came into the shop. Written as `timestamp` is.")
+    vector: Vector | None = Field(None, description="The shop's own embedding. All items' have one length.")
+    numbers: Annotated[dict[Attribute, Number | None], Field(max_length=MAX_NUMBERS)] | None = Field(
+        default_factory=dict, description="Such as the price. Those left out stay; null removes one, or all."
+    )
     available: StrictBool | None = Field(
         None, description="An unavailable item is in no list. New items are available."
     )

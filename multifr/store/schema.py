@@ -57,6 +57,8 @@ users = Table(
 )
 
 # A deleted item keeps its row, so that late feedback or an old export cannot put it back into lists.
+# It is `available` while both `offered` and `in_stock`, which files may set one at a time. `first_seen` is when it was
+# first stored, or its earliest event if that is earlier.
 items = Table(
     "items",
     RECORDS,
@@ -66,6 +68,29 @@ items = Table(
     Column("title", Text),
     Column("available", Boolean, nullable=False, server_default=text("true")),
     Column("deleted", Boolean, nullable=False, server_default=text("false")),
+    Column("offered", Boolean, nullable=False, server_default=text("true")),
+    Column("in_stock", Boolean, nullable=False, server_default=text("true")),
+    Column("created_at", Double),
+    Column("first_seen", Double),
+)
+
+# Apart from `items`, which is often read whole. A vector is `dimensions` little-endian 32-bit floats.
+item_contents = Table(
+    "item_contents",
+    RECORDS,
+    Column("key", Integer, primary_key=True, autoincrement=False),
+    Column("dimensions", Integer, index=True),
+    Column("description", Text),
+    Column("vector", LargeBinary),
+)
+
+item_numbers = Table(
+    "item_numbers",
+    RECORDS,
+    Column("key", Integer, primary_key=True),
+    Column("name", Text, primary_key=True, index=True),
+    Column("value", Double, nullable=False),
+    sqlite_with_rowid=False,
 )
 
 # The times for which an item was unavailable or deleted. `back_at` is null while it still is.

@@ -7,7 +7,7 @@ was stored without its type is completed when it comes again with one.
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, update
 
@@ -49,35 +49,49 @@ class Event(NamedTuple):
         return self._replace(detail=detail, positive=positive, returned=returned, value=value)
 
 
+Completion = tuple[Any, ...]
+"""What identifies a stored event, and then the type, order and revenue that it gets."""
+
+
 class Matches(NamedTuple):
     """`repeated` pairs each stored event that came again with what it is once completed."""
 
     new: list[Event]
     repeated: dict[Event, Event]
 
+    def completions(self) -> list[Completion]:
+        return [(*old[:5], *new[3:5], new.revenue) for old, new in self.repeated.items() if new != old]
+
 
 IDENTITY = Event._fields[:5]
 SAME_EVENT = [interactions.c[field] == bindparam(f"its_{field}") for field in IDENTITY]
 
 _COLUMNS = ", ".join(f"stored.{field}" for field in Event._fields)
-# SQLite keeps to the order of a CROSS JOIN, and so looks each one up in the index.
-_ALIKE = {
-    "sqlite": f"""
-        SELECT {_COLUMNS} FROM json_each(?) AS wanted CROSS JOIN interactions AS stored
-        WHERE user_key = json_extract(wanted.value, '$[0]') AND item_key = json_extract(wanted.value, '$[1]')
-            AND detail = json_extract(wanted.value, '$[2]')""",
-    "postgresql": f"""
-        SELECT {_COLUMNS} FROM json_array_elements(%s::json) AS wanted, LATERAL (
-            SELECT * FROM interactions WHERE user_key = (wanted->>0)::integer AND item_key = (wanted->>1)::integer
-                AND detail = (wanted->>2)::bigint OFFSET 0) AS stored""",
+# SQLite keeps to the order of a CROSS JOIN, and PostgreSQL to that of an OFFSET, so each is looked up in the index.
+_LOOK_UP = {
+    "sqlite": (
+        "json_each(?) AS wanted CROSS JOIN interactions AS stored WHERE {}",
+        "{} = json_extract(wanted.value, '$[{}]')",
+    ),
+    "postgresql": (
+        "json_array_elements(%s::json) AS wanted, LATERAL (SELECT * FROM interactions WHERE {} OFFSET 0) AS stored",
+        "{} = (wanted->>{})::bigint",
+    ),
 }
 
 
-def stored_alike(connection: Connection, events: Iterable[Event]) -> list[Event]:
-    """The stored events, staged ones too, that have the user, item and `detail` of any of these."""
-    wanted = list({event[:3] for event in events})
-    found = connection.exec_driver_sql(_ALIKE[connection.dialect.name], (json.dumps(wanted),)) if wanted else ()
-    return list(map(Event._make, found))
+def look_up(connection: Connection, wanted: Iterable[Sequence[Any]], but_batch: int = 0) -> list[Event]:
+    """The events, staged ones too, that begin as one of these does: with a user, an item and perhaps a `detail`."""
+    if not (beginnings := list(set(wanted))):
+        return []
+    source, same = _LOOK_UP[connection.dialect.name]
+    where = [same.format(IDENTITY[place], place) for place in range(len(beginnings[0]))]
+    query = f"SELECT {_COLUMNS} FROM {source.format(' AND '.join([*where, f'batch != {but_batch:d}']))}"
+    return list(map(Event._make, connection.exec_driver_sql(query, (json.dumps(beginnings),))))
+
+
+def match_stored(connection: Connection, events: Sequence[Event]) -> Matches:
+    return match(events, look_up(connection, (event[:3] for event in events)))
 
 
 def match(events: Sequence[Event], stored: Sequence[Event]) -> Matches:
@@ -109,14 +123,11 @@ def identities(events: Iterable[Event]) -> list[dict[str, object]]:
     return [{f"its_{field}": value for field, value in zip(IDENTITY, event, strict=False)} for event in events]
 
 
-def complete(connection: Connection, repeated: Iterable[tuple[Event, Event]]) -> None:
+def complete(connection: Connection, completions: Sequence[Completion]) -> None:
     """In place, so that the processes that follow the log do not count these events again."""
-    changes = [
-        identities([old])[0] | {"event_type": new.event_type, "order_id": new.order_id, "revenue": new.revenue}
-        for old, new in repeated
-        if new != old
-    ]
-    if changes:
+    names = [*(f"its_{field}" for field in IDENTITY), "event_type", "order_id", "revenue"]
+    if completions:
+        changes = [dict(zip(names, row, strict=True)) for row in completions]
         connection.execute(update(interactions).where(*SAME_EVENT), changes)
 
 

@@ -1,9 +1,15 @@
+from functools import partial
+
 import pytest
+from sqlalchemy import select
 
 from multifr.importing.files.options import Options
 from multifr.importing.files.reading import read_file
 from multifr.importing.files.workspace import open_workspace
 from multifr.importing.staging import store_workspace
+from multifr.importing.staging.keys import stored_share
+from multifr.store import schema
+from multifr.store.profiles import get_item
 
 
 class Read:
@@ -13,7 +19,11 @@ class Read:
         with open_workspace() as workspace:
             self.report = read_file(path, kind, options, workspace)
             self.events = workspace.run("SELECT user_id, item_id, timestamp, value, positive, returned FROM events")
-            self.members = workspace.run("SELECT id, title, available FROM members")
+            self.types, self.orders, self.revenue = (
+                [value for (value,) in workspace.run(f"SELECT {field} FROM events")]
+                for field in ("event_type", "order_id", "revenue")
+            )
+            self.members = workspace.run("SELECT id, title, least(offered, in_stock) FROM members")
             self.labels = set(workspace.run("SELECT id, attribute, label FROM labels"))
         self.users, self.items, self.times, self.values, self.positive, self.returned = (
             [event[field] for event in self.events] for field in range(6)
@@ -39,13 +49,25 @@ def read(saved):
 
 
 @pytest.fixture
+def catalogue(store):
+    """Every stored item, by its id."""
+
+    def items():
+        with store.records.read() as connection:
+            ids = connection.scalars(select(schema.items.c.id).where(~schema.items.c.deleted)).all()
+            return {item_id: get_item(connection, item_id) for item_id in sorted(ids)}
+
+    return items
+
+
+@pytest.fixture
 def load(store, saved):
     """Like `read`, but stores the file, and returns what changed."""
 
     def load_file(content, kind="interactions", progress=lambda *_: None, **given):
         options = Options(**given)
         with open_workspace() as workspace:
-            read_file(saved(content), kind, options, workspace)
+            read_file(saved(content), kind, options, workspace, known=partial(stored_share, store.records))
             return store_workspace(
                 store.records, workspace, progress, min_value=options.min_value, only_known=options.only_known
             )

@@ -50,7 +50,7 @@ def test_the_report_counts_what_is_new_and_what_nobody_chose(multifr_import, sav
     for new in (2, 0):
         report = json.loads(multifr_import("interactions", orders, "--columns", "user,item", "--json"))
         assert (report["rows"], report["stored"]["new_interactions"]) == (2, new)
-    shown = multifr_import("items", saved("id,sku\n101,a\n102,b\n103,c\n"))
+    shown = multifr_import("items", saved("id,sku\n101,a\n102,b\n103,c\n"), "--item-col", "id")
     assert "Nobody has chosen 3 of the 5 available items" in shown
     assert "Check that the id column" in shown
 

@@ -222,6 +222,10 @@ def test_text_that_looks_odd_keeps_its_encoding(read, encoding, item):
     assert set(read(("user,item\n" + f"1,{item}\n" * 50).encode(encoding)).items) == {item}
 
 
+def test_a_cell_that_mentions_a_charset_does_not_speak_for_the_file(read):
+    assert read('user,item,note\nZoë,a,"<meta charset=windows-1252>"\n').users == ["Zoë"]
+
+
 def test_a_named_encoding_refuses_one_bad_byte_with_its_line(read):
     with pytest.raises(InvalidInput, match=r"line 3: .*Mend the line"):
         read("user,item\nZoë,a\n".encode() + b"ann,caf\xe9\n", encoding="utf-8")

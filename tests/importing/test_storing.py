@@ -137,7 +137,8 @@ def test_only_a_file_of_items_brings_a_deleted_item_back(store, load):
     with pytest.raises(NotFound):
         item(store, "a")
     load("id\na\n", "items")
-    assert item(store, "a") == {"item_id": "a", "title": None, "available": True, "groups": {}}
+    assert item(store, "a").items() >= {"title": None, "available": True}.items()
+    assert item(store, "a")["groups"] == {}
 
 
 def test_nothing_shows_until_the_end(store, load):

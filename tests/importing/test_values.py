@@ -183,6 +183,13 @@ def test_ages_and_birth_years_become_bands():
     assert column(name="page").user_label("30") == "30"
 
 
+def test_what_is_neither_an_age_nor_a_band_is_unknown():
+    ages = ["31", "44", "58", "19", "23", '31"', "teen", "20-30", "25-34"]
+    assert list(map(column(*ages, name="age").user_label, ages))[5:] == [None, None, None, "25-34"]
+    bands = ["under 18", "18 to 29", "30s", "56+", "adult", '31"']
+    assert list(map(column(*bands, name="age").user_label, bands)) == [*bands[:5], None]
+
+
 def test_a_birth_near_1970_is_a_unix_time_among_others():
     births = ["631152000", "63072000", "-31536000", "-315619200", "631152001"]
     bands = [column(name="dob").user_label(year) for year in (1990, 1972, 1969, 1960, 1990)]
@@ -207,8 +214,8 @@ def test_labels_that_pandas_wrote_as_floats():
 def test_several_labels_in_a_cell():
     for cell in ("War | Sci-Fi, Fantasy|", "['War', 'Sci-Fi, Fantasy']", ("War", None, "Sci-Fi, Fantasy")):
         assert column().item_labels(cell) == ("War", "Sci-Fi, Fantasy")
-    assert column(group_separator=",").item_labels("a|b, c") == ("a|b", "c")
-    assert column(group_separator="").item_labels("a|b") == ("a|b",)
+    assert column().item_labels("a|b, c", ",") == ("a|b", "c")
+    assert column().item_labels("a|b", "") == ("a|b",)
 
 
 def test_availability_as_words_or_stock(read):
@@ -231,10 +238,10 @@ def test_kinds_of_event(read):
     events = "user,item,event_type\n1,a,view\n1,b,Purchase\n1,c,refund\n1,d,dislike\n"
     found = read(events)
     assert (found.positive, found.returned) == ([True, True, False, False], [False, False, True, False])
-    assert "view (1), purchase (1)" in found.report.notes[-1]
+    assert found.types == ["view", "purchase", "return", "dislike"]
     assert read(events, positive_events=["purchase"]).positive == [False, True, False, False]
-    with pytest.raises(InvalidInput, match="'view', 'purchase'"):
-        read(events, positive_events=["buy"])
+    with pytest.raises(InvalidInput, match="'return', 'view'"):
+        read(events, positive_events=["share"])
 
 
 def test_an_impression_without_a_click_is_only_seen(read):
@@ -322,11 +329,6 @@ def test_every_column_that_bears_on_availability_counts(read, header, rows):
     assert dict(zip(rows, (available for *_, available in read(content, "items").members), strict=True)) == rows
 
 
-def test_a_draft_stays_unlisted_whatever_the_stock_of_its_sizes(read):
-    content = "id,status,stock\nhat,draft,3\nhat,,4\ncap,active,0\ncap,,4\nbag,active,0\nbag,draft,4\n"
-    assert {item for item, _, available in read(content, "items").members if available} == {"cap"}
-
-
 def test_the_report_names_a_column_that_overrules_another_and_options_set_it_aside(read):
     content = "id,active,stock,status\na,yes,0,new\nb,no,0,used\n"
     report = read(content, "items").report
@@ -347,7 +349,7 @@ def test_shopifys_further_lines_share_what_only_the_first_says(read, monkeypatch
     pictured = read(products + "cap,Cap,,C1,0,active\ncap,,,,,\n", "items", item_col="Handle")
     assert not any(available for *_, available in pictured.members)
     orders = "Name,Email,Financial Status,Lineitem sku\n#1,a@shop.test,refunded,H1\n" + "#1,a@shop.test,,H2\n" * 50
-    assert read(orders + "#2,a@shop.test,,C1\n").returned == [True] * 51 + [False]
+    assert read(orders + "#2,a@shop.test,,C1\n").positive == [False] * 51 + [True]
 
 
 @given(st.lists(st.text("a1-_é .\n+E", max_size=4) | st.sampled_from(["NULL", "1E+15", "x" * 257, 7]), max_size=3))

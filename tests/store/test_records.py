@@ -93,12 +93,9 @@ def test_an_upsert_changes_only_what_it_names(store):
         return read(store, profiles.get_item, "i")
 
     upsert(title="Teapot", available=False, groups={"colour": ["Blue", "red"], "maker": "Fox"})
-    assert upsert(groups={"Colour": " BLUE ", "size": 3}) == {
-        "item_id": "i",
-        "title": "Teapot",
-        "available": False,
-        "groups": {"colour": "Blue", "maker": "Fox", "size": "3"},
-    }
+    item = upsert(groups={"Colour": " BLUE ", "size": 3})
+    assert (item["title"], item["available"]) == ("Teapot", False)
+    assert item["groups"] == {"colour": "Blue", "maker": "Fox", "size": "3"}
     assert upsert(title=None, groups={"maker": None}).items() >= {"title": None, "available": False}.items()
     assert upsert()["groups"] == {"colour": "Blue", "size": "3"}
     assert upsert(groups=None)["groups"] == {}

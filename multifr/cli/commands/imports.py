@@ -34,6 +34,12 @@ ItemCol = Annotated[str | None, _column("The item's id.")]
 ValueCol = Annotated[str | None, _column("A rating or a quantity. A negative quantity is a return.")]
 TimeCol = Annotated[str | None, _column("The row's date or time.")]
 EventCol = Annotated[str | None, _column("The kind of event, such as view, purchase or return.")]
+OrderCol = Annotated[str | None, _column("The order's or basket's id.")]
+RevenueCol = Annotated[str | None, _column("What the row brought in, for all its units.")]
+DescriptionCol = Annotated[str | None, _column("The item's description, as text or HTML.")]
+CreatedCol = Annotated[str | None, _column("When the item came into the shop.")]
+VectorCol = Annotated[str | None, _column("The item's embedding: an array, or numbers in one cell.")]
+Numbers = Annotated[list[str] | None, _column(f"Columns of numbers, such as a weight, to filter lists by. {_GROUPS}")]
 TitleCol = Annotated[str | None, _column("The item's title.")]
 AvailableCol = Annotated[str | None, _column("Alone decides if the item may be listed: yes or no, or its stock.")]
 IgnoreCol = Annotated[list[str] | None, _column("Leave out a column that would be found by its name. Repeatable.")]
@@ -42,7 +48,7 @@ ItemGroups = Annotated[list[str] | None, _column(f"Columns that become producer 
 
 MinValue = Annotated[float | None, _values("The lowest value that is liked. Lower rows are only seen.", "NUMBER")]
 PositiveEvents = Annotated[list[str] | None, _values("The events that are liked, comma-separated.")]
-GroupSeparator = Annotated[str, _values("What stands between an item's labels in one cell; '' for none.")]
+GroupSeparator = Annotated[str | None, _values("What stands between an item's labels in one cell; '' for none.")]
 TimeFormat = Annotated[
     str | None, _values("day-first, month-first, seconds, milliseconds, excel, or a pattern such as %d/%m/%Y.")
 ]
@@ -68,6 +74,8 @@ def interactions(
     value_col: ValueCol = None,
     time_col: TimeCol = None,
     event_col: EventCol = None,
+    order_col: OrderCol = None,
+    revenue_col: RevenueCol = None,
     title_col: TitleCol = None,
     available_col: AvailableCol = None,
     user_groups: UserGroups = None,
@@ -75,7 +83,7 @@ def interactions(
     ignore_col: IgnoreCol = None,
     min_value: MinValue = None,
     positive_events: PositiveEvents = None,
-    group_separator: GroupSeparator = "|",
+    group_separator: GroupSeparator = None,
     time_format: TimeFormat = None,
     timezone: Timezone = "UTC",
     decimal: DecimalMark = None,
@@ -125,10 +133,17 @@ def items(
     file: File,
     item_col: ItemCol = None,
     title_col: TitleCol = None,
+    description_col: DescriptionCol = None,
+    created_col: CreatedCol = None,
+    vector_col: VectorCol = None,
     available_col: AvailableCol = None,
     item_groups: ItemGroups = None,
+    numbers: Numbers = None,
     ignore_col: IgnoreCol = None,
-    group_separator: GroupSeparator = "|",
+    group_separator: GroupSeparator = None,
+    time_format: TimeFormat = None,
+    timezone: Timezone = "UTC",
+    decimal: DecimalMark = None,
     missing: Missing = None,
     not_missing: NotMissing = None,
     encoding: Encoding = None,
@@ -141,7 +156,7 @@ def items(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    """Import items with their titles, availability and groups."""
+    """Import items with their titles, descriptions, availability, groups and numbers."""
     _import_file(context)
 
 

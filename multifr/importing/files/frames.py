@@ -10,12 +10,12 @@ from multifr.data.dataset import Dataset
 from multifr.data.groups import Grouping, fold
 from multifr.importing.files.workspace import Workspace
 
-_ITEM_FIELDS = ("title", "available")
+_ITEM_FIELDS = ("title", "description", "created_at", "available")
 
 
 @dataclass(frozen=True)
 class Frames:
-    """Columns carry the API's field names, and `timestamp` is in seconds.
+    """Columns carry the API's field names, and times are in seconds. For no `event_type` or `order_id`, give "".
 
     Every further column of `users` and `items` is an attribute. An item's cell may hold a list of labels.
     """
@@ -28,7 +28,8 @@ class Frames:
         workspace.append("events", self.interactions)
         for side, frame in (("user", self.users), ("item", self.items)):
             frame = frame.rename(columns={f"{side}_id": "id"})
-            workspace.append("members", frame.filter(["id", *_ITEM_FIELDS]).assign(side=side))
+            members = frame.filter(["id", *_ITEM_FIELDS]).rename(columns={"available": "in_stock"})
+            workspace.append("members", members.assign(side=side))
             for attribute, pairs in _labels(frame, "id").items():
                 folded = pairs["label"].map(fold)
                 workspace.append("labels", pairs.assign(side=side, attribute=attribute, folded=folded))

@@ -13,6 +13,10 @@ Rows = Iterator[tuple[int, Row]]
 HEADER_WITHIN_ROWS = 100
 
 
+class Record(tuple[tuple[str, Cell], ...]):
+    """An object within an array, as its names and values."""
+
+
 @dataclass(frozen=True)
 class Grid:
     """`unit` is what messages call a row. `header` is given by formats that keep it apart from the rows."""

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from multifr.errors import InvalidInput
-from multifr.importing.files.grid import Cell, Grid, Rows, is_blank
+from multifr.importing.files.grid import Cell, Grid, Record, Rows, is_blank
 from multifr.importing.files.text import TextFile
 
 # An array is read into memory whole.
@@ -91,11 +91,11 @@ def flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Cell]:
         if isinstance(value, dict):
             flat.update(flatten(value, f"{prefix}{name}."))
         else:
-            flat[prefix + name] = hashable(value) if isinstance(value, list) else value
+            flat[f"{prefix}{name}"] = hashable(value) if isinstance(value, list | tuple) else value
     return flat
 
 
 def hashable(value: Any) -> Cell:
     if isinstance(value, dict):
-        return tuple((name, hashable(inner)) for name, inner in value.items())
+        return Record(flatten(value).items())
     return tuple(map(hashable, value)) if isinstance(value, list | tuple) else value

@@ -12,6 +12,7 @@ import httpx
 import numpy as np
 import pandas as pd
 
+from multifr.data.event_types import RATING
 from multifr.errors import InvalidInput, Unavailable
 from multifr.importing.files.frames import Frames
 
@@ -42,6 +43,7 @@ def read_movielens(path_or_name: str | Path) -> Frames:
     users["age"] = np.array(list(_AGE_BANDS.values()))[bands]
     ratings = ratings.astype(dict.fromkeys(ratings.columns[2:], float))
     ratings["positive"] = ratings["value"] >= LOWEST_POSITIVE_RATING
+    ratings["event_type"] = RATING
     return Frames(ratings, _of_rated(users, ratings, "user_id"), _of_rated(films, ratings, "item_id"))
 
 

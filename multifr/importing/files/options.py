@@ -14,16 +14,22 @@ class Options:
     value_col: str | None = None
     time_col: str | None = None
     event_col: str | None = None
+    order_col: str | None = None
+    revenue_col: str | None = None
     title_col: str | None = None
+    description_col: str | None = None
+    created_col: str | None = None
+    vector_col: str | None = None
     available_col: str | None = None
     ignore_col: Sequence[str] = ()
     user_groups: Sequence[str] = ()
     item_groups: Sequence[str] = ()
+    numbers: Sequence[str] = ()
     only_known: bool = False
 
     min_value: float | None = None
     positive_events: Sequence[str] = ()
-    group_separator: str = "|"
+    group_separator: str | None = None
     time_format: str | None = None
     timezone: str = "UTC"
     decimal: str | None = None

@@ -6,18 +6,21 @@ from datetime import UTC, datetime
 from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pandas as pd
+import numpy.typing as npt
 
+from multifr.data.arrays import Floats
 from multifr.data.groups import fold
 from multifr.errors import InvalidInput
 from multifr.importing.files.availability import Availability
 from multifr.importing.files.columns import ColumnFinder
+from multifr.importing.files.evidence import Evidence, Known
 from multifr.importing.files.formats import open_grids
 from multifr.importing.files.grid import is_blank
 from multifr.importing.files.judging import Judge
+from multifr.importing.files.lines import unnested
+from multifr.importing.files.optional import OptionalFields
 from multifr.importing.files.options import Kind, Options
 from multifr.importing.files.report import Reading, possible_groups
 from multifr.importing.files.table import EMPTY_ROW, Chunk, Table, find_table
@@ -26,14 +29,34 @@ from multifr.importing.files.values import PLACEHOLDER_IDS, CellReader
 from multifr.importing.files.workspace import Workspace
 from multifr.store.rows import MAX_GROUPS_PER_ATTRIBUTE, MAX_GROUPS_PER_ITEM
 
+_Texts = npt.NDArray[np.object_]
 _ItemLabels = tuple[str, tuple[str, ...]]
 
 _SAMPLE_ROWS = 5
 _REMEMBERED_ITEMS = 500_000
-_ROLE_NAMES = {"user": "user id", "item": "item id", "sign": "a return if negative"}
-_WITHDRAW = """
-    UPDATE members SET available = false
-    WHERE available AND id IN (SELECT id FROM members GROUP BY id HAVING NOT bool_or(offered))"""
+_EVIDENCE_ROWS = 5000
+_MAX_TYPES_SHOWN = 20
+_ROLE_NAMES = {
+    "user": "user id",
+    "item": "item id",
+    "order": "order id",
+    "sign": "a return if negative",
+    "total": "the order's revenue",
+    "undone": "cancelled or refunded if filled",
+    "units undone": "units cancelled or refunded",
+    "created": "created_at",
+}
+# Where an order has a row of its purchase too, the row that undoes it is a return of its own.
+_UNDO = """
+    UPDATE events SET returned = true, event_type = 'return', revenue = -revenue
+    WHERE undone AND order_id != ''
+        AND (order_id, user_id, item_id) IN (SELECT order_id, user_id, item_id FROM events WHERE positive);
+    UPDATE events SET revenue = NULL WHERE undone AND NOT returned"""
+_SHARE_TOTALS = """
+    UPDATE events SET revenue = share FROM (
+        SELECT rowid AS place, any_value(revenue) OVER lines / count(*) OVER lines AS share FROM events
+        WINDOW lines AS (PARTITION BY user_id, order_id, timestamp, event_type, returned))
+    WHERE events.rowid = place"""
 
 
 def read_file(
@@ -42,12 +65,15 @@ def read_file(
     options: Options,
     workspace: Workspace,
     progress: Callable[[int, int], None] = lambda _rows, _total: None,
+    known: Known = lambda _side, _ids: 0,
 ) -> Reading:
     """`progress` is told how many rows have been read, and about how many there are."""
     if options.decimal not in (None, ".", ","):
         raise InvalidInput("--decimal must be . or ,")
     finder = ColumnFinder(kind, options)
-    table = find_table(open_grids(path, options, workspace, finder.known_names), finder, options)
+    grids = open_grids(path, options, workspace, finder.known_names)
+    table = find_table(list(map(unnested, grids)) if kind == "interactions" else grids, finder, options)
+    Evidence(table.header, table.first_chunk.rows[:_EVIDENCE_ROWS], table.layout, options).settle(kind, known)
     reader = _TableReader(table, kind, finder.sides, options, workspace)
     for chunk in table.chunks(reader.reading.skip):
         reader.add(chunk)
@@ -68,10 +94,12 @@ class _TableReader:
             for column in table.layout.roles.get("time", ())
         }
         self._judge = Judge(table, self._cells, options)
-        self._availability = Availability(table, self._cells, named=bool(options.available_col))
+        self._availability = Availability(table, self._cells)
+        self._optional = OptionalFields(table, self._cells, options)
         self._impossible_ages: Counter[str] = Counter()
         self._labelled: defaultdict[str, set[_ItemLabels]] = defaultdict(set)
-        self.reading = Reading(table.grid.name, table.grid.format)
+        as_written_by = f", as {table.platform.name}" if table.platform.name else ""
+        self.reading = Reading(table.grid.name, table.grid.format + as_written_by, notes=table.layout.notes)
 
     def add(self, chunk: Chunk) -> None:
         chunk, ids = self._identified(chunk)
@@ -82,78 +110,77 @@ class _TableReader:
             self._add_events(chunk, ids, times)
         if self._kind == "users":
             self._workspace.append("members", {"side": "user", "id": ids["user"], "timestamp": times})
-        details = {"title": self._read(chunk, "title", CellReader.title), **self._availability.judge(chunk)}
-        if self._kind == "items" or {"title", "available"} & self._column.keys():
-            listed = self._kind == "items"
-            self._workspace.append("members", {"side": "item", "id": ids["item"], "listed": listed, **details})
+        elif self._kind == "items" or "title" in self._column or self._table.layout.bearings:
+            self._add_items(chunk, ids["item"])
         for (side, attribute), column in self._table.layout.groups.items():
             self._add_labels(chunk, side, attribute, column, ids[side], times)
         if not self.reading.rows:
             alone = len(ids) == 1
-            self.reading.possible_groups = {side: possible_groups(chunk, ids[side], alone) for side in ids}
-        self.reading.rows += len(chunk.rows)
+            self.reading.possible_groups = {side: possible_groups(chunk, list(ids[side]), alone) for side in ids}
+        self.reading.rows += len(chunk)
 
-    def _read(self, chunk: Chunk, role: str, convert: Callable[[CellReader, Any], Any]) -> list[Any] | None:
-        column = self._column.get(role)
-        return None if column is None else chunk.read(column, partial(convert, self._cells[column]))
-
-    def _read_ids(self, chunk: Chunk, role: str) -> list[Any]:
+    def _read_ids(self, chunk: Chunk, role: str) -> _Texts:
         column = self._column[role]
-        reader, cells = self._cells[column], [row[column] for row in chunk.rows]
-        return cells if reader.are_plain_ids(cells) else chunk.read(column, reader.id)
+        return chunk.ids(column, self._cells[column], partial(chunk.read, column, self._cells[column].id))
 
-    def _identified(self, chunk: Chunk) -> tuple[Chunk, dict[str, list[str]]]:
+    def _identified(self, chunk: Chunk) -> tuple[Chunk, dict[str, _Texts]]:
         """The rows that have their ids, and those ids."""
         ids = {side: self._read_ids(chunk, side) for side in self._sides}
-        if not any(None in column for column in ids.values()):
+        keep = np.logical_and.reduce([column.astype(np.bool_) for column in ids.values()])
+        if keep.all():
             return chunk, ids
-        keep = list(map(all, zip(*ids.values(), strict=True)))
-        for place in (place for place, kept in enumerate(keep) if not kept):
+        for place in np.flatnonzero(~keep):
             side = next(side for side in ids if ids[side][place] is None)
             empty = all(map(is_blank, chunk.rows[place]))
             self.reading.skip(EMPTY_ROW if empty else f"missing {side} id", chunk.numbers[place])
         kept = Chunk(self._table, list(compress(chunk.numbers, keep)), list(compress(chunk.rows, keep)))
-        return kept, {side: list(compress(column, keep)) for side, column in ids.items()}
+        return kept, {side: column[keep] for side, column in ids.items()}
 
-    def _read_times(self, chunk: Chunk) -> list[float | None]:
+    def _read_times(self, chunk: Chunk) -> Floats:
         if (column := self._column.get("time")) is None:
-            return [None] * len(chunk.rows)
+            return np.full(len(chunk), np.nan)
         if (clock := self._column.get("time of day")) is not None:
             joined = [[*row[:column], with_time_of_day(row[column], row[clock])] for row in chunk.rows]
             chunk = Chunk(self._table, chunk.numbers, joined)
-        return chunk.read(column, self._times[column].seconds)
+        return chunk.read(column, self._times[column].seconds, np.float64)
 
-    def _add_events(self, chunk: Chunk, ids: dict[str, list[str]], times: list[float | None]) -> None:
-        values, positive, returned = self._judge.judge(chunk)
-        columns = {"line": np.array(chunk.numbers), "timestamp": np.array(times, np.float64), "value": values}
-        texts = {f"{side}_id": column for side, column in ids.items()}
+    def _add_events(self, chunk: Chunk, ids: dict[str, _Texts], times: Floats) -> None:
+        orders = self._optional.order_ids(chunk)
+        verdicts = self._judge.judge(chunk, orders != "")
+        columns = {f"{side}_id": column for side, column in ids.items()} | vars(verdicts)
+        columns |= {"line": np.array(chunk.numbers), "timestamp": times, "order_id": orders}
         for role in ("request id", "event id"):
             if role in self._column:
-                texts[role.replace(" ", "_")] = self._read_ids(chunk, role)
-        frame = pd.DataFrame(texts, dtype=object).assign(positive=positive, returned=returned, **columns)
-        self._workspace.append("events", frame)
+                columns[role.replace(" ", "_")] = self._read_ids(chunk, role)
+        self._workspace.append("events", columns | {"revenue": self._optional.revenue(chunk, verdicts)})
 
-    def _add_labels(
-        self, chunk: Chunk, side: str, attribute: str, column: int, ids: list[str], times: list[float | None]
-    ) -> None:
+    def _add_items(self, chunk: Chunk, ids: _Texts) -> None:
+        fields = self._availability.judge(chunk) | self._optional.of_items(chunk)
+        if (column := self._column.get("title")) is not None:
+            fields["title"] = chunk.read(column, self._cells[column].title)
+        self._workspace.append("members", {"side": "item", "id": ids, "listed": self._kind == "items", **fields})
+        for name, values in self._optional.numbers(chunk):
+            given = ~np.isnan(values)
+            self._workspace.append("numbers", {"id": ids[given], "name": name, "value": values[given]})
+
+    def _add_labels(self, chunk: Chunk, side: str, attribute: str, column: int, ids: _Texts, times: Floats) -> None:
         cells = self._cells[column]
         if side == "user":
-            labels, dates = chunk.read(column, cells.user_label), np.array(times, np.float64)
+            labels = chunk.read(column, cells.user_label)
             if cells.impossible_ages:
                 self._impossible_ages[attribute] += sum(row[column] in cells.impossible_ages for row in chunk.rows)
         else:
-            pairs = self._unheard(attribute, zip(ids, chunk.read(column, cells.item_labels), strict=True))
-            if not pairs:
-                return
-            ids = [member for member, texts in pairs for _ in texts or [None]]
-            labels = [label for _, texts in pairs for label in texts or [None]]
-            dates = np.full(len(ids), np.nan)
-        folded = list(map({label: label and fold(label) for label in set(labels)}.get, labels))
-        frame = pd.DataFrame({"id": ids, "label": labels, "folded": folded}, dtype=object).assign(timestamp=dates)
+            lists = chunk.read(column, partial(cells.item_labels, separator=self._table.layout.separators[column]))
+            pairs = self._unheard(attribute, zip(ids, lists, strict=True))
+            ids = np.array([member for member, texts in pairs for _ in texts or [None]], object)
+            labels = np.array([label for _, texts in pairs for label in texts or [None]], object)
+            times = np.full(len(ids), np.nan)
+        folded = np.array(list(map({label: label and fold(label) for label in set(labels)}.get, labels)), object)
         # An order line that lacks a label says nothing. In a file of users or items it says that there is none.
-        if self._kind == "interactions" and None in labels:
-            frame = frame.dropna(subset="label")
-        self._workspace.append("labels", frame.assign(side=side, attribute=attribute))
+        keep = labels.astype(np.bool_) | (self._kind != "interactions")
+        columns = {"id": ids, "label": labels, "folded": folded, "timestamp": times}
+        kept = {name: values[keep] for name, values in columns.items()}
+        self._workspace.append("labels", {"side": side, "attribute": attribute, **kept})
 
     def _unheard(self, attribute: str, pairs: Iterable[_ItemLabels]) -> set[_ItemLabels]:
         """Order lines repeat their items' labels many times over."""
@@ -175,9 +202,12 @@ class _TableReader:
             self._count_groups(side, attribute)
         if self._kind == "interactions":
             self._check_event_ids()
+            if "total" in self._column:
+                self._workspace.run(_SHARE_TOTALS)
+            if self._workspace.run("SELECT 1 FROM events WHERE undone LIMIT 1"):
+                self._workspace.run(_UNDO)
             self._count_events()
-        self._workspace.run(_WITHDRAW)
-        reading.notes += self._judge.notes() + self._availability.notes()
+        reading.notes += self._judge.notes() + self._availability.notes() + self._optional.notes()
         reading.notes += [
             f"{count:,} rows have an impossible {attribute!r}, which is taken as unknown."
             for attribute, count in self._impossible_ages.items()
@@ -187,14 +217,19 @@ class _TableReader:
     def _describe_columns(self) -> None:
         layout, uses = self._table.layout, {column: list[str]() for column in sorted(self._cells)}
         for role, columns in layout.roles.items():
-            for column in set(columns) - self._availability.silent:
+            for column in columns:
                 order = self._times[column].order if role == "time" else None
                 uses[column].append(_ROLE_NAMES.get(role, role) + (f" ({order})" if order else ""))
                 if self._cells[column].dropped_point_zero:
                     self.reading.notes.append(f"Every {self._table.header[column]!r} ends in .0, which was dropped.")
+        for column in layout.bearings.keys() - self._availability.silent:
+            uses[column].append("available")
+        for column, name in layout.numbers.items():
+            uses[column].append(f"number {name!r}")
         for (side, attribute), column in layout.groups.items():
+            parted = ", parted at commas" if side == "item" and layout.separators[column] == "," else ""
             banded = " (age bands)" if side == "user" and self._cells[column].holds_ages else ""
-            uses[column].append(f"{side} groups {attribute!r}{banded}")
+            uses[column].append(f"{side} groups {attribute!r}{banded}{parted}")
         self.reading.columns = {self._table.header[column]: ", ".join(use) for column, use in uses.items() if use}
 
     def _count_members(self, side: str) -> None:
@@ -238,12 +273,16 @@ class _TableReader:
 
     def _count_events(self) -> None:
         reading = self.reading
-        totals = "SELECT count_if(positive), count_if(returned), min(timestamp), max(timestamp) FROM events"
-        reading.positive, reading.returned, *span = self._workspace.run(totals)[0]
+        totals = """
+            SELECT count_if(positive), count_if(returned), count(DISTINCT nullif(order_id, '')), round(sum(revenue), 6),
+                min(timestamp), max(timestamp) FROM events"""
+        reading.positive, reading.returned, reading.orders, reading.revenue, *span = self._workspace.run(totals)[0]
+        types = "SELECT event_type, count(*) FROM events WHERE event_type != '' GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?"
+        reading.event_types = dict(self._workspace.run(types, _MAX_TYPES_SHOWN))
         reading.first_time, reading.last_time = map(_iso, span)
         if "time" not in self._column:
             reading.notes.append("The rows are undated. If a column holds their time, name it with --time-col.")
-        fields = ("line", "user_id", "item_id", "timestamp", "value", "positive", "returned")
+        fields = ("line", "user_id", "item_id", "timestamp", "event_type", "value", "positive", "returned")
         for row in self._workspace.run(f"SELECT {', '.join(fields)} FROM events LIMIT {_SAMPLE_ROWS}"):
             reading.sample.append(dict(zip(fields, row, strict=True)) | {"timestamp": _iso(row[3])})
 

@@ -27,6 +27,9 @@ class Reading:
     items: int = 0
     positive: int = 0
     returned: int = 0
+    event_types: dict[str, int] = field(default_factory=dict)
+    orders: int = 0
+    revenue: float | None = None
     first_time: str | None = None
     last_time: str | None = None
     skipped: dict[str, Skipped] = field(default_factory=dict)

@@ -1,63 +1,96 @@
 """The table within a grid: its header, and its rows without the titles, notes and totals around them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
-from typing import TypeVar
+from functools import cached_property
+from itertools import count, islice
+from operator import itemgetter
+from typing import Any
 
+import numpy as np
+import numpy.typing as npt
+
+from multifr.data.arrays import Ints
 from multifr.errors import InvalidInput
-from multifr.importing.files.columns import ColumnFinder, listed, plain
+from multifr.importing.files.columns import ColumnFinder, listed
 from multifr.importing.files.grid import HEADER_WITHIN_ROWS, Cell, Grid, Row, is_blank, shown
+from multifr.importing.files.lines import filled_in
+from multifr.importing.files.names import plain
 from multifr.importing.files.options import Options
-from multifr.importing.files.shopify import filled_in
+from multifr.importing.files.platforms import platform_of
+from multifr.importing.files.values import CellReader
 
-T = TypeVar("T")
 Skip = Callable[[str, int], None]
 """Called with a reason and a row's number."""
 
 EMPTY_ROW = "empty row"
 _CHUNK_ROWS = 20_000
+_CHUNK_ITEMS = 2000
 _FOOTER_WITHIN_ROWS = 20
 _TOTALS = {"total", "totals", "grandtotal", "subtotal", "sum", "summe", "gesamt", "gesamtergebnis", "totalgeneral"}
 _RULE = re.compile(r"\s*-{2,}[-+\s]*")
 
 
-@dataclass(frozen=True)
 class Chunk:
-    table: "Table"
-    numbers: Sequence[int]
-    rows: Sequence[Row]
+    def __init__(self, table: "Table", numbers: Sequence[int], rows: Sequence[Row]) -> None:
+        self.table, self.numbers, self.rows = table, numbers, rows
+        self._distinct: dict[int, tuple[list[Cell], Ints]] = {}
 
-    def read(self, column: int, convert: Callable[[Cell], T]) -> list[T]:
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def cells(self, column: int) -> list[Cell]:
+        return list(map(itemgetter(column), self.rows))
+
+    def distinct(self, column: int) -> tuple[list[Cell], Ints]:
+        """The column's different cells, and each row's place among them."""
+        if column not in self._distinct:
+            places: dict[Cell, int] = defaultdict(count().__next__)
+            codes = np.fromiter(map(places.__getitem__, self.cells(column)), np.intp, len(self))
+            self._distinct[column] = list(places), codes
+        return self._distinct[column]
+
+    def read(self, column: int, convert: Callable[[Cell], Any], dtype: Any = object) -> npt.NDArray[Any]:
         """Converts each distinct cell once. `convert` raises ValueError with the rest of a sentence about the cell."""
-        cells = [row[column] for row in self.rows]
-        converted: dict[Cell, T] = {}
-        for cell in dict.fromkeys(cells):
-            try:
-                converted[cell] = convert(cell)
-            except ValueError as error:
-                place = self.table.grid.place(self.numbers[cells.index(cell)])
-                raise InvalidInput(f"{place}: {shown(cell)} in {self.table.header[column]!r} {error}") from error
-        return list(map(converted.__getitem__, cells))
+        cells, codes = self.distinct(column)
+        converted: list[Any] = []
+        try:
+            for cell in cells:
+                converted.append(convert(cell))
+        except ValueError as error:
+            place = self.table.grid.place(self.numbers[int(np.argmax(codes == len(converted)))])
+            raise InvalidInput(f"{place}: {shown(cell)} in {self.table.header[column]!r} {error}") from error
+        return np.fromiter(converted, dtype, len(converted))[codes]
+
+    def ids(self, column: int, reader: CellReader, slowly: Callable[[], npt.NDArray[Any]]) -> npt.NDArray[Any]:
+        cells = self.cells(column)
+        return np.fromiter(cells, object, len(cells)) if reader.are_plain_ids(cells) else slowly()
 
 
 class Table:
-    def __init__(self, grid: Grid, header: Row, header_number: int, finder: ColumnFinder, short_rows: bool) -> None:
+    def __init__(self, grid: Grid, header: Row, header_number: int, finder: ColumnFinder) -> None:
         self.grid = grid
-        self._short_rows = short_rows
+        self._short_rows = finder.options.short_rows
+        # Descriptions and vectors make an item's row large.
+        self._chunk_rows = min(_CHUNK_ROWS, _CHUNK_ITEMS) if finder.kind == "items" else _CHUNK_ROWS
         self.header = ["" if cell is None else str(cell).strip() for cell in header]
         self.header_number = header_number
-        self.layout = finder.layout(self.header)
+        self.platform = platform_of(self.header, finder.kind)
+        self.layout = finder.layout(self.header, self.platform)
         self._id_column = self.layout.roles[finder.sides[0]][0]
         self._named_width = max(column for column, name in enumerate(self.header) if name) + 1
         self._plain_header = list(map(plain, self.header))
         self._header_cells = {cell for cell in header if not is_blank(cell)}
 
+    @cached_property
+    def first_chunk(self) -> Chunk:
+        return next(self.chunks(lambda _reason, _number: None))
+
     def cells(self, column: int) -> Iterator[Cell]:
         """A column from its start, for a cell whose meaning depends on the others."""
         for chunk in self.chunks(lambda _reason, _number: None):
-            yield from (row[column] for row in chunk.rows)
+            yield from chunk.cells(column)
 
     def chunks(self, skip: Skip) -> Iterator[Chunk]:
         rows = self.grid.rows()
@@ -65,9 +98,9 @@ class Table:
             if number == self.header_number:
                 break
             skip("above the header" if _filled(row) else EMPTY_ROW, number)
-        rows = filled_in(rows, self._plain_header, self.layout.used())
-        held = list(islice(rows, _CHUNK_ROWS))
-        while more := list(islice(rows, _CHUNK_ROWS)):
+        rows = filled_in(rows, self.header, self.platform)
+        held = list(islice(rows, self._chunk_rows))
+        while more := list(islice(rows, self._chunk_rows)):
             yield self._chunk(held[:-_FOOTER_WITHIN_ROWS], skip)
             held = held[-_FOOTER_WITHIN_ROWS:] + more
         if not self.grid.header:
@@ -145,7 +178,7 @@ def find_table(grids: Sequence[Grid], finder: ColumnFinder, options: Options) ->
         sheets = "; ".join(grid.name for grid, *_ in found)
         raise InvalidInput(f"Several sheets could be meant: {sheets}. Choose one with --sheet.")
     if found:
-        return Table(*found[0], finder, options.short_rows)
+        return Table(*found[0], finder)
     grid = grids[0]
     rows = [row for _, row in islice(grid.rows(), HEADER_WITHIN_ROWS)]
     closest = options.columns or grid.header or max(rows, key=lambda row: (finder.known_names(row), len(row)))

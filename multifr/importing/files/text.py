@@ -44,7 +44,10 @@ class TextFile:
             # An even offset beside a line break splits no character.
             sample = sample[: (sample.rfind(b"\n") + 1) & ~1]
         # Tables are not prose: left to judge how the text looks, it takes some valid UTF-8 for Windows-1252.
-        match = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], steps=1, chunk_size=1).best()
+        # Nor does a cell that mentions a charset speak for the file.
+        match = from_bytes(
+            sample, cp_isolation=["utf_8", "utf_16", "cp1252"], steps=1, chunk_size=1, preemptive_behaviour=False
+        ).best()
         if match is None:
             raise InvalidInput(
                 f"{self.path.name} is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding with --encoding, "

@@ -7,8 +7,8 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from multifr.errors import InvalidInput
-from multifr.importing.files.columns import plain
 from multifr.importing.files.grid import Cell
+from multifr.importing.files.names import plain
 from multifr.importing.files.options import Options
 from multifr.importing.files.values import CellReader, Scan
 

@@ -12,9 +12,10 @@ from functools import cached_property
 from typing import Any
 from uuid import UUID
 
+from multifr.data.event_types import RETURN, stored_type
 from multifr.data.groups import POOLED, fold
-from multifr.importing.files.columns import plain
 from multifr.importing.files.grid import Cell
+from multifr.importing.files.names import plain
 from multifr.importing.files.options import Options
 from multifr.store.rows import MAX_ID_LENGTH, MAX_TITLE_LENGTH
 
@@ -22,9 +23,9 @@ Scan = Callable[[], Iterator[Cell]]
 """Reads the whole column again."""
 
 # Only what no shop would use as an id. `NA`, `None` and `0` may well be one.
-_MISSING_IDS = {"", "NULL", "\\N", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NULL!", "#NUM!"}
+_MISSING_IDS = {"", "NULL", "\\N", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NULL!", "#NUM!", "(not set)"}
 _MISSING = {text.casefold() for text in _MISSING_IDS} | {"na", "n/a", "n.a.", "nan", "nat", "<na>", "(null)", "nil"}
-_MISSING |= {"?", "-", "--", "–", "—", ".", "unknown", "undefined", "missing", "(blank)", "(not set)", "#nv", "k.a."}
+_MISSING |= {"?", "-", "--", "–", "—", ".", "unknown", "undefined", "missing", "(blank)", "#nv", "k.a."}
 _MISSING |= {"(no genres listed)"}
 PLACEHOLDER_IDS = _MISSING | {"none", "0", "-1", "guest", "anonymous"}
 
@@ -37,12 +38,16 @@ _BIRTH_COLUMN = re.compile(
 )
 _AGE_BANDS = {65: "65+", 55: "55-64", 45: "45-54", 35: "35-44", 25: "25-34", 18: "18-24", 1: "0-17"}
 _OLDEST = 110
+_AGE = re.compile(r"-?\d+([.,]\d+)?")
+_AGE_RANGE = re.compile(r".*(\d\s*([-–_+]|to\b|bis\b|'?s\b|and\b|or\b|plus\b)|[<>≤≥]|under|over|unter|über).*", re.I)
 
 _LARGEST_EXACT = 10**15
 _PLAIN_ID = re.compile(rf"[\w -]{{1,{MAX_ID_LENGTH}}}")
 _PLAIN_ID_LINES = re.compile(rf"(?:[\w-]{{1,{MAX_ID_LENGTH}}}\n)*+")
 _ROUNDED_ID = re.compile(r"\d([.,]\d+)?[Ee]\+\d\d")
 _WHOLE_WITH_POINT = re.compile(r"\d+\.0")
+# Exports put an apostrophe before what a spreadsheet would take for a number or a formula.
+_ESCAPED = re.compile(r"'(\d[\d.,eE+/-]*|0[\w-]+|[=+@-].+)")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _AROUND_NUMBER = re.compile(r"^(?:[$€£¥₹]|EUR|USD|GBP|CHF)|(?:[$€£¥₹]|EUR|USD|GBP|CHF)$")
 _THOUSAND_OR_FRACTION = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -68,7 +73,7 @@ def _as_typed(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
-def _storable(text: str, limit: int) -> str:
+def storable(text: str, limit: int) -> str:
     if len(text) > limit:
         raise ValueError(f"is longer than {limit:,} characters. Shorten it, or check that this is the right column.")
     if _UNSTORABLE.search(text):
@@ -116,10 +121,12 @@ class CellReader:
             raise ValueError("runs over several lines. Look for a stray quote, or pass --no-quotes.")
         if text.startswith('="') and text.endswith('"'):
             return self.id(text[2:-1])
+        if _ESCAPED.fullmatch(text):
+            return storable(text[1:], MAX_ID_LENGTH)
         if _WHOLE_WITH_POINT.fullmatch(text) and self._all_end_in_point_zero:
             self.dropped_point_zero = True
             return self.id(text[:-2])
-        return _storable(text, MAX_ID_LENGTH)
+        return storable(text, MAX_ID_LENGTH)
 
     @cached_property
     def _all_end_in_point_zero(self) -> bool:
@@ -170,11 +177,20 @@ class CellReader:
             raise ValueError("is neither yes nor no. Write true or false, or leave the column out with --ignore-col.")
         return not negative and bool(re.search("[1-9]", count[1]))
 
+    def has_happened(self, cell: Cell) -> bool:
+        """Of a cancellation or refund, whose column may hold a yes or no, a date or a reason."""
+        text = self.text(cell) or ""
+        if re.match(r"(no|not|none)(\b|_)", text, re.IGNORECASE):
+            return False
+        if re.search(r"\d", text):
+            return bool(re.search("[1-9]", text))
+        return bool(text) if self._name.endswith("reason") or stored_type(text) == RETURN else bool(self.flag(cell))
+
     def title(self, cell: Cell) -> str | None:
         """A film may be called "Unknown" or "?"."""
         text = _text(cell)
         missing = text in self._missing_ids or text in ("NA", "N/A", "n/a", "NaN", "nan", "null")
-        return None if missing else _storable(_as_typed(text), MAX_TITLE_LENGTH)
+        return None if missing else storable(_as_typed(text), MAX_TITLE_LENGTH)
 
     def label(self, cell: Cell) -> str | None:
         if cell == "NA" and "NA" not in (*self._options.missing, *self._options.not_missing) and self._holds_codes:
@@ -182,9 +198,11 @@ class CellReader:
                 "could be a code like the others or a missing value. Pass --not-missing NA or --missing NA."
             )
         text = self.text(cell)
-        if text and _WHOLE_WITH_POINT.fullmatch(text) and self._all_end_in_point_zero:
+        if text and _ESCAPED.fullmatch(text):
+            text = text[1:]
+        elif text and _WHOLE_WITH_POINT.fullmatch(text) and self._all_end_in_point_zero:
             text = text[:-2]
-        return text and _storable(_as_typed(text), MAX_ID_LENGTH)
+        return text and storable(_as_typed(text), MAX_ID_LENGTH)
 
     @cached_property
     def _holds_codes(self) -> bool:
@@ -216,7 +234,10 @@ class CellReader:
         if not self.holds_ages:
             return None
         if _AGE_COLUMN.fullmatch(self._name):
-            return float(label.replace(",", ".")) if re.fullmatch(r"-?\d+([.,]\d+)?", label) else None
+            if _AGE.fullmatch(label):
+                return float(label.replace(",", "."))
+            is_band = _AGE_RANGE.fullmatch(label) or not re.search(r"\d", label)
+            return None if label in _AGE_BANDS.values() or (is_band and not self._holds_numbers) else 0
         if isinstance(cell, date):
             return datetime.now(UTC).year - cell.year
         counted = re.fullmatch(r"(-?\d{9,13}|\d{5}|(-?\d{6,8}))([.,]\d+)?", label)
@@ -229,19 +250,26 @@ class CellReader:
         return 0
 
     @cached_property
+    def _holds_numbers(self) -> bool:
+        texts = (self.text(cell) for cell in self._scan() if not isinstance(cell, tuple))
+        return sum(1 if _AGE.fullmatch(text) else -1 for text in texts if text) > 0
+
+    @cached_property
     def _holds_unix_times(self) -> bool:
         """From late 1966 to early 1973, a Unix time has as few digits as 19900131. Most have more."""
         texts = (_text(cell) for cell in self._scan() if not isinstance(cell, tuple))
         numbers = (re.fullmatch(r"-?(\d{6,13})([.,]\d+)?", text) for text in texts)
         return sum(1 if len(number[1]) > 8 else -1 for number in numbers if number) > 0
 
-    def item_labels(self, cell: Cell) -> tuple[str, ...]:
+    def item_labels(self, cell: Cell, separator: str = "|") -> tuple[str, ...]:
         if isinstance(cell, str) and cell.lstrip().startswith(("['", '["', "[]")):
             # A list as Python or JSON writes it into a CSV cell.
             with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
                 cell = tuple(map(str, ast.literal_eval(cell.strip())))
-        if isinstance(cell, str) and self._options.group_separator and self.text(cell):
-            cell = tuple(cell.split(self._options.group_separator))
+        if isinstance(cell, str) and separator and self.text(cell):
+            # WooCommerce and Magento put a backslash before a separator that is part of a label.
+            parts = re.split(rf"(?<!\\){re.escape(separator)}", cell)
+            cell = tuple(part.replace(f"\\{separator}", separator) for part in parts)
         return tuple(filter(None, map(self.label, cell if isinstance(cell, tuple) else (cell,))))
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 import pandas as pd
 
 from multifr.errors import Unavailable
@@ -22,10 +23,12 @@ _PREFIX = "multifr-import-"
 _TABLES = """
     CREATE TABLE events (
         line BIGINT, user_id TEXT, item_id TEXT, timestamp DOUBLE, value DOUBLE,
-        positive BOOLEAN DEFAULT true, returned BOOLEAN DEFAULT false, request_id TEXT, event_id TEXT);
+        positive BOOLEAN DEFAULT true, returned BOOLEAN DEFAULT false, request_id TEXT, event_id TEXT,
+        event_type TEXT DEFAULT '', order_id TEXT DEFAULT '', revenue DOUBLE, undone BOOLEAN);
     CREATE TABLE members (
-        side TEXT, id TEXT, timestamp DOUBLE, title TEXT,
-        available BOOLEAN, offered BOOLEAN, listed BOOLEAN DEFAULT true);
+        side TEXT, id TEXT, timestamp DOUBLE, title TEXT, description TEXT, vector BLOB, created_at DOUBLE,
+        offered BOOLEAN, in_stock BOOLEAN, listed BOOLEAN DEFAULT true);
+    CREATE TABLE numbers (id TEXT, name TEXT, value DOUBLE);
     CREATE TABLE labels (side TEXT, attribute TEXT, id TEXT, timestamp DOUBLE, label TEXT, folded TEXT);
 """
 
@@ -37,8 +40,18 @@ class Workspace:
         connection.execute(_TABLES)
 
     def append(self, table: str, columns: Mapping[str, Any] | pd.DataFrame) -> None:
-        frame = columns if isinstance(columns, pd.DataFrame) else pd.DataFrame(dict(columns), dtype=object)
+        """Arrays keep their type. Anything else, such as one value for all rows, goes as objects."""
+        frame = columns
+        if not isinstance(frame, pd.DataFrame):
+            rows = pd.RangeIndex(
+                next(len(values) for values in frame.values() if isinstance(values, list | np.ndarray))
+            )
+            series = {name: pd.Series(values, rows, getattr(values, "dtype", object)) for name, values in frame.items()}
+            frame = pd.DataFrame(series, copy=False)
         self.connection.append(table, frame, by_name=True)
+
+    def append_rows(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
+        self.connection.append(table, pd.DataFrame(rows, dtype=object))
 
     def run(self, query: str, *parameters: object) -> list[Any]:
         return self.connection.execute(query, parameters).fetchall()

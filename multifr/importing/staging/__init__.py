@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 from sqlalchemy import except_, func, select
 
+from multifr.data.event_types import RATING
 from multifr.importing.files.frames import Frames
 from multifr.importing.files.workspace import Workspace, open_workspace
 from multifr.importing.staging.batch import Progress, open_batch
-from multifr.importing.staging.events import apply_corrections, stage_events
+from multifr.importing.staging.events import apply_corrections, complete_events, remember_threshold, stage_events
+from multifr.importing.staging.items import stage_items
 from multifr.importing.staging.keys import assign_keys, count_new
-from multifr.importing.staging.profiles import apply_profiles, stage_items, stage_labels
+from multifr.importing.staging.profiles import apply_profiles, stage_labels
 from multifr.store.changelog import visible
 from multifr.store.database import Database
 from multifr.store.members import ITEMS, USERS
@@ -22,6 +24,7 @@ class Stored:
 
     new_interactions: int
     corrected_interactions: int
+    completed_interactions: int
     new_users: int
     changed_users: int
     new_items: int
@@ -47,19 +50,24 @@ def store_workspace(
     """`min_value` is the threshold by which the interactions were judged. `only_known` adds no user and no item."""
     with open_batch(database, progress) as batch:
         of_erased = assign_keys(batch, workspace, only_known, progress)
-        added = stage_events(batch, workspace, min_value, progress)
+        added = stage_events(batch, workspace, min_value is not None, progress)
         stage_items(batch, workspace, progress)
         for side in (USERS, ITEMS):
             stage_labels(batch, workspace, side, progress)
         new_users, new_items = count_new(batch, USERS), count_new(batch, ITEMS)
+        rated = workspace.run("SELECT 1 FROM events WHERE event_type = ? LIMIT 1", RATING)
         progress("Finishing", 0, None)
         with batch.reveal() as connection:
             replaced, updated = apply_corrections(connection)
             changed = apply_profiles(connection, batch.number)
+            if rated and min_value is not None:
+                remember_threshold(connection, min_value)
+    completed = complete_events(batch, workspace)
     available, unchosen, has_interactions = _count_catalogue(database)
     return Stored(
         new_interactions=max(added - replaced, 0),
         corrected_interactions=replaced + updated,
+        completed_interactions=completed,
         new_users=new_users,
         changed_users=changed[USERS.name],
         new_items=new_items,

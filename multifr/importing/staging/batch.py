@@ -29,11 +29,16 @@ class StagedImport:
 
     @contextmanager
     def turn(self) -> Iterator[Connection]:
+        with self.paced() as connection:
+            self.renew(connection)
+            yield connection
+
+    @contextmanager
+    def paced(self) -> Iterator[Connection]:
         """A short transaction, which other writers can follow before the next one starts."""
         time.sleep(max(0.0, self._next_turn - time.monotonic()))
         with exclusive(self.database) as change:
             started = time.monotonic()
-            self.renew(change.connection)
             yield change.connection
         # SQLite has no queue. A waiting writer tries again at intervals of up to half its wait, and at most 0.1 s.
         if self.database.is_sqlite:

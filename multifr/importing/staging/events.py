@@ -1,101 +1,131 @@
 """Staging an import's interactions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, delete, select, tuple_, update
+from sqlalchemy import ColumnElement, Connection, delete, select, tuple_, update
 
+from multifr.data.event_types import RATING
 from multifr.importing.files.workspace import Workspace
 from multifr.importing.staging.batch import ROWS_PER_TURN, Progress, StagedImport
-from multifr.store.database import upsert
+from multifr.importing.staging.repeats import plan
+from multifr.store import twins
+from multifr.store.database import in_chunks, upsert
 from multifr.store.import_tables import staged_corrections
 from multifr.store.rows import event_detail
-from multifr.store.schema import erasures, interactions
+from multifr.store.schema import erasures, interactions, thresholds, users
+from multifr.store.twins import Event
 
 # In the order of the index, which then grows at one place.
 _SORTED = """
-    SELECT u.key, i.key, timestamp IS NOT NULL, timestamp, value, positive, returned, request_id, event_id FROM events
+    SELECT u.key, i.key, event_type, order_id, positive, returned, value, revenue, timestamp, timestamp IS NOT NULL,
+        request_id, event_id
+    FROM events
     JOIN keys u ON u.side = 'user' AND u.id = user_id
     JOIN keys i ON i.side = 'item' AND i.id = item_id
     ORDER BY u.key, i.key, line"""
-_COLUMNS = {
-    "user_key": "integer",
-    "item_key": "integer",
-    "dated": "boolean",
-    "occurred_at": "float8",
-    "value": "float8",
-    "positive": "boolean",
-    "returned": "boolean",
-    "request_id": "text",
-    "event_id": "text",
-    "detail": "bigint",
-}
 
 
-def stage_events(batch: StagedImport, workspace: Workspace, min_value: float | None, progress: Progress) -> int:
+def stage_events(batch: StagedImport, workspace: Workspace, has_threshold: bool, progress: Progress) -> int:
     """Returns how many were not stored yet."""
     total, done, added = workspace.number("SELECT count(*) FROM events"), 0, 0
+    workspace.run(
+        "CREATE TABLE completions (user_key INTEGER, item_key INTEGER, detail BIGINT, event_type TEXT, order_id TEXT, "
+        "new_type TEXT, new_order TEXT, revenue DOUBLE)"
+    )
     erased_meanwhile = select(erasures.c.user_key).where(erasures.c.batch > batch.number)
     if total:
         progress("Storing interactions", 0, total)
-    for chunk in workspace.stream(_SORTED, size=ROWS_PER_TURN):
-        rows = [(*row, event_detail(*row[3:])) for row in chunk]
-        misjudged = [] if min_value is None else _misjudged(batch, rows, min_value)
+    for events in _whole_pairs(workspace):
+        new, corrections = _sift(batch, workspace, events, has_threshold)
         with batch.turn() as connection:
             if erased := set(connection.scalars(erased_meanwhile)):
-                rows = [row for row in rows if row[0] not in erased]
-            added += _insert(connection, rows, batch.number)
-            if misjudged:
-                connection.execute(upsert(connection, staged_corrections).on_conflict_do_nothing(), misjudged)
-        done += len(chunk)
+                new = [event for event in new if event[0] not in erased]
+            added += _insert(connection, new, batch.number)
+            if corrections:
+                connection.execute(upsert(connection, staged_corrections).on_conflict_do_nothing(), corrections)
+        done += len(events)
         progress("Storing interactions", done, total)
     return added
+
+
+def _whole_pairs(workspace: Workspace) -> Iterator[list[tuple[Any, ...]]]:
+    """Rows with the fields of an `Event`, in chunks that do not part the events of one user and item."""
+    held: list[tuple[Any, ...]] = []
+    for chunk in workspace.stream(_SORTED, size=ROWS_PER_TURN):
+        rows = [(*row[:2], event_detail(row[8], row[6], row[4], row[5], row[10], row[11]), *row[2:]) for row in chunk]
+        parted = next((place for place, row in enumerate(rows) if not held or row[:2] != held[-1][:2]), len(rows))
+        held += rows[:parted]
+        if parted < len(rows):
+            if held:
+                yield held
+            held = rows[parted:]
+    if held:
+        yield held
+
+
+def _sift(
+    batch: StagedImport, workspace: Workspace, events: list[tuple[Any, ...]], has_threshold: bool
+) -> tuple[Sequence[tuple[Any, ...]], list[dict[str, Any]]]:
+    """The events that are new, and the corrections of stored ones."""
+    older = select(users.c.key).where(users.c.batch + 0 != batch.number)
+    with batch.database.read() as connection:
+        keys = list({event[0] for event in events})
+        known = {key for chunk in in_chunks(keys) for key in connection.scalars(older.where(users.c.key.in_(chunk)))}
+        stored = twins.look_up(connection, (event[:2] for event in events if event[0] in known), batch.number)
+    if not stored:
+        return events, []
+    planned = plan(list(map(Event._make, events)), stored, has_threshold)
+    if planned.completed:
+        workspace.append_rows("completions", planned.completed)
+    return planned.new, [
+        dict(zip(twins.IDENTITY, old, strict=False), positive=positive) for old, positive in planned.corrected.items()
+    ]
 
 
 def _insert(connection: Connection, rows: Sequence[tuple[Any, ...]], batch: int) -> int:
     """Goes straight to the driver, which is slow to bind None and bools: the other writers are waiting."""
     if not rows:
         return 0
+    kinds = {field: interactions.c[field].type.compile(connection.dialect) for field in Event._fields}
     columns = {
-        name: list(map(int, values) if kind == "boolean" and connection.dialect.name == "sqlite" else values)
-        for (name, kind), values in zip(_COLUMNS.items(), zip(*rows, strict=True), strict=True)
+        name: list(map(int, values)) if kind == "BOOLEAN" and connection.dialect.name == "sqlite" else list(values)
+        for (name, kind), values in zip(kinds.items(), zip(*rows, strict=True), strict=True)
         if values.count(None) < len(values)
     }
     into = f"INSERT INTO interactions ({', '.join(columns)}, batch)"
     if connection.dialect.name == "sqlite":
         statement = f"{into} VALUES ({'?, ' * len(columns)}{batch}) ON CONFLICT DO NOTHING"
         return connection.exec_driver_sql(statement, list(zip(*columns.values(), strict=True))).rowcount
-    arrays = ", ".join(f"%s::{_COLUMNS[name]}[]" for name in columns)
+    arrays = ", ".join(f"%s::{kinds[name]}[]" for name in columns)
     statement = f"{into} SELECT *, {batch} FROM unnest({arrays}) ON CONFLICT DO NOTHING"
     return connection.exec_driver_sql(statement, tuple(columns.values())).rowcount
 
 
-def _misjudged(batch: StagedImport, rows: Sequence[tuple[Any, ...]], min_value: float) -> list[dict[str, int]]:
-    """Stored copies of these rows that were imported under another threshold."""
-    stored = interactions.c
-    suspects = select(interactions).where(
-        stored.user_key.in_({row[0] for row in rows}),
-        stored.batch != batch.number,
-        ~stored.returned,
-        stored.positive != (stored.value >= min_value),
-    )
-    with batch.database.read() as connection:
-        found = connection.execute(suspects).all()
-    wanted = {(row[0], row[1], row[-1], row[5]) for row in rows} if found else set()
-    misjudged = []
-    for old in found:
-        detail = event_detail(old.occurred_at, old.value, not old.positive, False, old.request_id, old.event_id)
-        pair = old.user_key, old.item_key
-        if (*pair, detail, not old.positive) in wanted and (*pair, old.detail, old.positive) not in wanted:
-            misjudged.append({"user_key": old.user_key, "item_key": old.item_key, "detail": old.detail})
-    return misjudged
-
-
 def apply_corrections(connection: Connection) -> tuple[int, int]:
     """How many stored rows gave way to a staged one, and how many, known by their event id, changed in place."""
-    stored = interactions.c
-    misjudged = tuple_(stored.user_key, stored.item_key, stored.detail).in_(select(staged_corrections))
-    replaced = connection.execute(delete(interactions).where(misjudged, stored.event_id.is_(None))).rowcount
-    return replaced, connection.execute(
-        update(interactions).where(misjudged).values(positive=~stored.positive)
-    ).rowcount
+    identity = tuple_(*interactions.c[twins.IDENTITY])
+
+    def marked(positive: bool | None) -> ColumnElement[bool]:
+        staged = staged_corrections.c
+        return identity.in_(select(*staged[twins.IDENTITY]).where(staged.positive.is_(positive)))
+
+    replaced = connection.execute(delete(interactions).where(marked(None))).rowcount
+    judged = (update(interactions).where(marked(flag)).values(positive=flag, returned=False) for flag in (True, False))
+    return replaced, sum(connection.execute(change).rowcount for change in judged)
+
+
+def remember_threshold(connection: Connection, min_rating: float) -> None:
+    """Ratings that are sent over HTTP obey it from now on."""
+    write = upsert(connection, thresholds).values(event_type=RATING, min_value=min_rating)
+    connection.execute(write.on_conflict_do_update(index_elements=["event_type"], set_={"min_value": min_rating}))
+
+
+def complete_events(batch: StagedImport, workspace: Workspace) -> int:
+    """Gives stored events the type, order and revenue that they lacked. It adds no event, so it follows the reveal."""
+    done = 0
+    for rows in workspace.stream("FROM completions", size=ROWS_PER_TURN):
+        with batch.paced() as connection:
+            twins.complete(connection, rows)
+        done += len(rows)
+    return done

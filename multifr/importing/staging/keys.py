@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, inspect, select
 
 from multifr.importing.files.workspace import Workspace
 from multifr.importing.staging.batch import ROWS_PER_TURN, Progress, StagedImport
+from multifr.store.database import Database
 from multifr.store.erasure import erased_at
 from multifr.store.members import ITEMS, USERS, Side, ensure_keys
 
@@ -60,3 +61,14 @@ def _drop_erased(workspace: Workspace) -> int:
 def count_new(batch: StagedImport, side: Side) -> int:
     with batch.database.read() as connection:
         return connection.execute(select(func.count()).where(side.members.c.batch == batch.number)).scalar_one()
+
+
+def stored_share(database: Database, side: str, ids: Sequence[str]) -> float:
+    """How far these ids and the stored ones overlap, as a share of whichever are fewer."""
+    table = (USERS if side == USERS.name else ITEMS).members
+    with database.read() as connection:
+        if not ids or not inspect(connection).has_table(table.name):
+            return 0
+        found = connection.execute(select(func.count()).where(table.c.id.in_(ids))).scalar_one()
+        stored = select(func.count()).select_from(select(table.c.key).limit(len(ids)).subquery())
+        return found and found / connection.execute(stored).scalar_one()

@@ -1,27 +1,16 @@
-"""Staging titles, availability and groups. Only differences are staged, which keeps the reveal short."""
+"""Staging groups. Only differences are staged, which keeps the reveal short."""
 
-from typing import Any
-
-from sqlalchemy import Connection, Row, delete, func, insert, select, union, update
+from sqlalchemy import Connection, delete, insert, select, union, update
 
 from multifr.data.groups import fold
 from multifr.importing.files.workspace import Workspace
 from multifr.importing.staging.batch import ROWS_PER_TURN, Progress, StagedImport
+from multifr.importing.staging.items import apply_items
 from multifr.store import history, members
 from multifr.store.database import bulk_insert
-from multifr.store.import_tables import staged_items, staged_labels
+from multifr.store.import_tables import staged_items, staged_labels, staged_numbers
 from multifr.store.members import ITEMS, USERS, Side
 from multifr.store.schema import items, labels
-from multifr.store.stock import note_stock
-
-# An item with several rows, such as one per size, is available if any of them is.
-_ITEMS = """
-    SELECT key, first(title ORDER BY title IS NULL, votes DESC, title), bool_or(available), bool_or(listed),
-        count(*) OVER ()
-    FROM (
-        SELECT key, title, count(*) AS votes, bool_or(available) AS available, bool_or(listed) AS listed
-        FROM members JOIN keys USING (side, id) WHERE side = 'item' GROUP BY key, title)
-    GROUP BY key ORDER BY key"""
 
 # A user's commonest label comes first. Of labels that differ only in case, the commonest spelling is kept.
 _LABELS = """
@@ -32,29 +21,6 @@ _LABELS = """
     votes AS (SELECT side, id, folded, count(*) AS votes, max(timestamp) AS latest FROM here GROUP BY ALL)
     SELECT key, spelling, count(*) OVER () FROM votes JOIN keys USING (side, id) LEFT JOIN spellings USING (folded)
     ORDER BY key, spelling IS NULL, votes DESC, latest DESC, spelling"""
-
-
-def stage_items(batch: StagedImport, workspace: Workspace, progress: Progress) -> None:
-    done = 0
-    for rows in workspace.stream(_ITEMS, size=ROWS_PER_TURN):
-        with batch.database.read() as connection:
-            found = connection.execute(select(items).where(items.c.key.in_([row[0] for row in rows])))
-            stored = {item.key: item for item in found}
-        changed = [
-            (key, title, available)
-            for key, title, available, listed, _ in rows
-            if _changes(stored[key], title, available, listed)
-        ]
-        if changed:
-            with batch.turn() as connection:
-                bulk_insert(connection, staged_items.name, staged_items.c.keys(), changed)
-        done += len(rows)
-        progress("Storing titles and availability", done, rows[0][-1])
-
-
-def _changes(stored: Row[Any], title: str | None, available: bool | None, listed: bool) -> bool:
-    """Only a file of items brings a deleted one back."""
-    return listed if stored.deleted else title not in (None, stored.title) or available not in (None, stored.available)
 
 
 def stage_labels(batch: StagedImport, workspace: Workspace, side: Side, progress: Progress) -> None:
@@ -92,15 +58,7 @@ def _stage_differences(batch: StagedImport, side: Side, attribute: str, wanted: 
 
 def apply_profiles(connection: Connection, batch: int) -> dict[str, int]:
     """Returns how many members of each side, new ones aside, have changed."""
-    staged = items.c.key.in_(select(staged_items.c.key))
-    new = {
-        field: func.coalesce(
-            select(staged_items.c[field]).where(staged_items.c.key == items.c.key).scalar_subquery(), items.c[field]
-        )
-        for field in ("title", "available")
-    }
-    connection.execute(update(items).where(staged).values(deleted=False, **new))
-    note_stock(connection, staged)
+    apply_items(connection)
     history.reveal_arrivals(connection, batch)
     changed = {}
     for side in (USERS, ITEMS):
@@ -108,7 +66,9 @@ def apply_profiles(connection: Connection, batch: int) -> dict[str, int]:
         for attribute in connection.scalars(select(staged_labels.c.attribute).where(here).distinct()).all():
             _apply_labels(connection, side, attribute, batch)
         regrouped = select(staged_labels.c.member).where(here)
-        keys = regrouped if side is USERS else union(regrouped, select(staged_items.c.key))
+        keys = (
+            regrouped if side is USERS else union(regrouped, select(staged_items.c.key), select(staged_numbers.c.key))
+        )
         touch = update(side.members).where(side.members.c.key.in_(keys), side.members.c.batch + 0 != batch)
         changed[side.name] = connection.execute(touch.values(batch=batch)).rowcount
     return changed

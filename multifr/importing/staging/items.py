@@ -1,0 +1,119 @@
+"""Staging items' own fields. Only differences are staged, which keeps the reveal short."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, delete, exists, func, insert, literal, select, update
+
+from multifr.data.groups import fold
+from multifr.importing.files.workspace import Workspace
+from multifr.importing.staging.batch import ROWS_PER_TURN, Progress, StagedImport
+from multifr.store import contents
+from multifr.store.database import bulk_insert, upsert
+from multifr.store.import_tables import staged_items, staged_numbers
+from multifr.store.schema import item_contents, item_numbers, items
+from multifr.store.stock import note_stock
+
+# An item on several rows, such as one per size, is in stock if any row that is offered is.
+_DESCRIBED = """
+    SELECT key, title, offered, in_stock, created_at, NULL, description, vector, listed, count(*) OVER () FROM (
+        SELECT id, bool_or(offered) AS offered, min(created_at) AS created_at, bool_or(listed) AS listed,
+            coalesce(bool_or(in_stock) FILTER (offered IS NOT false), bool_or(in_stock)) AS in_stock,
+            any_value(description) AS description, any_value(vector) AS vector
+        FROM members WHERE side = 'item' GROUP BY id)
+    LEFT JOIN (
+        SELECT id, first(title ORDER BY votes DESC, title) AS title
+        FROM (SELECT id, title, count(*) AS votes FROM members WHERE title IS NOT NULL GROUP BY ALL) GROUP BY id)
+        USING (id)
+    JOIN keys USING (id) WHERE side = 'item' ORDER BY key"""
+_FIRST_EVENTS = """
+    SELECT key, earliest FROM (SELECT item_id AS id, min(timestamp) AS earliest FROM events GROUP BY id)
+    JOIN keys USING (id) WHERE side = 'item' AND earliest IS NOT NULL ORDER BY key"""
+# Of an item's rows the lowest counts, as in "from 9.90".
+_NUMBERS = "SELECT key, min(value) FROM numbers JOIN keys USING (id) WHERE side = 'item' AND name = ? GROUP BY key"
+
+_FIELDS = staged_items.c.keys()[1:]
+# Descriptions and vectors make rows large.
+_ITEMS_PER_TURN = 2000
+
+
+def stage_items(batch: StagedImport, workspace: Workspace, progress: Progress) -> None:
+    done, whole = 0, select(items, item_contents.c.description, item_contents.c.vector)
+    whole = whole.outerjoin(item_contents, item_contents.c.key == items.c.key)
+    for rows in workspace.stream(_DESCRIBED, size=_ITEMS_PER_TURN):
+        with batch.database.read() as connection:
+            found = connection.execute(whole.where(items.c.key.in_([row[0] for row in rows])))
+            stored = {item["key"]: item for item in found.mappings()}
+        if changed := [row[:-2] for row in rows if _changes(stored[row[0]], row[1:-2], listed=row[-2])]:
+            with batch.turn() as connection:
+                bulk_insert(connection, staged_items.name, staged_items.c.keys(), changed)
+        done += len(rows)
+        progress("Storing titles and availability", done, rows[0][-1])
+    for rows in workspace.stream(_FIRST_EVENTS, size=ROWS_PER_TURN):
+        _stage_first_seen(batch, dict(rows))
+    for (name,) in workspace.run("SELECT DISTINCT name FROM numbers ORDER BY name"):
+        for rows in workspace.stream(_NUMBERS, name, size=ROWS_PER_TURN):
+            _stage_numbers(batch, name, dict(rows))
+            progress(f"Storing {name}", 0, None)
+
+
+def _changes(stored: Mapping[Any, Any], given: tuple[Any, ...], listed: bool) -> bool:
+    """Only a file of items brings a deleted one back."""
+    if stored["deleted"]:
+        return listed
+    return any(value not in (None, stored[field]) for field, value in zip(_FIELDS, given, strict=True))
+
+
+def _stage_first_seen(batch: StagedImport, earliest: dict[int, float]) -> None:
+    """An item that this import has created is still hidden, and is written at once."""
+    known = select(items.c.key, items.c.first_seen, items.c.batch).where(items.c.key.in_(earliest), ~items.c.deleted)
+    with batch.turn() as connection:
+        later = [item for item in connection.execute(known) if item.first_seen > earliest[item.key]]
+        if new := [{"item": key, "moment": earliest[key]} for key, _, number in later if number == batch.number]:
+            backdate = update(items).where(items.c.key == bindparam("item")).values(first_seen=bindparam("moment"))
+            connection.execute(backdate, new)
+        if old := [{"key": key, "first_seen": earliest[key]} for key, _, number in later if number != batch.number]:
+            write = upsert(connection, staged_items)
+            write = write.on_conflict_do_update(index_elements=["key"], set_={"first_seen": write.excluded.first_seen})
+            connection.execute(write, old)
+
+
+def _stage_numbers(batch: StagedImport, name: str, wanted: dict[int, float]) -> None:
+    with batch.database.read() as connection:
+        spelling = contents.stored_numbers(connection).get(fold(name))
+        found = connection.execute(select(item_numbers).where(item_numbers.c.key.in_(wanted)))
+        stored = {key: value for key, its_name, value in found if its_name == spelling}
+    if changed := [(key, name, value) for key, value in wanted.items() if value != stored.get(key)]:
+        with batch.turn() as connection:
+            bulk_insert(connection, staged_numbers.name, staged_numbers.c.keys(), changed)
+
+
+def apply_items(connection: Connection) -> None:
+    staged = staged_items.c
+    new = {field: func.coalesce(staged[field], items.c[field]) for field in _FIELDS if field in items.c}
+    new["available"] = new["offered"] & new["in_stock"]
+    connection.execute(update(items).where(items.c.key == staged.key).values(deleted=False, **new))
+    note_stock(connection, items.c.key.in_(select(staged.key)))
+
+    given = select(
+        staged.key, func.length(staged.vector) // contents.VECTOR_TYPE.itemsize, *staged["description", "vector"]
+    )
+    given = given.where(staged.description.is_not(None) | staged.vector.is_not(None))
+    write = upsert(connection, item_contents).from_select(item_contents.c.keys(), given)
+    kept = {column.name: func.coalesce(write.excluded[column.name], column) for column in item_contents.c[1:]}
+    connection.execute(write.on_conflict_do_update(index_elements=["key"], set_=kept))
+    contents.check_dimensions(connection)
+
+    for staged_as in connection.scalars(select(staged_numbers.c.name).distinct()).all():
+        _apply_numbers(connection, staged_as)
+    contents.check_numbers(connection)
+
+
+def _apply_numbers(connection: Connection, staged_as: str) -> None:
+    name, staged = contents.stored_numbers(connection).get(fold(staged_as), staged_as), staged_numbers.c
+    here = staged.name == staged_as
+    replaced = item_numbers.c.key.in_(select(staged.key).where(here))
+    connection.execute(delete(item_numbers).where(replaced, item_numbers.c.name == name))
+    living = exists().where(items.c.key == staged.key, ~items.c.deleted)
+    rows = select(staged.key, literal(name), staged.value).where(here, living)
+    connection.execute(insert(item_numbers).from_select(item_numbers.c.keys(), rows))

@@ -1,0 +1,107 @@
+"""Types, orders and revenue in files, and what importing again does to the stored events."""
+
+import pytest
+from sqlalchemy import select
+
+from multifr.errors import InvalidInput
+from multifr.importing.staging import events
+from multifr.store import schema
+from multifr.store.interactions import add_interactions
+from multifr.store.rows import Interaction
+
+DAY = "2024-01-31T00:00:00Z"
+
+
+def send(store, *rows):
+    add_interactions(store.records, [Interaction(**({"user_id": "u", "item_id": "a"} | row)) for row in rows])
+
+
+def stored(store, *fields):
+    columns = [schema.interactions.c[field] for field in fields]
+    with store.records.read() as connection:
+        return list(map(tuple, connection.execute(select(*columns).order_by(*columns))))
+
+
+def test_platforms_words_become_the_known_types(read):
+    words = ["pv", "addtocart", "Order Completed", "favourite", "view_item_list", "Shared", ""]
+    found = read("user,item,event\n" + "".join(f"u,a,{word}\n" for word in words))
+    assert found.types == ["view", "cart", "purchase", "like", "impression", "shared", ""]
+    assert read("user,item,type\nu,a,paperback\n").types == [""]
+    assert read("user,item,behavior_type\nu,a,4\n").types == ["4"]
+    assert read("user,item,status\nu,a,viewed\nu,a,returned\n").types == ["view", "return"]
+    with pytest.raises(InvalidInput, match=r"line 2: .*'event_type' is longer than 64"):
+        read("user,item,event_type\nu,a," + "x" * 65)
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "revenue"),
+    [
+        ("revenue,price,qty", ["1,7,9,2", "2,7,9,-1"], [7, -7]),
+        ("Quantity,UnitPrice", ["1,6,2.55", "2,-1,2.55", "3,,$4"], [15.3, -2.55, 4]),
+        ("qty,price,total", ["1,2,5,9", "1,1,3,3"], [9, 3]),
+        ("qty,price,total", ["1,2,5,13", "1,1,3,13"], [10, 3]),
+        ("order_total", ["1,12", "1,", "2,5"], [6, 6, 5]),
+        ("event_type,price", ["1,view,5", "1,purchase,5"], [None, 5]),
+    ],
+)
+def test_revenue_is_a_lines_total_or_its_price_times_its_quantity(read, header, rows, revenue):
+    content = f"user,item,InvoiceNo,{header}\n" + "".join(f"u,i{n},{row}\n" for n, row in enumerate(rows))
+    assert read(content).revenue == revenue
+
+
+def test_only_a_named_column_stops_the_import_with_a_bad_cell(read):
+    found = read("user,item,price\nu,a,free\nu,b,2\n")
+    assert (found.revenue, "'price' that cannot be read" in found.report.notes[-1]) == ([None, 2], True)
+    for name, options in (("revenue", {}), ("price", {"revenue_col": "price"})):
+        with pytest.raises(InvalidInput, match=f"line 2: 'free' in '{name}' is not a number"):
+            read(f"user,item,{name}\nu,a,free\n", **options)
+
+
+@pytest.mark.parametrize("rows_per_turn", [1, 100])
+def test_a_file_that_was_stored_without_its_types_counts_once(store, load, monkeypatch, rows_per_turn):
+    monkeypatch.setattr(events, "ROWS_PER_TURN", rows_per_turn)
+    content = f"user,item,date,action,order_id,price\nu,a,{DAY},cart,,5\nu,a,{DAY},purchase,7,5\nu,b,{DAY},view,,5\n"
+    assert load(content, ignore_col=["action", "order_id", "price"]).new_interactions == 2
+    counts = [(again.new_interactions, again.completed_interactions) for again in (load(content), load(content))]
+    assert counts == [(1, 2), (0, 0)]
+    send(store, {"timestamp": DAY}, {"timestamp": DAY, "event_type": "purchase"})
+    assert stored(store, "event_type", "order_id", "revenue") == [
+        ("cart", "", None),
+        ("purchase", "7", 5),
+        ("view", "", None),
+    ]
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        {"timestamp": DAY, "value": 2},
+        {"timestamp": DAY, "value": 2, "returned": True},
+        {"timestamp": DAY},
+        {"value": 2, "event_type": "purchase", "order_id": 7, "event_id": "checkout"},
+    ],
+    ids=["as paid", "as a return", "without its quantity", "at the checkout"],
+)
+def test_an_order_that_has_been_refunded_since_it_was_stored_is_corrected(store, load, before):
+    send(store, before, {"timestamp": "2024-01-01", "order_id": 6})
+    assert load(f"order_id,user,item,date,qty,status\n7,u,a,{DAY},2,refunded\n").corrected_interactions == 1
+    assert stored(store, "order_id", "positive", "returned") == [("6", True, False), ("7", False, False)]
+
+
+def test_rows_that_were_stored_undated_give_way_to_their_dated_selves(store, load):
+    content = f"user,item,date\nu,a,{DAY}\n"
+    load(content, ignore_col=["date"])
+    load(content)
+    assert stored(store, "dated") == [(True,)]
+
+
+def test_ratings_over_http_obey_the_last_imports_threshold(store, load):
+    load("user,item,rating\nu,a,9\n", min_value=7)
+    load("user,item,plays\nu,b,3\n", min_value=2)
+    send(store, *({"event_type": "rating", "value": value} for value in (6, 7, 9)))
+    assert stored(store, "value", "positive") == [(3, True), (6, False), (7, True), (9, True)]
+
+
+def test_the_four_types_of_a_public_set(read, test_data):
+    report = read(test_data / "tmall" / "events.csv.gz", item_col="brand_id").report
+    assert report.event_types == {"click": 174_539, "purchase": 6984, "like": 1204, "cart": 153}
