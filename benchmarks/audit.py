@@ -22,12 +22,13 @@ import pandas as pd
 from benchmarks import public_data
 from benchmarks.als_peer import fit_peer, peer_lists
 from benchmarks.serving import install_synthetic, running
-from multifr.audit import reports
-from multifr.audit.consumers import compare_attributes, compare_intersections, usual_pairs
+from multifr.audit.consumers import compare_attributes, compare_intersections
+from multifr.audit.fairness import fairness
 from multifr.audit.figures.splits import Splits
 from multifr.audit.log import ListLog, ServedList, new_request_id
 from multifr.audit.log.context import Context
 from multifr.audit.log.upkeep import catch_up
+from multifr.audit.privacy import usual_pairs
 from multifr.audit.queries import FairnessQuery
 from multifr.audit.worker import Order, spare_the_collector
 from multifr.data.arrays import Floats, Ints
@@ -105,7 +106,7 @@ def list_latencies(url: str, size: int, going_on: Callable[[], bool]) -> Floats:
 
 def measure(traffic: Traffic) -> dict[str, float]:
     query = FairnessQuery.model_validate({})
-    audit = partial(Order(partial(reports.fairness, query=query), query, traffic.version).fill, traffic.context)
+    audit = partial(Order(partial(fairness, query=query), query, traffic.version, exact=True).fill, traffic.context)
     figures = {"audit, CPU s": median(cpu_seconds(audit) for _ in range(3))}
     with running(traffic.store.settings.home, "--no-trainer") as server, ThreadPoolExecutor(1) as pool:
         figures["lists audited"] = server.get("/audit/fairness")["lists"]
@@ -152,7 +153,10 @@ def with_two_more(codes: Ints, rng: np.random.Generator) -> Splits:
 
 def false_alarms(values: Floats, splits: Splits) -> tuple[bool, ...]:
     found = compare_attributes(values, splits)
-    crossed = {a + b: splits.crossed(a, b) for a, b in usual_pairs(splits)}
+    crossed = {
+        a + b: splits.crossed(a, b)
+        for a, b in usual_pairs({name: len(split.compared) for name, split in splits.attributes.items()})
+    }
     everywhere = found | compare_intersections(values, crossed, len(crossed))
     return found["a"].p_uncorrected <= LEVEL, any(each.differs for each in everywhere.values())
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from ipaddress import ip_address
 from typing import Annotated
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from fastapi import Depends, Request, Response
 from starlette.types import Scope
@@ -58,10 +58,17 @@ class Access:
                 return NOBODY, problem(503, "The keys cannot be read while the database is unavailable. Try again.")
             detail = "The key is missing, wrong or revoked. Send the header `Authorization: Bearer KEY`."
             return NOBODY, problem(401, detail, {"WWW-Authenticate": "Bearer"})
+        if holder.group:
+            return holder, None if route.for_sellers else not_this_sellers(holder.group)
         if route.scope in holder.scopes or "admin" in holder.scopes:
             return holder, None
         detail = f"This route needs a key with the scope `{route.scope}`. `multifr keys create` makes one."
         return holder, problem(403, detail)
+
+
+def not_this_sellers(group: str) -> Response:
+    path = "/".join(quote(part, safe="") for part in group.split(":", 1))
+    return problem(403, f"This key opens only the report of {group}, at GET /audit/groups/{path}.")
 
 
 async def _caller(request: Request) -> Holder:

@@ -1,20 +1,33 @@
 """Routes for the audit."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Query, Response
+from fastapi import APIRouter, Depends, Path, Query, Response
 
-from multifr.audit import reports
-from multifr.audit.arms import compare_arms
-from multifr.audit.queries import FairnessQuery, Filters, SeriesQuery
-from multifr.audit.replies import ArmComparison, FairnessAudit, GroupReport, Reply, Series
-from multifr.audit.scope import View
+from multifr.audit.arms import compare_arms, compare_placements
+from multifr.audit.fairness import fairness
+from multifr.audit.groups import group_page, group_report
+from multifr.audit.queries import FairnessQuery, Filters, GroupsQuery, Paged, SeriesQuery
+from multifr.audit.replies import (
+    ArmComparison,
+    FairnessAudit,
+    GroupPage,
+    GroupReport,
+    PlacementComparison,
+    Reply,
+    Series,
+)
 from multifr.audit.series import series
+from multifr.audit.view import View
+from multifr.audit.worker import Order
+from multifr.data.groups import fold
+from multifr.service.access import CallerDep, not_this_sellers
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
-from multifr.service.runtime import Runtime, RuntimeDep
+from multifr.service.runtime import RuntimeDep
 from multifr.store.rows import MAX_ATTRIBUTE_LENGTH
 
 _OR_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
@@ -22,41 +35,64 @@ _OR_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"sche
 router = APIRouter(prefix="/audit", tags=["audit"], responses=_OR_CSV)
 
 
-def _answer(runtime: Runtime, report: Callable[[View], Reply], filters: Filters, name: str) -> Response:
-    runtime.list_log.flush()
-    serving = runtime.live.serving
-    body = runtime.auditor.ask(report, filters, serving.version if serving else None)
-    headers = {"Cache-Control": "no-store"}
-    if filters.format == "json":
-        return Response(body, headers=headers, media_type="application/json")
-    headers["Content-Disposition"] = f'attachment; filename="audit-{name}.csv"'
-    return Response(body, headers=headers, media_type="text/csv")
+class _Audit:
+    """Only a caller who could read the users anyway gets exact figures of them."""
+
+    def __init__(self, runtime: RuntimeDep, caller: CallerDep) -> None:
+        self._runtime, self._exact = runtime, "admin" in caller.scopes
+
+    def answer(self, report: Callable[[View], Reply], filters: Filters, name: str) -> Response:
+        runtime, serving = self._runtime, self._runtime.live.serving
+        runtime.list_log.flush()
+        body = runtime.auditor.ask(Order(report, filters, serving.version if serving else None, self._exact))
+        headers = {"Cache-Control": "no-store"}
+        if filters.format == "json":
+            return Response(body, headers=headers, media_type="application/json")
+        plain = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[:100]
+        headers["Content-Disposition"] = f'attachment; filename="audit-{plain}.csv"'
+        return Response(body, headers=headers, media_type="text/csv")
+
+
+Audit = Annotated[_Audit, Depends()]
+Attribute = Annotated[str, Path(max_length=MAX_ATTRIBUTE_LENGTH, examples=["provider"])]
 
 
 @router.get("/fairness", response_model=FairnessAudit, openapi_extra=needs("audit"))
-def audit_fairness(query: Annotated[FairnessQuery, Query()], runtime: RuntimeDep) -> Response:
+def audit_fairness(query: Annotated[FairnessQuery, Query()], audit: Audit) -> Response:
     """Who got exposure, who got good lists, and whether each target holds, from the lists that were served."""
-    return _answer(runtime, partial(reports.fairness, query=query), query, "fairness")
+    return audit.answer(partial(fairness, query=query), query, "fairness")
 
 
 @router.get("/series", response_model=Series, openapi_extra=needs("audit"))
-def audit_series(query: Annotated[SeriesQuery, Query()], runtime: RuntimeDep) -> Response:
+def audit_series(query: Annotated[SeriesQuery, Query()], audit: Audit) -> Response:
     """The main figures over time."""
-    return _answer(runtime, partial(series, query=query), query, "series")
+    return audit.answer(partial(series, query=query), query, "series")
 
 
 @router.get("/arms", response_model=ArmComparison, openapi_extra=needs("audit"))
-def audit_arms(query: Annotated[Filters, Query()], runtime: RuntimeDep) -> Response:
+def audit_arms(query: Annotated[Filters, Query()], audit: Audit) -> Response:
     """The arms of an A/B split side by side, with a test of their NDCG. The arm "" is the main policy."""
-    return _answer(runtime, compare_arms, query, "arms")
+    return audit.answer(compare_arms, query, "arms")
 
 
-@router.get("/groups/{attribute}/{group:text}", response_model=GroupReport, openapi_extra=needs("audit"))
+@router.get("/placements", response_model=PlacementComparison, openapi_extra=needs("audit"))
+def audit_placements(query: Annotated[Filters, Query()], audit: Audit) -> Response:
+    """The placements side by side. The placement "" holds the lists that named none."""
+    return audit.answer(compare_placements, query, "placements")
+
+
+@router.get("/groups/{attribute}", response_model=GroupPage, openapi_extra=needs("audit"))
+def audit_groups(attribute: Attribute, query: Annotated[GroupsQuery, Query()], audit: Audit) -> Response:
+    """Search, sort and page through all the sellers, or any other item attribute's groups. The worst served lead."""
+    return audit.answer(partial(group_page, attribute=attribute, query=query), query, attribute)
+
+
+@router.get("/groups/{attribute}/{group:text}", response_model=GroupReport, openapi_extra=needs("audit", sellers=True))
 def audit_group(
-    attribute: Annotated[str, Path(max_length=MAX_ATTRIBUTE_LENGTH, examples=["provider"])],
-    group: PathId,
-    query: Annotated[Filters, Query()],
-    runtime: RuntimeDep,
+    attribute: Attribute, group: PathId, query: Annotated[Paged, Query()], audit: Audit, caller: CallerDep
 ) -> Response:
-    """One seller's exposure, clicks and merit, naming no other."""
-    return _answer(runtime, partial(reports.group_report, attribute=attribute, label=group), query, "group")
+    """One seller's exposure, clicks, merit, targets and items, naming no other. That seller's key opens it too."""
+    if caller.group and [*map(fold, caller.group.split(":", 1))] != [fold(attribute), fold(group)]:
+        return not_this_sellers(caller.group)
+    report = partial(group_report, attribute=attribute, label=group, query=query)
+    return audit.answer(report, query, f"{attribute}-{group}")

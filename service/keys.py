@@ -18,6 +18,7 @@ class Key(BaseModel):
     key_id: str = Field(examples=["3fa81c07d2be"])
     name: str = Field(examples=["storefront"])
     scopes: list[keys.KeyScope] = Field(examples=[["recommend", "write"]])
+    group: str | None = Field(description="Of a seller's key, which has no scopes.", examples=[None])
     created_at: datetime
     revoked_at: datetime | None
 

@@ -14,13 +14,14 @@ from multifr.store.keys import KeyScope
 MAX_BODY_BYTES = 16 << 20
 
 
-def needs(scope: KeyScope | None, max_body_bytes: int | None = None) -> dict[str, Any]:
+def needs(scope: KeyScope | None, max_body_bytes: int | None = None, *, sellers: bool = False) -> dict[str, Any]:
     """A route's `openapi_extra`. None is for a route that holds no data, and needs no key.
 
     `recommend` and `write` are a storefront's scopes: no route of theirs may answer with anyone's groups.
+    A route for `sellers` also admits keys that have a group, and must itself check which one.
     """
     limit = {"x-max-body-bytes": max_body_bytes} if max_body_bytes else {}
-    return {"security": [{"key": [scope]}, {}] if scope else [], **limit}
+    return {"security": [{"key": [scope]}, {}] if scope else [], **limit, **({"x-sellers": True} if sellers else {})}
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,7 @@ class Route:
     name: str
     scope: KeyScope | None
     max_body_bytes: int = MAX_BODY_BYTES
+    for_sellers: bool = False
 
 
 UNKNOWN = Route("other", "admin")
@@ -48,7 +50,8 @@ class RouteTable:
                 limit = extra.get("x-max-body-bytes", MAX_BODY_BYTES)
                 pattern = re.sub(r"\(\?P<\w+>", "(?:", route.path_regex.pattern)
                 for method in route.methods or ["GET"]:
-                    by_method[method].append((f"({pattern})", Route(f"{method} {route.path_format}", scope, limit)))
+                    found = Route(f"{method} {route.path_format}", scope, limit, "x-sellers" in extra)
+                    by_method[method].append((f"({pattern})", found))
         by_method["HEAD"] += by_method["GET"]
         self._by_method = {
             method: (re.compile("|".join(pattern for pattern, _ in pairs)), [route for _, route in pairs])

@@ -5,13 +5,9 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 
 from multifr.audit.log.upkeep import has_lists
-from multifr.audit.queries import Filters
-from multifr.audit.replies import Reply
-from multifr.audit.scope import View
 from multifr.audit.worker import Order
 from multifr.errors import Unavailable
 from multifr.store.store import Store
@@ -46,7 +42,7 @@ class Auditor:
         with self._talking:
             self._reap()
 
-    def ask(self, report: Callable[[View], Reply], filters: Filters, version: str | None) -> bytes:
+    def ask(self, order: Order) -> bytes:
         """Blocks until the rollups are current and the reply is ready, as JSON or CSV."""
         if not self._waiting.acquire(blocking=False):
             raise Unavailable(_BUSY)
@@ -55,7 +51,7 @@ class Auditor:
                 raise Unavailable(_BUSY)
             try:
                 self._ensure_child()
-                return self._exchange(Order(report, filters, version))
+                return self._exchange(order)
             finally:
                 self._talking.release()
         finally:

@@ -1,28 +1,28 @@
 """The consumer side of a reply."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from multifr.audit.figures.consumers import Audience
-from multifr.audit.figures.splits import Split, Splits
+from multifr.audit.figures.splits import Split, Splits, crossed_name
+from multifr.audit.privacy import Release, UserTable, usual_pairs
 from multifr.audit.queries import FairnessQuery
 from multifr.audit.replies import Consumer, ConsumerAttribute, ConsumerGroup, Interval, Quality
-from multifr.audit.scope import View, row_of, spelling
+from multifr.audit.view import View, row_of, spelling
 from multifr.data.arrays import NO_ITEMS, Floats, Ints
 from multifr.data.groups import POOLED, SMALLEST_NAMED_GROUP, UNKNOWN
 from multifr.errors import InvalidInput
 from multifr.measurement.metrics import consumer_disparity
 from multifr.measurement.statistics import Comparison, adjusted_means, compare, compare_each, margin_of_mean
 
-SMALL_ATTRIBUTE = 10
-_USUAL_INTERSECTIONS = 3
 # Intersections get this part of the chance of a false alarm, so that they cost the attributes little power.
 _INTERSECTIONS_PART = 0.1
 _NAMED_IN_SUMMARY = 3
 _TOO_FEW = f"Fewer than {SMALLEST_NAMED_GROUP} of its users were served."
+_TOO_FEW_GROUPS = "fewer than two groups had enough users served to be shown, so none can be compared."
 _WITHHELD = "Withheld, since subtracting it could reveal a smaller group."
 _LEFT_OUT = "Leaves out {} of its users, so that no subtraction reveals a smaller group."
 _NO_FEEDBACK = "No list has drawn feedback. Send clicks or purchases to POST /interactions, with the list's request_id."
@@ -30,16 +30,16 @@ _NO_FEEDBACK = "No list has drawn feedback. Send clicks or purchases to POST /in
 
 def consumer_side(view: View, query: FairnessQuery, attributes: Collection[str]) -> Consumer:
     audience, splits = view.audience, view.splits
-    usual = usual_pairs(splits)
-    named = [_pair(text, splits.attributes) for text in query.intersect]
-    pairs = named or [pair for pair in usual if {*pair} <= {*attributes}]
-    crossed = {f"{a} × {b}": splits.crossed(a, b) for a, b in pairs}
+    usual = usual_pairs({name: len(split.compared) for name, split in splits.attributes.items()})
+    pairs = _asked_pairs(view, query) if query.intersect else [pair for pair in usual if {*pair} <= {*attributes}]
+    crossed = {crossed_name(a, b): splits.crossed(a, b) for a, b in pairs}
     alone: dict[str, Comparison] = {}
     together: dict[str, Comparison] = {}
     if audience.has_feedback:
         alone = compare_attributes(audience.means["ndcg"], splits)
         together = compare_intersections(audience.means["ndcg"], crossed, len({*usual, *pairs}))
-    history = np.diff(view.model.liked.offsets) if view.model else NO_ITEMS
+    version = view.closing_state().version
+    history = version.history_lengths if version else NO_ITEMS
     judge = _Judge(audience, audience.activity(history) if len(audience) else np.empty((0, 0)), query)
     return Consumer(
         overall=Quality(**overall_quality(audience, splits.overall)),
@@ -48,10 +48,42 @@ def consumer_side(view: View, query: FairnessQuery, attributes: Collection[str])
     )
 
 
-def usual_pairs(splits: Splits) -> Sequence[tuple[str, str]]:
-    groups = {name: len(split.compared) for name, split in splits.attributes.items()}
-    small = [name for name, count in groups.items() if 2 <= count <= SMALL_ATTRIBUTE]
-    return sorted(combinations(small, 2), key=lambda pair: groups[pair[0]] * groups[pair[1]])[:_USUAL_INTERSECTIONS]
+def released_consumer_side(view: View, query: FairnessQuery, attributes: Collection[str], release: Release) -> Consumer:
+    """The same for a caller below `admin`. Only the usual intersections are released."""
+    named = [crossed_name(*pair) for pair in _asked_pairs(view, query)]
+    possible = (crossed_name(*pair) for pair in combinations(attributes, 2))
+    crossed = named or [name for name in possible if name in release.tables("intersection")]
+    return Consumer(
+        overall=Quality(**release.quality()),
+        attributes={name: _released(release, "attribute", name, query) for name in attributes},
+        intersections={name: _released(release, "intersection", name, query) for name in crossed},
+    )
+
+
+def _released(release: Release, kind: UserTable, name: str, query: FairnessQuery) -> ConsumerAttribute:
+    rows = release.rows(kind, name)
+    compared, behind = [label for label in rows if label != UNKNOWN], set()
+    if not release.rows("overall", ""):
+        verdict = _no_verdict("insufficient_data", f"{name}: figures of users are withheld; `privacy` says why.")
+    elif len(compared) < 2:
+        verdict = _no_verdict("insufficient_data", f"{name}: {_TOO_FEW_GROUPS}")
+    elif not release.has_feedback:
+        verdict = _no_verdict("no_feedback", f"{name}: too little feedback came to show through the noise.")
+    else:
+        share = _INTERSECTIONS_PART if kind == "intersection" else 1 - _INTERSECTIONS_PART
+        found = release.compare([rows[label] for label in compared], share / len(release.tables(kind)))
+        verdict, behind = _verdict(name, compared, found), {compared[group] for group in found.behind}
+    groups = [
+        ConsumerGroup(
+            group=label, compared=label != UNKNOWN, under_served=label in behind, **release.quality(kind, name, label)
+        )
+        for label in rows
+    ]
+    if query.is_paged(len(groups)):
+        groups.sort(key=lambda group: group.ndcg or 0)
+    page, next_offset = query.page(len(groups))
+    paging = {"total_groups": len(groups), "next_offset": next_offset, "groups": groups[page]}
+    return ConsumerAttribute(**verdict, **paging, unknown_users=release.quality(kind, name, UNKNOWN).get("users"))
 
 
 def compare_attributes(ndcg: Floats, splits: Splits) -> dict[str, Comparison]:
@@ -69,6 +101,12 @@ def compare_intersections(ndcg: Floats, crossed: dict[str, Split], among: int) -
 def _samples(ndcg: Floats, splits: dict[str, Split]) -> dict[str, tuple[Floats, Ints]]:
     coded = {name: split.codes_among_compared() for name, split in splits.items() if len(split.compared) >= 2}
     return {name: (ndcg[codes >= 0], codes[codes >= 0]) for name, codes in coded.items()}
+
+
+def _asked_pairs(view: View, query: FairnessQuery) -> list[tuple[str, str]]:
+    """Without those of an attribute that came only after the window."""
+    pairs = [_pair(text, view.user_groups | view.context.user_groups) for text in query.intersect]
+    return [pair for pair in pairs if {*pair} <= view.user_groups.keys()]
 
 
 def _pair(text: str, known: Collection[str]) -> tuple[str, str]:
@@ -105,10 +143,9 @@ class _Judge:
         compared, behind = split.compared, NO_ITEMS
         verdict: dict[str, Any]
         if len(compared) < 2:
-            reason = f"{name}: fewer than two groups had enough users served to be shown, so none can be compared."
-            verdict = {"status": "insufficient_data", "verdict": "unknown", "summary": reason}
+            verdict = _no_verdict("insufficient_data", f"{name}: {_TOO_FEW_GROUPS}")
         elif found is None:
-            verdict = {"status": "no_feedback", "verdict": "unknown", "summary": f"{name}: {_NO_FEEDBACK}"}
+            verdict = _no_verdict("no_feedback", f"{name}: {_NO_FEEDBACK}")
         else:
             codes = split.codes_among_compared()
             inside = codes >= 0
@@ -154,6 +191,10 @@ class _Judge:
         if not self._audience.has_feedback:
             return _NO_FEEDBACK
         return _LEFT_OUT.format(size - counted) if counted < size else None
+
+
+def _no_verdict(status: str, summary: str) -> dict[str, Any]:
+    return {"status": status, "verdict": "unknown", "summary": summary}
 
 
 def _verdict(name: str, labels: list[str], found: Comparison) -> dict[str, Any]:

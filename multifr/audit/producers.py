@@ -4,37 +4,44 @@ from collections.abc import Collection
 
 import numpy as np
 
-from multifr.audit.figures.producers import ItemTotals
-from multifr.audit.queries import FairnessQuery
+from multifr.audit.exposure import Exposure
+from multifr.audit.figures.consumers import ratio
+from multifr.audit.privacy import Release
+from multifr.audit.queries import Paged
 from multifr.audit.replies import Lorenz, Producer, ProducerAttribute, ProducerGroup, Uniform
-from multifr.audit.scope import View, figure, figures, row_of
-from multifr.data.groups import POPULARITY
-from multifr.measurement import metrics
+from multifr.audit.view import figure, figures, row_of
+from multifr.data.arrays import Floats, Ints
+from multifr.measurement.metrics import producer_disparity
 
 
-def producer_side(view: View, query: FairnessQuery, attributes: Collection[str]) -> Producer:
-    item_totals, popularity = view.item_totals(view.sums), view.item_groups[POPULARITY]
+def producer_side(exposure: Exposure, query: Paged, attributes: Collection[str], release: Release | None) -> Producer:
     return Producer(
-        items=int(view.listable.sum()),
-        slots=round(item_totals.slots.sum()),
-        **figures(item_totals.headline(popularity)),
-        exposure_gini=figure(metrics.gini(item_totals.exposure[view.listable])),
-        diversity=figure(metrics.diversity(item_totals.slots, popularity)),
-        uniform=Uniform(**figures(item_totals.uniform())),
-        lorenz=Lorenz(**item_totals.lorenz()),
-        attributes={name: _attribute(view, item_totals, name, query) for name in attributes},
+        items=int(exposure.listable.sum()),
+        slots=round(exposure.slots.sum()),
+        **figures(exposure.headline()),
+        diversity=figure(exposure.diversity()),
+        uniform=Uniform(**figures(exposure.uniform())),
+        lorenz=Lorenz(**exposure.lorenz()),
+        attributes={name: _attribute(exposure, name, query, release) for name in attributes},
     )
 
 
-def _attribute(view: View, item_totals: ItemTotals, name: str, query: FairnessQuery) -> ProducerAttribute:
-    grouping = view.item_groups[name]
-    labels, columns = grouping.completed.labels, item_totals.groups(grouping, view.merit)
-    rows = np.flatnonzero((columns["items"] > 0) | (columns["impressions"] > 0))
+def group_figures(exposure: Exposure, attribute: str, release: Release | None) -> tuple[Ints, dict[str, Floats]]:
+    """The groups that had an item to list, and the figures of all groups."""
+    columns = exposure.groups(attribute)
+    if release:
+        columns |= release.clicks_of("attribute", attribute, exposure.labels(attribute))
+    return np.flatnonzero(columns["items"]), columns
+
+
+def _attribute(exposure: Exposure, name: str, query: Paged, release: Release | None) -> ProducerAttribute:
+    labels, (rows, columns) = exposure.labels(name), group_figures(exposure, name, release)
     if query.is_paged(len(rows)):
         rows = rows[np.argsort(-columns["exposure_share"][rows], kind="stable")]
     page, next_offset = query.page(len(rows))
+    labelled = [columns[share][:-1] for share in ("exposure_share", "target_share")]
     return ProducerAttribute(
-        disparity=figure(item_totals.disparity(grouping)),
+        disparity=figure(producer_disparity(*(ratio(each, each.sum()) for each in labelled))) if labels[:-1] else None,
         total_groups=len(rows),
         next_offset=next_offset,
         groups=[ProducerGroup(group=labels[row], **row_of(columns, row)) for row in rows[page]],

@@ -2,12 +2,14 @@
 
 import re
 from datetime import UTC, datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
 from multifr.audit.log.rollups import DAY, HOUR
+from multifr.audit.log.rows import Segment
 from multifr.audit.log.windows import floor_to
+from multifr.audit.replies import GroupRow, Status
 from multifr.store.rows import MAX_ATTRIBUTES, MAX_ID_LENGTH, NO_NUL
 
 PAGE = 100
@@ -36,6 +38,13 @@ def _in_utc(moment: datetime) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
+def _sort_key(text: str) -> str:
+    keys = ["worst", *(name for name in GroupRow.model_fields if name not in ("status", "targets"))]
+    if text.removeprefix("-") not in keys:
+        raise ValueError(f"give one of {', '.join(keys)}, with a - before it for falling order")
+    return text
+
+
 Duration = Annotated[str, AfterValidator(_duration)]
 Moment = Annotated[datetime, BeforeValidator(_with_plus), AfterValidator(_in_utc)]
 Text = Annotated[str, StringConstraints(max_length=2 * MAX_ID_LENGTH, pattern=NO_NUL)]
@@ -43,6 +52,8 @@ Text = Annotated[str, StringConstraints(max_length=2 * MAX_ID_LENGTH, pattern=NO
 
 class Filters(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+    # The fields of a segment whose values a route puts side by side.
+    COMPARED: ClassVar = ("arm", "placement")
 
     window: Duration | None = Field(None, examples=["24h"])
     """How far back from now, or from `to`: a number and s, m, h, d or w. By default 24h."""
@@ -55,6 +66,8 @@ class Filters(BaseModel):
     """Only the lists of this version."""
     arm: Text | None = None
     """Only the lists of this arm. Empty for the users who are in none."""
+    placement: Text | None = None
+    """Only the lists of this placement. Empty for those that named none."""
     format: Literal["json", "csv"] = "json"
 
     @model_validator(mode="after")
@@ -64,6 +77,15 @@ class Filters(BaseModel):
         if self.start and self.end and self.start >= self.end:
             raise ValueError("from must lie before to")
         return self
+
+    @property
+    def of_segments(self) -> dict[str, str]:
+        """The filters that were given, apart from time and policy."""
+        return self.model_dump(include={"model_version", *self.COMPARED}, exclude_none=True)
+
+    def admits(self, segment: Segment) -> bool:
+        wanted = self.of_segments | {"policy": self.policy}
+        return all(getattr(segment, name.removeprefix("model_")) == value for name, value in wanted.items())
 
     def bounds(self, now: float) -> tuple[float, float]:
         """Bounds that follow the clock move in steps, so that equal requests get equal replies."""
@@ -75,17 +97,11 @@ class Filters(BaseModel):
         return end - length if self.end else floor_to(now - length, stride), end
 
 
-class FairnessQuery(Filters):
-    attribute: list[Text] = Field([], max_length=2 * MAX_ATTRIBUTES + 1)
-    """Only these user and item attributes. Repeatable."""
-    intersect: list[Text] = Field([], max_length=10, examples=[["age,gender"]])
-    """Two user attributes to cross. Repeatable. By default up to three pairs of small attributes."""
-    protected: Text | None = Field(None, examples=["provider:indie"])
-    """The item group of `sample.measures`. By default the long tail: all but the most popular fifth."""
+class Paged(Filters):
     offset: int = Field(0, ge=0, le=10_000_000)
-    """Groups to skip in each attribute, and targets."""
+    """Rows to skip in each list of groups, targets or items."""
     limit: int | None = Field(None, ge=1, le=10_000)
-    """Groups per attribute, and targets: by default 100, and in CSV all."""
+    """Rows in each such list: by default 100, and in CSV all."""
 
     def page(self, total: int) -> tuple[slice, int | None]:
         """The rows to show, and the next page's offset."""
@@ -94,6 +110,24 @@ class FairnessQuery(Filters):
 
     def is_paged(self, total: int) -> bool:
         return total > (self.limit or PAGE)
+
+
+class FairnessQuery(Paged):
+    attribute: list[Text] = Field([], max_length=2 * MAX_ATTRIBUTES + 1)
+    """Only these user and item attributes. Repeatable."""
+    intersect: list[Text] = Field([], max_length=10, examples=[["age,gender"]])
+    """Two user attributes to cross. Repeatable. By default up to three pairs of small attributes."""
+    protected: Text | None = Field(None, examples=["provider:indie"])
+    """The item group of `sample.measures`. By default the long tail: all but the most popular fifth."""
+
+
+class GroupsQuery(Paged):
+    search: Text = ""
+    """Only groups whose label holds this text, in any case."""
+    status: Status | None = None
+    """Only groups whose worst target has this status."""
+    sort: Annotated[str, AfterValidator(_sort_key)] = Field("worst", examples=["-exposure_share"])
+    """`worst`, `group` or a figure, rising; with a leading `-`, falling."""
 
 
 class SeriesQuery(Filters):

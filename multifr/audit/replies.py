@@ -1,15 +1,32 @@
-"""What the audit answers. A figure that cannot be computed, or that rests on fewer than 10 users, is null."""
+"""What the audit answers. A figure that cannot be computed, or that rests on too few users, is null."""
 
+import json
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 Interval = tuple[float, float]
+Status = Literal["met", "missed", "unreachable", "insufficient_data"]
 
 
 class Reply(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True, serialize_by_alias=True)
+
+    def plain(self) -> dict[str, Any]:
+        """As JSON's own types. The last digits of a sum depend on the order of its terms, so they are cut."""
+        return dict(json.loads(self.model_dump_json(), parse_float=lambda text: round(float(text), 12)))
+
+
+class Privacy(Reply):
+    """Below `admin`, figures of users and their feedback are noisy, and cover one fixed period, not the window."""
+
+    start: datetime | None = Field(default=None, serialization_alias="from")
+    """Null while there is no such period, and in a series, where each point is its own."""
+    end: datetime | None = Field(default=None, serialization_alias="to")
+    noise: float | None = Field(default=None, examples=[5.5])
+    """The standard deviation of the noise in a count of users, and in each sum over them."""
+    summary: str = Field(examples=["Figures of users and their feedback cover 2027-01-04 00:00 to 2027-01-05 00:00 …"])
 
 
 class Scope(Reply):
@@ -24,9 +41,12 @@ class Scope(Reply):
     """The versions that served these lists."""
     policy_revisions: list[int] = Field(examples=[[0, 1]])
     arms: list[str] = Field(examples=[[]])
+    placements: list[str] = Field(examples=[["home"]])
     lists: int = Field(examples=[1886])
-    users: int = Field(examples=[943])
-    """Distinct users. Guests' lists count in `lists` only."""
+    users: int | None = Field(examples=[943])
+    """Distinct users, for `admin` only. Guests' lists count in `lists` only."""
+    privacy: Privacy | None = Field(default=None, examples=[None])
+    """Null where every figure is exact."""
     reason: str | None = Field(default=None, examples=[None])
     """Why there is nothing to report, when there is not."""
 
@@ -35,14 +55,14 @@ class ProducerGroup(Reply):
     group: str = Field(examples=["indie"])
     """`(unknown)` holds the items with no label, or with that one."""
     items: int = Field(examples=[201])
-    """Items that can be listed now."""
+    """Its items that any of the lists could have held."""
     exposure_share: float | None = Field(examples=[0.31])
     """The group's share of all exposure, where rank r gives 0.8^(r − 1)."""
     slot_share: float | None = Field(examples=[0.35])
     target_share: float | None = Field(examples=[0.2])
     """Its share of the catalogue, against which `disparity` is measured."""
     merit_share: float | None = Field(examples=[0.24])
-    """Its share of the relevance that the active version predicts."""
+    """Its share of the relevance that the serving versions predicted."""
     exposure_per_merit: float | None = Field(examples=[1.29])
     coverage: float | None = Field(examples=[0.97])
     impressions: float = Field(examples=[13202])
@@ -65,6 +85,7 @@ class ProducerAttribute(Reply):
 class Uniform(Reply):
     """What lists drawn uniformly at random would give on as many slots."""
 
+    exposure_gini: float | None = Field(default=None, examples=[0.19])
     gini: float | None = Field(default=None, examples=[0.12])
     coverage: float | None = Field(default=None, examples=[1.0])
 
@@ -79,11 +100,12 @@ class Lorenz(Reply):
 
 class Producer(Reply):
     items: int = Field(default=0, examples=[1008])
-    """Items that can be listed now: the catalogue over which Gini and coverage run."""
+    """Items that any of the lists could have held: the catalogue over which Gini and coverage run."""
     slots: int = Field(default=0, examples=[37720])
+    exposure_gini: float | None = Field(default=None, examples=[0.76])
+    """Inequality of exposure among items: 0 is equal, and near 1 one item has all."""
     gini: float | None = Field(default=None, examples=[0.71])
-    """Inequality of slots among items: 0 is equal, and near 1 one item has all."""
-    exposure_gini: float | None = Field(default=None, examples=[0.83])
+    """The same of slots, whatever their ranks."""
     coverage: float | None = Field(default=None, examples=[0.98])
     popularity_rate: float | None = Field(default=None, examples=[0.76])
     """The share of slots held by the most popular fifth of items."""
@@ -102,11 +124,11 @@ class Quality(Reply):
     """Of `users`, the few whom the figures omit, so that no subtraction reveals a group of fewer than 10."""
     lists: int | None = Field(default=None, examples=[546])
     ndcg: float | None = Field(default=None, examples=[0.31])
-    """A list without feedback scores 0."""
+    """For each user, `feedback_rate` times `ndcg_with_feedback`."""
     ndcg_interval: Interval | None = Field(default=None, examples=[[0.28, 0.34]])
     """At 95%, for all the groups of one attribute at once."""
     feedback_rate: float | None = Field(default=None, examples=[0.9])
-    """The share of lists that drew feedback."""
+    """The share of visits that drew feedback."""
     ndcg_with_feedback: float | None = Field(default=None, examples=[0.34])
     utility_kept: float | None = Field(default=None, examples=[0.96])
     """The lists' predicted DCG over that of the plain top k."""
@@ -143,7 +165,7 @@ class ConsumerAttribute(Reply):
     p_uncorrected: float | None = Field(default=None, examples=[0.002])
     best_group: str | None = Field(default=None, examples=["M"])
     worst_group: str | None = Field(default=None, examples=["F"])
-    unknown_users: int = Field(examples=[0])
+    unknown_users: int | None = Field(examples=[0])
     total_groups: int = Field(examples=[2])
     next_offset: int | None = Field(examples=[None])
     groups: list[ConsumerGroup]
@@ -154,21 +176,42 @@ class Consumer(Reply):
     overall: Quality = Quality()
     attributes: dict[str, ConsumerAttribute] = {}
     intersections: dict[str, ConsumerAttribute] = {}
-    """Pairs of attributes, named like `age × gender`."""
+    """Pairs of attributes, named like `age × gender`. A name or label that holds × itself stands in double quotes."""
 
 
-class TargetReport(Reply):
+class Share(Reply):
     attribute: str = Field(examples=["provider"])
     group: str = Field(examples=["indie"])
     arm: str | None = Field(examples=[None])
     """The arm that has this target, where the main policy does not."""
     min_share: float | None = Field(examples=[0.3])
+    """For a ratio, the mean of what it came to while the lists were served. So too for `max_share`."""
     max_share: float | None = Field(examples=[None])
     share: float | None = Field(examples=[0.301])
-    """Of exposure, with each user's weight capped, in the lists served while this target was set."""
+    """Of exposure, with each user's weight capped, in the lists that the target is judged on."""
+
+
+class Stratum(Reply):
+    share: float | None = Field(examples=[0.301])
     lists: int = Field(examples=[1886])
-    status: Literal["met", "missed", "unreachable", "insufficient_data"]
+    status: Status
+
+
+class TargetReport(Share):
+    """`share`, `lists` and `status` are the open lists', unless there are none, or only narrowed lists miss."""
+
+    lists: int = Field(examples=[1886])
+    status: Status
     summary: str = Field(examples=["provider indie has 30.1% of exposure, and should have at least 30.0%: met."])
+    start: datetime = Field(serialization_alias="from")
+    """The part of the window in which the target was set."""
+    end: datetime = Field(serialization_alias="to")
+    in_force: bool
+    """Whether it was still set at the window's end."""
+    open: Stratum
+    """Lists that were drawn from the whole catalogue."""
+    narrowed: Stratum
+    """Lists with a filter, candidates or another rule, so far as they could both meet and miss the target."""
 
 
 class TargetCounts(Reply):
@@ -241,24 +284,50 @@ class FairnessAudit(Scope):
     sample: Sample = Sample()
 
 
+class GroupRow(ProducerGroup):
+    exposure_per_due: float | None = Field(examples=[1.03])
+    """`exposure_share` over the group's floor or, without one, over `target_share`."""
+    status: Status | None
+    """That of its worst target."""
+    targets: list[TargetReport]
+
+
+class GroupPage(Scope):
+    attribute: str = Field(examples=["provider"])
+    total_groups: int = Field(examples=[5])
+    """Of those that `search` and `status` leave."""
+    next_offset: int | None = Field(examples=[None])
+    groups: list[GroupRow]
+
+
+class ItemRow(Reply):
+    """What an item got while it was in the group."""
+
+    item_id: str = Field(examples=["sku-1"])
+    exposure_share: float | None = Field(examples=[0.002])
+    """Of all items' exposure."""
+    impressions: float = Field(examples=[66])
+    clicks: float | None = Field(examples=[2])
+    click_through_rate: float | None = Field(examples=[0.03])
+
+
 class GroupReport(Scope):
     """One producer group's own figures, naming no other."""
 
     attribute: str = Field(examples=["provider"])
     figures: ProducerGroup | None = None
     targets: list[TargetReport] = []
-
-
-class Share(Reply):
-    attribute: str = Field(examples=["provider"])
-    group: str = Field(examples=["indie"])
-    share: float | None = Field(examples=[0.301])
+    next_offset: int | None = Field(default=None, examples=[None])
+    items: list[ItemRow] = []
+    """By falling exposure. `figures.items` counts them all."""
 
 
 class Point(Reply):
     start: datetime
     lists: int = Field(examples=[120])
-    users: int = Field(examples=[96])
+    users: int | None = Field(examples=[96])
+    exposure_gini: float | None = Field(examples=[0.85])
+    uniform_exposure_gini: float | None = Field(examples=[0.51])
     gini: float | None = Field(examples=[0.78])
     uniform_gini: float | None = Field(examples=[0.35])
     coverage: float | None = Field(examples=[0.52])
@@ -267,7 +336,7 @@ class Point(Reply):
     feedback_rate: float | None = Field(examples=[0.9])
     utility_kept: float | None = Field(examples=[0.96])
     target_shares: list[Share]
-    """The capped exposure share of the groups that have a target now, up to 20 of them."""
+    """Up to 20 of the targets that this step's lists were served under."""
     group_ndcg: dict[str, dict[str, float | None]] = Field(examples=[{"gender": {"F": 0.31, "M": 0.34}}])
     """For consumer attributes of up to 10 groups."""
 
@@ -278,13 +347,19 @@ class Series(Scope):
     """Steps without lists are left out."""
 
 
-class ArmResult(Quality):
-    arm: str = Field(examples=["control"])
+class Result(Quality):
+    """The figures of one arm's lists, or one placement's."""
+
+    exposure_gini: float | None = Field(examples=[0.76])
     gini: float | None = Field(examples=[0.71])
     uniform_gini: float | None = Field(examples=[0.12])
     coverage: float | None = Field(examples=[0.98])
     popularity_rate: float | None = Field(examples=[0.76])
     click_through_rate: float | None = Field(examples=[0.031])
+
+
+class ArmResult(Result):
+    arm: str = Field(examples=["control"])
 
 
 class ArmComparison(Scope):
@@ -293,3 +368,16 @@ class ArmComparison(Scope):
     """The best arm's `ndcg` less the worst's."""
     gap_interval: Interval | None = Field(default=None, examples=[[0, 0.03]])
     p_value: float | None = Field(default=None, examples=[0.4])
+
+
+class PlacementResult(Result):
+    placement: str = Field(examples=["home"])
+    """Empty for the lists that named none."""
+    lists: int = Field(examples=[1886])
+    """Guests' too."""
+    exposure_share: float | None = Field(examples=[0.62])
+    """Its share of all placements' exposure."""
+
+
+class PlacementComparison(Scope):
+    results: list[PlacementResult] = []

@@ -1,47 +1,71 @@
 """The audit's main figures over time."""
 
 from itertools import islice
+from typing import Any
 
-from multifr.audit.consumers import SMALL_ATTRIBUTE
+from multifr.audit.exposure import Exposure
 from multifr.audit.figures.consumers import Audience
 from multifr.audit.figures.tallies import Sums
-from multifr.audit.log.reading import read_sums
 from multifr.audit.log.rollups import DAY, HOUR
 from multifr.audit.log.windows import extent, floor_to, more_lists_than
+from multifr.audit.privacy import SERIES_NOTE, SMALL_ATTRIBUTE, Release, release_of_step
 from multifr.audit.queries import SeriesQuery, seconds
 from multifr.audit.replies import Point, Series, Share
-from multifr.audit.scope import View, figure, figures, moment, row_of
-from multifr.audit.targets import Shares, Targets
-from multifr.data.groups import POPULARITY
-from multifr.fairness.targets import Bound
+from multifr.audit.targets import Judged, Targets
+from multifr.audit.view import Part, View, figure, figures, moment, row_of
+from multifr.data.groups import UNKNOWN
 
 _STEPS = (1, 5, 15, 60, 300, 900, HOUR, 6 * HOUR, DAY, 7 * DAY, 30 * DAY, 365 * DAY)
 _USUAL_POINTS, _MOST_POINTS = 40, 400
 # Steps under an hour are summed from single lists.
 _MOST_SINGLE_LISTS = 100_000
 _MOST_TARGETS = 20
+_OVERALL = ("ndcg", "feedback_rate", "utility_kept")
 
 
 def series(view: View, query: SeriesQuery) -> Series:
+    first, last = extent(view.traffic, view.window)
+    step, targets = _step(view, query, last - first), Targets(view)
+    starts = range(floor_to(first, step), floor_to(last, step) + 1, step) if view.parts else ()
+    steps = ((start, view.parts_between(start, start + step)) for start in starts)
+    return Series(
+        **view.scope(None if view.exact else SERIES_NOTE),
+        step_seconds=step,
+        points=[_point(view, start, step, parts, targets) for start, parts in steps if parts],
+    )
+
+
+def _step(view: View, query: SeriesQuery, length: float) -> int:
     window = view.window
-    first, last = extent(view.traffic, window)
-    least = max(seconds(query.step or "1s"), (last - first) / (_MOST_POINTS if query.step else _USUAL_POINTS))
-    if window.start < window.expired_before:
+    least = max(seconds(query.step or "1s"), length / (_MOST_POINTS if query.step else _USUAL_POINTS))
+    if window.start < window.expired_before or (least > HOUR and not view.exact and not query.step):
+        # Only hours and days are released.
         least = max(least, DAY)
     elif least < HOUR and more_lists_than(view.traffic, _MOST_SINGLE_LISTS, window.start, window.end):
         least = HOUR
-    step = next((step for step in _STEPS if step >= least), _STEPS[-1])
-    bounds = list({(bound.attribute, bound.group): bound for bound in Targets(view).current()}.values())
-    points = []
-    for start in range(floor_to(first, step), floor_to(last, step) + 1, step) if view.sums.lists else ():
-        sums = Sums.total(read_sums(view.traffic, window.pieces(start, start + step), view.by_segment).values())
-        if sums.lists:
-            points.append(_point(view, start, sums, bounds))
-    return Series(**view.scope(), step_seconds=step, points=points)
+    return next((step for step in _STEPS if step >= least), _STEPS[-1])
 
 
-def _point(view: View, start: int, sums: Sums, bounds: list[Bound]) -> Point:
-    item_totals, audience, shares = view.item_totals(sums), Audience.of(sums), Shares(view, sums)
+def _point(view: View, start: int, step: int, parts: list[Part], targets: Targets) -> Point:
+    exposure = Exposure(view, parts)
+    uniform = exposure.uniform()
+    return Point(
+        start=moment(start),
+        lists=exposure.sums.lists,
+        **figures(exposure.headline()),
+        uniform_exposure_gini=figure(uniform["exposure_gini"]),
+        uniform_gini=figure(uniform["gini"]),
+        **_exact(view, exposure.sums) if view.exact else _released(release_of_step(view, start, step)),
+        target_shares=list(map(_share, islice(targets.on(parts), _MOST_TARGETS))),
+    )
+
+
+def _share(target: Judged) -> Share:
+    return Share.model_validate(target.report().model_dump(include=set(Share.model_fields)))
+
+
+def _exact(view: View, sums: Sums) -> dict[str, Any]:
+    audience = Audience.of(sums)
     splits = view.splits_among(audience.keys)
     quality = row_of(audience.qualities(splits.overall), 0)
     group_ndcg = {
@@ -49,16 +73,14 @@ def _point(view: View, start: int, sums: Sums, bounds: list[Bound]) -> Point:
         for name, split in splits.attributes.items()
         if len(split.labels) <= SMALL_ATTRIBUTE
     }
-    return Point(
-        start=moment(start),
-        lists=sums.lists,
-        users=sums.users,
-        **figures(item_totals.headline(view.item_groups[POPULARITY])),
-        uniform_gini=figure(item_totals.uniform()["gini"]),
-        **{name: quality[name] for name in ("ndcg", "feedback_rate", "utility_kept")},
-        target_shares=[
-            Share(attribute=bound.attribute, group=bound.group, share=shares.of(bound))
-            for bound in islice(bounds, _MOST_TARGETS)
-        ],
-        group_ndcg=group_ndcg,
-    )
+    return {"users": sums.users, "group_ndcg": group_ndcg, **{name: quality[name] for name in _OVERALL}}
+
+
+def _released(release: Release) -> dict[str, Any]:
+    labels = {name: [each for each in rows if each != UNKNOWN] for name, rows in release.tables("attribute").items()}
+    group_ndcg = {
+        name: {label: release.quality("attribute", name, label).get("ndcg") for label in named}
+        for name, named in labels.items()
+        if len(named) <= SMALL_ATTRIBUTE
+    }
+    return {"group_ndcg": group_ndcg, **{name: release.quality().get(name) for name in ("users", *_OVERALL)}}

@@ -2,22 +2,20 @@
 
 import csv
 import io
-import json
 from collections.abc import Iterator
 from typing import Any
-
-from multifr.audit.replies import Reply
 
 Row = dict[str, Any]
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _BY_ATTRIBUTE = ("attributes", "intersections")
+_HANDED_DOWN = ("start", "attribute", "group")
 _LEFT_OUT = ("lorenz", "findings", "next_offset")
 
 
-def to_csv(reply: Reply) -> bytes:
+def to_csv(reply: Row) -> bytes:
     """`section` is the object's path in the JSON reply. The byte order mark tells Excel that this is UTF-8."""
-    rows = list(_rows("summary", json.loads(reply.model_dump_json()), {}))
+    rows = list(_rows("summary", reply, {}))
     columns = dict.fromkeys(["section", "attribute", "group", *(column for row in rows for column in row)])
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
@@ -32,8 +30,8 @@ def _as_text(cell: object) -> object:
 
 def _rows(section: str, fields: Row, inherited: Row) -> Iterator[Row]:
     row, children = {"section": section, **inherited}, []
-    if "start" in fields:
-        inherited = inherited | {"start": fields["start"]}
+    # A row below a point or a target says whose it is.
+    inherited = inherited | {name: fields[name] for name in _HANDED_DOWN if name in fields and section != "summary"}
     for name, value in fields.items():
         path = f"{section}.{name}".removeprefix("summary.")
         if name in _LEFT_OUT:

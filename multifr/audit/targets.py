@@ -1,16 +1,23 @@
-"""Judging each target on the lists that were served while it was set."""
+"""Judging each target on the lists that were served while it was set, by the catalogue of their time."""
 
 from collections import defaultdict
-from math import sqrt
-from typing import Literal, NamedTuple
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from math import isnan, sqrt
+from typing import NamedTuple
 
-from multifr.audit.figures.tallies import Sums
-from multifr.audit.replies import TargetReport
-from multifr.audit.scope import View
-from multifr.data.arrays import Floats
-from multifr.fairness.targets import Bound, resolve_targets
+import numpy as np
 
-Status = Literal["missed", "unreachable", "insufficient_data", "met"]
+from multifr.audit.figures.tallies import CAPPED_EXPOSURE, EXPOSURE, Kind
+from multifr.audit.log.choices import choice_key
+from multifr.audit.replies import Status, Stratum, TargetReport
+from multifr.audit.view import Part, State, View, figure, moment
+from multifr.audit.words import percent
+from multifr.data.arrays import Floats, Ints
+from multifr.data.groups import fold
+from multifr.fairness.policy import Policy, Target
+from multifr.fairness.targets import Bound, bound_membership, resolve_targets
+
 WORST_FIRST: tuple[Status, ...] = ("missed", "unreachable", "insufficient_data", "met")
 
 _FEWEST_LISTS = 50
@@ -25,107 +32,221 @@ _WORDS = {
     "insufficient_data": "too few lists to tell",
 }
 
+# Lists are summed apart: open ones, open ones while too few items could meet the target, and narrowed ones.
+_OPEN, _OUT_OF_REACH, _NARROWED = range(3)
+# Each has its lists, all their exposure, the group's part of it, and the parts that its floor and ceiling stand for.
+_SUMS = 5
 
-class Judged(NamedTuple):
-    bound: Bound
+
+class Term(NamedTuple):
+    """A time for which the same rules held for a group. `arm` has them, where the main policy does not."""
+
+    rules: str
     arm: str | None
+    start: float
+
+
+class Verdict(NamedTuple):
     share: float | None
     lists: int
     status: Status
 
+
+class Judged(NamedTuple):
+    """`bound`'s shares are means over the lists, since a ratio's reference moves with the catalogue."""
+
+    bound: Bound
+    arm: str | None
+    start: float
+    end: float
+    in_force: bool
+    open: Verdict
+    narrowed: Verdict
+
+    @property
+    def deciding(self) -> Verdict:
+        """Narrowed lists can fail a target, and can never make up for the open ones."""
+        decides = self.narrowed.status == "missed" != self.open.status or (self.narrowed.lists and not self.open.lists)
+        return self.narrowed if decides else self.open
+
+    @property
+    def status(self) -> Status:
+        return self.deciding.status
+
     def report(self) -> TargetReport:
-        bound = self.bound
+        bound, deciding = self.bound, self.deciding
         limits = (("at least", bound.min_share), ("at most", bound.max_share))
-        wanted = " and ".join(f"{words} {_percent(share)}" for words, share in limits if share is not None)
-        has = "" if self.share is None else f" has {_percent(self.share)} of exposure, and"
-        where = f"In arm {self.arm}, " if self.arm else ""
+        wanted = " and ".join(f"{words} {percent(share)}" for words, share in limits if share is not None)
+        among = " in narrowed lists" if deciding is self.narrowed else ""
+        has = "" if deciding.share is None else f" has {percent(deciding.share)} of exposure{among}, and"
+        circumstances = (
+            self.arm and f"in arm {self.arm}",
+            not self.in_force and f"until {moment(self.end):%Y-%m-%d %H:%M} UTC",
+        )
+        where = "".join(f"{words}, " for words in circumstances if words)
+        subject = f"{where[:1].upper()}{where[1:]}{bound.attribute} {bound.group}"
         return TargetReport(
-            attribute=bound.attribute,
-            group=bound.group,
+            **{name: getattr(bound, name) for name in ("attribute", "group", "min_share", "max_share")},
+            **deciding._asdict(),
             arm=self.arm,
-            min_share=bound.min_share,
-            max_share=bound.max_share,
-            share=self.share,
-            lists=self.lists,
-            status=self.status,
-            summary=f"{where}{bound.attribute} {bound.group}{has} should have {wanted}: {_WORDS[self.status]}.",
+            start=moment(self.start),
+            end=moment(self.end),
+            in_force=self.in_force,
+            open=Stratum(**self.open._asdict()),
+            narrowed=Stratum(**self.narrowed._asdict()),
+            summary=f"{subject}{has} should have {wanted}: {_WORDS[deciding.status]}.",
         )
 
 
-def _percent(share: float) -> str:
-    return f"{share:.1%}" if share >= 0.01 or share == 0 else f"{100 * share:.2g}%"
+class _Resolved:
+    """A policy's bounds in one state, as columns. `rows` number the targets that they belong to."""
 
+    def __init__(self, bounds: list[Bound], rows: Ints, state: State) -> None:
+        self.bounds, self.rows = bounds, rows
+        self.limits = np.array([(each.min_share, each.max_share) for each in bounds], np.float64).reshape(-1, 2)
+        self.strata = np.array([_OPEN if each.reachable else _OUT_OF_REACH for each in bounds], np.int64)
+        self._membership = bound_membership(bounds, state.groupings, len(state.listable))
 
-class Shares:
-    """Groups' shares of some lists' capped exposure."""
+    def add(self, part: Part, sums: Floats) -> None:
+        """To (targets, strata, sums)."""
+        segment = part.segment
+        lists, exposure, own = self._of_narrowed(part) if segment.narrowed else self._of_open(part)
+        strata = np.full(len(self.rows), _NARROWED) if segment.narrowed else self.strata
+        added = np.column_stack([lists, exposure, own, np.nan_to_num(self.limits) * exposure[:, None]])
+        sums[self.rows, strata] += added
 
-    def __init__(self, view: View, sums: Sums) -> None:
-        self.lists = sums.lists
-        self._groupings = view.item_groups
-        self._exposure = view.item_totals(sums).capped_exposure
-        self._total = float(self._exposure.sum())
-        self._totals: dict[str, Floats] = {}
+    def _of_open(self, part: Part) -> Floats:
+        items = part.sums.items.only(part.sums.items.keys < self._membership.shape[0])
+        # Plain lists are never weighed by the ledger, and count in full.
+        given = items.values[:, CAPPED_EXPOSURE if part.segment.policy == "fair" else EXPOSURE]
+        return np.array(np.broadcast_arrays(part.sums.lists, given.sum(), self._membership[items.keys].T @ given))
 
-    def of(self, bound: Bound) -> float | None:
-        if self._total <= 0:
-            return None
-        grouping = self._groupings.get(bound.attribute)
-        if grouping is None or (group := grouping.find(bound.group)) is None:
-            return 0.0
-        if bound.attribute not in self._totals:
-            self._totals[bound.attribute] = grouping.totals(self._exposure)
-        return float(self._totals[bound.attribute][group] / self._total)
+    def _of_narrowed(self, part: Part) -> Floats:
+        """Each counts only for the targets on which it had a choice."""
+        found, choices = np.zeros((len(self.rows), Kind.CHOICES.width)), part.sums.choices
+        if len(choices.keys):
+            _, ours, theirs = np.intersect1d(self._choice_keys, choices.keys, return_indices=True)
+            found[ours] = choices.values[theirs]
+        return found.T
+
+    @cached_property
+    def _choice_keys(self) -> Ints:
+        return np.fromiter(map(choice_key, self.bounds), np.int64)
 
 
 class Targets:
     def __init__(self, view: View) -> None:
         self._view = view
-        self._resolved: dict[str, dict[Bound, None]] = {}
+        self._terms: dict[tuple[int, str], dict[tuple[str, str | None, str | None], Term]] = {}
+        self._ends: dict[Term, float] = {}
+        self._read_terms()
+        self._rows: dict[tuple[Term, str, str | None], int] = {}
+        self._resolved: dict[tuple[object, ...], _Resolved] = {}
 
-    def current(self) -> dict[Bound, str | None]:
-        """Each target at the window's end, and the arm that has it if the main policy does not."""
-        view = self._view
-        arms = ["", *(arm.name for arm in view.context.policy(view.revision, None).arms)]
-        found: dict[Bound, str | None] = {}
-        for arm in arms if view.filters.arm is None else [view.filters.arm]:
-            for bound in self._resolved[self._rules(view.revision, arm)]:
-                found.setdefault(bound, arm or None)
-        return found
+    def _read_terms(self) -> None:
+        """A term goes on through the revisions that leave its rules as they are."""
+        view, running = self._view, dict[tuple[str, str | None], Term]()
+        ends = [*(revision.changed_at or 0 for revision in view.revisions[1:]), view.window.end]
+        for revision, end in zip(view.revisions, ends, strict=True):
+            start, before, running = max(revision.changed_at or 0, view.window.start), running, {}
+            policy = view.context.policy(revision.revision, None)
+            of_main = set(_rules_by_group(policy).values())
+            for arm in ["", *(each.name for each in policy.arms)]:
+                if view.filters.arm not in (None, arm):
+                    continue
+                terms = self._terms[revision.revision, arm] = {}
+                for scope, rules in _rules_by_group(policy.for_arm(arm)).items():
+                    key = rules, None if rules in of_main and view.filters.arm is None else arm or None
+                    terms[scope] = running[key] = before.get(key) or Term(*key, start)
+                    self._ends[terms[scope]] = end
+
+    def _resolve(self, revision: int, arm: str, state: State) -> _Resolved | None:
+        if not (terms := self._terms.get((revision, arm))):
+            return None
+        key = state, *terms.values()
+        if key not in self._resolved:
+            policy = self._view.context.policy(revision, arm)
+            bounds = resolve_targets(policy, state.catalogue, state.version)
+            rows = []
+            for bound in bounds:
+                attribute, group, placement = fold(bound.attribute), fold(bound.group), None
+                term = terms.get((attribute, group, placement)) or terms[attribute, None, placement]
+                rows.append(self._rows.setdefault((term, group, placement), len(self._rows)))
+            self._resolved[key] = _Resolved(bounds, np.array(rows, np.int64), state)
+        return self._resolved[key]
 
     def judged(self) -> list[Judged]:
-        """The worst first."""
-        view, current = self._view, self.current()
-        if not current:
-            return []
-        under = defaultdict(list)
-        for number, sums in view.by_segment.items():
-            under[self._rules(view.segments[number].revision, view.segments[number].arm)].append(sums)
-        shares: dict[tuple[str, ...], Shares] = {}
-        judged = []
-        for bound, arm in current.items():
-            had_it = tuple(rules for rules in under if bound in self._resolved[rules])
-            if had_it not in shares:
-                shares[had_it] = Shares(view, Sums.total([sums for rules in had_it for sums in under[rules]]))
-            share, lists = shares[had_it].of(bound), shares[had_it].lists
-            judged.append(Judged(bound, arm, share, lists, _status(bound, share, lists)))
-        return sorted(judged, key=lambda target: WORST_FIRST.index(target.status))
-
-    def _rules(self, revision: int, arm: str) -> str:
-        """Resolves a policy's targets once for all the revisions that share them, and returns their key."""
+        """Every target that was in force in the window, the worst first."""
         view = self._view
-        policy = view.context.policy(revision, arm)
-        rules = policy.model_dump_json(include={"targets", "blocked"})
-        if rules not in self._resolved:
-            self._resolved[rules] = dict.fromkeys(resolve_targets(policy, view.catalogue, view.model))
-        return rules
+        served = {(part.segment.revision, part.segment.arm) for part in view.parts}
+        waiting = [
+            self._resolve(revision, arm, view.closing_state(view.context.policy(revision, arm)))
+            for revision, arm in self._terms
+            if (revision, arm) not in served or revision == view.revisions[-1].revision
+        ]
+        judged = self.on(view.parts, [each for each in waiting if each])
+        return sorted(judged, key=lambda target: (WORST_FIRST.index(target.status), not target.in_force))
+
+    def on(self, parts: Collection[Part], waiting: Collection[_Resolved] = ()) -> Iterator[Judged]:
+        """The targets that these lists were served under, and those that are `waiting` for lists."""
+        served = [(self._resolve(part.segment.revision, part.segment.arm, part.state), part) for part in parts]
+        sums, latest = np.zeros((len(self._rows), 3, _SUMS)), dict[int, Bound]()
+        for resolved, part in served:
+            if resolved:
+                resolved.add(part, sums)
+        for resolved in dict.fromkeys([*(each for each, _ in served if each), *waiting]):
+            latest.update(zip(resolved.rows.tolist(), resolved.bounds, strict=True))
+        terms = [term for term, *_ in self._rows]
+        for row in sorted(latest):
+            yield self._judge(terms[row], latest[row], *sums[row].tolist())
+
+    def _judge(
+        self, term: Term, bound: Bound, opened: list[float], stuck: list[float], narrowed: list[float]
+    ) -> Judged:
+        """While a target was out of reach no list had a choice, so such lists count only where few others do."""
+        end, window = self._ends[term], self._view.window
+        reachable = opened[0] >= _FEWEST_LISTS or not stuck[0]
+        if not reachable:
+            opened = [a + b for a, b in zip(opened, stuck, strict=True)]
+        elif not opened[0] and self._view.is_open and end == window.end:
+            reachable = bound.reachable
+        main, apart = _as_served(bound, opened, reachable), _as_served(bound, narrowed, True)
+        strata = _verdict(main, opened), _verdict(apart, narrowed)
+        return Judged(main if opened[0] else apart, term.arm, term.start, end, end == window.end, *strata)
 
 
-def _status(bound: Bound, share: float | None, lists: int) -> Status:
-    if share is not None and lists >= _FEWEST_LISTS and bound.status(share) == "met":
+def _rules_by_group(policy: Policy) -> dict[tuple[str, str | None, str | None], str]:
+    """As text, for each (attribute, group, placement) that a rule names. A group of None stands for all the others."""
+    named: defaultdict[tuple[str, str | None, str | None], list[Target]] = defaultdict(list)
+    for target in policy.targets:
+        named[fold(target.attribute), target.group and fold(target.group), None].append(target)
+    texts = {scope: "".join(sorted(each.model_dump_json() for each in rules)) for scope, rules in named.items()}
+    return {
+        (attribute, group, placement): text + (texts.get((attribute, None, placement), "") if group else "")
+        for (attribute, group, placement), text in texts.items()
+    }
+
+
+def _as_served(bound: Bound, sums: list[float], reachable: bool) -> Bound:
+    _, exposure, _, *owed = sums
+    low, high = (
+        round(amount / exposure, 12) if exposure > 0 and share is not None else share
+        for share, amount in zip((bound.min_share, bound.max_share), owed, strict=True)
+    )
+    return Bound(bound.attribute, bound.group, low, high, reachable)
+
+
+def _verdict(bound: Bound, sums: list[float]) -> Verdict:
+    lists, share = round(sums[0]), sums[2] / sums[1] if sums[1] > 0 else np.nan
+    return Verdict(figure(share), lists, _status(bound, share, lists))
+
+
+def _status(bound: Bound, share: float, lists: int) -> Status:
+    if lists >= _FEWEST_LISTS and bound.status(share) == "met":
         return "met"
     if not bound.reachable:
         return "unreachable"
-    if share is None or lists < _FEWEST_LISTS:
+    if isnan(share) or lists < _FEWEST_LISTS:
         return "insufficient_data"
     limit = min(max(share, bound.min_share or 0.0), 1.0 if bound.max_share is None else bound.max_share)
     shortfall = abs(share - limit)

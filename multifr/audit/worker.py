@@ -16,12 +16,15 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import BinaryIO
 
+import orjson
+
 from multifr.audit.log.context import Context
 from multifr.audit.log.upkeep import catch_up, catching_up, expiring, progress_of
 from multifr.audit.queries import Filters
 from multifr.audit.replies import Reply
-from multifr.audit.scope import View
 from multifr.audit.sheets import to_csv
+from multifr.audit.versions import summarise_served_versions
+from multifr.audit.view import View
 from multifr.errors import MultifrError
 from multifr.logs import configure_logs
 from multifr.store.store import Store
@@ -39,12 +42,13 @@ class Order:
     report: Callable[[View], Reply]
     filters: Filters
     version: str | None
+    exact: bool
 
     def fill(self, context: Context) -> bytes:
         """From the rollups as they are."""
         with context.store.traffic.read() as traffic:
-            reply = self.report(View(context, traffic, self.filters, self.version))
-        return to_csv(reply) if self.filters.format == "csv" else reply.model_dump_json().encode()
+            reply = self.report(View(context, traffic, self.filters, self.version, self.exact))
+        return to_csv(reply.plain()) if self.filters.format == "csv" else orjson.dumps(reply.plain())
 
 
 class _Answers:
@@ -66,7 +70,8 @@ class _Answers:
     def _recalled(self, order: Order) -> bytes:
         context = self._context
         catch_up(context)
-        state = progress_of(context.store).turn, context.refresh()
+        # Time alone closes a window and finishes a period.
+        state = progress_of(context.store).turn, context.refresh(), time.time() // 60
         if state != self._state or len(self._replies) >= _REPLIES_KEPT:
             self._state, self._replies = state, {}
         key = pickle.dumps(order), order.filters.bounds(time.time())
@@ -85,6 +90,7 @@ def _keep_up(context: Context, orders: BinaryIO) -> str | None:
         for _ in chain(catching_up(context), expiring(context.store)):
             if _ready(orders, 0):
                 break
+        summarise_served_versions(context.store)
     except Exception as error:
         return f"{type(error).__name__}: {error}"
     return None

@@ -11,6 +11,8 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn
 from rich.table import Table
 from rich.text import Text
 
+from multifr.audit import words
+
 MISSING = "–"
 
 # Control characters, line separators, the marks that reorder text, and lone surrogates.
@@ -62,7 +64,7 @@ def figure(value: float | None, form: str = ".3f") -> str:
 
 
 def percent(value: float | None) -> str:
-    return figure(value, ".1%")
+    return MISSING if value is None else words.percent(value)
 
 
 @contextmanager

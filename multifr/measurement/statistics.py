@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtr, ndtri, stdtrit
 
 from multifr.data.arrays import Floats, Ints
 
@@ -94,6 +94,30 @@ class _Test:
             p_value=p_value,
             gap_interval=(low if differs else 0.0, high),
         )
+
+
+def compare_means(means: Floats, errors: Floats, sizes: Floats, share: float = 1) -> Comparison:
+    """Where only each group's mean and its standard error are known: z tests against the rest, by Bonferroni's rule."""
+    rest, tests = sizes.sum() - sizes, len(sizes) if len(sizes) > 2 else 1
+    totals, variances = sizes * means, (sizes * errors) ** 2
+    z = (means - (totals.sum() - totals) / rest) / np.sqrt(errors**2 + (variances.sum() - variances) / rest**2)
+    p_values = np.minimum(2 * ndtr(-np.abs(z)) * tests, 1)
+    p_value = min(float(p_values.min()) / share, 1.0)
+    low, high = _gap_interval(means, errors, sizes.astype(np.int64), LEVEL * share)
+    return Comparison(
+        means=means,
+        margins=errors * normal_margin(LEVEL / len(sizes)),
+        outlier=int(np.abs(z).argmax()),
+        behind=np.flatnonzero((p_values <= LEVEL * share) & (z < 0)),
+        p_uncorrected=float(p_values.min()),
+        p_value=p_value,
+        gap_interval=(low if p_value <= LEVEL else 0.0, high),
+    )
+
+
+def normal_margin(level: float) -> float:
+    """In standard errors, on either side."""
+    return float(ndtri(1 - level / 2))
 
 
 def margin_of_mean(values: Floats) -> float:

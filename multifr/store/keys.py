@@ -4,14 +4,14 @@ import hashlib
 import secrets
 import time
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, field_validator, model_validator
 from sqlalchemy import JSON, Column, Connection, Double, LargeBinary, Table, Text, func, insert, select, update
 
 from multifr.errors import Conflict, NotFound
 from multifr.store.database import Database
-from multifr.store.rows import NO_NUL, Strict
+from multifr.store.rows import MAX_ID_LENGTH, NO_NUL, Strict
 from multifr.store.schema import RECORDS
 
 KeyScope = Literal["recommend", "write", "audit", "admin"]
@@ -26,6 +26,7 @@ api_keys = Table(
     Column("created_at", Double, nullable=False),
     Column("revoked_at", Double),
     Column("hash", LargeBinary, nullable=False),
+    Column("group", Text),
 )
 
 _VALID = api_keys.c.revoked_at.is_(None)
@@ -35,7 +36,25 @@ class KeyRequest(Strict):
     name: Annotated[str, StringConstraints(min_length=1, max_length=100, pattern=NO_NUL)] = Field(
         description="Who holds the key.", examples=["storefront"]
     )
-    scopes: list[KeyScope] = Field(min_length=1, max_length=4, examples=[["recommend", "write"]])
+    scopes: list[KeyScope] = Field([], max_length=4, examples=[["recommend", "write"]])
+    group: Annotated[str, StringConstraints(max_length=2 * MAX_ID_LENGTH, pattern=NO_NUL)] | None = Field(
+        None, description="ATTRIBUTE:GROUP. The key then opens this seller's report, and nothing else.", examples=[None]
+    )
+
+    @field_validator("group")
+    @classmethod
+    def _attribute_and_label(cls, group: str | None) -> str | None:
+        if group is not None and not all(part.strip() for part in group.partition(":")):
+            raise ValueError("give ATTRIBUTE:GROUP, such as provider:indie")
+        return group
+
+    @model_validator(mode="after")
+    def _scopes_or_group(self) -> Self:
+        if self.group is None and not self.scopes:
+            raise ValueError("give at least one of scopes, or a group")
+        if self.group is not None and set(self.scopes) - {"audit"}:
+            raise ValueError("a key with a group opens only that group's report. Leave scopes out")
+        return self
 
 
 @dataclass(frozen=True)
@@ -46,6 +65,7 @@ class Key:
     created_at: float
     revoked_at: float | None
     hash: bytes
+    group: str | None = None
 
 
 def hashed(secret: bytes) -> bytes:
@@ -57,7 +77,9 @@ def create_key(database: Database, request: KeyRequest) -> tuple[Key, str]:
     """Returns the secret too, which cannot be read again."""
     key_id = secrets.token_hex(6)
     secret = f"mfr_{key_id}_{secrets.token_urlsafe(32)}"
-    key = Key(key_id, request.name, list(dict.fromkeys(request.scopes)), time.time(), None, hashed(secret.encode()))
+    # A seller's key has no scope, so whatever does not know of groups refuses it.
+    scopes = [] if request.group else list(dict.fromkeys(request.scopes))
+    key = Key(key_id, request.name, scopes, time.time(), None, hashed(secret.encode()), request.group)
     with database.write() as connection:
         if connection.execute(select(func.count()).where(_VALID)).scalar_one() >= MAX_KEYS:
             raise Conflict(f"There are {MAX_KEYS} valid keys already. Revoke some.")

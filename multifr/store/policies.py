@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, func, insert, select
 
 from multifr.errors import Conflict
 from multifr.store import versions
@@ -38,6 +38,14 @@ def policy_history(connection: Connection, limit: int | None = None, before: int
     if before is not None:
         newest_first = newest_first.where(policies.c.revision < before)
     return [PolicyRevision(*row) for row in connection.execute(newest_first)]
+
+
+def revisions_between(connection: Connection, start: float, end: float) -> list[PolicyRevision]:
+    """Those that were in force at some time from `start` until `end`, oldest first."""
+    first = connection.scalar(select(func.max(policies.c.revision)).where(policies.c.changed_at <= start)) or 0
+    query = select(policies).where(policies.c.revision >= first, policies.c.changed_at < end)
+    stored = [PolicyRevision(*row) for row in connection.execute(query.order_by(policies.c.revision))]
+    return stored if first and stored else [PolicyRevision(0, {}, None), *stored]
 
 
 def pinned_versions(policy: dict[str, Any]) -> set[str]:

@@ -20,6 +20,7 @@ class Holder(NamedTuple):
     key_id: str
     name: str
     scopes: frozenset[KeyScope]
+    group: str | None = None
 
 
 class Keyring:
@@ -55,6 +56,7 @@ class Keyring:
     def _read(self) -> tuple[dict[bytes, Holder], bool]:
         with self._database.read() as connection:
             holders = {
-                key.hash: Holder(key.key_id, key.name, frozenset(key.scopes)) for key in keys.valid_keys(connection)
+                key.hash: Holder(key.key_id, key.name, frozenset(key.scopes), key.group)
+                for key in keys.valid_keys(connection)
             }
             return holders, bool(holders) or keys.ever_had_keys(connection)

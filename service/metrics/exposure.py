@@ -4,10 +4,11 @@ from collections import Counter
 
 import numpy as np
 
+from multifr.audit.exposure import Exposure
+from multifr.audit.figures.tallies import EXPOSURE
 from multifr.audit.replies import Reply
-from multifr.audit.scope import View
 from multifr.audit.targets import WORST_FIRST, Targets
-from multifr.data.groups import POPULARITY
+from multifr.audit.view import View
 from multifr.service.metrics.counts import Sample
 
 _LARGEST_GROUPS = 20
@@ -23,22 +24,23 @@ def exposure_samples(view: View) -> Samples:
 
 
 def _shares(view: View) -> list[Sample]:
-    item_totals = view.item_totals(view.sums)
-    if not item_totals.exposure.any():
+    exposure = Exposure(view, view.parts)
+    if not exposure.exposure.any():
         return []
-    headline = item_totals.headline(view.item_groups[POPULARITY])
-    samples = [Sample(name, {}, headline[name]) for name in ("gini", "coverage")]
-    for attribute, grouping in view.item_groups.items():
-        shares = grouping.totals(item_totals.exposure) / item_totals.exposure.sum()
+    headline = exposure.headline()
+    samples = [Sample(name, {}, headline[name]) for name in ("exposure_gini", "gini", "coverage")]
+    for attribute in exposure.groupings:
+        labels, shares = (
+            exposure.labels(attribute),
+            exposure.by_group(attribute)[:-1, EXPOSURE] / exposure.exposure.sum(),
+        )
         for group in np.argsort(-shares, kind="stable")[:_LARGEST_GROUPS]:
-            samples.append(
-                Sample("exposure_share", {"attribute": attribute, "group": grouping.labels[group]}, shares[group])
-            )
+            samples.append(Sample("exposure_share", {"attribute": attribute, "group": labels[group]}, shares[group]))
     return samples
 
 
 def _targets(view: View) -> list[Sample]:
-    judged = Targets(view).judged()
+    judged = [target for target in Targets(view).judged() if target.in_force]
     counts = Counter(target.status for target in judged)
     samples = [Sample("targets", {"status": status}, counts[status]) for status in WORST_FIRST]
     for target in (each.report() for each in judged[:_WORST_TARGETS]):

@@ -30,6 +30,7 @@ _OF_THE_INSTALLATION = {
     "jobs": ("gauge", "Training jobs that are open."),
     "last_job_failed": ("gauge", "1 if the last job that ran to its end failed."),
     "version_age_seconds": ("gauge", "Since the active version was published."),
+    "exposure_gini": ("gauge", "Of the items' exposure in the last hour's fair lists."),
     "gini": ("gauge", "Of the items' slots in the last hour's fair lists."),
     "coverage": ("gauge", "The share of items in the last hour's fair lists."),
     "exposure_share": ("gauge", "In the last hour, for the 20 most exposed groups of each item attribute."),

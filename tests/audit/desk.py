@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from multifr.audit import log as listlog
-from multifr.audit import reports
+from multifr.audit.fairness import fairness
 from multifr.audit.log import ListLog, ServedList, new_request_id
 from multifr.audit.log.context import Context
 from multifr.audit.log.upkeep import catch_up
@@ -74,6 +74,15 @@ class Desk:
         ]
         add_interactions(self.store.records, rows)
 
+    def label_items(self, keys, **groups):
+        profiles.upsert_items(self.store.records, [Item(item_id=f"i{key}", groups=groups) for key in keys])
+
+    def label_users(self, keys, **groups):
+        profiles.upsert_users(self.store.records, [User(user_id=f"u{key}", groups=groups) for key in keys])
+
+    def set_available(self, keys, available):
+        profiles.upsert_items(self.store.records, [Item(item_id=f"i{key}", available=available) for key in keys])
+
     def erase(self, user_id):
         listlog.erase(self.store, erase_user(self.store.records, user_id), user_id)
 
@@ -81,14 +90,14 @@ class Desk:
         self.log.flush()
         catch_up(self.context, **options)
 
-    def ask(self, report, query):
+    def ask(self, report, query, exact=True):
         self.catch_up()
-        body = Order(report, query, None).fill(self.context)
+        body = Order(report, query, None, exact).fill(self.context)
         return json.loads(body) if query.format == "json" else body
 
-    def audit(self, **parameters):
+    def audit(self, exact=True, **parameters):
         query = FairnessQuery.model_validate(parameters)
-        return self.ask(partial(reports.fairness, query=query), query)
+        return self.ask(partial(fairness, query=query), query, exact)
 
 
 def groups(audit, side, attribute):

@@ -154,7 +154,7 @@ def test_uniform_figures_are_what_random_lists_give(embedded_desk):
     for _ in range(300):
         desk.serve(0, rng.choice(3000, 20, replace=False))
     producer = desk.audit()["producer"]
-    assert producer["uniform"] == pytest.approx({name: producer[name] for name in ("gini", "coverage")}, abs=0.015)
+    assert producer["uniform"] == pytest.approx({name: producer[name] for name in producer["uniform"]}, abs=0.015)
     assert 1 - 2 * np.trapezoid(producer["lorenz"]["slots"], dx=0.02) == pytest.approx(producer["gini"], abs=0.002)
 
 

@@ -7,9 +7,11 @@ from functools import partial
 
 import pytest
 
-from multifr.audit.queries import Filters
-from multifr.audit.reports import group_report
+from multifr.audit.groups import group_report
+from multifr.audit.log.choices import pack_choices
+from multifr.audit.queries import Paged
 from multifr.errors import NotFound
+from multifr.fairness.targets import Bound
 from tests.audit.desk import groups
 
 FLOOR = {"attribute": "seller", "group": "indie", "min_share": 0.4}
@@ -75,7 +77,7 @@ def test_an_operators_own_unknown_is_the_row_without_a_label(embedded_desk):
     assert [(row["group"], row["users"]) for row in users["groups"]] == [("known", 12), ("(unknown)", 24)]
     assert [(row["group"], row["items"]) for row in items["groups"]] == [("known", 1), ("(unknown)", 2)]
     assert (users["unknown_users"], users["gap"], items["disparity"]) == (24, None, 0)
-    report = desk.ask(partial(group_report, attribute="kind", label="(unknown)"), Filters())
+    report = desk.ask(partial(group_report, query=Paged(), attribute="kind", label="(unknown)"), Paged())
     assert report["figures"] == items["groups"][1]
 
 
@@ -148,8 +150,8 @@ def test_an_impossible_target_is_unreachable_and_an_arms_own_is_judged_in_that_a
 
 
 def test_blocked_items_are_outside_every_denominator(market):
-    market.serve(0, [1, 0, 2, 4, 6, 8])
     market.set_policy(blocked=[{"attribute": "seller", "group": "indie"}])
+    market.serve(0, [0, 2, 4, 6, 8])
     audit = market.audit()
     assert (audit["producer"]["gini"], audit["producer"]["coverage"]) == (0, 1)
     assert {name: row["exposure_share"] for name, row in groups(audit, "producer", "seller").items()} == {"chain": 1}
@@ -158,15 +160,15 @@ def test_blocked_items_are_outside_every_denominator(market):
 def test_a_sellers_report_names_no_other(market):
     market.set_policy(targets=[FLOOR, {"attribute": "seller", "group": "chain", "max_share": 0.6}])
     market.click(0, 1, request_id=market.serve(0, [0, 1, 3]))
-    indie = partial(group_report, attribute="SELLER", label=" Indie")
-    assert market.ask(indie, Filters())["figures"]["clicks"] is None
+    indie = partial(group_report, query=Paged(), attribute="SELLER", label=" Indie")
+    assert market.ask(indie, Paged())["figures"]["clicks"] is None
     for user in range(1, 10):
         market.serve(user, [0])
-    report = market.ask(indie, Filters())
+    report = market.ask(indie, Paged())
     assert (report["figures"]["impressions"], report["figures"]["clicks"], len(report["targets"])) == (2, 1, 1)
     assert "chain" not in json.dumps(report)
     with pytest.raises(NotFound, match="nobody"):
-        market.ask(partial(group_report, attribute="seller", label="nobody"), Filters())
+        market.ask(partial(group_report, query=Paged(), attribute="seller", label="nobody"), Paged())
 
 
 def test_labels_stay_text_in_csv(embedded_desk):
@@ -181,3 +183,48 @@ def test_labels_stay_text_in_csv(embedded_desk):
         rows = [row for row in table if (row["section"], row["attribute"]) == (section, attribute)]
         assert {row["group"].removeprefix("'") for row in rows} == set(labels)
     assert [float(row["gini"]) for row in table if row["section"] == "producer"] == [desk.audit()["producer"]["gini"]]
+
+
+def chose(share):
+    return {"narrowed": True, "choices": pack_choices({Bound("Seller", "INDIE", 0.4, None): share})}
+
+
+def strata(desk):
+    (target,) = desk.audit()["targets"]
+    return [(each["status"], each["lists"]) for each in (target, target["open"], target["narrowed"])]
+
+
+def test_narrowed_lists_never_make_up_for_open_ones(market):
+    market.set_policy(targets=[FLOOR])
+    serve_many(market, 300, [0, 2])
+    serve_many(market, 300, [1, 3], narrowed=True)
+    serve_many(market, 100, [1, 0], **chose(1 / 1.8))
+    assert strata(market) == [("missed", 300), ("missed", 300), ("met", 100)]
+    assert market.audit()["targets"][0]["share"] == 0
+
+
+def test_narrowed_lists_fail_a_target_only_where_they_had_a_choice(market):
+    market.set_policy(targets=[FLOOR])
+    serve_many(market, 100, [0, 1])
+    serve_many(market, 500, [0, 2], narrowed=True)
+    assert strata(market) == [("met", 100), ("met", 100), ("insufficient_data", 0)]
+    serve_many(market, 200, [0, 2], **chose(0))
+    assert strata(market) == [("missed", 200), ("met", 100), ("missed", 200)]
+    assert "0.0% of exposure in narrowed lists" in market.audit()["findings"][0]
+    market.erase("u0")
+    assert strata(market) == [("insufficient_data", 0)] * 3
+
+
+def test_a_shop_that_only_ranks_candidates_gets_a_verdict(market):
+    market.set_policy(targets=[FLOOR])
+    serve_many(market, 60, [0, 1], **chose(0.8 / 1.8))
+    assert strata(market) == [("met", 60), ("insufficient_data", 0), ("met", 60)]
+    assert market.audit(exact=False)["targets"][0]["share"] == pytest.approx(0.8 / 1.8)
+
+
+def test_labels_that_hold_the_sign_of_an_intersection_keep_their_rows_apart(embedded_desk):
+    pairs = [("a × b", "c"), ("a", "b × c"), ("a × b", "b × c"), ("a", "c")]
+    desk = embedded_desk.stock(80, 5, lambda user: dict(zip(("x × y", "z"), pairs[user % 4], strict=True)))
+    serve_everybody(desk, range(80))
+    rows = desk.audit()["consumer"]["intersections"]['"x × y" × z']["groups"]
+    assert {row["group"] for row in rows} == {'"a × b" × c', 'a × "b × c"', '"a × b" × "b × c"', "a × c"}

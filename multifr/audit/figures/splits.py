@@ -1,5 +1,6 @@
 """Which served users stand behind each row of figures, such that no subtraction reveals a row that is withheld."""
 
+import json
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,6 +17,13 @@ from multifr.data.groups import POOLED, SMALLEST_NAMED_GROUP, Grouping
 def of_keys(by_key: Ints, keys: Ints, otherwise: int) -> Ints:
     """Strangers, and users who came later, get `otherwise`."""
     return np.append(by_key, otherwise)[np.where((keys >= 0) & (keys < len(by_key)), keys, -1)]
+
+
+def crossed_name(*parts: str) -> str:
+    """Quotes keep "a × b" with c apart from a with "b × c"."""
+    return " × ".join(
+        json.dumps(part, ensure_ascii=False) if "×" in part or part[:1] == '"' else part for part in parts
+    )
 
 
 @dataclass(frozen=True)
@@ -89,7 +97,7 @@ class Splits:
         cells, sizes = np.unique((row * width + column)[self.overall.counted], return_counts=True)
         rows, columns = np.divmod(cells, width)
         shown = cells[safe_cells(rows, columns, sizes, (rows < len(a.labels)) & (columns < len(b.labels)))]
-        labels = [f"{a.labels[cell // width]} × {b.labels[cell % width]}" for cell in shown.tolist()]
+        labels = [crossed_name(a.labels[cell // width], b.labels[cell % width]) for cell in shown.tolist()]
         own = a.rows.astype(np.int64) * width + b.rows
         in_cell = np.isin(own, shown)
         pooled = a.labelled & b.labelled & ~in_cell

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csc_array
 
 from multifr.data.arrays import GUEST, Floats, Ints, Mask
@@ -39,10 +40,12 @@ class Kind(IntEnum):
     VISITORS = 1
     # Visitors' NDCG@1 … NDCG@20, kept apart because only those with a hit have any.
     CURVES = 2
+    # By target: the narrowed lists that had a choice on it, their capped exposure, and its group's part of that.
+    CHOICES = 3
 
     @property
     def width(self) -> int:
-        return (4, 9, CURVE_LENGTH)[self]
+        return (4, 9, CURVE_LENGTH, 3)[self]
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,7 @@ class Sums:
     items: Tally
     visitors: Tally
     curves: Tally
+    choices: Tally
     _: KW_ONLY
     placement: str | None = None
 
@@ -97,8 +101,17 @@ class Sums:
             Tally.joined([part.items for part in parts], Kind.ITEMS).summed(),
             Tally.joined([part.visitors for part in parts], Kind.VISITORS).summed(),
             Tally.joined([part.curves for part in parts], Kind.CURVES).summed(),
+            Tally.joined([part.choices for part in parts], Kind.CHOICES).summed(),
             placement=placements.pop() if len(placements) == 1 else None,
         )
+
+    def exposure_only(self) -> "Sums":
+        """As if guests had got the lists, and nothing had come of them."""
+        items, visitors = np.zeros_like(self.items.values), np.zeros((1, Kind.VISITORS.width))
+        shown = [SLOTS, EXPOSURE, CAPPED_EXPOSURE]
+        items[:, shown], visitors[0, LISTS] = self.items.values[:, shown], self.visitors.values[:, LISTS].sum()
+        nobody = Tally(np.array([GUEST]), visitors), Tally.joined([], Kind.CURVES)
+        return Sums(Tally(self.items.keys, items), *nobody, self.choices, placement=self.placement)
 
     @cached_property
     def lists(self) -> int:
@@ -116,7 +129,7 @@ def sum_rows(values: Floats, rows: Ints, n_rows: int) -> Floats:
 
 @dataclass(frozen=True)
 class Served:
-    """Lists as columns. `items` and `relevant` run list after list, `lengths` and `n_relevant` entries for each.
+    """Lists as columns. `items`, `relevant` and `choices` run list after list, each beside its count for a list.
 
     Where several pages are judged as one list, each has the whole list's `ideal_hits`. Elsewhere that is 0.
     """
@@ -134,6 +147,8 @@ class Served:
     n_relevant: Ints
     marks: Ints
     ideal_hits: Ints
+    choices: NDArray[np.void]
+    n_choices: Ints
 
     def __len__(self) -> int:
         return len(self.visitors)
@@ -157,6 +172,10 @@ class Served:
         return PATIENCE ** (self.ranks - 1.0)
 
     @cached_property
+    def capped_exposure(self) -> Floats:
+        return self.exposure * self.weights[self.owners] * (self.ranks <= CAPPED_RANKS)
+
+    @cached_property
     def hits(self) -> Mask:
         wanted = np.repeat(np.arange(len(self)), self.n_relevant) << 32 | self.relevant
         answered = np.flatnonzero(self.n_relevant[self.owners])
@@ -176,9 +195,13 @@ class Served:
     def entries(self, kind: Kind) -> tuple[Ints, Tally]:
         """A tally that is not yet summed, and the list from which each of its rows comes."""
         if kind is Kind.ITEMS:
-            capped = self.exposure * self.weights[self.owners] * (self.ranks <= CAPPED_RANKS)
-            values = np.column_stack([np.ones(len(self.items)), self.exposure, capped, self.hits])
+            values = np.column_stack([np.ones(len(self.items)), self.exposure, self.capped_exposure, self.hits])
             return self.owners, Tally(self.items.astype(np.int64), values)
+        if kind is Kind.CHOICES:
+            owners = np.repeat(np.arange(len(self)), self.n_choices)
+            given = np.bincount(self.owners, self.capped_exposure, len(self))[owners]
+            values = np.column_stack([np.ones(len(owners)), given, given * self.choices["share"]])
+            return owners, Tally(self.choices["key"], values)
         if kind is Kind.VISITORS:
             *later, later_page = (self.marks & mark > 0 for mark in Mark)
             answered = (self.n_relevant > 0) & ~later_page

@@ -1,11 +1,12 @@
 """The records that lists are read against: groups, the catalogue, policies and versions, each kept until it changes."""
 
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 from sqlalchemy import Connection, exists, select
 
+from multifr.audit.versions import read_summary
 from multifr.data.arrays import Mask
 from multifr.data.groups import POPULARITY, POPULARITY_LABELS, Grouping, fold
 from multifr.errors import MultifrError, NotFound
@@ -29,6 +30,7 @@ class Context:
         self._position = 0
         self._blocked: dict[tuple[object, ...], Mask] = {}
         self.model = lru_cache(2)(self._load_model)
+        self.summary = lru_cache(64)(partial(read_summary, store))
         self.policy = lru_cache(1000)(self._read_policy)
 
     def refresh(self) -> int:
@@ -42,7 +44,7 @@ class Context:
 
     def _drop_changed(self, records: Connection, position: int) -> None:
         imported = records.scalar(select(exists().where(changes.c.position > self._position, IS_IMPORT)))
-        for name, tables in (("consumer_groups", (users, erasures)), ("catalogue", (items,))):
+        for name, tables in (("user_groups", (users, erasures)), ("catalogue", (items,))):
             written = (select(exists().where(written_between(table, self._position, position))) for table in tables)
             if name in vars(self) and (imported or any(map(records.scalar, written))):
                 delattr(self, name)
@@ -50,10 +52,9 @@ class Context:
             self._blocked.clear()
 
     @cached_property
-    def consumer_groups(self) -> dict[str, Grouping]:
-        """Pooled, so that no group of fewer than 10 users is ever named."""
+    def user_groups(self) -> dict[str, Grouping]:
         with self.store.records.read() as records:
-            return {attribute: groups.pooled() for attribute, groups in read_groupings(records, USERS).items()}
+            return read_groupings(records, USERS)
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -76,11 +77,6 @@ class Context:
             if (model := self.model(version)) and item < model.n_items:
                 return POPULARITY_LABELS[model.popularity.codes[item]]
         return POPULARITY_LABELS[0]
-
-    def revision_at(self, moment: float) -> int:
-        in_force = select(policies.c.revision).where(policies.c.changed_at < moment)
-        with self.store.records.read() as records:
-            return records.scalar(in_force.order_by(policies.c.revision.desc()).limit(1)) or 0
 
     def _read_policy(self, revision: int, arm: str | None) -> Policy:
         """With `arm` None, the whole policy with its arms."""

@@ -7,6 +7,7 @@ import numpy as np
 from sqlalchemy import ColumnElement, Connection, Row, select
 
 from multifr.audit.figures.tallies import Served
+from multifr.audit.log.choices import CHOICE
 from multifr.audit.log.served import ITEM_KEY
 from multifr.data.arrays import Ints
 from multifr.store.database import in_chunks
@@ -77,8 +78,8 @@ def has_hit(page: ListRow | Row[Any]) -> bool:
 def as_columns(rows: Sequence[ListRow]) -> Served:
     columns = dict(zip(ListRow._fields, zip(*rows, strict=True) if rows else [()] * len(ListRow._fields), strict=True))
 
-    def lengths(name: str) -> Ints:
-        return np.fromiter(map(len, columns[name]), np.int64) // ITEM_KEY.itemsize
+    def lengths(name: str, size: int = ITEM_KEY.itemsize) -> Ints:
+        return np.fromiter(map(len, columns[name]), np.int64) // size
 
     return Served(
         served_at=np.array(columns["served_at"], np.float64),
@@ -94,4 +95,6 @@ def as_columns(rows: Sequence[ListRow]) -> Served:
         n_relevant=lengths("relevant"),
         marks=np.array(columns["marks"], np.int64),
         ideal_hits=np.array(columns["ideal_hits"], np.int64),
+        choices=np.frombuffer(b"".join(columns["choices"]), CHOICE),
+        n_choices=lengths("choices", CHOICE.itemsize),
     )

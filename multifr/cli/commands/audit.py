@@ -7,7 +7,7 @@ import typer
 
 from multifr.errors import InvalidInput
 
-TARGET_MISSED = 3
+TARGET_MISSED, NO_LISTS = 3, 4
 
 
 def audit(
@@ -17,13 +17,18 @@ def audit(
     policy: Annotated[str, typer.Option(help="fair or top_k.")] = "fair",
     model_version: Annotated[str | None, typer.Option(help="Only this version's lists.")] = None,
     arm: Annotated[str | None, typer.Option(help="Only this A/B arm's lists.")] = None,
+    placement: Annotated[str | None, typer.Option(help="Only this placement's lists.")] = None,
     attribute: Annotated[list[str] | None, typer.Option(help="Only this attribute, in full. Repeatable.")] = None,
-    offset: Annotated[int | None, typer.Option(help="Where an attribute's page of groups starts.")] = None,
+    offset: Annotated[int | None, typer.Option(help="Where a page of groups or items starts.")] = None,
     group: Annotated[
         str | None, typer.Option(help="One seller's own report, naming no other.", metavar="ATTRIBUTE:GROUP")
     ] = None,
     check: Annotated[
-        bool, typer.Option("--check", help=f"Exit with {TARGET_MISSED} if a target is missed or unreachable.")
+        bool,
+        typer.Option(
+            "--check",
+            help=f"Exit with {TARGET_MISSED} on a missed or unreachable target, and {NO_LISTS} on no lists.",
+        ),
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the service's reply.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the audit as CSV.")] = False,
@@ -38,6 +43,7 @@ def audit(
         raise InvalidInput("Choose one of --json and --csv.")
     path = "/audit/fairness" if group is None else _group_path(group)
     query = {"window": window, "from": start, "to": end, "policy": policy, "model_version": model_version, "arm": arm}
+    query["placement"] = placement
     paging = {"attribute": attribute, "offset": offset}
     with connect(Settings.load()) as client:
         reply = client.get(path, **query, **paging)
@@ -67,6 +73,9 @@ def _check_targets(reply: dict[str, Any]) -> None:
 
     from multifr.cli.terminal import note
 
+    if not reply["lists"]:
+        note(f"Nothing could be checked. {reply['reason']}")
+        raise typer.Exit(NO_LISTS)
     counts = Counter(reply.get("target_counts") or (target["status"] for target in reply["targets"]))
     found = ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in counts.items() if count)
     note(f"Targets: {found or 'none to check'}.")

@@ -14,7 +14,13 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 @app.command()
 def create(
     name: Annotated[str, typer.Argument(help="Who holds the key.")],
-    scope: Annotated[list[str], typer.Option(help="recommend, write, audit or admin, with commas between.")],
+    scope: Annotated[
+        list[str] | None, typer.Option(help="recommend, write, audit or admin, with commas between.")
+    ] = None,
+    group: Annotated[
+        str | None,
+        typer.Option(help="In place of scopes: the one seller whose report it opens.", metavar="ATTRIBUTE:GROUP"),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a new key, which cannot be shown again. From the first one on, every caller needs a key."""
@@ -24,17 +30,18 @@ def create(
     from multifr.cli.terminal import note, print_json
     from multifr.store.keys import KeyRequest
 
-    scopes = sorted({each.strip().lower() for option in scope for each in option.split(",")})
+    scopes = sorted({each.strip().lower() for option in scope or () for each in option.split(",")})
     try:
-        request = KeyRequest.model_validate({"name": name, "scopes": scopes})
+        request = KeyRequest.model_validate({"name": name, "scopes": scopes, "group": group})
     except ValidationError as error:
         fault = error.errors()[0]
-        raise InvalidInput(f"{'NAME' if fault['loc'][:1] == ('name',) else '--scope'}: {fault['msg']}.") from None
+        option = {("name",): "NAME", ("group",): "--group"}.get(tuple(map(str, fault["loc"][:1])), "--scope")
+        raise InvalidInput(f"{option}: {fault['msg'].removeprefix('Value error, ')}.") from None
     with open_keys(creating=True) as keys:
         key = keys.create(request)
     if as_json:
         return print_json(key)
-    note(f"Key {key['key_id']} may: {', '.join(key['scopes'])}. Keep it now; only its hash is stored.")
+    note(f"Key {key['key_id']} may: {_rights(key, ', ')}. Keep it now; only its hash is stored.")
     print(key["key"])
 
 
@@ -62,6 +69,10 @@ def revoke(key_id: Annotated[str, typer.Argument(help="As `multifr keys list` sh
     say(f"Key {key['key_id']} ({key['name']}) is revoked.")
 
 
+def _rights(key: dict[str, Any], between: str) -> str:
+    return f"read the report of {key['group']}" if key["group"] else between.join(key["scopes"])
+
+
 def _row(key: dict[str, Any]) -> list[str]:
     times = ((key[name] or "")[:16].replace("T", " ") for name in ("created_at", "revoked_at"))
-    return [key["key_id"], key["name"], ",".join(key["scopes"]), *times]
+    return [key["key_id"], key["name"], _rights(key, ","), *times]

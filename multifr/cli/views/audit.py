@@ -10,11 +10,12 @@ _GROUPS_SHOWN = 12
 _COLUMNS = {"fair": "Fair", "top_k": "Plain top-k"}
 _HEADLINES: dict[str, Callable[[Json], str]] = {
     "Lists served": lambda audit: figure(audit["lists"], ","),
+    "Inequality of exposure (Gini, 0 is equal)": lambda audit: figure(audit["producer"]["exposure_gini"]),
     "Accuracy (NDCG, from feedback)": lambda audit: figure(audit["consumer"]["overall"]["ndcg"]),
-    "Lists that drew feedback": lambda audit: percent(audit["consumer"]["overall"]["feedback_rate"]),
+    "Visits that drew feedback": lambda audit: percent(audit["consumer"]["overall"]["feedback_rate"]),
     "Predicted relevance kept": lambda audit: percent(audit["consumer"]["overall"]["utility_kept"]),
     "Catalogue shown": lambda audit: percent(audit["producer"]["coverage"]),
-    "Inequality among items (Gini, 0 is equal)": lambda audit: figure(audit["producer"]["gini"]),
+    "Gini of slots, whatever their rank": lambda audit: figure(audit["producer"]["gini"]),
     "Slots held by the most popular fifth": lambda audit: percent(audit["producer"]["popularity_rate"]),
 }
 
@@ -46,6 +47,22 @@ def show_group_report(report: Json) -> None:
     if report["figures"]:
         _show_producer_groups([report["figures"]])
     _show_targets(report["targets"])
+    if report["items"]:
+        heading("Its items, the most exposed first")
+        rows = [
+            [
+                row["item_id"],
+                percent(row["exposure_share"]),
+                figure(row["impressions"], ",.0f"),
+                figure(row["clicks"], ",.0f"),
+            ]
+            for row in report["items"]
+        ]
+        print_table(["Item", "Of exposure", "Slots", "Clicks"], rows)
+    if report["next_offset"] is not None:
+        say(f"{report['figures']['items']:,} items in all. Go on with --offset {report['next_offset']}.", "dim")
+    if report["privacy"]:
+        say(report["privacy"]["summary"], "dim")
 
 
 def show_beside_plain(fair: Json, plain: Json) -> None:
@@ -63,9 +80,13 @@ def show_beside_plain(fair: Json, plain: Json) -> None:
 
 
 def _show_scope(title: str, scope: Json) -> None:
-    start, end = (f"{datetime.fromisoformat(scope[bound]):%Y-%m-%d %H:%M}" for bound in ("from", "to"))
-    heading(f"{title}: policy {scope['policy']}, {start} to {end} UTC")
-    say(f"Lists: {scope['lists']:,}. Users: {scope['users']:,}.", "dim")
+    heading(f"{title}: policy {scope['policy']}, {_period(scope)} UTC")
+    users = "" if scope["users"] is None else f" Users: {scope['users']:,}."
+    say(f"Lists: {scope['lists']:,}.{users}", "dim")
+
+
+def _period(reply: Json) -> str:
+    return " to ".join(f"{datetime.fromisoformat(reply[bound]):%Y-%m-%d %H:%M}" for bound in ("from", "to"))
 
 
 def _show_findings(audit: Json) -> None:
@@ -88,10 +109,19 @@ def _show_targets(targets: list[Json]) -> None:
     if targets:
         heading("Targets")
         rows = [
-            [row["attribute"], row["group"], _limits(row), percent(row["share"]), row["status"].replace("_", " ")]
+            [
+                row["attribute"],
+                row["group"],
+                _limits(row),
+                _period(row),
+                percent(row["share"]),
+                row["status"].replace("_", " "),
+            ]
             for row in targets
         ]
-        print_table(["Attribute", "Group", "Target", "Exposure", "Status"], rows, left=(0, 1, 2, 4))
+        print_table(
+            ["Attribute", "Group", "Target", "In force (UTC)", "Exposure", "Status"], rows, left=(0, 1, 2, 3, 5)
+        )
 
 
 def _show_producer_groups(groups: list[Json]) -> None:

@@ -1,0 +1,73 @@
+"""The whole audit of a window, as `GET /audit/fairness` answers it."""
+
+from collections import Counter
+
+from multifr.audit.consumers import consumer_side, released_consumer_side
+from multifr.audit.exposure import Exposure
+from multifr.audit.privacy import Release, release_for
+from multifr.audit.producers import producer_side
+from multifr.audit.queries import FairnessQuery
+from multifr.audit.replies import Consumer, FairnessAudit, Producer, TargetCounts
+from multifr.audit.sample import sample_side
+from multifr.audit.targets import Judged, Targets
+from multifr.audit.view import View, spelling
+from multifr.errors import InvalidInput
+
+_TARGETS_IN_FINDINGS = 3
+
+
+def fairness(view: View, query: FairnessQuery, release: Release | None = None) -> FairnessAudit:
+    exposure, release = Exposure(view, view.parts), release or release_for(view)
+    item_attributes, user_attributes = _chosen(view, exposure, query)
+    producer = producer_side(exposure, query, item_attributes, release)
+    if release:
+        consumer = released_consumer_side(view, query, user_attributes, release)
+    else:
+        consumer = consumer_side(view, query, user_attributes)
+    judged, scope = Targets(view).judged(), view.scope(release.privacy() if release else None)
+    return FairnessAudit(
+        **scope,
+        findings=[scope["reason"]] if scope["reason"] else _findings(producer, consumer, judged, release),
+        producer=producer,
+        consumer=consumer,
+        targets=[target.report() for target in judged[query.page(len(judged))[0]]],
+        target_counts=TargetCounts.model_validate(Counter(target.status for target in judged)),
+        sample=sample_side(view, query, exposure, producer, user_attributes),
+    )
+
+
+def _chosen(view: View, exposure: Exposure, query: FairnessQuery) -> tuple[list[str], list[str]]:
+    """An attribute that came only after the window may be asked for, and has nothing to show."""
+    of_items, of_users = exposure.groupings, view.user_groups
+    known = list(dict.fromkeys([*of_items, *view.context.catalogue.groups, *of_users, *view.context.user_groups]))
+    for name in query.attribute:
+        if spelling(name, known) is None:
+            raise InvalidInput(f"attribute: nobody has {name!r}. Use one of: {', '.join(known)}.")
+
+    def wanted(name: str) -> bool:
+        return not query.attribute or spelling(name, query.attribute) is not None
+
+    return list(filter(wanted, of_items)), list(filter(wanted, of_users))
+
+
+def _findings(producer: Producer, consumer: Consumer, judged: list[Judged], release: Release | None) -> list[str]:
+    failed = [target for target in judged if target.status in ("missed", "unreachable")]
+    others = judged[len(failed) :]
+    findings = _of_targets(failed, "are missed or unreachable")
+    attributes = list(consumer.attributes.values())
+    findings += [found.summary for found in (*attributes, *consumer.intersections.values()) if found.verdict == "gap"]
+    findings += _of_targets(others, "are met, or have too few lists to tell")
+    if not release or release.rows("overall", ""):
+        findings += [found.summary for found in attributes if found.verdict != "gap"]
+    if producer.exposure_gini is not None:
+        findings.append(
+            f"Exposure has a Gini of {producer.exposure_gini:.2f}, where random lists would give "
+            f"{producer.uniform.exposure_gini:.2f}. {producer.coverage:.0%} of {producer.items:,} items were shown."
+        )
+    return [*findings, release.privacy().summary] if release else findings
+
+
+def _of_targets(judged: list[Judged], state: str) -> list[str]:
+    more = len(judged) - _TARGETS_IN_FINDINGS
+    named = [target.report().summary for target in judged[:_TARGETS_IN_FINDINGS]]
+    return [*named, f"Other targets that {state}: {more:,}."] if more > 0 else named

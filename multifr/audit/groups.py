@@ -1,0 +1,116 @@
+"""One attribute's item groups in pages, and one group's own report."""
+
+from collections import defaultdict
+
+import numpy as np
+from sqlalchemy import select
+
+from multifr.audit.exposure import Exposure
+from multifr.audit.figures.consumers import ratio
+from multifr.audit.privacy import Release, release_for
+from multifr.audit.producers import group_figures
+from multifr.audit.queries import GroupsQuery, Paged
+from multifr.audit.replies import GroupPage, GroupReport, GroupRow, ItemRow, ProducerGroup
+from multifr.audit.targets import WORST_FIRST, Judged, Targets
+from multifr.audit.view import View, find_group, row_of, spelling
+from multifr.data.arrays import Floats, Ints
+from multifr.data.groups import Grouping, fold
+from multifr.errors import NotFound
+from multifr.store.database import in_chunks
+from multifr.store.schema import items
+
+
+def group_page(view: View, attribute: str, query: GroupsQuery) -> GroupPage:
+    exposure, release = Exposure(view, view.parts), release_for(view)
+    scope = view.scope(release.privacy() if release else None)
+    if (name := spelling(attribute, exposure.groupings)) is None:
+        if spelling(attribute, view.context.catalogue.groups) is None:
+            raise NotFound(f"No item has the attribute {attribute!r}. Use one of: {', '.join(exposure.groupings)}.")
+        return GroupPage(**scope, attribute=attribute, total_groups=0, next_offset=None, groups=[])
+    labels, (rows, columns) = exposure.labels(name), group_figures(exposure, name, release)
+    targets = _targets_by_group(view, name, exposure.groupings[name].completed)
+    severity, due = np.full(len(labels), len(WORST_FIRST)), columns["target_share"].copy()
+    for group, (worst, *_) in targets.items():
+        severity[group], due[group] = WORST_FIRST.index(worst.status), worst.bound.min_share or due[group]
+    columns["exposure_per_due"] = ratio(columns["exposure_share"], np.nan_to_num(due))
+    rows = np.union1d(rows, np.fromiter(targets, np.int64))
+    if query.status:
+        rows = rows[severity[rows] == WORST_FIRST.index(query.status)]
+    if wanted := fold(query.search):
+        rows = rows[[wanted in fold(labels[row]) for row in rows.tolist()]]
+    page, next_offset = query.page(len(rows))
+    return GroupPage(
+        **scope,
+        attribute=name,
+        total_groups=len(rows),
+        next_offset=next_offset,
+        groups=[
+            GroupRow(
+                group=labels[row],
+                **row_of(columns, row),
+                status=targets[row][0].status if row in targets else None,
+                targets=[target.report() for target in targets.get(row, ())],
+            )
+            for row in _sorted(rows, columns, severity, query.sort)[page].tolist()
+        ],
+    )
+
+
+def _sorted(rows: Ints, columns: dict[str, Floats], severity: Ints, sort: str) -> Ints:
+    """Rows come by label, which breaks ties. A null figure sorts last either way."""
+    name, sign = sort.removeprefix("-"), -1 if sort.startswith("-") else 1
+    if name == "worst":
+        failing = np.minimum(severity, WORST_FIRST.index("insufficient_data"))
+        keys = [-columns["merit_share"], columns["exposure_per_due"], failing]
+    else:
+        keys = [np.arange(len(severity)) if name == "group" else columns[name]]
+    return rows[np.lexsort([sign * key[rows] for key in keys])]
+
+
+def group_report(view: View, attribute: str, label: str, query: Paged) -> GroupReport:
+    exposure, release = Exposure(view, view.parts), release_for(view)
+    scope = view.scope(release.privacy() if release else None)
+    if (found := find_group(exposure.groupings, attribute, label)) is None:
+        if find_group(view.context.catalogue.groups, attribute, label) is None:
+            raise NotFound(f"No item has the group {label!r} in the attribute {attribute!r}. Check both spellings.")
+        return GroupReport(**scope | {"reason": "This group had no item in this window."}, attribute=attribute)
+    name, group = found
+    keys, columns = _item_figures(exposure, name, group, release)
+    page, next_offset = query.page(len(keys))
+    shown = np.argsort(-np.nan_to_num(columns["exposure_share"]), kind="stable")[page]
+    ids = _ids(view, keys[shown].tolist())
+    targets = _targets_by_group(view, name, exposure.groupings[name].completed, only=group)
+    figures = row_of(group_figures(exposure, name, release)[1], group)
+    return GroupReport(
+        **scope,
+        attribute=name,
+        figures=ProducerGroup(group=exposure.labels(name)[group], **figures),
+        targets=[target.report() for target in targets[group]],
+        next_offset=next_offset,
+        items=[ItemRow(item_id=ids[keys[row]], **row_of(columns, row)) for row in shown.tolist()],
+    )
+
+
+def _item_figures(exposure: Exposure, name: str, group: int, release: Release | None) -> tuple[Ints, dict[str, Floats]]:
+    keys, columns = exposure.items_of(name, group)
+    return keys, columns | (release.clicks_of("item", "", list(map(str, keys.tolist()))) if release else {})
+
+
+def _ids(view: View, keys: list[int]) -> dict[int, str]:
+    with view.context.store.records.read() as records:
+        named = select(items.c.key, items.c.id)
+        return {
+            key: id_ for some in in_chunks(keys) for key, id_ in records.execute(named.where(items.c.key.in_(some)))
+        }
+
+
+def _targets_by_group(
+    view: View, attribute: str, grouping: Grouping, only: int | None = None
+) -> defaultdict[int, list[Judged]]:
+    """Each group's worst comes first."""
+    found = defaultdict(list)
+    for target in Targets(view).judged():
+        group = grouping.find(target.bound.group) if target.bound.attribute == attribute else None
+        if group is not None and only in (None, group):
+            found[group].append(target)
+    return found

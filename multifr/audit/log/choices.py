@@ -1,0 +1,25 @@
+"""The targets on which a narrowed list had a choice, with the share of its exposure that each one's group got."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from hashlib import blake2b
+
+import numpy as np
+
+from multifr.data.groups import fold
+from multifr.fairness.targets import Bound
+
+CHOICE = np.dtype([("key", "<i8"), ("share", "<f4")])
+
+
+@lru_cache(4096)
+def choice_key(bound: Bound) -> int:
+    """Names the target whatever its limits come to. Negative keys share a few shards, and do not each get one."""
+    name = "\0".join([fold(bound.attribute), fold(bound.group), ""])
+    return -1 - (int.from_bytes(blake2b(name.encode(), digest_size=8).digest()) >> 1)
+
+
+def pack_choices(shares: Mapping[Bound, float]) -> bytes:
+    return (
+        np.array([(choice_key(bound), share) for bound, share in shares.items()], CHOICE).tobytes() if shares else b""
+    )

@@ -1,0 +1,256 @@
+"""One audit's view: the lists that it is about, each beside the catalogue, version and policy of its time."""
+
+import time
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from math import inf, isnan
+from typing import Any, NamedTuple
+
+import numpy as np
+from sqlalchemy import Connection, func, select
+
+from multifr.audit.figures.consumers import Audience
+from multifr.audit.figures.splits import Splits
+from multifr.audit.figures.tallies import Sums
+from multifr.audit.log.context import Context
+from multifr.audit.log.reading import read_sums
+from multifr.audit.log.rows import Segment, read_segments
+from multifr.audit.log.windows import served_between, settle_window
+from multifr.audit.past import Arrivals, PastLabels, PastStock
+from multifr.audit.queries import Filters
+from multifr.audit.replies import Privacy
+from multifr.audit.stretches import stretches
+from multifr.audit.versions import VersionSummary
+from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.groups import Grouping, fold
+from multifr.fairness.policy import Policy
+from multifr.fairness.targets import item_groupings, listable_items
+from multifr.ranking.lists import Catalogue
+from multifr.store.changelog import numbers_taken
+from multifr.store.database import in_chunks
+from multifr.store.list_tables import lists
+from multifr.store.members import ITEMS, USERS
+from multifr.store.policies import PolicyRevision, revisions_between
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """What some lists were drawn from. Of `policy`, only the blocked groups matter here."""
+
+    catalogue: Catalogue
+    version: VersionSummary | None
+    policy: Policy = field(repr=False)
+
+    @cached_property
+    def groupings(self) -> dict[str, Grouping]:
+        return item_groupings(self.catalogue, self.version)
+
+    @cached_property
+    def listable(self) -> Mask:
+        return listable_items(self.policy, self.catalogue, self.version)
+
+    @property
+    def merit(self) -> Floats:
+        """An item that the version has not met is taken to be a typical one."""
+        if self.version is None:
+            return np.zeros(len(self.listable))
+        merit = self.version.merit[: len(self.listable)]
+        return np.pad(merit, (0, len(self.listable) - len(merit)), constant_values=np.median(self.version.merit))
+
+
+class Part(NamedTuple):
+    """One segment's lists in one stretch of time."""
+
+    segment: Segment
+    state: State
+    sums: Sums
+
+
+class View:
+    """Unless it is `exact` it holds exposure only, so nothing that is computed from it can tell of a user.
+
+    `active` is the version that is active now. It matters only to a window that has no lists yet.
+    """
+
+    def __init__(self, context: Context, traffic: Connection, filters: Filters, active: str | None, exact: bool):
+        self.context, self.traffic, self.filters, self.active, self.exact = context, traffic, filters, active, exact
+        self.window = settle_window(traffic, *filters.bounds(time.time()))
+        self.is_open = self.window.end > time.time()
+        self.segments = {number: each for number, each in read_segments(traffic).items() if filters.admits(each)}
+        # Read after the lists' transaction has begun, so that the catalogue has every item that they hold.
+        context.refresh()
+        self._starts, self._catalogues = self._read_catalogues()
+        self._states: dict[tuple[object, ...], State] = {}
+        self.parts = self.parts_between(-inf, inf)
+        self.sums = total(self.parts)
+
+    def _read_catalogues(self) -> tuple[list[float], list[Catalogue]]:
+        """When each stretch starts, and its catalogue. One more catalogue is that of the window's end."""
+        today, window = self.context.catalogue, self.window
+        with self.context.store.records.read() as records:
+            arrived = Arrivals(records, ITEMS, window.start)
+            absent = _trimmed(arrived.absent(len(today.available), window.end))
+            stock = PastStock(records, today.available[: len(absent)], arrived, window.start)
+            labels = PastLabels(records, ITEMS, today.groups, absent, window.start)
+        # Stock may change all day. Cut apart from it, the rarer changes of labels stay exact.
+        by_stock, by_labels = (stretches(self.traffic, window, past.changes, len(absent)) for past in (stock, labels))
+        masks = [stock.at(stretch.moment) for stretch in by_stock]
+        *groups, last_groups = labels.at([*(float(stretch.moment) for stretch in by_labels), float(window.end)])
+        cuts = [[stretch.start for stretch in each] for each in (by_stock, by_labels)]
+        starts = sorted({*cuts[0], *cuts[1]})
+        catalogues = [
+            Catalogue(masks[bisect_right(cuts[0], start) - 1], groups[bisect_right(cuts[1], start) - 1])
+            for start in starts
+        ]
+        last = catalogues[-1]
+        unchanged = np.array_equal(last_mask := stock.at(window.end), last.available) and all(
+            last_groups[name] is last.groups[name] for name in last_groups
+        )
+        return starts, [*catalogues, last if unchanged else Catalogue(last_mask, last_groups)]
+
+    def parts_between(self, start: float, end: float) -> list[Part]:
+        """Oldest first."""
+        parts = []
+        for first, last, catalogue in zip(self._starts, [*self._starts[1:], inf], self._catalogues, strict=False):
+            if pieces := self.window.pieces(max(start, first), min(end, last)):
+                for number, sums in read_sums(self.traffic, pieces, self.segments).items():
+                    segment = self.segments[number]
+                    state = self._state(catalogue, segment.version, self.context.policy(segment.revision, segment.arm))
+                    parts.append(Part(segment, state, sums if self.exact else sums.exposure_only()))
+        return parts
+
+    def state_at(self, moment: float, segment: Segment) -> State:
+        catalogue = self._catalogues[bisect_right(self._starts, moment) - 1]
+        return self._state(catalogue, segment.version, self.context.policy(segment.revision, segment.arm))
+
+    def closing_state(self, policy: Policy | None = None) -> State:
+        """At the window's end, under this policy or else the one of that time."""
+        version = self.parts[-1].segment.version if self.parts else self.active if self.is_open else None
+        policy = policy or self.context.policy(self.revisions[-1].revision, self.filters.arm or "")
+        return self._state(self._catalogues[-1], version, policy)
+
+    def _state(self, catalogue: Catalogue, version: str | None, policy: Policy) -> State:
+        key = id(catalogue), version, *policy.blocked
+        if key not in self._states:
+            self._states[key] = State(catalogue, self.context.summary(version) if version else None, policy)
+        return self._states[key]
+
+    @cached_property
+    def revisions(self) -> list[PolicyRevision]:
+        """Those in force in the window, oldest first."""
+        with self.context.store.records.read() as records:
+            return revisions_between(records, self.window.start, self.window.end)
+
+    @cached_property
+    def user_groups(self) -> dict[str, Grouping]:
+        """A user counts once, under their labels at their last list. One that came later in the window fills a gap."""
+        today, window = self.context.user_groups, self.window
+        with self.context.store.records.read() as records:
+            arrived = Arrivals(records, USERS, window.end)
+            absent = _trimmed(arrived.absent(numbers_taken(records, USERS.name), window.end))
+            labels = PastLabels(records, USERS, today, absent, window.start)
+        last_listed = np.full(len(absent), float(window.end))
+        served = select(lists.c.visitor, func.max(lists.c.served_at)).group_by(lists.c.visitor)
+        served = served.where(served_between(window.start, window.end), lists.c.segment.in_(list(self.segments)))
+        changed = np.intersect1d(labels.changed_members(window.end), self.sums.visitors.keys)
+        for chunk in in_chunks(changed.tolist()):
+            for user, served_at in self.traffic.execute(served.where(lists.c.visitor.in_(chunk))):
+                last_listed[user] = served_at
+        then, later = labels.at([last_listed, float(window.end)])
+        return {name: _filled(grouping, later[name]) for name, grouping in then.items()}
+
+    @cached_property
+    def _pooled_groups(self) -> dict[str, Grouping]:
+        return {name: grouping.pooled() for name, grouping in self.user_groups.items()}
+
+    @cached_property
+    def audience(self) -> Audience:
+        return Audience.of(self.sums)
+
+    @cached_property
+    def splits(self) -> Splits:
+        return Splits.of(self._pooled_groups, self.audience.keys)
+
+    def splits_among(self, keys: Ints) -> Splits:
+        """For the users of some of the lists. The parts must not add up to more than the whole tells."""
+        return Splits.of(self._pooled_groups, keys, self.audience.keys[~self.splits.overall.counted])
+
+    def parts_by(self, field: str) -> dict[str, list[Part]]:
+        """By arm or placement. Lists from before a split are no control for it, and are left out."""
+        found = defaultdict(list)
+        for part in self.parts:
+            if field != "arm" or self.context.policy(part.segment.revision, None).arms:
+                found[getattr(part.segment, field)].append(part)
+        return dict(sorted(found.items()))
+
+    def scope(self, privacy: Privacy | None = None) -> dict[str, Any]:
+        """The fields of `replies.Scope`."""
+        served = {part.segment for part in self.parts}
+        return {
+            "start": moment(self.window.start),
+            "end": moment(self.window.end),
+            "policy": self.filters.policy,
+            "model_versions": sorted({segment.version for segment in served}),
+            "policy_revisions": sorted({segment.revision for segment in served}),
+            "arms": sorted({segment.arm for segment in served} - {""}),
+            "placements": sorted({segment.placement for segment in served} - {""}),
+            "lists": self.sums.lists,
+            "users": self.sums.users if self.exact else None,
+            "privacy": privacy,
+            "reason": None if served else self._why_empty(),
+        }
+
+    def _why_empty(self) -> str:
+        if self.active is None:
+            return "No model is active, so no list has been served. Train one with POST /train."
+        narrowed = " and".join(f" with {name} {value!r}" for name, value in self.filters.of_segments.items())
+        return (
+            f"No {self.filters.policy} list was served in this window{narrowed}. "
+            "Request some with GET /recommend/{user_id}, or widen the window."
+        )
+
+
+def _trimmed(absent: Mask) -> Mask:
+    """Without the keys that were given out after all who are present."""
+    return absent[: np.flatnonzero(~absent).max(initial=-1) + 1]
+
+
+def _filled(grouping: Grouping, later: Grouping) -> Grouping:
+    if grouping is later:
+        return grouping
+    return Grouping.from_codes(grouping.labels, np.where(grouping.codes < 0, later.codes, grouping.codes))
+
+
+def total(parts: Collection[Part]) -> Sums:
+    return Sums.total([part.sums for part in parts])
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def spelling(name: str, known: Iterable[str]) -> str | None:
+    return next((candidate for candidate in known if fold(candidate) == fold(name)), None)
+
+
+def find_group(groupings: Mapping[str, Grouping], attribute: str, label: str) -> tuple[str, int] | None:
+    """The attribute's own spelling, and the group's place among its `completed` labels."""
+    name = spelling(attribute, groupings)
+    group = None if name is None else groupings[name].completed.find(label)
+    return None if name is None or group is None else (name, group)
+
+
+def figure(value: float) -> float | None:
+    return None if isnan(value) else float(value)
+
+
+def figures(values: Mapping[str, float]) -> dict[str, Any]:
+    return {name: figure(value) for name, value in values.items()}
+
+
+def row_of(columns: Mapping[str, Floats], row: int) -> dict[str, Any]:
+    return {name: figure(column[row]) for name, column in columns.items()}
