@@ -158,6 +158,11 @@ def test_ratings_under_an_unknown_name_are_found(read):
 def test_dates_under_an_unknown_name_are_found(read):
     assert read(CASES / "hm_t_dat.csv").times == [1580688000, 1587081600, 1590019200]
     assert read("user,item,evt_ms,phone\nu,a,1580688000000,1580688001\n").times == [1580688000]
+    for name, cell in (("x", "3 Feb 2020"), ("x", "02/03/2020"), ("t_dat", 43864)):
+        assert read(f"user,item,{name}\nu,a,{cell}\n", time_format="month-first").times == [1580688000]
+    with pytest.raises(InvalidInput, match="line 2: 'soon' in 'x' is not a date"):
+        read("user,item,x\nu,a,soon\n" + "u,a,2020-02-03\n" * 5)
+    assert read("user,item,points,version\nu,a,43864,1.2.24\n").times == [None]
     joined = "user,item,x\n" + "".join(f"u{n // 2},i{n % 2},2020-01-{n // 2 + 1:02}\n" for n in range(50))
     for content in (joined, "user,item,birthday\nu,a,1990-01-31\n", "user,item,x,y\nu,a,2020-01-31,2020-02-01\n"):
         assert set(read(content).times) == {None}

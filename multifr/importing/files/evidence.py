@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from statistics import median
 
 from multifr.data.event_types import MEANINGS, RATING, UNTYPED, stored_type
@@ -12,15 +14,16 @@ from multifr.importing.files.columns import Layout, listed
 from multifr.importing.files.grid import Cell, Row, is_blank
 from multifr.importing.files.names import LISTS, OTHER_DATES, bare, essential_names
 from multifr.importing.files.options import Kind, Options
+from multifr.importing.files.times import TimeReader
 from multifr.importing.files.values import CellReader
 
 Known = Callable[[str, Sequence[str]], float]
 """Of some ids of a side, "user" or "item": the share that is stored, or their share of what is stored if larger."""
 
 _ENOUGH_ROWS = 20
-_DATE = re.compile(r"\s*(\d{4}[./-]\d\d?[./-]\d\d?|\d\d?[./-]\d\d?[./-](19|20)\d\d)(\b|T)|(19|20)\d\d[01]\d[0-3]\d$")
-_UNIX_TIME = re.compile(r"1\d{9}(\d{3}){0,3}(\.\d+)?")
-_TIME_WORD = re.compile("time|dat|stamp|epoch|(at|ts|ms|dt)$")
+_DATES_TRIED = 100
+_WRITTEN_DATE = re.compile(r"(?=.*\D).{0,20}\b(19|20)\d\d(\b|\d{4}T)")
+_TIME_WORD = re.compile(r"time|date|stamp|epoch|(\b|_)(at|ts|ms|dt|dat|day)\b", re.IGNORECASE)
 _NO_ORDER_STATUS = {"view", "click", "like", "dislike", "impression", RATING}
 
 
@@ -113,18 +116,14 @@ class Evidence:
             self._layout.notes.append(f"These columns all hold dates: {listed(self._header[c] for c in found)}.")
 
     def _holds_dates(self, column: int, share: float) -> bool:
-        """A number such as 1700000000 or 20240131 could also be an id, so its column's name must hint at a time."""
-        name, texts = bare(self._header[column]), self._read(column, CellReader.text)
-        hinted = _TIME_WORD.search(name)
-        return (
-            len(self._cells(column)) > share * len(self._rows)
-            and bool(texts)
-            and not OTHER_DATES.search(name)
-            and all(
-                (_DATE.match(text) or _UNIX_TIME.fullmatch(text)) and (hinted or not text.replace(".", "", 1).isdigit())
-                for text in texts
-            )
-        )
+        """45322 or 1.2.24 could be anything, so their column's name must hint at a time. A few cells may be bad."""
+        name, cells = self._header[column], self._cells(column)
+        if len(cells) <= share * len(self._rows) or OTHER_DATES.search(bare(name)):
+            return False
+        tried = cells[:_DATES_TRIED]
+        likely = [cell for cell in tried if _TIME_WORD.search(name) or _WRITTEN_DATE.match(str(cell).strip())]
+        orders = [self._options.time_format] if self._options.time_format else ["day-first", "month-first"]
+        return any(_count_times(likely, replace(self._options, time_format=o)) > 0.7 * len(tried) for o in orders)
 
     def _find_ratings(self) -> None:
         """An overlooked rating would make a like of every dislike."""
@@ -198,3 +197,11 @@ class Evidence:
 
 def _number(reader: CellReader, cell: Cell) -> float | None:
     return None if isinstance(cell, bool) else reader.number(cell)
+
+
+def _count_times(cells: Sequence[Cell], options: Options) -> int:
+    reader, count = TimeReader(CellReader("", options, partial(iter, cells)), options, partial(iter, cells)), 0
+    for cell in cells:
+        with suppress(ValueError):
+            count += reader.seconds(cell) is not None
+    return count

@@ -38,7 +38,7 @@ _BIRTH_COLUMN = re.compile(
 )
 _AGE_BANDS = {65: "65+", 55: "55-64", 45: "45-54", 35: "35-44", 25: "25-34", 18: "18-24", 1: "0-17"}
 _OLDEST = 110
-_AGE = re.compile(r"-?\d+([.,]\d+)?")
+_AGE = re.compile(r"-?\d+([.,]\d+)?([eE]\+?\d\d?)?")
 _AGE_RANGE = re.compile(r".*(\d\s*([-–_+]|to\b|bis\b|'?s\b|and\b|or\b|plus\b)|[<>≤≥]|under|over|unter|über).*", re.I)
 
 _LARGEST_EXACT = 10**15
