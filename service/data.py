@@ -96,10 +96,10 @@ async def delete_user(user_id: PathId, runtime: RuntimeDep) -> Deleted:
     key = GUEST
     try:
         key = await runtime.write(erase_user, user_id)
-        runtime.has_erased.set()
     finally:
         # An id that was never stored may still have been served lists.
         await run_in_threadpool(listlog.erase, runtime.store, key, user_id)
+        runtime.has_erased.set()
     return Deleted(deleted=user_id)
 
 

@@ -2,8 +2,9 @@
 
 import asyncio
 import gc
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Annotated, Concatenate, ParamSpec, TypeVar
 
 from fastapi import Depends, Request
@@ -12,13 +13,14 @@ from sqlalchemy import Connection
 from threadpoolctl import threadpool_limits
 
 from multifr.audit.auditor import Auditor
-from multifr.audit.log import ListLog
+from multifr.audit.log import ListLog, finish_erasures
+from multifr.errors import Unavailable
 from multifr.service.admission import Admission
 from multifr.service.lists.recommender import Recommender
 from multifr.service.live.follower import Live
 from multifr.service.live.keyring import Keyring
 from multifr.store.database import Database
-from multifr.store.erasure import empty_write_ahead_log
+from multifr.store.scrubbing import scrubbing
 from multifr.store.store import Store
 
 P = ParamSpec("P")
@@ -49,6 +51,7 @@ class Runtime:
             stack.callback(self.auditor.close)
             self.list_log.start()
             stack.callback(self.list_log.close)
+            stack.enter_context(scrubbing(self.store))
             await self.live.start()
             stack.push_async_callback(self.live.close)
             await self.keyring.refresh()
@@ -57,12 +60,13 @@ class Runtime:
             yield
 
     async def _finish_erasures(self) -> None:
-        """Where a long read kept an erasure from emptying SQLite's log, and no later write overwrites it."""
         while await self.has_erased.wait():
             self.has_erased.clear()
-            if not await asyncio.to_thread(empty_write_ahead_log, self.store.records):
-                self.has_erased.set()
-            await asyncio.sleep(1)
+            made_by, finished = time.time(), False
+            while not finished:
+                await asyncio.sleep(1)
+                with suppress(Unavailable):
+                    finished = await asyncio.to_thread(finish_erasures, self.store, made_by)
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         def run() -> T:

@@ -16,6 +16,7 @@ from multifr.processes import end_with_parent
 from multifr.settings import Settings
 from multifr.store import jobs, publishing
 from multifr.store.jobs import Lease
+from multifr.store.scrubbing import scrubbing
 from multifr.store.store import Store
 from multifr.trainer import distributed
 from multifr.trainer.schedule import queue_if_due
@@ -40,6 +41,10 @@ class Worker:
         """Until SIGTERM or Ctrl-C, which put a running job back in the queue."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "_stopping", True))
+        with scrubbing(self.store):
+            self._work()
+
+    def _work(self) -> None:
         while not self._stopping:
             try:
                 lease = jobs.claim(self.store.records, self.store.settings.job_lease_seconds)

@@ -79,7 +79,7 @@ class Artifacts:
 
     def _make_durable(self, version: str, names: Sequence[str]) -> None:
         folder = self.folder / version
-        for path in [*(folder / name for name in names), folder, self.folder]:
+        for path in [*(folder / name for name in names), folder, folder.parent, self.folder]:
             flush(path)
         if remote := self.remote:
             *arrays, manifest = names
@@ -126,6 +126,24 @@ class Artifacts:
 
     def remove_local(self, version: str) -> None:
         shutil.rmtree(self.folder / version, ignore_errors=True)
+
+    def remove_local_before(self, version: str, revision: str) -> None:
+        """The version's first files, and those of its earlier revisions, which are folders whose names sort."""
+        with _failing_as(f"Version {version}'s old files could not be removed"):
+            for path in (self.folder / version).glob("*"):
+                if not path.is_dir():
+                    path.unlink(missing_ok=True)
+                elif path.name < revision:
+                    self.remove_local(f"{version}/{path.name}")
+
+    def remove_before(self, version: str, revision: str) -> None:
+        self.remove_local_before(version, revision)
+        if self.remote:
+            with _failing_as(f"Version {version}'s old files could not be removed"):
+                paths = [file["path"] for file in obstore.list(self.remote, version).collect()]
+                obstore.delete(
+                    self.remote, [path for path in paths if path.rpartition("/")[0] < f"{version}/{revision}"]
+                )
 
     def remove(self, version: str) -> None:
         self.remove_local(version)

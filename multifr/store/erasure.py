@@ -1,22 +1,34 @@
-"""Erasing a user. Versions and logs know only the key, which then leads to nobody."""
+"""Erasing a user. The id's tombstone and the erased key are kept apart, so that neither leads to the other."""
 
-import hashlib
+import math
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import closing
+from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, func, insert, select
+from sqlalchemy import Connection, delete, exists, func, insert, select
 
+from multifr.data.arrays import Ints
 from multifr.errors import NotFound
 from multifr.store import history, members
 from multifr.store.changelog import logged
-from multifr.store.database import Database, in_chunks
+from multifr.store.database import Database, in_chunks, read_integers
 from multifr.store.members import USERS
-from multifr.store.schema import erasures, interactions, users
+from multifr.store.pseudonyms import Pseudonyms
+from multifr.store.schema import erasures, interactions, tombstones, users
+
+# A time is rounded differently in a file and in a request.
+_SAME_MOMENT_SECONDS = 0.001
 
 
-def id_hash(user_id: str) -> bytes:
-    return hashlib.sha256(user_id.encode()).digest()
+class ErasedTimes(NamedTuple):
+    """An id's events from these spans of time, each with both its ends, must not be stored again."""
+
+    spans: list[tuple[float, float]]
+
+    def cover(self, moment: float) -> bool:
+        return any(start <= moment <= end for start, end in self.spans)
 
 
 def erase_user(database: Database, user_id: str) -> int:
@@ -27,12 +39,20 @@ def erase_user(database: Database, user_id: str) -> int:
         key: int | None = connection.scalar(select(users.c.key).where(users.c.id == user_id))
         if key is None:
             raise NotFound(f"There is no user {user_id!r}. Check the id; any lists served to it have been erased.")
-        connection.execute(delete(interactions).where(interactions.c.user_key == key))
+        theirs = interactions.c.user_key == key
+        # Local time that was read as UTC can lie hours ahead.
+        ahead = select(interactions.c.occurred_at).where(theirs, interactions.c.occurred_at > change.received_at)
+        tombstone = {
+            "pseudonym": Pseudonyms.read(connection).of(user_id),
+            "erased_at": change.received_at,
+            "dated_later": sorted(set(connection.scalars(ahead))),
+        }
+        connection.execute(delete(interactions).where(theirs))
         members.drop_unused_labels(connection, USERS, members.leave_groups(connection, USERS, [key]))
         history.forget_labels(connection, USERS.name, key)
         connection.execute(delete(users).where(users.c.key == key))
-        tombstone = {"user_key": key, "id_hash": id_hash(user_id), "erased_at": change.received_at}
-        connection.execute(insert(erasures).values(batch=change.position, **tombstone))
+        connection.execute(insert(tombstones).values(batch=change.position, **tombstone))
+        connection.execute(insert(erasures).values(user_key=key))
     empty_write_ahead_log(database, patience=1)
     return key
 
@@ -48,14 +68,26 @@ def empty_write_ahead_log(database: Database, patience: float = 0) -> bool:
         return False
 
 
-def erased_at(connection: Connection, user_ids: Iterable[str]) -> dict[str, float]:
-    """When each of these ids was last erased, for those that were."""
-    if connection.scalar(select(erasures.c.user_key).limit(1)) is None:
+def erased_times(connection: Connection, user_ids: Iterable[str]) -> dict[str, ErasedTimes]:
+    """For those of the ids that were ever erased."""
+    if not last_erasure(connection):
         return {}
-    by_hash = {id_hash(user_id): user_id for user_id in user_ids}
-    latest = select(erasures.c.id_hash, func.max(erasures.c.erased_at)).group_by(erasures.c.id_hash)
-    return {
-        by_hash[hashed]: moment
-        for chunk in in_chunks(list(by_hash))
-        for hashed, moment in connection.execute(latest.where(erasures.c.id_hash.in_(chunk)))
-    }
+    pseudonyms = Pseudonyms.read(connection)
+    ids = {pseudonyms.of(user_id): user_id for user_id in user_ids}
+    found: defaultdict[str, ErasedTimes] = defaultdict(lambda: ErasedTimes([]))
+    for chunk in in_chunks(list(ids)):
+        for row in connection.execute(select(tombstones).where(tombstones.c.pseudonym.in_(chunk))):
+            later = [(moment - _SAME_MOMENT_SECONDS, moment + _SAME_MOMENT_SECONDS) for moment in row.dated_later]
+            found[ids[row.pseudonym]].spans.extend([(-math.inf, row.erased_at), *later])
+    return dict(found)
+
+
+def last_erasure(connection: Connection) -> int:
+    """Its position in the change log, or 0."""
+    return connection.scalar(select(func.max(tombstones.c.batch))) or 0
+
+
+def erased_keys(connection: Connection, after: int = 0) -> Ints:
+    """All of them, or none if no erasure came `after` that position. Which key went when is not kept."""
+    any_since = exists().where(tombstones.c.batch > after)
+    return read_integers(connection, select(erasures.c.user_key).where(any_since))[0]

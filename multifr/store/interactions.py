@@ -13,7 +13,7 @@ from multifr.errors import InvalidInput
 from multifr.store import twins
 from multifr.store.changelog import Change, logged, visible
 from multifr.store.database import Database, read_integers, upsert
-from multifr.store.erasure import erased_at
+from multifr.store.erasure import erased_times
 from multifr.store.members import ITEMS, USERS, ensure_keys
 from multifr.store.rows import Interaction, event_detail
 from multifr.store.schema import imports, interactions, thresholds
@@ -37,11 +37,13 @@ def add_interactions(database: Database, rows: Sequence[Interaction]) -> None:
     with logged(database) as change:
         connection = change.connection
         liked_from = _min_rating(connection, rows)
-        erased = erased_at(connection, {row.user_id for row in rows})
+        erased = erased_times(connection, {row.user_id for row in rows})
         rows = [
             row
             for row in rows
-            if row.user_id not in erased or row.timestamp is None or row.timestamp.timestamp() > erased[row.user_id]
+            if row.user_id not in erased
+            or row.timestamp is None
+            or not erased[row.user_id].cover(row.timestamp.timestamp())
         ]
         if not rows:
             return

@@ -1,4 +1,4 @@
-"""The list log's tables. A `visitor` is a user's key, `GUEST`, or a stranger's number (see `stranger_number`)."""
+"""The list log's tables. A `visitor` is a user's key, `GUEST`, or a stranger's pseudonym."""
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, Table, Text, text
 
@@ -123,6 +123,15 @@ newcomers = Table(
     Column("stranger", _RowNumber, primary_key=True, autoincrement=False),
     Column("user_key", Integer, nullable=False),
     Column("noted_at", Double, nullable=False, index=True),
+)
+
+# Visitors whose lists up to `erased_at` are dropped on arrival. A key has infinity there, which leads to no id.
+erased = Table(
+    "list_erased",
+    TRAFFIC,
+    Column("visitor", _RowNumber, primary_key=True, autoincrement=False),
+    Column("erased_at", Double, nullable=False),
+    info={"sorted": True},
 )
 
 # Sums per item or visitor over `span` seconds from `start`. A cell is the sum of its parts: see `rollups`.

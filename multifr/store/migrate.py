@@ -9,21 +9,25 @@ from sqlalchemy import Connection, MetaData, column, delete, table
 
 from multifr.errors import Conflict
 from multifr.store.database import Database
+from multifr.store.pseudonyms import Pseudonyms
 
 _MIGRATION_LOCK = 0x6D756C74696672
 _REVISIONS = table("alembic_version", column("version_num"))
 
 
-def migrate(database: Database, branch: str) -> None:
+def migrate(database: Database, branch: str, pseudonyms: Pseudonyms | None = None) -> None:
     """Safe when several processes start at once: they take turns, and the later ones find nothing to do."""
     with database.write() as connection:
         database.take_turns(connection, _MIGRATION_LOCK)
-        upgrade(connection, f"{branch}@head")
+        upgrade(connection, f"{branch}@head", pseudonyms)
 
 
-def upgrade(connection: Connection, revision: str) -> None:
+def upgrade(connection: Connection, revision: str, pseudonyms: Pseudonyms | None = None) -> None:
+    """Traffic that holds any rows needs the records' `pseudonyms`."""
+    config = _config(connection)
+    config.attributes["pseudonyms"] = pseudonyms
     try:
-        command.upgrade(_config(connection), revision)
+        command.upgrade(config, revision)
     except CommandError as error:
         raise Conflict(f"The data was written by a newer multifr ({error}). Upgrade this one.") from error
 

@@ -165,14 +165,26 @@ thresholds = Table(
     Column("min_value", Double, nullable=False),
 )
 
-# Tombstones. `id_hash` lets an import recognise an erased user without the id being kept.
+# One row: the key of `Pseudonyms`.
+id_secret = Table("id_secret", RECORDS, Column("secret", LargeBinary, primary_key=True))
+
+# Erased ids, by which old data is known when it comes again. `dated_later` are the times of the erased events that lay
+# ahead of the clock.
+tombstones = Table(
+    "tombstones",
+    RECORDS,
+    Column("pseudonym", BigInteger, primary_key=True, autoincrement=False),
+    Column("batch", BigInteger, primary_key=True, autoincrement=False, index=True),
+    Column("erased_at", Double, nullable=False),
+    Column("dated_later", JSON, nullable=False),
+)
+
+# Erased keys, and nothing else: a time, a batch or the order of the rows would lead here from a tombstone.
 erasures = Table(
     "erasures",
     RECORDS,
     Column("user_key", Integer, primary_key=True, autoincrement=False),
-    Column("id_hash", LargeBinary, nullable=False, index=True),
-    Column("batch", BigInteger, nullable=False, index=True),
-    Column("erased_at", Double, nullable=False),
+    info={"sorted": True},
 )
 
 jobs = Table(
@@ -195,6 +207,7 @@ jobs = Table(
 )
 
 # `position` is the snapshot's place in the change log. The active version was `activated` at the latest position.
+# `revision` names its files once they were rewritten. They lack the users who were erased up to `scrubbed_to`.
 versions = Table(
     "versions",
     RECORDS,
@@ -205,6 +218,9 @@ versions = Table(
     Column("card", JSON, nullable=False),
     Column("activated", BigInteger),
     Column("created_at", Double, nullable=False),
+    Column("revision", Text, nullable=False, server_default=""),
+    Column("scrubbed_to", BigInteger, nullable=False, server_default="0"),
+    Column("scrubbed_at", Double, nullable=False, server_default="0"),
 )
 
 policies = Table(

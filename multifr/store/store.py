@@ -4,6 +4,7 @@ import fcntl
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -11,7 +12,9 @@ from multifr.errors import InvalidInput, Unavailable
 from multifr.settings import Settings
 from multifr.store.artifacts import Artifacts
 from multifr.store.database import Database
+from multifr.store.erasure import empty_write_ahead_log
 from multifr.store.migrate import migrate
+from multifr.store.pseudonyms import Pseudonyms
 
 
 @dataclass(frozen=True)
@@ -34,10 +37,19 @@ class Store:
             records, traffic = (Database.at_url(settings.database_url.get_secret_value()) for _ in range(2))
         else:
             records, traffic = (_embedded(settings.home / name) for name in ("records.db", "traffic.db"))
+        store = cls(settings, records, traffic, Artifacts.open(settings))
         if not migrated:
             migrate(records, "records")
-            migrate(traffic, "traffic")
-        return cls(settings, records, traffic, Artifacts.open(settings))
+            migrate(traffic, "traffic", store.pseudonyms)
+            # Until then the files still hold what a migration has replaced, such as bare hashes.
+            for database in (records, traffic):
+                empty_write_ahead_log(database)
+        return store
+
+    @cached_property
+    def pseudonyms(self) -> Pseudonyms:
+        with self.records.read() as records:
+            return Pseudonyms.read(records)
 
     def close(self) -> None:
         self.records.close()

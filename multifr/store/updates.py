@@ -9,10 +9,11 @@ from multifr.data.arrays import Ints, Mask
 from multifr.data.groups import Grouping
 from multifr.store.changelog import IS_IMPORT, numbers_taken, written_between
 from multifr.store.database import read_integers
+from multifr.store.erasure import erased_keys
 from multifr.store.interactions import Pairs, read_pairs
 from multifr.store.members import ITEMS, Side
 from multifr.store.rows import MAX_BATCH
-from multifr.store.schema import changes, erasures, interactions, items
+from multifr.store.schema import changes, interactions, items
 from multifr.store.snapshot import read_available, read_grouping
 
 
@@ -31,8 +32,8 @@ class Span:
             return dict(iter(rows))
 
     def erased_users(self, connection: Connection) -> list[int]:
-        erased = select(erasures.c.user_key).where(written_between(erasures, self.after, self.upto))
-        return list(connection.scalars(erased))
+        """Also those of earlier spans, if this one has any."""
+        return list(erased_keys(connection, self.after).tolist())
 
     def available(self, connection: Connection, before: Mask) -> Mask:
         if self.after == 0:

@@ -23,9 +23,15 @@ class Version:
     metrics: dict[str, Any]
     activated: int | None
     created_at: float
+    revision: str = ""
+
+    @property
+    def folder(self) -> str:
+        """Of its files, in the artifact store."""
+        return f"{self.version}/{self.revision}" if self.revision else self.version
 
     def load(self, artifacts: Artifacts) -> ServingModel:
-        return ServingModel.from_arrays(artifacts.read(self.version, self.checksum))
+        return ServingModel.from_arrays(artifacts.read(self.folder, self.checksum))
 
 
 _VERSIONS = select(*(versions.c[field.name] for field in fields(Version)))

@@ -12,11 +12,10 @@ from multifr.audit.figures.tallies import Kind
 from multifr.audit.log import ListLog, new_request_id
 from multifr.audit.log.context import Context
 from multifr.audit.log.rollups import DAY, decode
-from multifr.audit.log.served import stranger_number
 from multifr.audit.log.upkeep import catch_up, expiring
 from multifr.errors import Unavailable
 from multifr.store import list_tables as tables
-from multifr.store.erasure import erase_user, id_hash
+from multifr.store.erasure import erase_user
 from tests.audit.desk import MIDNIGHT
 
 
@@ -109,7 +108,7 @@ def test_erasure_leaves_no_trace_of_a_user_and_keeps_everybody_else(desk):
     assert desk.audit()["lists"] == 14
     desk.erase("new")
     assert stored_visitors(desk) == set(range(12))
-    assert stranger_number(id_hash("new")) not in [row.stranger for row in rows(desk, tables.newcomers)]
+    assert desk.store.pseudonyms.of("new") not in [row.stranger for row in rows(desk, tables.newcomers)]
     audit = desk.audit()
     assert (audit["lists"], audit["users"], audit["producer"]["slots"]) == (12, 12, 24)
 

@@ -58,6 +58,22 @@ def test_removing_a_version_leaves_one_whose_name_it_begins(machines):
     assert replica.read("v10", checksums["v10"]).keys() == {"small"}
 
 
+def test_a_revision_replaces_the_earlier_files_in_the_store_and_in_each_copy(machines):
+    trainer, replica = machines
+    checksums = {folder: trainer.write(folder, {"small": ARRAYS["small"]}) for folder in ("v1", "v1/1", "v1/2", "v1/3")}
+    for folder, checksum in checksums.items():
+        replica.read(folder, checksum)
+    for _ in range(2):
+        trainer.remove_before("v1", "2")
+    replica.remove_local_before("v1", "2")
+    for folder in ("v1", "v1/1"):
+        with pytest.raises(Conflict, match="is missing"):
+            replica.read(folder, checksums.pop(folder))
+    assert all(replica.read(folder, checksum).keys() == {"small"} for folder, checksum in checksums.items())
+    trainer.remove("v1")
+    assert not trainer.holds("v1")
+
+
 def test_a_newer_format_is_refused(machines, monkeypatch):
     trainer, replica = machines
     with monkeypatch.context() as patch:

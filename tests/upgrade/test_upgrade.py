@@ -5,17 +5,22 @@ import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
 import pytest
 from sqlalchemy import func, select
 
+from multifr.audit.log.context import Context
+from multifr.audit.log.upkeep import catch_up
 from multifr.fairness.ledger import Ledger
 from multifr.settings import Settings
 from multifr.store import schema
 from multifr.store.ledger import checkpoints
 from multifr.store.ledger.bundles import Bundle
+from multifr.store.scrubbing import scrub_versions
 from multifr.store.store import Store
 from tests.inprocess import Api
 from tests.servers import run_multifr
+from tests.store.test_erasure import bare_hashes, files_with
 from tests.upgrade.build import ADMIN_KEY, ERASED, ORDERS, STRANGER, UNDATED
 
 pytestmark = pytest.mark.slow
@@ -153,3 +158,14 @@ def test_old_lists_still_take_feedback_and_erasure(upgraded):
     audit = upgraded.get("/audit/fairness", **OLD["window"])
     assert (audit["lists"], audit["users"]) == (OLD["audit"]["lists"] - 3, OLD["audit"]["users"] - 2)
     assert clicks(upgraded, **OLD["window"]) == before + len(OLD["unanswered"]) - 2
+
+
+def test_no_bare_hash_of_an_id_is_left_and_the_old_versions_lose_the_erased_user(tmp_path):
+    shutil.unpack_archive(FILES / "home.tar.xz", tmp_path, filter="data")
+    vectors = [np.load(path)[int(ERASED[1:])].tobytes() for path in tmp_path.rglob("user_factors.npy")]
+    traces = [*vectors, *(trace for user in (ERASED, STRANGER, "late-stranger", "u1") for trace in bare_hashes(user))]
+    assert {"records.db", "traffic.db", "user_factors.npy"} <= {path.name for path in files_with(tmp_path, *traces)}
+    with Store.open(Settings(home=tmp_path, **FOR_GOOD)) as store:
+        catch_up(Context(store))
+        scrub_versions(store)
+    assert not files_with(tmp_path, *traces)

@@ -7,8 +7,8 @@ Only `ListLog` runs in a serving process. `upkeep` runs the rest, in any number 
 """
 
 from multifr.audit.log.limits import Limits
-from multifr.audit.log.removal import erase
+from multifr.audit.log.removal import erase, finish_erasures
 from multifr.audit.log.served import ServedList, new_request_id
 from multifr.audit.log.writer import ListLog
 
-__all__ = ["Limits", "ListLog", "ServedList", "erase", "new_request_id"]
+__all__ = ["Limits", "ListLog", "ServedList", "erase", "finish_erasures", "new_request_id"]

@@ -16,7 +16,7 @@ from multifr.ranking.lists import Catalogue
 from multifr.ranking.model import ServingModel
 from multifr.store.changelog import IS_IMPORT, head, written_between
 from multifr.store.members import ITEMS, USERS
-from multifr.store.schema import changes, erasures, items, policies, users
+from multifr.store.schema import changes, items, policies, tombstones, users
 from multifr.store.snapshot import read_available, read_groupings
 from multifr.store.store import Store
 from multifr.store.versions import get_version
@@ -44,7 +44,7 @@ class Context:
 
     def _drop_changed(self, records: Connection, position: int) -> None:
         imported = records.scalar(select(exists().where(changes.c.position > self._position, IS_IMPORT)))
-        for name, tables in (("user_groups", (users, erasures)), ("catalogue", (items,))):
+        for name, tables in (("user_groups", (users, tombstones)), ("catalogue", (items,))):
             written = (select(exists().where(written_between(table, self._position, position))) for table in tables)
             if name in vars(self) and (imported or any(map(records.scalar, written))):
                 delattr(self, name)

@@ -11,14 +11,12 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, func, select
 from multifr.audit.log import rollups
 from multifr.audit.log.removal import follow_erasures
 from multifr.audit.log.rows import lists_with, read_lists, read_segments
-from multifr.audit.log.served import stranger_number
 from multifr.audit.log.turn import Progress, Turn
 from multifr.audit.log.visits import into_visits, with_answers_marked
 from multifr.data.arrays import NO_ITEMS
 from multifr.data.event_types import NOT_RULING_OUT
 from multifr.store.changelog import visible, written_between
 from multifr.store.database import in_chunks, read_integers, upsert
-from multifr.store.erasure import id_hash
 from multifr.store.list_tables import feedback, lists, newcomers
 from multifr.store.schema import changes, interactions, users
 
@@ -58,7 +56,7 @@ class Follower:
             written = records.execute(select(users.c.id, users.c.key).where(stretch.users)).all()
             received = times_received(records, {row.seen_in for row in events if row.seen_in})
         ids = [*written, *((row.rewritten_user, row.user_key) for row in events if row.rewritten_user is not None)]
-        _adopt(turn, {stranger_number(id_hash(user_id)): key for user_id, key in ids})
+        _adopt(turn, {turn.store.pseudonyms.of(user_id): key for user_id, key in ids})
         _note_feedback(turn, events, received)
         return True
 

@@ -3,19 +3,17 @@
 from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import bindparam, delete, func, select
+from sqlalchemy import bindparam, delete, select
 
 from multifr.audit.log import rollups
-from multifr.audit.log.removal import erasures_between, follow_erasures
+from multifr.audit.log.removal import follow_erasures, without_erased
 from multifr.audit.log.rows import ListRow, Segment, read_segments
-from multifr.audit.log.served import stranger_number, unpack
+from multifr.audit.log.served import unpack
 from multifr.audit.log.turn import Turn
 from multifr.audit.log.visits import into_visits
 from multifr.data.arrays import GUEST
-from multifr.store.changelog import head
 from multifr.store.database import in_chunks
 from multifr.store.list_tables import inbox, lists, newcomers, segments
-from multifr.store.schema import erasures
 
 _MOST_BYTES_PER_TURN = 4 << 20
 _SEGMENT = itemgetter(*Segment._fields)
@@ -38,8 +36,9 @@ def take_in(turn: Turn, most_lists: int, written_by: float) -> bool:
     if follow_erasures(turn):
         return True
     known = read_segments(turn.traffic)
-    rows, asked = _number(turn, [served for chunk in chunks for served in unpack(chunk.payload)], known)
-    rows = into_visits(turn.traffic, _with_keys(turn, _without_erased(turn, rows)), known, turn.window)
+    unpacked = [served for chunk in chunks for served in unpack(chunk.payload, turn.store.pseudonyms)]
+    rows, asked = _number(turn, unpacked, known)
+    rows = into_visits(turn.traffic, _with_keys(turn, without_erased(turn, rows)), known, turn.window)
     turn.write(_DROP_CHUNK, [{"by": chunk.writer, "number": chunk.sequence} for chunk in chunks])
     turn.insert(lists, [row + asked[row.id] for row in sorted(rows)])
     rollups.revise(turn, [], rows)
@@ -80,25 +79,6 @@ def _number(
     turn.insert(segments, [(number, *segment) for number, segment in new.items()])
     known |= new
     return rows, asked
-
-
-def _without_erased(turn: Turn, rows: list[ListRow]) -> list[ListRow]:
-    """Lists that were still in some process's buffer when their user was erased."""
-    with turn.store.records.read() as records:
-        if records.scalar(select(func.max(erasures.c.batch))) is None:
-            return rows
-        keys = list({row.visitor for row in rows if row.visitor > GUEST})
-        erased = {
-            key
-            for chunk in in_chunks(keys)
-            for key in records.scalars(select(erasures.c.user_key).where(erasures.c.user_key.in_(chunk)))
-        }
-        since = min(row.served_at for row in rows)
-        strangers = {
-            stranger_number(tombstone.id_hash): tombstone.erased_at
-            for tombstone in erasures_between(records, 0, head(records), since)
-        }
-    return [row for row in rows if row.visitor not in erased and row.served_at > strangers.get(row.visitor, 0)]
 
 
 def _with_keys(turn: Turn, rows: list[ListRow]) -> list[ListRow]:

@@ -3,53 +3,94 @@
 import math
 import time
 from collections.abc import Sequence
-from typing import Any
+from itertools import islice
 
-from sqlalchemy import Connection, Row, delete, func, select
+import numpy as np
+from sqlalchemy import delete, exists, func, select
 
 from multifr.audit.figures.tallies import Kind
 from multifr.audit.log import rollups
 from multifr.audit.log.rollups import DAY, DAYS_KEPT, HOUR, SPANS
-from multifr.audit.log.rows import lists_with
-from multifr.audit.log.served import stranger_number
+from multifr.audit.log.rows import ListRow, lists_with
 from multifr.audit.log.turn import Turn, insist
 from multifr.data.arrays import GUEST
 from multifr.store import list_tables as tables
-from multifr.store.changelog import head
-from multifr.store.erasure import id_hash
+from multifr.store.database import in_chunks, read_integers, upsert
+from multifr.store.erasure import empty_write_ahead_log, erased_keys
 from multifr.store.history import forget_history
-from multifr.store.list_tables import feedback, lists, newcomers, writers
-from multifr.store.schema import erasures
+from multifr.store.list_tables import erased, feedback, inbox, lists, newcomers, writers
+from multifr.store.schema import tombstones
 from multifr.store.store import Store
 
 _ERASURES_PER_TURN = 100
 _EXPIRED_PER_TURN = 5_000
+# A serving process writes its lists out four times a second.
+_ON_THEIR_WAY_SECONDS = 1
+_ANY_ERASED = select(exists().select_from(erased))
 
 
 def erase(store: Store, user_key: int, user_id: str) -> None:
-    """Removes the user's lists, feedback and sums now. Lists that are still on their way meet the tombstone."""
-    visitors = [stranger_number(id_hash(user_id)), user_key]
-    insist(store, lambda turn: _forget(turn, [visitor for visitor in visitors if visitor != GUEST]))
+    """Removes the user's lists, feedback and sums now. Lists that are still on their way are dropped on arrival."""
+    visitors = {store.pseudonyms.of(user_id): time.time()} | ({} if user_key == GUEST else {user_key: math.inf})
+    insist(store, lambda turn: _forget(turn, visitors))
+    empty_write_ahead_log(store.traffic, patience=1)
 
 
-def erasures_between(records: Connection, after: int, upto: int, since: float = 0) -> Sequence[Row[Any]]:
-    """Oldest first. An erasure's batch is its position."""
-    which = erasures.c.batch > after, erasures.c.batch <= upto, erasures.c.erased_at >= since
-    return records.execute(select(erasures).where(*which).order_by(erasures.c.batch)).all()
+def finish_erasures(store: Store, made_by: float) -> bool:
+    """Whether SQLite's logs are rid of what was erased. A long read can delay that, and so can lists on their way."""
+    if not store.traffic.is_sqlite:
+        return True
+    written_by = made_by + _ON_THEIR_WAY_SECONDS
+    with store.traffic.read() as traffic:
+        waiting = time.time() < written_by or traffic.scalar(select(exists().where(inbox.c.written_at <= written_by)))
+    return all([empty_write_ahead_log(store.records), empty_write_ahead_log(store.traffic), not waiting])
 
 
 def follow_erasures(turn: Turn) -> bool:
+    """Makes up for an `erase` that never ran, as after a crash."""
+    position = turn.progress.erasure_position
     with turn.store.records.read() as records:
-        tombstones = erasures_between(records, turn.progress.erasure_position, head(records))[:_ERASURES_PER_TURN]
-    if not tombstones:
+        since = select(tombstones).where(tombstones.c.batch > position).order_by(tombstones.c.batch)
+        stones, keys = records.execute(since).all(), erased_keys(records, after=position)
+    if not stones:
         return False
-    _forget(turn, [visitor for row in tombstones for visitor in (row.user_key, stranger_number(row.id_hash))])
-    turn.progress.erasure_position = tombstones[-1].batch
+    noted = read_integers(turn.traffic, select(erased.c.visitor).where(erased.c.visitor >= 0))[0]
+    visitors = dict.fromkeys(np.setdiff1d(keys, noted).tolist(), math.inf)
+    done = _erased_until(turn, [stone.pseudonym for stone in stones])
+    for stone in stones:
+        if stone.erased_at > done.get(stone.pseudonym, turn.progress.horizon):
+            visitors[stone.pseudonym] = stone.erased_at
+    if len(visitors) <= _ERASURES_PER_TURN:
+        turn.progress.erasure_position = stones[-1].batch
+    _forget(turn, dict(islice(visitors.items(), _ERASURES_PER_TURN)))
     return True
 
 
-def _forget(turn: Turn, visitors: list[int]) -> None:
-    rollups.forget(turn, lists_with(turn.traffic, "visitor", visitors), visitors)
+def without_erased(turn: Turn, rows: list[ListRow]) -> list[ListRow]:
+    """Lists that were still in some process's buffer when their user was erased."""
+    until = _erased_until(turn, list({row.visitor for row in rows})) if turn.traffic.scalar(_ANY_ERASED) else {}
+    return [row for row in rows if row.served_at > until.get(row.visitor, 0)]
+
+
+def _erased_until(turn: Turn, visitors: Sequence[int]) -> dict[int, float]:
+    return {
+        row.visitor: row.erased_at
+        for chunk in in_chunks(visitors)
+        for row in turn.traffic.execute(select(erased).where(erased.c.visitor.in_(chunk)))
+    }
+
+
+def _forget(turn: Turn, until: dict[int, float]) -> None:
+    note = upsert(turn.traffic, erased)
+    note = note.on_conflict_do_update(index_elements=["visitor"], set_={"erased_at": note.excluded.erased_at})
+    turn.write(note, [{"visitor": visitor, "erased_at": moment} for visitor, moment in until.items()])
+    rows = lists_with(turn.traffic, "visitor", list(until))
+    earlier = {row.visitor for row in rows if row.served_at <= until[row.visitor]}
+    # An id whose lists all came after its erasure is somebody new's.
+    visitors = list(until.keys() - ({row.visitor for row in rows} - earlier))
+    if not visitors:
+        return
+    rollups.forget(turn, [row for row in rows if row.visitor in earlier], visitors)
     turn.write(delete(lists).where(lists.c.visitor.in_(visitors)))
     turn.write(delete(feedback).where(feedback.c.visitor.in_(visitors)))
     turn.write(delete(newcomers).where(newcomers.c.stranger.in_(visitors)))
@@ -76,6 +117,7 @@ def expire(turn: Turn) -> bool:
             before = min(due, time.time() - DAYS_KEPT * DAY) - DAY if span == DAY else due
             old = cells.kind.in_(list(map(int, Kind))), cells.span == span, cells.start < math.ceil(before)
             turn.write(delete(tables.rollups).where(*old))
+        turn.write(delete(erased).where(erased.c.erased_at < due))
         turn.write(delete(newcomers).where(newcomers.c.noted_at < due))
         turn.write(delete(tables.placements).where(tables.placements.c.used_at < due))
         turn.write(delete(writers).where(writers.c.written_at < min(due, time.time() - 7 * DAY)))

@@ -12,7 +12,7 @@ import orjson
 
 from multifr.data.arrays import Ints
 from multifr.errors import Conflict
-from multifr.store.erasure import id_hash
+from multifr.store.pseudonyms import Pseudonyms
 
 ITEM_KEY = np.dtype("<i4")
 
@@ -29,7 +29,7 @@ _ADDED_SINCE_1 = {"placement": "", "first_page": None, "narrowed": False, "choic
 
 @dataclass(slots=True)
 class ServedList:
-    """`user` is a key, or -1. `stranger` is the id of a user who has no key yet; only a hash of it is stored.
+    """`user` is a key, or -1. `stranger` is the id of a user who has no key yet; only its pseudonym is stored.
 
     No item with a key of `known_items` or more was in stock. `limits` is a packed `Limits`, or empty.
     `first_page` is the request id of the list that a later page continues.
@@ -61,17 +61,12 @@ def new_request_id() -> str:
     return ((time.time_ns() // 1_000_000).to_bytes(6) + os.urandom(10)).hex()
 
 
-def stranger_number(hashed_id: bytes) -> int:
-    """Stands where a key would. It is below the -1 of guests."""
-    return -2 - (int.from_bytes(hashed_id[:8]) >> 2)
-
-
-def pack(chunk: Sequence[ServedList]) -> bytes:
+def pack(chunk: Sequence[ServedList], pseudonyms: Pseudonyms) -> bytes:
     """A format byte, a line of JSON, then all the lists' items, their limits and their choices."""
     rows = [
         (
             *_AS_THEY_ARE(served),
-            None if served.stranger is None else stranger_number(id_hash(served.stranger)),
+            None if served.stranger is None else pseudonyms.of(served.stranger),
             len(served.items),
             len(served.limits),
             len(served.choices),
@@ -84,10 +79,12 @@ def pack(chunk: Sequence[ServedList]) -> bytes:
     return b"%c%b\n%b%b" % (_FORMAT, header, items.tobytes(), rest)
 
 
-def unpack(payload: bytes) -> list[dict[str, Any]]:
-    """Each list's fields, with its items as bytes and the stranger as a number."""
+def unpack(payload: bytes, pseudonyms: Pseudonyms) -> list[dict[str, Any]]:
+    """Each list's fields, with its items as bytes and the stranger as a pseudonym."""
     header, _, body = checked(payload, _FORMAT).partition(b"\n")
     rows = [_ADDED_SINCE_1 | dict(zip(_FIELDS[payload[0]], row, strict=True)) for row in orjson.loads(header)]
+    for row in rows if payload[0] == 1 else ():
+        row["stranger"] = row["stranger"] and pseudonyms.keyed(row["stranger"])
     start = 0
     for field, width in (("items", ITEM_KEY.itemsize), ("limits", 1), ("choices", 1)):
         for row in rows:

@@ -32,7 +32,7 @@ class ListLog:
     """While the database is down, packed lists wait in bounded memory; beyond the bound new ones are `dropped`."""
 
     def __init__(self, store: Store, most_waiting_bytes: int = _MOST_WAITING_BYTES) -> None:
-        self._database = store.traffic
+        self._store, self._database = store, store.traffic
         self.placements = Placements(store.settings.list_retention_days * 86_400)
         self._most_waiting_bytes = most_waiting_bytes
         self._name = secrets.token_hex(8)
@@ -91,13 +91,15 @@ class ListLog:
                 failing = True
 
     def _pack(self, spread_seconds: float) -> None:
-        turns = range(len(self._fresh), 0, -_LISTS_PER_CHUNK)
+        if not self._fresh:
+            return
+        pseudonyms, turns = self._store.pseudonyms, range(len(self._fresh), 0, -_LISTS_PER_CHUNK)
         for left in turns:
             chunk = [self._fresh.popleft() for _ in range(min(left, _LISTS_PER_CHUNK))]
             if self._waiting_bytes >= self._most_waiting_bytes:
                 self._overflowed += len(chunk)
                 continue
-            payload = pack(chunk)
+            payload = pack(chunk, pseudonyms)
             self._sequence += 1
             self._chunks.append((self._sequence, len(chunk), payload))
             self._waiting_lists += len(chunk)

@@ -11,9 +11,10 @@ from multifr.importing.staging.batch import ROWS_PER_TURN, Progress, StagedImpor
 from multifr.importing.staging.repeats import plan
 from multifr.store import twins
 from multifr.store.database import in_chunks, upsert
+from multifr.store.erasure import erased_keys
 from multifr.store.import_tables import staged_corrections
 from multifr.store.rows import event_detail
-from multifr.store.schema import erasures, interactions, thresholds, users
+from multifr.store.schema import interactions, thresholds, users
 from multifr.store.twins import Event
 
 # In the order of the index, which then grows at one place.
@@ -33,13 +34,12 @@ def stage_events(batch: StagedImport, workspace: Workspace, has_threshold: bool,
         "CREATE TABLE completions (user_key INTEGER, item_key INTEGER, detail BIGINT, event_type TEXT, order_id TEXT, "
         "new_type TEXT, new_order TEXT, revenue DOUBLE)"
     )
-    erased_meanwhile = select(erasures.c.user_key).where(erasures.c.batch > batch.number)
     if total:
         progress("Storing interactions", 0, total)
     for events in _whole_pairs(workspace):
         new, corrections = _sift(batch, workspace, events, has_threshold)
         with batch.turn() as connection:
-            if erased := set(connection.scalars(erased_meanwhile)):
+            if erased := set(erased_keys(connection, after=batch.number).tolist()):
                 new = [event for event in new if event[0] not in erased]
             added += _insert(connection, new, batch.number)
             if corrections:

@@ -8,13 +8,14 @@ from sqlalchemy import Connection, func, inspect, select
 from multifr.importing.files.workspace import Workspace
 from multifr.importing.staging.batch import ROWS_PER_TURN, Progress, StagedImport
 from multifr.store.database import Database
-from multifr.store.erasure import erased_at
+from multifr.store.erasure import erased_times
 from multifr.store.members import ITEMS, USERS, Side, ensure_keys
 
 
 def assign_keys(batch: StagedImport, workspace: Workspace, only_known: bool, progress: Progress) -> int:
     """Makes the workspace's table `keys`, and drops the rows that predate an erasure. Returns how many those were."""
-    workspace.run("CREATE TABLE keys (side TEXT, id TEXT, key INTEGER); CREATE TABLE erased (id TEXT, moment DOUBLE)")
+    workspace.run("CREATE TABLE keys (side TEXT, id TEXT, key INTEGER)")
+    workspace.run("CREATE TABLE erased (id TEXT, since DOUBLE, until DOUBLE)")
     dropped = _assign(batch, workspace, USERS, only_known, progress)
     _assign(batch, workspace, ITEMS, only_known, progress)
     return dropped
@@ -41,17 +42,28 @@ def _assign(batch: StagedImport, workspace: Workspace, side: Side, only_known: b
 
 
 def _admit(connection: Connection, workspace: Workspace, users: Sequence[Any]) -> list[str]:
-    """An erased user needs a row that is dated after the erasure."""
-    erased = erased_at(connection, (user for user, *_ in users))
-    if erased:
-        workspace.append("erased", {"id": list(erased), "moment": list(erased.values())})
-    return [user for user, latest, _ in users if user not in erased or (latest or 0) > erased[user]]
+    """An erased user needs a row that is dated after the erasure, and was not among the erased ones."""
+    erased = erased_times(connection, (user for user, *_ in users))
+    if not erased:
+        return [user for user, *_ in users]
+    ids, since, until = zip(*((user, *span) for user, times in erased.items() for span in times.spans), strict=True)
+    workspace.append("erased", {"id": list(ids), "since": list(since), "until": list(until)})
+    new_rows = """
+        SELECT count(*) FROM events WHERE user_id = ? AND NOT EXISTS (
+            FROM erased WHERE id = user_id AND coalesce(timestamp, 0) BETWEEN since AND until)"""
+
+    def is_back(user: str, latest: float) -> bool:
+        # A row that was dated far ahead may hide a new one.
+        is_ahead = all(latest > end for start, end in erased[user].spans if start < 0)
+        return not erased[user].cover(latest) or (is_ahead and workspace.number(new_rows, user) > 0)
+
+    return [user for user, latest, _ in users if user not in erased or is_back(user, latest or 0)]
 
 
 def _drop_erased(workspace: Workspace) -> int:
     def drop(table: str, same_user: str) -> int:
         return workspace.number(
-            f"DELETE FROM {table} USING erased WHERE {same_user} AND coalesce(timestamp, 0) <= moment"
+            f"DELETE FROM {table} USING erased WHERE {same_user} AND coalesce(timestamp, 0) BETWEEN since AND until"
         )
 
     drop("labels", "side = 'user' AND labels.id = erased.id")

@@ -49,6 +49,11 @@ class SavedVersion(BaseModel):
     version: FileName
     checksum: str
     files: list[FileName]
+    revision: FileName | None = None
+
+    @property
+    def folder(self) -> str:
+        return f"{self.version}/{self.revision}" if self.revision else self.version
 
     def member(self, file: str) -> str:
         return f"versions/{self.version}/{file}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-from sqlalchemy import Connection, literal, select
+from sqlalchemy import Connection, delete, literal, select, table
 
 from multifr.errors import Conflict, InvalidInput, MultifrError
 from multifr.store.backup.archive import (
@@ -24,7 +24,8 @@ from multifr.store.backup.archive import (
 )
 from multifr.store.database import bulk_insert
 from multifr.store.migrate import rebuild, upgrade
-from multifr.store.schema import RECORDS
+from multifr.store.pseudonyms import Pseudonyms
+from multifr.store.schema import RECORDS, id_secret
 from multifr.store.store import Store
 
 
@@ -42,10 +43,10 @@ def restore(store: Store, path: Path, progress: Progress) -> Manifest:
 
 
 def _require_empty(connection: Connection) -> None:
-    for table in reversed(RECORDS.sorted_tables):
-        if connection.scalar(select(literal(1)).select_from(table).limit(1)):
+    for each in reversed(RECORDS.sorted_tables):
+        if each is not id_secret and connection.scalar(select(literal(1)).select_from(each).limit(1)):
             raise Conflict(
-                f"This installation holds data already ({table.name}), and a restore overwrites nothing. "
+                f"This installation holds data already ({each.name}), and a restore overwrites nothing. "
                 "Point MULTIFR_HOME at a new folder, or MULTIFR_DATABASE_URL at an empty database."
             )
 
@@ -84,7 +85,7 @@ def _restore_version(store: Store, archive: ZipFile, saved: SavedVersion, undo: 
 
     if not store.artifacts.holds(saved.version):
         undo.callback(remove)
-    store.artifacts.copy_in(saved.version, saved.files, lambda file: archive.open(saved.member(file)))
+    store.artifacts.copy_in(saved.folder, saved.files, lambda file: archive.open(saved.member(file)))
 
 
 def _restore_tables(store: Store, archive: ZipFile, manifest: Manifest, progress: Progress) -> None:
@@ -99,12 +100,14 @@ def _restore_tables(store: Store, archive: ZipFile, manifest: Manifest, progress
             rebuild(connections[branch], branch, BRANCHES[branch], revision)
         done, total = 0, sum(saved.rows for saved in manifest.tables)
         for saved in manifest.tables:
+            # A migration may have put a first row there.
+            connections[saved.branch].execute(delete(table(saved.name)))
             for rows in _rows(archive, saved):
                 bulk_insert(connections[saved.branch], saved.name, saved.columns, rows)
                 done += len(rows)
                 progress(done / total, saved.branch)
-        for branch in manifest.revisions:
-            upgrade(connections[branch], f"{branch}@head")
+        upgrade(records, "records@head")
+        upgrade(traffic, "traffic@head", Pseudonyms.read(records))
 
 
 def _rows(archive: ZipFile, saved: SavedTable) -> Iterator[list[list[Any]]]:

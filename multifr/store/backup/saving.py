@@ -63,12 +63,17 @@ class _Writer:
 
     def _add_version(self, version: Version) -> None:
         try:
-            paths = self._store.artifacts.files(version.version, version.checksum)
+            paths = self._store.artifacts.files(version.folder, version.checksum)
         except Conflict as error:
+            with self._store.records.read() as records:
+                revisions = {kept.version: kept.revision for kept in list_versions(records)}
+            if revisions.get(version.version, "") > version.revision:
+                raise Unavailable("A version was just rewritten without erased users. Back up again.") from error
             # A model can be trained again, so a damaged one must not keep the data from being saved.
             self._manifest.left_out.append(str(error))
             return
-        saved = SavedVersion(version=version.version, checksum=version.checksum, files=[path.name for path in paths])
+        files, revision = [path.name for path in paths], version.revision or None
+        saved = SavedVersion(version=version.version, checksum=version.checksum, files=files, revision=revision)
         for path in paths:
             self._add(saved.member(path.name), _chunks(path))
         self._manifest.versions.append(saved)
@@ -86,6 +91,8 @@ class _Writer:
 def _lines(connection: Connection, table: Table, saved: SavedTable) -> Iterator[bytes]:
     """Counts the rows in `saved`. The standard encoder is used because it keeps infinities."""
     query = select(*(cast(column, Text) if isinstance(column.type, JSON) else column for column in table.c))
+    if table.info.get("sorted"):
+        query = query.order_by(*table.primary_key)
     per_line = _BINARY_ROWS_PER_LINE if saved.binary else _ROWS_PER_LINE
     with connection.execute(query, execution_options={"yield_per": per_line}) as result:
         for rows in result.partitions():
