@@ -67,8 +67,8 @@ class Access:
 
 
 def not_this_sellers(group: str) -> Response:
-    path = "/".join(quote(part, safe="") for part in group.split(":", 1))
-    return problem(403, f"This key opens only the report of {group}, at GET /audit/groups/{path}.")
+    path = "/audit/groups/" + "/".join(quote(part, safe="") for part in group.split(":", 1))
+    return problem(403, f"This key opens only the report of {group}, at GET {path}.", {"Location": path})
 
 
 async def _caller(request: Request) -> Holder:

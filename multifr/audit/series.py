@@ -56,7 +56,7 @@ def _point(view: View, start: int, step: int, parts: list[Part], targets: Target
         uniform_exposure_gini=figure(uniform["exposure_gini"]),
         uniform_gini=figure(uniform["gini"]),
         **_exact(view, exposure.sums) if view.exact else _released(release_of_step(view, start, step)),
-        target_shares=list(map(_share, islice(targets.on(parts), _MOST_TARGETS))),
+        target_shares=list(map(_share, sorted(islice(targets.on(parts), _MOST_TARGETS), key=lambda each: each.start))),
     )
 
 

@@ -158,6 +158,63 @@ def test_a_group_named_by_dots_has_a_report(page, maker):
     expect(page.locator("#report .tiles")).to_be_visible()
 
 
+def test_all_sellers_can_be_paged_sorted_and_searched(page, busy_shop):
+    page.locator("#exposure").get_by_role("link", name="maker", exact=True).click()
+    page.get_by_role("link", name=f"all {len(MAKERS)} groups").click()
+    names = page.locator("#sellers tbody th")
+
+    def labels(**query):
+        return [row["group"] for row in busy_shop.get("/audit/groups/maker", limit=25, **query)["groups"]]
+
+    expect(names).to_have_text(labels(sort="worst"))
+    page.get_by_role("link", name="Next").press("Enter")
+    expect(names).to_have_text(labels(sort="worst", offset=25))
+    expect(page.locator("#sellers nav")).to_contain_text(f"26 to 50 of {len(MAKERS)}")
+    expect(page.get_by_role("link", name="Next")).to_be_focused()
+    page.locator("#sellers").get_by_role("link", name="Exposure").click()
+    expect(names).to_have_text(labels(sort="-exposure_share"))
+    page.get_by_label("Name holds").fill("KER 199")
+    page.keyboard.press("Enter")
+    expect(names).to_have_text(["maker 199"])
+
+
+def test_a_sellers_key_leads_to_its_report_and_an_audit_key_says_what_it_withholds(browser, busy_shop):
+    seller = busy_shop.post("/keys", {"name": "seller", "group": f"provider:{SELLER}"})["key"]
+    with opened(browser, busy_shop, seller) as page:
+        expect(page.locator("#report h1")).to_contain_text(SELLER)
+        expect(page.get_by_role("region", name="Items").locator("tbody tr")).to_have_count(len(shop.ITEMS[::3]))
+        expect(page.locator("#pages")).to_be_hidden()
+        press(page, "Forget key")
+        enter_key(page, busy_shop.post("/keys", {"name": "auditor", "scopes": ["audit"]})["key"])
+        go_to(page, "Audit")
+        expect(page.locator("#summary .lead")).to_contain_text("Figures of users")
+        assert not re.search("NaN|null|undefined", page.locator("main").inner_text())
+
+
+def test_each_target_is_shown_with_its_own_period_arm_and_floor(browser, start_api, trained_home):
+    server = start_api(copy_of=trained_home)
+
+    def floor(share):
+        return {"targets": [{"attribute": "provider", "group": "indie", "min_share": share}]}
+
+    for policy in (floor(0.2), floor(0.4) | {"arms": [{"name": "bolder", "share": 0.5} | floor(0.6)]}):
+        server.call("PUT", "/policy", policy)
+        time.sleep(1)
+        server.post("/recommend", {"user_ids": list(shop.HISTORIES), "record": True})
+        time.sleep(1)
+    with opened(browser, server) as page:
+        expect(page.locator("#trend-shares .trace").first).to_be_attached()
+        drawn = page.locator("#trend-shares .plot").evaluate("plot => plot.data.map(({y}) => [y[0], y.at(-1)])")
+        lines = sorted(zip(drawn[::2], drawn[1::2], strict=True), key=lambda pair: pair[1][1])
+        assert [floors for _, floors in lines] == [pytest.approx([0.2, 0.4]), [None, pytest.approx(0.6)]]
+        of_arms = {each["arm"]: each["share"] for each in server.get("/audit/series")["points"][-1]["target_shares"]}
+        assert [shares[1] for shares, _ in lines] == [of_arms[None], of_arms["bolder"]]
+        page.locator("#exposure").get_by_role("link", name="indie").click()
+        expect(page.locator("#report")).to_contain_text("above is of all lists in the window")
+        past = page.locator("#report li", has_text="The target was at least 20%")
+        expect(past).to_contain_text(f"Judged on the {shop.N_USERS} lists served while it was set")
+
+
 def test_a_small_share_keeps_its_digits(page):
     shown = page.evaluate("""async () => {
         const { percent } = await import("./dashboard/static/lib/format.js");

@@ -5,8 +5,9 @@
 
 import * as audit from "./audit/page.js";
 import * as report from "./audit/report.js";
+import * as sellers from "./audit/sellers.js";
 import * as data from "./data/page.js";
-import { download, forgetKey, hasKey, reader, rememberKey } from "./lib/api.js";
+import { download, forgetKey, hasKey, reader, rememberKey, sellersReport } from "./lib/api.js";
 import { loadChoices, showChoosers } from "./lib/choosers.js";
 import { byId } from "./lib/dom.js";
 import { clock } from "./lib/format.js";
@@ -15,7 +16,7 @@ import { currentView, linkToPage } from "./lib/view.js";
 import * as models from "./models/page.js";
 import * as policy from "./policy/page.js";
 
-const PAGES = { audit, report, policy, data, models };
+const PAGES = { audit, report, sellers, policy, data, models };
 const REFRESH_MS = 10_000;
 const LONGEST_REST_MS = 60_000;
 const WARN_AFTER_MS = 10_000;
@@ -40,6 +41,7 @@ function showFrame(view, choices) {
     link.href = linkToPage(link.dataset.page);
     link.ariaCurrent = link.dataset.page === view.page ? "page" : null;
   }
+  byId("pages").hidden = sellersReport !== null;
   byId("download").hidden = !page.csv;
   byId("forget").hidden = !hasKey();
   byId("choosers").hidden = !page.filtered?.(view);
@@ -118,6 +120,7 @@ async function refresh() {
     lastLoadMs = loadMs;
   } catch (error) {
     if (signal.aborted) return;
+    if (sellersReport && error.status === 403 && view.group !== sellersReport.group) return location.replace(linkToPage("audit", sellersReport));
     showFailure(view, error);
   } finally {
     clearTimeout(warning);

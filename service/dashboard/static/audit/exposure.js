@@ -1,21 +1,22 @@
 // Item groups' shares against the catalogue and the targets, and the Lorenz curve.
 
 import { drawChart, line, swatch } from "../lib/charts.js";
-import { byId, fold, h, named, render, table } from "../lib/dom.js";
-import { count, groupName, percent, plural, ratio, wholePercent } from "../lib/format.js";
+import { byId, h, named, render, table } from "../lib/dom.js";
+import { groupName, percent, plural, ratio, wholePercent } from "../lib/format.js";
 import { shareBar, shareIn, targetMarks } from "./targets.js";
-import { linkTo } from "../lib/view.js";
+import { linkTo, linkToPage } from "../lib/view.js";
 
 const ROWS_SHOWN = 10;
 const UNLABELLED = "(unknown)";
+
+export const groupLink = (attribute, group) =>
+  group === UNLABELLED ? group : h("a", { href: linkTo({ attribute, group, offset: "" }) }, named(groupName(attribute, group)));
 
 export function showExposure({ view, audit, plain }) {
   const { attributes } = audit.producer;
   const names = Object.keys(attributes).filter((name) => name !== "popularity");
   const chosen = [view.attribute, audit.targets[0]?.attribute, ...names].find((name) => names.includes(name));
-  const tab = (name) => h("a", { href: linkTo({ attribute: name }), "aria-current": name === chosen }, named(name));
-  byId("lookup").dataset.attribute = chosen;
-  byId("lookup").hidden = attributes[chosen]?.next_offset == null;
+  const tab = (name) => h("a", { href: linkTo({ attribute: name }), "aria-current": name === chosen && "true" }, named(name));
   render(
     byId("exposure"),
     h("div.spread", h("h3", "Share of exposure"), names.length > 1 && h("nav.tabs", { "aria-label": "Group items by" }, names.map(tab))),
@@ -37,11 +38,8 @@ function groupTables(attribute, audit, plain) {
   const targets = audit.targets.filter((target) => target.attribute === attribute);
   const marks = (row) => [["catalogue", row.target_share], ...targets.filter((target) => target.group === row.group).flatMap(targetMarks)];
   const full = 1.05 * Math.max(...rows.flatMap((row) => [row.exposure_share, ...marks(row).map(([, share]) => share)]));
-  const label = ({ group }) =>
-    group === UNLABELLED ? group : h("a", { href: linkTo({ attribute, group }) }, named(groupName(attribute, group)));
-  // A node can stand in only one table.
-  const columns = () => [
-    [["By ", named(attribute)], label],
+  const columns = [
+    [["By ", named(attribute)], ({ group }) => groupLink(attribute, group)],
     [h("span.unseen", "Drawn"), (row) => shareBar(row.exposure_share, marks(row), full), "drawn"],
     ["Exposure", (row) => h("strong", percent(row.exposure_share))],
     plain && ["Top-k", (row) => percent(shareIn(plain, attribute, row.group))],
@@ -49,11 +47,10 @@ function groupTables(attribute, audit, plain) {
     ["Merit", (row) => percent(row.merit_share)],
     ["Clicked", (row) => percent(row.click_through_rate)],
   ].filter(Boolean);
-  const rest = rows.slice(ROWS_SHOWN);
+  const all = h("a", { href: linkToPage("sellers", { attribute }) }, `all ${plural(total, "group")}`);
   return [
-    table(`Exposure by ${attribute}`, columns(), rows.slice(0, ROWS_SHOWN)),
-    rest.length > 0 && fold(plural(rest.length, "more group"), table("More groups", columns(), rest)),
-    total > rows.length && h("p.quiet", `These are the ${count(rows.length)} most exposed of ${count(total)} groups.`),
+    table(`Exposure by ${attribute}`, columns, rows.slice(0, ROWS_SHOWN)),
+    total > ROWS_SHOWN && h("p.quiet", `These are the ${ROWS_SHOWN} most exposed. See `, all, ", the worst served first."),
   ];
 }
 

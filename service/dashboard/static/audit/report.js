@@ -1,15 +1,22 @@
 // One group's own report. It names no other group, so it can be printed for a seller.
 
-import { byId, h, named, render, tile } from "../lib/dom.js";
+import { byId, h, named, render, table, tile } from "../lib/dom.js";
 import { count, groupName, percent, plural, ratio } from "../lib/format.js";
-import { scope } from "./summary.js";
+import { scope } from "./scope.js";
 import { targetItem } from "./targets.js";
+import { pager } from "../lib/forms.js";
 import { auditQuery, labelInPath } from "../lib/view.js";
+
+const PAGE = 100;
 
 export const title = ({ attribute, group }) => `Report for ${attribute} ${groupName(attribute, group)}`;
 export const filtered = () => true;
 export const csv = (view) => [`audit/groups/${labelInPath(view.attribute)}/${labelInPath(view.group)}`, auditQuery(view)];
-export const load = async (view, { get }) => ({ audit: await get(...csv(view)) });
+
+export async function load(view, { get }) {
+  const [path, query] = csv(view);
+  return { audit: await get(path, { ...query, offset: view.offset || 0, limit: PAGE }) };
+}
 
 export function show({ view, audit }) {
   render(
@@ -44,6 +51,29 @@ function figures(report, view) {
       tile("Clicks", count(group.clicks), `${percent(group.click_through_rate)} of the times listed`),
       tile("Items shown", percent(group.coverage), `Of its ${plural(group.items, "item")}`),
     ),
-    report.targets.length > 0 && h("div.card", h("h2", "Its targets"), h("ul.findings", report.targets.map((target) => targetItem(target, { steered: report.policy === "fair" })))),
+    h("div.stack", report.targets.length > 0 && targets(report), items(report, view)),
   ];
+}
+
+function targets({ targets, policy, from, figures }) {
+  const differs = targets.some(({ share }) => share != null && percent(share) !== percent(figures.exposure_share));
+  return h(
+    "div.card",
+    h("h2", "Its targets"),
+    differs &&
+      h("p.quiet", `The ${percent(figures.exposure_share)} above is of all lists in the window. A target is judged only on the lists that it steered, and no one user counts for much in it.`),
+    h("ul.findings", targets.map((target) => targetItem(target, { since: from, steered: policy === "fair" }))),
+  );
+}
+
+function items({ items, figures, next_offset: next }, view) {
+  const columns = [
+    ["Item", (row) => named(row.item_id)],
+    ["Share of exposure", (row) => percent(row.exposure_share)],
+    ["Times listed", (row) => count(row.impressions)],
+    ["Clicks", (row) => count(row.clicks)],
+    ["Clicked", (row) => percent(row.click_through_rate)],
+  ];
+  const total = next == null ? Number(view.offset) + items.length : Math.max(figures.items, next + 1);
+  return h("div.card.long", h("h2", "Its items"), table("Items", columns, items), pager(view, items.length, total, PAGE));
 }

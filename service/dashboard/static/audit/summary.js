@@ -1,7 +1,8 @@
 // The first screen: who is under-served, how sure that is, and whether each target holds.
 
 import { badge, byId, h, named, render, shortList, tile } from "../lib/dom.js";
-import { chance, count, decimal, moment, percent, plural, ratio, sentence, wholePercent } from "../lib/format.js";
+import { chance, count, decimal, percent, plural, ratio, sentence, wholePercent } from "../lib/format.js";
+import { scope } from "./scope.js";
 import { targetItem } from "./targets.js";
 import { linkTo, linkToPage } from "../lib/view.js";
 import { isUnderWay } from "../models/page.js";
@@ -15,15 +16,12 @@ export function showSummary(data) {
   const gaps = clearGaps(audit.consumer);
   render(
     byId("summary"),
-    h("h1", audit.policy === "fair" ? targetsSentence(audit.target_counts) : "Plain top-k lists, which no target steers.", " ", usersSentence(audit.consumer, gaps)),
+    h("h1", audit.policy === "fair" ? targetsSentence(audit) : "Plain top-k lists, which no target steers.", " ", usersSentence(audit.consumer, gaps)),
     scope(audit),
     h("div.columns", usersCard(audit.consumer, gaps), targetsCard(audit, plain)),
     h("dl.tiles", TILES.map((tile) => figureTile(tile, audit, plain))),
   );
 }
-
-export const scope = (audit, ...more) =>
-  h("p.lead", `From ${plural(audit.lists, "list")} served to ${plural(audit.users, "user")}, ${moment(audit.from)} to ${moment(audit.to)}.`, more);
 
 function nothingYet({ view, audit, jobs, choices: { models } }) {
   const card = (title, ...words) => h("div.card.welcome", h("h1", title), words);
@@ -48,12 +46,14 @@ function nothingYet({ view, audit, jobs, choices: { models } }) {
   );
 }
 
-function targetsSentence({ met, missed, unreachable, insufficient_data: unjudged }) {
+/** The window may also hold targets that have been changed or removed since. */
+function targetsSentence({ targets, target_counts: { met, missed, unreachable, insufficient_data: unjudged } }) {
   const [total, failing] = [met + missed + unreachable + unjudged, missed + unreachable];
+  const [does, do_, holds, hold] = targets.every((target) => target.in_force) ? ["does", "do", "holds", "hold"] : ["did", "did", "held", "held"];
   if (!total) return "";
-  if (total === 1) return failing ? "The target does not hold." : met ? "The target holds." : "The target needs more lists.";
-  if (failing) return `${count(failing)} of ${count(total)} targets ${failing === 1 ? "does" : "do"} not hold.`;
-  return unjudged ? `${count(unjudged)} of ${count(total)} targets cannot be judged yet.` : `All ${count(total)} targets hold.`;
+  if (total === 1) return failing ? `The target ${does} not hold.` : met ? `The target ${holds}.` : "The target needs more lists.";
+  if (failing) return `${count(failing)} of ${count(total)} targets ${failing === 1 ? does : do_} not hold.`;
+  return unjudged ? `${count(unjudged)} of ${count(total)} targets cannot be judged yet.` : `All ${count(total)} targets ${hold}.`;
 }
 
 /** An intersection is named only where its attributes show nothing alone. */
@@ -120,13 +120,16 @@ function usersCard({ attributes }, gaps) {
   return h("div.card", h("h2", "Is anybody under-served?"), items.length ? shortList(items) : howTo);
 }
 
-function targetsCard({ targets, policy }, plain) {
+function targetsCard({ targets, target_counts: counts, policy, from }, plain) {
+  const total = Object.values(counts).reduce((sum, number) => sum + number);
   const steered = policy === "fair";
   const none = h("p", "None is set. A target gives a group of items a floor or a ceiling on exposure, with no retraining. ", h("a", { href: linkToPage("policy") }, "Add one"), ".");
   return h(
     "div.card",
     h("h2", steered ? "Do the targets hold?" : "What the groups get without steering"),
-    targets.length ? shortList(targets.map((target) => targetItem(target, { plain, steered }))) : steered ? none : h("p", "Targets steer fair lists only."),
+    targets.length ? shortList(targets.map((target) => targetItem(target, { plain, steered, since: from }))) : steered ? none : h("p", "Targets steer fair lists only."),
+    total > targets.length &&
+      h("p.quiet", `These are the worst ${count(targets.length)} of `, h("a", { href: linkToPage("sellers", { attribute: targets[0].attribute }) }, plural(total, "target")), "."),
   );
 }
 

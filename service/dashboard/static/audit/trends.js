@@ -2,7 +2,8 @@
 
 import { PERCENT_TICKS, bars, drawChart, line, seriesColour } from "../lib/charts.js";
 import { byId } from "../lib/dom.js";
-import { count, decimal, duration, groupName, percent } from "../lib/format.js";
+import { count, decimal, duration, percent } from "../lib/format.js";
+import { targetName } from "./targets.js";
 
 const LINES_SHOWN = 6;
 
@@ -30,26 +31,28 @@ export function showTrends({ audit, series, faults }) {
   };
   const lists = points.map((point) => point.lists);
   const gini = [
-    trend("These lists", "--series-1", (point) => point.gini, decimal),
-    trend("Random lists", "--plain", (point) => point.uniform_gini, decimal, { dash: "dot" }),
+    trend("These lists", "--series-1", (point) => point.exposure_gini, decimal),
+    trend("Random lists", "--plain", (point) => point.uniform_exposure_gini, decimal, { dash: "dot" }),
   ];
   byId("step").textContent = points.length ? `In steps of ${duration(series.step_seconds)}, in your local time.` : "";
-  draw("trend-shares", shareTrends(audit, points, times, trend), { tickformat: PERCENT_TICKS }, "No target steers these lists.");
+  draw("trend-shares", shareTrends(points, times, trend), { tickformat: PERCENT_TICKS }, "No target steers these lists.");
   draw("trend-quality", qualityTrends(audit, points, trend), {}, "No step has feedback from enough users.");
   draw("trend-gini", gini, { range: [0, 1] }, "No item has been listed.");
   draw("trend-lists", [bars("", "--series-1", times, lists, lists.map((number) => `${count(number)} lists`))], {});
 }
 
-function shareTrends({ targets }, points, times, trend) {
-  const shareOf = (target) => (point) =>
-    point.target_shares.find(({ attribute, group }) => attribute === target.attribute && group === target.group)?.share;
-  const followed = targets.filter((target) => points.some((point) => shareOf(target)(point) != null));
-  return followed.slice(0, LINES_SHOWN).flatMap((target, index) => [
-    trend(`${target.attribute}: ${groupName(target.attribute, target.group)}`, seriesColour(index), shareOf(target), percent),
-    ...[target.min_share, target.max_share]
-      .filter((bound) => bound != null)
-      .map((bound) => line("", seriesColour(index), [times[0], times.at(-1)], [bound, bound], [], { dash: "dash" })),
-  ]);
+/** Each target is drawn from its own arm's lists, against the limits that it had at the time. */
+function shareTrends(points, times, trend) {
+  const nameOf = (target) => targetName(target).join("");
+  const names = new Set(points.toReversed().flatMap((point) => point.target_shares.map(nameOf)));
+  return [...names].slice(0, LINES_SHOWN).flatMap((name, index) => {
+    const read = (figure) => (point) => point.target_shares.findLast((target) => nameOf(target) === name)?.[figure] ?? null;
+    const limits = ["min_share", "max_share"].map((limit) => points.map(read(limit))).filter((values) => values.some((value) => value != null));
+    return [
+      trend(name, seriesColour(index), read("share"), percent),
+      ...limits.map((values) => line("", seriesColour(index), times, values, [], { dash: "dash", shape: "hv" })),
+    ];
+  });
 }
 
 /** Everybody, and the groups at both ends of the surest gap. */

@@ -48,7 +48,7 @@ function read() {
       if (error.message.includes("--")) byId("data").querySelector("details").open = true;
       throw error;
     }
-    return "Nothing is stored yet. Check the reading below.";
+    return "Nothing is stored yet.";
   });
 }
 
@@ -132,5 +132,5 @@ function decision() {
 }
 
 function imported() {
-  return h("div.next", storedOf(reading.stored, kind), h("p", h("a", { href: linkToPage("models") }, "Train a model"), ", or choose another file above."));
+  return h("div.next", storedOf(reading, kind), h("p", h("a", { href: linkToPage("models") }, "Train a model"), ", or choose another file above."));
 }

@@ -4,9 +4,16 @@ const KEY = "multifr-key";
 // Longer than an audit waits for its turn.
 const READ_TIMEOUT_MS = 90_000;
 
+/** The one report that a seller's key opens, once the service has said so. */
+export let sellersReport = null;
+
 export const hasKey = () => sessionStorage.getItem(KEY) !== null;
-export const rememberKey = (key) => sessionStorage.setItem(KEY, key);
 export const forgetKey = () => sessionStorage.removeItem(KEY);
+
+export function rememberKey(key) {
+  sessionStorage.setItem(KEY, key);
+  sellersReport = null;
+}
 
 export class Refusal extends Error {
   constructor(status, detail) {
@@ -26,6 +33,8 @@ async function call(path, query, { headers = {}, ...options }) {
     throw new Error("The service does not answer.");
   });
   if (reply.ok) return reply;
+  const [, attribute, group] = reply.headers.get("Location")?.match(/^\/audit\/groups\/(.+)\/(.+)/) ?? [];
+  if (group) sellersReport = { attribute: decodeURIComponent(attribute), group: decodeURIComponent(group) };
   throw new Refusal(reply.status, (await reply.json().catch(() => ({}))).detail);
 }
 

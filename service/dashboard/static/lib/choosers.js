@@ -2,9 +2,12 @@
 
 import { byId, render } from "./dom.js";
 import { field, select } from "./forms.js";
-import { armName, choose } from "./view.js";
+import { armName, choose, placementName } from "./view.js";
 
 const WINDOWS = [["15m", "15 minutes"], ["1h", "hour"], ["24h", "24 hours"], ["7d", "7 days"], ["30d", "30 days"], ["90d", "90 days"]];
+
+// An audit of one arm or placement names no other, so the names are remembered.
+const [armsSeen, placementsSeen] = [new Set(), new Set()];
 
 /** A seller's key may read neither, and the page then offers what it can. */
 export async function loadChoices({ optional }) {
@@ -17,7 +20,10 @@ export function showChoosers(view, { models, policy, served } = {}) {
   const chooser = (label, name, choices) => field(label, select(choices, view[name], (value) => choose({ [name]: value, offset: "" }), { name }));
   const versions = (models ?? []).map(({ version, active }) => [version, active ? `${version} (serving)` : version]);
   const running = (policy?.arms ?? []).map((arm) => arm.name);
-  const ended = (served?.arms ?? []).filter((arm) => !running.includes(arm));
+  for (const arm of served?.arms ?? []) armsSeen.add(arm);
+  for (const placement of served?.placements ?? []) placementsSeen.add(placement);
+  const placements = [...[...placementsSeen].sort(), placementName("")].map((name) => [name, name]);
+  const ended = [...armsSeen].filter((arm) => !running.includes(arm));
   const arms = [...running.map((arm) => [arm, arm]), ...ended.map((arm) => [arm, policy ? `${arm} (ended)` : arm])];
   render(
     byId("choosers"),
@@ -25,5 +31,6 @@ export function showChoosers(view, { models, policy, served } = {}) {
     chooser("Lists", "policy", [["fair", "Fair"], ["top_k", "Plain top-k"]]),
     chooser("Version", "model_version", [["", "All versions"], ...versions]),
     (arms.length > 0 || view.arm !== "") && chooser("A/B arm", "arm", [["", "All arms"], [armName(""), armName("")], ...arms]),
+    (placementsSeen.size > 0 || view.placement !== "") && chooser("Placement", "placement", [["", "All placements"], ...placements]),
   );
 }

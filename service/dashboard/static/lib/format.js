@@ -6,6 +6,7 @@ const percents = new Intl.NumberFormat("en", { style: "percent", maximumSignific
 
 export const count = orDash((value) => Math.round(value).toLocaleString("en"));
 export const decimal = orDash((value) => value.toFixed(3));
+export const money = orDash((value) => value.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 }));
 export const ratio = orDash((value) => value.toFixed(2));
 export const exactPercent = orDash((value) => percents.format(value));
 // One seller of thousands has a share that one decimal would show as none.

@@ -1,7 +1,8 @@
 // Form controls, and the state of something that the reader has asked the service to do.
 
 import { h } from "./dom.js";
-import { askForKey } from "./view.js";
+import { count } from "./format.js";
+import { askForKey, linkTo } from "./view.js";
 
 export const field = (label, control) => h("label", h("span", label), control);
 
@@ -63,4 +64,17 @@ export class Action {
   status() {
     return h(this.#failed ? "p.status.bad-text" : "p.status", { role: "status" }, this.busy && h("progress", { "aria-hidden": "true" }), this.#words);
   }
+}
+
+/** Both links keep their places at either end, so that the focus stays on the one that was pressed. */
+export function pager(view, shown, total, size) {
+  const offset = Number(view.offset) || 0;
+  const link = (words, to, exists) => h("a", { href: linkTo({ offset: (exists ? to : offset) || "" }), "aria-disabled": !exists && "true" }, words);
+  return h(
+    "nav.buttons",
+    { "aria-label": "Rows", hidden: total <= size && !offset },
+    h("span.quiet", { role: "status" }, shown ? `${count(offset + 1)} to ${count(offset + shown)} of ${count(total)}` : `${count(total)} in all`),
+    link("Previous", Math.max(0, Math.min(offset, total) - size), offset > 0),
+    link("Next", offset + size, offset + size < total),
+  );
 }

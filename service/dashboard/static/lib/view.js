@@ -2,7 +2,7 @@
 
 // These choose the lists, and stay as the reader moves between pages.
 export const FILTERS = { window: "24h", policy: "fair", model_version: "", arm: "", placement: "" };
-const DEFAULTS = { page: "audit", ...FILTERS, attribute: "", group: "", search: "", sort: "", offset: "", objective: "", user: "", item: "" };
+const DEFAULTS = { page: "audit", ...FILTERS, attribute: "", group: "", search: "", status: "", sort: "", offset: "", objective: "", user: "", item: "" };
 
 export function currentView() {
   const given = new URLSearchParams(location.hash.slice(1));
@@ -24,15 +24,17 @@ export function choose(changes) {
   location.hash = linkTo(changes);
 }
 
-/** The API calls the users who are in no arm "", which in a chooser means all. No arm's name has brackets. */
+/** The API calls no arm and no placement "", which in a chooser means all. No name of either has brackets. */
 export const armName = (arm) => arm || "(main)";
+
+export const placementName = (placement) => placement || "(none)";
 
 export const auditQuery = ({ window, policy, model_version, arm, placement }) => ({
   window,
   policy,
   model_version: model_version || null,
   arm: arm === armName("") ? "" : arm || null,
-  placement: placement || null,
+  placement: placement === placementName("") ? "" : placement || null,
 });
 
 /** A browser resolves "." and ".." in a path however they are escaped. The service ignores a label's outer spaces. */

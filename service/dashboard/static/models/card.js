@@ -1,8 +1,9 @@
-// A version's model card: the Pareto set with the chosen point, and MGDA's weights over training.
+// A version's model card: its accuracy, its signals, the Pareto set with the chosen point, and MGDA's weights.
 
+import { shareBar } from "../audit/targets.js";
 import { bars, dots, drawChart, seriesColour } from "../lib/charts.js";
-import { byId, render } from "../lib/dom.js";
-import { count, decimal, wholePercent } from "../lib/format.js";
+import { byId, h, render, table } from "../lib/dom.js";
+import { capital, count, decimal, wholePercent } from "../lib/format.js";
 import { field, select } from "../lib/forms.js";
 import { choose } from "../lib/view.js";
 
@@ -12,13 +13,29 @@ const WITHOUT_MULTI_FR = "This version was trained without Multi-FR.";
 export function showCard({ view, card }) {
   byId("training").hidden = !card;
   if (!card) return;
-  const { backbone, data, metrics } = card;
-  byId("card").textContent =
-    `Version ${card.version}: ${backbone.name.toUpperCase()} on ${count(data.positives)} interactions. ` +
-    `On held-out ones its fair lists score ${decimal(metrics.fair_ndcg)}, its plain top-k ${decimal(metrics.ndcg)}, ` +
-    `and a list of bestsellers ${decimal(metrics.popularity_ndcg)}.`;
+  byId("card").textContent = `Version ${card.version}, from ${count(card.data.positives)} interactions. Accuracy is NDCG@20 on those that were held out.`;
+  render(byId("accuracy"), accuracy(card), card.signals && signals(card));
   drawPareto(card, view.objective);
   drawWeights(card);
+}
+
+function barTable(label, heading, rows, format) {
+  const full = Math.max(...rows.map(([, value]) => value ?? 0));
+  const drawn = ([, value, ours]) => h(ours ? "div" : "div.plain", shareBar(Math.max(0, value), [], full));
+  return table(label, [[label, ([name]) => name], [h("span.unseen", "Drawn"), drawn, "drawn"], [heading, ([, value]) => format(value)]], rows);
+}
+
+/** A version of an earlier release was compared with bestsellers only. */
+function accuracy({ metrics, rules = [{ name: "most popular", ndcg: metrics.popularity_ndcg }] }) {
+  const rows = [["Plain top-k", metrics.ndcg, true], ["Fair lists", metrics.fair_ndcg, true], ...rules.map(({ name, ndcg }) => [capital(name), ndcg])];
+  return h("div.card", h("h3", "Beside the simple rules"), h("p.quiet", "Each rule is judged on the same events."), barTable("Lists", "NDCG", rows, decimal));
+}
+
+function signals({ signals }) {
+  const rows = signals.map(({ name, used, adds_ndcg: gain }) => [[capital(name), !used && h("small.quiet", "Not used")], gain, used]);
+  const signed = (gain) => `${gain > 0 ? "+" : ""}${decimal(gain)}`;
+  const words = "The accuracy that the blend would lose without it. One that earns nothing is not used.";
+  return h("div.card", h("h3", "What each signal adds"), h("p.quiet", words), barTable("Signal", "NDCG", rows.sort((a, b) => b[1] - a[1]), signed));
 }
 
 function objectiveName(card, name) {

@@ -13,11 +13,11 @@ export function versionTable(models, card, serve) {
     return [button(verb, () => serve(model.version), { "aria-label": `${verb}: ${model.version}` }), model.error && h("small.bad-text", model.error)];
   };
   const columns = [
-    ["Version", ({ version, created_at: at }) => [h("a.unbroken", { href: linkTo({ model_version: version }), "aria-current": version === card.version }, version), h("small.quiet", moment(at))]],
+    ["Version", ({ version, created_at: at }) => [h("a.unbroken", { href: linkTo({ model_version: version }), "aria-current": version === card.version && "true" }, version), h("small.quiet", moment(at))]],
     ["State", state, "words"],
     ["Fair NDCG", ({ metrics }) => h("strong", decimal(metrics.fair_ndcg))],
     ["Top-k NDCG", ({ metrics }) => decimal(metrics.ndcg)],
-    ["Bestsellers’ NDCG", ({ metrics }) => decimal(metrics.popularity_ndcg)],
+    ["Best simple rule", ({ metrics }) => decimal(metrics.best_rule_ndcg ?? metrics.popularity_ndcg)],
     ["Fair Gini", ({ metrics }) => h("strong", ratio(metrics.fair_exposure_gini))],
     ["Top-k Gini", ({ metrics }) => ratio(metrics.exposure_gini)],
   ];
