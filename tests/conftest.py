@@ -25,9 +25,9 @@ settings.load_profile("seeded")
 providers.is_local_module_file = lambda _path: False
 # A run in the background ignores Ctrl-C, and so would the commands to which tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-# The overload tests hold about as many connections as the usual limit on open files.
+# The overload tests hold more connections than the usual limit on open files.
 _soft, _hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-resource.setrlimit(resource.RLIMIT_NOFILE, (max(_soft, min(_hard, 8192)), _hard))
+resource.setrlimit(resource.RLIMIT_NOFILE, (max(_soft, min(_hard, 16_384)), _hard))
 
 _SLOW_FIXTURES = {"start_server", "shop_process", "test_data", "postgresql", "redis_server", "s3_server"}
 

@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 import socket
-import time
 from pathlib import Path
 
 import httpx
@@ -65,8 +64,12 @@ def test_two_workers_count_as_one_service_and_lose_nothing_when_stopped(start_se
         slow.sendall(b"POST /recommend HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\n")
         slow.sendall(b"Content-Length: %d\r\n\r\n" % len(body))
         assert b"100 Continue" in slow.recv(100)
+        idle = [client.get("/healthz").extensions["network_stream"].get_extra_info("socket") for client in clients]
         server.process.terminate()
-        time.sleep(1.5)
+        # A worker closes its idle connections as it begins to stop.
+        for each in idle:
+            each.settimeout(120)
+            assert each.recv(1) == b""
         slow.sendall(body)
         assert slow.recv(12) == b"HTTP/1.1 200"
     assert server.process.wait(60) == 0

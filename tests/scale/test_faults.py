@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from contextlib import ExitStack, suppress
+from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -36,7 +37,7 @@ from tests.servers import FAST_RECIPE, Server, wait_for
 
 FLOOR = 0.35
 POLICY = {"targets": [{"attribute": "provider", "group": "indie", "min_share": FLOOR}]}
-OUTAGE_SECONDS = 30
+LEASE_SECONDS = 6
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +54,7 @@ def cluster(trained_home, s3_server, tmp_path_factory):
             "redis_url": redis.url,
             "artifact_url": s3_server.new_url(),
             "api_key": "the-clusters-key",
-            "job_lease_seconds": 6,
+            "job_lease_seconds": LEASE_SECONDS,
             "keep_versions": 100,
         }
         store = stack.enter_context(Store.open(Settings(home=folder / "test", **settings)))
@@ -84,12 +85,13 @@ def wait_until_all_serve(cluster, version):
 
 
 def start_job(cluster, until):
-    """Returns the job's id once it has reached a stage that `until` accepts, or has run past it unseen."""
+    """Returns the job's id once it has reached a stage that `until` accepts. The caller keeps it from ending."""
     job_id = cluster.replicas[0].post("/train", FAST_RECIPE)["job_id"]
 
     def reached():
         job = cluster.replicas[0].get(f"/train/{job_id}")
-        return job["finished_at"] or until(job["stage"] or "starting")
+        assert not job["finished_at"], job
+        return until(job["stage"] or "starting")
 
     wait_for(reached, "the job's stage", 600)
     return job_id
@@ -221,18 +223,23 @@ def test_another_worker_finishes_a_killed_trainers_job(cluster, moment):
     assert flowing.statuses() == {200}
 
 
-def test_postgresql_stops_for_thirty_seconds_during_a_job(cluster):
+def test_postgresql_stops_for_longer_than_a_lease_during_a_job(cluster):
     first, before = cluster.replicas[0], registered(cluster)
     with traffic(*cluster.replicas) as flowing:
-        job_id = start_job(cluster, lambda stage: stage != "starting")
-        cluster.postgresql.stop()
+        # While S3 is frozen, the job cannot end.
+        with frozen(cluster.s3.process):
+            job_id = start_job(cluster, lambda stage: stage != "starting")
+            cluster.postgresql.stop()
         try:
-            time.sleep(OUTAGE_SECONDS)
+            lease_ended = time.time() + LEASE_SECONDS
+            wait_for(lambda: any("job is waiting" in each.log_path.read_text() for each in cluster.workers), "the job")
+            time.sleep(max(lease_ended + 1 - time.time(), 0))
             assert first.http.get("/readyz").is_success and metric(first, "fault", part="database")
             assert metric(first, "list_log_pending") > 0
         finally:
             cluster.postgresql.start()
         job = first.finished(job_id)
+    assert job["status"] == "succeeded" and datetime.fromisoformat(job["finished_at"]).timestamp() > lease_ended
     assert {answer.status for answer in flowing.lists} == {200}
     refused = [answer.reply for answer in flowing.writes if answer.status != 200]
     assert {(reply.status_code, reply.headers["retry-after"]) for reply in refused} == {(503, "2")}

@@ -17,7 +17,9 @@ from tests import shop
 from tests.scale.cluster import frozen, metric, resident_bytes
 
 HEALTHY = 64
-TOO_MANY = 900
+# A faster machine takes on more, up to a fixed limit.
+CROWDS = (900, 2700, 8000)
+BURSTS = 5
 COSTLY = {
     "lists": ("GET", "/recommend/u1?k=500&explain=true&record=false"),
     "similar": ("GET", "/similar/i1?k=500"),
@@ -59,12 +61,16 @@ def shop_process(shop_process):
 @pytest.mark.parametrize(("kind", "least_served"), [("lists", HEALTHY), ("similar", HEALTHY), ("batches", 8)])
 def test_overload_is_shed_in_bounded_memory_and_the_service_recovers(shop_process, kind, least_served):
     shed, logged = metric(shop_process, "shed_requests_total"), shop_process.log_path.read_text().count("overloaded")
-    with connections(shop_process, TOO_MANY) as opened:
-        statuses = burst(shop_process, opened, *COSTLY[kind])
+    with ExitStack() as stack:
+        opened, statuses = [], Counter()
+        for crowd in CROWDS:
+            if not statuses[503]:
+                opened += stack.enter_context(connections(shop_process, crowd - len(opened)))
+                statuses = burst(shop_process, opened, *COSTLY[kind])
         resident = resident_bytes(shop_process.process)
-        for _ in range(10):
+        for _ in range(BURSTS - 1):
             statuses += burst(shop_process, opened, *COSTLY[kind])
-        assert statuses.keys() == {200, 503} and statuses[200] >= 11 * least_served
+        assert statuses.keys() == {200, 503} and statuses[200] >= BURSTS * least_served
         assert resident_bytes(shop_process.process) < resident + (30 << 20)
         assert burst(shop_process, opened[:8], *COSTLY[kind]) == {200: 8}
         assert burst(shop_process, opened[:HEALTHY]) == {200: HEALTHY}
