@@ -34,6 +34,7 @@ class Settings(BaseSettings):
 
     feedback_window_minutes: Positive = 30
     list_retention_days: Positive = 30
+    report_schedule: str | None = None
 
     @field_validator("home")
     @classmethod
@@ -47,7 +48,7 @@ class Settings(BaseSettings):
             raise ValueError("it is blank. Unset it, or give a long random text")
         return key
 
-    @field_validator("train_schedule")
+    @field_validator("train_schedule", "report_schedule")
     @classmethod
     def _cron(cls, schedule: str | None) -> str | None:
         if schedule is not None:

@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
-from multifr.service import audit, data, keys, policy, probes, training, versions
+from multifr.service import audit, data, keys, policy, probes, reports, training, versions
 from multifr.service.access import Access
 from multifr.service.console import attributes, imports
 from multifr.service.dashboard import routes as dashboard
@@ -23,7 +23,21 @@ from multifr.service.runtime import Runtime
 from multifr.settings import Settings
 from multifr.store.store import Store
 
-FEATURES = (lists, data, training, versions, policy, audit, keys, probes, metrics, dashboard, attributes, imports)
+FEATURES = (
+    lists,
+    data,
+    training,
+    versions,
+    policy,
+    audit,
+    reports,
+    keys,
+    probes,
+    metrics,
+    dashboard,
+    attributes,
+    imports,
+)
 
 
 def create_app(settings: Settings, metrics_folder: Path | None = None) -> Gate:

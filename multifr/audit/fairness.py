@@ -16,8 +16,8 @@ from multifr.errors import InvalidInput
 _TARGETS_IN_FINDINGS = 3
 
 
-def fairness(view: View, query: FairnessQuery, release: Release | None = None) -> FairnessAudit:
-    exposure, release = Exposure(view, view.parts), release or release_for(view)
+def fairness(view: View, query: FairnessQuery) -> FairnessAudit:
+    exposure, release = Exposure(view, view.parts), release_for(view)
     item_attributes, user_attributes = _chosen(view, exposure, query)
     producer = producer_side(exposure, query, item_attributes, release)
     if release:

@@ -121,6 +121,9 @@ _FILTERED = Release(
     why_none="Figures of users and their feedback are withheld, since a filter could single somebody out. "
     "Leave the filter out, or use an admin key. Exposure is exact."
 )
+_TOO_FEW = Release(
+    why_none="Figures of users and their feedback are withheld, since too few users were served. Exposure is exact."
+)
 _UNFINISHED = Release(
     why_none="Figures of users and their feedback follow once an hour with enough users has ended and its feedback is "
     "in, so that they single nobody out. An admin key reads them at once. Exposure is exact."
@@ -131,10 +134,20 @@ SERIES_NOTE = Privacy(
 )
 
 
+class ViewWithOwnRelease(View):
+    """For a sealed report: an exact view's window as a key below `admin` may see it, with a release drawn for it."""
+
+    def __init__(self, exact: View) -> None:
+        super().__init__(exact.context, exact.traffic, exact.filters, exact.active, exact=False)
+        self.release = draw(exact)
+
+
 def release_for(view: View) -> Release | None:
     """None for an exact view. Else that of the longest period that suits the window, and the latest such with lists."""
     if view.exact:
         return None
+    if isinstance(view, ViewWithOwnRelease):
+        return view.release
     if view.filters.of_segments:
         return _FILTERED
     found = (_stored(view, period) for period in _periods(view))
@@ -211,7 +224,7 @@ def draw(view: View) -> Release:
     release = Release(start=view.window.start, end=view.window.end, noise=noise)
     release.users["overall"] = {"": table(np.zeros(len(values), np.int64), values, lambda _: "")}
     if not release.rows("overall", ""):
-        return release
+        return _TOO_FEW
     labels = {name: grouping.completed.labels for name, grouping in attributes.items()}
     codes = {
         name: of_keys(grouping.completed.codes, audience.keys, len(labels[name]) - 1).astype(np.int64)

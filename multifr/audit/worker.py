@@ -13,6 +13,7 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 from typing import BinaryIO
 
@@ -22,6 +23,7 @@ from multifr.audit.log.context import Context
 from multifr.audit.log.upkeep import catch_up, catching_up, expiring, progress_of
 from multifr.audit.queries import Filters
 from multifr.audit.replies import Reply
+from multifr.audit.sealing import seal_what_is_due
 from multifr.audit.sheets import to_csv
 from multifr.audit.versions import summarise_served_versions
 from multifr.audit.view import View
@@ -32,6 +34,7 @@ from multifr.store.store import Store
 logger = logging.getLogger("multifr.audit.worker")
 
 _UPKEEP_EVERY_SECONDS = 2
+_CHORES_EVERY_SECONDS = 10
 _REPLIES_KEPT = 8
 # Enough to give way to serving, and not so much that it starves while it holds SQLite's writer.
 _NICENESS = 5
@@ -84,13 +87,21 @@ def _ready(orders: BinaryIO, seconds: float) -> bool:
     return bool(select.select([orders], [], [], seconds)[0])
 
 
+@lru_cache(1)
+def _chores(context: Context, _round: float) -> None:
+    """Once in each round."""
+    summarise_served_versions(context.store)
+    seal_what_is_due(context)
+
+
 def _keep_up(context: Context, orders: BinaryIO) -> str | None:
     """Until an order waits. Returns what went wrong, if anything."""
     try:
         for _ in chain(catching_up(context), expiring(context.store)):
             if _ready(orders, 0):
                 break
-        summarise_served_versions(context.store)
+        else:
+            _chores(context, time.time() // _CHORES_EVERY_SECONDS)
     except Exception as error:
         return f"{type(error).__name__}: {error}"
     return None
@@ -116,7 +127,7 @@ def serve(orders: BinaryIO, pipe: BinaryIO) -> None:
             pipe.flush()
         known, fault = fault, _keep_up(context, orders)
         if fault and not known:
-            logger.warning("The audit's rollups are waiting. %s", fault)
+            logger.warning("The audit's upkeep is waiting. %s", fault)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,19 @@ from typing import Annotated
 
 import typer
 
-from multifr.cli.commands import audit, backup, demo, evaluate, imports, keys, recommend, serve, simulate, train
+from multifr.cli.commands import (
+    audit,
+    backup,
+    demo,
+    evaluate,
+    imports,
+    keys,
+    recommend,
+    reports,
+    serve,
+    simulate,
+    train,
+)
 from multifr.errors import MultifrError
 
 app = typer.Typer(
@@ -21,6 +33,7 @@ app.add_typer(imports.app, name="import")
 app.command()(train.train)
 app.command()(recommend.recommend)
 app.command()(audit.audit)
+app.add_typer(reports.app, name="reports")
 app.command()(evaluate.evaluate)
 app.command()(simulate.simulate)
 app.command()(demo.demo)

@@ -80,12 +80,12 @@ def show_beside_plain(fair: Json, plain: Json) -> None:
 
 
 def _show_scope(title: str, scope: Json) -> None:
-    heading(f"{title}: policy {scope['policy']}, {_period(scope)} UTC")
+    heading(f"{title}: policy {scope['policy']}, {period(scope)} UTC")
     users = "" if scope["users"] is None else f" Users: {scope['users']:,}."
     say(f"Lists: {scope['lists']:,}.{users}", "dim")
 
 
-def _period(reply: Json) -> str:
+def period(reply: Json) -> str:
     return " to ".join(f"{datetime.fromisoformat(reply[bound]):%Y-%m-%d %H:%M}" for bound in ("from", "to"))
 
 
@@ -113,7 +113,7 @@ def _show_targets(targets: list[Json]) -> None:
                 row["attribute"],
                 row["group"],
                 _limits(row),
-                _period(row),
+                period(row),
                 percent(row["share"]),
                 row["status"].replace("_", " "),
             ]

@@ -1,0 +1,184 @@
+"""Sealing a period's audit as evidence, on request or on a schedule."""
+
+import secrets
+import sys
+import time
+from collections import Counter
+from datetime import datetime
+from importlib.metadata import version
+from itertools import islice, pairwise
+from typing import Any, Self
+
+from cronsim import CronSim
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from pydantic import Field
+
+from multifr.audit import digests
+from multifr.audit.arms import compare_arms, compare_placements
+from multifr.audit.fairness import fairness
+from multifr.audit.log.context import Context
+from multifr.audit.log.upkeep import progress_of
+from multifr.audit.privacy import ViewWithOwnRelease
+from multifr.audit.queries import FairnessQuery, Filters
+from multifr.audit.replies import ArmComparison, FairnessAudit, PlacementResult, Reply
+from multifr.audit.view import View, moment
+from multifr.audit.words import percent
+from multifr.errors import InvalidInput
+from multifr.fairness.changes import describe_changes
+from multifr.fairness.policy import Policy
+from multifr.store.reports import Seal, add_report, find_seal
+from multifr.store.versions import list_versions
+
+_MOST_MADE_UP = 100
+_METHOD = [
+    "Lists. The figures cover every recorded fair list of the period. Each list is read against the labels, stock, "
+    "model version and targets of its own time.",
+    "Exposure. Rank r gives 0.8^(r − 1). An item in n groups gives each 1/n. The Gini runs over the items that any of "
+    "the lists could have held: 0 is equal, and near 1 one item has all. Exposure is exact.",
+    "Targets. A target is judged on the lists served while it was set, in their first 20 ranks, with each user's "
+    "weight capped. It is met within 0.01 of its bound, or a tenth of the bound if that is less. Narrowed lists are "
+    "judged apart, and only where they could both meet and miss it. Under 50 lists, or a shortfall that chance or a "
+    "new target's settling explains, give no verdict.",
+    "Users. NDCG comes from the feedback that had arrived when the report was sealed, and each user counts once. A gap "
+    "is reported where a group differs from the rest by a z test, with at most a 5% chance of any false alarm in the "
+    "report. It describes outcomes, not their cause.",
+    "Privacy. Figures of users hold Gaussian noise that makes them differentially private (1-GDP for each user), and "
+    "groups too small to show through it are left out. Clicks hold noise that covers three clicks as strongly.",
+    "Digest. It is the SHA-256 of the JSON form without `digest`, with sorted keys, no spaces and ASCII escapes. "
+    "`multifr reports verify FILE --digest DIGEST` checks either form against a digest that was noted at the time.",
+]
+
+
+class ReportEntry(Reply):
+    report_id: str = Field(examples=["20270101-20270201-5be1c07d"])
+    start: datetime = Field(serialization_alias="from")
+    end: datetime = Field(serialization_alias="to")
+    sealed_at: datetime
+    digest: str = Field(examples=["9f86d081884c7d65…"])
+    """SHA-256, in hexadecimal. File it apart from the report."""
+
+    @classmethod
+    def of(cls, seal: Seal) -> Self:
+        times = {"start": moment(seal.start_at), "end": moment(seal.end_at), "sealed_at": moment(seal.sealed_at)}
+        return cls(report_id=seal.report_id, digest=seal.digest, **times)
+
+
+class VersionInForce(Reply):
+    model_version: str = Field(examples=["20270105-031500-9f2c1a"])
+    lists: int = Field(examples=[1886])
+    """Fair and plain."""
+    checksum: str | None = Field(examples=["60303ae22b998861…"])
+    """Of its manifest, unless it had been pruned."""
+
+
+class PolicyChange(Reply):
+    revision: int = Field(examples=[3])
+    changed_at: datetime
+    key_name: str | None = Field(examples=["ana"])
+    reason: str | None = Field(examples=[None])
+    changes: list[str] = Field(examples=[["provider indie: at least 30%, was 18%"]])
+    settings: dict[str, Any] = Field(examples=[{"accuracy_budget": 0.05}])
+    """The whole policy from then on."""
+
+
+class SealedReport(FairnessAudit, ReportEntry):
+    """A period's audit with every group and target, as a key below `admin` may read it."""
+
+    multifr_version: str = Field(examples=["0.1.0"])
+    top_k_lists: int = Field(examples=[0])
+    """Plain lists that were served too. No other figure covers them."""
+    versions: list[VersionInForce]
+    policy_at_start: dict[str, Any] = Field(examples=[{}])
+    policy_changes: list[PolicyChange]
+    by_arm: ArmComparison | None
+    by_placement: list[PlacementResult]
+    method: list[str] = Field(examples=[_METHOD[:1]])
+    page_sha256: str = Field(examples=["2c26b46b68ffc68f…"])
+
+
+def seal(view: View) -> ReportEntry:
+    """Of an exact view. A period is sealed once, since each new draw of the noise would tell a little more."""
+    store, now = view.context.store, time.time()
+    # As asked for: the window's own bounds may widen once its lists have expired.
+    start, end = view.filters.bounds(now)
+    if view.is_open:
+        raise InvalidInput(f"to: the period ends at {moment(view.window.end):%Y-%m-%dT%H:%M:%SZ}. Seal it after that.")
+    with store.records.read() as records:
+        if sealed := find_seal(records, start, end):
+            return ReportEntry.of(sealed)
+    name = f"{moment(start):%Y%m%d}-{moment(end):%Y%m%d}-{secrets.token_hex(4)}"
+    content = _report(ViewWithOwnRelease(view), name, now).plain()
+    del content["digest"]
+    digest, document, page = digests.seal(content, _page(content))
+    return ReportEntry.of(add_report(store.records, Seal(name, start, end, now, digest), document, page))
+
+
+def _report(view: View, report_id: str, now: float) -> SealedReport:
+    plain = View(view.context, view.traffic, view.filters.model_copy(update={"policy": "top_k"}), None, False)
+    arms, placements = compare_arms(view), compare_placements(view)
+    return SealedReport(
+        **dict(fairness(view, FairnessQuery().model_copy(update={"limit": sys.maxsize}))),
+        report_id=report_id,
+        sealed_at=moment(now),
+        digest="",
+        page_sha256="",
+        multifr_version=version("multifr"),
+        top_k_lists=plain.sums.lists,
+        versions=_versions(view, plain),
+        policy_at_start=view.revisions[0].policy,
+        policy_changes=[
+            PolicyChange(
+                revision=after.revision,
+                changed_at=moment(after.changed_at or 0),
+                key_name=after.key_name,
+                reason=after.reason,
+                changes=describe_changes(Policy.model_validate(before.policy), Policy.model_validate(after.policy)),
+                settings=after.policy,
+            )
+            for before, after in pairwise(view.revisions)
+        ],
+        by_arm=arms if arms.results else None,
+        by_placement=placements.results if placements.placements else [],
+        method=_METHOD,
+    )
+
+
+def _versions(view: View, plain: View) -> list[VersionInForce]:
+    lists = Counter[str]()
+    for part in (*view.parts, *plain.parts):
+        lists[part.segment.version] += part.sums.lists
+    with view.context.store.records.read() as records:
+        kept = {each.version: each.checksum for each in list_versions(records)}
+    return [VersionInForce(model_version=name, lists=lists[name], checksum=kept.get(name)) for name in sorted(lists)]
+
+
+def _page(content: dict[str, Any]) -> bytes:
+    loader = PackageLoader("multifr.audit", "")
+    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    pages.filters |= {
+        "percent": lambda share: "–" if share is None else percent(share),
+        "figure": lambda value, form=".3f": "–" if value is None else format(value, form),
+        "time": lambda text: f"{datetime.fromisoformat(text):%Y-%m-%d %H:%M:%S}".removesuffix(":00"),
+    }
+    rules = describe_changes(Policy(), Policy.model_validate(content["policy_at_start"]))
+    return pages.get_template("report.html").render(report=content, rules_at_start=rules).encode()
+
+
+def seal_what_is_due(context: Context) -> None:
+    """Seals the time between the schedule's last two moments, once its feedback is in.
+
+    Periods that passed while no service ran are made up for, back to the last one that was sealed.
+    """
+    store = context.store
+    if not store.settings.report_schedule:
+        return
+    answered_by = moment(time.time() - store.settings.feedback_window_minutes * 60)
+    moments = (each.timestamp() for each in CronSim(store.settings.report_schedule, answered_by, reverse=True))
+    periods = [(start, end) for end, start in islice(pairwise(moments), _MOST_MADE_UP)]
+    with store.records.read() as records:
+        missing = next((place for place, period in enumerate(periods) if find_seal(records, *period)), 1)
+    first_list = progress_of(store).first_served_at
+    for start, end in reversed(periods[:missing]):
+        if first_list is not None and end > first_list:
+            with store.traffic.read() as traffic:
+                seal(View(context, traffic, Filters.model_validate({"from": start, "to": end}), None, True))
