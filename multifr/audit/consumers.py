@@ -82,7 +82,7 @@ def _released(release: Release, kind: UserTable, name: str, query: FairnessQuery
     if query.is_paged(len(groups)):
         groups.sort(key=lambda group: group.ndcg or 0)
     page, next_offset = query.page(len(groups))
-    paging = {"total_groups": len(groups), "next_offset": next_offset, "groups": groups[page]}
+    paging: dict[str, Any] = {"total_groups": len(groups), "next_offset": next_offset, "groups": groups[page]}
     return ConsumerAttribute(**verdict, **paging, unknown_users=release.quality(kind, name, UNKNOWN).get("users"))
 
 

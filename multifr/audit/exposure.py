@@ -131,7 +131,7 @@ class Exposure:
 
     def _members(self, attribute: str) -> tuple[csr_array, csr_array]:
         """(items, groups): where an item could be listed, and where it was, while it had the group's label."""
-        memberships, masks = {}, {}
+        memberships, masks = dict[int, csr_array](), dict[int, Mask]()
         for state, given in self._given.items():
             membership = _membership(state, attribute)
             memberships[id(membership)] = membership

@@ -73,7 +73,8 @@ def group_report(view: View, attribute: str, label: str, query: Paged) -> GroupR
     if (found := find_group(exposure.groupings, attribute, label)) is None:
         if find_group(view.context.catalogue.groups, attribute, label) is None:
             raise NotFound(f"No item has the group {label!r} in the attribute {attribute!r}. Check both spellings.")
-        return GroupReport(**scope | {"reason": "This group had no item in this window."}, attribute=attribute)
+        scope["reason"] = "This group had no item in this window."
+        return GroupReport(**scope, attribute=attribute)
     name, group = found
     keys, columns = _item_figures(exposure, name, group, release)
     page, next_offset = query.page(len(keys))

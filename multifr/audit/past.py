@@ -54,7 +54,7 @@ class PastLabels:
         row = former_labels.c
         which = row.changed_at > since, row.side == side.name, row.member < len(absent)
         query = select(row.attribute, row.member, row.changed_at, row.label).where(*which).order_by(row.changed_at)
-        names, former = {}, defaultdict(list)
+        names, former = dict[str, str](), defaultdict(list)
         for attribute, *change in records.execute(query):
             former[names.setdefault(fold(attribute), attribute)].append(change)
         now = {names.setdefault(fold(attribute), attribute): grouping for attribute, grouping in today.items()}

@@ -282,6 +282,6 @@ def _clicks(view: View, rng: np.random.Generator) -> dict[ClickTable, dict[str, 
     noise, found = _CLICKS_PROTECTED * sqrt(len(tables)), dict[ClickTable, dict[str, Rows]]()
     for (kind, name), (labels, sums) in tables.items():
         clicks = np.minimum(rng.normal(sums[:, CLICKS], noise).round(), sums[:, SLOTS])
-        named = np.flatnonzero(clicks >= _FEWEST_CLICKS * noise)
+        named = np.flatnonzero(clicks >= _FEWEST_CLICKS * noise).tolist()
         found.setdefault(kind, {})[name] = {str(labels[row]): [clicks[row], sums[row, SLOTS]] for row in named}
     return found

@@ -12,6 +12,7 @@ from typing import Any, Self
 from cronsim import CronSim
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import Field
+from sqlalchemy import select
 
 from multifr.audit import digests
 from multifr.audit.arms import compare_arms, compare_placements
@@ -26,7 +27,9 @@ from multifr.audit.words import percent
 from multifr.errors import InvalidInput
 from multifr.fairness.changes import describe_changes
 from multifr.fairness.policy import Policy
+from multifr.store.policies import pinned_versions
 from multifr.store.reports import Seal, add_report, find_seal
+from multifr.store.schema import changes, versions
 from multifr.store.versions import list_versions
 
 _MOST_MADE_UP = 100
@@ -117,7 +120,7 @@ def _report(view: View, report_id: str, now: float) -> SealedReport:
     plain = View(view.context, view.traffic, view.filters.model_copy(update={"policy": "top_k"}), None, False)
     arms, placements = compare_arms(view), compare_placements(view)
     return SealedReport(
-        **dict(fairness(view, FairnessQuery().model_copy(update={"limit": sys.maxsize}))),
+        **dict(fairness(view, FairnessQuery.model_validate({}).model_copy(update={"limit": sys.maxsize}))),
         report_id=report_id,
         sealed_at=moment(now),
         digest="",
@@ -144,12 +147,27 @@ def _report(view: View, report_id: str, now: float) -> SealedReport:
 
 
 def _versions(view: View, plain: View) -> list[VersionInForce]:
+    """Also those that stood ready, active or named by an arm, and served no list."""
     lists = Counter[str]()
     for part in (*view.parts, *plain.parts):
         lists[part.segment.version] += part.sums.lists
+    activated = select(versions.c.version, changes.c.received_at).join(
+        changes, changes.c.position == versions.c.activated
+    )
     with view.context.store.records.read() as records:
         kept = {each.version: each.checksum for each in list_versions(records)}
-    return [VersionInForce(model_version=name, lists=lists[name], checksum=kept.get(name)) for name in sorted(lists)]
+        active = records.execute(
+            activated.where(changes.c.received_at < view.window.end).order_by(changes.c.position)
+        ).all()
+    first = max(sum(at <= view.window.start for _, at in active) - 1, 0)
+    names = {*lists, *(name for name, _ in active[first:])}.union(
+        *(pinned_versions(each.policy) for each in view.revisions)
+    )
+    return [VersionInForce(model_version=name, lists=lists[name], checksum=kept.get(name)) for name in sorted(names)]
+
+
+def _figure(value: float | None, form: str = ".3f") -> str:
+    return "–" if value is None else format(value, form)
 
 
 def _page(content: dict[str, Any]) -> bytes:
@@ -157,10 +175,10 @@ def _page(content: dict[str, Any]) -> bytes:
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     pages.filters |= {
         "percent": lambda share: "–" if share is None else percent(share),
-        "figure": lambda value, form=".3f": "–" if value is None else format(value, form),
+        "figure": _figure,
         "time": lambda text: f"{datetime.fromisoformat(text):%Y-%m-%d %H:%M:%S}".removesuffix(":00"),
     }
-    rules = describe_changes(Policy(), Policy.model_validate(content["policy_at_start"]))
+    rules = describe_changes(Policy.model_validate({}), Policy.model_validate(content["policy_at_start"]))
     return pages.get_template("report.html").render(report=content, rules_at_start=rules).encode()
 
 

@@ -149,4 +149,7 @@ def test_the_routes_and_the_commands(start_api, trained_home, tmp_path, monkeypa
     ):
         reply = server.http.post("/reports", json=body)
         assert reply.status_code == 422 and named in reply.json()["detail"]
-    assert server.http.get("/reports/none").status_code == 404 and len(server.get("/reports")["reports"]) == 1
+    idle = server.post("/reports", {"from": entry["to"], "to": time.time()})
+    (version,) = server.get(f"/reports/{idle['report_id']}")["versions"]
+    assert (version["lists"], len(version["checksum"])) == (0, 64)
+    assert server.http.get("/reports/none").status_code == 404 and len(server.get("/reports")["reports"]) == 2

@@ -35,7 +35,7 @@ def create(
         request = KeyRequest.model_validate({"name": name, "scopes": scopes, "group": group})
     except ValidationError as error:
         fault = error.errors()[0]
-        option = {("name",): "NAME", ("group",): "--group"}.get(tuple(map(str, fault["loc"][:1])), "--scope")
+        option = {"name": "NAME", "group": "--group"}.get("".join(map(str, fault["loc"][:1])), "--scope")
         raise InvalidInput(f"{option}: {fault['msg'].removeprefix('Value error, ')}.") from None
     with open_keys(creating=True) as keys:
         key = keys.create(request)
