@@ -71,7 +71,10 @@ def audit_series(query: Annotated[SeriesQuery, Query()], audit: Audit) -> Respon
 
 @router.get("/arms", response_model=ArmComparison, openapi_extra=needs("audit"))
 def audit_arms(query: Annotated[Filters, Query()], audit: Audit) -> Response:
-    """The arms of an A/B split side by side, with a test of their NDCG. The arm "" is the main policy."""
+    """The arms of an A/B split side by side, with tests of their NDCG and revenue. The arm "" is the main policy.
+
+    The window is by default the whole of the running split.
+    """
     return audit.answer(compare_arms, query, "arms")
 
 

@@ -1,6 +1,7 @@
 """An A/B split's arms side by side, and placements likewise."""
 
 from collections.abc import Collection
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -10,22 +11,56 @@ from multifr.audit.exposure import Exposure
 from multifr.audit.figures.consumers import Audience, ratio
 from multifr.audit.privacy import Release, release_for
 from multifr.audit.replies import ArmComparison, ArmResult, PlacementComparison, PlacementResult
-from multifr.audit.view import View, figure, figures
+from multifr.audit.revenue import revenue_tests, spenders_by_arm
+from multifr.audit.view import View, figure, figures, moment
+from multifr.data.groups import SMALLEST_NAMED_GROUP
+from multifr.measurement.sequential import Moments
 from multifr.measurement.statistics import Comparison, compare
+from multifr.store.policies import PolicyRevision, revisions_between
 
 
 def compare_arms(view: View) -> ArmComparison:
+    view = _of_whole_split(view)
     exposures, release = _exposures(view, "arm"), release_for(view)
-    results = _results(view, "arm", exposures, release)
-    reply = ArmComparison(
-        **view.scope(release.privacy() if release else None),
-        results=[ArmResult(arm=arm, **found) for arm, found in results.items()],
-    )
+    results, money = _results(view, "arm", exposures, release), _revenue(view) if view.exact else {}
+    rows = [ArmResult(arm=arm, **found, **money.get(arm, {})) for arm, found in results.items()]
+    scope = view.scope(release.privacy() if release else None)
+    reply = ArmComparison(**scope | {"arms": rows if view.filters.format == "json" else []}, results=rows)
     if not results:
         reply.reason = reply.reason or "No list in this window was served under a policy with arms. See PUT /policy."
     elif found := _released_test(release, exposures) if release else _test(view, exposures):
         reply.gap, reply.gap_interval, reply.p_value = found.gap, bounded(found.gap_interval), found.p_value
     return reply
+
+
+def _of_whole_split(view: View) -> View:
+    """Unless a window was asked for. Looks at a sliding window test ever new users, and one will mislead."""
+    filters, start = view.filters, view.window.start
+    if filters.window or filters.start:
+        return view
+    with view.context.store.records.read() as records:
+        latest_first = revisions_between(records, 0, view.window.end)[::-1]
+    names = _arm_names(latest_first[0])
+    *_, first = takewhile(lambda revision: _arm_names(revision) == names, latest_first)
+    if not names or (first.changed_at or start) >= start:
+        return view
+    whole = filters.model_copy(update={"start": moment(first.changed_at or start), "end": moment(view.window.end)})
+    return View(view.context, view.traffic, whole, view.active, view.exact)
+
+
+def _arm_names(revision: PolicyRevision) -> list[str]:
+    return [arm["name"] for arm in revision.policy.get("arms") or ()]
+
+
+def _revenue(view: View) -> dict[str, dict[str, Any]]:
+    arms = {arm: each for arm, each in spenders_by_arm(view).items() if len(each.keys) >= SMALLEST_NAMED_GROUP}
+    named = [name for revision in view.revisions[::-1] for name in _arm_names(revision) if name in arms]
+    tests = revenue_tests(
+        {arm: Moments.of(each.revenue) for arm, each in arms.items()},
+        {arm: np.count_nonzero(each.revenue) for arm, each in arms.items()},
+        baseline="" if "" in view.parts_by("arm") else next(iter(named), ""),
+    )
+    return {arm: each.figures() | {"revenue_test": tests.get(arm)} for arm, each in arms.items()}
 
 
 def compare_placements(view: View) -> PlacementComparison:

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, diags_array
 from scipy.special import bdtr
 
 from multifr.audit.figures.consumers import ratio
-from multifr.audit.figures.tallies import CLICKS, EXPOSURE, SLOTS, Kind, Tally
+from multifr.audit.figures.tallies import CLICKS, EXPOSURE, REVENUE, SLOTS, Kind, Tally
 from multifr.audit.view import Part, State, View, total
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.groups import POPULARITY, POPULARITY_LABELS, SMALLEST_NAMED_GROUP, Grouping
@@ -113,6 +113,7 @@ class Exposure:
             "impressions": slots,
             "clicks": clicks,
             "click_through_rate": ratio(clicks, slots),
+            "revenue": sums[:, REVENUE].round(6) * self._shown_clicks,
         }
 
     def items_of(self, attribute: str, group: int) -> tuple[Ints, dict[str, Floats]]:
@@ -127,6 +128,7 @@ class Exposure:
             "impressions": slots,
             "clicks": clicks,
             "click_through_rate": ratio(clicks, slots),
+            "revenue": sums[keys, REVENUE].round(6) * self._shown_clicks,
         }
 
     def _members(self, attribute: str) -> tuple[csr_array, csr_array]:

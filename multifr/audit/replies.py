@@ -70,6 +70,8 @@ class ProducerGroup(Reply):
     clicks: float | None = Field(examples=[410])
     """Listed items that drew positive feedback."""
     click_through_rate: float | None = Field(examples=[0.031])
+    revenue: float | None = Field(default=None, examples=[5120.5])
+    """From purchases of its items that were feedback on a list that held them, less refunds."""
 
 
 class ProducerAttribute(Reply):
@@ -309,6 +311,7 @@ class ItemRow(Reply):
     impressions: float = Field(examples=[66])
     clicks: float | None = Field(examples=[2])
     click_through_rate: float | None = Field(examples=[0.03])
+    revenue: float | None = Field(default=None, examples=[25.0])
 
 
 class GroupReport(Scope):
@@ -358,12 +361,35 @@ class Result(Quality):
     click_through_rate: float | None = Field(examples=[0.031])
 
 
+class RevenueTest(Reply):
+    """An arm's revenue per user against the baseline's. It stays valid however often it is looked at."""
+
+    baseline: str = Field(examples=[""])
+    """The main policy or, if that has no users, the policy's first arm."""
+    difference: float | None = Field(default=None, examples=[-0.12])
+    difference_interval: Interval | None = Field(default=None, examples=[[-0.61, 0.37]])
+    """At 95%, for all arms and all looks at once."""
+    verdict: Literal["higher", "lower", "equal", "open"]
+    """`equal` is to within 2% of the baseline."""
+    users_needed: int | None = Field(default=None, examples=[310000])
+    """How many more users of these two arms would close an open verdict, if the figures held."""
+    summary: str = Field(examples=["Arm bold earns 3.08 per user, and the main policy 3.20. It is too early to tell…"])
+
+
 class ArmResult(Result):
     arm: str = Field(examples=["control"])
+    revenue: float | None = Field(default=None, examples=[30800.0])
+    """All that its users spent while the split ran, less refunds. Null while nobody has bought anything."""
+    revenue_per_user: float | None = Field(default=None, examples=[3.08])
+    conversion: float | None = Field(default=None, examples=[0.05])
+    """The share of its users who bought something."""
+    revenue_test: RevenueTest | None = None
 
 
 class ArmComparison(Scope):
+    arms: list[ArmResult] = []  # type: ignore[assignment]
     results: list[ArmResult] = []
+    """The same as `arms`."""
     gap: float | None = Field(default=None, examples=[0.01])
     """The best arm's `ndcg` less the worst's."""
     gap_interval: Interval | None = Field(default=None, examples=[[0, 0.03]])

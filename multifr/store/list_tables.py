@@ -89,6 +89,7 @@ lists = Table(
     Column("placement_visit", BigInteger, nullable=False),
     Column("marks", Integer, nullable=False),
     Column("ideal_hits", Integer, nullable=False),
+    Column("revenue", LargeBinary),
     Column("known_items", Integer, nullable=False),
     Column("limits", LargeBinary, nullable=False),
     Index("ix_lists_visitor", "visitor", "served_at"),
@@ -96,8 +97,8 @@ lists = Table(
     Index("ix_lists_answered", "visit", sqlite_where=IS_ANSWERED, postgresql_where=IS_ANSWERED),
 )
 
-# Positive interactions that may be feedback, and the list that each is credited to so far. The item has been in the
-# user's history since `seen_since`.
+# Positive interactions that may be feedback, and refunds, with the list that each is credited to so far. The item has
+# been in the user's history since `seen_since`.
 feedback = Table(
     "list_feedback",
     TRAFFIC,
@@ -108,6 +109,7 @@ feedback = Table(
     Column("request_id", Text),
     Column("seen_since", Double, nullable=False),
     Column("list", BigInteger, index=True),
+    Column("revenue", Double, nullable=False),
     Index(
         "ix_list_feedback_waiting",
         "request_id",

@@ -19,7 +19,7 @@ CAPPED_RANKS = 20
 _RESIDUE = 1e-12
 
 # The columns of each kind of tally. They are stored, so new ones go at the end.
-SLOTS, EXPOSURE, CAPPED_EXPOSURE, CLICKS = range(4)
+SLOTS, EXPOSURE, CAPPED_EXPOSURE, CLICKS, REVENUE = range(5)
 LISTS, ANSWERED, NDCG, UTILITY, FALLBACKS = range(5)
 LATER_LISTS, LATER_ANSWERS, LATER_LISTS_IN_PLACEMENT, LATER_ANSWERS_IN_PLACEMENT = range(5, 9)
 
@@ -45,7 +45,7 @@ class Kind(IntEnum):
 
     @property
     def width(self) -> int:
-        return (4, 9, CURVE_LENGTH, 3)[self]
+        return (5, 9, CURVE_LENGTH, 3)[self]
 
 
 @dataclass(frozen=True)
@@ -143,6 +143,7 @@ class Served:
     weights: Floats
     items: Ints
     lengths: Ints
+    revenue: Floats
     relevant: Ints
     n_relevant: Ints
     marks: Ints
@@ -195,7 +196,9 @@ class Served:
     def entries(self, kind: Kind) -> tuple[Ints, Tally]:
         """A tally that is not yet summed, and the list from which each of its rows comes."""
         if kind is Kind.ITEMS:
-            values = np.column_stack([np.ones(len(self.items)), self.exposure, self.capped_exposure, self.hits])
+            values = np.column_stack(
+                [np.ones(len(self.items)), self.exposure, self.capped_exposure, self.hits, self.revenue]
+            )
             return self.owners, Tally(self.items.astype(np.int64), values)
         if kind is Kind.CHOICES:
             owners = np.repeat(np.arange(len(self)), self.n_choices)

@@ -6,13 +6,14 @@ Each list stores its relevant items. When they change, the list's old figures le
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
 from sqlalchemy import bindparam, exists, select, update
 
 from multifr.audit.log import rollups
 from multifr.audit.log.context import Context
 from multifr.audit.log.crediting import Event, rightful_lists
 from multifr.audit.log.relevance import relevant_items
-from multifr.audit.log.rows import lists_with
+from multifr.audit.log.rows import ListRow, item_keys, lists_with, rank_in
 from multifr.audit.log.turn import Turn
 from multifr.audit.log.visits import answered_beside, with_answers_marked
 from multifr.store.database import in_chunks
@@ -34,7 +35,8 @@ def attribute(turn: Turn, context: Context, most_rows: int) -> bool:
     else:
         return False
     recent = lists.c.served_at.between(_EVENT.occurred_at - turn.window, _EVENT.occurred_at)
-    may_have_list = _EVENT.request_id.is_not(None) | exists().where(lists.c.visitor == _EVENT.visitor, recent)
+    was_served = exists().where(lists.c.visitor == _EVENT.visitor, recent)
+    may_have_list = _EVENT.request_id.is_not(None) | (_EVENT.revenue < 0) | was_served
     events = [row for some in which for row in turn.traffic.execute(select(feedback).where(some, may_have_list))]
     credited = rightful_lists(turn.traffic, events, turn.window)
     _move(turn, context, [(event, rightful) for event, rightful in credited if rightful != event.list])
@@ -77,7 +79,19 @@ def _move(turn: Turn, context: Context, moved: Sequence[tuple[Event, int]]) -> N
             if event.id not in moved_ids:
                 events[event.list].append(event)
     before = lists_with(turn.traffic, "id", touched)
-    relevant = relevant_items(turn.traffic, context, before, events)
-    after = [row._replace(relevant=keys) for row, keys in zip(before, relevant, strict=True)]
+    liked = {number: [event for event in events[number] if event.revenue >= 0] for number in touched}
+    after = [
+        row._replace(relevant=keys, revenue=_revenue(row, events[row.id]))
+        for row, keys in zip(before, relevant_items(turn.traffic, context, before, liked), strict=True)
+    ]
     beside = answered_beside(turn.traffic, before, after)
     rollups.rewrite(turn, before + beside, with_answers_marked(after + beside))
+
+
+def _revenue(row: ListRow, events: Sequence[Event]) -> bytes | None:
+    """A list brings revenue only through the items that it holds."""
+    earned = [(rank, event.revenue) for event in events if event.revenue and (rank := rank_in(row, event.item))]
+    if not earned:
+        return None
+    ranks, amounts = np.array(sorted(earned)).T
+    return np.bincount(ranks.astype(int) - row.first_rank, amounts, len(item_keys(row.items))).astype("<f8").tobytes()

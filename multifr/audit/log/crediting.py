@@ -1,7 +1,7 @@
 """Which list an event belongs to."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, func, select
@@ -26,6 +26,23 @@ _RECENT = (
 
 def rightful_lists(traffic: Connection, events: Sequence[Event], window: float) -> list[tuple[Event, int]]:
     """Leaves out events that have no list. Adds stored ones whose list may have changed with these."""
+    credited = _feedback_lists(traffic, [event for event in events if event.revenue >= 0], window)
+    purchases = {event.id: (event, number) for event, number in credited if event.revenue > 0}
+    refunds = (event for event in events if event.revenue < 0)
+    return credited + [(event, number) for event in refunds if (number := _refunded_list(traffic, event, purchases))]
+
+
+def _refunded_list(traffic: Connection, refund: Event, purchases: Mapping[int, tuple[Event, int]]) -> int | None:
+    """That of the user's last purchase of the item, however long ago. `purchases` have just been credited."""
+    same = feedback.c.visitor == refund.visitor, feedback.c.item == refund.item, feedback.c.revenue > 0
+    # The time of an event with a request id is when the log met it.
+    before = (feedback.c.occurred_at <= refund.occurred_at) | feedback.c.request_id.is_not(None)
+    earlier = select(feedback.c.id, feedback.c.list).where(*same, before)
+    last = traffic.execute(earlier.order_by(feedback.c.occurred_at.desc(), feedback.c.id.desc()).limit(1)).first()
+    return None if last is None else purchases[last.id][1] if last.id in purchases else last.list
+
+
+def _feedback_lists(traffic: Connection, events: Sequence[Event], window: float) -> list[tuple[Event, int]]:
     credited: list[tuple[Event, int]] = []
     hits: dict[int, tuple[int, float]] = {}
     for event, page in _named_pages(traffic, [event for event in events if event.request_id]):
@@ -87,7 +104,9 @@ def _unlisted_near(traffic: Connection, hits: dict[int, tuple[int, float]], know
     since = min((served_at for _, served_at in hits.values()), default=0)
     credited = select(feedback, *lists.c["served_at", "first_rank", "items"]).join(lists, lists.c.id == feedback.c.list)
     # Adding zero keeps the planner on the index of visitors.
-    credited = credited.where(feedback.c.request_id.is_(None), feedback.c.occurred_at + 0 >= since)
+    credited = credited.where(
+        feedback.c.request_id.is_(None), feedback.c.revenue >= 0, feedback.c.occurred_at + 0 >= since
+    )
     return [
         event
         for chunk in in_chunks(list(moments))

@@ -19,6 +19,7 @@ from multifr.store.changelog import visible, written_between
 from multifr.store.database import in_chunks, read_integers, upsert
 from multifr.store.list_tables import feedback, lists, newcomers
 from multifr.store.schema import changes, interactions, users
+from multifr.store.spending import REVENUE
 
 # Another process's first list may be a little older than the first that has arrived.
 _SLACK_SECONDS = 5
@@ -99,7 +100,7 @@ class Follower:
 
 def _may_be_feedback(since: float) -> ColumnElement[bool]:
     named = _EVENT.request_id.is_not(None) & _EVENT.occurred_at.is_not(None)
-    return _EVENT.positive & ((_EVENT.occurred_at >= since) | named)
+    return (_EVENT.positive | (REVENUE < 0)) & ((_EVENT.occurred_at >= since) | named)
 
 
 def _events(position: int) -> Select[*tuple[Any, ...]]:
@@ -117,6 +118,7 @@ def _events(position: int) -> Select[*tuple[Any, ...]]:
         _EVENT.item_key,
         _EVENT.occurred_at,
         _EVENT.request_id,
+        REVENUE.label("revenue"),
         first_batch.scalar_subquery().label("seen_in"),
         rewritten.scalar_subquery().label("rewritten_user"),
     )
@@ -148,6 +150,7 @@ def _note_feedback(turn: Turn, events: Sequence[Row[Any]], received: dict[int, f
             event.request_id,
             received.get(event.seen_in, math.inf),
             None,
+            event.revenue,
         )
         for number, event in enumerate(events, first)
     ]

@@ -29,7 +29,7 @@ _WIDTHS_OF_FORMAT_1 = (4, 5, 20)
 _KEYS_PER_SHARD = 4096
 _SHARDS_OF_STRANGERS = 16
 _MOST_PARTS = 16
-_CHANGING = ("visitor", "relevant", "visit", "placement_visit", "marks", "ideal_hits")
+_CHANGING = ("visitor", "relevant", "visit", "placement_visit", "marks", "ideal_hits", "revenue")
 _REWRITE = update(lists).where(lists.c.id == bindparam("its_id"))
 _REWRITE = _REWRITE.values({name: bindparam(f"its_{name}") for name in _CHANGING})
 

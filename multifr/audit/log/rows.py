@@ -24,7 +24,10 @@ class Segment(NamedTuple):
 
 
 class ListRow(NamedTuple):
-    """`items` and `relevant` are packed item keys. `visits` sets the last four fields."""
+    """`items` and `relevant` are packed item keys. `visits` sets the four fields from `visit` on.
+
+    `revenue` has a double for each of `items`, unless none brought any.
+    """
 
     id: int
     request_id: str
@@ -43,6 +46,7 @@ class ListRow(NamedTuple):
     placement_visit: int = 0
     marks: int = 0
     ideal_hits: int = 0
+    revenue: bytes | None = None
 
 
 def read_segments(connection: Connection) -> dict[int, Segment]:
@@ -81,6 +85,10 @@ def as_columns(rows: Sequence[ListRow]) -> Served:
     def lengths(name: str, size: int = ITEM_KEY.itemsize) -> Ints:
         return np.fromiter(map(len, columns[name]), np.int64) // size
 
+    revenue = np.zeros(lengths("items").sum())
+    if earned := [each for each in columns["revenue"] if each]:
+        has_revenue = np.fromiter(map(bool, columns["revenue"]), np.bool_)
+        revenue[np.repeat(has_revenue, lengths("items"))] = np.frombuffer(b"".join(earned), "<f8")
     return Served(
         served_at=np.array(columns["served_at"], np.float64),
         visitors=np.array(columns["visitor"], np.int64),
@@ -91,6 +99,7 @@ def as_columns(rows: Sequence[ListRow]) -> Served:
         weights=np.array(columns["weight"], np.float64),
         items=item_keys(b"".join(columns["items"])),
         lengths=lengths("items"),
+        revenue=revenue,
         relevant=item_keys(b"".join(columns["relevant"])),
         n_relevant=lengths("relevant"),
         marks=np.array(columns["marks"], np.int64),
