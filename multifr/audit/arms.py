@@ -88,7 +88,8 @@ def _results(view: View, field: str, exposures: dict[str, Exposure], release: Re
             audience = Audience.of(exposure.sums)
             quality = overall_quality(audience, view.splits_among(audience.keys).overall)
             rate = ratio(exposure.clicks.sum(), exposure.slots.sum())
-        others = {"uniform_gini": exposure.uniform()["gini"], "click_through_rate": float(rate)}
+        others = {f"uniform_{name}": value for name, value in exposure.uniform().items() if name != "coverage"}
+        others["click_through_rate"] = float(rate)
         results[name] = quality | figures(exposure.headline() | others)
     return results
 

@@ -355,6 +355,7 @@ class Result(Quality):
 
     exposure_gini: float | None = Field(examples=[0.76])
     gini: float | None = Field(examples=[0.71])
+    uniform_exposure_gini: float | None = Field(examples=[0.2])
     uniform_gini: float | None = Field(examples=[0.12])
     coverage: float | None = Field(examples=[0.98])
     popularity_rate: float | None = Field(examples=[0.76])
