@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo install test quick lint
+.PHONY: demo install test quick floors lint
 
 demo: install
 	$(BIN)/multifr demo $(if $(DATA),--data "$(DATA)") $(if $(PORT),--port $(PORT))
@@ -14,6 +14,13 @@ test: .venv/installed-dev
 
 quick: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m "not slow" $(ARGS)
+
+# The quick tests again, with the oldest release of each dependency that pyproject.toml allows.
+floors:
+	$(PYTHON) -m venv --clear .venv-floors
+	sed -n '/^dependencies/,/^]/s/^ *"\([a-z0-9-]*\).*>=\(.*\)",/\1==\2/p' pyproject.toml > .venv-floors/floors.txt
+	.venv-floors/bin/python -m pip install --quiet --constraint .venv-floors/floors.txt --editable '.[dev]'
+	.venv-floors/bin/python -m pytest -m "not slow" $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

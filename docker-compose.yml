@@ -12,6 +12,8 @@ x-multifr: &multifr
     MULTIFR_HOME: /data
     MULTIFR_SECRETS_DIR: /secrets/multifr
     MULTIFR_TRAIN_SCHEDULE: ${MULTIFR_TRAIN_SCHEDULE:-}
+    MULTIFR_WEBHOOK_URL: ${MULTIFR_WEBHOOK_URL:-}
+    MULTIFR_WEBHOOK_SECRET: ${MULTIFR_WEBHOOK_SECRET:-}
   volumes:
     - data:/data
     - multifr-secrets:/secrets/multifr:ro

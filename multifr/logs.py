@@ -35,7 +35,8 @@ def configure_logs() -> None:
     handler.setFormatter(formatter)
     logging.basicConfig(handlers=[handler], level=logging.INFO, force=True)
     logging.captureWarnings(True)
-    for chatty in ("alembic", "uvicorn"):
+    # httpx would log the webhook's URL, which may hold a token.
+    for chatty in ("alembic", "httpx", "uvicorn"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
 
 

@@ -1,12 +1,14 @@
 """Settings, read from MULTIFR_* environment variables."""
 
 import os
+from base64 import b64decode
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from cronsim import CronSim, CronSimError
-from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic import Field, HttpUrl, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from multifr.errors import InvalidInput
@@ -24,6 +26,10 @@ class Settings(BaseSettings):
     api_key: SecretStr | None = None
     url: str | None = None
 
+    webhook_url: SecretStr | None = None
+    webhook_secret: SecretStr | None = Field(None, validate_default=True)
+    webhook_quiet_minutes: Positive = 60
+
     log_all_requests: bool = False
     shutdown_delay_seconds: Annotated[int, Field(ge=0)] = 0
 
@@ -40,6 +46,25 @@ class Settings(BaseSettings):
     @classmethod
     def _absolute(cls, home: Path) -> Path:
         return home.expanduser().absolute()
+
+    @field_validator("webhook_url")
+    @classmethod
+    def _callable(cls, url: SecretStr | None) -> SecretStr | None:
+        try:
+            return url and SecretStr(str(HttpUrl(url.get_secret_value())))
+        except ValidationError:
+            raise ValueError("it must look like https://host/path") from None
+
+    @field_validator("webhook_secret")
+    @classmethod
+    def _signs(cls, secret: SecretStr | None, given: ValidationInfo) -> SecretStr | None:
+        if given.data.get("webhook_url") and not 24 <= len(_decoded(secret)) <= 64:
+            raise ValueError("the webhook needs 24 to 64 random bytes, as from: echo whsec_$(openssl rand -base64 32)")
+        return secret
+
+    @property
+    def webhook_key(self) -> bytes:
+        return _decoded(self.webhook_secret)
 
     @field_validator("api_key")
     @classmethod
@@ -70,3 +95,9 @@ class Settings(BaseSettings):
         except ValidationError as error:
             faults = (f"MULTIFR_{str(fault['loc'][0]).upper()}: {fault['msg']}" for fault in error.errors())
             raise InvalidInput("; ".join(faults)) from None
+
+
+def _decoded(secret: SecretStr | None) -> bytes:
+    with suppress(ValueError):
+        return b64decode(secret.get_secret_value().strip().removeprefix("whsec_") if secret else "", validate=True)
+    return b""

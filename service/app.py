@@ -20,6 +20,7 @@ from multifr.service.problems import DOCUMENTED, ProblemDetails, answer_errors_w
 from multifr.service.requestlog import RequestLog
 from multifr.service.routing import RouteTable
 from multifr.service.runtime import Runtime
+from multifr.service.webhook.watcher import Watcher
 from multifr.settings import Settings
 from multifr.store.store import Store
 
@@ -48,7 +49,7 @@ def create_app(settings: Settings, metrics_folder: Path | None = None) -> Gate:
         title="multifr",
         summary="Accurate lists, fair exposure, and proof of both.",
         version=version("multifr"),
-        lifespan=lambda _app: runtime.running(monitor.keep_publishing),
+        lifespan=lambda _app: runtime.running(Watcher(runtime).run, monitor.keep_publishing),
         responses=DOCUMENTED,
         generate_unique_id_function=lambda route: route.name,
         redoc_url=None,

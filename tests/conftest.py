@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
+import structlog
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
@@ -23,6 +24,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Hypothesis also draws constants from the project's imported modules, which vary with the tests that a process has run.
 providers.is_local_module_file = lambda _path: False
+# The log of a service in this process must not mix with the output of a command in this process.
+structlog.configure(logger_factory=structlog.stdlib.LoggerFactory())
 # A run in the background ignores Ctrl-C, and so would the commands to which tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # The overload tests hold more connections than the usual limit on open files.

@@ -1,9 +1,11 @@
 """The service in a thread of the test's own process, for tests in which the process is not the point."""
 
 import threading
+from contextlib import ExitStack
 
 import uvicorn
 
+from multifr.cli.hosting.address import announced
 from multifr.service.app import create_app
 from multifr.settings import Settings
 from multifr.store import jobs
@@ -19,6 +21,8 @@ class Api(Server):
     def start(self):
         settings = Settings(home=self.home, **self.settings)
         Store.open(settings).close()
+        self._sign = ExitStack()
+        self._sign.enter_context(announced(settings, self.url))
         self.app = create_app(settings)
         self._uvicorn = uvicorn.Server(uvicorn.Config(self.app, port=self.port, log_config=None, proxy_headers=False))
         self._thread = threading.Thread(target=self._uvicorn.run, daemon=True)
@@ -30,6 +34,7 @@ class Api(Server):
     def stop(self):
         self._uvicorn.should_exit = True
         self._thread.join(60)
+        self._sign.close()
 
     def finished(self, job_id, seconds=600):
         with Store.open(Settings(home=self.home, **self.settings), migrated=True) as store:

@@ -14,6 +14,7 @@ from multifr.errors import MultifrError
 from multifr.service.metrics.counts import RequestCounts, Sample, Workers
 from multifr.service.metrics.exposure import Samples, exposure_samples
 from multifr.service.runtime import Runtime
+from multifr.store.alerts import count_waiting
 from multifr.store.jobs import count_by_status
 from multifr.store.schema import jobs
 
@@ -72,7 +73,10 @@ class Monitor:
             counts = count_by_status(connection)
             ended = select(job.status).where(job.status.in_(["succeeded", "failed"]))
             last = connection.scalar(ended.order_by(job.finished_at.desc()).limit(1))
+        with self._runtime.store.traffic.read() as connection:
+            undelivered = count_waiting(connection)
         return [
+            Sample("webhook_pending", {}, undelivered),
             *(Sample("jobs", {"status": status}, counts.get(status, 0)) for status in ("queued", "running")),
             Sample("last_job_failed", {}, last == "failed"),
             *(Sample("version_age_seconds", {}, time.time() - version.created_at) for version in activations[:1]),

@@ -29,6 +29,7 @@ _OF_A_REPLICA = {
 _OF_THE_INSTALLATION = {
     "jobs": ("gauge", "Training jobs that are open."),
     "last_job_failed": ("gauge", "1 if the last job that ran to its end failed."),
+    "webhook_pending": ("gauge", "Calls of the webhook that have not succeeded yet."),
     "version_age_seconds": ("gauge", "Since the active version was published."),
     "exposure_gini": ("gauge", "Of the items' exposure in the last hour's fair lists."),
     "gini": ("gauge", "Of the items' slots in the last hour's fair lists."),

@@ -2,6 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.servers import environment
 
 TOOLS = Path(sys.executable).parent
@@ -36,16 +38,19 @@ def run(folder, *command):
     return result.stdout
 
 
+@pytest.mark.slow
 def test_a_generated_client_works(shop_server, tmp_path):
+    # Asked for first, since making the document may take longer than the generator waits.
+    audit = shop_server.get("/openapi.json")["paths"]["/audit/fairness"]["get"]["operationId"]
     url = f"{shop_server.url}/openapi.json"
     run(tmp_path, TOOLS / "openapi-python-client", "generate", "--url", url, "--meta", "none", "--fail-on-warning")
-    audit = shop_server.get("/openapi.json")["paths"]["/audit/fairness"]["get"]["operationId"]
     printed = run(tmp_path, sys.executable, "-c", GENERATED_CLIENT_TOUR.format(audit=audit), shop_server.url)
     assert printed.split() == ["3", "1", "2", "True", "1", "422"]
 
 
-def test_schemathesis_finds_no_server_error_and_no_reply_outside_the_schema(start_server, trained_home, tmp_path):
-    server = start_server("--no-trainer", copy_of=trained_home, api_key="a-key-for-this-test-only")
+@pytest.mark.slow
+def test_schemathesis_finds_no_server_error_and_no_reply_outside_the_schema(start_api, trained_home, tmp_path):
+    server = start_api(copy_of=trained_home, api_key="a-key-for-this-test-only")
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     options = ["--checks", checks, "--max-examples", "15", "--seed", "1", "--phases", "examples,fuzzing"]
     options += ["--request-timeout", "120", "--suppress-health-check", "too_slow"]

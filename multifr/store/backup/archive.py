@@ -12,6 +12,7 @@ from pydantic import BaseModel, StringConstraints
 from sqlalchemy import MetaData
 
 # Each of these adds tables to the metadata.
+import multifr.store.alerts
 import multifr.store.audit_tables
 import multifr.store.history
 import multifr.store.import_tables

@@ -1,0 +1,104 @@
+"""What is wrong, and what is right again. Where the evidence says neither, there is no finding and nothing changes."""
+
+import hashlib
+import time
+from collections.abc import Collection, Iterator
+
+from sqlalchemy import Connection, func, select
+
+from multifr.audit.consumers import consumer_side
+from multifr.audit.queries import FairnessQuery
+from multifr.audit.replies import Reply, Share
+from multifr.audit.targets import Targets
+from multifr.audit.view import View, moment
+from multifr.store.alerts import Finding, Kind
+from multifr.store.list_tables import lists
+from multifr.store.schema import jobs
+
+MOST_OPEN_TARGETS = 100
+# The audit is read all day long, so its own 5% would soon raise a false alarm.
+CONFIRMED_AT = 0.001
+
+_FIGURES_OF_A_TARGET = {"min_share", "max_share", "share"}
+_OF_A_GAP = {"worst_group", "best_group", "gap", "p_value"}
+
+
+class Findings(Reply):
+    findings: list[Finding]
+    last_list_at: float | None
+
+
+def of_audit(view: View, open_keys: Collection[str]) -> Findings:
+    last_list_at = view.traffic.scalar(select(func.max(lists.c.served_at)))
+    return Findings(findings=[*_of_targets(view, open_keys), *_of_gaps(view, open_keys)], last_list_at=last_list_at)
+
+
+def _of_targets(view: View, open_keys: Collection[str]) -> Iterator[Finding]:
+    gone = _of_kind("target", open_keys)
+    room = MOST_OPEN_TARGETS - len(gone)
+    for judged in Targets(view).judged():
+        is_wrong = judged.status in ("missed", "unreachable")
+        if not judged.in_force or not (gone or (is_wrong and room > 0)):
+            continue
+        target = judged.report()
+        data = target.model_dump(include={*Share.model_fields, "status"})
+        key = _key("target", *(data[name] for name in Share.model_fields if name not in _FIGURES_OF_A_TARGET))
+        if key in gone:
+            gone.remove(key)
+            if judged.status == "met":
+                yield Finding("target", key, False, target.summary, data)
+        elif is_wrong and room > 0:
+            room -= 1
+            yield Finding("target", key, True, target.summary, data)
+    for key in gone:
+        yield Finding("target", key, False, "The target is no longer set.", None)
+
+
+def _of_gaps(view: View, open_keys: Collection[str]) -> Iterator[Finding]:
+    gone = _of_kind("consumer_gap", open_keys)
+    consumer = consumer_side(view, FairnessQuery.model_validate({"limit": 1}), view.user_groups)
+    for name, found in (consumer.attributes | consumer.intersections).items():
+        gone.discard(key := _key("consumer_gap", name))
+        confirmed = found.verdict == "gap" and (found.p_uncorrected or 0) <= CONFIRMED_AT
+        if confirmed or found.verdict == "no_clear_gap":
+            data = {"attribute": name, **found.model_dump(include=_OF_A_GAP)}
+            yield Finding("consumer_gap", key, confirmed, found.summary, data)
+    # A window without users crosses no attributes, which says nothing of them.
+    for key in gone if view.audience.has_feedback else ():
+        yield Finding("consumer_gap", key, False, "The audit no longer compares these groups.", None)
+
+
+def of_traffic(last_list_at: float | None, quiet_minutes: float) -> list[Finding]:
+    """Traffic that never began has not stopped."""
+    if last_list_at is None:
+        return []
+    stopped = time.time() - last_list_at > 60 * quiet_minutes
+    summary = f"No list has been served for {quiet_minutes:g} minutes." if stopped else "Lists are served again."
+    return [Finding("traffic", "traffic", stopped, summary, {"last_list_at": moment(last_list_at)})]
+
+
+def of_jobs(connection: Connection, since: float | None) -> tuple[list[Finding], float | None]:
+    """Of the jobs that ended after `since`, or else of the last one; and when that ended."""
+    job = jobs.c
+    ended = select(jobs).where(job.status.in_(["succeeded", "failed"])).order_by(job.finished_at.desc())
+    rows = connection.execute(ended.where(job.finished_at > since)).all() if since else []
+    rows = rows or connection.execute(ended.limit(1)).all()
+    findings = [
+        Finding(
+            "job",
+            "job",
+            row.status == "failed",
+            f"Training failed. {row.error}" if row.status == "failed" else "Training succeeded again.",
+            {"job_id": row.id},
+        )
+        for row in reversed(rows)
+    ]
+    return findings, rows[0].finished_at if rows else since
+
+
+def _key(kind: Kind, *names: object) -> str:
+    return f"{kind}:{hashlib.sha256(repr(names).encode()).hexdigest()}"
+
+
+def _of_kind(kind: Kind, keys: Collection[str]) -> set[str]:
+    return {key for key in keys if key.startswith(f"{kind}:")}
