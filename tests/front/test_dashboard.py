@@ -48,6 +48,7 @@ def busy_shop(trained_home, tmp_path_factory):
             clicks = [
                 {key: each[key] for key in ("user_id", "request_id")}
                 | {"item_id": each["items"][8 if segments[each["user_id"]] == SEGMENT else 0]["item_id"]}
+                | {"event_type": "purchase", "revenue": 10 + int(each["user_id"][1:]) % 7}
                 for each in lists
             ]
             server.send(interactions=clicks)
@@ -173,7 +174,7 @@ def test_all_sellers_can_be_paged_sorted_and_searched(page, busy_shop):
     expect(page.get_by_role("link", name="Next")).to_be_focused()
     page.locator("#sellers").get_by_role("link", name="Exposure").click()
     expect(names).to_have_text(labels(sort="-exposure_share"))
-    page.get_by_label("Name holds").fill("KER 199")
+    page.get_by_label("Name contains").fill("KER 199")
     page.keyboard.press("Enter")
     expect(names).to_have_text(["maker 199"])
 
@@ -213,6 +214,33 @@ def test_each_target_is_shown_with_its_own_period_arm_and_floor(browser, start_a
         expect(page.locator("#report")).to_contain_text("above is of all lists in the window")
         past = page.locator("#report li", has_text="The target was at least 20%")
         expect(past).to_contain_text(f"Judged on the {shop.N_USERS} lists served while it was set")
+
+
+def test_a_period_is_sealed_opened_and_saved(page, busy_shop):
+    go_to(page, "Reports")
+    page.get_by_label("From, UTC").fill("2020-01-01T00:00")
+    page.get_by_label("Until, UTC").fill("2020-02-01T00:00")
+    press(page, "Seal")
+    expect(page.locator("#sealed li")).to_contain_text("2020-01-01 to 2020-02-01 UTC")
+    [entry] = busy_shop.get("/reports")["reports"]
+    with page.expect_popup() as popup:
+        press(page, f"Open: {entry['report_id']}")
+    expect(popup.value.locator("#digest")).to_have_text(entry["digest"])
+    expect(popup.value.locator("dl").first).to_have_css("display", "grid")
+    popup.value.close()
+    for button, form in (("Save page", "html"), ("Save JSON", "json")):
+        with page.expect_download() as download:
+            press(page, f"{button}: {entry['report_id']}")
+        sealed = busy_shop.http.get(f"/reports/{entry['report_id']}", params={"format": form})
+        assert Path(download.value.path()).read_bytes() == sealed.content
+
+
+def test_each_arm_shows_its_revenue(page, busy_shop):
+    [arm] = [each for each in busy_shop.get("/audit/arms")["arms"] if each["arm"] == "bolder"]
+    row = page.get_by_role("region", name="Revenue").locator("tr", has_text="bolder")
+    expect(row.locator("td").first).to_have_text(f"{arm['revenue_per_user']:.2f}")
+    expect(row.locator("td").last).to_have_text(f"{arm['revenue']:,.2f}")
+    expect(page.locator("#arms")).to_contain_text(arm["revenue_test"]["summary"])
 
 
 def test_a_small_share_keeps_its_digits(page):

@@ -5,6 +5,7 @@
 
 import * as audit from "./audit/page.js";
 import * as report from "./audit/report.js";
+import * as sealed from "./audit/sealed.js";
 import * as sellers from "./audit/sellers.js";
 import * as data from "./data/page.js";
 import { download, forgetKey, hasKey, reader, rememberKey, sellersReport } from "./lib/api.js";
@@ -16,7 +17,7 @@ import { currentView, linkToPage } from "./lib/view.js";
 import * as models from "./models/page.js";
 import * as policy from "./policy/page.js";
 
-const PAGES = { audit, report, sellers, policy, data, models };
+const PAGES = { audit, report, sellers, sealed, policy, data, models };
 const REFRESH_MS = 10_000;
 const LONGEST_REST_MS = 60_000;
 const WARN_AFTER_MS = 10_000;

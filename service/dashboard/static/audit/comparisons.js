@@ -1,9 +1,15 @@
 // The arms of an A/B split side by side, and the placements.
 
-import { badge, byId, h, named, render, table } from "../lib/dom.js";
-import { chance, count, decimal, percent, ratio } from "../lib/format.js";
+import { badge, bullets, byId, h, named, render, table } from "../lib/dom.js";
+import { chance, count, decimal, money, percent, ratio } from "../lib/format.js";
 import { armName, linkTo, placementName } from "../lib/view.js";
 import { intervalColumn } from "./quality.js";
+
+/** A running split is read from its start, since daily looks at a window that slides would mislead. */
+export async function loadArms(query, optional) {
+  const running = (await optional("policy"))?.arms.length > 0;
+  return optional("audit/arms", running ? { ...query, window: null } : query);
+}
 
 export function showComparisons({ arms, placements, choices: { policy } }) {
   render(byId("arms"), arms?.results.length > 1 && armsCard(arms, policy));
@@ -41,10 +47,25 @@ function armsCard({ results, gap, p_value: p }, policy) {
     ...figures(results),
     ["Users", (row) => count(row.users)],
   ];
+  const tested = results.filter((row) => row.revenue_test);
   const verdict = p == null ? "There is too little feedback to compare the arms." : `The best arm leads the worst by ${decimal(gap)}. ${chance(p)}`;
   return [
     h("h2", over ? "The A/B split has ended" : "The A/B split"),
-    h("p.lead", over && "All users now get the main policy. ", verdict),
-    h("div.card", table("Arms", columns, results)),
+    h("p.lead", over ? "All users now get the main policy. " : "These figures cover the whole split, whatever the window. ", verdict),
+    h(
+      "div.stack",
+      h("div.card", table("Arms", columns, results)),
+      results.some((row) => row.revenue != null) &&
+        h("div.card", h("h3", "What each arm earns"), table("Revenue", REVENUE, results), bullets(tested.map((row) => row.revenue_test.summary))),
+    ),
   ];
 }
+
+const REVENUE = [
+  ["Arm", (row) => named(armName(row.arm))],
+  ["Per user", (row) => h("strong", money(row.revenue_per_user))],
+  ["Difference", (row) => money(row.revenue_test?.difference)],
+  ["95% interval", (row) => row.revenue_test?.difference_interval?.map(money).join(" to ") ?? "–"],
+  ["Users who bought", (row) => percent(row.conversion)],
+  ["Revenue", (row) => money(row.revenue)],
+];

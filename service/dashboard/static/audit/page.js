@@ -2,7 +2,7 @@
 
 import { byId } from "../lib/dom.js";
 import { auditQuery } from "../lib/view.js";
-import { showComparisons } from "./comparisons.js";
+import { loadArms, showComparisons } from "./comparisons.js";
 import { showExposure } from "./exposure.js";
 import { showQuality } from "./quality.js";
 import { showSample } from "./sample.js";
@@ -20,7 +20,7 @@ export async function load(view, { get, optional }) {
   const [plain, series, arms, placements] = await Promise.all([
     view.policy === "fair" ? optional("audit/fairness", { ...query, policy: "top_k" }) : null,
     optional("audit/series", query),
-    audit.arms.length && !view.arm ? optional("audit/arms", query) : null,
+    audit.arms.length && !view.arm ? loadArms(query, optional) : null,
     audit.placements.length && !view.placement ? optional("audit/placements", query) : null,
   ]);
   return { audit, plain: plain?.lists ? plain : null, series, arms, placements };

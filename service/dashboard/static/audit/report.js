@@ -1,7 +1,7 @@
 // One group's own report. It names no other group, so it can be printed for a seller.
 
 import { byId, h, named, render, table, tile } from "../lib/dom.js";
-import { count, groupName, percent, plural, ratio } from "../lib/format.js";
+import { count, groupName, money, percent, plural, ratio } from "../lib/format.js";
 import { scope } from "./scope.js";
 import { targetItem } from "./targets.js";
 import { pager } from "../lib/forms.js";
@@ -50,6 +50,7 @@ function figures(report, view) {
       tile("Times listed", count(group.impressions), `${percent(group.slot_share)} of all slots`),
       tile("Clicks", count(group.clicks), `${percent(group.click_through_rate)} of the times listed`),
       tile("Items shown", percent(group.coverage), `Of its ${plural(group.items, "item")}`),
+      group.revenue > 0 && tile("Revenue", money(group.revenue), "From purchases that lists led to"),
     ),
     h("div.stack", report.targets.length > 0 && targets(report), items(report, view)),
   ];
@@ -73,7 +74,8 @@ function items({ items, figures, next_offset: next }, view) {
     ["Times listed", (row) => count(row.impressions)],
     ["Clicks", (row) => count(row.clicks)],
     ["Clicked", (row) => percent(row.click_through_rate)],
-  ];
+    figures.revenue > 0 && ["Revenue", (row) => money(row.revenue)],
+  ].filter(Boolean);
   const total = next == null ? Number(view.offset) + items.length : Math.max(figures.items, next + 1);
   return h("div.card.long", h("h2", "Its items"), table("Items", columns, items), pager(view, items.length, total, PAGE));
 }

@@ -33,7 +33,6 @@ export async function load(view, { get }) {
 export function show({ view, attributes, audit }) {
   const { attribute, groups } = audit;
   const narrow = (changes) => choose({ attribute, offset: "", ...changes });
-  const steered = audit.policy === "fair";
   render(
     byId("sellers"),
     h("h1", "All groups by ", named(attribute)),
@@ -45,33 +44,33 @@ export function show({ view, attributes, audit }) {
         ({ elements }) => narrow({ search: elements.search.value.trim() }),
         field("Attribute", select(attributes.map((name) => [name, name]), attribute, (name) => narrow({ attribute: name, search: "" }))),
         field("Target", select([["", "Any, or none"], ...Object.entries(STATUSES).map(([status, [, words]]) => [status, words])], view.status, (status) => narrow({ status }))),
-        field("Name holds", h("input", { type: "search", name: "search", value: view.search, onchange: ({ target }) => narrow({ search: target.value.trim() }) })),
+        field("Name contains", h("input", { type: "search", name: "search", value: view.search, onchange: ({ target }) => narrow({ search: target.value.trim() }) })),
         h("button", "Search"),
       ),
-      h("div", groups.length ? table(`Groups by ${attribute}`, columns(view, attribute, steered), groups) : empty("No group matches.")),
+      h("div", groups.length ? table(`Groups by ${attribute}`, columns(view, audit), groups) : empty("No group matches.")),
       pager(view, groups.length, audit.total_groups, PAGE),
       h("p.quiet", "The worst served come first: those that miss a target, then by exposure over what is due. A group is due its floor or, without one, its share of the catalogue."),
     ),
   );
 }
 
-function columns(view, attribute, steered) {
+function columns(view, { attribute, policy, groups }) {
   const sort = view.sort || "worst";
   const heading = (words, key, first = `-${key}`) => {
     const reversed = sort.startsWith("-") ? key : `-${key}`;
     const chosen = sort.replace("-", "") === key;
     return h("a.sort", { href: linkTo({ attribute, offset: "", sort: chosen ? reversed : first }) }, words, chosen && (sort === key ? " ↑" : " ↓"));
   };
-  const target = ({ status, targets: [worst] }) => worst && [steered && badge(...STATUSES[status]), " ", h("span.quiet.unbroken", limits(worst))];
+  const target = ({ status, targets: [worst] }) => worst && [policy === "fair" && badge(...STATUSES[status]), " ", h("span.quiet.unbroken", limits(worst))];
   return [
     [heading("Group", "group", "group"), ({ group }) => groupLink(attribute, group)],
     [heading("Of its due", "worst", "worst"), (row) => h("strong", percent(row.exposure_per_due))],
     [heading("Exposure", "exposure_share"), (row) => percent(row.exposure_share)],
-    ["Target", target, "words"],
+    groups.some((row) => row.status) && ["Target", target, "words"],
     [heading("Catalogue", "target_share"), (row) => percent(row.target_share)],
     [heading("Per merit", "exposure_per_merit"), (row) => ratio(row.exposure_per_merit)],
     [heading("Items", "items"), (row) => count(row.items)],
     [heading("Listed", "impressions"), (row) => count(row.impressions)],
     [heading("Clicked", "click_through_rate"), (row) => percent(row.click_through_rate)],
-  ];
+  ].filter(Boolean);
 }

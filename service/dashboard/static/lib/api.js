@@ -53,6 +53,8 @@ export function reader(signal) {
 
 export const { get } = reader(new AbortController().signal);
 
+export const readText = async (path, query) => (await call(path, query, {})).text();
+
 /** `body` is a file, or is sent as JSON. */
 export async function send(method, path, { body, query = {}, headers } = {}) {
   return (await call(path, query, { method, headers, body: body instanceof Blob ? body : JSON.stringify(body) })).json();

@@ -20,16 +20,17 @@ export function previewOf({ main, now, arms }) {
   const rows = [now && ["In force", now], ["With your changes", main], ...arms.map(([name, found]) => [`Arm ${name}`, found])].filter(Boolean);
   const columns = [
     ["Policy", ([name]) => name],
-    ["Accuracy kept", ([, found]) => percent(found.ndcg_kept)],
+    ["NDCG kept", ([, found]) => percent(found.ndcg_kept)],
+    ["Hits kept", ([, found]) => percent(found.hits_kept)],
     ["Gini of exposure", ([, found]) => ratio(found.exposure_gini)],
     ["Catalogue shown", ([, found]) => percent(found.coverage)],
   ];
-  const plain = ["Plain top-k", { ndcg_kept: 1, exposure_gini: main.top_k_exposure_gini, coverage: main.top_k_coverage }];
+  const plain = ["Plain top-k", { ndcg_kept: 1, hits_kept: 1, exposure_gini: main.top_k_exposure_gini, coverage: main.top_k_coverage }];
   const ownTargets = ([arm, found]) => found.targets.filter((target) => !main.targets.some((each) => sameRule(each, target))).map((target) => ({ ...target, arm }));
   return [
     bullets(main.changes),
     table("Expected figures", columns, [...rows, plain]),
     shortList([...main.targets, ...arms.flatMap(ownTargets)].map((target) => targetItem(target, { expected: true }))),
-    h("p.quiet", `From lists of 20 for ${count(main.users)} held-out users, once prices have settled.`),
+    h("p.quiet", `From lists of 20 for ${count(main.users)} held-out users, once prices have settled. Hits are weighted by attention.`),
   ];
 }
