@@ -22,7 +22,9 @@ from multifr.store.policies import PolicyRevision, revisions_between
 def compare_arms(view: View) -> ArmComparison:
     view = _of_whole_split(view)
     exposures, release = _exposures(view, "arm"), release_for(view)
-    results, money = _results(view, "arm", exposures, release), _revenue(view) if view.exact else {}
+    results = _results(view, "arm", exposures, release)
+    # A verdict on revenue needs a window that grows from the split's start, which no fixed period is.
+    money: dict[str, dict[str, Any]] = {arm: release.spent_in(arm) for arm in results} if release else _revenue(view)
     rows = [ArmResult(arm=arm, **found, **money.get(arm, {})) for arm, found in results.items()]
     scope = view.scope(release.privacy() if release else None)
     reply = ArmComparison(**scope | {"arms": rows if view.filters.format == "json" else []}, results=rows)
@@ -83,7 +85,7 @@ def _results(view: View, field: str, exposures: dict[str, Exposure], release: Re
     for name, exposure in exposures.items():
         if release:
             quality = release.quality("segment", field, name)
-            rate = release.clicks_of("segment", field, [name])["click_through_rate"][0]
+            rate = release.feedback_on("segment", field, [name])["click_through_rate"][0]
         else:
             audience = Audience.of(exposure.sums)
             quality = overall_quality(audience, view.splits_among(audience.keys).overall)

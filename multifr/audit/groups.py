@@ -94,7 +94,7 @@ def group_report(view: View, attribute: str, label: str, query: Paged) -> GroupR
 
 def _item_figures(exposure: Exposure, name: str, group: int, release: Release | None) -> tuple[Ints, dict[str, Floats]]:
     keys, columns = exposure.items_of(name, group)
-    return keys, columns | (release.clicks_of("item", "", list(map(str, keys.tolist()))) if release else {})
+    return keys, columns | (release.feedback_on("item", "", list(map(str, keys.tolist()))) if release else {})
 
 
 def _ids(view: View, keys: list[int]) -> dict[int, str]:

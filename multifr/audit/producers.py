@@ -30,7 +30,7 @@ def group_figures(exposure: Exposure, attribute: str, release: Release | None) -
     """The groups that had an item to list, and the figures of all groups."""
     columns = exposure.groups(attribute)
     if release:
-        columns |= release.clicks_of("attribute", attribute, exposure.labels(attribute))
+        columns |= release.feedback_on("attribute", attribute, exposure.labels(attribute))
     return np.flatnonzero(columns["items"]), columns
 
 

@@ -26,6 +26,8 @@ class Privacy(Reply):
     end: datetime | None = Field(default=None, serialization_alias="to")
     noise: float | None = Field(default=None, examples=[5.5])
     """The standard deviation of the noise in a count of users, and in each sum over them."""
+    revenue_cap: float | None = Field(default=None, examples=[256])
+    """The most that one user's spending adds to any revenue. Null where too few bought for revenue to be shown."""
     summary: str = Field(examples=["Figures of users and their feedback cover 2027-01-04 00:00 to 2027-01-05 00:00 …"])
 
 

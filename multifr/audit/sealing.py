@@ -46,7 +46,8 @@ _METHOD = [
     "is reported where a group differs from the rest by a z test, with at most a 5% chance of any false alarm in the "
     "report. It describes outcomes, not their cause.",
     "Privacy. Figures of users hold Gaussian noise that makes them differentially private (1-GDP for each user), and "
-    "groups too small to show through it are left out. Clicks hold noise that covers three clicks as strongly.",
+    "groups too small to show through it are left out. Clicks hold noise that covers three clicks as strongly. "
+    "Revenue counts each user's spending up to a cap, and holds noise that covers that much.",
     "Digest. It is the SHA-256 of the JSON form without `digest`, with sorted keys, no spaces and ASCII escapes. "
     "`multifr reports verify FILE --digest DIGEST` checks either form against a digest that was noted at the time.",
 ]

@@ -10,9 +10,10 @@ from math import sqrt
 import numpy as np
 import pytest
 
-from multifr.audit import privacy
 from multifr.audit.arms import compare_arms
 from multifr.audit.groups import group_report
+from multifr.audit.privacy import Release
+from multifr.audit.privacy.noise import draw
 from multifr.audit.queries import Filters, Paged, SeriesQuery
 from multifr.audit.series import series
 from multifr.audit.view import View
@@ -43,11 +44,11 @@ def town(desk):
 def crowd(desk):
     """Those of age a find nothing, and the others their first item."""
     served = [desk.serve(user, [0, 1, 2], arm="bold" * (user < 200)) for user in range(USERS)]
-    desk.send([(user, 0, {"request_id": each}) for user, each in enumerate(served) if user % 4])
+    desk.send([(user, 0, {"request_id": each, "revenue": 20}) for user, each in enumerate(served) if user % 4])
 
 
 def visit(desk, user, **fields):
-    desk.click(user, 5, request_id=desk.serve(user, [4, 5], **fields))
+    desk.click(user, 5, revenue=1e6, request_id=desk.serve(user, [4, 5], **fields))
 
 
 def personal(desk, **window):
@@ -62,10 +63,11 @@ def personal(desk, **window):
     return [
         (audit["users"], audit["consumer"], audit["sample"]["reach"]),
         (measures["pairwise_accuracy"], measures["expected_exposure"]),
-        [(row["clicks"], row["click_through_rate"]) for row in (seller["figures"], *seller["items"])],
+        [(row["clicks"], row["click_through_rate"], row["revenue"]) for row in (seller["figures"], *seller["items"])],
         [row["clicks"] for row in groups(audit, "producer", "seller").values()],
         [(each["users"], each["ndcg"], each["utility_kept"], each["group_ndcg"]) for each in points if each["users"]],
-        [(arm["users"], arm["ndcg"], arm["click_through_rate"]) for arm in arms["results"]] + [arms["p_value"]],
+        [(arm["users"], arm["ndcg"], arm["click_through_rate"], arm["revenue"]) for arm in arms["results"]],
+        arms["p_value"],
         [row for row in table if row["section"].startswith("consumer")],
     ]
 
@@ -144,7 +146,7 @@ def test_the_noise_is_as_long_as_all_that_one_user_can_add(embedded_desk, monkey
 
     def drawn(**window):
         with desk.store.traffic.read() as traffic:
-            release = privacy.draw(View(desk.context, traffic, Filters(**window), None, True))
+            release = draw(View(desk.context, traffic, Filters(**window), None, True))
         tables = [rows for kind in release.users.values() for rows in kind.values()]
         return release.noise, np.array([row for rows in tables for _, row in sorted(rows.items())])
 
@@ -172,6 +174,20 @@ def test_a_release_finds_a_real_gap_and_names_no_small_group(embedded_desk):
     assert groups(audit, "producer", "seller")["s0"]["click_through_rate"] == pytest.approx(0.75, abs=0.06)
 
 
+def test_revenue_shows_through_the_noise_and_a_big_spender_does_not(embedded_desk):
+    desk = town(embedded_desk)
+    crowd(desk)
+    visit(desk, 401)
+    desk.wait(2 * HOUR)
+    reply = desk.ask(compare_arms, Filters(), exact=False)
+    assert reply["privacy"]["revenue_cap"] == 64
+    for arm in reply["results"]:
+        assert arm["revenue"] == pytest.approx(3000, abs=700) and arm["conversion"] == pytest.approx(0.75, abs=0.1)
+    sellers = groups(desk.audit(exact=False), "producer", "seller")
+    assert sellers["s0"]["revenue"] == pytest.approx(6000, abs=700) and sellers["s5"]["revenue"] is None
+    assert groups(desk.audit(), "producer", "seller")["s5"]["revenue"] == 1e6
+
+
 @pytest.mark.parametrize(("window", "start", "end"), [("60d", "01-01", "02-01"), ("27d", "01-11", "01-18")])
 def test_a_long_window_gets_a_calendar_month_or_week(embedded_desk, window, start, end):
     crowd(town(embedded_desk))
@@ -182,7 +198,7 @@ def test_a_long_window_gets_a_calendar_month_or_week(embedded_desk, window, star
 
 @pytest.mark.parametrize("sizes", [[40, 40], [60, 3000], [100] * 7])
 def test_noise_raises_no_more_false_alarms_than_chance_may(sizes):
-    rng, release = np.random.default_rng(0), privacy.Release(noise=6)
+    rng, release = np.random.default_rng(0), Release(noise=6)
 
     def row(size):
         scores = rng.random(size) * (rng.random(size) < 0.3)
