@@ -17,7 +17,7 @@ from multifr.store.audit_tables import version_summaries
 from multifr.store.database import upsert
 from multifr.store.list_tables import segments
 from multifr.store.store import Store
-from multifr.store.versions import get_version
+from multifr.store.versions import load_version
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,8 @@ def summarise_served_versions(store: Store) -> None:
 def _store_summary(store: Store, version: str) -> bytes:
     packed = io.BytesIO()
     with suppress(NotFound, Conflict):
-        with store.records.read() as records:
-            found = get_version(records, version)
-        np.savez_compressed(packed, **vars(VersionSummary.of(found.load(store.artifacts))))
+        model = load_version(store.records, store.artifacts, version)
+        np.savez_compressed(packed, **vars(VersionSummary.of(model)))
     with store.traffic.write() as traffic:
         row = upsert(traffic, version_summaries).values(version=version, payload=packed.getvalue())
         traffic.execute(row.on_conflict_do_nothing())

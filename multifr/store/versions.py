@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, select, update
 
-from multifr.errors import NotFound
+from multifr.errors import Conflict, NotFound, Unavailable
 from multifr.ranking.model import ServingModel
 from multifr.store.artifacts import Artifacts
 from multifr.store.changelog import logged
@@ -57,6 +57,19 @@ def get_version(connection: Connection, version: str) -> Version:
     if row is None:
         raise NotFound(f"There is no model_version {version!r}. GET /models lists those that are kept.")
     return Version(*row)
+
+
+def load_version(database: Database, artifacts: Artifacts, name: str) -> ServingModel:
+    """Starts again if its files are rewritten meanwhile, as they are after an erasure."""
+    with database.read() as connection:
+        version = get_version(connection, name)
+    try:
+        return version.load(artifacts)
+    except (Conflict, Unavailable):
+        with database.read() as connection:
+            if get_version(connection, name).revision == version.revision:
+                raise
+    return load_version(database, artifacts, name)
 
 
 def get_card(connection: Connection, version: str) -> dict[str, Any]:

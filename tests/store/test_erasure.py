@@ -25,7 +25,7 @@ from multifr.store.interactions import add_interactions
 from multifr.store.rows import Interaction
 from multifr.store.scrubbing import scrub_versions
 from multifr.store.store import Store
-from multifr.store.versions import list_versions
+from multifr.store.versions import list_versions, load_version
 from tests.servers import wait_for
 
 DAY = 86_400
@@ -134,6 +134,18 @@ def test_versions_are_rewritten_at_once_then_daily_and_survive_a_failure_and_a_b
         assert not held_of(restored, second) and held_of(restored, second + 1)
         add_interactions(restored.records, [Interaction(user_id="u2", item_id="i", timestamp="2020-01-01T00:00:00Z")])
         assert stored_events(restored, "u2") is None
+
+
+def test_a_reader_whose_files_are_rewritten_under_it_starts_again(trained, monkeypatch):
+    def read_too_late(artifacts, folder, checksum):
+        monkeypatch.undo()
+        scrub_versions(trained)
+        return artifacts.read(folder, checksum)
+
+    key = erase_user(trained.records, "u1")
+    monkeypatch.setattr(Artifacts, "read", read_too_late)
+    model = load_version(trained.records, trained.artifacts, kept(trained)[0].version)
+    assert model.without_users(np.array([key])) is model
 
 
 def test_a_service_with_no_trainer_rids_its_files_of_a_user_and_serves_the_others_as_before(start_api, trained_home):

@@ -19,7 +19,7 @@ from multifr.store.members import ITEMS, USERS
 from multifr.store.schema import changes, items, policies, tombstones, users
 from multifr.store.snapshot import read_available, read_groupings
 from multifr.store.store import Store
-from multifr.store.versions import get_version
+from multifr.store.versions import load_version
 
 
 class Context:
@@ -87,9 +87,6 @@ class Context:
 
     def _load_model(self, version: str | None) -> ServingModel | None:
         """None for a version that has been pruned."""
-        try:
-            with self.store.records.read() as records:
-                found = get_version(records, version) if version else None
-        except NotFound:
-            return None
-        return found.load(self.store.artifacts) if found else None
+        with suppress(NotFound):
+            return load_version(self.store.records, self.store.artifacts, version) if version else None
+        return None
