@@ -3,6 +3,7 @@ import os
 import resource
 import shutil
 import signal
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 _soft, _hard = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, (max(_soft, min(_hard, 16_384)), _hard))
 
-_SLOW_FIXTURES = {"start_server", "shop_process", "test_data", "postgresql", "redis_server", "s3_server"}
+# Fixtures and parameters that start other programs, or read the public data.
+_SLOW = {"s3", "start_server", "shop_process", "test_data", "postgresql", "redis_server", "s3_server"}
 
 pytest_plugins = ["tests.backends"]
 
@@ -40,8 +42,12 @@ pytest_plugins = ["tests.backends"]
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if not _SLOW_FIXTURES.isdisjoint(item.fixturenames) or "postgresql" in item.name:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if _SLOW.intersection([*item.fixturenames, *(each for each in parameters if isinstance(each, str))]):
             item.add_marker(pytest.mark.slow)
+    # Files are handed to the test processes in this order, so that none is left alone with a long one at the end.
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow") and "[" not in item.name)
+    items.sort(key=lambda item: -slow[item.path])
 
 
 @pytest.hookimpl(wrapper=True)

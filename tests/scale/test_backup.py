@@ -12,8 +12,9 @@ from multifr.store.backup import back_up, restore, restoring
 from multifr.store.backup.archive import BRANCHES, MANIFEST
 from multifr.store.store import Store
 from tests import shop
+from tests.inprocess import Api
 from tests.scale.cluster import stored_events, traffic
-from tests.servers import Server, run_multifr
+from tests.servers import run_multifr
 
 ADMIN = "the-configured-key"
 POLICY = {"targets": [{"attribute": "provider", "group": "indie", "min_share": 0.3}]}
@@ -34,14 +35,15 @@ def contents(store):
 
 
 def is_empty(store):
-    return not any(contents(store).values()) and not store.artifacts.local_versions()
+    """But for the secret that every database is made with."""
+    return not any((contents(store) | {"id_secret": None}).values()) and not store.artifacts.local_versions()
 
 
 @pytest.fixture(scope="module")
 def source(trained_home, tmp_path_factory):
     """A shop that has been used, with one backup taken under traffic and one after it stopped."""
     folder = tmp_path_factory.mktemp("backup")
-    server = Server(shutil.copytree(trained_home, folder / "home"), "--no-trainer", api_key=ADMIN).start()
+    server = Api(shutil.copytree(trained_home, folder / "home"), api_key=ADMIN).start()
     try:
         server.call("PUT", "/policy", POLICY)
         server.send(items=[{"item_id": AWKWARD, "title": ""}], users=[{"user_id": "leaver"}])
@@ -84,13 +86,11 @@ def test_a_backup_under_traffic_holds_every_earlier_write_and_only_its_owner_rea
     assert source.acknowledged <= stored_events(store)
 
 
-def test_an_embedded_installation_moves_to_postgresql_and_s3(
-    source, start_server, database_url, artifact_url, tmp_path
-):
+def test_an_embedded_installation_moves_to_postgresql_and_s3(source, start_api, database_url, artifact_url, tmp_path):
     urls = {"database_url": database_url, "artifact_url": artifact_url}
     restored = run_multifr(tmp_path / "elsewhere", "restore", source.still, **urls)
     assert restored.returncode == 0, restored.stderr
-    server = start_server("--no-trainer", api_key=ADMIN, **urls)
+    server = start_api(api_key=ADMIN, **urls)
     audit = server.http.get("/audit/fairness", headers={"Authorization": f"Bearer {source.key}"}).json()
     assert audit["lists"] >= source.audit["lists"] and audit["consumer"]["overall"]["ndcg"] > 0
     assert server.get("/policy")["targets"][0]["min_share"] == 0.3
@@ -148,8 +148,8 @@ def test_an_altered_or_newer_backup_is_refused(source, embedded_store, tmp_path,
 
 def test_a_missing_or_cut_off_file_is_refused(source, embedded_store, tmp_path):
     (tmp_path / "cut.zip").write_bytes(source.still.read_bytes()[:-100])
-    for name in ("cut.zip", "missing.zip"):
-        with pytest.raises(InvalidInput, match="not a whole multifr backup"):
+    for name, cause in (("cut.zip", "not a whole multifr backup"), ("missing.zip", "cannot be read: No such file")):
+        with pytest.raises(InvalidInput, match=cause):
             restore(embedded_store, tmp_path / name, unwatched)
 
 

@@ -129,6 +129,7 @@ def test_the_log_is_json_with_request_ids_and_holds_no_key_id_or_attribute_of_a_
         assert secret not in log
 
 
+@pytest.mark.slow
 def test_the_command_manages_a_services_keys(server):
     key = json.loads(server.run("keys", "create", "shop", "--scope", "recommend, Write", "--json").stdout)
     assert key["scopes"] == ["recommend", "write"]
@@ -136,8 +137,9 @@ def test_the_command_manages_a_services_keys(server):
     assert server.http.get("/recommend/u1", headers=bearer(key["key"])).status_code == 401
 
 
-def test_the_first_key_closes_the_service_and_revoking_the_last_does_not_open_it(start_server):
-    server = start_server("--no-trainer")
+@pytest.mark.slow
+def test_the_first_key_closes_the_service_and_revoking_the_last_does_not_open_it(start_api):
+    server = start_api()
 
     def status(key=""):
         return httpx.get(f"{server.url}/models", headers=bearer(key), trust_env=False).status_code

@@ -4,8 +4,8 @@ from tests.servers import FAST_RECIPE
 from tests.shop import HISTORIES
 
 
-def test_users_are_split_between_versions_and_audited_per_arm(start_server, trained_home):
-    server = start_server(copy_of=trained_home)
+def test_users_are_split_between_versions_and_audited_per_arm(start_api, trained_home):
+    server = start_api(copy_of=trained_home)
     active = server.get("/models")["models"][0]["version"]
     challenger = server.train(FAST_RECIPE | {"activate": False, "seed": 1})
     arms = [{"name": "control", "share": 0.7}, {"name": "challenger", "share": 0.3, "model_version": challenger}]

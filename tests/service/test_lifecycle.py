@@ -15,8 +15,8 @@ def serving(server, user_id="u1"):
     return server.get(f"/recommend/{user_id}")["model_version"]
 
 
-def test_from_nothing_to_lists_without_any_attribute(start_server):
-    server = start_server()
+def test_from_nothing_to_lists_without_any_attribute(start_api):
+    server = start_api()
     early = server.http.get("/recommend/u1")
     assert (early.status_code, "POST /train" in early.json()["detail"]) == (503, True)
 
@@ -87,8 +87,8 @@ def test_versions_swap_under_traffic_and_each_honours_later_writes(start_server,
     assert serving(server) == new
 
 
-def test_a_clearly_worse_version_does_not_go_live(start_server, trained_home):
-    server = start_server(copy_of=trained_home)
+def test_a_clearly_worse_version_does_not_go_live(start_api, trained_home):
+    server = start_api(copy_of=trained_home)
     good = serving(server)
     crippled = FAST_RECIPE | {"wrmf": FAST_RECIPE["wrmf"] | {"factors": 1}}
     job = server.finished(server.post("/train", crippled)["job_id"])
@@ -118,8 +118,8 @@ def test_a_restart_loses_nothing(start_server, trained_home, ending):
     assert server.finished(job_id)["status"] == "succeeded"
 
 
-def test_a_second_process_follows_writes_and_continues_cursors(start_server, trained_home):
-    first, second = start_server("--no-trainer", copy_of=trained_home), start_server("--no-trainer")
+def test_a_second_replica_follows_writes_and_continues_cursors(start_api, trained_home):
+    first, second = start_api(copy_of=trained_home), start_api()
     page = first.get("/recommend/u1", k=10)
     following = second.get("/recommend/u1", k=10, cursor=page["next_cursor"])["items"]
     assert following[0]["rank"] == 11
@@ -130,8 +130,8 @@ def test_a_second_process_follows_writes_and_continues_cursors(start_server, tra
     wait_for(lambda: [second.get(f"/recommend/{user}")["source"] for user in ("late", "u1")] == ["fold_in", "popular"])
 
 
-def test_erasure_leaves_no_trace_of_the_id_or_attributes_on_disk(start_server, trained_home):
-    server = start_server("--no-trainer", copy_of=trained_home)
+def test_erasure_leaves_no_trace_of_the_id_or_attributes_on_disk(start_api, trained_home):
+    server = start_api(copy_of=trained_home)
     user, town = "someone-to-forget", "Smallest Hamlet"
     server.get(f"/recommend/{user}")
     server.send(users=[{"user_id": user, "groups": {"town": town}}], interactions=[{"user_id": user, "item_id": "i1"}])

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from benchmarks.over_http import hold_out, labels_of, score, train_and_serve
-from tests.servers import Server
+from tests.inprocess import Api
 
 
 @pytest.fixture(scope="module")
 def run(test_data, tmp_path_factory):
     data, test = hold_out(test_data / "ml-100k", seed=0)
-    server = Server(tmp_path_factory.mktemp("movielens") / "home").start()
+    server = Api(tmp_path_factory.mktemp("movielens") / "home").start()
     try:
         yield server, data, test, train_and_serve(server, data)
     finally:

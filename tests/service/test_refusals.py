@@ -114,8 +114,8 @@ def test_without_a_key_the_service_will_not_listen_beyond_loopback(shop_server):
     assert "Set MULTIFR_API_KEY" in result.stderr
 
 
-def test_with_a_key_every_route_that_holds_data_needs_it(start_server):
-    server = start_server("--no-trainer", api_key="a-key-for-this-test-only")
+def test_with_a_key_every_route_that_holds_data_needs_it(start_api):
+    server = start_api(api_key="a-key-for-this-test-only")
     paths = server.get("/openapi.json")["paths"]
     open_routes = set()
     for path, methods in paths.items():

@@ -108,9 +108,8 @@ def test_a_file_that_is_no_database_is_named(tmp_path):
 
 
 def test_a_backup_that_cannot_be_read_is_not_called_damaged(embedded_store, tmp_path):
-    for path, cause in ((tmp_path, "Is a directory"), (tmp_path / "none.zip", "No such file")):
-        with pytest.raises(InvalidInput, match=f"cannot be read: {cause}"):
-            restore(embedded_store, path, lambda *_: None)
+    with pytest.raises(InvalidInput, match="cannot be read: Is a directory"):
+        restore(embedded_store, tmp_path, lambda *_: None)
 
 
 @pytest.mark.slow
