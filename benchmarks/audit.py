@@ -24,13 +24,13 @@ from benchmarks.als_peer import fit_peer, peer_lists
 from benchmarks.serving import install_synthetic, running
 from multifr.audit.consumers import compare_attributes, compare_intersections
 from multifr.audit.fairness import fairness
-from multifr.audit.figures.splits import Splits
 from multifr.audit.log import ListLog, ServedList, new_request_id
 from multifr.audit.log.context import Context
 from multifr.audit.log.upkeep import catch_up
 from multifr.audit.privacy import usual_pairs
 from multifr.audit.queries import FairnessQuery
-from multifr.audit.worker import Order, spare_the_collector
+from multifr.audit.suppression import Breakdowns
+from multifr.audit.worker import Question, spare_the_collector
 from multifr.data.arrays import Floats, Ints
 from multifr.data.groups import Grouping
 from multifr.measurement.metrics import ndcg
@@ -106,7 +106,7 @@ def list_latencies(url: str, size: int, going_on: Callable[[], bool]) -> Floats:
 
 def measure(traffic: Traffic) -> dict[str, float]:
     query = FairnessQuery.model_validate({})
-    audit = partial(Order(partial(fairness, query=query), query, traffic.version, exact=True).fill, traffic.context)
+    audit = partial(Question(partial(fairness, query=query), query, traffic.version, exact=True).fill, traffic.context)
     figures = {"audit, CPU s": median(cpu_seconds(audit) for _ in range(3))}
     with running(traffic.store.settings.home, "--no-trainer") as server, ThreadPoolExecutor(1) as pool:
         figures["lists audited"] = server.get("/audit/fairness")["lists"]
@@ -144,26 +144,26 @@ def scale(size: int, n_lists: int) -> None:
         print(f"{(home / 'traffic.db').stat().st_size / n_lists:.0f} bytes on disk")
 
 
-def with_two_more(codes: Ints, rng: np.random.Generator) -> Splits:
+def with_two_more(codes: Ints, rng: np.random.Generator) -> Breakdowns:
     """The attribute `a`, and unrelated ones of two and of seven groups."""
     attributes = {"a": codes, "b": rng.permutation(USERS) % 2, "c": rng.permutation(SEVEN)}
     groupings = {name: Grouping.from_codes("1234567"[: each.max() + 1], each) for name, each in attributes.items()}
-    return Splits.of(groupings, np.arange(USERS))
+    return Breakdowns.of(groupings, np.arange(USERS))
 
 
-def false_alarms(values: Floats, splits: Splits) -> tuple[bool, ...]:
-    found = compare_attributes(values, splits)
+def false_alarms(values: Floats, breakdowns: Breakdowns) -> tuple[bool, ...]:
+    found = compare_attributes(values, breakdowns)
     crossed = {
-        a + b: splits.crossed(a, b)
-        for a, b in usual_pairs({name: len(split.compared) for name, split in splits.attributes.items()})
+        a + b: breakdowns.crossed(a, b)
+        for a, b in usual_pairs({name: len(breakdown.compared) for name, breakdown in breakdowns.attributes.items()})
     }
     everywhere = found | compare_intersections(values, crossed, len(crossed))
     return found["a"].p_uncorrected <= LEVEL, any(each.differs for each in everywhere.values())
 
 
-def finds(values: Floats, splits: Splits) -> tuple[bool, ...]:
+def finds(values: Floats, breakdowns: Breakdowns) -> tuple[bool, ...]:
     found, beside_a_gap = (
-        compare_attributes(values + gap * splits.attributes["b"].rows, splits)["a"] for gap in (0, 0.05)
+        compare_attributes(values + gap * breakdowns.attributes["b"].rows, breakdowns)["a"] for gap in (0, 0.05)
     )
     return found.p_uncorrected <= LEVEL, found.differs, beside_a_gap.differs
 

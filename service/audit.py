@@ -22,7 +22,7 @@ from multifr.audit.replies import (
 )
 from multifr.audit.series import series
 from multifr.audit.view import View
-from multifr.audit.worker import Order
+from multifr.audit.worker import Question
 from multifr.data.groups import fold
 from multifr.service.access import CallerDep, not_this_sellers
 from multifr.service.paths import PathId
@@ -44,7 +44,7 @@ class _Audit:
     def answer(self, report: Callable[[View], Reply], filters: Filters, name: str) -> Response:
         runtime, serving = self._runtime, self._runtime.live.serving
         runtime.list_log.flush()
-        body = runtime.auditor.ask(Order(report, filters, serving.version if serving else None, self._exact))
+        body = runtime.auditor.ask(Question(report, filters, serving.version if serving else None, self._exact))
         headers = {"Cache-Control": "no-store"}
         if filters.format == "json":
             return Response(body, headers=headers, media_type="application/json")

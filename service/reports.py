@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from multifr.audit.queries import PAGE, Filters, Moment
 from multifr.audit.replies import Reply
 from multifr.audit.sealing import ReportEntry, SealedReport, seal
-from multifr.audit.worker import Order
+from multifr.audit.worker import Question
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
@@ -52,7 +52,7 @@ def seal_report(period: ReportPeriod, runtime: RuntimeDep) -> Response:
     time.sleep(max(period.end.timestamp() + _LOGGED_WITHIN_SECONDS - time.time(), 0))
     runtime.list_log.flush()
     filters, serving = Filters.model_validate(period.model_dump(by_alias=True)), runtime.live.serving
-    entry = runtime.auditor.ask(Order(seal, filters, serving.version if serving else None, exact=True))
+    entry = runtime.auditor.ask(Question(seal, filters, serving.version if serving else None, exact=True))
     return Response(entry, 201, media_type="application/json")
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from multifr.audit.audience import Audience, ratio
 from multifr.audit.consumers import bounded, overall_quality
 from multifr.audit.exposure import Exposure
-from multifr.audit.figures.consumers import Audience, ratio
 from multifr.audit.privacy import Release, release_for
 from multifr.audit.replies import ArmComparison, ArmResult, PlacementComparison, PlacementResult
 from multifr.audit.revenue import revenue_tests, spenders_by_arm
@@ -88,7 +88,7 @@ def _results(view: View, field: str, exposures: dict[str, Exposure], release: Re
             rate = release.feedback_on("segment", field, [name])["click_through_rate"][0]
         else:
             audience = Audience.of(exposure.sums)
-            quality = overall_quality(audience, view.splits_among(audience.keys).overall)
+            quality = overall_quality(audience, view.breakdowns_among(audience.keys).overall)
             rate = ratio(exposure.clicks.sum(), exposure.slots.sum())
         others = {f"uniform_{name}": value for name, value in exposure.uniform().items() if name != "coverage"}
         others["click_through_rate"] = float(rate)
@@ -98,7 +98,7 @@ def _results(view: View, field: str, exposures: dict[str, Exposure], release: Re
 
 def _test(view: View, exposures: dict[str, Exposure]) -> Comparison | None:
     audiences = [Audience.of(exposure.sums) for exposure in exposures.values()]
-    scores = (each.means["ndcg"][view.splits_among(each.keys).overall.counted] for each in audiences)
+    scores = (each.means["ndcg"][view.breakdowns_among(each.keys).overall.counted] for each in audiences)
     large = [values for values in scores if len(values)]
     if len(large) < 2 or not any(each.has_feedback for each in audiences):
         return None

@@ -8,7 +8,7 @@ import threading
 from contextlib import suppress
 
 from multifr.audit.log.upkeep import has_lists
-from multifr.audit.worker import Order
+from multifr.audit.worker import Question
 from multifr.errors import Unavailable
 from multifr.store.store import Store
 
@@ -42,7 +42,7 @@ class Auditor:
         with self._talking:
             self._reap()
 
-    def ask(self, order: Order) -> bytes:
+    def ask(self, question: Question) -> bytes:
         """Blocks until the rollups are current and the reply is ready, as JSON or CSV."""
         if not self._waiting.acquire(blocking=False):
             raise Unavailable(_BUSY)
@@ -51,7 +51,7 @@ class Auditor:
                 raise Unavailable(_BUSY)
             try:
                 self._ensure_child()
-                return self._exchange(order)
+                return self._exchange(question)
             finally:
                 self._talking.release()
         finally:
@@ -74,7 +74,7 @@ class Auditor:
         if not self._alive():
             self._reap()
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", Order.__module__],
+                [sys.executable, "-P", "-m", Question.__module__],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=os.environ | _ONE_THREAD,

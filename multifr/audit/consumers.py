@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from multifr.audit.figures.consumers import Audience
-from multifr.audit.figures.splits import Split, Splits, crossed_name
+from multifr.audit.audience import Audience
 from multifr.audit.privacy import Release, UserTable, usual_pairs
 from multifr.audit.queries import FairnessQuery
 from multifr.audit.replies import Consumer, ConsumerAttribute, ConsumerGroup, Interval, Quality
+from multifr.audit.suppression import Breakdown, Breakdowns, crossed_name
 from multifr.audit.view import View, row_of, spelling
 from multifr.data.arrays import NO_ITEMS, Floats, Ints
 from multifr.data.groups import POOLED, SMALLEST_NAMED_GROUP, UNKNOWN
@@ -29,22 +29,24 @@ _NO_FEEDBACK = "No list has drawn feedback. Send clicks or purchases to POST /in
 
 
 def consumer_side(view: View, query: FairnessQuery, attributes: Collection[str]) -> Consumer:
-    audience, splits = view.audience, view.splits
-    usual = usual_pairs({name: len(split.compared) for name, split in splits.attributes.items()})
+    audience, breakdowns = view.audience, view.breakdowns
+    usual = usual_pairs({name: len(breakdown.compared) for name, breakdown in breakdowns.attributes.items()})
     pairs = _asked_pairs(view, query) if query.intersect else [pair for pair in usual if {*pair} <= {*attributes}]
-    crossed = {crossed_name(a, b): splits.crossed(a, b) for a, b in pairs}
+    crossed = {crossed_name(a, b): breakdowns.crossed(a, b) for a, b in pairs}
     alone: dict[str, Comparison] = {}
     together: dict[str, Comparison] = {}
     if audience.has_feedback:
-        alone = compare_attributes(audience.means["ndcg"], splits)
+        alone = compare_attributes(audience.means["ndcg"], breakdowns)
         together = compare_intersections(audience.means["ndcg"], crossed, len({*usual, *pairs}))
     version = view.closing_state().version
     history = version.history_lengths if version else NO_ITEMS
     judge = _Judge(audience, audience.activity(history) if len(audience) else np.empty((0, 0)), query)
     return Consumer(
-        overall=Quality(**overall_quality(audience, splits.overall)),
-        attributes={name: judge.attribute(name, splits.attributes[name], alone.get(name)) for name in attributes},
-        intersections={name: judge.attribute(name, split, together.get(name)) for name, split in crossed.items()},
+        overall=Quality(**overall_quality(audience, breakdowns.overall)),
+        attributes={name: judge.attribute(name, breakdowns.attributes[name], alone.get(name)) for name in attributes},
+        intersections={
+            name: judge.attribute(name, breakdown, together.get(name)) for name, breakdown in crossed.items()
+        },
     )
 
 
@@ -86,20 +88,22 @@ def _released(release: Release, kind: UserTable, name: str, query: FairnessQuery
     return ConsumerAttribute(**verdict, **paging, unknown_users=release.quality(kind, name, UNKNOWN).get("users"))
 
 
-def compare_attributes(ndcg: Floats, splits: Splits) -> dict[str, Comparison]:
+def compare_attributes(ndcg: Floats, breakdowns: Breakdowns) -> dict[str, Comparison]:
     """All of them, whichever are shown, so that narrowing an audit moves no verdict."""
-    samples = _samples(ndcg, splits.attributes)
+    samples = _samples(ndcg, breakdowns.attributes)
     # A lone attribute has no intersections to leave a part for.
     share = 1 - _INTERSECTIONS_PART if len(samples) > 1 else 1
     return dict(zip(samples, compare_each(list(samples.values()), share), strict=True))
 
 
-def compare_intersections(ndcg: Floats, crossed: dict[str, Split], among: int) -> dict[str, Comparison]:
+def compare_intersections(ndcg: Floats, crossed: dict[str, Breakdown], among: int) -> dict[str, Comparison]:
     return {name: compare(*sample, _INTERSECTIONS_PART / among) for name, sample in _samples(ndcg, crossed).items()}
 
 
-def _samples(ndcg: Floats, splits: dict[str, Split]) -> dict[str, tuple[Floats, Ints]]:
-    coded = {name: split.codes_among_compared() for name, split in splits.items() if len(split.compared) >= 2}
+def _samples(ndcg: Floats, breakdowns: dict[str, Breakdown]) -> dict[str, tuple[Floats, Ints]]:
+    coded = {
+        name: breakdown.codes_among_compared() for name, breakdown in breakdowns.items() if len(breakdown.compared) >= 2
+    }
     return {name: (ndcg[codes >= 0], codes[codes >= 0]) for name, codes in coded.items()}
 
 
@@ -118,7 +122,7 @@ def _pair(text: str, known: Collection[str]) -> tuple[str, str]:
     raise InvalidInput(f"intersect: give two user attributes with a comma between. Users have: {', '.join(known)}.")
 
 
-def overall_quality(audience: Audience, overall: Split) -> dict[str, Any]:
+def overall_quality(audience: Audience, overall: Breakdown) -> dict[str, Any]:
     quality = row_of(audience.qualities(overall), 0) | {"users": len(audience)}
     if quality["ndcg"] is not None:
         quality["ndcg_interval"] = _around(quality["ndcg"], margin_of_mean(audience.means["ndcg"][overall.counted]))
@@ -137,31 +141,31 @@ class _Judge:
     def __init__(self, audience: Audience, activity: Floats, query: FairnessQuery) -> None:
         self._audience, self._activity, self._query = audience, activity, query
 
-    def attribute(self, name: str, split: Split, found: Comparison | None) -> ConsumerAttribute:
-        columns = self._audience.qualities(split)
-        columns |= {extra: np.full(len(split.sizes), np.nan) for extra in ("adjusted_ndcg", "margin")}
-        compared, behind = split.compared, NO_ITEMS
+    def attribute(self, name: str, breakdown: Breakdown, found: Comparison | None) -> ConsumerAttribute:
+        columns = self._audience.qualities(breakdown)
+        columns |= {extra: np.full(len(breakdown.sizes), np.nan) for extra in ("adjusted_ndcg", "margin")}
+        compared, behind = breakdown.compared, NO_ITEMS
         verdict: dict[str, Any]
         if len(compared) < 2:
             verdict = _no_verdict("insufficient_data", f"{name}: {_TOO_FEW_GROUPS}")
         elif found is None:
             verdict = _no_verdict("no_feedback", f"{name}: {_NO_FEEDBACK}")
         else:
-            codes = split.codes_among_compared()
+            codes = breakdown.codes_among_compared()
             inside = codes >= 0
             values = self._audience.means["ndcg"][inside]
             adjusted = adjusted_means(values, codes[inside], self._activity[inside]).clip(0, 1)
             columns["adjusted_ndcg"][compared], columns["margin"][compared] = adjusted, found.margins
             behind = compared[found.behind]
-            verdict = _verdict(name, [split.labels[group] for group in compared], found) | {
+            verdict = _verdict(name, [breakdown.labels[group] for group in compared], found) | {
                 "disparity": consumer_disparity(self._audience.group_curves(codes)),
                 "adjusted_gap": float(np.ptp(adjusted)),
             }
-        return ConsumerAttribute.model_validate(verdict | self._groups(split, columns, set(behind.tolist())))
+        return ConsumerAttribute.model_validate(verdict | self._groups(breakdown, columns, set(behind.tolist())))
 
-    def _groups(self, split: Split, columns: dict[str, Floats], behind: set[int]) -> dict[str, Any]:
-        labels, sizes, counts = (*split.labels, UNKNOWN), split.sizes.tolist(), split.counts.tolist()
-        rows = np.arange(len(split.labels) + bool(sizes[-1]))
+    def _groups(self, breakdown: Breakdown, columns: dict[str, Floats], behind: set[int]) -> dict[str, Any]:
+        labels, sizes, counts = (*breakdown.labels, UNKNOWN), breakdown.sizes.tolist(), breakdown.counts.tolist()
+        rows = np.arange(len(breakdown.labels) + bool(sizes[-1]))
         if self._query.is_paged(len(rows)):
             rows = np.argsort(columns["ndcg"][rows], kind="stable")
         page, next_offset = self._query.page(len(rows))
@@ -176,7 +180,7 @@ class _Judge:
                 ConsumerGroup(
                     group=labels[row],
                     users=sizes[row] if sized else None,
-                    compared=row < len(split.labels) and counts[row] > 0,
+                    compared=row < len(breakdown.labels) and counts[row] > 0,
                     ndcg_interval=None if margin is None else _around(quality["ndcg"], margin),
                     under_served=row in behind,
                     reason=self._reason(sizes[row], counts[row]),

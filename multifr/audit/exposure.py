@@ -9,8 +9,8 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array
 from scipy.special import bdtr
 
-from multifr.audit.figures.consumers import ratio
-from multifr.audit.figures.tallies import CLICKS, EXPOSURE, REVENUE, SLOTS, Kind, Tally
+from multifr.audit.audience import ratio
+from multifr.audit.log.tallies import CLICKS, EXPOSURE, REVENUE, SLOTS, Kind, Tally
 from multifr.audit.view import Part, State, View, total
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.groups import POPULARITY, POPULARITY_LABELS, SMALLEST_NAMED_GROUP, Grouping

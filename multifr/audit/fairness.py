@@ -9,7 +9,7 @@ from multifr.audit.producers import producer_side
 from multifr.audit.queries import FairnessQuery
 from multifr.audit.replies import Consumer, FairnessAudit, Producer, TargetCounts
 from multifr.audit.sample import sample_side
-from multifr.audit.targets import Judged, Targets
+from multifr.audit.targets import JudgedTarget, Targets
 from multifr.audit.view import View, spelling
 from multifr.errors import InvalidInput
 
@@ -50,7 +50,7 @@ def _chosen(view: View, exposure: Exposure, query: FairnessQuery) -> tuple[list[
     return list(filter(wanted, of_items)), list(filter(wanted, of_users))
 
 
-def _findings(producer: Producer, consumer: Consumer, judged: list[Judged], release: Release | None) -> list[str]:
+def _findings(producer: Producer, consumer: Consumer, judged: list[JudgedTarget], release: Release | None) -> list[str]:
     failed = [target for target in judged if target.status in ("missed", "unreachable")]
     others = judged[len(failed) :]
     findings = _of_targets(failed, "are missed or unreachable")
@@ -67,7 +67,7 @@ def _findings(producer: Producer, consumer: Consumer, judged: list[Judged], rele
     return [*findings, release.privacy().summary] if release else findings
 
 
-def _of_targets(judged: list[Judged], state: str) -> list[str]:
+def _of_targets(judged: list[JudgedTarget], state: str) -> list[str]:
     more = len(judged) - _TARGETS_IN_FINDINGS
     named = [target.report().summary for target in judged[:_TARGETS_IN_FINDINGS]]
     return [*named, f"Other targets that {state}: {more:,}."] if more > 0 else named

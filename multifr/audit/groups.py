@@ -5,13 +5,13 @@ from collections import defaultdict
 import numpy as np
 from sqlalchemy import select
 
+from multifr.audit.audience import ratio
 from multifr.audit.exposure import Exposure
-from multifr.audit.figures.consumers import ratio
 from multifr.audit.privacy import Release, release_for
 from multifr.audit.producers import group_figures
 from multifr.audit.queries import GroupsQuery, Paged
 from multifr.audit.replies import GroupPage, GroupReport, GroupRow, ItemRow, ProducerGroup
-from multifr.audit.targets import WORST_FIRST, Judged, Targets
+from multifr.audit.targets import WORST_FIRST, JudgedTarget, Targets
 from multifr.audit.view import View, find_group, row_of, spelling
 from multifr.data.arrays import Floats, Ints
 from multifr.data.groups import Grouping, fold
@@ -107,7 +107,7 @@ def _ids(view: View, keys: list[int]) -> dict[int, str]:
 
 def _targets_by_group(
     view: View, attribute: str, grouping: Grouping, only: int | None = None
-) -> defaultdict[int, list[Judged]]:
+) -> defaultdict[int, list[JudgedTarget]]:
     """Each group's worst comes first."""
     found = defaultdict(list)
     for target in Targets(view).judged():

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 import numpy as np
 
+from multifr.audit.audience import ratio
 from multifr.audit.exposure import Exposure
-from multifr.audit.figures.consumers import ratio
 from multifr.audit.privacy import Release
 from multifr.audit.queries import Paged
 from multifr.audit.replies import Lorenz, Producer, ProducerAttribute, ProducerGroup, Uniform

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
+from multifr.audit.audience import ratio
 from multifr.audit.exposure import Exposure
-from multifr.audit.figures.consumers import ratio
-from multifr.audit.figures.tallies import Served, sum_rows
 from multifr.audit.log.reading import sample_lists
+from multifr.audit.log.tallies import ListColumns, sum_rows
 from multifr.audit.queries import FairnessQuery
 from multifr.audit.replies import Measures, Producer, Reach, Sample
 from multifr.audit.view import State, View, find_group
@@ -53,7 +53,7 @@ def sample_side(
 class _Slots:
     """The sample's slots, by the state in which their lists were drawn."""
 
-    def __init__(self, view: View, served: Served) -> None:
+    def __init__(self, view: View, served: ListColumns) -> None:
         self.served, numbers = served, dict[State, int]()
         of_lists = zip(served.served_at.tolist(), served.segments.tolist(), strict=True)
         states = [numbers.setdefault(view.state_at(at, view.segments[each]), len(numbers)) for at, each in of_lists]
@@ -84,20 +84,20 @@ def _reach(
 ) -> Iterator[Reach]:
     """Of the first groups on each item attribute's page, into each user attribute's largest groups."""
     visitors = np.unique(slots.served.visitors)
-    splits = view.splits_among(visitors[visitors != GUEST]).attributes
+    breakdowns = view.breakdowns_among(visitors[visitors != GUEST]).attributes
     for item_attribute, page in producer.attributes.items():
         labels = [row.group for row in page.groups[:_REACH_GROUPS]]
         groups = [exposure.groupings[item_attribute].completed.find(label) for label in labels]
         per_user = _reach_per_visitor(slots, item_attribute, groups)[visitors != GUEST]
         for user_attribute in user_attributes:
-            split = splits[user_attribute]
-            compared = split.compared
-            for consumers in np.sort(compared[np.argsort(-split.counts[compared], kind="stable")[:_REACH_GROUPS]]):
-                means = per_user[split.counted & (split.rows == consumers)].mean(axis=0)
+            breakdown = breakdowns[user_attribute]
+            compared = breakdown.compared
+            for consumers in np.sort(compared[np.argsort(-breakdown.counts[compared], kind="stable")[:_REACH_GROUPS]]):
+                means = per_user[breakdown.counted & (breakdown.rows == consumers)].mean(axis=0)
                 for label, (reach, share) in zip(labels, means, strict=True):
                     yield Reach(
                         consumer_attribute=user_attribute,
-                        consumer_group=split.labels[consumers],
+                        consumer_group=breakdown.labels[consumers],
                         producer_attribute=item_attribute,
                         producer_group=label,
                         reach=reach,
@@ -119,7 +119,7 @@ def _reach_per_visitor(slots: _Slots, attribute: str, groups: list[int | None]) 
     return np.stack(means, axis=2)
 
 
-def _list_measures(served: Served, protected: Mask, n_protected: int, listable: Mask) -> dict[str, Any] | None:
+def _list_measures(served: ListColumns, protected: Mask, n_protected: int, listable: Mask) -> dict[str, Any] | None:
     """On first pages, cut to their usual length or to 20. `protected` has an entry for each slot."""
     first_pages = (served.first_ranks == 1) & (served.lengths > 0)
     if not first_pages.any():
@@ -140,7 +140,7 @@ def _list_measures(served: Served, protected: Mask, n_protected: int, listable: 
     }
 
 
-def _expected_exposure(served: Served, chosen: Mask, lists: Ints, listable: Mask) -> dict[str, float] | None:
+def _expected_exposure(served: ListColumns, chosen: Mask, lists: Ints, listable: Mask) -> dict[str, float] | None:
     """Per user with feedback, whose lists are the samples and whose feedback on any of them is what is relevant."""
     users, rows = np.unique(served.visitors, return_inverse=True)
     n_items = max(len(listable), served.relevant.max(initial=0) + 1)

@@ -3,15 +3,15 @@
 from itertools import islice
 from typing import Any
 
+from multifr.audit.audience import Audience
 from multifr.audit.exposure import Exposure
-from multifr.audit.figures.consumers import Audience
-from multifr.audit.figures.tallies import Sums
 from multifr.audit.log.rollups import DAY, HOUR
+from multifr.audit.log.tallies import Sums
 from multifr.audit.log.windows import extent, floor_to, more_lists_than
 from multifr.audit.privacy import SERIES_NOTE, SMALL_ATTRIBUTE, Release, release_of_step
 from multifr.audit.queries import SeriesQuery, seconds
 from multifr.audit.replies import Point, Series, Share
-from multifr.audit.targets import Judged, Targets
+from multifr.audit.targets import JudgedTarget, Targets
 from multifr.audit.view import Part, View, figure, figures, moment, row_of
 from multifr.data.groups import UNKNOWN
 
@@ -60,18 +60,18 @@ def _point(view: View, start: int, step: int, parts: list[Part], targets: Target
     )
 
 
-def _share(target: Judged) -> Share:
+def _share(target: JudgedTarget) -> Share:
     return Share.model_validate(target.report().model_dump(include=set(Share.model_fields)))
 
 
 def _exact(view: View, sums: Sums) -> dict[str, Any]:
     audience = Audience.of(sums)
-    splits = view.splits_among(audience.keys)
-    quality = row_of(audience.qualities(splits.overall), 0)
+    breakdowns = view.breakdowns_among(audience.keys)
+    quality = row_of(audience.qualities(breakdowns.overall), 0)
     group_ndcg = {
-        name: figures(dict(zip(split.labels, audience.qualities(split)["ndcg"], strict=False)))
-        for name, split in splits.attributes.items()
-        if len(split.labels) <= SMALL_ATTRIBUTE
+        name: figures(dict(zip(breakdown.labels, audience.qualities(breakdown)["ndcg"], strict=False)))
+        for name, breakdown in breakdowns.attributes.items()
+        if len(breakdown.labels) <= SMALL_ATTRIBUTE
     }
     return {"users": sums.users, "group_ndcg": group_ndcg, **{name: quality[name] for name in _OVERALL}}
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multifr.audit.figures.tallies import CAPPED_EXPOSURE, EXPOSURE, Kind
 from multifr.audit.log.choices import choice_key
+from multifr.audit.log.tallies import CAPPED_EXPOSURE, EXPOSURE, Kind
 from multifr.audit.replies import Status, Stratum, TargetReport
 from multifr.audit.view import Part, State, View, figure, moment
 from multifr.audit.words import percent
@@ -52,7 +52,7 @@ class Verdict(NamedTuple):
     status: Status
 
 
-class Judged(NamedTuple):
+class JudgedTarget(NamedTuple):
     """`bound`'s shares are means over the lists, since a ratio's reference moves with the catalogue."""
 
     bound: Bound
@@ -175,7 +175,7 @@ class Targets:
             self._resolved[key] = _Resolved(bounds, np.array(rows, np.int64), state)
         return self._resolved[key]
 
-    def judged(self) -> list[Judged]:
+    def judged(self) -> list[JudgedTarget]:
         """Every target that was in force in the window, the worst first."""
         view = self._view
         served = {(part.segment.revision, part.segment.arm) for part in view.parts}
@@ -187,7 +187,7 @@ class Targets:
         judged = self.on(view.parts, [each for each in waiting if each])
         return sorted(judged, key=lambda target: (WORST_FIRST.index(target.status), not target.in_force))
 
-    def on(self, parts: Collection[Part], waiting: Collection[_Resolved] = ()) -> Iterator[Judged]:
+    def on(self, parts: Collection[Part], waiting: Collection[_Resolved] = ()) -> Iterator[JudgedTarget]:
         """The targets that these lists were served under, and those that are `waiting` for lists."""
         served = [(self._resolve(part.segment.revision, part.segment.arm, part.state), part) for part in parts]
         sums, latest = np.zeros((len(self._rows), 3, _SUMS)), dict[int, Bound]()
@@ -202,7 +202,7 @@ class Targets:
 
     def _judge(
         self, term: Term, bound: Bound, opened: list[float], stuck: list[float], narrowed: list[float]
-    ) -> Judged:
+    ) -> JudgedTarget:
         """While a target was out of reach no list had a choice, so such lists count only where few others do."""
         end, window = self._ends[term], self._view.window
         reachable = opened[0] >= _FEWEST_LISTS or not stuck[0]
@@ -212,7 +212,7 @@ class Targets:
             reachable = bound.reachable
         main, apart = _as_served(bound, opened, reachable), _as_served(bound, narrowed, True)
         strata = _verdict(main, opened), _verdict(apart, narrowed)
-        return Judged(main if opened[0] else apart, term.arm, term.start, end, end == window.end, *strata)
+        return JudgedTarget(main if opened[0] else apart, term.arm, term.start, end, end == window.end, *strata)
 
 
 def _rules_by_group(policy: Policy) -> dict[tuple[str, str | None, str | None], str]:

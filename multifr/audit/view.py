@@ -13,17 +13,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from sqlalchemy import Connection, func, select
 
-from multifr.audit.figures.consumers import Audience
-from multifr.audit.figures.splits import Splits
-from multifr.audit.figures.tallies import Sums
+from multifr.audit.audience import Audience
 from multifr.audit.log.context import Context
 from multifr.audit.log.reading import read_sums
 from multifr.audit.log.rows import Segment, read_segments
+from multifr.audit.log.tallies import Sums
 from multifr.audit.log.windows import served_between, settle_window
 from multifr.audit.past import Arrivals, PastLabels, PastStock
 from multifr.audit.queries import Filters
 from multifr.audit.replies import Privacy
 from multifr.audit.stretches import stretches
+from multifr.audit.suppression import Breakdowns
 from multifr.audit.versions import VersionSummary
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.groups import Grouping, fold
@@ -172,12 +172,12 @@ class View:
         return Audience.of(self.sums)
 
     @cached_property
-    def splits(self) -> Splits:
-        return Splits.of(self._pooled_groups, self.audience.keys)
+    def breakdowns(self) -> Breakdowns:
+        return Breakdowns.of(self._pooled_groups, self.audience.keys)
 
-    def splits_among(self, keys: Ints) -> Splits:
+    def breakdowns_among(self, keys: Ints) -> Breakdowns:
         """For the users of some of the lists. The parts must not add up to more than the whole tells."""
-        return Splits.of(self._pooled_groups, keys, self.audience.keys[~self.splits.overall.counted])
+        return Breakdowns.of(self._pooled_groups, keys, self.audience.keys[~self.breakdowns.overall.counted])
 
     def parts_by(self, field: str) -> dict[str, list[Part]]:
         """By arm or placement. Lists from before a split are no control for it, and are left out."""

@@ -1,4 +1,4 @@
-"""The audit's own process. It keeps the rollups current, and answers the orders that its parent writes to it.
+"""The audit's own process. It keeps the rollups current, and answers the questions that its parent writes to it.
 
 It ends when its standard input does, which is also when its parent dies.
 """
@@ -41,7 +41,7 @@ _NICENESS = 5
 
 
 @dataclass(frozen=True)
-class Order:
+class Question:
     report: Callable[[View], Reply]
     filters: Filters
     version: str | None
@@ -62,29 +62,29 @@ class _Answers:
         self._state: object = None
         self._replies: dict[object, bytes] = {}
 
-    def to(self, order: Order) -> bytes | Exception:
+    def to(self, question: Question) -> bytes | Exception:
         try:
-            return self._recalled(order)
+            return self._recalled(question)
         except MultifrError as error:
             return error
         except Exception:
             return RuntimeError(f"The audit failed in its own process:\n{traceback.format_exc()}")
 
-    def _recalled(self, order: Order) -> bytes:
+    def _recalled(self, question: Question) -> bytes:
         context = self._context
         catch_up(context)
         # Time alone closes a window and finishes a period.
         state = progress_of(context.store).turn, context.refresh(), time.time() // 60
         if state != self._state or len(self._replies) >= _REPLIES_KEPT:
             self._state, self._replies = state, {}
-        key = pickle.dumps(order), order.filters.bounds(time.time())
+        key = pickle.dumps(question), question.filters.bounds(time.time())
         if key not in self._replies:
-            self._replies[key] = order.fill(context)
+            self._replies[key] = question.fill(context)
         return self._replies[key]
 
 
-def _ready(orders: BinaryIO, seconds: float) -> bool:
-    return bool(select.select([orders], [], [], seconds)[0])
+def _ready(questions: BinaryIO, seconds: float) -> bool:
+    return bool(select.select([questions], [], [], seconds)[0])
 
 
 @lru_cache(1)
@@ -94,11 +94,11 @@ def _chores(context: Context, _round: float) -> None:
     seal_what_is_due(context)
 
 
-def _keep_up(context: Context, orders: BinaryIO) -> str | None:
-    """Until an order waits. Returns what went wrong, if anything."""
+def _keep_up(context: Context, questions: BinaryIO) -> str | None:
+    """Until a question waits. Returns what went wrong, if anything."""
     try:
         for _ in chain(catching_up(context), expiring(context.store)):
-            if _ready(orders, 0):
+            if _ready(questions, 0):
                 break
         else:
             _chores(context, time.time() // _CHORES_EVERY_SECONDS)
@@ -113,19 +113,19 @@ def spare_the_collector() -> None:
     gc.set_threshold(100_000)
 
 
-def serve(orders: BinaryIO, pipe: BinaryIO) -> None:
+def serve(questions: BinaryIO, pipe: BinaryIO) -> None:
     configure_logs()
     os.nice(_NICENESS)
     spare_the_collector()
-    context = Context(Store.open(pickle.load(orders), migrated=True))
+    context = Context(Store.open(pickle.load(questions), migrated=True))
     pipe.write(pickle.dumps(b""))
     pipe.flush()
     answers, fault = _Answers(context), None
     while True:
-        if _ready(orders, _UPKEEP_EVERY_SECONDS):
-            pipe.write(pickle.dumps(answers.to(pickle.load(orders))))
+        if _ready(questions, _UPKEEP_EVERY_SECONDS):
+            pipe.write(pickle.dumps(answers.to(pickle.load(questions))))
             pipe.flush()
-        known, fault = fault, _keep_up(context, orders)
+        known, fault = fault, _keep_up(context, questions)
         if fault and not known:
             logger.warning("The audit's upkeep is waiting. %s", fault)
 

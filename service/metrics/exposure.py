@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from multifr.audit.exposure import Exposure
-from multifr.audit.figures.tallies import EXPOSURE
+from multifr.audit.log.tallies import EXPOSURE
 from multifr.audit.replies import Reply
 from multifr.audit.targets import WORST_FIRST, Targets
 from multifr.audit.view import View

@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from multifr.audit.queries import Filters
-from multifr.audit.worker import Order
+from multifr.audit.worker import Question
 from multifr.errors import MultifrError
 from multifr.service.metrics.counts import RequestCounts, Sample, Workers
 from multifr.service.metrics.exposure import Samples, exposure_samples
@@ -86,8 +86,8 @@ class Monitor:
         serving = self._runtime.live.serving
         if serving is None:
             return []
-        order = Order(exposure_samples, Filters.model_validate({"window": "1h"}), serving.version, exact=False)
-        reply = self._runtime.auditor.ask(order)
+        question = Question(exposure_samples, Filters.model_validate({"window": "1h"}), serving.version, exact=False)
+        reply = self._runtime.auditor.ask(question)
         return Samples.model_validate_json(reply).samples
 
 

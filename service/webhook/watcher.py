@@ -12,7 +12,7 @@ import httpx
 import structlog
 
 from multifr.audit.queries import Filters
-from multifr.audit.worker import Order
+from multifr.audit.worker import Question
 from multifr.errors import Unavailable
 from multifr.service.runtime import Runtime
 from multifr.service.webhook import findings
@@ -74,8 +74,8 @@ class Watcher:
             with suppress(Unavailable):
                 runtime.list_log.flush()
                 report = partial(findings.of_audit, open_keys=turn.open_keys())
-                order = Order(report, Filters.model_validate({}), serving.version, exact=True)
-                audit = findings.Findings.model_validate_json(runtime.auditor.ask(order))
+                question = Question(report, Filters.model_validate({}), serving.version, exact=True)
+                audit = findings.Findings.model_validate_json(runtime.auditor.ask(question))
                 found += audit.findings + findings.of_traffic(audit.last_list_at, self._settings.webhook_quiet_minutes)
         turn.record(found, jobs_until)
 

@@ -11,7 +11,7 @@ from multifr.audit.log import ListLog, ServedList, new_request_id
 from multifr.audit.log.context import Context
 from multifr.audit.log.upkeep import catch_up
 from multifr.audit.queries import FairnessQuery
-from multifr.audit.worker import Order
+from multifr.audit.worker import Question
 from multifr.store import profiles
 from multifr.store.erasure import erase_user
 from multifr.store.interactions import add_interactions
@@ -92,7 +92,7 @@ class Desk:
 
     def ask(self, report, query, exact=True):
         self.catch_up()
-        body = Order(report, query, None, exact).fill(self.context)
+        body = Question(report, query, None, exact).fill(self.context)
         return json.loads(body) if query.format == "json" else body
 
     def audit(self, exact=True, **parameters):

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from sqlalchemy import select
 
-from multifr.audit.figures.tallies import Kind
 from multifr.audit.log import ListLog, new_request_id
 from multifr.audit.log.context import Context
 from multifr.audit.log.rollups import DAY, decode
+from multifr.audit.log.tallies import Kind
 from multifr.audit.log.upkeep import catch_up, expiring
 from multifr.errors import Unavailable
 from multifr.store import list_tables as tables

@@ -11,10 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from multifr.audit.arms import compare_arms
-from multifr.audit.figures.cells import safe_cells
-from multifr.audit.figures.splits import Splits
 from multifr.audit.queries import Filters, SeriesQuery
 from multifr.audit.series import series
+from multifr.audit.suppression import Breakdowns, safe_cells
 from multifr.data.groups import Grouping
 from tests.audit.desk import groups
 
@@ -70,8 +69,15 @@ def test_the_row_without_a_label_gives_way_before_a_named_group(embedded_desk):
     assert {name: row["users_left_out"] for name, row in found.items()} == {"gold": 0, "(pooled)": None, "(unknown)": 8}
 
 
-def published(*splits):
-    return np.array([split.counted & (split.rows == row) for split in splits for row in range(len(split.sizes))], float)
+def published(*breakdowns):
+    return np.array(
+        [
+            breakdown.counted & (breakdown.rows == row)
+            for breakdown in breakdowns
+            for row in range(len(breakdown.sizes))
+        ],
+        float,
+    )
 
 
 def derivable(rows, users):
@@ -85,12 +91,12 @@ def test_no_combination_of_figures_gives_a_small_group_or_a_small_cell(seed, n_u
     codes = {name: rng.choice(5, n_users, p=rng.dirichlet(np.full(5, 0.7))) - 1 for name in "ab"}
     anonymous = np.arange(n_users) < rng.choice([0, 2, 12])
     groupings = {name: Grouping.from_codes("wxyz", np.where(anonymous, -1, each)) for name, each in codes.items()}
-    splits = Splits.of(groupings, np.arange(n_users))
-    a, b, crossed = *splits.attributes.values(), splits.crossed("a", "b")
-    margins, everything = published(splits.overall, a, b), published(splits.overall, a, b, crossed)
+    breakdowns = Breakdowns.of(groupings, np.arange(n_users))
+    a, b, crossed = *breakdowns.attributes.values(), breakdowns.crossed("a", "b")
+    margins, everything = published(breakdowns.overall, a, b), published(breakdowns.overall, a, b, crossed)
     assert all(users == 0 or users >= 10 for users in everything.sum(axis=1))
-    for split in (a, b):
-        for users in (*(split.rows == row for row in range(5)), split.sizes[split.rows] < 10):
+    for breakdown in (a, b):
+        for users in (*(breakdown.rows == row for row in range(5)), breakdown.sizes[breakdown.rows] < 10):
             assert not (0 < users.sum() < 10 and derivable(everything, users))
     for row, column in product(range(5), repeat=2):
         users = (a.rows == row) & (b.rows == column)

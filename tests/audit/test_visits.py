@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from multifr.audit.figures.consumers import Audience
-from multifr.audit.figures.tallies import Sums
+from multifr.audit.audience import Audience
 from multifr.audit.log import Limits, ListLog
 from multifr.audit.log.placements import MOST_PLACEMENTS
 from multifr.audit.log.reading import read_sums
 from multifr.audit.log.rows import read_segments
+from multifr.audit.log.tallies import Sums
 from multifr.audit.log.windows import Piece
 from multifr.errors import InvalidInput
 from multifr.settings import Settings

@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from sqlalchemy import Connection, select
 
-from multifr.audit.figures.tallies import Kind, Served, Sums, Tally
 from multifr.audit.log.rollups import decode
 from multifr.audit.log.rows import as_columns, lists_with, read_lists, read_segments
+from multifr.audit.log.tallies import Kind, ListColumns, Sums, Tally
 from multifr.audit.log.windows import Piece, Window, more_lists_than, served_between
 from multifr.store.list_tables import lists, rollups
 
@@ -61,7 +61,7 @@ def _read_tallies(
     return tallies
 
 
-def sample_lists(connection: Connection, window: Window, segments: Collection[int], n_lists: int) -> Served:
+def sample_lists(connection: Connection, window: Window, segments: Collection[int], n_lists: int) -> ListColumns:
     """All the window's `n_lists` lists in these segments, or about `SAMPLE_SIZE` of them drawn by a fixed seed."""
     inside = served_between(window.start, window.end)
     if not more_lists_than(connection, SAMPLE_SIZE, window.start, window.end):

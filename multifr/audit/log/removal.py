@@ -8,10 +8,10 @@ from itertools import islice
 import numpy as np
 from sqlalchemy import delete, exists, func, select
 
-from multifr.audit.figures.tallies import Kind
 from multifr.audit.log import rollups
 from multifr.audit.log.rollups import DAY, DAYS_KEPT, HOUR, SPANS
 from multifr.audit.log.rows import ListRow, lists_with
+from multifr.audit.log.tallies import Kind
 from multifr.audit.log.turn import Turn, insist
 from multifr.data.arrays import GUEST
 from multifr.store import list_tables as tables

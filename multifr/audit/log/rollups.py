@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from sqlalchemy import ColumnElement, bindparam, delete, func, select, update
 
-from multifr.audit.figures.tallies import Kind, Tally
 from multifr.audit.log.rows import ListRow, as_columns
 from multifr.audit.log.served import checked
+from multifr.audit.log.tallies import Kind, Tally
 from multifr.audit.log.turn import Turn
 from multifr.data.arrays import Ints
 from multifr.store.database import in_chunks

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, Row, select
 
-from multifr.audit.figures.tallies import Served
 from multifr.audit.log.choices import CHOICE
 from multifr.audit.log.served import ITEM_KEY
+from multifr.audit.log.tallies import ListColumns
 from multifr.data.arrays import Ints
 from multifr.store.database import in_chunks
 from multifr.store.list_tables import lists, segments
@@ -79,7 +79,7 @@ def has_hit(page: ListRow | Row[Any]) -> bool:
     return any(rank_in(page, item) for item in item_keys(page.relevant).tolist())
 
 
-def as_columns(rows: Sequence[ListRow]) -> Served:
+def as_columns(rows: Sequence[ListRow]) -> ListColumns:
     columns = dict(zip(ListRow._fields, zip(*rows, strict=True) if rows else [()] * len(ListRow._fields), strict=True))
 
     def lengths(name: str, size: int = ITEM_KEY.itemsize) -> Ints:
@@ -89,7 +89,7 @@ def as_columns(rows: Sequence[ListRow]) -> Served:
     if earned := [each for each in columns["revenue"] if each]:
         has_revenue = np.fromiter(map(bool, columns["revenue"]), np.bool_)
         revenue[np.repeat(has_revenue, lengths("items"))] = np.frombuffer(b"".join(earned), "<f8")
-    return Served(
+    return ListColumns(
         served_at=np.array(columns["served_at"], np.float64),
         visitors=np.array(columns["visitor"], np.int64),
         segments=np.array(columns["segment"], np.int64),

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from multifr.audit.figures.tallies import Mark
 from multifr.audit.log.rows import ListRow, Segment, has_hit, item_keys, read_lists
+from multifr.audit.log.tallies import Mark
 from multifr.data.arrays import GUEST
 from multifr.store.database import in_chunks
 from multifr.store.list_tables import IS_ANSWERED, lists

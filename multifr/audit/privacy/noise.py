@@ -11,15 +11,15 @@ from math import sqrt
 
 import numpy as np
 
+from multifr.audit.audience import Audience
 from multifr.audit.exposure import Exposure
-from multifr.audit.figures.consumers import Audience
-from multifr.audit.figures.splits import crossed_name, of_keys
-from multifr.audit.figures.tallies import CLICKS, SLOTS, sum_rows
 from multifr.audit.log.rows import as_columns, read_lists
+from multifr.audit.log.tallies import CLICKS, SLOTS, sum_rows
 from multifr.audit.log.windows import served_between
 from multifr.audit.privacy.release import COLUMNS, USERS, ItemTable, Release, Rows
 from multifr.audit.queries import Filters
 from multifr.audit.revenue import spenders_by_arm
+from multifr.audit.suppression import crossed_name, of_keys
 from multifr.audit.view import State, View, total
 from multifr.data.arrays import Floats, Ints
 from multifr.data.groups import UNKNOWN

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel
 
-from multifr.audit.figures.consumers import ratio
+from multifr.audit.audience import ratio
 from multifr.audit.replies import Privacy
 from multifr.audit.view import moment
 from multifr.data.arrays import Floats

@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from multifr.audit.figures import tallies
-from multifr.audit.figures.splits import Split, of_keys
-from multifr.audit.figures.tallies import ANSWERED, CURVE_LENGTH, FALLBACKS, LISTS, NDCG, UTILITY, Sums, sum_rows
+from multifr.audit.log import tallies
+from multifr.audit.log.tallies import ANSWERED, CURVE_LENGTH, FALLBACKS, LISTS, NDCG, UTILITY, Sums, sum_rows
+from multifr.audit.suppression import Breakdown, of_keys
 from multifr.data.arrays import GUEST, Floats, Ints
 from multifr.data.groups import SMALLEST_NAMED_GROUP
 
@@ -60,18 +60,18 @@ class Audience:
     def has_feedback(self) -> bool:
         return bool(self.means["feedback_rate"].any())
 
-    def qualities(self, split: Split) -> dict[str, Floats]:
+    def qualities(self, breakdown: Breakdown) -> dict[str, Floats]:
         """Each row's means over its counted users, or NaN where fewer than 10 have the figure."""
-        rows, n_rows = split.rows, len(split.sizes)
+        rows, n_rows = breakdown.rows, len(breakdown.sizes)
         figures = {}
         for name, values in self.means.items():
-            known = split.counted & ~np.isnan(values)
+            known = breakdown.counted & ~np.isnan(values)
             counts = np.bincount(rows[known], minlength=n_rows)
             totals = np.bincount(rows[known], values[known], n_rows)
             figures[name] = ratio(totals, counts * (counts >= SMALLEST_NAMED_GROUP))
-        lists = np.bincount(rows, self.lists * split.counted, n_rows).round()
-        for name, amounts in (("lists", lists), ("users_left_out", split.sizes - split.counts)):
-            figures[name] = np.where(split.counts > 0, amounts, np.nan)
+        lists = np.bincount(rows, self.lists * breakdown.counted, n_rows).round()
+        for name, amounts in (("lists", lists), ("users_left_out", breakdown.sizes - breakdown.counts)):
+            figures[name] = np.where(breakdown.counts > 0, amounts, np.nan)
         if not self.has_feedback:
             figures["ndcg"][:] = np.nan
         return figures

@@ -128,7 +128,7 @@ def sum_rows(values: Floats, rows: Ints, n_rows: int) -> Floats:
 
 
 @dataclass(frozen=True)
-class Served:
+class ListColumns:
     """Lists as columns. `items`, `relevant` and `choices` run list after list, each beside its count for a list.
 
     Where several pages are judged as one list, each has the whole list's `ideal_hits`. Elsewhere that is 0.
