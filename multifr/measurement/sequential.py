@@ -7,8 +7,6 @@ Arbour, Sinha, Kennedy and Ramdas, "Time-uniform central limit theory and asympt
 from math import ceil, log, sqrt
 from typing import Literal, NamedTuple, Self
 
-from scipy.optimize import brentq
-
 from multifr.data.arrays import Floats
 from multifr.measurement.statistics import LEVEL
 
@@ -63,5 +61,7 @@ def difference(group: Moments, baseline: Moments, level: float = LEVEL) -> Diffe
     enough = max(size, negligible - size)
     if margin(_MOST_GROWTH) >= enough:
         return Difference(estimate, interval, "open", None)
+    from scipy.optimize import brentq  # Slow to load, and needed only while a test is open.
+
     growth = brentq(lambda growth: margin(growth) - enough, 1, _MOST_GROWTH)
     return Difference(estimate, interval, "open", ceil(users * (growth - 1)))
