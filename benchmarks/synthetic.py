@@ -4,11 +4,13 @@ import numpy as np
 
 from multifr.data.arrays import Floats, Ints, indicator
 from multifr.data.dataset import Dataset
+from multifr.data.events import Events
 from multifr.data.groups import Grouping
 
 CHUNK = 4_000_000
 TASTES_PER_USER = 3
 OFF_TASTE_SHARE = 0.2
+START, YEAR = 1.6e9, 365 * 86_400
 
 
 def generate(n_users: int, n_items: int, n_interactions: int, seed: int = 0, clusters: int = 40) -> Dataset:
@@ -45,6 +47,16 @@ def generate(n_users: int, n_items: int, n_interactions: int, seed: int = 0, clu
             "seller": Grouping.from_codes(("large", "independent"), independent),
         },
     )
+
+
+def with_times(data: Dataset, repeats: float = 0.0, seed: int = 0) -> Events:
+    """The positives as events over a year. Each item has its season, and `repeats` of the events happen again."""
+    rng = np.random.default_rng(seed)
+    users, items = data.liked.nonzero()
+    times = (rng.random(data.n_items)[items] + rng.laplace(0, 0.1, len(items))) % 1
+    again = np.flatnonzero(rng.random(len(items)) < repeats)
+    times = np.append(times, (times[again] + rng.exponential(0.05, len(again))) % 1)
+    return Events.of(np.append(users, users[again]), np.append(items, items[again]), START + np.round(YEAR * times))
 
 
 class _Shelves:

@@ -119,6 +119,12 @@ class Recipe(Settings):
     backbone: Literal["wrmf", "bprmf", "ngcf"] = Field(
         default="wrmf", description="The model that is fitted for accuracy."
     )
+    goal_events: list[Annotated[str, StringConstraints(max_length=64)]] | None = Field(
+        default=None,
+        min_length=1,
+        max_length=20,
+        description="The event types to predict. Null: purchases where there are 500, or else every positive event.",
+    )
     consumer_groups: list[Attribute] | None = Field(
         default=None, max_length=20, description="User attributes to balance. Null: each one with 2 to 50 groups."
     )
@@ -131,7 +137,7 @@ class Recipe(Settings):
         default=[], max_length=20, description="More objectives for MGDA to weigh."
     )
     accuracy_budget: float = Field(
-        default=0.05, ge=0, le=0.9, description="The share of the backbone's NDCG@20 that fairness may cost in all."
+        default=0.05, ge=0, le=0.9, description="The share of the plain lists' accuracy that fairness may cost in all."
     )
     seed: int = Field(default=0, ge=0, lt=2**32, description="Fixes the held-out split, the start and the sampling.")
     activate: bool = Field(default=True, description="Whether the new version goes live.")

@@ -2,26 +2,74 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
+
+from multifr.data.arrays import Floats
+from multifr.data.catalogue import Catalogue
+from multifr.data.events import Events
+from multifr.scoring.model import ScoringModel
+from multifr.scoring.query import Query
+from multifr.scoring.scorer import Scorer
+from multifr.trainer.pipeline import Trained
+from multifr.trainer.pipeline.holdout import Holdout, Moment
+from multifr.trainer.pipeline.replay import replay
+from multifr.trainer.pipeline.scoring import ndcg, top_k
 
 TOLERATED_LOSS = 0.10
 STANDARD_ERRORS = 2
+FEWEST_MOMENTS = 30
+MOST_MOMENTS = 1500
+_SAME_DATA = 0.02
 
 
-def _lift(metrics: Mapping[str, Any]) -> tuple[float, float] | None:
-    """NDCG over popularity's on the same held-out data, which can be compared between snapshots, and its error."""
-    ndcg, popularity = metrics.get("ndcg"), metrics.get("popularity_ndcg")
-    if ndcg is None or not popularity:
+def clearly_worse(new: Trained, active: ScoringModel, position: int, active_metrics: Mapping[str, Any]) -> str | None:
+    """The reason, where the new version falls short by more than the tolerance and sampling noise together.
+
+    Both are judged on the held-out events that came after `position`, the active version's snapshot. With next to no
+    new events, both versions held out the same ones, and their cards can be compared.
+    """
+    holdout, metrics = new.holdout, new.card["metrics"]
+    unseen = [moment for moment in holdout.moments if (moment.positions > position).any()]
+    if len(unseen) >= FEWEST_MOMENTS:
+        holdout = replace(holdout, moments=unseen[:: len(unseen) // MOST_MOMENTS + 1])
+        missed = replace(holdout, later=_after(holdout.later, position))
+        judging = position, new.catalogue, new.judged.repeats
+        ours = _judge(new.judged, holdout, holdout.past[:0], *judging)
+        theirs = _judge(active, missed, _after(holdout.past, position), *judging)
+        error = float((ours - (1 - TOLERATED_LOSS) * theirs).std()) / math.sqrt(len(ours))
+        return _reason(float(ours.mean()), float(theirs.mean()), error)
+    fresh = sum(len(_after(part, position)) for part in (holdout.past, holdout.later))
+    comparable = all(metrics[name] == active_metrics.get(name) for name in ("judged_on", "goal_events"))
+    if fresh > _SAME_DATA * len(holdout.past) or not comparable:
         return None
-    return ndcg / popularity, (metrics.get("ndcg_standard_error") or 0) / popularity
+    error = math.hypot(metrics["ndcg_standard_error"], active_metrics["ndcg_standard_error"])
+    return _reason(metrics["ndcg"], active_metrics["ndcg"], error)
 
 
-def clearly_worse(new: Mapping[str, Any], active: Mapping[str, Any]) -> str | None:
-    """The reason, where the new version falls short by more than the tolerance and sampling noise together."""
-    new_lift, active_lift = _lift(new), _lift(active)
-    if new_lift is None or active_lift is None:
+def _after(events: Events, position: int) -> Events:
+    return events[events.positions > position]
+
+
+def _judge(
+    model: ScoringModel, holdout: Holdout, first: Events, position: int, catalogue: Catalogue, repeats: bool
+) -> Floats:
+    scorer = Scorer(model)
+    scorer.observe(first)
+    pool = scorer.stock(catalogue, catalogue.available | holdout.future)
+
+    def judged(moment: Moment) -> float:
+        # The active version has trained on the moment's older items, so they count for neither.
+        new = moment.positions > position
+        query = Query(scorer.histories.of(moment.user), repeats=repeats, excluded=moment.relevant[~new])
+        return ndcg(top_k(scorer.score([query], pool)[0]), moment.relevant[new])
+
+    return np.array([judged(moment) for moment, _ in replay(scorer, holdout, lambda done: None)])
+
+
+def _reason(new: float, active: float, error: float) -> str | None:
+    if new + STANDARD_ERRORS * error >= (1 - TOLERATED_LOSS) * active:
         return None
-    noise = STANDARD_ERRORS * math.hypot(new_lift[1], active_lift[1])
-    if new_lift[0] + noise >= (1 - TOLERATED_LOSS) * active_lift[0]:
-        return None
-    return f"its held-out NDCG is {new_lift[0]:.2f} times popularity's; the active version's is {active_lift[0]:.2f}"
+    return f"its NDCG on the same held-out events is {new:.3f}, and the active version's is {active:.3f}"

@@ -21,9 +21,8 @@ from multifr.store.jobs import Lease
 from multifr.store.publishing import publish
 from multifr.store.snapshot import Snapshot, take_snapshot
 from multifr.store.store import Store
-from multifr.store.versions import Version
+from multifr.store.versions import activations
 from multifr.trainer.distributed import ProcessGroup
-from multifr.trainer.gate import clearly_worse
 
 T = TypeVar("T")
 
@@ -53,6 +52,7 @@ class Progress:
 
 def run_job(store: Store, lease: Lease, group: ProcessGroup) -> None:
     # Imported here so that a process whose parent dies does not first spend seconds on loading torch.
+    from multifr.trainer.gate import clearly_worse
     from multifr.trainer.pipeline import RunOptions, train
 
     progress = Progress(store, lease)
@@ -63,18 +63,28 @@ def run_job(store: Store, lease: Lease, group: ProcessGroup) -> None:
             recipe = Recipe.model_validate(jobs.get_job(connection, lease.job_id).recipe)
         return recipe, take_snapshot(store.records)
 
-    def objection(active: Version | None) -> str | None:
+    def objection() -> str | None:
         if not recipe.activate:
             return "Not activated, as requested."
-        if active and (reason := clearly_worse(trained.card["metrics"], active.metrics)):
-            return f"Not activated: {reason}. POST /models/{{version}}/activate serves it anyway."
-        return None
+        with store.records.read() as connection:
+            active = next(iter(activations(connection)), None)
+        if active is None:
+            return None
+        try:
+            rival = active.load(store.artifacts).scoring
+        except MultifrError:
+            # A version that cannot be loaded is no reason to keep another from serving.
+            return None
+        reason = clearly_worse(trained, rival, active.position, active.metrics)
+        return reason and f"Not activated: {reason}. POST /models/{{version}}/activate serves it anyway."
 
     with group.joined():
         recipe, snapshot = group.from_leader(lambda: _outlasting_outages(read))
-        trained = train(snapshot.data, recipe, RunOptions(progress=progress) if group.leads else RunOptions())
+        options = RunOptions(progress=progress) if group.leads else RunOptions()
+        trained = train(snapshot.data, recipe, options, snapshot.events)
     if group.leads:
-        _outlasting_outages(lambda: publish(store, lease, snapshot.position, trained.model, trained.card, objection))
+        note = _outlasting_outages(objection)
+        _outlasting_outages(lambda: publish(store, lease, snapshot.position, trained.model, trained.card, note))
 
 
 def _outlasting_outages(step: Callable[[], T]) -> T:

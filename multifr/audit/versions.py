@@ -28,7 +28,7 @@ class VersionSummary:
 
     @classmethod
     def of(cls, model: ServingModel) -> Self:
-        return cls(model.popularity.codes.astype(np.int8), model.merit, np.diff(model.liked.offsets).astype(np.int32))
+        return cls(model.popularity.codes.astype(np.int8), model.merit, model.scoring.history_lengths.astype(np.int32))
 
     @property
     def n_items(self) -> int:

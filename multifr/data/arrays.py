@@ -44,3 +44,12 @@ class Histories:
 
     def to_matrix(self, n_items: int) -> csr_array:
         return csr_array((np.ones(len(self.items), np.float32), self.items, self.offsets), shape=(len(self), n_items))
+
+
+def grown(array: NDArray[Any], rows: int, fill: float = 0) -> NDArray[Any]:
+    """A private array with at least so many rows: this one, unless it is too short or is shared with a version."""
+    if len(array) >= rows and array.flags.writeable:
+        return array
+    larger = np.full((max(len(array), rows + rows // 4), *array.shape[1:]), fill, array.dtype)
+    larger[: len(array)] = array
+    return larger

@@ -1,81 +1,113 @@
-"""One version, one catalogue and one policy, ready to rank."""
+"""One version, one catalogue and one policy, ready to rank: the scorer's chances go to the fair sampler."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
+from multifr.data.arrays import GUEST, NO_ITEMS, Floats, Ints, Mask
+from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
-from multifr.fairness.budget import Strength
 from multifr.fairness.ledger import Ledger
+from multifr.fairness.lists import ListRequest, MaxPer, RankedList
+from multifr.fairness.model import FairnessModel
 from multifr.fairness.policy import Policy
 from multifr.fairness.sampler import Sampler
-from multifr.fairness.sampling import top_columns
-from multifr.fairness.targets import item_groupings, listable_items, resolve_targets
-from multifr.ranking.lists import Catalogue, ListRequest, RankedList
-from multifr.ranking.model import ServingModel
-from multifr.scoring.scorer import Shelf
-from multifr.scoring.vectors import ItemVectors
+from multifr.scoring.pool import Pool, best
+from multifr.scoring.query import Query
+from multifr.scoring.scored import Scored
+from multifr.scoring.scorer import Scorer
+from multifr.scoring.signals import Factors
+
+
+@dataclass(slots=True)
+class ListQuery(Query):
+    """A query, and how its list is drawn. `ListRequest` explains the fields."""
+
+    user: int = GUEST
+    fair: bool = True
+    record: bool = True
+    first_rank: int = 1
+    narrowed: bool = False
+    max_per: MaxPer | None = None
+    consumer_group: str | None = None
+    seed: int | None = None
+    explain: bool = False
+    placement: str = ""
+
+    def request(self, scored: Scored) -> ListRequest:
+        return ListRequest(
+            scored,
+            self.k,
+            user=self.user,
+            history_length=len(self.history.liked),
+            fair=self.fair,
+            record=self.record,
+            first_rank=self.first_rank,
+            narrowed=self.narrowed,
+            max_per=self.max_per,
+            consumer_group=self.consumer_group,
+            seed=self.seed,
+            explain=self.explain,
+            placement=self.placement,
+        )
 
 
 class Ranker:
-    """May be built in any thread, since that leaves the ledger alone, but must be used in only one.
+    """May be built in any thread, since that leaves the scorer and the ledgers alone, but must be used in only one.
 
-    `consumer_groups` is the attribute that shares the burden, by user key. `previous` is the ranker that this one
-    replaces, whose slow parts are reused. The catalogue must cover at least the model's items.
+    `ledgers` are those of open and of narrowed lists. `consumer_groups` is the attribute that shares the burden, by
+    user key. `previous` is the ranker that this one replaces, whose slow parts are reused.
     """
 
     def __init__(
         self,
-        model: ServingModel,
+        scorer: Scorer,
+        fairness: FairnessModel,
         catalogue: Catalogue,
         policy: Policy,
-        ledger: Ledger,
+        ledgers: tuple[Ledger, Ledger] | None = None,
         consumer_groups: Grouping | None = None,
         previous: "Ranker | None" = None,
         seed: int | None = None,
     ) -> None:
-        self.model, self.catalogue, self.policy, self.ledger = model, catalogue, policy, ledger
-        self.listable: Mask = listable_items(policy, catalogue, model)
-        self.bounds = resolve_targets(policy, catalogue, model)
-        self._vectors: ItemVectors = ItemVectors(model.items, catalogue, previous._vectors if previous else None)
-        self._sampler: Sampler = Sampler(
-            Shelf(self._vectors, self.listable),
-            policy_strength(model, policy, consumer_groups),
-            ledger,
-            self.bounds,
-            item_groupings(catalogue, model) if self.bounds else None,
-            previous._sampler if previous else None,
+        self.scorer, self.repeats = scorer, fairness.allows_repeats(policy)
+        self.sampler: Sampler = Sampler(
+            fairness,
+            catalogue,
+            policy,
+            *(ledgers or (Ledger(), Ledger())),
+            consumer_groups,
+            previous.sampler if previous else None,
             seed,
         )
+        stocked = previous.pool if previous and previous.scorer is scorer else None
+        self.pool: Pool = scorer.stock(catalogue, self.sampler.listable, stocked)
 
-    def rank(self, requests: Sequence[ListRequest]) -> list[RankedList]:
-        """One list of exactly min(k, eligible) items per request. Recorded fair lists move the prices."""
-        return self._sampler.rank(requests)
+    def rank(self, queries: Sequence[ListQuery]) -> list[RankedList]:
+        """One list of exactly min(k, eligible) items per query. Recorded fair lists move the prices."""
+        wanted = NO_ITEMS if self.pool.small else self.sampler.wanted()
+        together = iter(self.scorer.score([query for query in queries if query.seed is None], self.pool, wanted))
+        # A seeded list is scored alone, since even rounding must not depend on its neighbours in a batch.
+        scored = [next(together) if q.seed is None else self.scorer.score([q], self.pool, wanted)[0] for q in queries]
+        return self.sampler.draw([query.request(each) for query, each in zip(queries, scored, strict=True)])
 
     def similar(self, item: int, k: int, excluded: Ints = NO_ITEMS, allowed: Mask | None = None) -> tuple[Ints, Floats]:
         """The listable items most like this one, with their similarity."""
-        if item >= len(self.listable):
+        if item >= len(self.pool.mask):
             return NO_ITEMS, np.zeros(0, np.float32)
-        asked = np.array([item])
-        allowed = self.listable if allowed is None else allowed
-        keys = self._sampler.search.within(allowed, self._vectors.of(asked)[0], k + len(excluded) + 1, by_angle=True)
+        pool = self.pool if allowed is None else self.pool.narrowed(allowed)
+        factors, vectors, asked = self.scorer.model.factors, pool.prepared[Factors.kind], np.array([item])
+        wanted = k + len(excluded) + 1
+        keys = pool.keys if pool.small else factors.near(vectors.of(asked)[0], pool, wanted, by_angle=True)[0]
         keys = keys[~np.isin(keys, np.append(excluded, item))]
         if not len(keys):
             return NO_ITEMS, np.zeros(0, np.float32)
-        similarity = self._vectors.similarity(asked, keys)
-        best = top_columns(similarity, k)[0]
-        best = best[np.argsort(-similarity[0, best])]
-        return keys[best], similarity[0, best]
+        similarity = vectors.similarity(asked, keys)[0]
+        places = best(np.arange(len(keys)), similarity, k)
+        places = places[np.argsort(-similarity[places])]
+        return keys[places], similarity[places]
 
-    def reasons(self, items: Ints, history: Ints) -> list[Ints]:
+    def because_of(self, items: Ints, history: Ints) -> list[Ints]:
         """For each item, up to three items of the history that are most like it."""
-        return self._vectors.reasons(items, history)
-
-
-def policy_strength(model: ServingModel, policy: Policy, consumer_groups: Grouping | None) -> Strength:
-    budget = model.accuracy_budget if policy.accuracy_budget is None else policy.accuracy_budget
-    curve, sample = model.calibration.curve, model.calibration.sample
-    if policy.burden_sharing is None or consumer_groups is None:
-        return curve.strength(budget)
-    return curve.shared(budget, sample.users, sample.top_k_ndcg, consumer_groups)
+        return self.pool.prepared[Factors.kind].nearest(items, history)  # type: ignore[no-any-return]

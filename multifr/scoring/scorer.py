@@ -1,91 +1,157 @@
-"""Which items are scored for a request, and their scores."""
+"""From a query to the chance of each candidate, following live events."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from multifr.data.arrays import Floats, Ints, Mask
-from multifr.fairness.sampling import SPREAD_DEPTH, top_columns
-from multifr.ranking.lists import ListRequest
-from multifr.scoring.vectors import ItemVectors
+from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
+from multifr.data.catalogue import Catalogue
+from multifr.data.events import Events
+from multifr.data.flat import flatten, restore
+from multifr.scoring.blend import Blend, traits
+from multifr.scoring.history import History
+from multifr.scoring.live import LiveHistories
+from multifr.scoring.model import ScoringModel
+from multifr.scoring.pool import Candidates, Pool
+from multifr.scoring.query import Query, ruled_out
+from multifr.scoring.scored import INELIGIBLE, Scored
+from multifr.scoring.signals import Signal
+from multifr.scoring.signals.base import Reason
 
-_COLD_ON_SHELF = 1024
-_POPULAR_ON_SHELF = 512
-
-
-@dataclass(slots=True)
-class Scored:
-    """`scores` is (requests, columns), -inf where an item cannot be listed. `keys` has that shape, or is one row.
-
-    `baselines` are the average item's scores, from which gains are counted. Where `keys` has a row for each request,
-    all of them begin with `shared`.
-    """
-
-    keys: Ints
-    scores: Floats
-    baselines: Floats
-    shared: Ints | None = None
-
-    def by_column(self, of_items: Callable[[Ints], Floats]) -> Floats:
-        """Some value of each scored item, looked up only once for the items that all requests share."""
-        if self.shared is None:
-            return of_items(self.keys)
-        values, split = np.empty(self.keys.shape, np.float32), len(self.shared)
-        values[:, :split], values[:, split:] = of_items(self.shared), of_items(self.keys[:, split:])
-        return values
+PROPOSED = 150
+PROBES = 100
+_MOST_PROPOSED = 1200
+_SCORES_AT_ONCE = 2**17
+_OBSERVED_AT_ONCE = 2000
+# Of a larger import, histories get every event at once, and trends and neighbours wait for the next training.
+_MOST_OBSERVED = 200_000
 
 
-class Shelf:
-    """The items that one matrix product scores for everyone: all of a small catalogue, or the head of a large one.
+class Scorer:
+    """One version, and what has happened since. `now` is the time of the newest event. For one thread at a time."""
 
-    Requests without a vector get popularity, scaled to the spread of a typical user's scores.
-    """
+    def __init__(self, model: ScoringModel) -> None:
+        self.model, self.now = model, model.newest
+        self.histories = LiveHistories(model.timelines, model.actions)
+        self.signals: Mapping[str, Signal] = {
+            kind: restore(type(signal), flatten(signal)) for kind, signal in model.signals.items()
+        }
+        self.use(model.discovery, model.everything)
 
-    def __init__(self, vectors: ItemVectors, listable: Mask) -> None:
-        self.vectors, self.listable = vectors, listable
-        items = vectors.items
-        self._positives = items.positives
-        trained = np.flatnonzero(listable & ~vectors.cold)
-        positives = items.positives[trained]
-        popular = top_columns(positives[None], _POPULAR_ON_SHELF)[0]
-        best = np.sort(positives[popular])[-SPREAD_DEPTH:] if len(trained) else np.zeros(1)
-        self._popularity_scale = np.float32(items.spread / max(best.std(), 1.0))
-        self._popularity_baseline = self._popularity_scale * positives.sum() / max(len(trained), 1)
-        if items.index is not None:
-            head = items.index.head[items.index.head < len(listable)]
-            trained = np.union1d(head[listable[head]], trained[popular])
-        self.keys: Ints = np.concatenate([trained, np.flatnonzero(listable & vectors.cold)[-_COLD_ON_SHELF:]])
-        self.complete = len(self.keys) == np.count_nonzero(listable)
-        # One more column holds the average item, and takes the exclusions of items that are not on the shelf.
-        self._matrix = np.vstack([vectors.of(self.keys), items.mean_vector]).T.copy()
-        self._columns = np.full(len(listable) + 1, len(self.keys), np.int32)
-        self._columns[self.keys] = np.arange(len(self.keys))
-        self._popularity = np.append(self.popularity(self.keys), self._popularity_baseline).astype(np.float32)
-        self._nobody = np.zeros(len(items.mean_vector), np.float32)
+    def use(self, discovery: Blend, everything: Blend) -> None:
+        spans, self._blends = self.model.spans, {False: discovery, True: everything}
+        self._weighed = {
+            repeats: [(self.signals[kind], span) for kind, span in spans.items() if blend.weights[:, span].any()]
+            for repeats, blend in self._blends.items()
+        }
 
-    def user_vectors(self, requests: Sequence[ListRequest]) -> Floats:
-        return np.array([self._nobody if ask.vector is None else ask.vector for ask in requests], np.float32)
+    def observe(self, events: Events) -> None:
+        for _ in self.observing(events):
+            pass
 
-    def popularity(self, keys: Ints) -> Floats:
-        positives = self._positives.take(keys, mode="clip").astype(np.float32)
-        return positives * self._popularity_scale * ~self.vectors.cold[keys]
+    def observing(self, events: Events) -> Iterator[None]:
+        """Observes in short steps, between which lists may be scored."""
+        if len(events) > _OBSERVED_AT_ONCE:
+            events = events.in_time_order()
+        unobserved = max(len(events) - _MOST_OBSERVED, 0)
+        for start in range(0, unobserved, _MOST_OBSERVED):
+            self.histories.add(events[start : min(start + _MOST_OBSERVED, unobserved)])
+            yield
+        for start in range(unobserved, len(events), _OBSERVED_AT_ONCE):
+            part = events[start : start + _OBSERVED_AT_ONCE]
+            first_row = self.histories.add(part).start
+            timelines, fresh = self.histories.timelines(np.unique(part.users), first_row)
+            for signal in self.signals.values():
+                signal.observe(timelines, fresh)
+            self.now = float(part.times.max(where=part.dated, initial=self.now))
+            yield
 
-    def score(self, requests: Sequence[ListRequest], users: Floats) -> Scored:
-        # BLAS repacks the matrix for each product, which pays only from about five rows.
-        scores = users @ self._matrix if len(users) > 4 else (users[:, None] @ self._matrix)[:, 0]
-        baselines = scores[:, -1].copy()
-        for place, request in enumerate(requests):
-            row = scores[place]
-            if request.vector is None:
-                row[:], baselines[place] = self._popularity, self._popularity_baseline
-            row.put(self._columns.take(request.excluded, mode="clip"), -np.inf)
-        return Scored(self.keys, scores[:, :-1], baselines)
+    def stock(self, catalogue: Catalogue, listable: Mask, previous: Pool | None = None) -> Pool:
+        """May run in another thread. `previous` must be this scorer's."""
+        before = previous.prepared if previous else {}
+        return Pool(catalogue, listable, {k: s.prepare(catalogue, before.get(k)) for k, s in self.signals.items()})
 
-    def score_items(self, request: ListRequest, keys: Ints) -> Scored:
-        """One request's scores of the given listable items."""
-        keys = keys[~np.isin(keys, request.excluded)]
-        if request.vector is None:
-            return Scored(keys, self.popularity(keys)[None], np.array([self._popularity_baseline], np.float32))
-        user = self.user_vectors([request])
-        return Scored(keys, user @ self.vectors.of(keys).T, user @ self.vectors.items.mean_vector)
+    def score(self, queries: Sequence[Query], pool: Pool, wanted: Ints = NO_ITEMS) -> list[Scored]:
+        """A chance does not depend on what the caller has left out. In a large pool, `wanted` items are scored too."""
+        if not pool.small:
+            return [self._score_proposed(query, pool, wanted) for query in queries]
+        whole, scored = pool.whole, {}
+        at_once = max(_SCORES_AT_ONCE // max(len(pool.keys), 1), 1)
+        for repeats in {query.repeats for query in queries}:
+            places = [place for place, query in enumerate(queries) if query.repeats == repeats]
+            for start in range(0, len(places), at_once):
+                part = places[start : start + at_once]
+                chances = self._chances([queries[place] for place in part], whole)
+                scored.update(zip(part, chances, strict=True))
+        return [Scored(whole.keys, scored[place]) for place in range(len(queries))]
+
+    def propose(self, history: History, pool: Pool, count: int = PROPOSED, repeats: bool = True) -> Ints:
+        """Distinct items of the pool."""
+        found = [signal.propose(history, pool, count) for signal, _ in self._weighed[repeats]]
+        return np.unique(pool.holds(np.concatenate([NO_ITEMS, *found]))).astype(np.int32, copy=False)
+
+    def sample(self, proposed: Ints, pool: Pool, rng: np.random.Generator) -> tuple[Ints, Floats]:
+        """The proposed items and some others at random, with how many of the pool's items each stands for."""
+        probes = np.setdiff1d(pool.keys[rng.integers(len(pool.keys), size=PROBES)], proposed)
+        mass = np.ones(len(proposed) + len(probes), np.float32)
+        mass[len(proposed) :] = (len(pool.keys) - len(proposed)) / max(len(probes), 1)
+        return np.concatenate([proposed, probes]), mass
+
+    def features(self, history: History, candidates: Candidates) -> Floats:
+        """(features, candidates), as the blend is fitted on them."""
+        features = np.zeros((self.model.discovery.weights.shape[1], len(candidates.keys)), np.float32)
+        for kind, span in self.model.spans.items():
+            n = span.stop - span.start
+            self.signals[kind].add_scores([history] * n, candidates, np.eye(n, dtype=np.float32), features[span])
+        return features
+
+    def reasons(self, query: Query, pool: Pool, items: Ints) -> list[tuple[str, Reason]]:
+        """For each item, the signal that lifts it furthest above the pool's typical item, and its words."""
+        blend, weighed = self._blends[query.repeats], self._weighed[query.repeats]
+        weights = blend.bounded([traits(query.history, self.now)]) @ blend.weights
+        keys, _ = self.sample(items.astype(np.int32), pool, np.random.default_rng(0))
+        parts = np.zeros((len(weighed), 1, len(keys)), np.float32)
+        with pool.among(keys) as candidates:
+            for (signal, span), part in zip(weighed, parts, strict=True):
+                signal.add_scores([query.history], candidates, weights[:, span].copy(), part)
+        lifts = parts[:, 0, : len(items)] - np.median(parts[:, 0], axis=1, keepdims=True)
+        leaders = [weighed[place][0] for place in lifts.argmax(axis=0).tolist()]
+        return [
+            (signal.kind, signal.reason(query.history, item, pool, self.now))
+            for signal, item in zip(leaders, items.tolist(), strict=True)
+        ]
+
+    def _chances(self, queries: Sequence[Query], candidates: Candidates, mass: Floats | None = None) -> Floats:
+        repeats, histories = queries[0].repeats, [query.history for query in queries]
+        blend = self._blends[repeats]
+        bounded = blend.bounded([traits(history, self.now) for history in histories])
+        weights = bounded @ blend.weights
+        scores = np.zeros((len(queries), len(candidates.keys)), np.float32)
+        for signal, span in self._weighed[repeats]:
+            signal.add_scores(histories, candidates, weights[:, span].copy(), scores)
+        for history, row in zip(histories, scores, strict=True):
+            candidates.put(row, ruled_out(history, repeats), -np.inf)
+        chances = blend.chances(scores, bounded, mass)
+        for query, row in zip(queries, chances, strict=True):
+            query.mark_ineligible(candidates, row, INELIGIBLE)
+        return chances
+
+    def _score_proposed(self, query: Query, pool: Pool, wanted: Ints) -> Scored:
+        history, repeats = query.history, query.repeats
+        count = PROPOSED + min(len(history.liked), _MOST_PROPOSED) // 2
+        # The same probes each time, so that equal requests get equal scores.
+        keys, mass = self.sample(self.propose(history, pool, count, repeats), pool, np.random.default_rng(0))
+        source, depth = pool if query.allowed is None else pool.narrowed(query.allowed), query.k + len(query.excluded)
+        if query.candidates is not None:
+            more = pool.holds(query.candidates)
+        elif len(source.keys) <= _MOST_PROPOSED:
+            more = source.keys
+        else:
+            deeper = source is not pool or 2 * depth > PROPOSED
+            more = self.propose(history, source, count + depth, repeats) if deeper else NO_ITEMS
+            # Where the signals know of too few items, any others must fill the list.
+            if len(more if deeper else keys) < (needed := depth + len(ruled_out(history, repeats))):
+                more = np.concatenate([more, source.keys[:needed]])
+        more = np.setdiff1d(np.concatenate([more, source.holds(wanted)]), keys).astype(np.int32, copy=False)
+        with pool.among(np.concatenate([keys, more])) as candidates:
+            return Scored(candidates.keys, self._chances([query], candidates, np.pad(mass, (0, len(more))))[0])

@@ -1,7 +1,6 @@
 """Publishing a job's version, and removing versions that are no longer wanted."""
 
 import time
-from collections.abc import Callable
 from typing import Any
 
 from sqlalchemy import Connection, delete, insert, select, update
@@ -14,17 +13,17 @@ from multifr.store.policies import current_policy, pinned_versions
 from multifr.store.store import Store
 from multifr.store.versions import Version
 
-# Given the active version, says why the new one should not replace it, or None.
-Objection = Callable[[Version | None], str | None]
-
 # A pruned version's job has this stage until its files, which may hold erased users' vectors, are gone too.
 _PRUNING = "pruning"
 
 
 def publish(
-    store: Store, lease: Lease, position: int, model: ServingModel, card: dict[str, Any], objection: Objection
+    store: Store, lease: Lease, position: int, model: ServingModel, card: dict[str, Any], note: str | None
 ) -> None:
-    """Files first. Then, if the lease still holds, one commit registers and activates the version and ends the job."""
+    """Files first. Then, if the lease still holds, one commit registers and activates the version and ends the job.
+
+    A `note` says why the version is not to be activated.
+    """
     name = versions.new_name()
     with store.records.write() as connection:
         left_by_earlier_attempt = jobs.get_job(connection, lease.job_id).model_version
@@ -34,7 +33,6 @@ def publish(
         store.artifacts.remove(left_by_earlier_attempt)
     checksum = store.artifacts.write(name, model.to_arrays())
     with logged(store.records) as change:
-        note = objection(next(iter(versions.activations(change.connection)), None))
         ended = {"status": "succeeded", "progress": 1.0, "stage": None, "note": note, "finished_at": time.time()}
         if held := jobs.update_held(change.connection, lease, **ended):
             activated = None if note else change.position

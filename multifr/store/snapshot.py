@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sqlalchemy import BigInteger, Connection, Select, cast, exists, select
+from sqlalchemy import Connection, Select, exists, select
 
-from multifr.data.arrays import Floats, Mask, indicator
+from multifr.data.arrays import Floats, Mask
 from multifr.data.dataset import Dataset
+from multifr.data.events import Events, pair_numbers
 from multifr.data.groups import Grouping
 from multifr.store.changelog import head, numbers_taken, visible
 from multifr.store.database import Database, in_chunks, read_integers
-from multifr.store.interactions import pair_numbers, read_pairs
+from multifr.store.events import read_events
 from multifr.store.members import ITEMS, USERS, Side, stored_attributes
 from multifr.store.schema import interactions, items, labels
 
@@ -21,20 +22,20 @@ from multifr.store.schema import interactions, items, labels
 class Snapshot:
     position: int
     data: Dataset
+    events: Events
 
 
 def take_snapshot(database: Database) -> Snapshot:
     with database.read() as connection:
         shape = numbers_taken(connection, USERS.name), numbers_taken(connection, ITEMS.name)
-        pairs = read_pairs(connection, visible(interactions))
+        events = read_events(connection, visible(interactions))
         data = Dataset(
-            liked=indicator(pairs.users[pairs.liked], pairs.items[pairs.liked], shape),
-            seen=indicator(pairs.users, pairs.items, shape),
+            *events.matrices(shape),
             available=read_available(connection),
             user_groups=read_groupings(connection, USERS),
             item_groups=read_groupings(connection, ITEMS),
         )
-        return Snapshot(head(connection), data)
+        return Snapshot(head(connection), data, events)
 
 
 def read_available(connection: Connection) -> Mask:
@@ -74,17 +75,11 @@ def read_groupings(connection: Connection, side: Side, only: Collection[str] | N
     return {attribute: grouping for attribute, grouping in groupings.items() if grouping.labels}
 
 
-def first_liked_at(database: Database, data: Dataset) -> Floats:
+def first_liked_at(snapshot: Snapshot) -> Floats:
     """When each entry of `data.liked` was first liked, in the matrix's own order; NaN where it is undated."""
-    row = interactions.c
-    dated = select(row.user_key, row.item_key, cast(row.occurred_at * 1000, BigInteger))
-    with database.read() as connection:
-        users, item_keys, milliseconds = read_integers(
-            connection, dated.where(row.positive, row.occurred_at.is_not(None), visible(interactions)), np.int64
-        )
-    liked_users, liked_items = data.liked.nonzero()
-    entries, events = pair_numbers(liked_users, liked_items), pair_numbers(users, item_keys)
-    known = np.isin(events, entries)
+    events = snapshot.events[snapshot.events.dated & (snapshot.events.effects > 0)]
+    entries, pairs = pair_numbers(*snapshot.data.liked.nonzero()), pair_numbers(events.users, events.items)
+    known = np.isin(pairs, entries)
     times = np.full(len(entries), np.nan)
-    np.fmin.at(times, np.searchsorted(entries, events[known]), milliseconds[known] / 1000)
+    np.fmin.at(times, np.searchsorted(entries, pairs[known]), events.times[known])
     return times

@@ -6,11 +6,12 @@ import numpy as np
 from sqlalchemy import Connection, select
 
 from multifr.data.arrays import Ints, Mask
+from multifr.data.events import Events
 from multifr.data.groups import Grouping
 from multifr.store.changelog import IS_IMPORT, numbers_taken, written_between
 from multifr.store.database import read_integers
 from multifr.store.erasure import erased_keys
-from multifr.store.interactions import Pairs, read_pairs
+from multifr.store.events import read_events
 from multifr.store.members import ITEMS, Side
 from multifr.store.rows import MAX_BATCH
 from multifr.store.schema import changes, interactions, items
@@ -63,10 +64,10 @@ class Span:
         within = changes.c.position.between(self.after + 1, self.upto)
         return connection.scalar(select(changes.c.batch).where(within, IS_IMPORT).limit(1)) is not None
 
-    def pairs(self, connection: Connection, *, imported: bool | None = None) -> Pairs:
+    def events(self, connection: Connection, *, imported: bool | None = None) -> Events:
         """The interactions of imports, of the other writes, or by default of both."""
         only = [] if imported is None else [IS_IMPORT if imported else ~IS_IMPORT]
-        return read_pairs(connection, written_between(interactions, self.after, self.upto, *only))
+        return read_events(connection, written_between(interactions, self.after, self.upto, *only))
 
 
 def _labels_of(grouping: Grouping, members: Ints) -> set[tuple[int, str]]:

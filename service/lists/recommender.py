@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from multifr.audit.log import Limits, ListLog, ServedList, new_request_id
+from multifr.audit.log.choices import pack_choices
 from multifr.data.arrays import GUEST, NO_ITEMS, Floats, Ints, Mask
 from multifr.errors import MultifrError, NotFound
-from multifr.ranking.lists import ListRequest, RankedList
-from multifr.ranking.simulation import group_label
+from multifr.fairness.lists import RankedList, group_label
+from multifr.ranking.ranker import ListQuery
+from multifr.scoring.history import History
 from multifr.service.lists.cursors import read_cursor, write_cursor
 from multifr.service.lists.schemas import ListOptions, Selection
 from multifr.service.live.follower import Live
@@ -22,6 +23,10 @@ from multifr.service.live.serving import NO_ARM, Arm, Serving
 from multifr.service.pacing import Pacer
 
 Reply = dict[str, Any]
+
+# Leaving out the few items on a page still leaves a list its choice.
+_NARROWING_EXCLUSIONS = 50
+_OPEN = {repeats: Limits((), NO_ITEMS, False, repeats).pack() for repeats in (False, True)} | {None: b""}
 
 
 @dataclass(slots=True)
@@ -38,9 +43,8 @@ class Order:
 class _Draft:
     order: Order
     arm: Arm
-    request: ListRequest
+    query: ListQuery
     source: str
-    newly_liked: Ints
     earlier_pages: Ints
     limits: bytes
     first_page: str | None
@@ -104,45 +108,44 @@ class Recommender:
     def _draft(self, serving: Serving, order: Order) -> _Draft:
         live, options = self._live, order.options
         arm = serving.arm_of(order.user_id)
+        scorer = arm.ranker.scorer
         if order.user_id is None:
-            user = GUEST
-            newly_seen = newly_liked = np.unique(live.items.known(order.history))
+            user, history = GUEST, History.of_guest(np.unique(live.items.known(order.history)), scorer.now)
         else:
             user = _key_of(order.user_id, live)
-            newly_seen, newly_liked = live.recent.seen.of(user), live.recent.liked.of(user)
-        excluded = _joined(arm.model.seen.of(user), newly_seen)
-        if arm.policy.allow_repeats:
-            # What was rated low or sent back is not offered again.
-            excluded = np.setdiff1d(excluded, _joined(arm.model.liked.of(user), newly_liked))
+            history = scorer.histories.of(max(user, GUEST))
         first_page, earlier = None, NO_ITEMS
         if options.cursor:
             first_page, earlier = read_cursor(order.user_id, options.cursor, len(serving.catalogue.available))
-        unwanted = _joined(earlier, live.items.known(options.exclude)) if options.exclude else earlier
-        request = ListRequest(
+        query = ListQuery(
+            history,
+            options.k,
+            repeats=arm.ranker.repeats if options.repeats == "auto" else options.repeats == "only",
+            excluded=_joined(earlier, live.items.known(options.exclude)) if options.exclude else earlier,
+            allowed=serving.allowed_by(tuple(options.filter)) if options.filter else None,
+            candidates=None if order.candidates is None else live.items.known(order.candidates),
             user=user,
-            vector=arm.model.user_vector(user, newly_liked),
-            k=options.k,
-            excluded=_joined(excluded, unwanted),
             fair=options.policy == "fair",
             record=options.record,
             first_rank=len(earlier) + 1,
-            allowed=serving.allowed_by(tuple(options.filter)) if options.filter else None,
             consumer_group=group_label(arm.consumer_groups, user),
             seed=options.seed,
             explain=options.explain,
         )
-        if order.candidates is not None:
-            candidates = np.unique(live.items.known(order.candidates))
-            request.candidates = candidates if request.allowed is None else candidates[request.allowed[candidates]]
-            request.allowed = None
-        source = "popular" if request.vector is None else "model" if arm.model.knows(user) else "fold_in"
-        return _Draft(order, arm, request, source, newly_liked, earlier, _limits(order, request, unwanted), first_page)
+        if options.repeats == "only":
+            query.candidates = history.chosen if query.candidates is None else np.intersect1d(query.candidates, history.chosen)
+        query.narrowed = (
+            query.allowed is not None or query.candidates is not None or len(options.exclude) > _NARROWING_EXCLUSIONS
+        )
+        trained = history if history.trained is None else history.trained
+        source = "popular" if not len(history.liked) else "model" if user >= 0 and len(trained.liked) else "fold_in"
+        return _Draft(order, arm, query, source, earlier, _limits(order, query, arm), first_page)
 
     def _draw(self, serving: Serving, drafts: Sequence[_Draft]) -> list[Reply]:
-        by_arm: defaultdict[Arm, list[ListRequest]] = defaultdict(list)
+        by_arm: defaultdict[Arm, list[ListQuery]] = defaultdict(list)
         for draft in drafts:
-            by_arm[draft.arm].append(draft.request)
-        ranked = {arm: iter(arm.ranker.rank(requests)) for arm, requests in by_arm.items()}
+            by_arm[draft.arm].append(draft.query)
+        ranked = {arm: iter(arm.ranker.rank(queries)) for arm, queries in by_arm.items()}
         now, available = time.time(), serving.catalogue.available
         if available is not self._counted:
             # Not its length: an import that is still running has taken keys for items that do not exist yet.
@@ -150,17 +153,17 @@ class Recommender:
         return [self._deliver(draft, next(ranked[draft.arm]), serving.revision, now) for draft in drafts]
 
     def _deliver(self, draft: _Draft, ranked: RankedList, revision: int, now: float) -> Reply:
-        order, arm, request = draft.order, draft.arm, draft.request
+        order, arm, query = draft.order, draft.arm, draft.query
         request_id = new_request_id()
         self.served[draft.source] += 1
-        if request.record:
+        if query.record:
             self._list_log.append(
                 ServedList(
                     request_id=request_id,
                     served_at=now,
-                    user=max(request.user, GUEST),
+                    user=max(query.user, GUEST),
                     items=ranked.items,
-                    first_rank=request.first_rank,
+                    first_rank=query.first_rank,
                     version=arm.version,
                     policy=order.options.policy,
                     revision=revision,
@@ -170,14 +173,16 @@ class Recommender:
                     weight=ranked.weight,
                     known_items=self._known_items,
                     limits=draft.limits,
-                    stranger=order.user_id if request.user < 0 else None,
+                    stranger=order.user_id if query.user < 0 else None,
                     first_page=draft.first_page,
+                    narrowed=ranked.narrowed,
+                    choices=pack_choices(ranked.choices) if ranked.choices else b"",
                 )
             )
-        items = self._listed(ranked.items, ranked.scores, request.first_rank)
+        items = self._listed(ranked.items, ranked.scores, query.first_rank)
         if ranked.plain_ranks is not None:
             self._explain(items, draft, ranked.items, ranked.plain_ranks)
-        full, shown = len(items) == request.k, _joined(draft.earlier_pages, ranked.items)
+        full, shown = len(items) == query.k, _joined(draft.earlier_pages, ranked.items)
         return {
             "request_id": request_id,
             "user_id": order.user_id,
@@ -197,29 +202,36 @@ class Recommender:
         ]
 
     def _explain(self, listed: list[Reply], draft: _Draft, items: Ints, plain_ranks: Ints) -> None:
-        history = np.union1d(draft.arm.model.liked.of(draft.request.user), draft.newly_liked)
-        behind = draft.arm.ranker.reasons(items, history)
-        for entry, because_of, plain_rank in zip(listed, behind, plain_ranks.tolist(), strict=True):
+        ranker, ids = draft.arm.ranker, self._live.items.by_key
+        reasons = ranker.scorer.reasons(draft.query, ranker.pool, items)
+        behind = ranker.because_of(items, draft.query.history.liked)
+        for entry, (signal, reason), because_of, plain_rank in zip(listed, reasons, behind, plain_ranks.tolist(), strict=True):
             entry["reasons"] = {
-                "because_of": [self._live.items.by_key[item] for item in because_of],
+                "signal": signal,
+                "text": reason.words if reason.item is None else reason.words.format(ids[reason.item]),
+                "because_of": [ids[item] for item in because_of],
                 "plain_rank": plain_rank,
                 "moved_by_fairness": plain_rank - entry["rank"],
             }
 
 
-def _limits(order: Order, request: ListRequest, unwanted: Ints) -> bytes:
+def _limits(order: Order, query: ListQuery, arm: Arm) -> bytes:
     """They decide which feedback counts, and a guest's list gets none."""
-    if not request.record or order.user_id is None:
+    if not query.record or order.user_id is None:
         return b""
-    if request.candidates is not None:
-        return Limits((), np.setdiff1d(request.candidates, unwanted), only=True).pack()
-    return Limits(order.options.filter, unwanted).pack() if order.options.filter or len(unwanted) else b""
+    filters = order.options.filter
+    repeats = None if query.repeats == bool(arm.policy.allow_repeats) else query.repeats
+    if query.candidates is not None:
+        return Limits(filters, np.setdiff1d(query.candidates, query.excluded), True, repeats).pack()
+    if filters or len(query.excluded):
+        return Limits(filters, query.excluded, False, repeats).pack()
+    return _OPEN[repeats]
 
 
 def _key_of(user_id: str, live: Live) -> int:
     """An id that has no key yet gets a negative one, so that the ledger can cap a busy stranger too."""
     key = live.users.keys.get(user_id)
-    return GUEST - 1 - (zlib.crc32(user_id.encode()) >> 2) if key is None else key
+    return GUEST - 1 - (live.pseudonyms.of(user_id) & 0x3FFFFFFF) if key is None else key
 
 
 def _joined(first: Ints, second: Ints) -> Ints:

@@ -30,6 +30,11 @@ class Selection(Strict):
 
 class ListOptions(Selection):
     policy: Literal["fair", "top_k"] = Field("fair", description="`top_k` is the model's plain order.")
+    repeats: Literal["auto", "never", "only"] = Field(
+        "auto",
+        description="Items that the user has bought or liked before. `auto` lists them where the policy's "
+        "`allow_repeats` says so or, without that, where training found that users choose things again.",
+    )
     record: bool = Field(True, description="False is a preview: not logged, and not counted as exposure.")
     seed: int | None = Field(None, ge=0, le=2**63 - 1, description="Fixes the noise.")
     cursor: str | None = Field(None, max_length=6000, description="The `next_cursor` of the page before.")
@@ -67,10 +72,12 @@ class Candidates(ListOptions):
     model_config = ConfigDict(json_schema_extra={"examples": [{"user_id": "7", "item_ids": ["50", "51", "52"]}]})
 
     user_id: Id
-    item_ids: Ids = Field(description="Those that are unknown, unavailable or in the user's history are left out.")
+    item_ids: Ids = Field(description="Those that are unknown, unavailable or ruled out by `repeats` are left out.")
 
 
 class Reasons(BaseModel):
+    signal: str = Field(description="The signal that did most for the item.", examples=["neighbours"])
+    text: str = Field(description="The same in plain words. It names items by id.", examples=["often follows 12"])
     because_of: list[str] = Field(
         description="The history items that count most for this one.", examples=[["12", "31"]]
     )
@@ -81,7 +88,7 @@ class Reasons(BaseModel):
 class ListedItem(BaseModel):
     item_id: str = Field(examples=["50"])
     rank: int = Field(examples=[1])
-    score: float = Field(description="The model's relevance, without price or noise.", examples=[0.83])
+    score: float = Field(description="The chance that the user chooses it next, without price or noise.", examples=[0.08])
     reasons: Reasons | None = Field(None, description="With `explain`.")
 
 

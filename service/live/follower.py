@@ -7,14 +7,17 @@ from contextlib import suppress
 
 import structlog
 
+from multifr.data.events import Events
 from multifr.errors import Unavailable
+from multifr.ranking.model import ServingModel
+from multifr.ranking.warming import warm_up
+from multifr.scoring.scorer import Scorer
 from multifr.service.live.ids import Ids
 from multifr.service.live.ledgers import Ledgers
 from multifr.service.live.loader import Loader
-from multifr.service.live.recent import RecentHistories
 from multifr.service.live.records import Records, Update, read_update
 from multifr.service.live.serving import Serving
-from multifr.store.interactions import Pairs
+from multifr.store.pseudonyms import Pseudonyms
 from multifr.store.publishing import prune_cache
 from multifr.store.store import Store
 from multifr.store.updates import Span
@@ -31,16 +34,18 @@ class Live:
     Writes wait on `catch_up`, so the slow work, versions and imports, has a lock and a loop of its own.
     """
 
+    # Read with the first version, since a request must not touch the database.
+    pseudonyms: Pseudonyms
+
     def __init__(self, store: Store) -> None:
         self.users, self.items = Ids(), Ids()
         self.records = Records()
-        self.recent = RecentHistories()
         self.serving: Serving | None = None
         self.ledgers = Ledgers(store)
         self.loader = Loader(store.artifacts)
         self.store_fault: str | None = None
         self._store = store
-        self._unread_imports: list[Span] = []
+        self._unread_imports: list[tuple[Span, list[Scorer]]] = []
         self._log_lock, self._slow_lock = asyncio.Lock(), asyncio.Lock()
         self._loops: list[asyncio.Task[None]] = []
 
@@ -109,9 +114,9 @@ class Live:
     def _read_update(self) -> tuple[Update | None, Serving | None]:
         serving = self.serving
         with self._store.records.read() as connection:
-            update = read_update(connection, self.records, with_pairs=serving is not None)
+            update = read_update(connection, self.records, with_events=serving is not None)
         if update and serving and not serving.reflects(update.records):
-            serving = Serving(update.records, serving.version, serving.models, self.ledgers, serving)
+            serving = Serving(update.records, serving.version, serving.models, serving.scorers, self.ledgers, serving)
         return update, serving
 
     def _apply(self, update: Update) -> None:
@@ -121,10 +126,12 @@ class Live:
             self.ledgers.forget(user)
         self.users.add(update.users)
         self.items.add(update.items)
-        if update.pairs is not None:
-            self.recent.add(update.pairs)
+        scorers = list(self.serving.scorers.values()) if self.serving else []
+        if update.events is not None:
+            for scorer in scorers:
+                scorer.observe(update.events)
         if update.has_import:
-            self._unread_imports.append(update.span)
+            self._unread_imports.append((update.span, scorers))
         self.records = update.records
 
     async def _load_slow_parts(self) -> None:
@@ -132,7 +139,11 @@ class Live:
             while not await self._swap_versions():
                 pass
             while self._unread_imports:
-                await self._read_into(self.recent, self._unread_imports[0], imported=True)
+                span, scorers = self._unread_imports[0]
+                events = await asyncio.to_thread(self._read_events, span, True)
+                for scorer in scorers:
+                    for _ in scorer.observing(events):
+                        await asyncio.sleep(0)
                 del self._unread_imports[0]
 
     async def _swap_versions(self) -> bool:
@@ -142,27 +153,34 @@ class Live:
         active = next(iter(models), None)
         if active is None or (serving and (serving.version, set(serving.models)) == (active, set(models))):
             return True
-        wanted = [version for version in (*records.activations, *records.pinned) if version.version in models]
-        recent = RecentHistories()
-        await self._read_into(recent, Span(min(version.position for version in wanted), records.position))
+        kept = {name: serving.scorers[name] for name in models if serving and serving.models.get(name) is models[name]}
+        new = {v.version: v for v in (*records.activations, *records.pinned) if v.version in models.keys() - kept.keys()}
+        scorers = {name: await asyncio.to_thread(self._scorer, models[name], new[name], records) for name in new}
         async with self._log_lock:
             if _wanted(self.records) != _wanted(records):
                 return False
-            await self._read_into(recent, Span(records.position, self.records.position))
-            self.serving = await asyncio.to_thread(Serving, self.records, active, models, self.ledgers, self.serving)
-            self.recent = recent
-            self._unread_imports.clear()
+            events = await asyncio.to_thread(self._read_events, Span(records.position, self.records.position))
+            for scorer in scorers.values():
+                await asyncio.to_thread(scorer.observe, events)
+            parts = self.records, active, models, kept | scorers, self.ledgers, self.serving
+            self.serving = await asyncio.to_thread(Serving, *parts)
         log.info("version is serving", model_version=active)
         await asyncio.to_thread(prune_cache, self._store)
         return True
 
-    async def _read_into(self, recent: RecentHistories, span: Span, *, imported: bool | None = None) -> None:
-        def read() -> Pairs:
-            with self._store.records.read() as connection:
-                return span.pairs(connection, imported=imported)
+    def _scorer(self, model: ServingModel, version: Version, records: Records) -> Scorer:
+        warm_up(model)
+        self.pseudonyms = self._store.pseudonyms
+        scorer = Scorer(model.scoring)
+        scorer.observe(self._read_events(Span(version.position, records.position)))
+        return scorer
 
-        if span.upto > span.after:
-            await asyncio.to_thread(lambda: recent.add_bulk(read()))
+    def _read_events(self, span: Span, imported: bool | None = None) -> Events:
+        if span.upto <= span.after:
+            return Events.of([], [])
+        with self._store.records.read() as connection:
+            events = span.events(connection, imported=imported)
+        return events.in_time_order()
 
 
 def _wanted(records: Records) -> list[list[str]]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from sqlalchemy import Connection
 
+from multifr.data.events import Events
 from multifr.data.groups import Grouping, fold
 from multifr.fairness.policy import Policy
 from multifr.ranking.lists import Catalogue
 from multifr.store.changelog import head, numbers_taken
-from multifr.store.interactions import Pairs
 from multifr.store.members import ITEMS, USERS, stored_attributes
 from multifr.store.policies import current_policy, pinned_versions
 from multifr.store.updates import Span
@@ -35,18 +35,18 @@ class Records:
 
 @dataclass(frozen=True)
 class Update:
-    """`pairs` leaves out imports, which can be too large for a write to wait on."""
+    """`events` leaves out imports, which can be too large for a write to wait on."""
 
     records: Records
     span: Span
     users: dict[str, int]
     items: dict[str, int]
     erased_users: list[int]
-    pairs: Pairs | None
+    events: Events | None
     has_import: bool
 
 
-def read_update(connection: Connection, before: Records, *, with_pairs: bool) -> Update | None:
+def read_update(connection: Connection, before: Records, *, with_events: bool) -> Update | None:
     span = Span(before.position, head(connection))
     if span.upto <= span.after:
         return None
@@ -64,8 +64,8 @@ def read_update(connection: Connection, before: Records, *, with_pairs: bool) ->
         activations=tuple(sorted((v for v in kept if v.activated), key=lambda v: -(v.activated or 0))),
         pinned=tuple(version for version in kept if version.version in pinned),
     )
-    pairs = span.pairs(connection, imported=False) if with_pairs else None
-    return Update(records, span, users, items, erased, pairs, with_pairs and span.has_import(connection))
+    events = span.events(connection, imported=False) if with_events else None
+    return Update(records, span, users, items, erased, events, with_events and span.has_import(connection))
 
 
 def _catalogue(connection: Connection, span: Span, before: Catalogue, changed: list[int]) -> Catalogue:

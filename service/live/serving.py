@@ -11,10 +11,12 @@ import numpy as np
 from multifr.data.arrays import Mask
 from multifr.data.groups import Grouping, fold
 from multifr.errors import InvalidInput
+from multifr.fairness.ledger import NARROWED
 from multifr.fairness.policy import Policy
 from multifr.fairness.targets import item_groupings
 from multifr.ranking.model import ServingModel
 from multifr.ranking.ranker import Ranker
+from multifr.scoring.scorer import Scorer
 from multifr.service.live.ledgers import Ledgers
 from multifr.service.live.records import Records
 
@@ -38,13 +40,15 @@ class Serving:
         records: Records,
         version: str,
         models: Mapping[str, ServingModel],
+        scorers: Mapping[str, Scorer],
         ledgers: Ledgers,
         previous: "Serving | None",
     ) -> None:
         self.version, self.models, self.model = version, models, models[version]
+        self.scorers = scorers
         self.catalogue, self.policy, self.revision = records.catalogue, records.policy, records.revision
         self.consumer_groups = records.consumer_groups
-        self.allowed_by = lru_cache(_CACHED_FILTERS)(_Filters(item_groupings(self.catalogue, self.model)).allowed_by)
+        self.allowed_by = lru_cache(_CACHED_FILTERS)(_Filters(item_groupings(self.catalogue, self.model.fairness)).allowed_by)
         self._shares = [(arm.name, arm.share) for arm in self.policy.arms]
         # Another set of arms is another experiment, and splits the users afresh.
         self._experiment = "\0".join(sorted(arm.name for arm in self.policy.arms)) + "\0"
@@ -56,8 +60,9 @@ class Serving:
     def _arm(self, name: str, version: str, policy: Policy, ledgers: Ledgers, previous: "Serving | None") -> Arm:
         groups = self.consumer_groups[policy.burden_sharing].pooled() if policy.burden_sharing else None
         replaced = previous.arms[name].ranker if previous and name in previous.arms else None
-        ranker = Ranker(self.models[version], self.catalogue, policy, ledgers.of(name), groups, replaced)
-        return Arm(name, version, self.models[version], policy, ranker, groups)
+        model, both = self.models[version], (ledgers.of(name), ledgers.of(name + NARROWED))
+        ranker = Ranker(self.scorers[version], model.fairness, self.catalogue, policy, both, groups, replaced)
+        return Arm(name, version, model, policy, ranker, groups)
 
     def reflects(self, records: Records) -> bool:
         return (

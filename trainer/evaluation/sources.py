@@ -15,8 +15,8 @@ from multifr.trainer.evaluation.split import Source
 
 def stored() -> Source:
     with Store.open(Settings.load()) as store:
-        data = take_snapshot(store.records).data
-        return Source("the stored data", data, first_liked_at(store.records, data))
+        snapshot = take_snapshot(store.records)
+        return Source("the stored data", snapshot.data, first_liked_at(snapshot))
 
 
 def movielens(path: Path) -> Source:

@@ -5,33 +5,42 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
+from multifr.data.arrays import Mask
 from multifr.measurement import metrics
-from multifr.models.factors import Factors
 from multifr.models.objectives import Objective
-from multifr.models.problem import Outcome, Problem
+from multifr.trainer.pipeline.blending import Blended
+from multifr.trainer.pipeline.scoring import Judged, Scoring, ndcg
 from multifr.trainer.pipeline.selection import Selection
 
 
-def held_out_metrics(problem: Problem, backbone: Outcome, chosen: Outcome) -> dict[str, float]:
-    positives = problem.runtime.tensor(problem.positives[:, None], torch.float32)
-    popularity = Factors(positives.new_ones(problem.train.n_users, 1), positives)
+def held_out_metrics(judged: Judged, blended: Blended, available: Mask) -> dict[str, Any]:
+    pairs = list(zip(judged.lists, judged.relevant, strict=True))
+    each = np.array([ndcg(listed, relevant) for listed, relevant in pairs])
+    slots = metrics.slot_counts(judged.lists, len(available))[available]
+    best_rule = max(blended.rules, key=blended.rules.__getitem__, default=None)
     return {
-        **_list_metrics(problem, chosen),
-        **{f"backbone_{name}": value for name, value in _list_metrics(problem, backbone).items()},
-        "popularity_ndcg": problem.judge(popularity).ndcg,
-        "ndcg_standard_error": float(chosen.ndcg_curves[:, -1].std() / math.sqrt(len(problem.users))),
+        "ndcg": each.mean(),
+        "ndcg_standard_error": each.std() / math.sqrt(len(each)),
+        "recall": np.mean([np.isin(relevant, listed).mean() for listed, relevant in pairs]),
+        "exposure_gini": metrics.gini(metrics.item_exposure(judged.lists, len(available))[available]),
+        "gini": metrics.gini(slots),
+        "coverage": metrics.coverage(slots),
+        "backbone_ndcg": blended.rules.get("matrix factorisation"),
+        "popularity_ndcg": blended.rules.get("most popular"),
+        "best_rule": best_rule,
+        "best_rule_ndcg": blended.rules.get(best_rule or ""),
     }
 
 
-def _list_metrics(problem: Problem, outcome: Outcome) -> dict[str, float]:
-    slots = metrics.slot_counts(outcome.lists, problem.train.n_items)[problem.train.available]
+def scoring_sections(scoring: Scoring) -> dict[str, Any]:
+    blended, model = scoring.default, scoring.model
     return {
-        "ndcg": outcome.ndcg,
-        "recall": float(metrics.recall(outcome.lists, outcome.held_out).mean()),
-        "gini": metrics.gini(slots),
-        "coverage": metrics.coverage(slots),
+        "repeats": model.repeats,
+        "rules": [{"name": name, "ndcg": figure} for name, figure in sorted(blended.rules.items(), key=lambda r: -r[1])],
+        "signals": [
+            {"name": kind, "used": kind not in blended.dropped, "adds_ndcg": gain} for kind, gain in blended.gains.items()
+        ],
     }
 
 

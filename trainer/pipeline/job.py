@@ -1,84 +1,115 @@
-"""The six steps of training, in order."""
+"""The steps of training, in order."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from multifr.data.catalogue import Catalogue
 from multifr.data.dataset import Dataset
+from multifr.data.events import Events
+from multifr.fairness.calibration import fit_fairness
 from multifr.models.backbones import BACKBONES
 from multifr.models.backbones.base import Backbone, Fit
 from multifr.models.problem import Problem
 from multifr.models.runtime import Runtime
-from multifr.ranking.building import build_model
-from multifr.ranking.calibration import calibrate
 from multifr.ranking.model import ServingModel
+from multifr.ranking.recording import record_traffic
 from multifr.recipe import Recipe
-from multifr.trainer.pipeline.card import held_out_metrics, multi_fr_sections, plain
+from multifr.scoring.model import ScoringModel
+from multifr.scoring.signals import Factors
+from multifr.trainer.pipeline.card import held_out_metrics, multi_fr_sections, plain, scoring_sections
+from multifr.trainer.pipeline.holdout import Holdout, chooses_again, goal_types, hold_out
 from multifr.trainer.pipeline.multi_fr import MultiFr
 from multifr.trainer.pipeline.options import RunOptions
+from multifr.trainer.pipeline.scoring import Scoring, fit_signals, past_of
 from multifr.trainer.pipeline.selection import select
-from multifr.trainer.pipeline.split import hold_out, pose
+from multifr.trainer.pipeline.split import backbone_split, part_of, pose
 from multifr.trainer.pipeline.stages import Stages
+
+_TRAFFIC_USERS = 3000
 
 
 @dataclass(frozen=True)
 class Trained:
+    """`judged` is the model as it was before its refit on the `holdout`, on which it can be compared with another."""
+
     model: ServingModel
     card: dict[str, Any]
+    judged: ScoringModel
+    holdout: Holdout
+    catalogue: Catalogue
 
 
 def fit_backbone(problem: Problem) -> tuple[Backbone, Fit]:
-    """Step 2: fit for accuracy alone, choosing the open settings by held-out NDCG."""
+    """Fit for accuracy alone, choosing the open settings by held-out NDCG."""
     backbone = BACKBONES[problem.recipe.backbone](problem.recipe)
     return backbone, backbone.fit(problem.train.liked, lambda factors: problem.judge(factors).ndcg, problem.runtime)
 
 
-def train(data: Dataset, recipe: Recipe, options: RunOptions) -> Trained:
-    """Where torch.distributed is initialised, every process must call this with the same data and recipe."""
-    stage = Stages(options.progress)
-    runtime = replace(Runtime.create(options.device, recipe.seed), tick=stage.tick)
+def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | None = None) -> Trained:
+    """`events` are those that `data` sums up; without them, its pairs are taken for undated events.
+
+    Where torch.distributed is initialised, every process must call this with the same data and recipe.
+    """
+    stage, seed = Stages(options.progress), recipe.seed
+    runtime = replace(Runtime.create(options.device, seed), tick=stage.tick)
+    catalogue = Catalogue(data.available, data.item_groups)
     with stage("split"):
-        training_part, held_out = hold_out(data, recipe.seed)
-        problem = pose(training_part, held_out, recipe, runtime)
+        events = Events.from_matrices(data.liked, data.seen) if events is None else events
+        goals, repeats = goal_types(events, recipe.goal_events), chooses_again(events)
+        holdout = hold_out(events, goals, data.available, repeats, seed)
+        known = part_of(data, holdout.past)
+        problem = pose(*backbone_split(known, holdout, seed), recipe, runtime)
         multi_fr = MultiFr(problem)
     with stage("backbone"):
         backbone, fit = fit_backbone(problem)
     with stage("multi_fr"):
-        checkpoints = multi_fr.run(fit)
-    with stage("select"):
-        selection = select(checkpoints, recipe)
-        chosen = multi_fr.factors(selection.chosen)
-        figures = held_out_metrics(problem, problem.judge(fit.factors), problem.judge(chosen))
+        selection = select(multi_fr.run(fit), recipe)
+    with stage("blend"):
+        fitted = fit.factors if problem.train is known else backbone.refit(known.liked, runtime)
+        fitted = multi_fr.carry_over(selection.chosen, fitted, known)
+        past, actions = past_of(holdout.past, data.n_users, catalogue)
+        signals = fit_signals(past, [Factors.of(*fitted.to_numpy(), known.liked, len(actions), seed)])
+        scoring = Scoring.fit(past, actions, signals, holdout, repeats, seed, stage.tick)
+    with stage("judge"):
+        judged = scoring.judge(holdout, catalogue, stage.tick)
     with stage("refit"):
         served = multi_fr.carry_over(selection.chosen, backbone.refit(data.liked, runtime), data)
         served.require_finite()
+        factors = Factors.of(*served.to_numpy(), data.liked, len(actions), seed)
+        model = scoring.refitted(past_of(events, data.n_users, catalogue, actions)[0], [factors])
     with stage("calibrate"):
-        calibration = calibrate(
-            *chosen.to_numpy(), training_part, held_out, selection.ndcg_lost, recipe.seed, stage.tick
-        )
-        stage.tick(0.7)
-        model = build_model(*served.to_numpy(), data, calibration, recipe.accuracy_budget, recipe.seed)
-    fair = calibration.figures(recipe.accuracy_budget)
+        users = np.random.default_rng(seed).permutation([moment.user for moment in holdout.moments])
+        traffic = record_traffic(model, catalogue, users[:_TRAFFIC_USERS])
+        fairness = fit_fairness(judged.recorder, traffic, catalogue, recipe.accuracy_budget, seed, stage.tick)
+    fair = fairness.figures()
     card = {
         "recipe": recipe.model_dump(mode="json"),
-        "data": _sizes(data, problem),
+        "data": _sizes(data, holdout),
         "backbone": {"name": recipe.backbone, **fit.settings},
-        "metrics": {**figures, **{f"fair_{name}": fair[name] for name in ("ndcg", "gini", "coverage")}},
+        "metrics": {
+            "judged_on": "future" if holdout.future else "random",
+            "goal_events": goals,
+            **held_out_metrics(judged, scoring.default, data.available),
+            **{f"fair_{name}": fair[name] for name in ("ndcg", "exposure_gini", "gini", "coverage")},
+        },
+        **scoring_sections(scoring),
         **multi_fr_sections(multi_fr.objectives, selection),
         "calibration": fair,
         "seconds": stage.seconds,
         "device": runtime.device.type,
         "processes": runtime.processes,
     }
-    return Trained(model, plain(card))
+    return Trained(ServingModel(model, fairness), plain(card), scoring.model, holdout, catalogue)
 
 
-def _sizes(data: Dataset, problem: Problem) -> dict[str, int]:
+def _sizes(data: Dataset, holdout: Holdout) -> dict[str, int]:
     return {
         "users": int(np.count_nonzero(np.diff(data.liked.indptr))),
         "items": int(np.count_nonzero(np.bincount(data.liked.indices))),
         "positives": data.liked.nnz,
-        "held_out": problem.held_out.nnz,
-        "judged_users": len(problem.users),
+        "held_out": sum(len(moment.relevant) for moment in holdout.moments),
+        "judged_moments": len(holdout.moments),
+        "judged_users": len({moment.user for moment in holdout.moments}),
     }

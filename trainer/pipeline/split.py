@@ -1,4 +1,4 @@
-"""Step 1: hold out some positives of a sample of users, and settle which groups are balanced."""
+"""The backbone's problem: the positives that it is judged on, and the groups that are balanced."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -8,40 +8,49 @@ from scipy.sparse import csr_array
 
 from multifr.data.arrays import Ints, indicator
 from multifr.data.dataset import Dataset
+from multifr.data.events import Events
 from multifr.data.groups import POPULARITY, SMALLEST_NAMED_GROUP, Grouping, fold, popularity_groups
-from multifr.errors import InvalidInput, TrainingFailed
+from multifr.errors import InvalidInput
 from multifr.models.objectives.consumer import judged_groups
 from multifr.models.problem import Problem, positives_per_item
 from multifr.models.runtime import Runtime
 from multifr.recipe import Recipe
+from multifr.trainer.pipeline.holdout import Holdout, at_random
 
-HELD_OUT_SHARE = 0.15
+FEWEST_RETURNING = 300
 JUDGED_USERS = 6000
 MOST_DEFAULT_GROUPS = 50
 
 
+def part_of(data: Dataset, events: Events) -> Dataset:
+    liked, seen = events.matrices(data.liked.shape)
+    return replace(data, liked=liked, seen=seen)
+
+
+def backbone_split(known: Dataset, holdout: Holdout, seed: int) -> tuple[Dataset, csr_array]:
+    """The held-out pairs that factors could foresee. Where too few users come back for that, some of the past's."""
+    if not holdout.future:
+        return known, _pairs(holdout, known)
+    later = part_of(known, holdout.later).liked
+    new = later - later.multiply(known.seen)
+    returning = (np.diff(known.liked.indptr) > 0) & (new @ known.available.astype(np.float32) > 0)
+    if np.count_nonzero(returning) < FEWEST_RETURNING and (np.diff(known.liked.indptr) > 1).any():
+        return hold_out(known, seed)
+    return known, new
+
+
 def hold_out(data: Dataset, seed: int = 0) -> tuple[Dataset, csr_array]:
-    """The data without the held-out positives, and those. Only users who will be judged give any, and keep one."""
-    if not data.liked.nnz:
-        raise TrainingFailed("There are no positive interactions to train on. Send or import some first.")
-    rng = np.random.default_rng(seed)
-    eligible = (np.diff(data.liked.indptr) > 1) & (data.liked @ data.available.astype(np.float32) > 0)
-    if not eligible.any():
-        raise TrainingFailed(
-            "There is too little data: no user has two positive interactions, one of them on an available item, so "
-            "none can be held out to judge a model. Add more interactions."
-        )
-    users = _some(np.flatnonzero(eligible), rng)
-    liked = data.liked[users]
-    counts = np.diff(liked.indptr)
-    rows = np.repeat(np.arange(len(users)), counts)
-    listable = data.available[liked.indices]
-    shuffled = np.lexsort((rng.random(liked.nnz), ~listable, rows))
-    wanted = np.maximum(np.round(HELD_OUT_SHARE * counts), 1)
-    held = shuffled[(np.arange(liked.nnz) - liked.indptr[rows] < wanted[rows]) & listable[shuffled]]
-    held_out = indicator(users[rows[held]], liked.indices[held], data.liked.shape)
-    kept = data.liked - held_out
-    return replace(data, liked=kept, seen=kept if data.seen is data.liked else data.seen - held_out), held_out
+    """The data without some positives, taken at random, and those."""
+    events = Events.from_matrices(data.liked, data.seen)
+    positive = events.effects > 0
+    holdout = at_random(events, positive, positive & data.available[events.items], np.random.default_rng(seed))
+    return part_of(data, holdout.past), _pairs(holdout, data)
+
+
+def _pairs(holdout: Holdout, data: Dataset) -> csr_array:
+    moments = holdout.moments
+    users = np.repeat([moment.user for moment in moments], [len(moment.relevant) for moment in moments])
+    return indicator(users, np.concatenate([moment.relevant for moment in moments]), data.liked.shape)
 
 
 def pose(train: Dataset, held_out: csr_array, recipe: Recipe, runtime: Runtime) -> Problem:

@@ -8,11 +8,12 @@ from multifr.trainer.pipeline.options import Progress
 
 _SPANS = {
     "split": (0.0, 0.02),
-    "backbone": (0.02, 0.35),
-    "multi_fr": (0.35, 0.7),
-    "select": (0.7, 0.72),
-    "refit": (0.72, 0.77),
-    "calibrate": (0.77, 1.0),
+    "backbone": (0.02, 0.3),
+    "multi_fr": (0.3, 0.45),
+    "blend": (0.45, 0.7),
+    "judge": (0.7, 0.78),
+    "refit": (0.78, 0.85),
+    "calibrate": (0.85, 1.0),
 }
 
 

@@ -17,17 +17,22 @@ _FORMAT = 1
 
 @dataclass(frozen=True)
 class Limits:
-    """`keys` are the `only` items that could be listed, or else ones that could not."""
+    """`keys` are the `only` items that could be listed, or else ones that could not.
+
+    `repeats` is None where the policy's `allow_repeats` decided.
+    """
 
     filters: Sequence[str]
     keys: Ints
     only: bool = False
+    repeats: bool | None = None
 
     def pack(self) -> bytes:
         """Steps between sorted keys, a byte plane at a time, shrink to one or two bytes a key."""
         steps = np.diff(np.sort(self.keys), prepend=0).astype(ITEM_KEY)
         planes = steps.view(np.uint8).reshape(-1, ITEM_KEY.itemsize).T.tobytes()
-        return b"%c%b" % (_FORMAT, zlib.compress(b"%b\n%b" % (orjson.dumps([self.filters, self.only]), planes), 1))
+        header = orjson.dumps([self.filters, self.only, self.repeats])
+        return b"%c%b" % (_FORMAT, zlib.compress(b"%b\n%b" % (header, planes), 1))
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
@@ -35,8 +40,8 @@ class Limits:
             return cls((), NO_ITEMS)
         header, _, planes = zlib.decompress(checked(packed, _FORMAT)).partition(b"\n")
         steps = np.frombuffer(planes, np.uint8).reshape(ITEM_KEY.itemsize, -1).T.tobytes()
-        filters, only = orjson.loads(header)
-        return cls(filters, np.frombuffer(steps, ITEM_KEY).cumsum(), only)
+        filters, *others = orjson.loads(header)
+        return cls(filters, np.frombuffer(steps, ITEM_KEY).cumsum(), *others)
 
     def admit(self, item: int, labels: Mapping[str, Collection[str]]) -> bool:
         """`labels` are the item's by attribute, all folded."""

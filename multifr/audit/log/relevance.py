@@ -13,9 +13,11 @@ from multifr.audit.log.limits import Limits
 from multifr.audit.log.rows import ListRow, item_keys, read_segments
 from multifr.audit.log.served import ITEM_KEY
 from multifr.data.groups import POPULARITY, fold
+from multifr.scoring.history import History
+from multifr.scoring.query import ruled_out
 from multifr.store.changelog import visible
 from multifr.store.database import in_chunks
-from multifr.store.interactions import read_pairs
+from multifr.store.events import read_events
 from multifr.store.list_tables import lists
 from multifr.store.schema import interactions, item_groups, labels
 from multifr.store.stock import outages_of
@@ -58,23 +60,21 @@ class _Past:
             return False
         if policy.blocked and self._context.blocked(policy, segment.version)[item : item + 1].any():
             return False
-        if event.seen_since < row.served_at and not (policy.allow_repeats and self._liked(event, row.served_at)):
+        repeats = bool(policy.allow_repeats) if limits.repeats is None else limits.repeats
+        if event.seen_since < row.served_at and len(ruled_out(self._history(event, row.served_at), repeats)):
             return False
         its_labels = self._labels[item]
         if any(fold(each.partition(":")[0]) == POPULARITY for each in limits.filters):
             its_labels = its_labels | {POPULARITY: {self._context.popularity_of(item, segment.version)}}
         return limits.admit(item, its_labels)
 
-    def _liked(self, event: Row[Any], moment: float) -> bool:
-        """Even where repeats are allowed, what was rated low or sent back is not offered again."""
+    def _history(self, event: Row[Any], moment: float) -> History:
+        """What the visitor had done with the event's item by then."""
         pair = (interactions.c.user_key == event.visitor) & (interactions.c.item_key == event.item)
-        history = select(interactions.c.batch, interactions.c.positive).where(pair, visible(interactions))
-        rows = self._records.execute(history).all()
-        if all(row.positive for row in rows):
-            return True
-        received = times_received(self._records, {row.batch for row in rows})
+        batches = self._records.scalars(select(interactions.c.batch).where(pair, visible(interactions)))
+        received = times_received(self._records, set(batches))
         earlier = (interactions.c.batch + 0).in_([batch for batch, at in received.items() if at < moment])
-        return bool(read_pairs(self._records, pair & earlier).liked.any())
+        return History.of_events(read_events(self._records, pair & earlier))
 
 
 def _labels_of(records: Connection, keys: Sequence[int]) -> defaultdict[int, dict[str, set[str]]]:

@@ -2,14 +2,17 @@
 
 A fifth of the items take most sales, and they are mostly the big brands'. Occasional customers have shorter histories
 than regular ones, so a model knows them less well. Region has no effect at all, so an honest audit finds none.
+Orders fall over the past year. Many goods sell in a season, and a few kinds are bought again and again.
 """
 
+import time
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
-from multifr.data.arrays import Floats, Ints
+from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.event_types import PURCHASE
 from multifr.importing.files.frames import Frames
 
 _GOODS = {
@@ -35,6 +38,11 @@ _INDEPENDENT_SHARE = 0.4
 _BRAND_ADVANTAGE = 0.8
 _APPEAL_SPREAD = 1.0
 _TASTE_STRENGTH = {"category": 1.0, "style": 1.2, "colour": 0.6}
+_BOUGHT_AGAIN = ("notebook", "mug", "candlestick", "planter")
+_CHANCE_OF_REORDER = 0.25
+_ITEMS_PER_ORDER = 3
+_SEASONAL_SHARE, _SEASON_DAYS = 0.6, 20
+_DAY, _YEAR = 86_400, 365
 
 
 def generate_marketplace(seed: int = 0) -> Frames:
@@ -46,16 +54,20 @@ def generate_marketplace(seed: int = 0) -> Frames:
     typical = users["segment"].map(_TYPICAL_LIKES).to_numpy(float)
     counts = np.clip(typical * rng.lognormal(0, 0.5, len(users)), 5, 200).astype(int)
     rows, columns = _choose(appeal + _tastes(items, len(users), rng), counts, rng)
-    likes = pd.DataFrame(
-        {"user_id": users["user_id"].to_numpy()[rows], "item_id": items["item_id"].to_numpy()[columns]}
-    )
-    return Frames(likes, users, items.drop(columns=["style", "colour"]))
+    rows, columns, days = _orders(rows, columns, items["good"].isin(_BOUGHT_AGAIN).to_numpy(), rng)
+    bought = {
+        "user_id": users["user_id"].to_numpy()[rows],
+        "item_id": items["item_id"].to_numpy()[columns],
+        "timestamp": (time.time() // _DAY - _YEAR) * _DAY + np.round(days * _DAY),
+        "event_type": PURCHASE,
+    }
+    return Frames(pd.DataFrame(bought), users, items.drop(columns=["good", "style", "colour"]))
 
 
 def _catalogue(rng: np.random.Generator) -> pd.DataFrame:
     items = pd.DataFrame(
         [
-            {"title": f"{style} {good}, {colour}", "category": category, "style": style, "colour": colour}
+            {"title": f"{style} {good}, {colour}", "good": good, "category": category, "style": style, "colour": colour}
             for category, goods in _GOODS.items()
             for good, style, colour in product(goods, _STYLES, _COLOURS)
         ]
@@ -92,3 +104,17 @@ def _choose(utility: Floats, counts: Ints, rng: np.random.Generator) -> tuple[In
     order = np.argsort(-(utility + rng.gumbel(size=utility.shape)), axis=1)
     rows, places = np.nonzero(np.arange(utility.shape[1]) < counts[:, None])
     return rows, order[rows, places]
+
+
+def _orders(users: Ints, items: Ints, used_up: Mask, rng: np.random.Generator) -> tuple[Ints, Ints, Floats]:
+    """Puts each choice in its user's order nearest to the item's season, and adds reorders. Days count from 0."""
+    seasonal, peaks = rng.random(len(used_up)) < _SEASONAL_SHARE, rng.uniform(0, _YEAR, len(used_up))
+    wanted = np.where(seasonal[items], rng.normal(peaks[items], _SEASON_DAYS), rng.uniform(0, _YEAR, len(items)))
+    found = []
+    for own in np.split(np.arange(len(users)), np.flatnonzero(np.diff(users)) + 1):
+        days = np.sort(rng.uniform(0, _YEAR, len(own) // _ITEMS_PER_ORDER + 1))
+        first, orders = np.abs(wanted[own, None] % _YEAR - days).argmin(axis=1)[:, None], np.arange(len(days))
+        reordered = used_up[items[own], None] & (orders > first) & (rng.random((len(own), len(days))) < _CHANCE_OF_REORDER)
+        places, order = np.nonzero((orders == first) | reordered)
+        found.append((users[own[places]], items[own[places]], days[order]))
+    return tuple(map(np.concatenate, zip(*found, strict=True)))  # type: ignore[return-value]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sqlalchemy import Connection, select
 
@@ -32,15 +33,16 @@ class Shopper:
 
 
 def withhold_likes(frames: Frames, seed: int) -> tuple[Frames, list[Shopper]]:
-    """Keeps a random part of each user's likes from the service. They are what that user would click."""
-    events = frames.interactions
+    """Keeps a random part of each user's items from the service. They would click those, and what they buy again."""
+    events, pair = frames.interactions, ["user_id", "item_id"]
     liked = events[events["positive"]] if "positive" in events else events
-    withheld = liked.groupby("user_id").sample(frac=WITHHELD_SHARE, random_state=seed)
+    habit = liked.duplicated(pair, keep=False)
+    withheld = liked[~habit].groupby("user_id").sample(frac=WITHHELD_SHARE, random_state=seed)
     known = events.drop(withheld.index).reset_index(drop=True)
     lengths = known["user_id"].value_counts()
     shoppers = [
         Shopper(str(user_id), int(lengths[str(user_id)]), frozenset(items))
-        for user_id, items in withheld.groupby("user_id")["item_id"]
+        for user_id, items in pd.concat([withheld, liked[habit]]).groupby("user_id")["item_id"]
     ]
     return replace(frames, interactions=known), shoppers
 

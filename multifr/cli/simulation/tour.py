@@ -33,7 +33,7 @@ def load(settings: Settings, frames: Frames, name: str) -> list[Shopper]:
         import_frames(store.records, known, lambda *_: stop.if_asked())
     stop.if_asked()
     say(f"{len(known.users):,} users, {len(known.items):,} items and {len(known.interactions):,} interactions.")
-    say(f"{WITHHELD_SHARE:.0%} of each user's likes are kept from the service. The simulated users click only those.")
+    say(f"{WITHHELD_SHARE:.0%} of each user's likes are kept from the service. The simulated users look for those.")
     return shoppers
 
 

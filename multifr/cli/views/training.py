@@ -10,14 +10,18 @@ def show_version(job: Json, card: Json) -> None:
         say(job["note"])
     data, metric = card["data"], card["metrics"].get
     users, items, positives = (figure(data.get(name), ",") for name in ("users", "items", "positives"))
-    say(f"Trained on {positives} positive interactions of {users} users with {items} items. On held-out ones:")
+    future = metric("judged_on") == "future"
+    say(
+        f"Trained on {positives} positive interactions of {users} users with {items} items, "
+        f"and judged on {'the latest tenth of the events' if future else 'some that were held out at random'}:"
+    )
     rows = [
-        [name, figure(metric(f"{prefix}ndcg")), figure(metric(f"{prefix}gini")), percent(metric(f"{prefix}coverage"))]
-        for name, prefix in [
-            ("Fair lists, as served", "fair_"),
-            ("Plain top-k", ""),
-            ("The model before Multi-FR", "backbone_"),
-            ("Most popular items", "popularity_"),
-        ]
+        [name, figure(metric(f"{at}ndcg")), figure(metric(f"{at}exposure_gini")), percent(metric(f"{at}coverage"))]
+        for name, at in [("Fair lists, as served", "fair_"), ("Plain top-k", "")]
     ]
-    print_table(["", "Accuracy (NDCG@20)", "Inequality (Gini)", "Catalogue shown"], rows)
+    rows += [[f"Simple rule: {rule['name']}", figure(rule["ndcg"]), "", ""] for rule in card.get("rules", [])]
+    print_table(["", "Accuracy (NDCG@20)", "Inequality of exposure (Gini)", "Catalogue shown"], rows)
+    if signals := card.get("signals"):
+        adds = [[each["name"], figure(each["adds_ndcg"], "+.3f"), "yes" if each["used"] else "no"] for each in signals]
+        print_table(["Signal", "Adds to NDCG@20", "Used"], adds)
+        say(f"Users {'do' if card['repeats'] else 'do not'} choose things again, and by default lists follow that.")

@@ -1,1 +1,9 @@
-"""The signals that score items."""
+"""The signals. A new one is a module here, and an entry in `SIGNALS`."""
+
+from multifr.scoring.signals.base import Signal
+from multifr.scoring.signals.factors import Factors
+from multifr.scoring.signals.neighbours import Neighbours
+from multifr.scoring.signals.popularity import Popularity
+from multifr.scoring.signals.repeats import Repeats
+
+SIGNALS: dict[str, type[Signal]] = {signal.kind: signal for signal in (Factors, Popularity, Repeats, Neighbours)}

@@ -8,9 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from multifr.data.arrays import Floats, Ints
-from multifr.fairness.sampling import SPREAD_DEPTH, best_scores, spreads, top_columns
 
-INDEX_ABOVE = 20_000
 BLOCK = 64
 
 _BLOCKS_PER_CLUSTER = 6
@@ -21,7 +19,8 @@ _HEAD_CHOICES = (1024, 2048, 4096, 8192, 16_384, 32_768)
 # The head's vectors are read once for a batch of requests, and a block's for each.
 _PROBED_ITEM_COST = 6
 _JUDGED_USERS = 200
-_JUDGED_DEPTH = 3 * SPREAD_DEPTH
+_SPREAD_DEPTH = 100
+_JUDGED_DEPTH = 3 * _SPREAD_DEPTH
 _GAIN_ERROR = 0.003
 _SPREAD_ERROR = 0.03
 
@@ -105,7 +104,7 @@ class _FullScan:
         found, totals = [], 0.0
         for at in range(0, len(users), 20):
             scores = (users[at : at + 20] @ factors.T)[:, items]
-            found.append(items[top_columns(scores, _JUDGED_DEPTH)])
+            found.append(items[scores.argpartition(-_JUDGED_DEPTH)[:, -_JUDGED_DEPTH:]])
             totals += float(scores.sum())
         keys = np.vstack(found)
         self._keys, self._scores = keys, np.einsum("uif,uf->ui", factors[keys], users)
@@ -131,8 +130,8 @@ class _FullScan:
         )
 
     def _figures(self, scores: Floats) -> tuple[float, float]:
-        best = best_scores(scores, SPREAD_DEPTH)
-        return float(best[:, :20].mean()) - self._mean_score, float(spreads(best).mean())
+        best = -np.sort(-scores)[:, :_SPREAD_DEPTH]
+        return float(best[:, :20].mean()) - self._mean_score, float(best.std(axis=1).mean())
 
 
 def _cheapest(scan: _FullScan, by_length: Ints, clusters: Ints) -> tuple[int, int]:

@@ -46,11 +46,6 @@ class FoldIn:
         """From the vectors of the liked items."""
         return self._apply(liked.mean(axis=0), len(liked))
 
-    def shift(self, trained: Floats, new: Floats) -> Floats:
-        """How far later positives move a trained vector, which so keeps what training gave it."""
-        size, total = len(trained) + len(new), trained.sum(axis=0)
-        return self._apply((total + new.sum(axis=0)) / size, size) - self._apply(total / len(trained), len(trained))
-
     @cached_property
     def _log_sizes(self) -> Floats:
         return np.log(self.sizes)

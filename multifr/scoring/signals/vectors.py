@@ -1,27 +1,14 @@
 """Item vectors, also for items that nobody had chosen when the model was trained."""
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
-from multifr.ranking.lists import Catalogue
-from multifr.ranking.model import ItemModel
 
 # A group counts as if it had this many typical items too, so that one hit does not vouch for a seller's next item.
 _TYPICAL_ITEMS = 2
 _REASONS = 3
-
-
-def entries(matrix: csr_array, rows: Ints) -> tuple[Ints, Ints]:
-    """For each stored entry of these rows: its row's place in `rows`, and its own place in the matrix.
-
-    SciPy's row indexing does the same at ten times the cost for a few rows.
-    """
-    starts = matrix.indptr[rows]
-    lengths = matrix.indptr[rows + 1] - starts
-    owners = np.arange(len(rows)).repeat(lengths)
-    return owners, np.arange(len(owners)) + (starts - lengths.cumsum() + lengths)[owners]
 
 
 def typicality(positives: Ints) -> Floats:
@@ -36,24 +23,26 @@ class ItemVectors:
     Bestsellers count for little in both, or an unproven item would score like one and displace proven ones.
     """
 
-    def __init__(self, items: ItemModel, catalogue: Catalogue, previous: "ItemVectors | None" = None) -> None:
-        self.items = items
+    def __init__(
+        self, factors: Floats, positives: Ints, typical: Floats, catalogue: Catalogue, previous: "ItemVectors | None"
+    ) -> None:
+        self._factors, self._positives, self._typical = factors, positives, typical
         self.cold: Mask = np.ones(len(catalogue.available), np.bool_)
-        self.cold[: len(items.positives)] = items.positives == 0
-        known = previous._offsets if previous is not None and previous.items is items else {}
+        self.cold[: len(positives)] = positives == 0
+        known = previous._offsets if previous is not None else {}
         self._offsets: dict[str, tuple[Grouping, Floats]] = {}
         for name, grouping in catalogue.groups.items() if self.cold.any() else ():
             unchanged = name in known and known[name][0] is grouping
             self._offsets[name] = known[name] if unchanged else (grouping, self._group_offsets(grouping))
 
     def of(self, keys: Ints) -> Floats:
-        vectors = self.items.factors.take(keys, axis=0, mode="clip")
+        vectors = self._factors.take(keys, axis=0, mode="clip")
         cold = np.flatnonzero(self.cold[keys])
         if len(cold):
             moved = np.zeros((len(cold), vectors.shape[1]), np.float32)
             for grouping, offsets in self._offsets.values():
                 moved += grouping.membership[keys[cold]].astype(np.float32) @ offsets
-            vectors[cold] = self.items.typical_vector + moved / max(len(self._offsets), 1)
+            vectors[cold] = self._typical + moved / max(len(self._offsets), 1)
         return vectors
 
     def similarity(self, keys: Ints, others: Ints) -> Floats:
@@ -63,8 +52,9 @@ class ItemVectors:
         lengths += 0.25 * lengths.mean() + 1e-12
         return left @ right.T / lengths / (np.linalg.norm(left, axis=1, keepdims=True) + 1e-12)
 
-    def reasons(self, items: Ints, history: Ints) -> list[Ints]:
-        history = np.unique(history[history < len(self.cold)])
+    def nearest(self, items: Ints, history: Ints) -> list[Ints]:
+        """For each item, up to three items of the history that are most like it."""
+        history = history[history < len(self.cold)]
         if not len(history):
             return [history for _ in items]
         similarity = self.similarity(items, history)
@@ -73,8 +63,7 @@ class ItemVectors:
         return [history[best[row[best] > 0]] for best, row in zip(nearest, similarity, strict=True)]
 
     def _group_offsets(self, grouping: Grouping) -> Floats:
-        items = self.items
-        trained = grouping.membership[: len(items.factors)].astype(np.float32)
-        trained.data *= np.repeat(typicality(items.positives), np.diff(trained.indptr))
+        trained = grouping.membership[: len(self._factors)].astype(np.float32)
+        trained.data *= np.repeat(typicality(self._positives), np.diff(trained.indptr))
         sizes = trained.sum(axis=0)[:, None]
-        return (trained.T @ items.factors - sizes * items.typical_vector) / (sizes + _TYPICAL_ITEMS)
+        return (trained.T @ self._factors - sizes * self._typical) / (sizes + _TYPICAL_ITEMS)

@@ -1,0 +1,40 @@
+"""Loops over arrays that NumPy cannot express, compiled by Numba and cached on disk."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(*written: str) -> Callable[[Function], Function]:
+    """Compiles a function once, for the types of its first call. It may change only the `written` arrays.
+
+    Numba would compile again for each mixture of mapped (read-only) and live arrays, in the middle of a request. And
+    importing it takes half a second, which commands that score nothing should not pay.
+    """
+
+    def decorate(function: Function) -> Function:
+        compiled = None
+
+        @wraps(function)
+        def call(*arguments: Any) -> Any:
+            nonlocal compiled
+            if compiled is None:
+                compiled = _compile(function, arguments, written)
+            return compiled(*arguments)
+
+        return cast(Function, call)
+
+    return decorate
+
+
+def _compile(function: Callable[..., Any], arguments: tuple[Any, ...], written: tuple[str, ...]) -> Any:
+    import numba
+
+    types = [
+        kind.copy(readonly=name not in written) if isinstance(kind, numba.types.Array) else kind
+        for name, kind in zip(inspect.signature(function).parameters, map(numba.typeof, arguments), strict=True)
+    ]
+    return numba.njit(tuple(types), cache=True, nogil=True, error_model="numpy")(function)

@@ -1,0 +1,107 @@
+"""Users' events in the order in which they happened."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.events import UNDATED, pair_numbers, settled
+from multifr.data.kernels import kernel
+
+_SHUFFLE = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class Timelines:
+    """Row r's events lie from `offsets[r]` to `offsets[r + 1]`, oldest first. Undated ones come before all others.
+
+    Events with one time form a moment, such as a basket. Their order means nothing, and is scrambled so that nothing
+    can be learned from it. `effects` are settled, and `actions` tell the events' types and values apart.
+    """
+
+    offsets: Ints
+    items: Ints
+    times: Floats
+    effects: Ints
+    actions: Ints
+    values: Floats
+
+    @classmethod
+    def arrange(
+        cls,
+        n_rows: int,
+        rows: Ints,
+        items: Ints,
+        times: Floats,
+        dated: Mask,
+        effects: Ints,
+        actions: Ints,
+        values: Floats,
+    ) -> tuple[Self, Ints]:
+        """From columns in any order. Also gives the place in them of each arranged event."""
+        effects = settled(rows, items, times, effects, values)
+        times = np.where(dated, times, UNDATED)
+        scrambled = (pair_numbers(times.astype(np.int64) & 0xFFFF, items) * 8 + actions).astype(np.uint64) * _SHUFFLE
+        order = np.lexsort((scrambled, times, rows))
+        offsets = np.zeros(n_rows + 1, np.int64)
+        np.cumsum(np.bincount(rows, minlength=n_rows), out=offsets[1:])
+        return cls(offsets, items[order], times[order], effects[order], actions[order], values[order]), order
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def span(self, row: int) -> slice:
+        """Empty for a guest, and for users who came later."""
+        return slice(*self.offsets[row : row + 2].tolist()) if 0 <= row < len(self.offsets) - 1 else slice(0, 0)
+
+    def without(self, rows: Ints) -> Self:
+        """With these rows emptied."""
+        lengths, emptied = np.diff(self.offsets), np.isin(np.arange(len(self)), rows)
+        kept = np.repeat(~emptied, lengths)
+        columns = (getattr(self, field.name)[kept] for field in fields(self)[1:])
+        return type(self)(np.append(0, np.cumsum(lengths * ~emptied)), *columns)
+
+    @cached_property
+    def n_items(self) -> int:
+        return int(self.items.max(initial=-1)) + 1
+
+    def firsts(self, fresh: Mask | None = None) -> Mask:
+        """One positive for each user and item: the earliest, but a `fresh` one only if the pair has no other event."""
+        fresh = np.ones(len(self.items), np.bool_) if fresh is None else fresh
+        return _firsts(self.offsets, self.items, self.effects, fresh, np.empty(self.n_items, np.int8))
+
+    @cached_property
+    def since(self) -> Floats:
+        """For each positive, the seconds since the user's last one on that item. Infinite for their first."""
+        return _since(self.offsets, self.items, self.times, self.effects, np.empty(self.n_items))
+
+
+@kernel("last")
+def _since(offsets: Ints, items: Ints, times: Floats, effects: Ints, last: Floats) -> Floats:
+    since = np.zeros(len(items), np.float32)
+    for row in range(len(offsets) - 1):
+        for event in range(offsets[row], offsets[row + 1]):
+            last[items[event]] = -np.inf
+        for event in range(offsets[row], offsets[row + 1]):
+            if effects[event] > 0:
+                since[event] = times[event] - last[items[event]]
+                last[items[event]] = times[event]
+    return since
+
+
+@kernel("states")
+def _firsts(offsets: Ints, items: Ints, effects: Ints, fresh: Mask, states: Ints) -> Mask:
+    new, known, counted = 0, 1, 2
+    firsts = np.zeros(len(items), np.bool_)
+    for row in range(len(offsets) - 1):
+        for event in range(offsets[row], offsets[row + 1]):
+            states[items[event]] = new
+        for event in range(offsets[row], offsets[row + 1]):
+            if not fresh[event]:
+                states[items[event]] = known
+        for event in range(offsets[row], offsets[row + 1]):
+            if effects[event] > 0 and states[items[event]] == (new if fresh[event] else known):
+                firsts[event], states[items[event]] = True, counted
+    return firsts

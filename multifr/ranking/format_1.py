@@ -1,0 +1,84 @@
+"""Versions of format 1 have only factors. They keep their plain order, and get chances and prices when loaded."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from multifr.data.arrays import Histories
+from multifr.data.catalogue import Catalogue
+from multifr.data.events import UNDATED, Events
+from multifr.data.flat import Arrays, restore
+from multifr.fairness.calibration import fit_fairness
+from multifr.fairness.model import FairnessModel
+from multifr.fairness.moments import Recorder
+from multifr.ranking.recording import record_traffic
+from multifr.scoring.blend import Blend, prior_blend
+from multifr.scoring.model import ScoringModel, arrange
+from multifr.scoring.query import Query
+from multifr.scoring.scorer import Scorer
+from multifr.scoring.signals import Factors, Popularity
+from multifr.scoring.signals.foldin import FoldIn
+from multifr.scoring.signals.index import BlockIndex
+
+_SAMPLE = "calibration-sample-"
+_JUDGED_USERS = 3000
+_FITTED_USERS = 200
+_SHARPNESS = np.geomspace(0.1, 3, 12)
+
+
+def upgrade(arrays: Arrays) -> tuple[ScoringModel, FairnessModel]:
+    n_items = len(arrays["items-factors"])
+    liked, seen, known, relevant = (
+        restore(Histories, arrays, prefix) for prefix in ("liked-", "seen-", f"{_SAMPLE}seen-", f"{_SAMPLE}relevant-")
+    )
+    served = _scoring(arrays, "items-", arrays["user_factors"], liked, seen)
+    # The held-out sample's rows stand in for users, with the factors from before the refit.
+    judged = _scoring(arrays, f"{_SAMPLE}items-", arrays[f"{_SAMPLE}vectors"], known, known)
+    blend = _blend(judged, relevant)
+    served, judged = (replace(model, discovery=blend, everything=blend) for model in (served, judged))
+    catalogue, scorer = Catalogue(np.ones(n_items, np.bool_), {}), Scorer(judged)
+    pool, held_out = scorer.stock(catalogue, catalogue.available), Recorder(judged.factors.positives, False)
+    for row, user in enumerate(arrays[f"{_SAMPLE}users"][:_JUDGED_USERS].tolist()):
+        history = scorer.histories.of(row)
+        (scored,) = scorer.score([Query(history)], pool)
+        held_out.add(user, len(history.liked), scored, history.chosen, relevant.of(row))
+    users = np.random.default_rng(0).permutation(np.flatnonzero(np.diff(liked.offsets)))[:_JUDGED_USERS]
+    traffic = record_traffic(served, catalogue, users)
+    return served, fit_fairness(held_out, traffic, catalogue, float(arrays["accuracy_budget"][0]))
+
+
+def _scoring(arrays: Arrays, prefix: str, users: np.ndarray, liked: Histories, seen: Histories) -> ScoringModel:
+    items, positives = np.asarray(arrays[f"{prefix}factors"]), np.asarray(arrays[f"{prefix}positives"])
+    factors = Factors(
+        np.asarray(users),
+        items,
+        positives,
+        np.asarray(arrays[f"{prefix}typical_vector"]),
+        float(arrays[f"{prefix}spread"][0]),
+        restore(FoldIn, arrays, "fold_in-"),
+        np.zeros((items.shape[1],) * 2, np.float32),
+        restore(BlockIndex, arrays, f"{prefix}index-") if f"{prefix}index-head" in arrays else None,
+        n_actions=0,
+    )
+    popularity = Popularity(np.append(positives, 0).astype(np.float32)[:, None], np.array([np.inf]), UNDATED, 1.0)
+    signals = {Factors.kind: factors, Popularity.kind: popularity}
+    timelines, actions = arrange(Events.from_matrices(liked.to_matrix(len(items)), seen.to_matrix(len(items))), len(users))
+    return ScoringModel(timelines, actions, signals, prior_blend(signals), prior_blend(signals), False, UNDATED)
+
+
+def _blend(model: ScoringModel, relevant: Histories) -> Blend:
+    """The factors alone, at the sharpness under which the held-out items are likeliest."""
+    factors, losses, chosen = model.factors, np.zeros(len(_SHARPNESS)), []
+    for row in range(min(len(relevant), _FITTED_USERS)):
+        scores = factors.items @ factors.users[row] / factors.spread
+        scores[model.timelines.items[model.timelines.span(row)]] = -np.inf
+        scores -= scores.max()
+        totals = np.exp(np.outer(_SHARPNESS, scores)).sum(axis=1)
+        losses += np.log(totals) - _SHARPNESS * scores[relevant.of(row)].mean()
+        chosen.append(len(relevant.of(row)))
+    blend = prior_blend(model.signals)
+    blend.weights[0] = 0
+    blend.weights[0, 0] = _SHARPNESS[losses.argmin()]
+    # Too faint to reorder anything but the ties of a user whose items all have no vector.
+    blend.weights[0, model.spans[Popularity.kind]] = 1e-6
+    return replace(blend, sizes=np.array([1, 1, 0, 0], np.float32) * np.float32(np.log(np.mean(chosen or [1]))))

@@ -1,0 +1,70 @@
+"""From the signals' features to the chance that a user chooses an item."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from multifr.data.arrays import Floats
+from multifr.data.events import UNDATED
+from multifr.scoring.history import History
+from multifr.scoring.signals import Popularity, Signal
+
+N_TRAITS = 4
+_LEAST_LOG = -60.0
+
+
+def traits(history: History, now: float) -> tuple[float, float, float, float]:
+    """What the weights depend on: having a history, having none, its length, and the time since its end."""
+    if not len(history.liked):
+        return 0.0, 1.0, math.nan, math.nan
+    away = math.nan if history.last_time == UNDATED else math.log(60 + max(now - history.last_time, 0))
+    return 1.0, 0.0, math.log(len(history.liked)), away
+
+
+@dataclass(frozen=True)
+class Blend:
+    """A softmax over the candidates, linear in the features, with weights that are linear in the user's traits.
+
+    `weights` is (traits, features). Traits are kept within `lows` and `highs`, the range that training saw, and count
+    from their `usual` value; an unknown one is 0. `sizes` gives, from the traits, the log of how many items a user chooses.
+    """
+
+    weights: Floats
+    sizes: Floats
+    lows: Floats
+    highs: Floats
+    usual: Floats
+
+    def bounded(self, raw: Sequence[Sequence[float]] | Floats) -> Floats:
+        values = np.array(raw, np.float32)
+        return np.where(values == values, np.minimum(np.maximum(values, self.lows), self.highs) - self.usual, 0)
+
+    def chances(self, scores: Floats, traits: Floats, mass: Floats | None = None) -> Floats:
+        """Turns (queries, candidates) scores into chances, in place; -inf becomes 0.
+
+        `mass` is how many items each candidate stands for, where not all are scored.
+        """
+        scores -= scores.max(axis=1, keepdims=True, initial=-1e30)
+        # Even the least likely keep their order, and a chance above 0.
+        odds = np.exp(np.maximum(scores, _LEAST_LOG, out=scores, where=scores > -np.inf), out=scores)
+        totals = odds.sum(axis=1) if mass is None else odds @ mass
+        odds *= (np.exp(traits @ self.sizes) / np.maximum(totals, 1e-6))[:, None]
+        return np.divide(odds, odds + 1, out=odds)
+
+
+def feature_spans(signals: Mapping[str, Signal]) -> dict[str, slice]:
+    """Where each signal's features lie among a blend's."""
+    kinds = sorted(signals)
+    edges = list(accumulate((len(signals[kind].prior) for kind in kinds), initial=0))
+    return dict(zip(kinds, map(slice, edges, edges[1:]), strict=True))
+
+
+def prior_blend(signals: Mapping[str, Signal]) -> Blend:
+    prior, spans = np.concatenate([signals[kind].prior for kind in sorted(signals)]), feature_spans(signals)
+    weights = np.zeros((N_TRAITS, len(prior)), np.float32)
+    weights[0], weights[1, spans[Popularity.kind].start] = prior, 1
+    none = np.zeros(N_TRAITS, np.float32)
+    return Blend(weights, none, none, np.array([1, 1, 0, 0], np.float32), none)

@@ -1,0 +1,105 @@
+"""One user's past, as signals read it."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from multifr.data.arrays import GUEST, Floats, Ints
+from multifr.data.events import BROWSED, CHOSEN, REJECTED, UNDATED, Events
+from multifr.data.kernels import kernel
+from multifr.data.timelines import Timelines
+
+T = TypeVar("T")
+
+RECENT_EVENTS = 50
+# How much an event counts against the one after it.
+FADES = np.array([0.4, 0.85, 0.98])
+_ACTION_FADE = 1
+
+
+class History:
+    """Events, oldest first. It never changes: a new event makes a new one.
+
+    `trained` is the part that the version was trained on, or None where that is all of it.
+    """
+
+    def __init__(self, user: int, timelines: Timelines, span: slice, trained: "History | None" = None) -> None:
+        self.user, self.trained = user, trained
+        self.items: Ints = timelines.items[span]
+        self.times: Floats = timelines.times[span]
+        self.effects: Ints = timelines.effects[span]
+        self.actions: Ints = timelines.actions[span]
+        self._derived: dict[str, Any] = {}
+
+    @classmethod
+    def of_events(cls, events: Events) -> Self:
+        """Of someone whom no version knows."""
+        rows, actions = np.zeros(len(events), np.int32), np.zeros(len(events), np.uint8)
+        columns = events.items, events.times, events.dated, events.effects, actions, events.values
+        return cls(GUEST, Timelines.arrange(1, rows, *columns)[0], slice(None))
+
+    @classmethod
+    def of_guest(cls, items: Ints, time: float) -> Self:
+        """Items that were all chosen at one moment."""
+        return cls.of_events(Events.of(GUEST, items, time))
+
+    def derived(self, name: str, make: Callable[["History"], T]) -> T:
+        """Keeps what a signal works out from this history for the user's next request."""
+        if name not in self._derived:
+            self._derived[name] = make(self)
+        return self._derived[name]  # type: ignore[no-any-return]
+
+    @cached_property
+    def liked(self) -> Ints:
+        """The items with a positive, sorted."""
+        return np.unique(self.items[self.effects >= BROWSED])
+
+    @cached_property
+    def chosen(self) -> Ints:
+        """The liked items that the user is done with, unless they choose things again."""
+        return self.items[self.effects == CHOSEN]
+
+    @cached_property
+    def rejected(self) -> Ints:
+        return self.items[self.effects == REJECTED]
+
+    @cached_property
+    def last_time(self) -> float:
+        return float(self.times[-1]) if len(self.times) else UNDATED
+
+    def recent(self, n_actions: int) -> tuple[Ints, Floats]:
+        """The latest events' items, and rows of weights for them that each add up to at most 1.
+
+        There is one row for each of `FADES`, over the positives, and then one for each action.
+        """
+        return self.derived("recent", lambda _: _recent(self.items, self.times, self.effects, self.actions, FADES, n_actions))
+
+
+@kernel()
+def _recent(items: Ints, times: Floats, effects: Ints, actions: Ints, fades: Floats, n_actions: int) -> tuple[Ints, Floats]:
+    first = max(len(items) - RECENT_EVENTS, 0)
+    weights = np.zeros((len(fades) + n_actions, len(items) - first), np.float32)
+    for row in range(len(fades)):
+        weight, total, end = 1.0, 1e-20, len(items)
+        while end > first:
+            # The events of one moment share their weight evenly.
+            start, positives, shared = end, 0, 0.0
+            while start > first and times[start - 1] == times[end - 1]:
+                start -= 1
+                if effects[start] > 0:
+                    positives, shared, weight = positives + 1, shared + weight, weight * fades[row]
+            for event in range(start, end):
+                each = shared / positives if positives else weight
+                if effects[event] > 0:
+                    weights[row, event - first] = each
+                if row == _ACTION_FADE and 0 < actions[event] <= n_actions and effects[event] != 0:
+                    weights[len(fades) + actions[event] - 1, event - first] = each
+            total, end = total + shared, start
+        for event in range(weights.shape[1]):
+            weights[row, event] /= total
+            if row == _ACTION_FADE:
+                for action in range(n_actions):
+                    weights[len(fades) + action, event] /= max(total, 1.0)
+    return items[first:].copy(), weights

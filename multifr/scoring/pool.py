@@ -1,0 +1,100 @@
+"""The items that lists are drawn from, and those of them that are scored for a query."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.catalogue import Catalogue
+from multifr.data.kernels import kernel
+
+T = TypeVar("T")
+
+SCORED_WHOLE = 20_000
+_CACHED_FILTERS = 16
+
+
+@dataclass(eq=False)
+class Candidates:
+    """`columns` gives each item's place in `keys`, or -1. Candidates that are `shared` serve many queries."""
+
+    pool: "Pool"
+    keys: Ints
+    columns: Ints
+    shared: bool = False
+    _derived: dict[str, Any] = field(default_factory=dict)
+
+    def put(self, values: Floats, items: Ints, value: float) -> None:
+        """Sets the values of those items that are candidates."""
+        _put(values, self.columns, items.astype(np.int32, copy=False), float(value))
+
+    def derived(self, name: str, make: Callable[[], T], stamp: object = None) -> T:
+        """Keeps what a signal works out for these items, until it asks with another `stamp`."""
+        kept = self._derived.get(name)
+        if kept is None or kept[0] != stamp:
+            kept = self._derived[name] = stamp, make()
+        return kept[1]  # type: ignore[no-any-return]
+
+
+class Pool:
+    """The listable items of one catalogue. `prepared` has what each signal made of that catalogue, by kind."""
+
+    def __init__(self, catalogue: Catalogue, mask: Mask, prepared: dict[str, Any] | None = None) -> None:
+        self.catalogue, self.mask = catalogue, mask
+        self.prepared = {} if prepared is None else prepared
+        self.keys: Ints = np.flatnonzero(mask).astype(np.int32)
+        self._narrowed: dict[int, tuple[Mask, Pool]] = {}
+
+    @property
+    def small(self) -> bool:
+        """Whether every item is scored for every query. Otherwise signals propose candidates."""
+        return len(self.keys) <= SCORED_WHOLE
+
+    @cached_property
+    def whole(self) -> Candidates:
+        columns = np.full(len(self.mask), -1, np.int32)
+        columns[self.keys] = np.arange(len(self.keys))
+        return Candidates(self, self.keys, columns, shared=True)
+
+    def holds(self, keys: Ints) -> Ints:
+        """Those of the keys that are in the pool."""
+        keys = keys[keys < len(self.mask)]
+        return keys[self.mask[keys]]
+
+    @contextmanager
+    def among(self, keys: Ints) -> Iterator[Candidates]:
+        """Some distinct items of the pool, at a cost that does not grow with the catalogue."""
+        columns = self._columns
+        columns[keys] = np.arange(len(keys))
+        try:
+            yield Candidates(self, keys, columns)
+        finally:
+            columns[keys] = -1
+
+    def narrowed(self, allowed: Mask) -> "Pool":
+        # The entry holds on to the mask, so that no other can take its id.
+        entry = self._narrowed.pop(id(allowed), None) or (allowed, Pool(self.catalogue, self.mask & allowed, self.prepared))
+        if len(self._narrowed) >= _CACHED_FILTERS:
+            del self._narrowed[next(iter(self._narrowed))]
+        self._narrowed[id(allowed)] = entry
+        return entry[1]
+
+    @cached_property
+    def _columns(self) -> Ints:
+        return np.full(len(self.mask), -1, np.int32)
+
+
+def best(keys: Ints, scores: Floats, count: int) -> Ints:
+    """The keys with the highest scores, in no order."""
+    return keys if len(keys) <= count else keys[scores.argpartition(-count)[-count:]]
+
+
+@kernel("values")
+def _put(values: Floats, columns: Ints, items: Ints, value: float) -> None:
+    for item in items:
+        if item < len(columns) and columns[item] >= 0:
+            values[columns[item]] = value

@@ -1,0 +1,88 @@
+"""What a signal is: one source of evidence about what a user wants next."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
+from multifr.data.catalogue import Catalogue
+from multifr.data.timelines import Timelines
+from multifr.scoring.history import History
+from multifr.scoring.pool import Candidates, Pool
+
+
+@dataclass(frozen=True)
+class Past:
+    """What a signal is fitted on. The timelines' rows are user keys."""
+
+    timelines: Timelines
+    catalogue: Catalogue
+    n_actions: int = 0
+
+    @property
+    def n_items(self) -> int:
+        return len(self.catalogue.available)
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Plain words. `{}` in them stands for `item`."""
+
+    words: str
+    item: int | None = None
+
+
+class Signal(ABC):
+    """A dataclass of arrays and numbers, which is all that a version stores of it. It must not import torch.
+
+    It gives each candidate one or more features. The blend learns their weights, and drops a signal that earns nothing.
+    Each process works on a copy of its own, so `observe` may keep live state in attributes that are not fields.
+    """
+
+    kind: ClassVar[str]
+
+    @classmethod
+    def fit(cls, past: Past) -> Self | None:
+        """None where the signal has nothing to go on, or where the trainer fits it with torch."""
+        return None
+
+    def refit(self, past: Past) -> Self:
+        """On more data, with the same features."""
+        return self.fit(past) or self
+
+    @property
+    def prior(self) -> Sequence[float]:
+        """One weight for each feature, which holds where there is too little data to learn it."""
+        return (0.0,)
+
+    @property
+    def rules(self) -> Mapping[str, Sequence[int]]:
+        """Simple rules that amount to ranking by one of these features. The model card compares the blend with them."""
+        return {}
+
+    @abstractmethod
+    def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
+        """To each history's row of `scores`, adds the candidates' features times its row of `weights`.
+
+        Both are float32. Candidates and histories may hold items that are newer than the signal.
+        """
+
+    def propose(self, history: History, pool: Pool, count: int) -> Ints:
+        """About `count` promising items, for catalogues too large to score whole. Others than the pool's are ignored."""
+        return NO_ITEMS
+
+    def observe(self, timelines: Timelines, fresh: Mask) -> None:  # noqa: B027
+        """Follows live events. Gets the whole timelines of the users who have `fresh` ones."""
+
+    def prepare(self, catalogue: Catalogue, previous: Any) -> Any:
+        """Slow work on a changed catalogue, done in another thread. The result is `pool.prepared[kind]`."""
+        return None
+
+    def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
+        """Why the item is listed, where this signal did most for it."""
+        return Reason(self.kind)
+
+    def without_users(self, users: Ints) -> Self:
+        """With nothing left that belongs to one of these users alone."""
+        return self

@@ -1,0 +1,160 @@
+"""Taste, as the dot product of a user's and an item's vector."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from multifr.data.arrays import NO_ITEMS, Floats, Histories, Ints
+from multifr.data.catalogue import Catalogue
+from multifr.scoring.history import FADES, History
+from multifr.scoring.pool import SCORED_WHOLE, Candidates, Pool, best
+from multifr.scoring.signals.base import Reason, Signal
+from multifr.scoring.signals.foldin import FoldIn
+from multifr.scoring.signals.index import BLOCK, BlockIndex
+from multifr.scoring.signals.vectors import ItemVectors, typicality
+
+_SAMPLED_USERS = 512
+_SPREAD_DEPTH = 100
+_RIDGE = 0.3
+_NEWEST_COLD = 1024
+_OWN, _COLD, _RECENT = 0, 1, 2
+
+
+@dataclass
+class Factors(Signal):
+    """The features: the user's own vector, whether the item is cold, and vectors for the recent events alone.
+
+    Rows are user and item keys. `spread`, the typical spread of a user's best scores, is the features' unit.
+    `whitening` turns a mean of item vectors into the user vector that fits them.
+    """
+
+    kind = "factors"
+
+    users: Floats
+    items: Floats
+    positives: Ints
+    typical: Floats
+    spread: float
+    fold_in: FoldIn
+    whitening: Floats
+    index: BlockIndex | None
+    n_actions: int
+
+    @classmethod
+    def of(cls, users: Floats, items: Floats, liked: csr_array, n_actions: int = 0, seed: int = 0) -> Self:
+        """From a backbone that was fitted on `liked`."""
+        rng = np.random.default_rng(seed)
+        users, items = np.ascontiguousarray(users, np.float32), np.ascontiguousarray(items, np.float32)
+        positives = np.bincount(liked.indices, minlength=len(items)).astype(np.int32)
+        trained, weights = np.flatnonzero(positives), typicality(positives)
+        sample = users[rng.permutation(np.flatnonzero(np.diff(liked.indptr)))[:_SAMPLED_USERS]]
+        gram = (items.T @ items).astype(np.float64)
+        ridge = _RIDGE * np.trace(gram) / len(gram) + 1e-12
+        return cls(
+            users,
+            items,
+            positives,
+            weights @ items / weights.sum(),
+            _spread(sample[:64], items),
+            FoldIn.fit(users, items, Histories.from_matrix(liked), rng),
+            np.linalg.inv(gram + ridge * np.eye(len(gram))).astype(np.float32),
+            BlockIndex.build(items, trained, sample, rng) if len(trained) > SCORED_WHOLE else None,
+            n_actions,
+        )
+
+    @property
+    def prior(self) -> Sequence[float]:
+        return [0.7] + [0.0] * (_RECENT - 1 + len(FADES) + self.n_actions)
+
+    @property
+    def rules(self) -> Mapping[str, Sequence[int]]:
+        return {"matrix factorisation": [_OWN]}
+
+    def prepare(self, catalogue: Catalogue, previous: ItemVectors | None) -> ItemVectors:
+        return ItemVectors(self.items, self.positives, self.typical, catalogue, previous)
+
+    def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
+        vectors = np.array([w @ h.derived(self.kind, self._vectors) for h, w in zip(histories, weights, strict=True)])
+        matrix, cold = candidates.derived(self.kind, lambda: self._matrix(candidates))
+        # BLAS repacks the matrix for each product, which pays only from about five rows.
+        scores += vectors @ matrix if len(vectors) > 4 else (vectors[:, None] @ matrix)[:, 0]
+        if cold is not None:
+            scores += weights[:, _COLD, None] * cold
+
+    def propose(self, history: History, pool: Pool, count: int) -> Ints:
+        if not len(history.liked):
+            return NO_ITEMS
+        vectors = history.derived(self.kind, self._vectors)
+        own, recent = (vectors[row] / (np.linalg.norm(vectors[row]) + 1e-20) for row in (_OWN, _RECENT + 1))
+        return best(*self.near(own + recent / 2, pool, 2 * count), 2 * count)
+
+    def near(self, vector: Floats, pool: Pool, wanted: int, by_angle: bool = False) -> tuple[Ints, Floats]:
+        """The pool's items with their scores for a vector: all of them, or at least `wanted` likely ones."""
+        index = self.index
+        if index is None or pool.small:
+            return pool.keys, vector @ pool.whole.derived(self.kind, lambda: self._matrix(pool.whole))[0]
+        head, matrix, per_block = pool.whole.derived("index", lambda: self._layout(index, pool))
+        promise = np.where(per_block, vector @ index.centres / (index.centre_lengths if by_angle else 1), -np.inf)
+        # A filter thins the blocks out, so more of them are read.
+        probes = int((index.probes + wanted / BLOCK) * BLOCK * len(per_block) / max(per_block.sum(), 1))
+        blocks = best(np.arange(len(promise)), promise, probes)
+        keys = index.keys[blocks].ravel()
+        listable = pool.mask[keys] & (keys >= 0)
+        if probes > 4 * index.probes:
+            scores = self.items[keys[listable]] @ vector
+        else:
+            scores = (index.vectors[blocks].reshape(len(keys), -1) @ vector)[listable]
+        return np.concatenate([head, keys[listable]]), np.concatenate([vector @ matrix, scores])
+
+    def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
+        (nearest,) = pool.prepared[self.kind].nearest(np.array([item]), history.liked)
+        return Reason("similar to {}", int(nearest[0])) if len(nearest) else Reason("suits this user's taste")
+
+    def without_users(self, users: Ints) -> Self:
+        vectors = self.users.copy()
+        vectors[users[users < len(vectors)]] = 0
+        return replace(self, users=vectors)
+
+    def _vectors(self, history: History) -> Floats:
+        """One for each feature."""
+        items, weights = history.recent(self.n_actions)
+        trained = items < len(self.items)
+        vectors = np.zeros((_RECENT + len(weights), self.items.shape[1]), np.float32)
+        vectors[_OWN] = self._own(history) / self.spread
+        vectors[_RECENT:] = weights[:, trained] @ self.items[items[trained]] @ self.whitening
+        return vectors
+
+    def _own(self, history: History) -> Floats | float:
+        """The trained vector, moved by what has changed since; or a newcomer's fold-in."""
+        before = history if history.trained is None else history.trained
+        if not (0 <= history.user < len(self.users) and len(before.liked)):
+            return self._folded_in(history.liked)
+        if before is history:
+            return self.users[history.user]  # type: ignore[no-any-return]
+        now = self._folded_in(history.liked)
+        return now if isinstance(now, float) else self.users[history.user] + now - self._folded_in(before.liked)
+
+    def _folded_in(self, liked: Ints) -> Floats | float:
+        liked = liked[liked < len(self.items)]
+        liked = liked[self.positives[liked] > 0]
+        return self.fold_in.vector(self.items[liked]) if len(liked) else 0.0
+
+    def _matrix(self, candidates: Candidates) -> tuple[Floats, Floats | None]:
+        vectors: ItemVectors = candidates.pool.prepared[self.kind]
+        matrix, cold = vectors.of(candidates.keys).T, vectors.cold[candidates.keys]
+        return matrix.copy() if candidates.shared else matrix, cold.astype(np.float32) if cold.any() else None
+
+    def _layout(self, index: BlockIndex, pool: Pool) -> tuple[Ints, Floats, Ints]:
+        """The pool's items that are scored for everyone, their vectors, and how many more each block has."""
+        vectors: ItemVectors = pool.prepared[self.kind]
+        head = np.concatenate([pool.holds(index.head), pool.keys[vectors.cold[pool.keys]][-_NEWEST_COLD:]])
+        return head, vectors.of(head).T.copy(), (pool.mask[index.keys] & (index.keys >= 0)).sum(axis=1)
+
+
+def _spread(users: Floats, items: Floats) -> float:
+    depth = min(_SPREAD_DEPTH, len(items))
+    spreads = [np.partition(items @ user, -depth)[-depth:].std() for user in users]
+    return float(np.median([spread for spread in spreads if spread > 0] or [1.0]))

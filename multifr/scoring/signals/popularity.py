@@ -1,0 +1,146 @@
+"""How many users chose each item: ever, and lately."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from multifr.data.arrays import Floats, Ints, Mask, grown
+from multifr.data.events import UNDATED
+from multifr.data.kernels import kernel
+from multifr.data.timelines import Timelines
+from multifr.scoring.history import History
+from multifr.scoring.pool import Candidates, Pool, best
+from multifr.scoring.signals.base import Past, Reason, Signal
+
+_SHORTEST_HALF_LIFE = 100
+_HALF_LIFE_STEP = 6
+_SMOOTHING = np.float32(0.5)
+_RESCALE_AFTER = 90
+_TRENDING_LIFT = 1.5
+_REPROPOSE_EVERY = 50
+_LEAST_PROPOSED = 2000
+_PROPOSED_TRENDS = 30
+
+
+@dataclass
+class Popularity(Signal):
+    """The log of each item's faded count of users, at several half-lives. The first row never fades.
+
+    Half-lives are counted in events, not in seconds. So they suit a news feed and a grocer alike, nothing fades
+    overnight or between an old export and the first live event, and a wrong date moves the clock by one event.
+    Only a user's first event on an item counts, so nobody can make one trend alone.
+    """
+
+    kind = "popularity"
+
+    counts: Floats
+    half_lives: Floats
+    newest: float
+    events_per_second: float
+
+    def __post_init__(self) -> None:
+        # Counts are kept as of an earlier reading of the clock, so that an event changes only its own item's.
+        self._counts, self._clock, self._newest, self._observed = self.counts, 0.0, self.newest, 0
+
+    @classmethod
+    def fit(cls, past: Past) -> Self:
+        dated = np.count_nonzero(past.timelines.times > UNDATED)
+        steps = np.log(max(dated / 2 / _SHORTEST_HALF_LIFE, 0.5)) // np.log(_HALF_LIFE_STEP) + 1
+        return cls._counted(past, np.append(np.inf, _SHORTEST_HALF_LIFE * _HALF_LIFE_STEP ** np.arange(steps)))
+
+    def refit(self, past: Past) -> Self:
+        return self._counted(past, self.half_lives)
+
+    @classmethod
+    def _counted(cls, past: Past, half_lives: Floats) -> Self:
+        timelines = past.timelines
+        times = np.sort(timelines.times[timelines.times > UNDATED])
+        later = times[len(times) // 2 :]
+        rate = len(later) / max(later[-1] - later[0], 1.0) if len(later) else 1.0
+        empty = cls(np.zeros((past.n_items + 1, len(half_lives)), np.float32), half_lives, UNDATED, rate)
+        empty.observe(timelines, np.ones(len(timelines.items), np.bool_))
+        return cls(empty._counts * empty._fading, half_lives, empty._newest, rate)
+
+    @property
+    def prior(self) -> Sequence[float]:
+        return [0.3] + [0.0] * (len(self.half_lives) - 1)
+
+    @property
+    def rules(self) -> Mapping[str, Sequence[int]]:
+        return {"most popular": [0], "trending": range(1, len(self.half_lives))}
+
+    def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
+        scores += weights @ candidates.derived(self.kind, lambda: self._features(candidates.keys), self._observed)
+
+    def propose(self, history: History, pool: Pool, count: int) -> Ints:
+        each, deepest = min(count, _PROPOSED_TRENDS), max(count, _LEAST_PROPOSED)
+
+        def leaders() -> Ints:
+            found = [best(pool.keys, row, deepest) for row in self._counts.take(pool.keys, 0, mode="clip").T]
+            orders = (np.argsort(-self._counts.take(keys, 0, mode="clip")[:, at]) for at, keys in enumerate(found))
+            return np.array([keys[order] for keys, order in zip(found, orders, strict=True)])
+
+        # Reading a large catalogue's counts is worth it only after many events.
+        stamp = deepest, self._observed // max(_REPROPOSE_EVERY, len(pool.keys) // 200)
+        found = pool.whole.derived("leaders", leaders, stamp)
+        return np.concatenate([found[0, :count], found[1:, :each].ravel()])
+
+    def observe(self, timelines: Timelines, fresh: Mask) -> None:
+        rows = np.flatnonzero(fresh & timelines.firsts(fresh))
+        rows = rows[np.argsort(timelines.times[rows], kind="stable")]
+        # The last row stays zero, for the items beyond it.
+        self._counts = grown(self._counts, timelines.n_items + 1)
+        self._clock, self._newest = _count(
+            self._counts,
+            self.half_lives,
+            timelines.items[rows],
+            timelines.times[rows],
+            self.events_per_second,
+            self._clock,
+            self._newest,
+        )
+        self._observed += len(rows)
+
+    def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
+        totals = pool.whole.derived("totals", lambda: self._counts.sum(axis=0) + 1e-20, self._observed // 1000)
+        own = self._counts.take(item, 0, mode="clip")
+        rising = (own / totals > _TRENDING_LIFT * own[0] / totals[0]) & (own * self._fading >= 2)
+        return Reason("trending" if rising.any() else "popular")
+
+    @property
+    def _fading(self) -> Floats:
+        return np.exp2(-self._clock / self.half_lives).astype(np.float32)
+
+    def _features(self, keys: Ints) -> Floats:
+        features = self._counts.take(keys, 0, mode="clip").T * self._fading[:, None]
+        return np.log(np.add(features, _SMOOTHING, order="C"))
+
+
+@kernel("counts")
+def _count(
+    counts: Floats, half_lives: Floats, items: Ints, times: Floats, rate: float, clock: float, newest: float
+) -> tuple[float, float]:
+    """Adds events in time order. The clock stands still within a moment, and a late event arrives faded by its age."""
+    start = 0
+    while start < len(items):
+        end = start
+        while end < len(items) and times[end] == times[start]:
+            end += 1
+        age = max(newest - times[start], 0.0) * rate
+        if times[start] > UNDATED:
+            clock += (end - start) * 0.5 ** (age / _SHORTEST_HALF_LIFE)
+            newest = max(newest, times[start])
+        if clock > _RESCALE_AFTER * _SHORTEST_HALF_LIFE:
+            for column in range(1, len(half_lives)):
+                fading = np.float32(0.5 ** (clock / half_lives[column]))
+                for item in range(len(counts)):
+                    counts[item, column] = counts[item, column] * fading if counts[item, column] > 1e-6 else 0
+            clock = 0.0
+        for column in range(len(half_lives) if times[start] > UNDATED else 1):
+            weight = 2.0 ** ((clock - age) / half_lives[column])
+            for event in range(start, end):
+                counts[items[event], column] += weight
+        start = end
+    return clock, newest

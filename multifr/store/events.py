@@ -1,0 +1,92 @@
+"""Reading interactions as columns."""
+
+from collections import defaultdict
+from itertools import count
+
+import numpy as np
+from sqlalchemy import ColumnElement, Connection, case, select
+
+from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.event_types import meaning
+from multifr.data.events import BROWSED, CHOSEN, REJECTED, RETURNED, VOID, Events
+from multifr.store.database import in_chunks
+from multifr.store.schema import changes, interactions
+
+# Up to so many events without a time, in one request, are live traffic. More are a past that is being loaded.
+_LIVE_BATCH = 100
+# Local time, read as UTC, can be this far ahead.
+_CLOCK_ERROR = 86_400
+_MOST_TYPES = 10_000
+
+_row = interactions.c
+_COLUMNS = select(
+    _row.user_key,
+    _row.item_key,
+    case((_row.positive, 1), (_row.returned, -1), else_=0),
+    case((_row.dated, 1), else_=0),
+    _row.occurred_at,
+    _row.value,
+    _row.batch,
+    _row.event_type,
+)
+_DTYPES = (np.int32, np.int32, np.int8, np.bool_, np.float64, np.float64, np.int64)
+_CHANGES = select(changes.c.batch, changes.c.position, changes.c.received_at)
+
+
+def read_events(connection: Connection, which: ColumnElement[bool]) -> Events:
+    """Without those that say nothing, such as impressions. No event is later than its receipt."""
+    codes: defaultdict[str, int] = defaultdict(count().__next__)
+    parts = []
+    with connection.execute(_COLUMNS.where(which), execution_options={"yield_per": 50_000}) as result:
+        for rows in result.partitions():
+            *numbers, names = zip(*rows, strict=True)
+            columns = [np.array(column, dtype) for column, dtype in zip(numbers, _DTYPES, strict=True)]
+            parts.append([*columns, np.fromiter(map(codes.__getitem__, names), np.int32)])
+    if not parts:
+        return Events.of([], [])
+    users, items, signs, dated, times, values, batches, types = map(np.concatenate, zip(*parts, strict=True))
+    del parts
+    effects = np.array([_effects(name) for name in codes], np.int8)[types, signs]
+    # A skip or a cancelled order is a return of nothing: it rejects only what the user does not have.
+    values = np.where((signs == 0) & (effects == RETURNED), 0, values.clip(-1e30, 1e30))
+    positions, received, change = _changes(connection, batches)
+    dated = _believed(dated, times, received, change)
+    events = Events.of(
+        users,
+        items,
+        np.where(dated, np.minimum(times, received), received),
+        effects,
+        dated=dated,
+        types=np.minimum(types, _MOST_TYPES),
+        values=values,
+        positions=positions,
+        type_names=list(codes)[: _MOST_TYPES + 1],
+    )
+    return events if effects.all() else events[effects != VOID]
+
+
+def _effects(event_type: str) -> tuple[int, int, int]:
+    """Of an event of this type that is not positive, that is, and that is a return."""
+    known = meaning(event_type)
+    negative = REJECTED if known.opinion else RETURNED if known.rules_out else VOID
+    return negative, CHOSEN if known.rules_out else BROWSED, RETURNED
+
+
+def _changes(connection: Connection, batches: Ints) -> tuple[Ints, Floats, Ints]:
+    """For each event: the position of its change, when that was received, and a number for it."""
+    wanted = np.unique(batches).tolist()
+    direct = _CHANGES.where(changes.c.batch == changes.c.position)
+    found = [row for chunk in in_chunks(wanted) for row in connection.execute(direct.where(changes.c.position.in_(chunk)))]
+    # Only positions are indexed, and an import is revealed at a later one than its batch.
+    for batch in set(wanted) - {row.batch for row in found}:
+        reveal = _CHANGES.where(changes.c.position > batch, changes.c.batch == batch).order_by(changes.c.position)
+        found.append(connection.execute(reveal.limit(1)).one())
+    known, positions, received = map(np.array, zip(*sorted(map(tuple, found)), strict=True))
+    change = known.searchsorted(batches)
+    return positions[change], received[change], change
+
+
+def _believed(dated: Mask, times: Floats, received: Floats, change: Ints) -> Mask:
+    untimed = ~dated & ~np.isnan(times)
+    live = untimed & (np.bincount(change, untimed)[change] <= _LIVE_BATCH)
+    return live | (dated & (times <= received + _CLOCK_ERROR))

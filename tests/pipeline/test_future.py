@@ -1,0 +1,152 @@
+"""Training on dated events."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from multifr.data.dataset import Dataset
+from multifr.data.events import BROWSED, CHOSEN, REJECTED, Events
+from multifr.errors import InvalidInput
+from multifr.recipe import Recipe
+from multifr.scoring.scorer import Scorer
+from multifr.trainer.gate import clearly_worse
+from multifr.trainer.pipeline import RunOptions, train
+from multifr.trainer.pipeline.holdout import chooses_again, goal_types, hold_out
+from multifr.trainer.pipeline.replay import replay
+from tests.scoring.planted import HOUR, N_ITEMS, N_USERS, START, catalogue, chances, model_of, shop_events
+
+SHAPE = N_USERS, N_ITEMS + 1
+RECIPE = {"wrmf": {"factors": 8, "regularisation": 5, "confidence": 3}, "multi_fr": {"enabled": False}}
+
+
+def trained_on(events, **recipe):
+    data = Dataset(*events.matrices(SHAPE), np.ones(SHAPE[1], bool))
+    return train(data, Recipe(**RECIPE | recipe), RunOptions("cpu"), events)
+
+
+def joined(*parts):
+    names = ("users", "items", "times", "dated", "effects", "types", "values", "positions")
+    return replace(parts[0], **{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
+
+
+@pytest.fixture(scope="module")
+def grocer():
+    return trained_on(shop_events())
+
+
+def features_at(events, holdout, place):
+    """Of one moment of `holdout`, with everything fitted and replayed on `events`."""
+    later = events.times >= holdout.later.times[0]
+    holdout = replace(holdout, past=events[~later], later=events[later].in_time_order())
+    scorer = Scorer(model_of(holdout.past))
+    pool = scorer.stock(catalogue(), np.ones(N_ITEMS, bool))
+    for number, (moment, _) in enumerate(replay(scorer, holdout, lambda done: None)):
+        if number == place:
+            return np.append(scorer.features(scorer.histories.of(moment.user), pool.whole), scorer.now)
+
+
+@pytest.mark.parametrize("place", [0, 40, 150])
+def test_no_feature_of_a_moment_reads_that_moment_or_anything_later(place):
+    events = shop_events()
+    events = replace(events, times=events.times // (5 * HOUR))
+    holdout = hold_out(events, [""], np.ones(N_ITEMS, bool), repeats=True)
+    time, rng = holdout.moments[place].time, np.random.default_rng(place)
+    assert holdout.future and holdout.past.times.max() < holdout.moments[0].time
+
+    def scrambled(which):
+        items = np.where(which, rng.integers(N_ITEMS, size=len(events), dtype=np.int32), events.items)
+        effects = np.where(which & (rng.random(len(events)) < 0.3), np.int8(REJECTED), events.effects)
+        return features_at(replace(events, items=items, effects=effects), holdout, place)
+
+    seen = features_at(events, holdout, place)
+    assert (scrambled(events.times >= time) == seen).all()
+    assert (scrambled(events.times == time - 1) != seen).any()
+
+
+def test_the_blend_beats_every_rule_and_says_what_each_signal_adds(grocer):
+    card = grocer.card
+    assert card["metrics"]["judged_on"] == "future" and card["repeats"]
+    rules = {rule["name"]: rule["ndcg"] for rule in card["rules"]}
+    assert {"most popular", "trending", "own favourites", "neighbours of recent events"} <= rules.keys()
+    assert card["metrics"]["ndcg"] > max(rules.values()) == card["metrics"]["best_rule_ndcg"]
+    assert {each["name"]: each["adds_ndcg"] for each in card["signals"]}["neighbours"] > 0.02
+
+
+def test_scores_are_calibrated_chances(grocer):
+    scorer, predicted, happened = Scorer(grocer.judged), [], []
+    for moment, _ in replay(scorer, grocer.holdout, lambda done: None):
+        predicted.append(chances(scorer, moment.user, SHAPE[1], repeats=True))
+        happened.append(np.isin(np.arange(SHAPE[1]), moment.relevant))
+    predicted, happened = np.concatenate(predicted), np.concatenate(happened)
+    for low, high in ((0, 0.01), (0.01, 0.1), (0.1, 1)):
+        band = (predicted > low) & (predicted <= high)
+        assert abs(happened[band].sum() - predicted[band].sum()) < 3.5 * predicted[band].sum() ** 0.5
+
+
+def test_a_signal_that_earns_nothing_is_dropped():
+    rng = np.random.default_rng(0)
+    items = np.minimum(rng.geometric(0.03, 9000), N_ITEMS)
+    noise = Events.of(rng.integers(N_USERS, size=9000), items, START + rng.random(9000) * 1000 * HOUR)
+    scoring = trained_on(noise).model.scoring
+    assert "neighbours" not in scoring.signals
+
+
+def test_training_finds_out_whether_users_choose_again():
+    films = shop_events(repeats=0)
+    robot = Events.of(0, np.zeros(2000), START + HOUR * np.arange(2000))
+    resent = replace(films, times=films.times + 1)
+    rated = replace(films, times=films.times + 100 * HOUR, types=films.types + 1)
+    assert chooses_again(shop_events(repeats=0.1))
+    assert not any(chooses_again(joined(films, more)) for more in (robot, resent, rated))
+
+
+def test_undated_events_and_one_order_per_user_keep_the_random_split():
+    events, available = shop_events(repeats=0), np.ones(N_ITEMS, bool)
+    for same in (replace(events, dated=~events.dated), replace(events, times=START + events.users)):
+        assert not hold_out(same, [""], available, repeats=False).future
+
+
+def test_training_learns_that_a_cart_says_more_than_a_view():
+    rng, rows = np.random.default_rng(0), []
+    for user, visit in np.ndindex(N_USERS, 4):
+        time, looked_at = START + (visit + rng.random()) * 100 * HOUR, rng.choice(N_ITEMS, 4, replace=False)
+        rows += [(user, item, time, BROWSED, int(place == 0)) for place, item in enumerate(looked_at)]
+        rows.append((user, looked_at[0 if rng.random() < 0.7 else 1], time + 60, CHOSEN, 2))
+    *columns, types = zip(*rows, strict=True)
+    events = Events.of(*columns, types=types, type_names=("view", "cart", "purchase"))
+    trained = trained_on(events)
+    assert trained.card["metrics"]["goal_events"] == ["purchase"]
+    scorer = Scorer(trained.model.scoring)
+    scorer.observe(Events.of(N_USERS, [5, 6, 7], scorer.now, BROWSED, types=[1, 0, 1], type_names=("cart", "view")))
+    viewed, in_cart, other = chances(scorer, N_USERS, SHAPE[1])[[5, 6, 8]]
+    assert in_cart > 2 * viewed > 4 * other
+    assert goal_types(events, ["Add to Cart"]) == ["cart"]
+    with pytest.raises(InvalidInput, match="goal_events: .*'like'.*cart, purchase, view"):
+        goal_types(events, ["like"])
+
+
+def objection(new, active):
+    return clearly_worse(new, active.model.scoring, 0, active.card["metrics"])
+
+
+@pytest.mark.parametrize("dated", [True, False])
+def test_a_best_seller_does_not_block_retraining(dated):
+    events = shop_events(repeats=0)
+    hit = Events.of(np.arange(0, N_USERS, 2), np.full(N_USERS // 2, N_ITEMS), events.times.max() + np.arange(150))
+    events, hit = (replace(part, dated=part.dated & dated) for part in (events, hit))
+    assert objection(trained_on(joined(events, replace(hit, positions=hit.positions + 1))), trained_on(events)) is None
+
+
+def test_a_version_that_is_worse_on_the_same_new_events_is_held_back():
+    events = shop_events()
+    new = events.times > np.quantile(events.times, 0.9)
+    active, good = trained_on(events[~new]), trained_on(replace(events, positions=new.astype(np.int64)))
+    assert objection(good, active) is None
+    blind = replace(good.judged.everything, weights=good.judged.everything.weights * 0)
+    assert "on the same held-out events" in objection(replace(good, judged=replace(good.judged, everything=blind)), active)
+
+
+def test_without_new_events_the_cards_decide(grocer):
+    worse = replace(grocer, card={"metrics": grocer.card["metrics"] | {"ndcg": grocer.card["metrics"]["ndcg"] / 2}})
+    assert objection(grocer, grocer) is None and objection(worse, grocer)

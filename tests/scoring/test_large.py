@@ -1,0 +1,79 @@
+"""Catalogues that are too large to score whole."""
+
+import numpy as np
+import pytest
+
+from benchmarks.synthetic import generate, with_times
+from multifr.data.events import Events
+from multifr.scoring import pool as pools
+from multifr.scoring.query import Query
+from multifr.scoring.scorer import Scorer
+from multifr.scoring.signals.index import BlockIndex
+from tests.scoring.planted import catalogue, following, model_of
+
+SHAPE = 6000, 30_000
+
+
+@pytest.fixture(scope="module")
+def large():
+    return model_of(with_times(generate(*SHAPE, 200_000, clusters=5), repeats=0.1), SHAPE)
+
+
+def score(scorer, queries, n_items=SHAPE[1]):
+    return scorer.score(queries, scorer.stock(catalogue(n_items), np.ones(n_items, bool)))
+
+
+def best(scored, k=20):
+    places = np.argsort(-scored.chances)[:k]
+    return scored.keys[places], scored.chances[places]
+
+
+@pytest.mark.parametrize("every", [None, 2, 40], ids=["open", "a wide filter", "a narrow filter"])
+def test_proposals_hold_the_best_items_at_their_true_chances(large, every, monkeypatch):
+    scorer, allowed = Scorer(large), every and np.arange(SHAPE[1]) % every == 0
+    queries = [Query(scorer.histories.of(user), allowed=allowed) for user in range(-1, 40)]
+    proposed = score(scorer, queries)
+    assert large.factors.index is not None and max(len(each.keys) for each in proposed) < SHAPE[1] / 10
+    monkeypatch.setattr(pools, "SCORED_WHOLE", 10**9)
+    pairs = [(best(ours), best(exact)) for ours, exact in zip(proposed, score(scorer, queries), strict=True)]
+    assert np.mean([np.isin(ours[0], exact[0]) for ours, exact in pairs]) > 0.95
+    assert np.median([ours[1][0] / exact[1][0] for ours, exact in pairs]) == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_there_are_always_k_candidates_where_k_are_eligible(large, seed):
+    rng, scorer = np.random.default_rng(seed), Scorer(large)
+    allowed = rng.random(SHAPE[1]) < rng.choice([0.0002, 0.03, 0.5, 1])
+    query = Query(scorer.histories.of(seed), int(rng.choice([1, 20, 500])), allowed=None if allowed.all() else allowed)
+    query.excluded = best(score(scorer, [query])[0], 1000)[0][: rng.choice([0, 1000])]
+    (scored,) = score(scorer, [query])
+    eligible = np.setdiff1d(np.flatnonzero(allowed), np.append(query.excluded, query.history.chosen))
+    found = scored.keys[scored.chances >= 0]
+    assert len(np.unique(scored.keys)) == len(scored.keys)
+    assert np.isin(found, eligible).all() and len(found) >= min(query.k, len(eligible))
+
+
+def test_a_new_item_that_trends_is_found(large):
+    new = SHAPE[1]
+    scorer = following(large, Events.of(np.arange(3000), np.full(3000, new), large.newest + np.arange(3000)))
+    assert new in best(score(scorer, [Query(scorer.histories.of(-1))], new + 1)[0])[0]
+
+
+def test_the_index_holds_every_item_once(large):
+    index = large.factors.index
+    assert sorted([*index.head, *index.keys[index.keys >= 0]]) == np.flatnonzero(large.factors.positives).tolist()
+
+
+def test_the_head_grows_where_length_and_not_direction_makes_the_best_items():
+    rng = np.random.default_rng(0)
+    factors = (rng.standard_normal((60_000, 32)) * rng.lognormal(0, 0.6, (60_000, 1))).astype(np.float32)
+    users = rng.standard_normal((300, 32), np.float32)
+    index = BlockIndex.build(factors, np.arange(len(factors)), users[:200], rng)
+    assert len(index.head) > 1024
+    assert index.probes <= 32
+    found, wanted = [], []
+    for user in users[200:]:
+        read = index.keys[np.argsort(-user @ index.centres)[: index.probes]]
+        found.append(np.sort(factors[np.append(index.head, read[read >= 0])] @ user)[-20:])
+        wanted.append(np.sort(factors @ user)[-20:])
+    assert np.mean(found) >= 0.995 * np.mean(wanted)

@@ -1,0 +1,150 @@
+"""What training is judged on: the future where events are dated, and otherwise a random part of the past."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.event_types import PURCHASE, UNTYPED, stored_type
+from multifr.data.events import CHOSEN, Events, pair_numbers, settled
+from multifr.errors import InvalidInput, TrainingFailed
+
+FUTURE_SHARE = 0.1
+RANDOM_SHARE = 0.15
+JUDGED_MOMENTS = 6000
+# A small job would spend most of its time on so many.
+EVENTS_PER_MOMENT, ENOUGH_MOMENTS = 100, 3000
+MOMENTS_PER_USER = 30
+FEWEST_MOMENTS = 50
+FEWEST_PURCHASES = 500
+LEAST_REPEAT_SHARE = 0.02
+# The same event sent again with a slightly later time is no repeat.
+_LEAST_REPEAT_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Moment:
+    """One user at one time, and the items of their goal events then. `positions` say when each was first stored."""
+
+    user: int
+    time: float
+    relevant: Ints
+    positions: Ints
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """Signals are fitted on `past`. `later`, in time order, is what they follow from one moment to the next."""
+
+    past: Events
+    later: Events
+    moments: Sequence[Moment]
+
+    @property
+    def future(self) -> bool:
+        return len(self.later) > 0
+
+
+def goal_types(events: Events, named: Sequence[str] | None) -> list[str]:
+    """The types that lists should predict: purchases where there are enough, and otherwise every positive one."""
+    counts = np.bincount(events.types[events.effects > 0], minlength=len(events.type_names))
+    present = {name: count for name, count in zip(events.type_names, counts.tolist(), strict=True) if count}
+    if named is None:
+        enough = present.get(PURCHASE, 0) >= FEWEST_PURCHASES
+        return sorted(present.keys() & {PURCHASE, UNTYPED} if enough else present)
+    for name in named:
+        if stored_type(name) not in present:
+            known = ", ".join(sorted(present.keys() - {UNTYPED})[:20]) or "none"
+            raise InvalidInput(f"goal_events: no positive event has the type {name!r}. The types are: {known}.")
+    return sorted(map(stored_type, named))
+
+
+def chooses_again(events: Events) -> bool:
+    """Whether enough events repeat a user's earlier one of the same type on the same item."""
+    events = events[events.dated & (events.effects == CHOSEN)]
+    pairs = pair_numbers(events.users, events.items)
+    order = np.lexsort((events.times, events.types, pairs))
+    same = (np.diff(pairs[order]) == 0) & (np.diff(events.types[order]) == 0)
+    again = order[1:][same & (np.diff(events.times[order]) >= _LEAST_REPEAT_SECONDS)]
+    # Many users must do so: one robot does not make a habit.
+    by_user = np.unique(events.users[again], return_counts=True)[1]
+    if len(by_user) < 5:
+        return False
+    return bool(np.minimum(by_user, np.quantile(by_user, 0.95, method="lower")).sum() >= LEAST_REPEAT_SHARE * len(events))
+
+
+def hold_out(events: Events, goals: Sequence[str], available: Mask, repeats: bool, seed: int = 0) -> Holdout:
+    positive = settled(events.users, events.items, events.times, events.effects, events.values) > 0
+    if not positive.any():
+        raise TrainingFailed("There are no positive interactions to train on. Send or import some first.")
+    goal, rng = positive & events.of_types(goals), np.random.default_rng(seed)
+    return _future(events, goal, repeats, rng) or at_random(events, positive, goal & available[events.items], rng)
+
+
+def _future(events: Events, goal: Mask, repeats: bool, rng: np.random.Generator) -> Holdout | None:
+    """None where too little is dated, or too few of the latest events follow an earlier one of their user's."""
+    times = events.times[events.dated]
+    if len(times) < FUTURE_SHARE * len(events):
+        return None
+    cut = np.quantile(times, 1 - FUTURE_SHARE, method="higher")
+    is_later = events.dated & (events.times >= cut)
+    if np.count_nonzero(~is_later & (events.effects > 0)) < np.count_nonzero(is_later):
+        return None
+    order = np.flatnonzero(is_later)
+    order = order[np.argsort(events.times[order], kind="stable")]
+    times = np.where(events.dated, events.times, -np.inf)
+    rows = order[goal[order]]
+    if not repeats:
+        chosen = np.flatnonzero((events.effects == CHOSEN) & np.isin(events.users, events.users[rows]))
+        rows = rows[_earliest(pair_numbers(events.users, events.items), times, chosen, rows) >= times[rows]]
+    moments = _moments(events[rows], max(len(events) // EVENTS_PER_MOMENT, ENOUGH_MOMENTS), rng)
+    began = np.full(events.users.max() + 1, np.inf)
+    np.minimum.at(began, events.users, times)
+    if sum(began[moment.user] < moment.time for moment in moments) < FEWEST_MOMENTS:
+        return None
+    return Holdout(events[~is_later], events[order], moments)
+
+
+def _earliest(pairs: Ints, times: Floats, among: Ints, asked: Ints) -> Floats:
+    """For each `asked` row, the time of its pair's earliest row `among` those given."""
+    known, places = np.unique(pairs[np.concatenate([asked, among])], return_inverse=True)
+    earliest = np.full(len(known), np.inf)
+    np.minimum.at(earliest, places[len(asked) :], times[among])
+    return earliest[places[: len(asked)]]
+
+
+def _moments(events: Events, most: int, rng: np.random.Generator) -> list[Moment]:
+    """A sample, in time order, in which no user has more than a few."""
+    events = events[np.lexsort((events.positions, events.times, events.users))]
+    starts = np.flatnonzero((np.diff(events.users, prepend=-1) != 0) | (np.diff(events.times, prepend=np.nan) != 0))
+    ends, users = np.append(starts[1:], len(events)), events.users[starts]
+    shuffled = np.lexsort((rng.random(len(starts)), users))
+    few = shuffled[np.arange(len(starts)) - users.searchsorted(users) < MOMENTS_PER_USER]
+    kept = rng.permutation(few)[: min(most, JUDGED_MOMENTS)]
+    kept = kept[np.argsort(events.times[starts[kept]], kind="stable")]
+    moments = []
+    for start, end in zip(starts[kept].tolist(), ends[kept].tolist(), strict=True):
+        items, first = np.unique(events.items[start:end], return_index=True)
+        moments.append(Moment(int(events.users[start]), float(events.times[start]), items, events.positions[start + first]))
+    return moments
+
+
+def at_random(events: Events, positive: Mask, wanted: Mask, rng: np.random.Generator) -> Holdout:
+    """Some of the `wanted` pairs of a sample of users, with all their events. Each user keeps a positive."""
+    pairs = pair_numbers(events.users, events.items)
+    sizes = np.bincount(np.unique(pairs[positive]) >> 32, minlength=events.users.max() + 1)
+    options = np.unique(pairs[wanted & (sizes[events.users] > 1)])
+    if not len(options):
+        raise TrainingFailed(
+            "There is too little data: no user has two positive interactions, one of them on an available item, so "
+            "none can be held out to judge a model. Add more interactions."
+        )
+    options = options[np.isin(options >> 32, rng.permutation(np.unique(options >> 32))[:JUDGED_MOMENTS])]
+    users = options >> 32
+    options = options[np.lexsort((rng.random(len(options)), users))]
+    place = np.arange(len(users)) - users.searchsorted(users)
+    held = np.isin(pairs, options[place < np.maximum(np.round(RANDOM_SHARE * sizes[users]), 1)])
+    judged = events[held]
+    judged = Events.of(judged.users, judged.items, np.full(len(judged), 0.0), positions=judged.positions)
+    return Holdout(events[~held], events[:0], _moments(judged, JUDGED_MOMENTS, rng))

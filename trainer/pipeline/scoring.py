@@ -1,0 +1,126 @@
+"""Fitting the signals and their blend, and judging the result on the held-out moments."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from multifr.data.arrays import Floats, Ints
+from multifr.data.catalogue import Catalogue
+from multifr.data.events import UNDATED, Events
+from multifr.data.timelines import Timelines
+from multifr.fairness.moments import Recorder
+from multifr.measurement import metrics
+from multifr.scoring.actions import Actions
+from multifr.scoring.blend import Blend, prior_blend
+from multifr.scoring.model import ScoringModel, arrange
+from multifr.scoring.pool import best
+from multifr.scoring.query import Query, ruled_out
+from multifr.scoring.scored import Scored
+from multifr.scoring.scorer import Scorer
+from multifr.scoring.signals import SIGNALS, Factors, Signal
+from multifr.scoring.signals.base import Past
+from multifr.trainer.pipeline.blending import FOLDS, Blended, K, fit_blend
+from multifr.trainer.pipeline.holdout import Holdout
+from multifr.trainer.pipeline.replay import examples, replay
+
+Tick = Callable[[float], None]
+
+
+def past_of(events: Events, n_users: int, catalogue: Catalogue, actions: Actions | None = None) -> tuple[Past, Actions]:
+    timelines, actions = arrange(events, n_users, actions)
+    return Past(timelines, catalogue, len(actions)), actions
+
+
+def fit_signals(past: Past, trained: Sequence[Signal], kinds: Collection[str] = tuple(SIGNALS)) -> dict[str, Signal]:
+    """Those that torch has `trained`, and those of the other `kinds` that find something to go on."""
+    signals = {signal.kind: signal for signal in trained}
+    fitted = (SIGNALS[kind].fit(past) for kind in kinds if kind not in signals)
+    return signals | {signal.kind: signal for signal in fitted if signal is not None}
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """A model that has seen nothing of the held-out moments but through its blends, and how those came out."""
+
+    model: ScoringModel
+    discovery: Blended
+    everything: Blended
+
+    @classmethod
+    def fit(
+        cls, past: Past, actions: Actions, signals: Mapping[str, Signal], holdout: Holdout, repeats: bool, seed: int, tick: Tick
+    ) -> Self:
+        prior = prior_blend(signals)
+        model = ScoringModel(past.timelines, actions, signals, prior, prior, repeats, _newest(past.timelines))
+        scorer = Scorer(model)
+        # What is sold out today could be had at the time.
+        listable = past.catalogue.available | holdout.future
+        found = examples(scorer, scorer.stock(past.catalogue, listable), holdout, seed, lambda done: tick(0.7 * done))
+        discovery = fit_blend(found, signals, False, lambda: tick(0))
+        everything = fit_blend(found, signals, True, lambda: tick(0)) if repeats else discovery
+        return cls(replace(model, discovery=discovery.blend, everything=everything.blend), discovery, everything)
+
+    @property
+    def default(self) -> Blended:
+        return self.everything
+
+    @property
+    def kept(self) -> set[str]:
+        return self.model.signals.keys() - (self.discovery.dropped & self.everything.dropped) | {Factors.kind}
+
+    def refitted(self, past: Past, trained: Sequence[Signal]) -> ScoringModel:
+        """The kept signals, fitted on all the data, under the same blends."""
+        model = self.model
+        signals = {signal.kind: signal for signal in trained if signal.kind in self.kept}
+        signals |= {kind: model.signals[kind].refit(past) for kind in self.kept - signals.keys()}
+        features = np.r_[*(model.spans[kind] for kind in sorted(signals))]
+
+        def trimmed(blend: Blend) -> Blend:
+            return replace(blend, weights=np.ascontiguousarray(blend.weights[:, features]))
+
+        blends = trimmed(model.discovery), trimmed(model.everything)
+        return ScoringModel(past.timelines, model.actions, signals, *blends, model.repeats, _newest(past.timelines))
+
+    def judge(self, holdout: Holdout, catalogue: Catalogue, tick: Tick) -> "Judged":
+        """Scores each moment as serving would, by blends that were fitted without its user."""
+        model, scorer = self.model, Scorer(self.model)
+        pool = scorer.stock(catalogue, catalogue.available | holdout.future)
+        recorder, lists, relevant = Recorder(model.factors.positives, model.repeats), [], []
+        for moment, _ in replay(scorer, holdout, tick):
+            fold, history = moment.user % FOLDS, scorer.histories.of(moment.user)
+            scorer.use(self.discovery.by_fold[fold], self.everything.by_fold[fold])
+            (scored,) = scorer.score([Query(history, repeats=model.repeats)], pool)
+            wanted = np.setdiff1d(moment.relevant, ruled_out(history, model.repeats))
+            if len(wanted):
+                recorder.add(moment.user, len(history.liked), scored, history.chosen, wanted)
+                lists.append(top_k(scored))
+                relevant.append(wanted)
+        return Judged(recorder, np.array(lists).reshape(-1, K), relevant)
+
+
+@dataclass(frozen=True)
+class Judged:
+    """Each moment's plain list, padded with -1, and its relevant items."""
+
+    recorder: Recorder
+    lists: Ints
+    relevant: Sequence[Ints]
+
+
+def top_k(scored: Scored) -> Ints:
+    places = best(np.arange(len(scored.keys)), scored.chances, K)
+    places = places[np.argsort(-scored.chances[places])]
+    listed = np.full(K, -1, np.int32)
+    listed[: len(places)] = np.where(scored.chances[places] >= 0, scored.keys[places], -1)
+    return listed
+
+
+def ndcg(listed: Ints, relevant: Ints) -> float:
+    discounts: Floats = metrics.discounts(K)
+    return float(discounts @ (listed[:, None] == relevant).any(axis=1) / discounts[: len(relevant)].sum())
+
+
+def _newest(timelines: Timelines) -> float:
+    return float(timelines.times.max(initial=UNDATED))
