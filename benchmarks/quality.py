@@ -21,7 +21,7 @@ from multifr.data.dataset import Dataset
 from multifr.data.groups import popularity_groups
 from multifr.fairness.policy import Policy
 from multifr.measurement import metrics
-from multifr.ranking.lists import Catalogue
+from multifr.data.catalogue import Catalogue
 from multifr.ranking.simulation import serve_passes
 from multifr.recipe import Recipe
 from multifr.trainer.pipeline import RunOptions, train

@@ -18,8 +18,8 @@ from multifr.errors import InvalidInput
 from multifr.fairness.changes import describe_changes
 from multifr.fairness.checks import check_policy
 from multifr.fairness.policy import Policy
+from multifr.fairness.preview import Preview, preview
 from multifr.fairness.targets import Bound
-from multifr.ranking.preview import Preview, preview
 from multifr.service.access import CallerDep
 from multifr.service.live.keyring import Holder
 from multifr.service.routing import needs

@@ -1,84 +1,102 @@
-"""From the accuracy budget to the strength of prices and noise."""
+"""From the accuracy budget to the strength of prices.
 
-from dataclasses import dataclass, field, replace
+A list's *sacrifice* is the share of predicted gain that it gives up against the plain order. Unlike the loss of
+accuracy it is known at once, so calibration finds the sacrifice that a budget allows, and serving holds lists to it.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from multifr.data.arrays import Floats, Ints
 from multifr.data.groups import SMALLEST_NAMED_GROUP, Grouping, fold
 
-TEMPERATURE = 0.05
+TEMPERATURE = 0.02
 
-_BOOST_STEP = 0.001
-_MAX_BOOST = 4.0
-
-
-@dataclass(frozen=True)
-class Strength:
-    """β and T, with another β for each consumer group (by folded label) where the burden is shared.
-
-    `predicted_loss` is the share of utility that lists gave up at this β in calibration.
-    """
-
-    beta: float
-    temperature: float = TEMPERATURE
-    group_betas: dict[str | None, float] = field(default_factory=dict)
-    predicted_loss: float = 0.0
+# The most slots that cold items get, and the sacrifice below which they, and the noise, get less.
+_EXPLORATION = 0.02
+_FULL_AT = 0.03
+_FIRST_STEPS = 40
+_LEAST_STEP = 0.001
+_MOST_BOOST = 4.0
 
 
 @dataclass(frozen=True)
 class BudgetCurve:
-    """Held-out figures at rising `betas`. `losses` are shares of top-k's NDCG, with a margin for their own error."""
+    """Held-out figures at rising `sacrifices`, from 0. `betas` is (sacrifices, bands of history).
 
+    `losses` are the budgets that they need: the larger of the losses of NDCG and of hits weighted by attention, with
+    a margin for their own error.
+    """
+
+    sacrifices: Floats
     betas: Floats
     losses: Floats
-    predicted_losses: Floats
-    ndcg: Floats
+    ndcg_kept: Floats
+    hits_kept: Floats
+    exposure_gini: Floats
     gini: Floats
     coverage: Floats
-    top_k_ndcg: float
-    training_loss: float
 
-    def beta(self, accuracy_budget: float) -> float:
-        return self._beta_at(self._left(accuracy_budget))
+    def sacrifice(self, accuracy_budget: float) -> float:
+        return float(np.interp(accuracy_budget, self.losses, self.sacrifices))
 
-    def strength(self, accuracy_budget: float) -> Strength:
-        predicted_loss = float(np.interp(self._left(accuracy_budget), self.losses, self.predicted_losses))
-        return Strength(self.beta(accuracy_budget), TEMPERATURE if accuracy_budget > 0 else 0.0, {}, predicted_loss)
+    def beta(self, sacrifice: float, band: int) -> float:
+        # Between two measurements, the sacrifice grows more like the square of β than like β.
+        return float(np.interp(np.sqrt(sacrifice), np.sqrt(self.sacrifices), self.betas[:, band]))
 
     def figures(self, accuracy_budget: float) -> dict[str, float]:
-        strength = self.strength(accuracy_budget)
-        curves = {"ndcg": self.ndcg, "gini": self.gini, "coverage": self.coverage}
-        measured = {name: float(np.interp(strength.beta, self.betas, curve)) for name, curve in curves.items()}
-        return {"beta": strength.beta, "temperature": strength.temperature, "top_k_ndcg": self.top_k_ndcg, **measured}
+        sacrifice, names = (
+            self.sacrifice(accuracy_budget),
+            ("ndcg_kept", "hits_kept", "exposure_gini", "gini", "coverage"),
+        )
+        return {name: float(np.interp(sacrifice, self.sacrifices, getattr(self, name))) for name in names}
 
-    def shared(self, accuracy_budget: float, users: Ints, top_k_ndcg: Floats, groups: Grouping) -> Strength:
-        """Spend the same budget, but on the best-served groups first, down to a common level.
 
-        Groups too small to judge keep the ordinary β, and so do all where the gaps are no more than noise.
-        """
-        even = self.strength(accuracy_budget)
-        codes = np.append(groups.codes, -1)[np.minimum(users, len(groups.codes))]
-        sizes = np.bincount(codes[codes >= 0], minlength=len(groups.labels))
-        judged = np.flatnonzero(sizes >= SMALLEST_NAMED_GROUP)
-        if len(judged) < 2 or self.top_k_ndcg <= 0:
-            return even
-        sizes = sizes[judged]
-        means = np.bincount(codes[codes >= 0], top_k_ndcg[codes >= 0], len(groups.labels))[judged] / sizes
-        quality = _shrunk(means, top_k_ndcg.var() / sizes, sizes)
-        losses = _levelled(quality, sizes, self._left(accuracy_budget))
-        betas: dict[str | None, float] = {
-            fold(groups.labels[group]): self._beta_at(loss) for group, loss in zip(judged, losses, strict=True)
-        }
-        return replace(even, group_betas=betas)
+class Strength:
+    """The prices, noise and exploration of one class of lists, whose β is corrected until they make their `sacrifice`.
 
-    def _left(self, accuracy_budget: float) -> float:
-        # A gain in training is not spent: it was measured on the data that chose the checkpoint.
-        return max(1 - (1 - accuracy_budget) / (1 - min(max(self.training_loss, 0.0), 0.99)), 0.0)
+    Calibration cannot foresee what live traffic is like, nor simulate a large catalogue until it settles. With targets
+    β is never lowered, since their cost comes on top of the budget.
+    """
 
-    def _beta_at(self, loss: float) -> float:
-        # Between two measurements, the loss grows more like the square of β than like β.
-        return float(np.interp(np.sqrt(loss), np.sqrt(self.losses), self.betas))
+    __slots__ = ("_least", "_lists", "_start", "beta", "exploration", "sacrifice", "temperature", "typical_level")
+
+    def __init__(self, sacrifice: float, beta: float, typical_level: float, steered: bool) -> None:
+        self.sacrifice, self.beta, self.typical_level = sacrifice, beta, typical_level
+        self.temperature = TEMPERATURE * min(sacrifice / _FULL_AT, 1.0)
+        self.exploration = _EXPLORATION * min(sacrifice / _FULL_AT, 1.0)
+        self._start, self._least = beta, beta if steered else beta / _MOST_BOOST
+        self._lists = 0.0
+
+    def resumes(self, other: "Strength") -> bool:
+        """Whether the two began alike, so that what one has learned holds for the other."""
+        return (self.sacrifice, self._start, self._least) == (other.sacrifice, other._start, other._least)
+
+    def observe(self, gain_kept: float, weight: float) -> None:
+        if self.sacrifice > 0:
+            self._lists += weight
+            step = weight * max(1 / (_FIRST_STEPS + self._lists), _LEAST_STEP)
+            unspent = max(1 - (1 - gain_kept) / self.sacrifice, -20)
+            self.beta = min(max(self.beta * (1 + step * unspent), self._least), self._start * _MOST_BOOST)
+
+
+def shared_burdens(loss: float, users: Ints, ndcg: Floats, hits: Floats, groups: Grouping) -> dict[str | None, float]:
+    """Each group's loss over the common one, by folded label, if the best served pay first, down to a common level.
+
+    `ndcg` and `hits` are the plain order's for `users`, and neither loses more than `loss` in all. Groups too small to
+    judge are left out, and gaps that are no more than noise shift nothing.
+    """
+    codes = np.append(groups.codes, -1)[np.minimum(users, len(groups.codes))]
+    sizes = np.bincount(codes[codes >= 0], minlength=len(groups.labels))
+    judged = np.flatnonzero(sizes >= SMALLEST_NAMED_GROUP)
+    if len(judged) < 2 or not ndcg.any() or loss <= 0:
+        return {}
+    sizes = sizes[judged]
+    ndcg_sums, hit_sums = (np.bincount(codes + 1, each, len(groups.labels) + 1)[judged + 1] for each in (ndcg, hits))
+    burdens = _levelled(_shrunk(ndcg_sums / sizes, ndcg.var() / sizes, sizes), sizes, loss) / loss
+    burdens /= max(1.0, *(burdens @ sums / max(sums.sum(), 1e-12) for sums in (ndcg_sums, hit_sums)))
+    return {fold(groups.labels[group]): burden for group, burden in zip(judged, burdens.tolist(), strict=True)}
 
 
 def _shrunk(means: Floats, noise: Floats, sizes: Ints) -> Floats:
@@ -93,22 +111,3 @@ def _levelled(quality: Floats, sizes: Ints, loss: float) -> Floats:
     levels = np.append(0.0, np.sort(quality))
     kept = np.minimum(quality, levels[:, None]) @ sizes
     return np.maximum(1 - np.interp((1 - loss) * kept[-1], kept, levels) / quality, 0.0)
-
-
-class Boost:
-    """Corrects β until lists give up as much predicted utility as calibration allowed.
-
-    A large catalogue takes far more lists to settle than calibration can simulate. Once the near-best items have all
-    had their turn, the calibrated β reaches nothing new, and the budget would go unspent. With targets, β is
-    never lowered: their cost comes on top of the budget.
-    """
-
-    def __init__(self, strength: Strength, steered: bool, previous: "Boost | None") -> None:
-        self._allowed = strength.predicted_loss
-        self._least = 1.0 if steered else 1 / _MAX_BOOST
-        self.factor: float = previous.factor if previous and previous._allowed == self._allowed else 1.0
-
-    def observe(self, utility_kept: float, weight: float) -> None:
-        if self._allowed > 0:
-            unspent = max(1 - (1 - utility_kept) / self._allowed, -20)
-            self.factor = min(max(self.factor * (1 + _BOOST_STEP * weight * unspent), self._least), _MAX_BOOST)

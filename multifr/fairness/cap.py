@@ -8,6 +8,8 @@ _HALVE_EVERY = 500
 _FORGET_BELOW = 0.3
 _PER_CAPPED_LIST = 0.05
 _MAX_UNSENT_USERS = 10_000
+_REGULAR_ABOVE = 8.0
+_LEAST_NOVELTY = 0.01
 
 
 class Counts(TypedDict):
@@ -42,8 +44,7 @@ class UserCap:
         count = counts.get(user, 0.0)
         weight = added = 1.0
         if count > 2 and user != GUEST and len(counts) > 1:
-            others = len(counts) - 1 + max(counts.get(GUEST, 0.0) - 1, 0)
-            typical = max((self._total - count) / others, 1.0)
+            typical = self._typical(count)
             weight = min(max(2 * typical + 1 - count, 0.0), 1.0)
             added = weight or _PER_CAPPED_LIST * (count < 4 * typical + 8)
         counts[user] = count + added
@@ -52,6 +53,18 @@ class UserCap:
             self._unsent.clear()
         self._unsent[user] = self._unsent.get(user, 0.0) + weight
         return weight
+
+    def novelty(self, user: int) -> float:
+        """Below 1 for a regular: one of a few users, such as probes at night, who are all the traffic there is.
+
+        Their lists count in full, but say little about the users who will come next.
+        """
+        count = self._counts.get(user, 0.0)
+        if count <= _REGULAR_ABOVE or user == GUEST:
+            return 1.0
+        if len(self._counts) > 1 and 2 * self._typical(count) + 1 <= _REGULAR_ABOVE:
+            return 1.0
+        return max(_REGULAR_ABOVE / count, _LEAST_NOVELTY)
 
     def forget(self, user: int) -> None:
         self._total -= self._counts.pop(user, 0.0)
@@ -72,6 +85,11 @@ class UserCap:
         for user, count in zip(delta["users"], delta["counts"], strict=True):
             self._counts[user] = self._counts.get(user, 0.0) + kept * count
         self._total += kept * sum(delta["counts"])
+
+    def _typical(self, count: float) -> float:
+        """The mean count of the others, beside a user who has this one."""
+        others = len(self._counts) - 1 + max(self._counts.get(GUEST, 0.0) - 1, 0)
+        return max((self._total - count) / others, 1.0)
 
     def _pass(self, turns: int) -> None:
         halvings, self._turns = divmod(self._turns + turns, _HALVE_EVERY)

@@ -7,25 +7,25 @@ import numpy as np
 from scipy.sparse import csc_array, csr_array, eye_array, hstack, vstack
 
 from multifr.data.arrays import NO_ITEMS, Floats, Ints
+from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping, fold
 from multifr.errors import InvalidInput
 from multifr.fairness.policy import Policy
 from multifr.fairness.targets import (
     Bound,
+    Version,
     attribute_name,
     bound_membership,
     item_groupings,
     listable_items,
     resolve_targets,
 )
-from multifr.ranking.lists import Catalogue
-from multifr.ranking.model import ServingModel
 
 _NAMED_IN_ERRORS = 5
 _SECONDS = 10
 
 
-def check_policy(policy: Policy, catalogue: Catalogue, model: ServingModel | None) -> list[Bound]:
+def check_policy(policy: Policy, catalogue: Catalogue, model: Version | None) -> list[Bound]:
     """Refuse unknown groups and contradictions, in every arm too, and return the bounds that are out of reach."""
     unreachable = _check_one(policy, catalogue, model)
     for arm in policy.arms:
@@ -37,7 +37,7 @@ def check_policy(policy: Policy, catalogue: Catalogue, model: ServingModel | Non
     return unreachable
 
 
-def _check_one(policy: Policy, catalogue: Catalogue, model: ServingModel | None) -> list[Bound]:
+def _check_one(policy: Policy, catalogue: Catalogue, model: Version | None) -> list[Bound]:
     groupings = item_groupings(catalogue, model)
     for blocked in policy.blocked:
         _require("blocked", blocked.attribute, [blocked.group], groupings)

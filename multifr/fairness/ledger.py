@@ -1,7 +1,6 @@
 """What was served lately. Prices follow from it, and processes keep theirs alike by exchanging deltas."""
 
 import json
-from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,82 +8,93 @@ import numpy as np
 from multifr.data.arrays import Floats, Ints
 from multifr.errors import Conflict
 from multifr.fairness.cap import UserCap
+from multifr.measurement.metrics import exposure_weights
 
-GroupKey = tuple[str, str]
+# An attribute and a group, and a placement where the target names one.
+GroupKey = tuple[str, ...]
 
-FORMAT = 1
+FORMAT = 2
+# What follows an arm's name in that of its ledger for narrowed lists.
+NARROWED = "/narrowed"
+
 _RESCALE_AT = 2.0**16
-_MAX_UNSENT_BATCHES = 4096
 _IDLE_AFTER_LISTS = 200
 _LISTS_PER_SENT_PRICE = 0.25
 _ALWAYS_SENT_PRICES = 64
+_EXPOSURE_PER_SLOT = float(exposure_weights(20).mean())
 
 
 class Ledger:
-    """Decayed slot counts by item key, the cap per user, and group prices. One per arm; not thread-safe.
+    """Decayed exposure by item key, the cap per user, and the pressures behind group prices. Not thread-safe.
 
-    Counts are not decayed one by one: each new slot counts for more instead, so only ratios of counts have meaning.
-    `start_weight` is what a slot from before the first list would count, which is how a version's steady state
-    stands in for missing history and fades as real lists come.
+    Counts are not decayed one by one: each new list counts for more instead, by `unit`, so only ratios have meaning.
+    `start_weight` is what a list from before the first would count, which is how a version's steady state stands in
+    for missing history and fades as real lists come.
+
+    The sampler adds exposure to `unsent`, and `unit` times as much to `counts`. It then calls `advance`.
     """
 
     def __init__(self) -> None:
         self.lists = 0.0
         self.total = 0.0
         self.start_weight = 1.0
-        self._slots = np.zeros(0, np.float32)
-        self._slot_weight = 1.0
-        self._cap = UserCap()
+        self.unit = 1.0
+        self.counts: Floats = np.zeros(0, np.float32)
+        self.unsent: Floats = np.zeros(0, np.float32)
+        self.cap = UserCap()
         self._price_keys: tuple[GroupKey, ...] = ()
-        self._prices: Floats = np.zeros(0)
-        self._unsent: list[tuple[Ints, Floats]] = []
+        self._pressures: Floats = np.zeros(0)
+        self._regulars_pressures: Floats = np.zeros(0)
+        self._changed = False
         self._unsent_lists = self._unsent_half_lives = self._lists_since_prices_sent = 0.0
         self._others_lists = float("inf")
 
-    def slots(self, n_items: int) -> Floats:
-        """The counts of at least this many items."""
-        if n_items > len(self._slots):
-            self._slots = np.pad(self._slots, (0, n_items + n_items // 8 - len(self._slots)))
-        return self._slots
+    def reserve(self, size: int) -> None:
+        """Make room for this many counts, which may replace the arrays."""
+        if size > len(self.counts):
+            added = (0, size + size // 8 - len(self.counts))
+            self.counts, self.unsent = np.pad(self.counts, added), np.pad(self.unsent, added)
 
-    def weigh(self, user: int) -> float:
-        """Count one list against the user's cap, and return the weight that it may have."""
-        return self._cap.weigh(user)
-
-    def record(self, items: Ints, weights: Floats, lists: float, half_life: float) -> None:
-        """Add the slots of some lists, each slot with its list's weight."""
-        self._add(items, weights, lists, lists / half_life)
-        self._unsent.append((items, weights))
+    def advance(self, exposure: float, lists: float, half_life: float) -> None:
+        """Account for lists whose `exposure` is in the counts already."""
+        self.total += exposure * self.unit
+        self._age(lists, lists / half_life)
         self._unsent_lists += lists
         self._unsent_half_lives += lists / half_life
         self._others_lists = 0.0
-        if len(self._unsent) > _MAX_UNSENT_BATCHES:
-            self._unsent = [_summed(self._unsent)]
+        self._changed = True
 
-    def group_prices(self, keys: tuple[GroupKey, ...]) -> Floats:
-        """These groups' prices, to be stepped in place. Those of all other groups are dropped."""
+    def pressures(self, keys: tuple[GroupKey, ...], regulars: bool = False) -> Floats:
+        """These groups' pressures, to be stepped in place. Those of all other groups are dropped.
+
+        The `regulars`, a few users who are all the traffic there is, have their own, which stay in this process.
+        """
         if keys is not self._price_keys:
             if keys != self._price_keys:
-                known = dict(zip(self._price_keys, self._prices.tolist(), strict=True))
-                self._prices = np.array([known.get(key, 0.0) for key in keys])
+                known = {key: place for place, key in enumerate(self._price_keys)}
+                places = [known.get(key, -1) for key in keys]
+                self._pressures = np.append(self._pressures, 0.0)[places]
+                self._regulars_pressures = np.append(self._regulars_pressures, 0.0)[places]
             self._price_keys = keys
-        return self._prices
+        return self._regulars_pressures if regulars else self._pressures
 
     def forget(self, user: int) -> None:
-        self._cap.forget(user)
+        self.cap.forget(user)
 
     def take_delta(self) -> bytes | None:
         """What this process added since the last call."""
-        if not self._unsent:
+        if not self._changed:
             return None
-        header = {"lists": self._unsent_lists, "half_lives": self._unsent_half_lives, "cap": self._cap.take_delta()}
+        header = {"lists": self._unsent_lists, "half_lives": self._unsent_half_lives, "cap": self.cap.take_delta()}
         # Thousands of group prices would dwarf the rest of a small delta, so they travel only now and then.
         self._lists_since_prices_sent += self._unsent_lists
-        if self._lists_since_prices_sent >= _LISTS_PER_SENT_PRICE * (len(self._prices) - _ALWAYS_SENT_PRICES):
+        if self._lists_since_prices_sent >= _LISTS_PER_SENT_PRICE * (len(self._pressures) - _ALWAYS_SENT_PRICES):
             header["prices"] = self._listed_prices()
             self._lists_since_prices_sent = 0.0
-        delta = _pack(header, *_summed(self._unsent))
-        self._unsent, self._unsent_lists, self._unsent_half_lives = [], 0.0, 0.0
+        items = np.flatnonzero(self.unsent > 0)
+        delta = _pack(header, items, self.unsent[items])
+        self.unsent[items] = 0
+        self._changed, self._unsent_lists, self._unsent_half_lives = False, 0.0, 0.0
         return delta
 
     def merge(self, delta: bytes) -> None:
@@ -94,64 +104,55 @@ class Ledger:
         sum, whereas corrections that arrive late overshoot. Only an idle one takes over the sender's.
         """
         header, items, counts = _unpack(delta)
-        self.slots(int(items.max(initial=-1)) + 1)
         self._add(items, counts, header["lists"], header["half_lives"])
-        self._cap.merge(header["cap"])
+        self.cap.merge(header["cap"])
         if header.get("prices") and self._others_lists > _IDLE_AFTER_LISTS:
             self._adopt_prices(header["prices"])
         self._others_lists += header["lists"]
 
     def to_bytes(self) -> bytes:
         """A checkpoint of everything recorded or merged so far, whether or not it was taken as a delta."""
-        items = np.flatnonzero(self._slots)
+        items = np.flatnonzero(self.counts)
         header = {
             "lists": self.lists,
-            "start_weight": self.start_weight / self._slot_weight,
-            "cap": self._cap.checkpoint(),
+            "start_weight": self.start_weight / self.unit,
+            "cap": self.cap.checkpoint(),
             "prices": self._listed_prices(),
         }
-        return _pack(header, items, self._slots[items] / self._slot_weight)
+        return _pack(header, items, self.counts[items] / self.unit)
 
     @classmethod
     def from_bytes(cls, checkpoint: bytes) -> Self:
         header, items, counts = _unpack(checkpoint)
         ledger = cls()
-        ledger.slots(int(items.max(initial=-1)) + 1)
         ledger._add(items, counts, header["lists"], 0.0)
         ledger.start_weight = header["start_weight"]
-        ledger._cap.merge(header["cap"])
+        ledger.cap.merge(header["cap"])
         ledger._adopt_prices(header["prices"])
         return ledger
 
     def _add(self, items: Ints, counts: Floats, lists: float, half_lives: float) -> None:
-        # A delta that waited out a long outage must not overflow the weights.
-        self._slot_weight *= 2.0 ** min(half_lives, 16)
-        if self._slot_weight > _RESCALE_AT:
-            self._slots /= self._slot_weight
-            self.total /= self._slot_weight
-            self.start_weight /= self._slot_weight
-            self._slot_weight = 1.0
-        weighted = counts * np.float32(self._slot_weight / max(1.0, half_lives * np.log(2)))
-        np.add.at(self._slots, items, weighted)
+        self.reserve(int(items.max(initial=-1)) + 1)
+        self._age(lists, half_lives)
+        weighted = counts * np.float32(self.unit / max(1.0, half_lives * np.log(2)))
+        self.counts[items] += weighted
         self.total += float(weighted.sum())
+
+    def _age(self, lists: float, half_lives: float) -> None:
         self.lists += lists
+        # A delta that waited out a long outage must not overflow the weights.
+        self.unit *= 2.0 ** min(half_lives, 16)
+        if self.unit > _RESCALE_AT:
+            self.counts /= self.unit
+            self.total /= self.unit
+            self.start_weight /= self.unit
+            self.unit = 1.0
 
-    def _listed_prices(self) -> list[tuple[str, str, float]]:
-        return [(*key, price) for key, price in zip(self._price_keys, self._prices.tolist(), strict=True)]
+    def _listed_prices(self) -> list[list[Any]]:
+        return [[*key, pressure] for key, pressure in zip(self._price_keys, self._pressures.tolist(), strict=True)]
 
-    def _adopt_prices(self, listed: list[tuple[str, str, float]]) -> None:
-        self._price_keys = tuple((attribute, group) for attribute, group, _ in listed)
-        self._prices = np.array([price for _, _, price in listed], np.float64)
-
-
-def _summed(parts: Sequence[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
-    slots, weights = (np.concatenate(column) for column in zip(*parts, strict=True))
-    # Sorting a busy half second's slots would hold up the requests, and a small catalogue needs no sort.
-    if slots.max(initial=0) < len(slots):
-        counts = np.bincount(slots, weights).astype(np.float32)
-        return (items := np.flatnonzero(counts)), counts[items]
-    items, position = np.unique(slots, return_inverse=True)
-    return items, np.bincount(position, weights, len(items)).astype(np.float32)
+    def _adopt_prices(self, listed: list[list[Any]]) -> None:
+        self.pressures(tuple(tuple(entry[:-1]) for entry in listed))[:] = [entry[-1] for entry in listed]
 
 
 def _pack(header: dict[str, Any], items: Ints, counts: Floats) -> bytes:
@@ -166,4 +167,10 @@ def _unpack(packed: bytes) -> tuple[dict[str, Any], Ints, Floats]:
     if header["format"] > FORMAT:
         raise Conflict(f"The exposure ledger has format {header['format']}, from a newer release. Upgrade multifr.")
     middle = len(body) // 2
-    return header, np.frombuffer(body[:middle], "<i4"), np.frombuffer(body[middle:], "<f4")
+    counts = np.frombuffer(body[middle:], "<f4")
+    if header["format"] == 1:
+        # It counted slots, and held the group prices themselves.
+        counts = counts * np.float32(_EXPOSURE_PER_SLOT)
+        for entry in header.get("prices", ()):
+            entry[-1] = float(np.sign(entry[-1]) * np.log1p(abs(entry[-1])))
+    return header, np.frombuffer(body[:middle], "<i4"), counts

@@ -24,7 +24,7 @@ class _Strict(BaseModel):
 
 def _optional(description: str | None = None, **constraints: Any) -> Any:
     """A field that replies leave out when it is not set, so that a policy reads back as it was written."""
-    return Field(None, description=description, exclude_if=lambda value: value is None, **constraints)
+    return Field(default=None, description=description, exclude_if=lambda value: value is None, **constraints)
 
 
 class Target(_Strict):
@@ -110,16 +110,20 @@ class Policy(_Strict):
         }
     )
 
-    targets: list[Target] = Field([], max_length=MAX_TARGETS, description="They outrank the accuracy budget.")
+    targets: list[Target] = Field(default=[], max_length=MAX_TARGETS, description="They outrank the accuracy budget.")
     accuracy_budget: Budget | None = Field(
-        None, description="The share of NDCG@20 that fairness may cost. Left out, the budget the version trained with."
+        default=None,
+        description="The share of NDCG@20 that fairness may cost. Left out, the budget the version trained with.",
     )
     burden_sharing: Label | None = Field(
-        None, description="A user attribute whose better-served groups bear more of the cost. Left out, none does."
+        default=None,
+        description="A user attribute whose better-served groups bear more of the cost. Left out, none does.",
     )
-    allow_repeats: bool = Field(False, description="Whether items from a user's history may be listed.")
-    blocked: list[Blocked] = Field([], max_length=MAX_BLOCKED, description="Groups that are never listed.")
-    arms: list[Arm] = Field([], max_length=MAX_ARMS, description="An A/B split by user.")
+    allow_repeats: bool | None = Field(
+        default=None, description="Whether items from a user's history may be listed. Left out, training finds out."
+    )
+    blocked: list[Blocked] = Field(default=[], max_length=MAX_BLOCKED, description="Groups that are never listed.")
+    arms: list[Arm] = Field(default=[], max_length=MAX_ARMS, description="An A/B split by user.")
 
     @model_validator(mode="after")
     def _check_arms(self) -> Self:

@@ -1,64 +1,73 @@
-"""Item prices: the gradient of the welfare Σ log(0.1 + e/ē), so an item is worth more the less it was shown."""
+"""Item prices: the gradient of the Gini of exposure, so an item's price is the share of items that were shown more."""
 
 import numpy as np
+from scipy.special import expit
 
 from multifr.data.arrays import Floats, Ints, Mask
+from multifr.fairness.kernel import PRICE_ENTRIES, PRICE_RESOLUTION, Items
 from multifr.fairness.ledger import Ledger
-from multifr.ranking.model import ItemModel
 
-COUNTED_RANKS = 20
-
-PRICE_OFFSET = 0.1
-# An item that is back in stock has no recent slots. Pricing it nearly as in the steady state keeps it from flooding
+_MIN_HALF_LIFE = 10_000
+_HALF_LIFE_PER_ITEM = 3
+_REFRESH_EVERY = 256
+_COMPARED_ITEMS = 2048
+# An item that is back in stock has no recent exposure. Pricing it nearly as in the steady state keeps it from flooding
 # the lists while it catches up.
 _LEAST_OF_STEADY = 0.7
 _TAIL_EXPOSURE = 0.25
-_MIN_HALF_LIFE = 10_000
-_HALF_LIFE_PER_ITEM = 3
-_REFRESH_EVERY = 16
-# Cold items get their chance through a slot of their own; a faint price only rotates them where a filter or a
-# target calls for them. At the full price, a large import would flood every list.
-_COLD_DISCOUNT = 0.9
+# Cold items get their chance through a slot of their own, and are priced as if they had the mean exposure at least.
+# At the full price, a large import would flood every list.
+_COLD_EXPOSURE = 1.0
+# In √(relative exposure). Unsmoothed, the price would jump wherever many items have had the same exposure.
+_SMOOTHING = 0.07
+_SHOWN_MORE = expit(np.arange(PRICE_ENTRIES - 1, -PRICE_ENTRIES, -1) / (PRICE_RESOLUTION * _SMOOTHING))
 
 
 class ItemPrices:
-    def __init__(self, items: ItemModel, ledger: Ledger, listable: Mask, cold: Mask, shelf: Ints) -> None:
-        self._ledger, self._steady, self._shelf = ledger, items.steady_slots, shelf
-        self._n_items = len(listable)
-        self._cold = cold if (cold & listable).any() else None
-        self._n_priced = max(int(np.count_nonzero(listable & ~cold)), 1)
-        self._steady_total = float(self._steady.sum())
-        self._shelf_prices: Floats = np.zeros(0, np.float32)
-        self._refreshed_at = -np.inf
+    """`steady` is the exposure of a simulated past, by item key. Making one leaves the ledgers alone."""
+
+    def __init__(self, steady: Floats, listable: Mask, cold: Mask, ledger: Ledger, narrowed_ledger: Ledger) -> None:
+        self._ledger, self._narrowed_ledger, self._cold = ledger, narrowed_ledger, cold
+        self.priced: Ints = np.flatnonzero(listable & ~cold).astype(np.int32)
+        self._n_priced = max(len(self.priced), 1)
         self.half_life = max(_MIN_HALF_LIFE, _HALF_LIFE_PER_ITEM * self._n_priced)
-        self.settles_slowly = self.half_life > 2 * _MIN_HALF_LIFE
+        self._steady_total = float(steady.sum())
+        self._steady = np.zeros(len(listable), np.float32)
+        self._steady[: len(steady)] = steady[: len(listable)] * (self._n_priced / max(self._steady_total, 1.0))
+        self._least = _LEAST_OF_STEADY * np.minimum(self._steady, _TAIL_EXPOSURE)
+        self._least[cold] = _COLD_EXPOSURE
+        self._compared = np.random.default_rng(0).choice(self.priced, min(len(self.priced), _COMPARED_ITEMS), False)
+        self._table = np.zeros(PRICE_ENTRIES, np.float32)
+        self._refreshed_at = -np.inf
+        self._items: list[Items | None] = [None, None]
+
+    def items(self, narrowed: bool) -> Items:
+        """The kernel's view of the items, through the open or the narrowed lists' ledger."""
+        if self._ledger.lists - self._refreshed_at >= _REFRESH_EVERY:
+            self._refresh()
+        ledger, items = self._narrowed_ledger if narrowed else self._ledger, self._items[narrowed]
+        if items is None or items.counts is not ledger.counts:
+            ledger.reserve(len(self._steady) * (1 + narrowed))
+            items = Items(ledger.counts, ledger.unsent, self._steady, self._least, self._cold, self._table)
+            self._items[narrowed] = items
+        return items
+
+    def scales(self) -> tuple[float, float]:
+        """What an item's count in the open ledger, and its steady state, add to its relative exposure."""
+        start = self._ledger.start_weight * self._steady_total
+        total = max(self._ledger.total + start, 1.0)
+        # A steady state that has all but faded would be slow to multiply by.
+        return self._n_priced / total, start / total if start > 1e-9 * total else 0.0
 
     def relative_exposure(self, keys: Ints) -> Floats:
-        """Recent slots over the mean item's."""
-        return self._exposure(keys)[0]
+        """Recent exposure in open lists, over the mean item's."""
+        self._ledger.reserve(len(self._steady))
+        per_count, per_steady = self.scales()
+        return self._ledger.counts[keys] * per_count + self._steady[keys] * per_steady
 
-    def of(self, keys: Ints) -> Floats:
-        if keys is not self._shelf:
-            return self._compute(keys)
-        if self._ledger.lists - self._refreshed_at >= _REFRESH_EVERY:
-            self._shelf_prices, self._refreshed_at = self._compute(keys), self._ledger.lists
-        return self._shelf_prices
-
-    def _compute(self, keys: Ints) -> Floats:
-        exposure, steady = self._exposure(keys)
-        steady *= _LEAST_OF_STEADY * self._n_priced / max(self._steady_total, 1.0)
-        least = np.minimum(steady, _LEAST_OF_STEADY * _TAIL_EXPOSURE, out=steady)
-        prices = 1 / (np.maximum(exposure, least, out=exposure) + PRICE_OFFSET)
-        if self._cold is not None:
-            prices *= 1 - np.float32(_COLD_DISCOUNT) * self._cold.take(keys)
-        return prices
-
-    def _exposure(self, keys: Ints) -> tuple[Floats, Floats]:
-        """Relative exposure, and the steady state's slots."""
-        ledger = self._ledger
-        # The steady state ends with a zero, which is what newer keys are clipped to.
-        slots, steady = ledger.slots(self._n_items).take(keys), self._steady.take(keys, mode="clip")
-        if ledger.start_weight > 1e-4:
-            slots += ledger.start_weight * steady
-        slots *= self._n_priced / max(ledger.total + ledger.start_weight * self._steady_total, 1.0)
-        return slots, steady
+    def _refresh(self) -> None:
+        self._refreshed_at = self._ledger.lists
+        exposure = np.maximum(self.relative_exposure(self._compared), self._least[self._compared])
+        entries = np.minimum(np.sqrt(exposure) * PRICE_RESOLUTION, PRICE_ENTRIES - 1).astype(np.intp)
+        shares = np.bincount(entries, minlength=PRICE_ENTRIES) / max(len(entries), 1)
+        self._table[:] = np.convolve(shares, _SHOWN_MORE, "valid").round(6)

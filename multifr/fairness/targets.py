@@ -2,16 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from multifr.data.arrays import Floats, Mask
+from multifr.data.catalogue import Catalogue
 from multifr.data.groups import POPULARITY, POPULARITY_LABELS, Grouping, fold
 from multifr.fairness.policy import Policy, Target
 from multifr.measurement.metrics import PATIENCE
-from multifr.ranking.lists import Catalogue
-from multifr.ranking.model import ServingModel
+
+
+class Version(Protocol):
+    """What targets read of a version. `merit` is each item's mean chance."""
+
+    @property
+    def n_items(self) -> int: ...
+    @property
+    def popularity(self) -> Grouping: ...
+    @property
+    def merit(self) -> Floats: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +43,7 @@ class Bound:
         return "missed" if self.reachable else "unreachable"
 
 
-def item_groupings(catalogue: Catalogue, model: ServingModel | None) -> dict[str, Grouping]:
+def item_groupings(catalogue: Catalogue, model: Version | None) -> dict[str, Grouping]:
     """The catalogue's attributes and popularity, in which items newer than the model are "0"."""
     n_items = len(catalogue.available)
     if model is not None and model.n_items == n_items:
@@ -43,7 +54,7 @@ def item_groupings(catalogue: Catalogue, model: ServingModel | None) -> dict[str
     return {**catalogue.groups, POPULARITY: Grouping.from_codes(POPULARITY_LABELS, codes)}
 
 
-def listable_items(policy: Policy, catalogue: Catalogue, model: ServingModel | None) -> Mask:
+def listable_items(policy: Policy, catalogue: Catalogue, model: Version | None) -> Mask:
     """Available, and in no blocked group."""
     listable = catalogue.available.copy()
     groupings = item_groupings(catalogue, model) if policy.blocked else {}
@@ -54,7 +65,7 @@ def listable_items(policy: Policy, catalogue: Catalogue, model: ServingModel | N
     return listable
 
 
-def resolve_targets(policy: Policy, catalogue: Catalogue, model: ServingModel | None) -> list[Bound]:
+def resolve_targets(policy: Policy, catalogue: Catalogue, model: Version | None) -> list[Bound]:
     """One bound per group, the tightest of its rules. A group that has vanished is kept, as unreachable."""
     if not policy.targets:
         return []
@@ -89,7 +100,7 @@ def bound_membership(bounds: list[Bound], groupings: Mapping[str, Grouping], n_i
 class _Attribute:
     """Collects the rules on one attribute."""
 
-    def __init__(self, name: str, grouping: Grouping, listable: Mask, model: ServingModel | None) -> None:
+    def __init__(self, name: str, grouping: Grouping, listable: Mask, model: Version | None) -> None:
         self._name, self._grouping, self._listable, self._model = name, grouping, listable, model
         self._sizes = grouping.sizes(listable)
         self._low = np.full(len(grouping.labels), np.nan)

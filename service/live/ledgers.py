@@ -20,7 +20,8 @@ _SYNC_SECONDS = 0.5
 _CHECKPOINT_SECONDS = 30.0
 _MAX_UNSENT = 16
 _MAX_WRITERS = 1024
-_MAX_ARMS = 32
+# Each arm has one for open lists and one for narrowed ones.
+_MAX_LEDGERS = 64
 
 log = structlog.get_logger()
 
@@ -107,7 +108,7 @@ class Ledgers:
         """The ledgers of arms that no policy has named for longest are dropped."""
         ledger = self._by_arm.get(arm) or self._by_arm.setdefault(arm, Ledger())
         self._by_arm.move_to_end(arm)
-        if len(self._by_arm) > _MAX_ARMS:
+        if len(self._by_arm) > _MAX_LEDGERS:
             self._by_arm.popitem(last=False)
         return ledger
 

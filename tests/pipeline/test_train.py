@@ -13,7 +13,7 @@ from multifr.data.groups import Grouping
 from multifr.errors import TrainingFailed
 from multifr.fairness.policy import Policy
 from multifr.models.backbones import BACKBONES
-from multifr.ranking.lists import Catalogue
+from multifr.data.catalogue import Catalogue
 from multifr.ranking.simulation import serve_passes
 from multifr.recipe import Recipe
 from multifr.trainer.pipeline import RunOptions, train

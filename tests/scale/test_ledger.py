@@ -40,12 +40,16 @@ async def joined(store):
 
 
 def serve(ledgers, item, arm=""):
-    ledgers.of(arm).slots(N_ITEMS)
-    ledgers.of(arm).record(np.array([item]), np.ones(1, np.float32), 1, NO_DECAY)
+    ledger = ledgers.of(arm)
+    ledger.reserve(N_ITEMS)
+    ledger.counts[item] += 1
+    ledger.unsent[item] += 1
+    ledger.advance(1, 1, NO_DECAY)
 
 
 def counts(ledgers, arm=""):
-    return ledgers.of(arm).slots(N_ITEMS)[:N_ITEMS].round(3).tolist()
+    ledgers.of(arm).reserve(N_ITEMS)
+    return ledgers.of(arm).counts[:N_ITEMS].round(3).tolist()
 
 
 def slots_of(*items):

@@ -12,7 +12,7 @@ from multifr.fairness.ledger import Ledger
 from multifr.fairness.policy import Policy
 from multifr.ranking.building import build_model
 from multifr.ranking.calibration import calibrate
-from multifr.ranking.lists import Catalogue
+from multifr.data.catalogue import Catalogue
 from multifr.ranking.ranker import Ranker
 
 

@@ -6,7 +6,7 @@ import pytest
 from benchmarks.policy import share
 from benchmarks.policy_speed import index_against_exact, synthetic_trial
 from multifr.data.groups import Grouping
-from multifr.ranking.lists import Catalogue
+from multifr.data.catalogue import Catalogue
 from multifr.ranking.model import ServingModel
 from multifr.ranking.simulation import padded
 from multifr.scoring.index import BlockIndex

@@ -11,7 +11,7 @@ from multifr.fairness.budget import BudgetCurve
 from multifr.fairness.policy import Policy
 from multifr.ranking.building import build_model
 from multifr.ranking.calibration import calibrate
-from multifr.ranking.lists import Catalogue
+from multifr.data.catalogue import Catalogue
 from multifr.ranking.model import ServingModel
 from multifr.ranking.preview import preview
 from multifr.ranking.simulation import serve_passes

@@ -12,7 +12,7 @@ from multifr.data.groups import POPULARITY, POPULARITY_LABELS, Grouping, fold
 from multifr.errors import MultifrError, NotFound
 from multifr.fairness.policy import Policy
 from multifr.fairness.targets import listable_items
-from multifr.ranking.lists import Catalogue
+from multifr.data.catalogue import Catalogue
 from multifr.ranking.model import ServingModel
 from multifr.store.changelog import IS_IMPORT, head, written_between
 from multifr.store.members import ITEMS, USERS

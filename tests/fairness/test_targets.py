@@ -2,16 +2,13 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from benchmarks.policy import share
+from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
 from multifr.errors import InvalidInput
 from multifr.fairness.checks import check_policy
 from multifr.fairness.policy import Policy
 from multifr.fairness.targets import Bound, resolve_targets
-from multifr.measurement import metrics
-from multifr.ranking.lists import Catalogue
-from multifr.ranking.simulation import padded
-from tests.serving.fitting import ranker_of, traffic, with_copies
+from tests.fairness import market as planted
 
 # Items 0-59 are red and the rest blue; 0-29 are also on sale; item 0 alone is the star.
 ITEMS = np.arange(200)
@@ -52,13 +49,11 @@ def test_blocked_items_are_outside_the_denominator():
     assert floors(rule, blocked=[{"attribute": "sale", "group": "yes"}]) == pytest.approx({"Red": 30 / 170})
 
 
-def test_fitness_is_the_share_of_predicted_relevance(shop):
-    scores = shop.model.user_factors[shop.users] @ shop.model.item_factors[shop.model.positives > 0].T
-    gains = np.maximum(scores - scores.mean(axis=1, keepdims=True), 0).sum(axis=0)
-    expected = gains[shop.data.item_groups["seller"].codes[shop.model.positives > 0] == 1].sum() / gains.sum()
+def test_fitness_is_the_share_of_predicted_relevance(market):
+    chances = (market.chances * ~market.history).sum(axis=0)
     rule = target("seller", "independent", justification="fitness", min_ratio=1)
-    catalogue = Catalogue(shop.model.positives > 0, shop.data.item_groups)
-    assert floors(rule, catalogue=catalogue, model=shop.model)["independent"] == pytest.approx(expected, abs=1e-4)
+    floor = floors(rule, catalogue=planted.CATALOGUE, model=market.model)["independent"]
+    assert floor == pytest.approx(chances[planted.INDEPENDENT].sum() / chances.sum(), abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -127,32 +122,3 @@ def test_an_arm_overrides_only_what_it_names():
     policy = Policy(targets=[target("a", "b", min_share=0.1)], accuracy_budget=0.1, burden_sharing="age", arms=[arm])
     assert policy.for_arm("b") == Policy(accuracy_budget=0.1, targets=[], burden_sharing=None, arms=[])
     assert policy.for_arm("").targets == policy.targets
-
-
-def test_vanished_and_unreachable_targets_leave_lists_sensible(shop):
-    star = Grouping.from_codes(("yes",), np.where(np.arange(400) == 7, 0, -1))
-    catalogue = Catalogue(shop.data.available, {**shop.data.item_groups, "star": star})
-    targets = [target(*names, min_share=0.5) for names in (("gone", "x"), ("seller", "gone"), ("star", "yes"))]
-    ranker = ranker_of(shop, catalogue, targets=targets)
-    assert [bound.reachable for bound in ranker.bounds] == [False] * 3
-    assert np.mean([ranked.utility_kept for ranked in ranker.rank(traffic(shop, 1000))[500:]]) > 0.8
-
-
-def test_a_floor_holds_for_a_label_on_new_items_only(shop):
-    catalogue = with_copies(shop.catalogue, np.arange(3000) % 400)
-    promoted = (np.arange(3400) >= 400) & (np.arange(3400) < 430)
-    groups = {**catalogue.groups, "promoted": Grouping.from_codes(("yes",), np.where(promoted, 0, -1))}
-    ranker = ranker_of(
-        shop, Catalogue(catalogue.available, groups), targets=[target("promoted", "yes", min_share=0.15)]
-    )
-    lists = padded(ranker.rank(traffic(shop, 2000)), 20)
-    assert share(lists[1000:], promoted.astype(float)) == pytest.approx(0.15, abs=0.01)
-
-
-def test_one_rule_holds_for_hundreds_of_providers(shop):
-    providers = Grouping.from_codes([f"p{n}" for n in range(200)], np.arange(400) // 2)
-    rule = target("provider", justification="compensation", min_ratio=0.5, max_ratio=3)
-    ranker = ranker_of(shop, Catalogue(shop.data.available, {"provider": providers}), targets=[rule])
-    lists = padded(ranker.rank(traffic(shop, 9000)), 20)[3000:]
-    shares = metrics.group_shares(metrics.item_exposure(lists, 400), providers)
-    assert [bound.status(got) for bound, got in zip(ranker.bounds, shares, strict=True)] == ["met"] * 200

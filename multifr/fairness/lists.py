@@ -1,0 +1,83 @@
+"""What goes into the sampler, and what comes out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.sparse import hstack
+
+from multifr.data.arrays import GUEST, Floats, Ints
+from multifr.data.groups import Grouping, fold
+from multifr.fairness.targets import Bound
+from multifr.scoring.scored import Scored
+
+
+class MaxPer(NamedTuple):
+    """At most `limits[group]` items of a group in one list. Item i is in `groups[starts[i]:starts[i + 1]]`."""
+
+    starts: Ints
+    groups: Ints
+    limits: Ints
+
+    @classmethod
+    def of(cls, limits: Sequence[tuple[Grouping, int]]) -> Self:
+        """An item of several groups counts in each, and one without a label in none."""
+        matrix = hstack([grouping.membership for grouping, _ in limits], format="csr")
+        most = np.repeat([limit for _, limit in limits], [len(grouping.labels) for grouping, _ in limits])
+        return cls(matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), most.astype(np.int32))
+
+
+@dataclass(slots=True)
+class ListRequest:
+    """One list to draw. `user` is a key, -1 for a guest, or below that for an id without a key.
+
+    `history_length` counts the distinct items that the user has chosen. A list is `narrowed` where the caller, by a
+    filter or otherwise, left it only a part of the catalogue.
+    `consumer_group` is the user's folded label in the attribute that shares the burden, where one does.
+    """
+
+    scored: Scored
+    k: int
+    user: int = GUEST
+    history_length: int = 0
+    fair: bool = True
+    record: bool = True
+    first_rank: int = 1
+    narrowed: bool = False
+    max_per: MaxPer | None = None
+    consumer_group: str | None = None
+    seed: int | None = None
+    explain: bool = False
+    placement: str = ""
+
+
+@dataclass(slots=True)
+class RankedList:
+    """`scores` are the chances, without price or noise. `weight` is what the list counts after the cap per user.
+
+    `plain_ranks`, given on request, is where each item stands in the plain order of the candidates, from 1.
+    `choices` holds, for a narrowed fair list, its share of exposure for each bound on which it had a choice.
+    """
+
+    items: Ints
+    scores: Floats
+    utility_kept: float
+    weight: float
+    narrowed: bool = False
+    plain_ranks: Ints | None = None
+    choices: dict[Bound, float] = field(default_factory=dict)
+
+
+def padded(lists: Sequence[RankedList], k: int) -> Ints:
+    items = np.full((len(lists), k), -1, np.int32)
+    if lists:
+        filled = np.arange(k) < np.array([len(ranked.items) for ranked in lists])[:, None]
+        items[filled] = np.concatenate([ranked.items for ranked in lists])
+    return items
+
+
+def group_label(groups: Grouping | None, user: int) -> str | None:
+    if groups is None or not 0 <= user < len(groups.codes) or groups.codes[user] < 0:
+        return None
+    return fold(groups.labels[groups.codes[user]])

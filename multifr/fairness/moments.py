@@ -1,0 +1,143 @@
+"""Scored moments, trimmed so that thousands can be kept and served again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from multifr.data.arrays import GUEST, NO_ITEMS, Floats, Histories, Ints, Mask
+from multifr.data.groups import Grouping
+from multifr.fairness.lists import ListRequest, group_label
+from multifr.scoring.scored import INELIGIBLE, Scored
+
+# The length of list for which budgets and previews are stated.
+JUDGED_RANKS = 20
+
+_BEST = 64
+_BEST_REPEATS = 32
+_STRATA = 192
+_AT_RANDOM = 48
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Row i is a moment of `users[i]`. `chances` and `repeated` (chosen before) go with `candidates.items`."""
+
+    users: Ints
+    history_lengths: Ints
+    candidates: Histories
+    chances: Floats
+    repeated: Mask
+    relevant: Histories
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    def take(self, rows: Ints) -> Self:
+        (candidates, entries), (relevant, _) = _rows(self.candidates, rows), _rows(self.relevant, rows)
+        users, lengths = self.users[rows], self.history_lengths[rows]
+        return type(self)(users, lengths, candidates, self.chances[entries], self.repeated[entries], relevant)
+
+    def requests(self, listable: Mask, repeats: bool, consumer_groups: Grouping | None = None) -> list[ListRequest]:
+        """Made as guests', so that the cap per user does not discount repeated passes."""
+        keys, offsets = self.candidates.items, self.candidates.offsets.tolist()
+        chances = np.where(listable[keys] & (repeats | ~self.repeated), self.chances, np.float32(INELIGIBLE))
+        return [
+            ListRequest(
+                Scored(keys[start:end], chances[start:end]),
+                JUDGED_RANKS,
+                GUEST,
+                length,
+                consumer_group=group_label(consumer_groups, user),
+            )
+            for user, length, start, end in zip(
+                self.users.tolist(), self.history_lengths.tolist(), offsets, offsets[1:], strict=False
+            )
+        ]
+
+    def relevance(self, n_items: int) -> csr_array:
+        return self.relevant.to_matrix(n_items)
+
+
+class Recorder:
+    """Trims each moment's candidates as they come. `repeats` says whether the version lists items chosen before.
+
+    Prices reach far down a user's order. So beside the best candidates, a moment keeps the best of each narrow stratum
+    of popularity, whose items have much the same price, and some at random, since prices also lift items that are
+    nobody's best.
+    """
+
+    def __init__(self, positives: Ints, repeats: bool) -> None:
+        self.positives, self.repeats = positives, repeats
+        self._by_popularity = np.argsort(np.argsort(positives, kind="stable"))
+        self._shared: tuple[Ints, Ints] = (NO_ITEMS, NO_ITEMS)
+        self._rng = np.random.default_rng(0)
+        self._merit = np.zeros(len(positives))
+        self._chosen = np.zeros(len(positives), np.bool_)
+        self._rows: list[tuple[int, int, Ints, Floats, Mask, Ints]] = []
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def add(self, user: int, history_length: int, scored: Scored, earlier: Ints, relevant: Ints = NO_ITEMS) -> None:
+        """`earlier` are the items that the user chose before. They may be eligible in `scored`."""
+        keys, chances = scored
+        self._chosen[earlier] = True
+        repeated = self._chosen[keys]
+        self._chosen[earlier] = False
+        fresh = np.where(repeated, np.float32(INELIGIBLE), chances)
+        self._merit[keys] += np.maximum(chances if self.repeats else fresh, 0)
+        again = np.flatnonzero(repeated & (chances >= 0))
+        best = _highest(fresh, _BEST)
+        fresh[best] = INELIGIBLE
+        spread = self._best_of_strata(keys, fresh)
+        spread = np.union1d(spread, self._rng.integers(len(keys), size=_AT_RANDOM)) if len(keys) else spread
+        kept = np.concatenate([best, spread[fresh[spread] >= 0], again[_highest(chances[again], _BEST_REPEATS)]])
+        self._rows.append((user, history_length, keys[kept], chances[kept], repeated[kept], np.unique(relevant)))
+
+    def merit(self) -> Floats:
+        """Each item's mean chance. Cold items get the median."""
+        merit, chosen = self._merit / max(len(self), 1), self.positives > 0
+        return np.where(chosen, merit, np.median(merit[chosen]) if chosen.any() else 1.0).astype(np.float32)
+
+    def moments(self) -> Moments:
+        users, lengths, keys, chances, repeated, relevant = zip(*self._rows, strict=True)
+        return Moments(
+            np.array(users, np.int64),
+            np.array(lengths, np.int32),
+            _joined(keys),
+            np.concatenate(chances),
+            np.concatenate(repeated),
+            _joined(relevant),
+        )
+
+    def _best_of_strata(self, keys: Ints, chances: Floats) -> Ints:
+        if keys is not self._shared[0]:
+            self._shared = keys, np.argsort(self._by_popularity[keys])
+        order = self._shared[1]
+        width = -(-len(order) // _STRATA)
+        if width <= 1:
+            return order
+        # The most popular few that fill no stratum are among the best anyway, where they suit the user.
+        strata = order[: len(order) // width * width].reshape(-1, width)
+        return strata[np.arange(len(strata)), chances[strata].argmax(axis=1)]
+
+
+def _highest(chances: Floats, count: int) -> Ints:
+    """The places of the best eligible chances, in their own order."""
+    places = np.sort(np.argpartition(chances, -count)[-count:]) if len(chances) > count else np.arange(len(chances))
+    return places[chances[places] >= 0]
+
+
+def _joined(rows: Sequence[Ints]) -> Histories:
+    return Histories(np.cumsum([0, *map(len, rows)]), np.concatenate(rows).astype(np.int32))
+
+
+def _rows(matrix: Histories, rows: Ints) -> tuple[Histories, Ints]:
+    """Some rows, and the places of their entries."""
+    lengths = np.diff(matrix.offsets)[rows]
+    offsets = np.append(0, np.cumsum(lengths))
+    entries = np.repeat(matrix.offsets[rows] - offsets[:-1], lengths) + np.arange(offsets[-1])
+    return Histories(offsets, matrix.items[entries]), entries

@@ -1,0 +1,143 @@
+"""What a policy would do, judged on the version's held-out sample before it goes live."""
+
+from dataclasses import replace
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.catalogue import Catalogue
+from multifr.data.groups import Grouping
+from multifr.errors import Conflict
+from multifr.fairness.ledger import Ledger
+from multifr.fairness.lists import ListRequest, padded
+from multifr.fairness.model import FairnessModel
+from multifr.fairness.moments import JUDGED_RANKS
+from multifr.fairness.policy import Policy
+from multifr.fairness.sampler import Sampler
+from multifr.fairness.simulation import serve, serve_plain, spread
+from multifr.fairness.targets import Bound, bound_membership, item_groupings
+from multifr.measurement import metrics
+from multifr.scoring.scored import Scored
+
+_LISTS = 2000
+_STRANGERS = 24
+_GROUPS_SHOWN = 50
+_TARGETS_SHOWN = 500
+
+
+class GroupShare(BaseModel):
+    group: str
+    share: float = Field(description="Of all exposure, under the policy.")
+    top_k_share: float
+
+
+class ExpectedTarget(BaseModel):
+    attribute: str
+    group: str
+    min_share: float | None
+    max_share: float | None
+    share: float
+    status: str = Field(description="`met`, `missed` or `unreachable`.")
+
+
+class Preview(BaseModel):
+    """Expected figures for lists of 20, once prices have settled."""
+
+    users: int = Field(description="The held-out moments that were served. One user may have several.")
+    lists: int
+    ndcg: float
+    top_k_ndcg: float = Field(description="Of the model's plain order, with the same items blocked.")
+    ndcg_kept: float | None = Field(description="`ndcg` over `top_k_ndcg`.")
+    hits_kept: float | None = Field(description="Hits weighted by attention, over those of the plain order.")
+    exposure_gini: float
+    top_k_exposure_gini: float
+    gini: float = Field(description="Of slots, whatever their rank.")
+    top_k_gini: float
+    coverage: float
+    top_k_coverage: float
+    shares: dict[str, list[GroupShare]] = Field(description=f"Each attribute's {_GROUPS_SHOWN} most exposed groups.")
+    targets: list[ExpectedTarget] = Field(description=f"Up to {_TARGETS_SHOWN}, those not met first.")
+    targets_not_met: int
+
+
+def preview(
+    fairness: FairnessModel, catalogue: Catalogue, policy: Policy, consumer_groups: Grouping | None, live_users: Mask
+) -> Preview:
+    """Serves the sample from a ledger of its own. `live_users` is false for erased users, who are left out."""
+    users, rng = fairness.users, np.random.default_rng(0)
+    live = (users < 0) | np.append(live_users, False)[np.clip(users, 0, len(live_users))]
+    moments = fairness.held_out.moments.take(np.flatnonzero(live))
+    model = replace(fairness, steady=fairness.held_out.steady)
+    sampler = Sampler(model, catalogue, policy, Ledger(), Ledger(), consumer_groups, seed=0)
+    listable, groupings = sampler.listable, item_groupings(catalogue, fairness)
+    requests = moments.requests(listable, fairness.allows_repeats(policy), consumer_groups)
+    plain = padded(serve_plain(sampler, requests), JUDGED_RANKS)
+    if not (plain >= 0).any():
+        raise Conflict("This version's held-out users are all erased, or have no item left to list. Train a new one.")
+    membership = bound_membership(sampler.bounds, groupings, len(listable))
+    floors = np.array([bool(bound.min_share) for bound in sampler.bounds], np.float32)
+    unscored = np.bincount(moments.candidates.items, minlength=len(listable)) == 0
+    for wanted in (listable & unscored, listable & (membership @ floors > 0)):
+        _add_strangers(requests, np.flatnonzero(wanted), rng)
+    passes = -(-_LISTS // len(requests))
+    served = [padded(serve(sampler, requests, rng), JUDGED_RANKS) for _ in range(2 * passes)][passes:]
+
+    relevant, attention = moments.relevance(len(listable)), metrics.exposure_weights(JUDGED_RANKS)
+    ndcg, top_k_ndcg = (float(np.mean([metrics.ndcg(each, relevant) for each in lists])) for lists in (served, [plain]))
+    hits, top_k_hits = (
+        float(np.mean([metrics.hits(each, relevant) @ attention for each in lists])) for lists in (served, [plain])
+    )
+    exposure, plain_exposure = (_exposure_shares(lists, len(listable)) for lists in (np.vstack(served), plain))
+    targets = _judged(sampler.bounds, membership.T @ exposure)
+    return Preview(
+        users=len(moments),
+        lists=passes * len(moments),
+        ndcg=ndcg,
+        top_k_ndcg=top_k_ndcg,
+        ndcg_kept=ndcg / top_k_ndcg if top_k_ndcg else None,
+        hits_kept=hits / top_k_hits if top_k_hits else None,
+        **spread(served[-1], listable),
+        **{f"top_k_{name}": figure for name, figure in spread(plain, listable).items()},
+        shares={name: _largest(grouping, exposure, plain_exposure) for name, grouping in groupings.items()},
+        targets=targets[:_TARGETS_SHOWN],
+        targets_not_met=sum(target.status != "met" for target in targets),
+    )
+
+
+def _add_strangers(requests: list[ListRequest], items: Ints, rng: np.random.Generator) -> None:
+    """Give each moment a few of these items, at no chance. Its own candidates were trimmed, and hold no new item."""
+    for request in requests if len(items) else ():
+        keys, chances = request.scored
+        added = np.fromiter(
+            set(items[rng.integers(len(items), size=_STRANGERS)].tolist()) - set(keys.tolist()), np.int32
+        )
+        request.scored = Scored(np.append(keys, added), np.append(chances, np.zeros(len(added), np.float32)))
+
+
+def _exposure_shares(lists: Ints, n_items: int) -> Floats:
+    exposure = metrics.item_exposure(lists, n_items)
+    return exposure / exposure.sum()
+
+
+def _largest(grouping: Grouping, exposure: Floats, plain_exposure: Floats) -> list[GroupShare]:
+    shares, plain = grouping.totals(exposure), grouping.totals(plain_exposure)
+    return [
+        GroupShare(group=grouping.labels[group], share=shares[group], top_k_share=plain[group])
+        for group in np.argsort(-shares, kind="stable")[:_GROUPS_SHOWN]
+    ]
+
+
+def _judged(bounds: list[Bound], shares: Floats) -> list[ExpectedTarget]:
+    targets = [
+        ExpectedTarget(
+            attribute=bound.attribute,
+            group=bound.group,
+            min_share=bound.min_share,
+            max_share=bound.max_share,
+            share=share,
+            status=bound.status(share),
+        )
+        for bound, share in zip(bounds, shares.tolist(), strict=True)
+    ]
+    return sorted(targets, key=lambda target: target.status == "met")
