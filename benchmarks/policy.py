@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from multifr.ranking.lists import Catalogue, ListRequest
+from multifr.ranking.simulation import padded, serve_passes
 from scipy.sparse import csr_array, diags_array
 
 from benchmarks.public_data import load, split
@@ -20,10 +22,8 @@ from multifr.fairness.ledger import Ledger
 from multifr.fairness.policy import Policy, Target
 from multifr.fairness.targets import item_groupings
 from multifr.measurement import metrics
-from multifr.ranking.lists import Catalogue, ListRequest
 from multifr.ranking.model import ServingModel
 from multifr.ranking.ranker import Ranker
-from multifr.ranking.simulation import padded, serve_passes
 from multifr.recipe import Recipe
 
 K = 20

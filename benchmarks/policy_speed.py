@@ -12,6 +12,9 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from multifr.ranking.building import build_model
+from multifr.ranking.calibration import calibrate
+from multifr.ranking.simulation import serve_passes
 from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
@@ -21,10 +24,7 @@ from multifr.data.arrays import indicator
 from multifr.fairness.ledger import Ledger
 from multifr.fairness.policy import Policy, Target
 from multifr.measurement import metrics
-from multifr.ranking.building import build_model
-from multifr.ranking.calibration import calibrate
 from multifr.ranking.ranker import Ranker
-from multifr.ranking.simulation import serve_passes
 
 HISTORY = 50
 RELEVANT = 20

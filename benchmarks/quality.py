@@ -15,14 +15,14 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from benchmarks.als_peer import fit_peer, peer_lists
+from benchmarks.passes import serve_passes
 from benchmarks.public_data import load, split
 from multifr.data.arrays import Ints
+from multifr.data.catalogue import Catalogue
 from multifr.data.dataset import Dataset
 from multifr.data.groups import popularity_groups
 from multifr.fairness.policy import Policy
 from multifr.measurement import metrics
-from multifr.data.catalogue import Catalogue
-from multifr.ranking.simulation import serve_passes
 from multifr.recipe import Recipe
 from multifr.trainer.pipeline import RunOptions, train
 

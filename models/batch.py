@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multifr.fairness.budget import TEMPERATURE
 from multifr.measurement import metrics
 from multifr.models.adjustment import ADJUSTMENTS
 from multifr.models.backbones.base import Fit
@@ -16,6 +15,7 @@ from multifr.models.problem import K, Outcome, Problem
 from multifr.models.smooth import smooth_ndcg_curves, smooth_ranks
 from multifr.models.sparse import Sparse
 
+NOISE = 0.05
 CANDIDATES = 64
 # Of the median spread: a user whose scores are all but equal must not dominate the gradients.
 LEAST_SPREAD = 0.1
@@ -120,7 +120,7 @@ class Minibatch:
     def exposure(self) -> Tensor:
         """The candidates' smooth exposure in one Plackett-Luce draw."""
         gumbel = -torch.log(-torch.log(self.uniform(self.candidates.shape[1]).clamp_min(1e-10)))
-        ranks = smooth_ranks(self.scaled_scores + TEMPERATURE * gumbel, self.real)
+        ranks = smooth_ranks(self.scaled_scores + NOISE * gumbel, self.real)
         return metrics.PATIENCE ** (ranks - 1) * self.real
 
     @cached_property

@@ -26,10 +26,10 @@ from multifr.audit.stretches import stretches
 from multifr.audit.suppression import Breakdowns
 from multifr.audit.versions import VersionSummary
 from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping, fold
 from multifr.fairness.policy import Policy
 from multifr.fairness.targets import item_groupings, listable_items
-from multifr.data.catalogue import Catalogue
 from multifr.store.changelog import numbers_taken
 from multifr.store.database import in_chunks
 from multifr.store.list_tables import lists

@@ -62,7 +62,9 @@ def _scoring(arrays: Arrays, prefix: str, users: np.ndarray, liked: Histories, s
     )
     popularity = Popularity(np.append(positives, 0).astype(np.float32)[:, None], np.array([np.inf]), UNDATED, 1.0)
     signals = {Factors.kind: factors, Popularity.kind: popularity}
-    timelines, actions = arrange(Events.from_matrices(liked.to_matrix(len(items)), seen.to_matrix(len(items))), len(users))
+    timelines, actions = arrange(
+        Events.from_matrices(liked.to_matrix(len(items)), seen.to_matrix(len(items))), len(users)
+    )
     return ScoringModel(timelines, actions, signals, prior_blend(signals), prior_blend(signals), False, UNDATED)
 
 
@@ -81,4 +83,4 @@ def _blend(model: ScoringModel, relevant: Histories) -> Blend:
     blend.weights[0, 0] = _SHARPNESS[losses.argmin()]
     # Too faint to reorder anything but the ties of a user whose items all have no vector.
     blend.weights[0, model.spans[Popularity.kind]] = 1e-6
-    return replace(blend, sizes=np.array([1, 1, 0, 0], np.float32) * np.float32(np.log(np.mean(chosen or [1]))))
+    return replace(blend, sizes=blend.highs * np.float32(np.log(np.mean(chosen or [1]))))

@@ -110,4 +110,4 @@ class Ranker:
 
     def because_of(self, items: Ints, history: Ints) -> list[Ints]:
         """For each item, up to three items of the history that are most like it."""
-        return self.pool.prepared[Factors.kind].nearest(items, history)  # type: ignore[no-any-return]
+        return self.pool.prepared[Factors.kind].nearest(items, history)

@@ -12,16 +12,16 @@ from multifr.data.events import UNDATED
 from multifr.scoring.history import History
 from multifr.scoring.signals import Popularity, Signal
 
-N_TRAITS = 4
+N_TRAITS = 5
 _LEAST_LOG = -60.0
 
 
-def traits(history: History, now: float) -> tuple[float, float, float, float]:
-    """What the weights depend on: having a history, having none, its length, and the time since its end."""
+def traits(history: History, now: float) -> tuple[float, ...]:
+    """What the weights depend on: a history or none, the log and inverse of its length, and the time since its end."""
     if not len(history.liked):
-        return 0.0, 1.0, math.nan, math.nan
+        return 0.0, 1.0, math.nan, math.nan, math.nan
     away = math.nan if history.last_time == UNDATED else math.log(60 + max(now - history.last_time, 0))
-    return 1.0, 0.0, math.log(len(history.liked)), away
+    return 1.0, 0.0, math.log(len(history.liked)), 1 / len(history.liked), away
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Blend:
     """A softmax over the candidates, linear in the features, with weights that are linear in the user's traits.
 
     `weights` is (traits, features). Traits are kept within `lows` and `highs`, the range that training saw, and count
-    from their `usual` value; an unknown one is 0. `sizes` gives, from the traits, the log of how many items a user chooses.
+    from their `usual` value; an unknown one is 0. `sizes` turns them into the log of how many items are chosen.
     """
 
     weights: Floats
@@ -49,10 +49,12 @@ class Blend:
         """
         scores -= scores.max(axis=1, keepdims=True, initial=-1e30)
         # Even the least likely keep their order, and a chance above 0.
-        odds = np.exp(np.maximum(scores, _LEAST_LOG, out=scores, where=scores > -np.inf), out=scores)
-        totals = odds.sum(axis=1) if mass is None else odds @ mass
-        odds *= (np.exp(traits @ self.sizes) / np.maximum(totals, 1e-6))[:, None]
-        return np.divide(odds, odds + 1, out=odds)
+        shares = np.exp(np.maximum(scores, _LEAST_LOG, out=scores, where=scores > -np.inf), out=scores)
+        totals = np.maximum(shares.sum(axis=1) if mass is None else shares @ mass, 1e-6)[:, None]
+        # The odds of the softmax's share, times the size. For one item a moment, that is the share itself.
+        rest = np.maximum(totals - shares, 1e-6)
+        shares *= np.exp(traits @ self.sizes)[:, None]
+        return np.divide(shares, np.add(rest, shares, out=rest), out=shares)
 
 
 def feature_spans(signals: Mapping[str, Signal]) -> dict[str, slice]:
@@ -67,4 +69,4 @@ def prior_blend(signals: Mapping[str, Signal]) -> Blend:
     weights = np.zeros((N_TRAITS, len(prior)), np.float32)
     weights[0], weights[1, spans[Popularity.kind].start] = prior, 1
     none = np.zeros(N_TRAITS, np.float32)
-    return Blend(weights, none, none, np.array([1, 1, 0, 0], np.float32), none)
+    return Blend(weights, none, none, (np.arange(N_TRAITS) < 2).astype(np.float32), none)

@@ -27,6 +27,7 @@ class History:
 
     def __init__(self, user: int, timelines: Timelines, span: slice, trained: "History | None" = None) -> None:
         self.user, self.trained = user, trained
+        self._timelines, self._span = timelines, span
         self.items: Ints = timelines.items[span]
         self.times: Floats = timelines.times[span]
         self.effects: Ints = timelines.effects[span]
@@ -45,11 +46,16 @@ class History:
         """Items that were all chosen at one moment."""
         return cls.of_events(Events.of(GUEST, items, time))
 
+    def latest(self, count: int) -> "History":
+        """The last few events, as if they were all of a guest's."""
+        rows = range(len(self._timelines.items))[self._span]
+        return History(GUEST, self._timelines, slice(max(rows.stop - count, rows.start), rows.stop))
+
     def derived(self, name: str, make: Callable[["History"], T]) -> T:
         """Keeps what a signal works out from this history for the user's next request."""
         if name not in self._derived:
             self._derived[name] = make(self)
-        return self._derived[name]  # type: ignore[no-any-return]
+        return self._derived[name]
 
     @cached_property
     def liked(self) -> Ints:
@@ -74,15 +80,19 @@ class History:
 
         There is one row for each of `FADES`, over the positives, and then one for each action.
         """
-        return self.derived("recent", lambda _: _recent(self.items, self.times, self.effects, self.actions, FADES, n_actions))
+        return self.derived(
+            "recent", lambda _: _recent(self.items, self.times, self.effects, self.actions, FADES, n_actions)
+        )
 
 
 @kernel()
-def _recent(items: Ints, times: Floats, effects: Ints, actions: Ints, fades: Floats, n_actions: int) -> tuple[Ints, Floats]:
+def _recent(
+    items: Ints, times: Floats, effects: Ints, actions: Ints, fades: Floats, n_actions: int
+) -> tuple[Ints, Floats]:
     first = max(len(items) - RECENT_EVENTS, 0)
     weights = np.zeros((len(fades) + n_actions, len(items) - first), np.float32)
     for row in range(len(fades)):
-        weight, total, end = 1.0, 1e-20, len(items)
+        weight, end = 1 - fades[row], len(items)
         while end > first:
             # The events of one moment share their weight evenly.
             start, positives, shared = end, 0, 0.0
@@ -96,10 +106,5 @@ def _recent(items: Ints, times: Floats, effects: Ints, actions: Ints, fades: Flo
                     weights[row, event - first] = each
                 if row == _ACTION_FADE and 0 < actions[event] <= n_actions and effects[event] != 0:
                     weights[len(fades) + actions[event] - 1, event - first] = each
-            total, end = total + shared, start
-        for event in range(weights.shape[1]):
-            weights[row, event] /= total
-            if row == _ACTION_FADE:
-                for action in range(n_actions):
-                    weights[len(fades) + action, event] /= max(total, 1.0)
+            end = start
     return items[first:].copy(), weights

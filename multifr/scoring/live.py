@@ -1,8 +1,10 @@
 """Users' histories: what a version stored, and the events that came after it."""
 
 from collections import OrderedDict
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from multifr.data.arrays import Ints, Mask, grown
 from multifr.data.events import UNDATED, Events
@@ -20,7 +22,7 @@ class LiveHistories:
 
     def __init__(self, stored: Timelines, actions: Actions) -> None:
         self._stored, self._actions = stored, actions
-        self._log = [np.zeros(1, dtype) for dtype in _COLUMNS]
+        self._log: list[NDArray[Any]] = [np.zeros(1, dtype) for dtype in _COLUMNS]
         self._length = 1
         self._before: Ints = np.zeros(1, np.int32)
         self._latest: Ints = np.zeros(1, np.int32)
@@ -58,7 +60,7 @@ class LiveHistories:
         owners, old, new = _rows_of(users, stored.offsets, self._before, self._latest)
         times = stored.times[old]
         kept = stored.items[old], times, times > UNDATED, stored.effects[old], stored.actions[old], stored.values[old]
-        columns = (np.concatenate([part, column[new]]) for part, column in zip(kept, self._log, strict=True))
+        columns: list[Any] = [np.concatenate([part, log[new]]) for part, log in zip(kept, self._log, strict=True)]
         timelines, order = Timelines.arrange(len(users), owners, *columns)
         return timelines, np.concatenate([np.zeros(len(old), np.bool_), new >= fresh_from])[order]
 

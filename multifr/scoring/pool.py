@@ -77,7 +77,10 @@ class Pool:
 
     def narrowed(self, allowed: Mask) -> "Pool":
         # The entry holds on to the mask, so that no other can take its id.
-        entry = self._narrowed.pop(id(allowed), None) or (allowed, Pool(self.catalogue, self.mask & allowed, self.prepared))
+        entry = self._narrowed.pop(id(allowed), None) or (
+            allowed,
+            Pool(self.catalogue, self.mask & allowed, self.prepared),
+        )
         if len(self._narrowed) >= _CACHED_FILTERS:
             del self._narrowed[next(iter(self._narrowed))]
         self._narrowed[id(allowed)] = entry

@@ -40,4 +40,4 @@ class Query:
         if self.candidates is not None:
             unwanted = np.ones(len(values), np.float32)
             candidates.put(unwanted, self.candidates, 0)
-            np.putmask(values, unwanted, mark)
+            np.putmask(values, unwanted > 0, mark)

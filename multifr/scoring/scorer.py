@@ -75,7 +75,8 @@ class Scorer:
         """A chance does not depend on what the caller has left out. In a large pool, `wanted` items are scored too."""
         if not pool.small:
             return [self._score_proposed(query, pool, wanted) for query in queries]
-        whole, scored = pool.whole, {}
+        whole = pool.whole
+        scored: dict[int, Floats] = {}
         at_once = max(_SCORES_AT_ONCE // max(len(pool.keys), 1), 1)
         for repeats in {query.repeats for query in queries}:
             places = [place for place, query in enumerate(queries) if query.repeats == repeats]

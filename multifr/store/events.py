@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from itertools import count
+from typing import Any
 
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, case, select
@@ -40,7 +41,7 @@ def read_events(connection: Connection, which: ColumnElement[bool]) -> Events:
     with connection.execute(_COLUMNS.where(which), execution_options={"yield_per": 50_000}) as result:
         for rows in result.partitions():
             *numbers, names = zip(*rows, strict=True)
-            columns = [np.array(column, dtype) for column, dtype in zip(numbers, _DTYPES, strict=True)]
+            columns: list[Any] = [np.array(column, dtype) for column, dtype in zip(numbers, _DTYPES, strict=True)]
             parts.append([*columns, np.fromiter(map(codes.__getitem__, names), np.int32)])
     if not parts:
         return Events.of([], [])
@@ -76,7 +77,9 @@ def _changes(connection: Connection, batches: Ints) -> tuple[Ints, Floats, Ints]
     """For each event: the position of its change, when that was received, and a number for it."""
     wanted = np.unique(batches).tolist()
     direct = _CHANGES.where(changes.c.batch == changes.c.position)
-    found = [row for chunk in in_chunks(wanted) for row in connection.execute(direct.where(changes.c.position.in_(chunk)))]
+    found = [
+        row for chunk in in_chunks(wanted) for row in connection.execute(direct.where(changes.c.position.in_(chunk)))
+    ]
     # Only positions are indexed, and an import is revealed at a later one than its batch.
     for batch in set(wanted) - {row.batch for row in found}:
         reveal = _CHANGES.where(changes.c.position > batch, changes.c.batch == batch).order_by(changes.c.position)

@@ -1,18 +1,15 @@
-"""Writing interactions, and reading them back as pairs of keys."""
+"""Writing interactions."""
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-import numpy as np
-from sqlalchemy import ColumnElement, Connection, Text, bindparam, case, delete, exists, func, select, update
+from sqlalchemy import Connection, Text, bindparam, delete, exists, select, update
 
-from multifr.data.arrays import Ints, Mask
 from multifr.data.event_types import DEFAULT_MIN_RATING, MAX_STARS, OPINIONS, RATING, UNTYPED
 from multifr.errors import InvalidInput
 from multifr.store import twins
 from multifr.store.changelog import Change, logged, visible
-from multifr.store.database import Database, read_integers, upsert
+from multifr.store.database import Database, upsert
 from multifr.store.erasure import erased_times
 from multifr.store.members import ITEMS, USERS, ensure_keys
 from multifr.store.rows import Interaction, event_detail
@@ -21,15 +18,6 @@ from multifr.store.twins import Event
 
 _ROW, _ITEM = interactions.c, ITEMS.members.c
 IS_DISLIKE = ~_ROW.positive & ~_ROW.returned & _ROW.event_type.in_(OPINIONS)
-
-
-@dataclass(frozen=True)
-class Pairs:
-    """One entry per interaction."""
-
-    users: Ints
-    items: Ints
-    liked: Mask
 
 
 def add_interactions(database: Database, rows: Sequence[Interaction]) -> None:
@@ -146,21 +134,3 @@ def _displace_staged(connection: Connection, events: Sequence[Event]) -> None:
         connection.execute(staged.where(*twins.SAME_EVENT[:3], *fitting), twins.identities(events))
         if named := [{"its_id": event.event_id} for event in events if event.event_id]:
             connection.execute(staged.where(_ROW.event_id == bindparam("its_id")), named)
-
-
-def read_pairs(connection: Connection, which: ColumnElement[bool]) -> Pairs:
-    """A purchase of which every unit came back, among these rows, is seen but not liked."""
-    row = interactions.c
-    kind = case((row.positive, 1), (row.returned, -1), else_=0)
-    users, items, kinds = read_integers(connection, select(row.user_key, row.item_key, kind).where(which))
-    liked = kinds > 0
-    if (kinds < 0).any():
-        units_kept = func.sum(kind * func.abs(func.coalesce(row.value, 1)))
-        cancelled = select(row.user_key, row.item_key).where(which).group_by(row.user_key, row.item_key)
-        cancelled = cancelled.having(func.min(kind) < 0, units_kept <= 0)
-        liked &= ~np.isin(pair_numbers(users, items), pair_numbers(*read_integers(connection, cancelled)))
-    return Pairs(users, items, liked)
-
-
-def pair_numbers(users: Ints, items: Ints) -> Ints:
-    return users.astype(np.int64) << 32 | items

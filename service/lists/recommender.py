@@ -133,7 +133,9 @@ class Recommender:
             explain=options.explain,
         )
         if options.repeats == "only":
-            query.candidates = history.chosen if query.candidates is None else np.intersect1d(query.candidates, history.chosen)
+            query.candidates = (
+                history.chosen if query.candidates is None else np.intersect1d(query.candidates, history.chosen)
+            )
         query.narrowed = (
             query.allowed is not None or query.candidates is not None or len(options.exclude) > _NARROWING_EXCLUSIONS
         )
@@ -205,7 +207,9 @@ class Recommender:
         ranker, ids = draft.arm.ranker, self._live.items.by_key
         reasons = ranker.scorer.reasons(draft.query, ranker.pool, items)
         behind = ranker.because_of(items, draft.query.history.liked)
-        for entry, (signal, reason), because_of, plain_rank in zip(listed, reasons, behind, plain_ranks.tolist(), strict=True):
+        for entry, (signal, reason), because_of, plain_rank in zip(
+            listed, reasons, behind, plain_ranks.tolist(), strict=True
+        ):
             entry["reasons"] = {
                 "signal": signal,
                 "text": reason.words if reason.item is None else reason.words.format(ids[reason.item]),

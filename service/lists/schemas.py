@@ -88,7 +88,9 @@ class Reasons(BaseModel):
 class ListedItem(BaseModel):
     item_id: str = Field(examples=["50"])
     rank: int = Field(examples=[1])
-    score: float = Field(description="The chance that the user chooses it next, without price or noise.", examples=[0.08])
+    score: float = Field(
+        description="The chance that the user chooses it next, without price or noise.", examples=[0.08]
+    )
     reasons: Reasons | None = Field(None, description="With `explain`.")
 
 

@@ -154,7 +154,9 @@ class Live:
         if active is None or (serving and (serving.version, set(serving.models)) == (active, set(models))):
             return True
         kept = {name: serving.scorers[name] for name in models if serving and serving.models.get(name) is models[name]}
-        new = {v.version: v for v in (*records.activations, *records.pinned) if v.version in models.keys() - kept.keys()}
+        new = {
+            v.version: v for v in (*records.activations, *records.pinned) if v.version in models.keys() - kept.keys()
+        }
         scorers = {name: await asyncio.to_thread(self._scorer, models[name], new[name], records) for name in new}
         async with self._log_lock:
             if _wanted(self.records) != _wanted(records):

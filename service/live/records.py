@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from sqlalchemy import Connection
 
+from multifr.data.catalogue import Catalogue
 from multifr.data.events import Events
 from multifr.data.groups import Grouping, fold
 from multifr.fairness.policy import Policy
-from multifr.data.catalogue import Catalogue
 from multifr.store.changelog import head, numbers_taken
 from multifr.store.members import ITEMS, USERS, stored_attributes
 from multifr.store.policies import current_policy, pinned_versions

@@ -48,7 +48,9 @@ class Serving:
         self.scorers = scorers
         self.catalogue, self.policy, self.revision = records.catalogue, records.policy, records.revision
         self.consumer_groups = records.consumer_groups
-        self.allowed_by = lru_cache(_CACHED_FILTERS)(_Filters(item_groupings(self.catalogue, self.model.fairness)).allowed_by)
+        self.allowed_by = lru_cache(_CACHED_FILTERS)(
+            _Filters(item_groupings(self.catalogue, self.model.fairness)).allowed_by
+        )
         self._shares = [(arm.name, arm.share) for arm in self.policy.arms]
         # Another set of arms is another experiment, and splits the users afresh.
         self._experiment = "\0".join(sorted(arm.name for arm in self.policy.arms)) + "\0"

@@ -122,7 +122,7 @@ def test_training_learns_that_a_cart_says_more_than_a_view():
     viewed, in_cart, other = chances(scorer, N_USERS, SHAPE[1])[[5, 6, 8]]
     assert in_cart > 2 * viewed > 4 * other
     assert goal_types(events, ["Add to Cart"]) == ["cart"]
-    with pytest.raises(InvalidInput, match="goal_events: .*'like'.*cart, purchase, view"):
+    with pytest.raises(InvalidInput, match=r"goal_events: .*'like'.*cart, purchase, view"):
         goal_types(events, ["like"])
 
 
@@ -144,7 +144,9 @@ def test_a_version_that_is_worse_on_the_same_new_events_is_held_back():
     active, good = trained_on(events[~new]), trained_on(replace(events, positions=new.astype(np.int64)))
     assert objection(good, active) is None
     blind = replace(good.judged.everything, weights=good.judged.everything.weights * 0)
-    assert "on the same held-out events" in objection(replace(good, judged=replace(good.judged, everything=blind)), active)
+    assert "on the same held-out events" in objection(
+        replace(good, judged=replace(good.judged, everything=blind)), active
+    )
 
 
 def test_without_new_events_the_cards_decide(grocer):

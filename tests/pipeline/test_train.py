@@ -7,14 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from benchmarks.passes import serve_passes
 from multifr.data.arrays import indicator
+from multifr.data.catalogue import Catalogue
 from multifr.data.dataset import Dataset
 from multifr.data.groups import Grouping
 from multifr.errors import TrainingFailed
 from multifr.fairness.policy import Policy
 from multifr.models.backbones import BACKBONES
-from multifr.data.catalogue import Catalogue
-from multifr.ranking.simulation import serve_passes
 from multifr.recipe import Recipe
 from multifr.trainer.pipeline import RunOptions, train
 from tests.models.planted import DEVICE, small_data, small_recipe

@@ -54,7 +54,9 @@ def test_following_events_live_counts_what_fitting_on_them_would():
     whole, cut = model_of(events), len(events) * 9 // 10
     live = following(model_of(events[:cut]), *(events[at : at + 7] for at in range(cut, len(events), 7)))
     for user in range(0, N_USERS, 17):
-        assert features(live, "neighbours", user) == pytest.approx(features(Scorer(whole), "neighbours", user), abs=1e-4)
+        assert features(live, "neighbours", user) == pytest.approx(
+            features(Scorer(whole), "neighbours", user), abs=1e-4
+        )
     assert counts(live, slice(N_ITEMS))[0] == pytest.approx(counts(Scorer(whole), slice(N_ITEMS))[0])
 
 
@@ -103,7 +105,9 @@ def test_a_view_rules_nothing_out_and_a_purchase_does(model):
 def test_a_chance_does_not_depend_on_what_the_caller_leaves_out(model):
     scorer, allowed = Scorer(model), np.arange(N_ITEMS) % 3 == 0
     everything = chances(scorer, 9, repeats=True)
-    narrowed = chances(scorer, 9, repeats=True, allowed=allowed, excluded=np.array([0, 10**6]), candidates=np.arange(60))
+    narrowed = chances(
+        scorer, 9, repeats=True, allowed=allowed, excluded=np.array([0, 10**6]), candidates=np.arange(60)
+    )
     kept = allowed & (np.arange(N_ITEMS) > 0) & (np.arange(N_ITEMS) < 60)
     assert (narrowed == np.where(kept, everything, -1)).all()
 

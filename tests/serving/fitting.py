@@ -3,16 +3,16 @@
 from dataclasses import replace
 
 import numpy as np
+from multifr.ranking.building import build_model
+from multifr.ranking.calibration import calibrate
 
 from benchmarks.als_peer import fit_peer
 from benchmarks.policy import Trial
 from benchmarks.public_data import split
+from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
 from multifr.fairness.ledger import Ledger
 from multifr.fairness.policy import Policy
-from multifr.ranking.building import build_model
-from multifr.ranking.calibration import calibrate
-from multifr.data.catalogue import Catalogue
 from multifr.ranking.ranker import Ranker
 
 

@@ -1,8 +1,8 @@
 """What every list owes its caller, with or without an index."""
 
 import numpy as np
-
 from multifr.ranking.lists import Catalogue, ListRequest
+
 from tests.serving.fitting import ranker_of, with_copies
 
 

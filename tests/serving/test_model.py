@@ -2,19 +2,19 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from multifr.ranking.building import build_model
+from multifr.ranking.calibration import calibrate
+from multifr.ranking.preview import preview
+from multifr.ranking.simulation import serve_passes
 
 from multifr.data.arrays import NO_ITEMS, indicator
+from multifr.data.catalogue import Catalogue
 from multifr.data.dataset import Dataset
 from multifr.data.groups import Grouping
 from multifr.errors import Conflict
 from multifr.fairness.budget import BudgetCurve
 from multifr.fairness.policy import Policy
-from multifr.ranking.building import build_model
-from multifr.ranking.calibration import calibrate
-from multifr.data.catalogue import Catalogue
 from multifr.ranking.model import ServingModel
-from multifr.ranking.preview import preview
-from multifr.ranking.simulation import serve_passes
 
 LINEAR = np.linspace(0, 0.5, 501)
 CURVE = BudgetCurve(10 * LINEAR, LINEAR, LINEAR, LINEAR, LINEAR, LINEAR, top_k_ndcg=0.3, training_loss=0.0)

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from multifr.ranking.lists import Catalogue, ListRequest
+from multifr.ranking.simulation import describe_items, padded, shelve
 
 from multifr.data.arrays import NO_ITEMS
 from multifr.fairness.budget import Strength
 from multifr.fairness.ledger import Ledger
 from multifr.fairness.sampler import Sampler
 from multifr.measurement import metrics
-from multifr.ranking.lists import Catalogue, ListRequest
-from multifr.ranking.simulation import describe_items, padded, shelve
 from tests.serving.fitting import ranker_of, traffic, with_copies
 from tests.serving.promises import check_lists_are_full_and_eligible
 

@@ -7,11 +7,11 @@ from functools import partial
 from typing import NamedTuple, get_args
 
 import numpy as np
+from multifr.ranking.simulation import simulate
 
 from multifr.data.arrays import Floats, Ints
 from multifr.data.groups import POPULARITY
 from multifr.models.objectives import build_objectives
-from multifr.ranking.simulation import simulate
 from multifr.recipe import ExtraKind
 from multifr.trainer.evaluation import slim
 from multifr.trainer.evaluation.rerankers import RERANKERS

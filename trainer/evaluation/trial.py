@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from multifr.ranking.calibration import calibrate
 
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.groups import POPULARITY, Grouping, fold, popularity_groups
@@ -18,7 +19,6 @@ from multifr.models.backbones.base import Fit
 from multifr.models.factors import Factors
 from multifr.models.problem import Problem, positives_per_item
 from multifr.models.runtime import Runtime
-from multifr.ranking.calibration import calibrate
 from multifr.recipe import Recipe
 from multifr.trainer.evaluation.figures import Judge
 from multifr.trainer.evaluation.plan import Plan

@@ -15,7 +15,7 @@ from multifr.trainer.pipeline.replay import Example
 K = 20
 FOLDS = 5
 # By trait, in units of the features' and traits' spreads. A trait needs more evidence than a feature's own weight.
-_RIDGE = np.array([5.0, 5.0, 100.0, 100.0])
+_RIDGE = np.array([5.0, 5.0, 100.0, 100.0, 100.0])
 _CHUNK = 128
 _MOST_STEPS = 15
 _LEAST_STEP_GAIN = 2e-4
@@ -33,7 +33,6 @@ class Blended:
 
     blend: Blend
     by_fold: Sequence[Blend]
-    ndcg: float
     gains: Mapping[str, float]
     rules: Mapping[str, float]
     dropped: frozenset[str]
@@ -95,7 +94,7 @@ def fit_blend(
     examples = [example for example in examples if example.n_relevant[repeats]]
     start, spans = prior_blend(signals), feature_spans(signals)
     if not examples:
-        return Blended(start, [start] * FOLDS, 0.0, {}, {}, frozenset())
+        return Blended(start, [start] * FOLDS, {}, {}, frozenset())
     bounds = _bounds(start, np.array([example.traits for example in examples]))
     fit = _Fit(list(_chunks(examples, bounds, repeats)), start.weights, tick)
     free = np.ones(start.weights.shape, np.bool_)
@@ -120,8 +119,7 @@ def fit_blend(
         return Blend(weights.astype(np.float32), sizes, bounds.lows, bounds.highs, bounds.usual)
 
     by_fold = [blend(weights) for weights in fit.by_fold(free)]
-    ndcg = float(fit.judge(free)[1].mean())
-    return Blended(blend(fit.weights), by_fold, ndcg, gains, _rules(fit.chunks, signals), frozenset(dropped))
+    return Blended(blend(fit.weights), by_fold, gains, _rules(fit.chunks, signals), frozenset(dropped))
 
 
 class _Fit:
@@ -208,7 +206,7 @@ def _chunks(examples: Sequence[Example], bounds: Blend, repeats: bool) -> Iterat
 
 
 def _sizes(chunks: Sequence[_Chunk], weights: Floats) -> Floats:
-    """Logistic regression of being chosen on the traits, with the softmax's logarithm as an offset."""
+    """Logistic regression of being chosen on the traits, with the softmax's log odds as an offset."""
     sizes, shares = np.zeros(N_TRAITS), [chunk.shares(weights)[0] for chunk in chunks]
     traits = np.concatenate([chunk.traits for chunk in chunks])
     chosen = np.concatenate([np.count_nonzero(chunk.targets, axis=1) for chunk in chunks])
@@ -216,7 +214,7 @@ def _sizes(chunks: Sequence[_Chunk], weights: Floats) -> Floats:
     for _ in range(6):
         moments = []
         for chunk, share in zip(chunks, shares, strict=True):
-            odds = share * np.exp(chunk.traits @ sizes.astype(np.float32))[:, None]
+            odds = share / (1.000001 - share) * np.exp(chunk.traits @ sizes.astype(np.float32))[:, None]
             chances = odds / (1 + odds)
             moments.append([np.vecdot(chances, chunk.mass), np.vecdot(chances * (1 - chances), chunk.mass)])
         expected, variances = np.concatenate(moments, axis=1)

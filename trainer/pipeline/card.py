@@ -37,9 +37,12 @@ def scoring_sections(scoring: Scoring) -> dict[str, Any]:
     blended, model = scoring.default, scoring.model
     return {
         "repeats": model.repeats,
-        "rules": [{"name": name, "ndcg": figure} for name, figure in sorted(blended.rules.items(), key=lambda r: -r[1])],
+        "rules": [
+            {"name": name, "ndcg": figure} for name, figure in sorted(blended.rules.items(), key=lambda r: -r[1])
+        ],
         "signals": [
-            {"name": kind, "used": kind not in blended.dropped, "adds_ndcg": gain} for kind, gain in blended.gains.items()
+            {"name": kind, "used": kind not in blended.dropped, "adds_ndcg": gain}
+            for kind, gain in blended.gains.items()
         ],
     }
 

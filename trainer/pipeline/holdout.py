@@ -71,7 +71,9 @@ def chooses_again(events: Events) -> bool:
     by_user = np.unique(events.users[again], return_counts=True)[1]
     if len(by_user) < 5:
         return False
-    return bool(np.minimum(by_user, np.quantile(by_user, 0.95, method="lower")).sum() >= LEAST_REPEAT_SHARE * len(events))
+    return bool(
+        np.minimum(by_user, np.quantile(by_user, 0.95, method="lower")).sum() >= LEAST_REPEAT_SHARE * len(events)
+    )
 
 
 def hold_out(events: Events, goals: Sequence[str], available: Mask, repeats: bool, seed: int = 0) -> Holdout:
@@ -126,7 +128,9 @@ def _moments(events: Events, most: int, rng: np.random.Generator) -> list[Moment
     moments = []
     for start, end in zip(starts[kept].tolist(), ends[kept].tolist(), strict=True):
         items, first = np.unique(events.items[start:end], return_index=True)
-        moments.append(Moment(int(events.users[start]), float(events.times[start]), items, events.positions[start + first]))
+        moments.append(
+            Moment(int(events.users[start]), float(events.times[start]), items, events.positions[start + first])
+        )
     return moments
 
 

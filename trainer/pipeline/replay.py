@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
+from multifr.data.arrays import Floats, Ints, Mask
 from multifr.scoring.blend import traits
 from multifr.scoring.history import History
 from multifr.scoring.pool import Pool
@@ -14,7 +14,8 @@ from multifr.scoring.scorer import Scorer
 from multifr.trainer.pipeline.holdout import Holdout, Moment
 
 _PROPOSED = 40
-_FEWEST_NEWCOMERS = 500
+_FEWEST_NEWCOMERS = 400
+_SHORT = 5
 
 
 @dataclass(frozen=True)
@@ -54,32 +55,40 @@ def replay(scorer: Scorer, holdout: Holdout, tick: Callable[[float], None]) -> I
 
 
 def examples(scorer: Scorer, pool: Pool, holdout: Holdout, seed: int, tick: Callable[[float], None]) -> list[Example]:
-    """Where few moments are newcomers', some others are also described as if they were."""
-    rng, nobody, found, newcomers = np.random.default_rng(seed), History.of_guest(NO_ITEMS, 0.0), [], 0
+    """Where few moments are newcomers', some others are also described with little or none of their history."""
+    rng, found, counts = np.random.default_rng(seed), [], dict.fromkeys((0, _SHORT), 0)
     for place, (moment, known) in enumerate(replay(scorer, holdout, tick)):
         history = scorer.histories.of(moment.user)
-        found.append(_describe(scorer, pool, moment, history, known, rng))
-        newcomers += not len(history.liked)
-        if newcomers < _FEWEST_NEWCOMERS * (place + 1) / len(holdout.moments) and len(history.liked):
-            found.append(_describe(scorer, pool, moment, nobody, known, rng, real=False))
-            newcomers += 1
+        found.append(_describe(scorer, pool, moment, history, history, known, rng))
+        length, due = len(history.liked), _FEWEST_NEWCOMERS * (place + 1) / len(holdout.moments)
+        for shortest, longest in ((0, 0), (1, _SHORT)):
+            counts[longest] += shortest <= length <= longest
+            if counts[longest] < due and length > longest:
+                shown = history.latest(int(rng.integers(shortest, longest + 1)))
+                found.append(_describe(scorer, pool, moment, history, shown, known, rng))
+                counts[longest] += 1
     return found
 
 
 def _describe(
-    scorer: Scorer, pool: Pool, moment: Moment, history: History, known: Mask, rng: np.random.Generator, real: bool = True
+    scorer: Scorer, pool: Pool, moment: Moment, history: History, shown: History, known: Mask, rng: np.random.Generator
 ) -> Example:
-    proposed = scorer.propose(history, pool, _PROPOSED + min(len(history.liked), 400) // 4)
+    """`shown` is the part of the history that the signals get."""
+    proposed = scorer.propose(shown, pool, _PROPOSED + min(len(history.liked), 400) // 4)
     keys, mass = scorer.sample(np.union1d(proposed, pool.holds(moment.relevant)), pool, rng)
+    real = shown is history
+    # A true newcomer would not have had the hidden items already.
+    hidden = ruled_out(history, True) if real else np.setdiff1d(history.items, shown.items)
     flags = np.zeros((3, len(keys)), np.float32)
     with pool.among(keys) as candidates:
-        features = scorer.features(history, candidates)
-        for row, items in zip(flags, (moment.relevant, ruled_out(history, False), ruled_out(history, True)), strict=True):
+        features = scorer.features(shown, candidates)
+        for row, items in zip(flags, (moment.relevant, ruled_out(history, False), hidden), strict=True):
             candidates.put(row, items, 1)
     kept = known.take(keys, mode="clip") & (flags[2] == 0)
     relevant, done = flags[:2, kept] > 0
     n_relevant = _count_new(moment.relevant, history), len(moment.relevant)
-    return Example(moment.user, traits(history, scorer.now), features[:, kept], mass[kept], relevant, done, n_relevant, real)
+    described = traits(shown, scorer.now), features[:, kept], mass[kept]
+    return Example(moment.user, *described, relevant, done, n_relevant, real)
 
 
 def _count_new(relevant: Ints, history: History) -> int:

@@ -50,7 +50,14 @@ class Scoring:
 
     @classmethod
     def fit(
-        cls, past: Past, actions: Actions, signals: Mapping[str, Signal], holdout: Holdout, repeats: bool, seed: int, tick: Tick
+        cls,
+        past: Past,
+        actions: Actions,
+        signals: Mapping[str, Signal],
+        holdout: Holdout,
+        repeats: bool,
+        seed: int,
+        tick: Tick,
     ) -> Self:
         prior = prior_blend(signals)
         model = ScoringModel(past.timelines, actions, signals, prior, prior, repeats, _newest(past.timelines))

@@ -8,11 +8,11 @@ from sqlalchemy import Connection, exists, select
 
 from multifr.audit.versions import read_summary
 from multifr.data.arrays import Mask
+from multifr.data.catalogue import Catalogue
 from multifr.data.groups import POPULARITY, POPULARITY_LABELS, Grouping, fold
 from multifr.errors import MultifrError, NotFound
 from multifr.fairness.policy import Policy
 from multifr.fairness.targets import listable_items
-from multifr.data.catalogue import Catalogue
 from multifr.ranking.model import ServingModel
 from multifr.store.changelog import IS_IMPORT, head, written_between
 from multifr.store.members import ITEMS, USERS

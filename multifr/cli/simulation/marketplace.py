@@ -114,7 +114,9 @@ def _orders(users: Ints, items: Ints, used_up: Mask, rng: np.random.Generator) -
     for own in np.split(np.arange(len(users)), np.flatnonzero(np.diff(users)) + 1):
         days = np.sort(rng.uniform(0, _YEAR, len(own) // _ITEMS_PER_ORDER + 1))
         first, orders = np.abs(wanted[own, None] % _YEAR - days).argmin(axis=1)[:, None], np.arange(len(days))
-        reordered = used_up[items[own], None] & (orders > first) & (rng.random((len(own), len(days))) < _CHANCE_OF_REORDER)
+        reordered = (
+            used_up[items[own], None] & (orders > first) & (rng.random((len(own), len(days))) < _CHANCE_OF_REORDER)
+        )
         places, order = np.nonzero((orders == first) | reordered)
         found.append((users[own[places]], items[own[places]], days[order]))
     return tuple(map(np.concatenate, zip(*found, strict=True)))  # type: ignore[return-value]

@@ -69,7 +69,7 @@ class Signal(ABC):
         """
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
-        """About `count` promising items, for catalogues too large to score whole. Others than the pool's are ignored."""
+        """About `count` promising items, for catalogues too large to score whole. Only the pool's are kept."""
         return NO_ITEMS
 
     def observe(self, timelines: Timelines, fresh: Mask) -> None:  # noqa: B027

@@ -133,7 +133,7 @@ class Factors(Signal):
         if not (0 <= history.user < len(self.users) and len(before.liked)):
             return self._folded_in(history.liked)
         if before is history:
-            return self.users[history.user]  # type: ignore[no-any-return]
+            return self.users[history.user]
         now = self._folded_in(history.liked)
         return now if isinstance(now, float) else self.users[history.user] + now - self._folded_in(before.liked)
 

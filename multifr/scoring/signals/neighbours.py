@@ -74,7 +74,8 @@ class Neighbours(Signal):
         tables = self.offsets, self.targets, self.counts, self._rows, self._live_targets, self._live_counts
         scales = candidates.derived(self.kind, lambda: self._scales_of(candidates.keys), self._observed)
         for history, weight, row in zip(histories, weights, scores, strict=True):
-            _add(*history.recent(self.n_actions), *tables, self._scales, candidates.columns, scales, weight, sums, row)
+            items, recency = history.recent(self.n_actions)
+            _add(items, recency, *tables, self._scales, candidates.columns, scales, weight, sums, row)
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
         items, weights = history.recent(self.n_actions)
@@ -91,7 +92,10 @@ class Neighbours(Signal):
         np.add.at(self._users, items[fresh], 1)
         self._scales[items[fresh]] = (self._users[items[fresh]] + _SHRINKAGE) ** -0.5
         most_rows = min(self._n_rows + len(items), len(self._rows) + 1)
-        self._live_targets, self._live_counts = grown(self._live_targets, most_rows), grown(self._live_counts, most_rows)
+        self._live_targets, self._live_counts = (
+            grown(self._live_targets, most_rows),
+            grown(self._live_counts, most_rows),
+        )
         tables = self._rows, self._live_targets, self._live_counts
         self._n_rows = _follow(offsets, items, places, sizes, fresh, _WEIGHTS, *tables, self._n_rows)
         self._observed += 1
@@ -155,7 +159,11 @@ def _tabulate(
     counts: Floats,
 ) -> Ints:
     n_items = len(scales)
-    found, sums, touched = np.zeros(n_items + 1, np.int64), np.zeros((n_items, 2), np.float32), np.empty(n_items, np.int32)
+    found, sums, touched = (
+        np.zeros(n_items + 1, np.int64),
+        np.zeros((n_items, 2), np.float32),
+        np.empty(n_items, np.int32),
+    )
     promise = np.empty(NEIGHBOURS, np.float32)
     for source in range(n_items):
         n_touched = 0
@@ -222,7 +230,11 @@ def _follow(
                         if counts[row, slot, _AROUND] < counts[row, place, _AROUND]:
                             place = slot
                     if targets[row, place] != items[target]:
-                        targets[row, place], counts[row, place, _AFTER], counts[row, place, _AROUND] = items[target], 0, 0
+                        targets[row, place], counts[row, place, _AFTER], counts[row, place, _AROUND] = (
+                            items[target],
+                            0,
+                            0,
+                        )
                     counts[row, place, _AFTER] += weight[_AFTER] * (1.0 if apart > 0 else 0.0 if apart else 0.5)
                     counts[row, place, _AROUND] += weight[_AROUND]
     return n_rows

@@ -105,7 +105,7 @@ class Popularity(Signal):
 
     def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
         totals = pool.whole.derived("totals", lambda: self._counts.sum(axis=0) + 1e-20, self._observed // 1000)
-        own = self._counts.take(item, 0, mode="clip")
+        own = self._counts[min(item, len(self._counts) - 1)]
         rising = (own / totals > _TRENDING_LIFT * own[0] / totals[0]) & (own * self._fading >= 2)
         return Reason("trending" if rising.any() else "popular")
 

@@ -9,10 +9,10 @@ linear program's.
 """
 
 import numpy as np
+from multifr.fairness.sampling import KNEE_RANK, best_scores, worth
 
 from multifr.data.arrays import Floats, Ints
 from multifr.fairness.prices import PRICE_OFFSET
-from multifr.fairness.sampling import KNEE_RANK, best_scores, worth
 from multifr.trainer.evaluation.rerankers.problem import Reranking, best_of, by_score, top_items
 
 MOST_SWEEPS = 12
