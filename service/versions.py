@@ -1,7 +1,7 @@
 """Routes for model versions."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
@@ -38,6 +38,13 @@ class ModelCard(Model):
     recipe: dict[str, Any] = Field(description="The body of POST /train, with its defaults.")
     data: dict[str, Any] = Field(description="The snapshot's sizes.")
     backbone: dict[str, Any] = Field(description="The backbone, and the settings chosen for it.")
+    judged_on: Literal["future", "random"] = Field("random", description="The latest tenth, or where undated a sample.")
+    goal_events: list[str] = Field([""], description="The event types that it predicts; empty text for no type.")
+    repeats: bool = Field(False, description="Whether users choose things again, which `repeats=auto` follows.")
+    rules: list[dict[str, Any]] = Field(
+        [], description="Simple rules' `name` and `ndcg` on the same events, best first."
+    )
+    signals: list[dict[str, Any]] = Field([], description="Each signal's `name`, `adds_ndcg` and whether it is `used`.")
     objectives: list[dict[str, Any]] = Field(description="Each one's held-out value before and after Multi-FR.")
     pareto: list[dict[str, Any]] = Field(description="Every checkpoint, with the non-dominated and the chosen marked.")
     alpha_history: list[dict[str, Any]] = Field(description="MGDA's weights over training.")

@@ -25,11 +25,11 @@ MOST_MOMENTS = 1500
 _SAME_DATA = 0.02
 
 
-def clearly_worse(new: Trained, active: ScoringModel, position: int, active_metrics: Mapping[str, Any]) -> str | None:
+def clearly_worse(new: Trained, active: ScoringModel, position: int, card: Mapping[str, Any]) -> str | None:
     """The reason, where the new version falls short by more than the tolerance and sampling noise together.
 
     Both are judged on the held-out events that came after `position`, the active version's snapshot. With next to no
-    new events, both versions held out the same ones, and their cards can be compared.
+    new events, both versions held out the same ones, and the active one's `card` can be compared.
     """
     holdout, metrics = new.holdout, new.card["metrics"]
     unseen = [moment for moment in holdout.moments if (moment.positions > position).any()]
@@ -42,11 +42,11 @@ def clearly_worse(new: Trained, active: ScoringModel, position: int, active_metr
         error = float((ours - (1 - TOLERATED_LOSS) * theirs).std()) / math.sqrt(len(ours))
         return _reason(float(ours.mean()), float(theirs.mean()), error)
     fresh = sum(len(_after(part, position)) for part in (holdout.past, holdout.later))
-    comparable = all(metrics[name] == active_metrics.get(name) for name in ("judged_on", "goal_events"))
+    comparable = all(new.card[name] == card.get(name) for name in ("judged_on", "goal_events"))
     if fresh > _SAME_DATA * len(holdout.past) or not comparable:
         return None
-    error = math.hypot(metrics["ndcg_standard_error"], active_metrics["ndcg_standard_error"])
-    return _reason(metrics["ndcg"], active_metrics["ndcg"], error)
+    error = math.hypot(metrics["ndcg_standard_error"], card["metrics"]["ndcg_standard_error"])
+    return _reason(metrics["ndcg"], card["metrics"]["ndcg"], error)
 
 
 def _after(events: Events, position: int) -> Events:

@@ -21,7 +21,7 @@ from multifr.store.jobs import Lease
 from multifr.store.publishing import publish
 from multifr.store.snapshot import Snapshot, take_snapshot
 from multifr.store.store import Store
-from multifr.store.versions import activations
+from multifr.store.versions import activations, get_card, load_version
 from multifr.trainer.distributed import ProcessGroup
 
 T = TypeVar("T")
@@ -68,14 +68,15 @@ def run_job(store: Store, lease: Lease, group: ProcessGroup) -> None:
             return "Not activated, as requested."
         with store.records.read() as connection:
             active = next(iter(activations(connection)), None)
-        if active is None:
-            return None
+            if active is None:
+                return None
+            card = get_card(connection, active.version)
         try:
-            rival = active.load(store.artifacts).scoring
+            rival = load_version(store.records, store.artifacts, active.version).scoring
         except MultifrError:
             # A version that cannot be loaded is no reason to keep another from serving.
             return None
-        reason = clearly_worse(trained, rival, active.position, active.metrics)
+        reason = clearly_worse(trained, rival, active.position, card)
         return reason and f"Not activated: {reason}. POST /models/{{version}}/activate serves it anyway."
 
     with group.joined():

@@ -60,7 +60,9 @@ def _scoring(arrays: Arrays, prefix: str, users: np.ndarray, liked: Histories, s
         restore(BlockIndex, arrays, f"{prefix}index-") if f"{prefix}index-head" in arrays else None,
         n_actions=0,
     )
-    popularity = Popularity(np.append(positives, 0).astype(np.float32)[:, None], np.array([np.inf]), UNDATED, 1.0)
+    # At this scale a live event is lost in rounding, so the order stays the one that the version always had.
+    counts = (np.append(positives, 0).astype(np.float32)[:, None] + 0.5) * 2**26
+    popularity = Popularity(counts, np.array([np.inf]), UNDATED, 1.0)
     signals = {Factors.kind: factors, Popularity.kind: popularity}
     timelines, actions = arrange(
         Events.from_matrices(liked.to_matrix(len(items)), seen.to_matrix(len(items))), len(users)

@@ -15,7 +15,7 @@ from multifr.scoring.model import ScoringModel
 from multifr.scoring.pool import Candidates, Pool
 from multifr.scoring.query import Query, ruled_out
 from multifr.scoring.scored import INELIGIBLE, Scored
-from multifr.scoring.signals import Signal
+from multifr.scoring.signals import Repeats, Signal
 from multifr.scoring.signals.base import Reason
 
 PROPOSED = 150
@@ -117,6 +117,10 @@ class Scorer:
                 signal.add_scores([query.history], candidates, weights[:, span].copy(), part)
         lifts = parts[:, 0, : len(items)] - np.median(parts[:, 0], axis=1, keepdims=True)
         leaders = [weighed[place][0] for place in lifts.argmax(axis=0).tolist()]
+        if Repeats.kind in self.signals:
+            # The user's own past with an item is the plainest reason, whatever else speaks for it.
+            own = np.isin(items, query.history.liked).tolist()
+            leaders = [self.signals[Repeats.kind] if known else each for known, each in zip(own, leaders, strict=True)]
         return [
             (signal.kind, signal.reason(query.history, item, pool, self.now))
             for signal, item in zip(leaders, items.tolist(), strict=True)

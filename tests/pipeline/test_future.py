@@ -66,7 +66,7 @@ def test_no_feature_of_a_moment_reads_that_moment_or_anything_later(place):
 
 def test_the_blend_beats_every_rule_and_says_what_each_signal_adds(grocer):
     card = grocer.card
-    assert card["metrics"]["judged_on"] == "future" and card["repeats"]
+    assert card["judged_on"] == "future" and card["repeats"]
     rules = {rule["name"]: rule["ndcg"] for rule in card["rules"]}
     assert {"most popular", "trending", "own favourites", "neighbours of recent events"} <= rules.keys()
     assert card["metrics"]["ndcg"] > max(rules.values()) == card["metrics"]["best_rule_ndcg"]
@@ -116,7 +116,7 @@ def test_training_learns_that_a_cart_says_more_than_a_view():
     *columns, types = zip(*rows, strict=True)
     events = Events.of(*columns, types=types, type_names=("view", "cart", "purchase"))
     trained = trained_on(events)
-    assert trained.card["metrics"]["goal_events"] == ["purchase"]
+    assert trained.card["goal_events"] == ["purchase"]
     scorer = Scorer(trained.model.scoring)
     scorer.observe(Events.of(N_USERS, [5, 6, 7], scorer.now, BROWSED, types=[1, 0, 1], type_names=("cart", "view")))
     viewed, in_cart, other = chances(scorer, N_USERS, SHAPE[1])[[5, 6, 8]]
@@ -127,7 +127,7 @@ def test_training_learns_that_a_cart_says_more_than_a_view():
 
 
 def objection(new, active):
-    return clearly_worse(new, active.model.scoring, 0, active.card["metrics"])
+    return clearly_worse(new, active.model.scoring, 0, active.card)
 
 
 @pytest.mark.parametrize("dated", [True, False])
@@ -150,5 +150,7 @@ def test_a_version_that_is_worse_on_the_same_new_events_is_held_back():
 
 
 def test_without_new_events_the_cards_decide(grocer):
-    worse = replace(grocer, card={"metrics": grocer.card["metrics"] | {"ndcg": grocer.card["metrics"]["ndcg"] / 2}})
+    worse = replace(
+        grocer, card=grocer.card | {"metrics": grocer.card["metrics"] | {"ndcg": grocer.card["metrics"]["ndcg"] / 2}}
+    )
     assert objection(grocer, grocer) is None and objection(worse, grocer)

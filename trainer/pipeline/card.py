@@ -18,7 +18,6 @@ def held_out_metrics(judged: Judged, blended: Blended, available: Mask) -> dict[
     pairs = list(zip(judged.lists, judged.relevant, strict=True))
     each = np.array([ndcg(listed, relevant) for listed, relevant in pairs])
     slots = metrics.slot_counts(judged.lists, len(available))[available]
-    best_rule = max(blended.rules, key=blended.rules.__getitem__, default=None)
     return {
         "ndcg": each.mean(),
         "ndcg_standard_error": each.std() / math.sqrt(len(each)),
@@ -28,8 +27,7 @@ def held_out_metrics(judged: Judged, blended: Blended, available: Mask) -> dict[
         "coverage": metrics.coverage(slots),
         "backbone_ndcg": blended.rules.get("matrix factorisation"),
         "popularity_ndcg": blended.rules.get("most popular"),
-        "best_rule": best_rule,
-        "best_rule_ndcg": blended.rules.get(best_rule or ""),
+        "best_rule_ndcg": max(blended.rules.values(), default=None),
     }
 
 

@@ -88,9 +88,9 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         "recipe": recipe.model_dump(mode="json"),
         "data": _sizes(data, holdout),
         "backbone": {"name": recipe.backbone, **fit.settings},
+        "judged_on": "future" if holdout.future else "random",
+        "goal_events": goals,
         "metrics": {
-            "judged_on": "future" if holdout.future else "random",
-            "goal_events": goals,
             **held_out_metrics(judged, scoring.default, data.available),
             **{f"fair_{name}": fair[name] for name in ("ndcg", "exposure_gini", "gini", "coverage")},
         },

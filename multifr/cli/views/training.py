@@ -10,7 +10,7 @@ def show_version(job: Json, card: Json) -> None:
         say(job["note"])
     data, metric = card["data"], card["metrics"].get
     users, items, positives = (figure(data.get(name), ",") for name in ("users", "items", "positives"))
-    future = metric("judged_on") == "future"
+    future = card["judged_on"] == "future"
     say(
         f"Trained on {positives} positive interactions of {users} users with {items} items, "
         f"and judged on {'the latest tenth of the events' if future else 'some that were held out at random'}:"
@@ -19,9 +19,9 @@ def show_version(job: Json, card: Json) -> None:
         [name, figure(metric(f"{at}ndcg")), figure(metric(f"{at}exposure_gini")), percent(metric(f"{at}coverage"))]
         for name, at in [("Fair lists, as served", "fair_"), ("Plain top-k", "")]
     ]
-    rows += [[f"Simple rule: {rule['name']}", figure(rule["ndcg"]), "", ""] for rule in card.get("rules", [])]
+    rows += [[f"Simple rule: {rule['name']}", figure(rule["ndcg"]), "", ""] for rule in card["rules"]]
     print_table(["", "Accuracy (NDCG@20)", "Inequality of exposure (Gini)", "Catalogue shown"], rows)
-    if signals := card.get("signals"):
+    if signals := card["signals"]:
         adds = [[each["name"], figure(each["adds_ndcg"], "+.3f"), "yes" if each["used"] else "no"] for each in signals]
         print_table(["Signal", "Adds to NDCG@20", "Used"], adds)
         say(f"Users {'do' if card['repeats'] else 'do not'} choose things again, and by default lists follow that.")
