@@ -63,7 +63,12 @@ class _Slots:
 
     def rows(self, by_item: Callable[[State], csr_array]) -> csr_array:
         """For each slot, its item's row as it was then."""
-        found = [by_item(state)[self.served.items[places]] for state, places in self._places.items()]
+        found = []
+        for state, places in self._places.items():
+            # By another machine's clock, an item may have arrived only after it was listed.
+            known = by_item(state)
+            padded = vstack([known, csr_array((1, known.shape[1]), dtype=known.dtype)], format="csr")
+            found.append(padded[self.served.items[places].clip(max=known.shape[0])])
         return vstack(found, format="csr")[self._order]
 
 
@@ -143,7 +148,7 @@ def _list_measures(served: ListColumns, protected: Mask, n_protected: int, lista
 def _expected_exposure(served: ListColumns, chosen: Mask, lists: Ints, listable: Mask) -> dict[str, float] | None:
     """Per user with feedback, whose lists are the samples and whose feedback on any of them is what is relevant."""
     users, rows = np.unique(served.visitors, return_inverse=True)
-    n_items = max(len(listable), served.relevant.max(initial=0) + 1)
+    n_items = max(len(listable), served.relevant.max(initial=0) + 1, served.items.max() + 1)
     relevant = indicator(np.repeat(rows, served.n_relevant), served.relevant, (len(users), n_items))
     counts = np.bincount(rows[chosen], minlength=len(users))
     judged = (np.diff(relevant.indptr) > 0) & (counts > 0) & (users != GUEST)

@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
+from itertools import chain
 from math import isnan, sqrt
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +18,7 @@ from multifr.audit.words import percent
 from multifr.data.arrays import Floats, Ints
 from multifr.data.groups import fold
 from multifr.fairness.policy import Policy, Target
-from multifr.fairness.targets import Bound, bound_membership, resolve_targets
+from multifr.fairness.targets import Bound, resolve_targets
 
 WORST_FIRST: tuple[Status, ...] = ("missed", "unreachable", "insufficient_data", "met")
 
@@ -36,6 +38,10 @@ _WORDS = {
 _OPEN, _OUT_OF_REACH, _NARROWED = range(3)
 # Each has its lists, all their exposure, the group's part of it, and the parts that its floor and ceiling stand for.
 _SUMS = 5
+_NAME = attrgetter("attribute", "group")
+
+# An attribute, a group or None for all the others, and a placement or None for all.
+_Scope = tuple[str, str | None, str | None]
 
 
 class Term(NamedTuple):
@@ -50,6 +56,9 @@ class Verdict(NamedTuple):
     share: float | None
     lists: int
     status: Status
+
+
+_NO_LISTS = Verdict(None, 0, "insufficient_data")
 
 
 class JudgedTarget(NamedTuple):
@@ -99,27 +108,38 @@ class JudgedTarget(NamedTuple):
 
 
 class _Resolved:
-    """A policy's bounds in one state, as columns. `rows` number the targets that they belong to."""
+    """A policy's bounds in one state, as columns. `places` has each one's row among the targets, and its group."""
 
-    def __init__(self, bounds: list[Bound], rows: Ints, state: State) -> None:
-        self.bounds, self.rows = bounds, rows
-        self.limits = np.array([(each.min_share, each.max_share) for each in bounds], np.float64).reshape(-1, 2)
-        self.strata = np.array([_OPEN if each.reachable else _OUT_OF_REACH for each in bounds], np.int64)
-        self._membership = bound_membership(bounds, state.groupings, len(state.listable))
+    def __init__(self, bounds: list[Bound], places: Ints, state: State) -> None:
+        self.bounds, (self.rows, self._groups), self._state = bounds, places.T, state
+        limits = [list(map(attrgetter(name), bounds)) for name in ("min_share", "max_share")]
+        self._limits = np.nan_to_num(np.array(limits, np.float64).T)
+        self._strata = np.where(list(map(attrgetter("reachable"), bounds)), _OPEN, _OUT_OF_REACH)
+        self._attributes = np.array(list(map(attrgetter("attribute"), bounds)), object)
 
     def add(self, part: Part, sums: Floats) -> None:
         """To (targets, strata, sums)."""
         segment = part.segment
         lists, exposure, own = self._of_narrowed(part) if segment.narrowed else self._of_open(part)
-        strata = np.full(len(self.rows), _NARROWED) if segment.narrowed else self.strata
-        added = np.column_stack([lists, exposure, own, np.nan_to_num(self.limits) * exposure[:, None]])
+        strata = np.full(len(self.rows), _NARROWED) if segment.narrowed else self._strata
+        added = np.column_stack([lists, exposure, own, self._limits * exposure[:, None]])
         sums[self.rows, strata] += added
 
     def _of_open(self, part: Part) -> Floats:
-        items = part.sums.items.only(part.sums.items.keys < self._membership.shape[0])
+        items = part.sums.items.only(part.sums.items.keys < len(self._state.listable))
         # Plain lists are never weighed by the ledger, and count in full.
         given = items.values[:, CAPPED_EXPOSURE if part.segment.policy == "fair" else EXPOSURE]
-        return np.array(np.broadcast_arrays(part.sums.lists, given.sum(), self._membership[items.keys].T @ given))
+        own = np.zeros(len(self.rows))
+        for name, bounds in self._by_attribute.items():
+            own[bounds] = (self._state.groupings[name].membership[items.keys].T @ given)[self._groups[bounds]]
+        return np.array(np.broadcast_arrays(part.sums.lists, given.sum(), own))
+
+    @cached_property
+    def _by_attribute(self) -> dict[str, Ints]:
+        """Without the bounds whose group has vanished."""
+        return {
+            name: np.flatnonzero((self._attributes == name) & (self._groups >= 0)) for name in self._state.groupings
+        }
 
     def _of_narrowed(self, part: Part) -> Floats:
         """Each counts only for the targets on which it had a choice."""
@@ -137,10 +157,11 @@ class _Resolved:
 class Targets:
     def __init__(self, view: View) -> None:
         self._view = view
-        self._terms: dict[tuple[int, str], dict[tuple[str, str | None, str | None], Term]] = {}
+        self._terms: dict[tuple[int, str], dict[_Scope, Term]] = {}
         self._ends: dict[Term, float] = {}
         self._read_terms()
-        self._rows: dict[tuple[Term, str, str | None], int] = {}
+        self._rows: dict[tuple[Term, str], int] = {}
+        self._places: defaultdict[tuple[Term, ...], dict[tuple[str, ...], tuple[int, int]]] = defaultdict(dict)
         self._resolved: dict[tuple[object, ...], _Resolved] = {}
 
     def _read_terms(self) -> None:
@@ -167,13 +188,19 @@ class Targets:
         if key not in self._resolved:
             policy = self._view.context.policy(revision, arm)
             bounds = resolve_targets(policy, state.catalogue, state.version)
-            rows = []
-            for bound in bounds:
-                attribute, group, placement = fold(bound.attribute), fold(bound.group), None
-                term = terms.get((attribute, group, placement)) or terms[attribute, None, placement]
-                rows.append(self._rows.setdefault((term, group, placement), len(self._rows)))
-            self._resolved[key] = _Resolved(bounds, np.array(rows, np.int64), state)
+            # An attribute's groups have the same places in every state, so each is looked up once.
+            places, names = self._places[tuple(terms.values())], list(map(_NAME, bounds))
+            for name in [name for name in names if name not in places]:
+                places[name] = self._place(terms, state, *name)
+            found = np.fromiter(chain.from_iterable(map(places.__getitem__, names)), np.int64)
+            self._resolved[key] = _Resolved(bounds, found.reshape(-1, 2), state)
         return self._resolved[key]
+
+    def _place(self, terms: dict[_Scope, Term], state: State, attribute: str, label: str) -> tuple[int, int]:
+        placement = None
+        group = state.groupings[attribute].find(label) if attribute in state.groupings else None
+        term = terms.get((fold(attribute), fold(label), placement)) or terms[fold(attribute), None, placement]
+        return self._rows.setdefault((term, fold(label)), len(self._rows)), -1 if group is None else group
 
     def judged(self) -> list[JudgedTarget]:
         """Every target that was in force in the window, the worst first."""
@@ -196,7 +223,7 @@ class Targets:
                 resolved.add(part, sums)
         for resolved in dict.fromkeys([*(each for each, _ in served if each), *waiting]):
             latest.update(zip(resolved.rows.tolist(), resolved.bounds, strict=True))
-        terms = [term for term, *_ in self._rows]
+        terms = [term for term, _ in self._rows]
         for row in sorted(latest):
             yield self._judge(terms[row], latest[row], *sums[row].tolist())
 
@@ -210,14 +237,15 @@ class Targets:
             opened = [a + b for a, b in zip(opened, stuck, strict=True)]
         elif not opened[0] and self._view.is_open and end == window.end:
             reachable = bound.reachable
-        main, apart = _as_served(bound, opened, reachable), _as_served(bound, narrowed, True)
-        strata = _verdict(main, opened), _verdict(apart, narrowed)
+        main = _as_served(bound, opened, reachable)
+        apart = _as_served(bound, narrowed, True) if narrowed[0] else main
+        strata = _verdict(main, opened), _verdict(apart, narrowed) if narrowed[0] else _NO_LISTS
         return JudgedTarget(main if opened[0] else apart, term.arm, term.start, end, end == window.end, *strata)
 
 
-def _rules_by_group(policy: Policy) -> dict[tuple[str, str | None, str | None], str]:
-    """As text, for each (attribute, group, placement) that a rule names. A group of None stands for all the others."""
-    named: defaultdict[tuple[str, str | None, str | None], list[Target]] = defaultdict(list)
+def _rules_by_group(policy: Policy) -> dict[_Scope, str]:
+    """As text. A group that a rule names also has the rules for every group."""
+    named: defaultdict[_Scope, list[Target]] = defaultdict(list)
     for target in policy.targets:
         named[fold(target.attribute), target.group and fold(target.group), None].append(target)
     texts = {scope: "".join(sorted(each.model_dump_json() for each in rules)) for scope, rules in named.items()}
@@ -228,11 +256,10 @@ def _rules_by_group(policy: Policy) -> dict[tuple[str, str | None, str | None], 
 
 
 def _as_served(bound: Bound, sums: list[float], reachable: bool) -> Bound:
-    _, exposure, _, *owed = sums
-    low, high = (
-        round(amount / exposure, 12) if exposure > 0 and share is not None else share
-        for share, amount in zip((bound.min_share, bound.max_share), owed, strict=True)
-    )
+    _, exposure, _, least, most = sums
+    low, high = bound.min_share, bound.max_share
+    if exposure > 0:
+        low, high = low and least / exposure, high and most / exposure
     return Bound(bound.attribute, bound.group, low, high, reachable)
 
 

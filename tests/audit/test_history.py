@@ -242,3 +242,12 @@ def test_popularity_and_merit_stay_those_of_the_version_that_served_even_when_it
     server.stop()
     assert server.start().get("/recommend/u0")["model_version"] not in served
     assert server.get("/audit/fairness", **window) == before
+
+
+def test_an_item_that_arrives_late_by_another_clock_breaks_nothing(embedded_desk):
+    desk = market(embedded_desk)
+    serve_all(desk, [0, 20])
+    window = {"from": MIDNIGHT, "to": desk.clock()}
+    desk.label_items([21], seller="late")
+    desk.serve(0, [0, 22])
+    assert desk.audit(**window)["lists"] == 60 and desk.audit()["sample"]["lists"] == 61

@@ -152,7 +152,7 @@ def _earnings(
     served = as_columns([row for row in read_lists(view.traffic, *which) if row.segment in view.segments])
     amounts = _capped(served.visitors[served.owners], served.revenue, cap)
     by_state: defaultdict[State, Floats] = defaultdict(lambda: np.zeros(exposure.n_items))
-    for slot in np.flatnonzero(amounts).tolist():
+    for slot in np.flatnonzero(amounts * (served.items < exposure.n_items)).tolist():
         owner = served.owners[slot]
         state = view.state_at(served.served_at[owner], view.segments[served.segments[owner]])
         by_state[state][served.items[slot]] += amounts[slot]
