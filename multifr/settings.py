@@ -40,6 +40,7 @@ class Settings(BaseSettings):
 
     feedback_window_minutes: Positive = 30
     list_retention_days: Positive = 30
+    guest_retention_days: Positive = 30
     report_schedule: str | None = None
 
     @field_validator("home")

@@ -20,7 +20,7 @@ from multifr.service.lists.recommender import Recommender
 from multifr.service.live.follower import Live
 from multifr.service.live.keyring import Keyring
 from multifr.store.database import Database
-from multifr.store.scrubbing import scrubbing
+from multifr.store.forgetting import forgetting
 from multifr.store.store import Store
 
 P = ParamSpec("P")
@@ -51,7 +51,7 @@ class Runtime:
             stack.callback(self.auditor.close)
             self.list_log.start()
             stack.callback(self.list_log.close)
-            stack.enter_context(scrubbing(self.store))
+            stack.enter_context(forgetting(self.store))
             await self.live.start()
             stack.push_async_callback(self.live.close)
             await self.keyring.refresh()

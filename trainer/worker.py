@@ -15,8 +15,8 @@ from multifr.logs import configure_logs
 from multifr.processes import end_with_parent
 from multifr.settings import Settings
 from multifr.store import jobs, publishing
+from multifr.store.forgetting import forgetting
 from multifr.store.jobs import Lease
-from multifr.store.scrubbing import scrubbing
 from multifr.store.store import Store
 from multifr.trainer import distributed
 from multifr.trainer.schedule import queue_if_due
@@ -41,7 +41,7 @@ class Worker:
         """Until SIGTERM or Ctrl-C, which put a running job back in the queue."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "_stopping", True))
-        with scrubbing(self.store):
+        with forgetting(self.store):
             self._work()
 
     def _work(self) -> None:

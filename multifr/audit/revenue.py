@@ -1,13 +1,15 @@
 """What the users of each arm spent, and whether that differs from the baseline's."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from multifr.audit.log.tallies import LISTS, Kind, Tally
 from multifr.audit.replies import RevenueTest
-from multifr.audit.view import View
+from multifr.audit.view import Part, View
 from multifr.data.arrays import GUEST, Floats, Ints, Mask
 from multifr.measurement.sequential import NEGLIGIBLE, Moments, difference
 from multifr.measurement.statistics import LEVEL
@@ -46,24 +48,35 @@ def spenders_by_arm(view: View) -> dict[str, Spenders]:
         spent = read_spending(records, view.window.start, view.window.end)
     # A change of the policy may split the users afresh, so a purchase goes to the arm that last served its user.
     arms, spenders = np.full(len(spent.users), -1), np.unique(spent.users, return_inverse=True)
-    arm_of = np.full(len(spenders[0]), -1)
+    arm_of, members = np.full(len(spenders[0]), -1), defaultdict(list)
     starts = [revision.changed_at or 0 for revision in view.revisions]
     for revision, start, end in zip(view.revisions, starts, [*starts[1:], inf], strict=True):
         if not revision.policy.get("arms"):
             arm_of[:] = -1
-        for number, parts in enumerate(by_arm.values()):
-            for part in (part for part in parts if part.segment.revision == revision.revision):
-                arm_of[np.isin(spenders[0], part.sums.visitors.keys)] = number
+        parts = [[part for part in some if part.segment.revision == revision.revision] for some in by_arm.values()]
+        for number, keys in enumerate(_members(parts)):
+            arm_of[np.isin(spenders[0], keys)] = number
+            members[number].append(keys)
         meanwhile = (spent.times >= start) & (spent.times < end)
         arms[meanwhile] = arm_of[spenders[1][meanwhile]]
     found = {}
-    for number, (arm, parts) in enumerate(by_arm.items() if (arms >= 0).any() else ()):
-        keys = np.setdiff1d(np.concatenate([part.sums.visitors.keys for part in parts]), [GUEST])
-        theirs = arms == number
+    for number, arm in enumerate(by_arm if (arms >= 0).any() else ()):
+        keys, theirs = np.unique(np.concatenate(members[number])), arms == number
         rows = keys.searchsorted(spent.users[theirs])
         revenue, purchases = (np.bincount(rows, each[theirs], len(keys)) for each in (spent.revenue, spent.is_purchase))
         found[arm] = Spenders(keys, revenue.astype(np.float64), purchases > 0)
     return found
+
+
+def _members(parts_by_arm: Sequence[Sequence[Part]]) -> list[Ints]:
+    """A guest who logs in may change arms, and counts in the one that served them most. A tie favours no arm."""
+    tallies = [Tally.joined([part.sums.visitors for part in parts], Kind.VISITORS) for parts in parts_by_arm]
+    tallies = [tally.only(tally.keys != GUEST) for tally in tallies]
+    keys = np.unique(np.concatenate([tally.keys for tally in tallies]))
+    lists = np.array([np.bincount(keys.searchsorted(each.keys), each.values[:, LISTS], len(keys)) for each in tallies])
+    most = lists == lists.max(axis=0)
+    chosen = (most.cumsum(axis=0) > keys % most.sum(axis=0)).argmax(axis=0)
+    return [keys[chosen == number] for number in range(len(tallies))]
 
 
 def revenue_tests(arms: Mapping[str, Moments], buyers: Mapping[str, float], baseline: str) -> dict[str, RevenueTest]:

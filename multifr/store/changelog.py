@@ -1,6 +1,7 @@
 """The commit-ordered change log, through which every process learns of every write."""
 
 import time
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -48,6 +49,16 @@ def logged(database: Database, batch: int | None = None) -> Iterator[Change]:
 def head(connection: Connection) -> int:
     """The position of the last logged change, or 0."""
     return connection.scalar(select(func.max(changes.c.position))) or 0
+
+
+def position_at(connection: Connection, moment: float) -> int:
+    """That of the last change before this time, or 0."""
+
+    def next_received(position: int) -> float:
+        following = select(changes.c.received_at).where(changes.c.position > position).order_by(changes.c.position)
+        return float(connection.execute(following.limit(1)).scalar_one())
+
+    return bisect_left(range(head(connection)), moment, key=next_received)
 
 
 def visible(table: Table) -> ColumnElement[bool]:

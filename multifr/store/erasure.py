@@ -14,6 +14,7 @@ from multifr.errors import NotFound
 from multifr.store import history, members
 from multifr.store.changelog import logged
 from multifr.store.database import Database, in_chunks, read_integers
+from multifr.store.guests import take_sessions_of
 from multifr.store.members import USERS
 from multifr.store.pseudonyms import Pseudonyms
 from multifr.store.schema import erasures, interactions, tombstones, users
@@ -32,27 +33,28 @@ class ErasedTimes(NamedTuple):
 
 
 def erase_user(database: Database, user_id: str) -> int:
-    """Returns the key that the user had."""
+    """And the guests who joined them. Returns the key that the user had."""
     with logged(database) as change:
         connection = change.connection
         # Also a user whom an import has only staged, who would otherwise appear after the erasure.
         key: int | None = connection.scalar(select(users.c.key).where(users.c.id == user_id))
         if key is None:
             raise NotFound(f"There is no user {user_id!r}. Check the id; any lists served to it have been erased.")
-        theirs = interactions.c.user_key == key
-        # Local time that was read as UTC can lie hours ahead.
-        ahead = select(interactions.c.occurred_at).where(theirs, interactions.c.occurred_at > change.received_at)
-        tombstone = {
-            "pseudonym": Pseudonyms.read(connection).of(user_id),
-            "erased_at": change.received_at,
-            "dated_later": sorted(set(connection.scalars(ahead))),
-        }
-        connection.execute(delete(interactions).where(theirs))
+        sessions, guest_keys = take_sessions_of(connection, key)
+        keys, ahead = sorted([key, *guest_keys]), set()
+        for chunk in in_chunks(keys):
+            theirs = delete(interactions).where(interactions.c.user_key.in_(chunk))
+            times = connection.scalars(theirs.returning(interactions.c.occurred_at))
+            # Local time that was read as UTC can lie hours ahead.
+            ahead.update(moment for moment in times if moment and moment > change.received_at)
         members.drop_unused_labels(connection, USERS, members.leave_groups(connection, USERS, [key]))
         history.forget_labels(connection, USERS.name, key)
         connection.execute(delete(users).where(users.c.key == key))
-        connection.execute(insert(tombstones).values(batch=change.position, **tombstone))
-        connection.execute(insert(erasures).values(user_key=key))
+        pseudonyms = Pseudonyms.read(connection)
+        stones = insert(tombstones).values(batch=change.position, erased_at=change.received_at)
+        ids = (user_id, *sessions)
+        connection.execute(stones, [{"pseudonym": pseudonyms.of(each), "dated_later": sorted(ahead)} for each in ids])
+        connection.execute(insert(erasures), [{"user_key": each} for each in keys])
     empty_write_ahead_log(database, patience=1)
     return key
 

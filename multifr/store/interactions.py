@@ -11,7 +11,8 @@ from multifr.store import twins
 from multifr.store.changelog import Change, logged, visible
 from multifr.store.database import Database, upsert
 from multifr.store.erasure import erased_times
-from multifr.store.members import ITEMS, USERS, ensure_keys
+from multifr.store.guests import owners_of, sender
+from multifr.store.members import ITEMS, ensure_keys
 from multifr.store.rows import Interaction, event_detail
 from multifr.store.schema import imports, interactions, thresholds
 from multifr.store.twins import Event
@@ -25,22 +26,23 @@ def add_interactions(database: Database, rows: Sequence[Interaction]) -> None:
     with logged(database) as change:
         connection = change.connection
         liked_from = _min_rating(connection, rows)
-        erased = erased_times(connection, {row.user_id for row in rows})
+        erased = erased_times(connection, set(map(sender, rows)))
         rows = [
             row
             for row in rows
-            if row.user_id not in erased
+            if sender(row) not in erased
             or row.timestamp is None
-            or not erased[row.user_id].cover(row.timestamp.timestamp())
+            or not erased[sender(row)].cover(row.timestamp.timestamp())
         ]
         if not rows:
             return
-        users = ensure_keys(connection, USERS, (row.user_id for row in rows), change.position)
+        users, guests_past = owners_of(change, rows)
         items = ensure_keys(connection, ITEMS, (row.item_id for row in rows), change.position)
-        _store(
-            change,
-            [_event(row, users[row.user_id], items[row.item_id], change.received_at, liked_from) for row in rows],
-        )
+        events = [
+            _event(row, user, items[row.item_id], change.received_at, liked_from)
+            for row, user in zip(rows, users, strict=True)
+        ]
+        _store(change, guests_past + events)
 
 
 def _min_rating(connection: Connection, rows: Sequence[Interaction]) -> float:

@@ -118,12 +118,12 @@ feedback = Table(
     ),
 )
 
-# The number that each recent user would have had as a stranger.
+# The visitor that each recent user was, or would have been, as a stranger or a guest.
 newcomers = Table(
     "list_newcomers",
     TRAFFIC,
     Column("stranger", _RowNumber, primary_key=True, autoincrement=False),
-    Column("user_key", Integer, nullable=False),
+    Column("user_key", Integer, nullable=False, index=True),
     Column("noted_at", Double, nullable=False, index=True),
 )
 

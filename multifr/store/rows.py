@@ -36,10 +36,18 @@ MAX_GROUPS_PER_ATTRIBUTE = 100_000
 
 # PostgreSQL cannot store NUL in text.
 NO_NUL = r"^[^\x00]*$"
+# A guest is stored as the user whose id is this and the session's id.
+GUEST_PREFIX = "\x1fguest:"
 
 
 def _digits(value: object) -> object:
     return str(value) if type(value) is int else value
+
+
+def _not_a_guest(user_id: str) -> str:
+    if user_id.startswith(GUEST_PREFIX):
+        raise ValueError(f"ids that begin with {GUEST_PREFIX!r} are kept for guests; send a `session_id` instead")
+    return user_id
 
 
 def _label_text(value: object) -> object:
@@ -73,6 +81,7 @@ def _has_a_direction(vector: list[float]) -> list[float]:
 _IdText = Annotated[str, StringConstraints(min_length=1, max_length=MAX_ID_LENGTH, pattern=NO_NUL)]
 _LabelText = Annotated[str, StringConstraints(max_length=MAX_ID_LENGTH, pattern=NO_NUL)]
 Id = Annotated[_IdText, BeforeValidator(_digits, json_schema_input_type=_IdText | int)]
+UserId = Annotated[Id, AfterValidator(_not_a_guest)]
 Label = Annotated[_LabelText, BeforeValidator(_label_text, json_schema_input_type=_LabelText | int | bool)]
 Attribute = Annotated[str, StringConstraints(max_length=MAX_ATTRIBUTE_LENGTH), AfterValidator(attribute_name)]
 EventType = Annotated[
@@ -91,7 +100,10 @@ class Strict(BaseModel):
 
 
 class Interaction(Strict):
-    user_id: Id
+    user_id: UserId | None = None
+    session_id: Id | None = Field(
+        None, description="A guest's, in place of `user_id`. An event with both joins the guest's past to the user."
+    )
     item_id: Id
     timestamp: Moment | None = Field(
         None, description="ISO 8601, in UTC unless it has an offset, or seconds or milliseconds since 1970."
@@ -111,6 +123,12 @@ class Interaction(Strict):
     )
     request_id: Id | None = Field(None, description="The list that led to this interaction.")
     event_id: Id | None = Field(None, description="Interactions that share it are the same one.")
+
+    @model_validator(mode="after")
+    def _by_somebody(self) -> Self:
+        if self.user_id is None and self.session_id is None:
+            raise ValueError("give a `user_id`, or a guest's `session_id`")
+        return self
 
     @model_validator(mode="after")
     def _as_its_type_says(self) -> Self:
@@ -139,7 +157,7 @@ class Profile(Strict):
 
 
 class User(Profile):
-    user_id: Id
+    user_id: UserId
     groups: Annotated[dict[Attribute, Label | None], Field(max_length=MAX_ATTRIBUTES)] | None = Field(
         default_factory=dict, description="One label per attribute. Those left out stay; null removes one, or all."
     )

@@ -56,6 +56,18 @@ users = Table(
     Column("batch", BigInteger, nullable=False, index=True),
 )
 
+# Guests' sessions that became users'. `batch` is the session's last write, and null once another user has the session.
+# Versions may still hold the guest's past under `guest_key`.
+joined_sessions = Table(
+    "joined_sessions",
+    RECORDS,
+    Column("id", Text, primary_key=True),
+    Column("joined_in", BigInteger, primary_key=True, autoincrement=False, index=True),
+    Column("user_key", Integer, primary_key=True, autoincrement=False, index=True),
+    Column("guest_key", Integer),
+    Column("batch", BigInteger, index=True),
+)
+
 # A deleted item keeps its row, so that late feedback or an old export cannot put it back into lists.
 # It is `available` while both `offered` and `in_stock`, which files may set one at a time. `first_seen` is when it was
 # first stored, or its earliest event if that is earlier.

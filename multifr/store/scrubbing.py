@@ -4,14 +4,11 @@ A version keeps its name. Its new files go in a folder inside its own, and the o
 """
 
 import logging
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 
 from sqlalchemy import ColumnElement, Connection, select, update
 
-from multifr.errors import MultifrError, NotFound
+from multifr.errors import NotFound
 from multifr.store import schema
 from multifr.store.changelog import logged
 from multifr.store.erasure import erased_keys, last_erasure
@@ -20,27 +17,7 @@ from multifr.store.versions import get_version, list_versions
 
 logger = logging.getLogger(__name__)
 
-_LOOK_EVERY_SECONDS = 5
 _VERSION = schema.versions.c
-
-
-@contextmanager
-def scrubbing(store: Store) -> Iterator[None]:
-    """In the background, for as long. Serving processes do it too: where nobody retrains, no worker may run."""
-    stopped = threading.Event()
-
-    def keep_scrubbing() -> None:
-        while not stopped.wait(_LOOK_EVERY_SECONDS):
-            # Whoever follows the records reports their outage.
-            with suppress(MultifrError):
-                scrub_versions(store)
-
-    # A daemon, so that a hanging artifact store cannot keep the process from ending.
-    threading.Thread(target=keep_scrubbing, name="scrubber", daemon=True).start()
-    try:
-        yield
-    finally:
-        stopped.set()
 
 
 def scrub_versions(store: Store) -> None:

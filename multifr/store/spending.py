@@ -1,6 +1,5 @@
 """What users have bought, for an A/B test."""
 
-from bisect import bisect_left
 from itertools import chain
 from typing import NamedTuple
 
@@ -9,8 +8,8 @@ from sqlalchemy import Connection, case, func, select
 
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.event_types import NOT_RULING_OUT, PURCHASE
-from multifr.store.changelog import head, written_between
-from multifr.store.schema import changes, interactions
+from multifr.store.changelog import head, position_at, written_between
+from multifr.store.schema import interactions
 
 _EVENT = interactions.c
 # A price on a view or a cart is no money yet, and a cancelled purchase is none any more.
@@ -34,13 +33,7 @@ class Spending(NamedTuple):
 
 def read_spending(connection: Connection, start: float, end: float) -> Spending:
     """Reads only what was received since `start`, so a shop's imported past costs nothing."""
-    upto = head(connection)
-
-    def received_at(position: int) -> float:
-        following = select(changes.c.received_at).where(changes.c.position > position).order_by(changes.c.position)
-        return float(connection.execute(following.limit(1)).scalar_one())
-
-    received = written_between(interactions, bisect_left(range(upto), start, key=received_at), upto)
+    received = written_between(interactions, position_at(connection, start), head(connection))
     bought = _EVENT.positive & (_EVENT.event_type == PURCHASE)
     query = select(_EVENT.user_key, _EVENT.occurred_at, REVENUE, bought)
     query = query.where(received, _EVENT.occurred_at >= start, _EVENT.occurred_at < end, bought | (REVENUE != 0))

@@ -69,7 +69,7 @@ class Desk:
 
     def send(self, events):
         rows = [
-            Interaction(user_id=user if isinstance(user, str) else f"u{user}", item_id=f"i{item}", **fields)
+            Interaction(user_id=user if isinstance(user, str | None) else f"u{user}", item_id=f"i{item}", **fields)
             for user, item, fields in events
         ]
         add_interactions(self.store.records, rows)

@@ -1,4 +1,4 @@
-"""Following the change log: which interactions may be feedback, and which strangers have become users."""
+"""Following the change log: which interactions may be feedback, and which strangers and guests have become users."""
 
 import math
 import time
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Row, Select, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, delete, func, select
 
 from multifr.audit.log import rollups
 from multifr.audit.log.removal import follow_erasures
@@ -18,23 +18,25 @@ from multifr.data.event_types import NOT_RULING_OUT
 from multifr.store.changelog import visible, written_between
 from multifr.store.database import in_chunks, read_integers, upsert
 from multifr.store.list_tables import feedback, lists, newcomers
-from multifr.store.schema import changes, interactions, users
+from multifr.store.schema import changes, interactions, joined_sessions, users
 from multifr.store.spending import REVENUE
 
 # Another process's first list may be a little older than the first that has arrived.
 _SLACK_SECONDS = 5
 _MOST_USERS = 10_000
-_EVENT = interactions.c
+_EVENT, _JOIN = interactions.c, joined_sessions.c
 
 
 class _Stretch(NamedTuple):
-    """Which users and which interactions one turn reads."""
+    """Which users, interactions and joined guests one turn reads."""
 
     users: ColumnElement[bool]
     events: ColumnElement[bool]
+    joins: ColumnElement[bool]
 
-    def user_keys(self) -> tuple[Select[int], Select[int]]:
-        return select(users.c.key).where(self.users), select(_EVENT.user_key).where(self.events)
+    def user_keys(self) -> list[Select[int]]:
+        keys = users.c.key, _EVENT.user_key, _JOIN.user_key
+        return [select(key).where(which) for key, which in zip(keys, self, strict=True)]
 
 
 class Follower:
@@ -55,9 +57,16 @@ class Follower:
             stretch = self._whole_changes(progress, records, since) or self._some_users(progress, records, since)
             events = records.execute(_events(progress.position).where(stretch.events)).all()
             written = records.execute(select(users.c.id, users.c.key).where(stretch.users)).all()
+            joins = records.execute(select(joined_sessions).where(stretch.joins)).all()
             received = times_received(records, {row.seen_in for row in events if row.seen_in})
         ids = [*written, *((row.rewritten_user, row.user_key) for row in events if row.rewritten_user is not None)]
-        _adopt(turn, {turn.store.pseudonyms.of(user_id): key for user_id, key in ids})
+        # Whoever has the guest's past comes last, and so gets the lists.
+        ids += [(join.id, join.user_key) for join in sorted(joins, key=lambda join: join.guest_key is not None)]
+        guests = {join.guest_key: join.user_key for join in joins if join.guest_key is not None}
+        _adopt(turn, {turn.store.pseudonyms.of(user_id): key for user_id, key in ids} | guests)
+        # A guest's events have just come again, as the user's.
+        for chunk in in_chunks(list(guests)):
+            turn.write(delete(feedback).where(feedback.c.visitor.in_(chunk)))
         _note_feedback(turn, events, received)
         return True
 
@@ -68,6 +77,7 @@ class Follower:
             stretch = _Stretch(
                 written_between(users, progress.position, upto, recent),
                 written_between(interactions, progress.position, upto, recent) & _may_be_feedback(since),
+                _JOIN.joined_in.between(progress.position + 1, upto),
             )
             if all(records.scalar(keys.offset(self._most_rows).limit(1)) is None for keys in stretch.user_keys()):
                 progress.position = upto
@@ -82,7 +92,8 @@ class Follower:
         entry = select(changes).where(changes.c.position > progress.position).order_by(changes.c.position).limit(1)
         change = records.execute(entry).one()
         if change.batch != self._large_batch:
-            whole = _Stretch(users.c.batch == change.batch, (_EVENT.batch == change.batch) & _may_be_feedback(since))
+            events = (_EVENT.batch == change.batch) & _may_be_feedback(since)
+            whole = _Stretch(users.c.batch == change.batch, events, _JOIN.joined_in == change.batch)
             self._its_users = np.sort(np.concatenate([read_integers(records, keys)[0] for keys in whole.user_keys()]))
             self._large_batch = change.batch
         left = self._its_users[np.searchsorted(self._its_users, progress.next_user) :]
@@ -95,6 +106,7 @@ class Follower:
         return _Stretch(
             users.c.key.in_(keys) & (users.c.batch + 0 == change.batch),
             _EVENT.user_key.in_(keys) & (_EVENT.batch + 0 == change.batch) & _may_be_feedback(since),
+            _JOIN.user_key.in_(keys) & (_JOIN.joined_in == change.batch),
         )
 
 
@@ -158,7 +170,7 @@ def _note_feedback(turn: Turn, events: Sequence[Row[Any]], received: dict[int, f
 
 
 def _adopt(turn: Turn, keys: dict[int, int]) -> None:
-    """Gives new users the lists that they were served as strangers."""
+    """Gives users the lists that they were served as strangers or as guests."""
     note = upsert(turn.traffic, newcomers)
     note = note.on_conflict_do_update(index_elements=["stranger"], set_={"user_key": note.excluded.user_key})
     turn.write(note, [{"stranger": number, "user_key": key, "noted_at": time.time()} for number, key in keys.items()])

@@ -82,10 +82,10 @@ def _number(
 
 
 def _with_keys(turn: Turn, rows: list[ListRow]) -> list[ListRow]:
-    """A stranger may have been given a key while the list was on its way."""
+    """A stranger may have been given a key, or a guest have joined a user, while the list was on its way."""
     keys = {
         row.stranger: row.user_key
-        for chunk in in_chunks(list({row.visitor for row in rows if row.visitor < GUEST}))
+        for chunk in in_chunks(list({row.visitor for row in rows} - {GUEST}))
         for row in turn.traffic.execute(select(newcomers).where(newcomers.c.stranger.in_(chunk)))
     }
     return [row._replace(visitor=keys[row.visitor]) if row.visitor in keys else row for row in rows] if keys else rows

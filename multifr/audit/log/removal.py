@@ -12,11 +12,11 @@ from multifr.audit.log import rollups
 from multifr.audit.log.rollups import DAY, DAYS_KEPT, HOUR, SPANS
 from multifr.audit.log.rows import ListRow, lists_with
 from multifr.audit.log.tallies import Kind
-from multifr.audit.log.turn import Turn, insist
+from multifr.audit.log.turn import Turn, insist, read_progress
 from multifr.data.arrays import GUEST
 from multifr.store import list_tables as tables
 from multifr.store.database import in_chunks, read_integers, upsert
-from multifr.store.erasure import empty_write_ahead_log, erased_keys
+from multifr.store.erasure import empty_write_ahead_log, erased_keys, last_erasure
 from multifr.store.history import forget_history
 from multifr.store.list_tables import erased, feedback, inbox, lists, newcomers, writers
 from multifr.store.schema import tombstones
@@ -43,11 +43,14 @@ def finish_erasures(store: Store, made_by: float) -> bool:
     written_by = made_by + _ON_THEIR_WAY_SECONDS
     with store.traffic.read() as traffic:
         waiting = time.time() < written_by or traffic.scalar(select(exists().where(inbox.c.written_at <= written_by)))
+        progress = read_progress(traffic)
+    with store.records.read() as records:
+        waiting = waiting or (progress.last_list and progress.erasure_position < last_erasure(records))
     return all([empty_write_ahead_log(store.records), empty_write_ahead_log(store.traffic), not waiting])
 
 
 def follow_erasures(turn: Turn) -> bool:
-    """Makes up for an `erase` that never ran, as after a crash."""
+    """Reaches the guests who had joined a user, and makes up for an `erase` that never ran, as after a crash."""
     position = turn.progress.erasure_position
     with turn.store.records.read() as records:
         since = select(tombstones).where(tombstones.c.batch > position).order_by(tombstones.c.batch)
@@ -81,6 +84,10 @@ def _erased_until(turn: Turn, visitors: Sequence[int]) -> dict[int, float]:
 
 
 def _forget(turn: Turn, until: dict[int, float]) -> None:
+    # Sums that cancel out still name who the user was before, and only the user's lists say where those lie.
+    keys = [visitor for visitor in until if visitor >= 0]
+    formerly = turn.traffic.scalars(select(newcomers.c.stranger).where(newcomers.c.user_key.in_(keys)))
+    until = {visitor: math.inf if visitor >= 0 else time.time() for visitor in formerly} | until
     note = upsert(turn.traffic, erased)
     note = note.on_conflict_do_update(index_elements=["visitor"], set_={"erased_at": note.excluded.erased_at})
     turn.write(note, [{"visitor": visitor, "erased_at": moment} for visitor, moment in until.items()])

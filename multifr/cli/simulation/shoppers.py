@@ -13,6 +13,7 @@ from multifr.errors import InvalidInput
 from multifr.importing.files.frames import Frames
 from multifr.store.database import in_chunks
 from multifr.store.members import ITEMS, USERS, Side
+from multifr.store.rows import GUEST_PREFIX
 from multifr.store.snapshot import take_snapshot
 from multifr.store.store import Store
 
@@ -91,4 +92,5 @@ def _ids(connection: Connection, side: Side, keys: Ints) -> dict[int, str]:
         row.key: row.id
         for chunk in in_chunks(keys.tolist())
         for row in connection.execute(select(table.c.key, table.c.id).where(table.c.key.in_(chunk)))
+        if not row.id.startswith(GUEST_PREFIX)
     }

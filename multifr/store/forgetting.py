@@ -1,0 +1,33 @@
+"""What must leave the store in time, whether or not anybody trains: erased users' vectors, and idle guests."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from multifr.errors import MultifrError
+from multifr.store.guests import expire_guests
+from multifr.store.scrubbing import scrub_versions
+from multifr.store.store import Store
+
+_LOOK_EVERY_SECONDS = 5
+
+
+@contextmanager
+def forgetting(store: Store) -> Iterator[None]:
+    """In the background, for as long. Any number of serving processes and workers may do so at once."""
+    stopped = threading.Event()
+
+    def keep_forgetting() -> None:
+        expired_to = 0
+        while not stopped.wait(_LOOK_EVERY_SECONDS):
+            # Whoever follows the records reports their outage.
+            with suppress(MultifrError):
+                expired_to = expire_guests(store.records, store.settings.guest_retention_days, expired_to)
+                scrub_versions(store)
+
+    # A daemon, so that a hanging artifact store cannot keep the process from ending.
+    threading.Thread(target=keep_forgetting, name="forgetting", daemon=True).start()
+    try:
+        yield
+    finally:
+        stopped.set()
