@@ -11,7 +11,8 @@ from multifr.data.groups import fold
 from multifr.errors import InvalidInput
 from multifr.store import history, schema
 from multifr.store.changelog import take_numbers
-from multifr.store.database import in_chunks
+from multifr.store.database import bulk_insert, in_chunks
+from multifr.store.import_tables import staged_labels
 from multifr.store.rows import MAX_ATTRIBUTES, MAX_GROUPS_PER_ATTRIBUTE
 from multifr.store.schema import imports, labels
 
@@ -35,14 +36,26 @@ def ensure_keys(connection: Connection, side: Side, ids: Iterable[str], batch: i
     for chunk in in_chunks(wanted):
         found = connection.execute(select(table.c.id, table.c.key, table.c.batch).where(table.c.id.in_(chunk))).all()
         keys.update((row.id, row.key) for row in found)
-        touch(connection, side, [row.key for row in found if row.batch in staged], batch)
+        if hidden := [row.key for row in found if row.batch in staged]:
+            _adopt(connection, side, hidden, batch)
     if new := [member for member in wanted if member not in keys]:
         first = take_numbers(connection, side.name, len(new))
         keys.update(zip(new, range(first, first + len(new)), strict=True))
         history.note_arrivals(connection, side.name, range(first, first + len(new)), batch)
         alike = {"batch": batch} | ({"first_seen": time.time()} if side is ITEMS else {})
-        connection.execute(insert(table).values(alike), [{"key": keys[member], "id": member} for member in new])
+        rows = [(keys[member], member, *alike.values()) for member in new]
+        bulk_insert(connection, table.name, ["key", "id", *alike], rows)
     return keys
+
+
+def _adopt(connection: Connection, side: Side, keys: Sequence[int], batch: int) -> None:
+    """These members show from now on. The labels that an unfinished import gave them must wait for its end."""
+    table = side.memberships
+    given = select(labels.c.side, labels.c.attribute, table.c.member, labels.c.folded, labels.c.label)
+    given = given.join(labels, labels.c.key == table.c.label).where(table.c.member.in_(keys))
+    connection.execute(insert(staged_labels).from_select(staged_labels.c.keys(), given))
+    leave_groups(connection, side, keys)
+    touch(connection, side, keys, batch)
 
 
 def touch(connection: Connection, side: Side, keys: Sequence[int], batch: int) -> None:

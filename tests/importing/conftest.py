@@ -3,6 +3,7 @@ from functools import partial
 import pytest
 from sqlalchemy import select
 
+from multifr.importing.files import grid, table, text
 from multifr.importing.files.options import Options
 from multifr.importing.files.reading import read_file
 from multifr.importing.files.workspace import open_workspace
@@ -73,3 +74,11 @@ def load(store, saved):
             )
 
     return load_file
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    for module in (grid, table, text):
+        monkeypatch.setattr(module, "BLOCK_ROWS", 7)
+    monkeypatch.setattr(table, "_CHUNK_CELLS", 50)
+    monkeypatch.setattr(table, "_CHUNK_ITEMS", 7)

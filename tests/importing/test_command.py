@@ -102,14 +102,14 @@ import signal, sys
 from multifr.cli.app import main
 from multifr.importing.staging import events
 
-number, insert, turns = int(sys.argv.pop()), events._insert, iter(range(100))
+number, insert, turns = int(sys.argv.pop()), events.bulk.insert_events, iter(range(100))
 
 def insert_and_signal(*arguments):
     if next(turns) == 1:
         signal.raise_signal(number)
     return insert(*arguments)
 
-events._insert, events.ROWS_PER_TURN = insert_and_signal, 10
+events.bulk.insert_events, events.ROWS_PER_TURN = insert_and_signal, 10
 main()
 """
 

@@ -1,13 +1,16 @@
 """Types, orders and revenue in files, and what importing again does to the stored events."""
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from sqlalchemy import select
 
 from multifr.errors import InvalidInput
-from multifr.importing.staging import events
+from multifr.importing.staging import bulk, events
 from multifr.store import schema
 from multifr.store.interactions import add_interactions
-from multifr.store.rows import Interaction
+from multifr.store.rows import Interaction, event_detail
 
 DAY = "2024-01-31T00:00:00Z"
 
@@ -100,6 +103,30 @@ def test_ratings_over_http_obey_the_last_imports_threshold(store, load):
     load("user,item,plays\nu,b,3\n", min_value=2)
     send(store, *({"event_type": "rating", "value": value} for value in (6, 7, 9)))
     assert stored(store, "value", "positive") == [(3, True), (6, False), (7, True), (9, True)]
+
+
+NUMBERS = st.none() | st.floats(allow_nan=False, allow_infinity=False).map(lambda number: number + 0.0)
+NAMES = st.sampled_from([None, None, "é'"])
+
+
+@given(st.lists(st.tuples(NUMBERS, NUMBERS, st.booleans(), st.booleans(), NAMES, NAMES), min_size=1, max_size=8))
+def test_events_are_told_apart_in_bulk_as_they_are_one_by_one(rows):
+    times, values, positive, returned, requests, ids = zip(*rows, strict=True)
+    columns = {"occurred_at": np.array(times, float), "value": np.array(values, float), "user_key": np.zeros(len(rows))}
+    columns |= {"positive": np.array(positive), "returned": np.array(returned)}
+    for field, texts in (("request_id", requests), ("event_id", ids)):
+        columns[field] = np.array([text or "" for text in texts], object)
+    assert bulk.details(columns).tolist() == [event_detail(*row) for row in rows]
+
+
+def test_every_field_arrives_whether_rows_share_it_or_not(store, load):
+    rows = [(n, 1 + n % 2, f"r{n}" if n % 3 else None, n % 5 > 0) for n in range(205)]
+    lines = "".join(f"u,a,{1700000000 + n},{units},{request or ''},{liked}\n" for n, units, request, liked in rows)
+    load("user,item,timestamp,qty,request_id,positive\n" + lines + "u,a,,,,\n")
+    found = stored(store, "dated", "occurred_at", "value", "request_id", "positive", "revenue", "order_id")
+    assert found == [(False, None, None, None, True, None, "")] + [
+        (True, 1700000000 + n, *rest, None, "") for n, *rest in rows
+    ]
 
 
 def test_the_four_types_of_a_public_set(read, test_data):

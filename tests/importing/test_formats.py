@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from multifr.errors import InvalidInput
-from multifr.importing.files import table, text
+from multifr.importing.files import text
 
 HEADER = ["user_id", "item_id", "rating", "timestamp"]
 ROWS = [
@@ -237,9 +237,8 @@ def test_a_foreign_byte_beyond_the_sample_names_its_line(read, monkeypatch):
         read(("user,item\n" + "ann,a\n" * 5000 + "Zoë,b\n").encode("cp1252"))
 
 
-@pytest.mark.parametrize("rows", [49, 50, 51, 99, 100])
-def test_no_row_is_lost_between_chunks(read, monkeypatch, rows):
-    monkeypatch.setattr(table, "_CHUNK_ROWS", 50)
+@pytest.mark.parametrize("rows", [103, 104, 105, 200, 201])
+def test_no_row_is_lost_between_chunks(read, small_chunks, rows):
     found = read("user,item\n" + "".join(f"u{n},a\n" for n in range(rows)) + "Total,9\n\n")
     assert found.users == [f"u{n}" for n in range(rows)]
 

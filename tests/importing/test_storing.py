@@ -22,8 +22,10 @@ ORDERS = "user,item,date,gender\nann,a,2024-01-01,F\nann,b,2024-01-02,F\nbo,a,20
 
 @pytest.fixture(autouse=True)
 def _several_turns(monkeypatch):
-    for module in (batch, events, profiles):
+    for module in (batch, events):
         monkeypatch.setattr(module, "ROWS_PER_TURN", 2)
+    for module in (batch, profiles):
+        monkeypatch.setattr(module, "MEMBERS_PER_TURN", 2)
 
 
 def rows(store, table):
@@ -162,6 +164,15 @@ def test_an_interrupted_import_leaves_only_what_was_sent_meanwhile(store, load):
     assert liked(store) == {("bo", "a")}
     assert [rows(store, table) for table in (schema.users, schema.items, schema.interactions)] == [1, 1, 1]
     assert not any(rows(store, table) for table in (schema.imports, schema.labels, *STAGING_TABLES))
+
+
+def test_a_user_who_shows_in_mid_import_gets_its_labels_only_at_its_end(store, load):
+    def send():
+        add_interactions(store.records, [Interaction(user_id="bo", item_id="a")])
+        assert user(store, "bo")["groups"] == {}
+
+    load(ORDERS, user_groups=["gender"], progress=once("Finishing", send))
+    assert [user(store, name)["groups"] for name in ("ann", "bo")] == [{"gender": "F"}, {"gender": "M"}]
 
 
 def test_a_limit_that_only_the_store_shows_undoes_the_import(store, load, monkeypatch):

@@ -70,6 +70,24 @@ def test_any_date_of_the_column_settles_the_order_of_day_and_month():
     assert times("01.02.2024") == times("01/02/2024", time_format="day-first") == [MIDNIGHT + 86400]
 
 
+MOMENTS = st.datetimes(datetime(1890, 1, 1), datetime(2210, 1, 1))
+WRITTEN = (
+    MOMENTS.map(str) | MOMENTS.map(lambda moment: f"{moment:%Y-%m-%dT%H:%M:%S}Z") | st.integers(0, 10**13).map(str)
+)
+
+
+@given(st.lists(WRITTEN, min_size=1, max_size=2))
+@example(["2024-02-30 00:00:00"])
+@example(["2016-12-31 23:59:60"])
+@example(["1706713445123"])
+@example(["1706713445\n1706713445"])
+def test_times_that_are_read_at_once_are_those_read_one_by_one(cells):
+    reader = TimeReader(column(*cells), Options(), lambda: iter(cells))
+    assert reader.all_seconds(["2024-01-31 15:04:05"]) == reader.all_seconds(["1706713445"]) == [INSTANT]
+    if (seconds := reader.all_seconds(cells)) is not None:
+        assert seconds.tolist() == times(*cells)
+
+
 def test_options_for_times():
     assert times("2024-01-31 16:04:05", "2024-01-31 15:04:05Z", timezone="Europe/Berlin") == [INSTANT] * 2
     assert times("24-01-31", time_format="%y-%m-%d") == [MIDNIGHT]
@@ -340,8 +358,7 @@ def test_the_report_names_a_column_that_overrules_another_and_options_set_it_asi
         read(content, "items", available_col="status")
 
 
-def test_shopifys_further_lines_share_what_only_the_first_says(read, monkeypatch):
-    monkeypatch.setattr("multifr.importing.files.table._CHUNK_ROWS", 21)
+def test_shopifys_further_lines_share_what_only_the_first_says(read, small_chunks):
     products = "Handle,Title,Vendor,Variant SKU,Variant Inventory Qty,Status\nhat,Hat,Fox,H1,3,draft\nhat,,,H2,3,\n"
     found = read(products + "cap,Cap,,C1,0,active\ncap,,,C2,,\ncap,,,,,\n", "items", item_groups=["vendor"])
     assert found.members == [("H1", "Hat", False), ("H2", "Hat", False), ("C1", "Cap", False), ("C2", "Cap", True)]
@@ -352,19 +369,18 @@ def test_shopifys_further_lines_share_what_only_the_first_says(read, monkeypatch
     assert read(orders + "#2,a@shop.test,,C1\n").positive == [False] * 51 + [True]
 
 
-@given(st.lists(st.text("a1-_é .\n+E", max_size=4) | st.sampled_from(["NULL", "1E+15", "x" * 257, 7]), max_size=3))
+@given(st.lists(st.text("a10-_é .\n+E'", max_size=4) | st.sampled_from(["NULL", "1E+15", "x" * 257, 7]), max_size=3))
 @example(["a\nb"])
 @example(["gone"])
 def test_ids_that_pass_as_plain_are_read_as_they_are(cells):
     reader = column(*cells, missing=["gone"])
-    assert reader.are_plain_ids(["SKU-1", "é_2"])
+    assert reader.are_plain_ids(["SKU-1", "ann@shop.test"])
     if reader.are_plain_ids(cells):
         assert list(map(reader.id, cells)) == cells
 
 
 @pytest.mark.parametrize("remembered", [0, 1000])
-def test_an_items_labels_are_gathered_from_all_its_order_lines(read, monkeypatch, remembered):
-    monkeypatch.setattr("multifr.importing.files.table._CHUNK_ROWS", 21)
+def test_an_items_labels_are_gathered_from_all_its_order_lines(read, monkeypatch, small_chunks, remembered):
     monkeypatch.setattr("multifr.importing.files.reading._REMEMBERED_ITEMS", remembered)
     orders = "user,item,genre,tag\n" + "u,a,Jazz,Jazz\n" * 100 + "u,a,Soul,Jazz\nu,b,Jazz,\n"
     expected = {("a", "genre", "Jazz"), ("a", "genre", "Soul"), ("a", "tag", "Jazz"), ("b", "genre", "Jazz")}

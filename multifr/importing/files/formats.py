@@ -12,7 +12,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 
 from multifr.data.groups import fold
 from multifr.errors import InvalidInput
-from multifr.importing.files.grid import HEADER_WITHIN_ROWS, Cell, Grid, Row, Rows
+from multifr.importing.files.grid import HEADER_WITHIN_ROWS, Block, Cell, Grid, Row, Rows, blocks_of
 from multifr.importing.files.json_records import hashable, open_json
 from multifr.importing.files.options import Options
 from multifr.importing.files.text import TextFile, open_delimited
@@ -62,7 +62,7 @@ def _open_parquet(path: Path, workspace: Workspace) -> Grid:
             chunks = workspace.stream(f"SELECT {selected} FROM {source}", str(link), size=2048)
             yield from enumerate((hashable(row) if nested else row for chunk in chunks for row in chunk), 1)
 
-    return Grid(path.name, "Parquet", "row", rows, count, [name for name, _ in fields])
+    return Grid(path.name, "Parquet", "row", lambda: blocks_of(rows()), count, [name for name, _ in fields])
 
 
 @contextmanager
@@ -92,7 +92,7 @@ def _open_sheets(path: Path, wanted: str | None, known_names: Callable[[Row], in
     if any(sheet.height * sheet.width > _MAX_SHEET_CELLS for sheet in sheets):
         raise too_large
     grids = [
-        Grid(f"{path.name}, sheet {sheet.name!r}", "a workbook", "row", partial(_sheet_rows, sheet), sheet.height)
+        Grid(f"{path.name}, sheet {sheet.name!r}", "a workbook", "row", partial(_sheet_blocks, sheet), sheet.height)
         for sheet in sheets
         if sheet.start is not None
     ]
@@ -108,6 +108,10 @@ def _sheet_names(workbook: CalamineWorkbook, wanted: str | None) -> list[str]:
     if named := [sheet.name for sheet in sheets if fold(sheet.name) == fold(wanted)]:
         return named
     raise InvalidInput(f"There is no sheet {wanted!r}. Give --sheet one of: {', '.join(workbook.sheet_names)}.")
+
+
+def _sheet_blocks(sheet: CalamineSheet) -> Iterator[Block]:
+    return blocks_of(_sheet_rows(sheet))
 
 
 def _sheet_rows(sheet: CalamineSheet) -> Rows:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 Cell = Any
@@ -9,8 +10,12 @@ Cell = Any
 
 Row = Sequence[Cell]
 Rows = Iterator[tuple[int, Row]]
+Block = tuple[Sequence[int], Sequence[Row]]
+"""Some rows' numbers, and those rows."""
 
 HEADER_WITHIN_ROWS = 100
+# Few enough to stay in the processor's cache.
+BLOCK_ROWS = 500
 
 
 class Record(tuple[tuple[str, Cell], ...]):
@@ -24,12 +29,24 @@ class Grid:
     name: str
     format: str
     unit: str
-    rows: Callable[[], Rows]
+    blocks: Callable[[], Iterator[Block]]
     about_rows: int
     header: Sequence[str] = ()
 
+    def rows(self) -> Rows:
+        return rows_of(self.blocks())
+
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
+
+
+def rows_of(blocks: Iterator[Block]) -> Rows:
+    return (entry for numbers, rows in blocks for entry in zip(numbers, rows, strict=True))
+
+
+def blocks_of(rows: Rows) -> Iterator[Block]:
+    while entries := list(islice(rows, BLOCK_ROWS)):
+        yield [number for number, _ in entries], [row for _, row in entries]
 
 
 def is_blank(cell: Cell) -> bool:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from multifr.errors import InvalidInput
-from multifr.importing.files.grid import Cell, Grid, Record, Rows, is_blank
+from multifr.importing.files.grid import Cell, Grid, Record, Rows, blocks_of, is_blank
 from multifr.importing.files.text import TextFile
 
 # An array is read into memory whole.
@@ -42,7 +42,7 @@ def _grid(file: TextFile, format_: str, unit: str, records: Callable[[], Records
     def rows() -> Rows:
         return ((number, list(map(record.get, fields))) for number, record in records())
 
-    return Grid(file.path.name, f"{file.encoding} {format_}", unit, rows, number, list(fields))
+    return Grid(file.path.name, f"{file.encoding} {format_}", unit, lambda: blocks_of(rows()), number, list(fields))
 
 
 def _read_array(file: TextFile) -> list[dict[str, Cell]]:

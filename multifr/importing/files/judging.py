@@ -146,7 +146,7 @@ class Judge:
     def _values_are_ratings(self) -> bool:
         if self._is_rating or bare(self._value_name) in COUNTS:
             return self._is_rating
-        return not (self._values(self._table.first_chunk) > _LARGEST_RATING).any()
+        return not (self._values(self._table.sample) > _LARGEST_RATING).any()
 
     def _by_flags(self, chunk: Chunk, row: Verdicts, ordered: Mask) -> None:
         def each(role: str, convert: Callable[[CellReader, Cell], object]) -> Mask:

@@ -1,10 +1,10 @@
 """A row for each line of an order or product, where a file has them otherwise."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from multifr.importing.files.grid import Cell, Grid, Record, Row, Rows, is_blank
+from multifr.importing.files.grid import Block, Cell, Grid, Record, Row, Rows, blocks_of, is_blank, rows_of
 from multifr.importing.files.names import bare, essential_names, plain
 from multifr.importing.files.platforms import Platform, is_named
 
@@ -14,13 +14,13 @@ _ARRAYS = {"items", "lineitems", "orderitems", "products", "lines", "itemids", "
 _OF_THE_WHOLE = {"revenue": "order total", "value": "order value", "eventid": "id of the whole event"}
 
 
-def filled_in(rows: Rows, header: Sequence[str], platform: Platform) -> Rows:
+def filled_in(blocks: Iterator[Block], header: Sequence[str], platform: Platform) -> Iterator[Block]:
     """Some platforms give an order's or a product's cells, such as its status, only on the first of its lines."""
     parent = next((column for column, name in enumerate(header) if is_named(name, platform.parent)), None)
     if parent is None:
-        return rows
+        return blocks
     own = [column for column, name in enumerate(header) if plain(name).startswith(platform.line_columns)]
-    return _inheriting(rows, parent, sorted(set(range(len(header))) - set(own)), own)
+    return blocks_of(_inheriting(rows_of(blocks), parent, sorted(set(range(len(header))) - set(own)), own))
 
 
 def _inheriting(rows: Rows, parent: int, shared: Sequence[int], own: Sequence[int]) -> Rows:
@@ -56,7 +56,7 @@ def unnested(grid: Grid) -> Grid:
             yield from ((number, [*shared, *map(line.get, fields)]) for line in _lines(row[array]) or [{}])
 
     outer = [_OF_THE_WHOLE.get(bare(grid.header[column]), grid.header[column]) for column in kept]
-    return replace(grid, rows=rows, header=[*outer, *names])
+    return replace(grid, blocks=lambda: blocks_of(rows()), header=[*outer, *names])
 
 
 def _lines(cell: Cell) -> list[dict[str, Cell]]:

@@ -99,7 +99,7 @@ class OptionalFields:
         numbers = self._table.layout.numbers
         return [(name, self._amounts(chunk, column, MAX_MAGNITUDE)) for column, name in numbers.items()]
 
-    def _vector(self, reader: CellReader, cell: Cell) -> bytes | None:
+    def _vector(self, reader: CellReader, cell: Cell) -> str | None:
         """An array, or its numbers as text with any brackets around them."""
         parts = cell if isinstance(cell, tuple) else re.findall(r"[^\s,;|()\[\]{}]+", reader.text(cell) or "")
         if not parts:
@@ -112,7 +112,7 @@ class OptionalFields:
         self._dimensions = self._dimensions or len(vector)
         if len(vector) != self._dimensions:
             raise ValueError(f"has {len(vector):,} numbers, and the first vector {self._dimensions:,}. Mend either.")
-        return packed(vector)
+        return packed(vector).hex()
 
     def notes(self) -> list[str]:
         return [

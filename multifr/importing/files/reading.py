@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from functools import partial
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
+import pandas as pd
 
 from multifr.data.arrays import Floats
 from multifr.data.groups import fold
@@ -34,7 +34,6 @@ _ItemLabels = tuple[str, tuple[str, ...]]
 
 _SAMPLE_ROWS = 5
 _REMEMBERED_ITEMS = 500_000
-_EVIDENCE_ROWS = 5000
 _MAX_TYPES_SHOWN = 20
 _ROLE_NAMES = {
     "user": "user id",
@@ -46,6 +45,8 @@ _ROLE_NAMES = {
     "units undone": "units cancelled or refunded",
     "created": "created_at",
 }
+_ADD_LABELS = """
+    INSERT INTO labels SELECT ?, ?, id, timestamp, (?::TEXT[])[code + 1], (?::TEXT[])[code + 1] FROM given"""
 # Where an order has a row of its purchase too, the row that undoes it is a return of its own.
 _UNDO = """
     UPDATE events SET returned = true, event_type = 'return', revenue = -revenue
@@ -73,7 +74,7 @@ def read_file(
     finder = ColumnFinder(kind, options)
     grids = open_grids(path, options, workspace, finder.known_names)
     table = find_table(list(map(unnested, grids)) if kind == "interactions" else grids, finder, options)
-    Evidence(table.header, table.first_chunk.rows[:_EVIDENCE_ROWS], table.layout, options).settle(kind, known)
+    Evidence(table.header, table.sample.rows(), table.layout, options).settle(kind, known)
     reader = _TableReader(table, kind, finder.sides, options, workspace)
     for chunk in table.chunks(reader.reading.skip):
         reader.add(chunk)
@@ -103,7 +104,7 @@ class _TableReader:
 
     def add(self, chunk: Chunk) -> None:
         chunk, ids = self._identified(chunk)
-        if not chunk.rows:
+        if not len(chunk):
             return
         times = self._read_times(chunk)
         if self._kind == "interactions":
@@ -113,7 +114,10 @@ class _TableReader:
         elif self._kind == "items" or "title" in self._column or self._table.layout.bearings:
             self._add_items(chunk, ids["item"])
         for (side, attribute), column in self._table.layout.groups.items():
-            self._add_labels(chunk, side, attribute, column, ids[side], times)
+            if side == "user":
+                self._add_user_labels(chunk, attribute, column, ids[side], times)
+            else:
+                self._add_item_labels(chunk, attribute, column, ids[side])
         if not self.reading.rows:
             alone = len(ids) == 1
             self.reading.possible_groups = {side: possible_groups(chunk, list(ids[side]), alone) for side in ids}
@@ -131,18 +135,18 @@ class _TableReader:
             return chunk, ids
         for place in np.flatnonzero(~keep):
             side = next(side for side in ids if ids[side][place] is None)
-            empty = all(map(is_blank, chunk.rows[place]))
+            empty = all(is_blank(cells[place]) for cells in chunk.columns)
             self.reading.skip(EMPTY_ROW if empty else f"missing {side} id", chunk.numbers[place])
-        kept = Chunk(self._table, list(compress(chunk.numbers, keep)), list(compress(chunk.rows, keep)))
-        return kept, {side: column[keep] for side, column in ids.items()}
+        return chunk.only(keep.tolist()), {side: column[keep] for side, column in ids.items()}
 
     def _read_times(self, chunk: Chunk) -> Floats:
         if (column := self._column.get("time")) is None:
             return np.full(len(chunk), np.nan)
         if (clock := self._column.get("time of day")) is not None:
-            joined = [[*row[:column], with_time_of_day(row[column], row[clock])] for row in chunk.rows]
-            chunk = Chunk(self._table, chunk.numbers, joined)
-        return chunk.read(column, self._times[column].seconds, np.float64)
+            joined = list(map(with_time_of_day, chunk.columns[column], chunk.columns[clock]))
+            chunk = Chunk(self._table, chunk.numbers, [*chunk.columns[:column], joined])
+        usual = self._times[column].all_seconds(chunk.columns[column])
+        return chunk.read(column, self._times[column].seconds, np.float64) if usual is None else usual
 
     def _add_events(self, chunk: Chunk, ids: dict[str, _Texts], times: Floats) -> None:
         orders = self._optional.order_ids(chunk)
@@ -163,24 +167,29 @@ class _TableReader:
             given = ~np.isnan(values)
             self._workspace.append("numbers", {"id": ids[given], "name": name, "value": values[given]})
 
-    def _add_labels(self, chunk: Chunk, side: str, attribute: str, column: int, ids: _Texts, times: Floats) -> None:
+    def _add_user_labels(self, chunk: Chunk, attribute: str, column: int, ids: _Texts, times: Floats) -> None:
         cells = self._cells[column]
-        if side == "user":
-            labels = chunk.read(column, cells.user_label)
-            if cells.impossible_ages:
-                self._impossible_ages[attribute] += sum(row[column] in cells.impossible_ages for row in chunk.rows)
-        else:
-            lists = chunk.read(column, partial(cells.item_labels, separator=self._table.layout.separators[column]))
-            pairs = self._unheard(attribute, zip(ids, lists, strict=True))
-            ids = np.array([member for member, texts in pairs for _ in texts or [None]], object)
-            labels = np.array([label for _, texts in pairs for label in texts or [None]], object)
-            times = np.full(len(ids), np.nan)
-        folded = np.array(list(map({label: label and fold(label) for label in set(labels)}.get, labels)), object)
+        self._add_labels("user", attribute, ids, chunk.read(column, cells.user_label), times)
+        if cells.impossible_ages:
+            self._impossible_ages[attribute] += sum(map(cells.impossible_ages.__contains__, chunk.columns[column]))
+
+    def _add_item_labels(self, chunk: Chunk, attribute: str, column: int, ids: _Texts) -> None:
+        parted = partial(self._cells[column].item_labels, separator=self._table.layout.separators[column])
+        pairs = self._unheard(attribute, zip(ids, chunk.read(column, parted), strict=True))
+        ids = np.array([member for member, texts in pairs for _ in texts or [None]], object)
+        labels = np.array([label for _, texts in pairs for label in texts or [None]], object)
+        self._add_labels("item", attribute, ids, labels, np.full(len(ids), np.nan))
+
+    def _add_labels(self, side: str, attribute: str, ids: _Texts, labels: _Texts, times: Floats) -> None:
+        codes, names = pd.factorize(labels)
         # An order line that lacks a label says nothing. In a file of users or items it says that there is none.
-        keep = labels.astype(np.bool_) | (self._kind != "interactions")
-        columns = {"id": ids, "label": labels, "folded": folded, "timestamp": times}
-        kept = {name: values[keep] for name, values in columns.items()}
-        self._workspace.append("labels", {"side": side, "attribute": attribute, **kept})
+        keep = (codes >= 0) | (self._kind != "interactions")
+        if keep.any():
+            self._workspace.run_on(
+                {"id": ids[keep], "timestamp": times[keep], "code": codes[keep]},
+                _ADD_LABELS,
+                *(side, attribute, list(names), list(map(fold, names))),
+            )
 
     def _unheard(self, attribute: str, pairs: Iterable[_ItemLabels]) -> set[_ItemLabels]:
         """Order lines repeat their items' labels many times over."""

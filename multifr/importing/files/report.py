@@ -48,9 +48,7 @@ def possible_groups(chunk: Chunk, ids: Sequence[str], alone: bool) -> list[str]:
     """Unused columns whose values members share. Beside another id, a member must also keep to one value, mostly."""
     table, members, names = chunk.table, len(set(ids)), []
     for column in sorted(set(range(len(table.header))) - table.layout.used()):
-        pairs = {
-            (member, row[column]) for member, row in zip(ids, chunk.rows, strict=True) if not is_blank(row[column])
-        }
+        pairs = {(member, cell) for member, cell in zip(ids, chunk.columns[column], strict=True) if not is_blank(cell)}
         values = {str(cell).strip().casefold() for _, cell in pairs}
         labels = {label for value in values for label in value.split("|")}
         shared = 2 <= len(labels) <= min(max(0.5 * len(pairs), 3), _MAX_SUGGESTED_GROUPS)

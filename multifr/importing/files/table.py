@@ -1,11 +1,10 @@
 """The table within a grid: its header, and its rows without the titles, notes and totals around them."""
 
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import count, islice
-from operator import itemgetter
+from itertools import chain, compress, count, islice
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,18 @@ import numpy.typing as npt
 from multifr.data.arrays import Ints
 from multifr.errors import InvalidInput
 from multifr.importing.files.columns import ColumnFinder, listed
-from multifr.importing.files.grid import HEADER_WITHIN_ROWS, Cell, Grid, Row, is_blank, shown
+from multifr.importing.files.grid import (
+    BLOCK_ROWS,
+    HEADER_WITHIN_ROWS,
+    Block,
+    Cell,
+    Grid,
+    Row,
+    blocks_of,
+    is_blank,
+    rows_of,
+    shown,
+)
 from multifr.importing.files.lines import filled_in
 from multifr.importing.files.names import plain
 from multifr.importing.files.options import Options
@@ -25,29 +35,36 @@ Skip = Callable[[str, int], None]
 """Called with a reason and a row's number."""
 
 EMPTY_ROW = "empty row"
-_CHUNK_ROWS = 20_000
+_CHUNK_CELLS = 400_000
 _CHUNK_ITEMS = 2000
+_SAMPLE_ROWS = 5000
 _FOOTER_WITHIN_ROWS = 20
 _TOTALS = {"total", "totals", "grandtotal", "subtotal", "sum", "summe", "gesamt", "gesamtergebnis", "totalgeneral"}
 _RULE = re.compile(r"\s*-{2,}[-+\s]*")
 
 
 class Chunk:
-    def __init__(self, table: "Table", numbers: Sequence[int], rows: Sequence[Row]) -> None:
-        self.table, self.numbers, self.rows = table, numbers, rows
+    """Some rows of a table, by column."""
+
+    def __init__(self, table: "Table", numbers: Sequence[int], columns: Sequence[list[Cell]]) -> None:
+        self.table, self.numbers, self.columns = table, numbers, columns
         self._distinct: dict[int, tuple[list[Cell], Ints]] = {}
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.numbers)
 
-    def cells(self, column: int) -> list[Cell]:
-        return list(map(itemgetter(column), self.rows))
+    def only(self, keep: Sequence[bool]) -> "Chunk":
+        numbers, *columns = (list(compress(cells, keep)) for cells in (self.numbers, *self.columns))
+        return Chunk(self.table, numbers, columns)
+
+    def rows(self) -> list[Row]:
+        return list(zip(*self.columns, strict=True))
 
     def distinct(self, column: int) -> tuple[list[Cell], Ints]:
         """The column's different cells, and each row's place among them."""
         if column not in self._distinct:
             places: dict[Cell, int] = defaultdict(count().__next__)
-            codes = np.fromiter(map(places.__getitem__, self.cells(column)), np.intp, len(self))
+            codes = np.fromiter(map(places.__getitem__, self.columns[column]), np.intp, len(self))
             self._distinct[column] = list(places), codes
         return self._distinct[column]
 
@@ -64,7 +81,7 @@ class Chunk:
         return np.fromiter(converted, dtype, len(converted))[codes]
 
     def ids(self, column: int, reader: CellReader, slowly: Callable[[], npt.NDArray[Any]]) -> npt.NDArray[Any]:
-        cells = self.cells(column)
+        cells = self.columns[column]
         return np.fromiter(cells, object, len(cells)) if reader.are_plain_ids(cells) else slowly()
 
 
@@ -73,7 +90,7 @@ class Table:
         self.grid = grid
         self._short_rows = finder.options.short_rows
         # Descriptions and vectors make an item's row large.
-        self._chunk_rows = min(_CHUNK_ROWS, _CHUNK_ITEMS) if finder.kind == "items" else _CHUNK_ROWS
+        self._chunk_rows = _CHUNK_ITEMS if finder.kind == "items" else _CHUNK_CELLS // len(header)
         self.header = ["" if cell is None else str(cell).strip() for cell in header]
         self.header_number = header_number
         self.platform = platform_of(self.header, finder.kind)
@@ -84,28 +101,44 @@ class Table:
         self._header_cells = {cell for cell in header if not is_blank(cell)}
 
     @cached_property
-    def first_chunk(self) -> Chunk:
-        return next(self.chunks(lambda _reason, _number: None))
+    def sample(self) -> Chunk:
+        """The first rows, which settle what the header leaves open."""
+        return next(self.chunks(lambda _reason, _number: None, min(self._chunk_rows, _SAMPLE_ROWS)))
 
     def cells(self, column: int) -> Iterator[Cell]:
         """A column from its start, for a cell whose meaning depends on the others."""
         for chunk in self.chunks(lambda _reason, _number: None):
-            yield from chunk.cells(column)
+            yield from chunk.columns[column]
 
-    def chunks(self, skip: Skip) -> Iterator[Chunk]:
-        rows = self.grid.rows()
-        for number, row in rows if self.header_number else ():
-            if number == self.header_number:
-                break
+    def chunks(self, skip: Skip, size: int | None = None) -> Iterator[Chunk]:
+        numbers: list[int] = []
+        columns: list[list[Cell]] = [[] for _ in self.header]
+        for block in self._body(skip):
+            more_numbers, more_columns = self._by_column(block, skip)
+            numbers += more_numbers
+            for cells, more in zip(columns, more_columns, strict=False):
+                cells += more
+            if len(numbers) >= (size or self._chunk_rows):
+                yield Chunk(self, numbers, columns)
+                numbers, columns = [], [[] for _ in self.header]
+        yield Chunk(self, numbers, columns)
+
+    def _body(self, skip: Skip) -> Iterator[Block]:
+        """What stands between the header and the footer."""
+        blocks = self.grid.blocks()
+        top = list(rows_of(islice(blocks, HEADER_WITHIN_ROWS // BLOCK_ROWS + 1)))
+        for number, row in (entry for entry in top if entry[0] < self.header_number):
             skip("above the header" if _filled(row) else EMPTY_ROW, number)
-        rows = filled_in(rows, self.header, self.platform)
-        held = list(islice(rows, self._chunk_rows))
-        while more := list(islice(rows, self._chunk_rows)):
-            yield self._chunk(held[:-_FOOTER_WITHIN_ROWS], skip)
-            held = held[-_FOOTER_WITHIN_ROWS:] + more
+        below = blocks_of(entry for entry in top if entry[0] > self.header_number)
+        held: deque[Block] = deque()
+        for block in filled_in(chain(below, blocks), self.header, self.platform):
+            held.append(block)
+            if len(held) > _FOOTER_WITHIN_ROWS // BLOCK_ROWS + 2:
+                yield held.popleft()
+        last = list(rows_of(iter(held)))
         if not self.grid.header:
-            self._drop_footer(held, skip)
-        yield self._chunk(held, skip)
+            self._drop_footer(last, skip)
+        yield from blocks_of(iter(last))
 
     def _drop_footer(self, entries: list[tuple[int, Row]], skip: Skip) -> None:
         while entries:
@@ -129,10 +162,15 @@ class Table:
         above = (row for _, row in reversed(entries[-_FOOTER_WITHIN_ROWS:]) if not _is_lone_prose(row))
         return next((not _filled(row) for row in above), False)
 
-    def _chunk(self, entries: Sequence[tuple[int, Row]], skip: Skip) -> Chunk:
-        numbers, rows = [], []
+    def _by_column(self, block: Block, skip: Skip) -> tuple[Sequence[int], list[Sequence[Cell]]]:
+        """Without the rows that are no data."""
         width, id_column, names, first = len(self.header), self._id_column, self._header_cells, self.header_number + 1
-        for number, row in entries:
+        if block[0][0] > first and set(map(len, block[1])) == {width}:
+            columns: list[Sequence[Cell]] = list(zip(*block[1], strict=True))
+            if names.isdisjoint(columns[id_column]):
+                return block[0], columns
+        numbers, rows = [], []
+        for number, row in zip(*block, strict=True):
             if len(row) != width or row[id_column] in names or number == first:
                 if reason := self._not_data(number, row):
                     skip(reason, number)
@@ -140,7 +178,7 @@ class Table:
                 row = self._fitted(number, row)
             numbers.append(number)
             rows.append(row)
-        return Chunk(self, numbers, rows)
+        return numbers, list(zip(*rows, strict=True))
 
     def _not_data(self, number: int, row: Row) -> str | None:
         if all(map(is_blank, row)):

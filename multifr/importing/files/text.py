@@ -7,18 +7,19 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, cast
 
 from charset_normalizer import from_bytes
 
 from multifr.errors import InvalidInput
-from multifr.importing.files.grid import HEADER_WITHIN_ROWS, Grid, Row, Rows
+from multifr.importing.files.grid import BLOCK_ROWS, HEADER_WITHIN_ROWS, Block, Grid, Row
 from multifr.importing.files.options import Options
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "pipes", "::": "double colons"}
 _ENCODING_SAMPLE_BYTES = 16 << 20
+_BATCH_CHARACTERS = 1 << 16
 # Shops' exports hold whole product pages in a cell.
 csv.field_size_limit(16 << 20)
 
@@ -66,21 +67,31 @@ class TextFile:
         return self.path.stat().st_size * (5 if self._gzipped else 1) * len(head) // (sum(map(len, head)) or 1)
 
     def lines(self) -> Iterator[str]:
-        count = 0
+        return chain.from_iterable(self._batches())
+
+    def _batches(self) -> Iterator[list[str]]:
         try:
             with self._open() as stream:
-                for line in io.TextIOWrapper(stream, self.encoding, newline=""):
-                    count += 1
-                    yield line.removeprefix("\ufeff")
+                text = io.TextIOWrapper(stream, self.encoding, newline="")
+                while lines := text.readlines(_BATCH_CHARACTERS):
+                    yield [line.removeprefix("\ufeff") for line in lines] if "\ufeff" in "".join(lines) else lines
         except LookupError as error:
             raise InvalidInput(f"--encoding {self.encoding} is unknown. Give one such as utf-8 or cp1250.") from error
         except UnicodeError as error:
-            if isinstance(error, UnicodeDecodeError):
-                count += error.object.count(b"\n", 0, error.start)
             raise InvalidInput(
-                f"{self.path.name}, line {count + 1}: this is not {self.encoding} text. "
+                f"{self.path.name}, line {self._undecodable_line()}: this is not {self.encoding} text. "
                 "Mend the line, or name the whole file's encoding with --encoding, such as cp1252."
             ) from error
+
+    def _undecodable_line(self) -> int:
+        line = 1
+        with self._open() as stream:
+            try:
+                for _ in io.TextIOWrapper(stream, self.encoding, newline=""):
+                    line += 1
+            except UnicodeError as error:
+                line += error.object.count(b"\n", 0, error.start) if isinstance(error, UnicodeDecodeError) else 0
+        return line
 
 
 def open_delimited(file: TextFile, head: list[str], options: Options, known_names: Callable[[Row], int]) -> Grid:
@@ -91,7 +102,7 @@ def open_delimited(file: TextFile, head: list[str], options: Options, known_name
         raise InvalidInput("--separator cannot be a quote or a line break. Give one such as ';' or tab.")
     format_ = f"{file.encoding} text separated by {_SEPARATORS.get(separator, repr(separator))}"
     return Grid(
-        file.path.name, format_, "line", partial(_delimited_rows, file, separator, options), file.about_lines(head)
+        file.path.name, format_, "line", partial(_delimited_blocks, file, separator, options), file.about_lines(head)
     )
 
 
@@ -114,19 +125,35 @@ def _fit(head: list[str], separator: str, options: Options, known_names: Callabl
     return known, sum(len(row) == len(header) for row in rows) if known or len(header) > 1 else 0
 
 
-def _delimited_rows(file: TextFile, separator: str, options: Options) -> Rows:
+def _delimited_blocks(file: TextFile, separator: str, options: Options) -> Iterator[Block]:
     reader = _reader(file.lines(), separator, options, strict=True)
-    line = 1
-    try:
-        for row in reader:
-            # Few who write tabs quote their fields, so a title's " may pair up with the inches of a later row.
-            swallowed = reader.line_num - line
-            if swallowed and separator == "\t" and "".join(row).count("\t") == swallowed * (len(row) - 1) > 0:
-                raise csv.Error("it encloses whole rows")
-            yield line, row
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InvalidInput(
-            f"{file.path.name}, line {line}: a quote is misplaced or never closed ({error}). "
-            "Mend the line, or pass --no-quotes if this file does not quote its fields."
-        ) from error
+    while True:
+        first, rows = reader.line_num + 1, list[Row]()
+        try:
+            rows.extend(islice(reader, BLOCK_ROWS))
+        except csv.Error as error:
+            raise _misquoted(file, _line_numbers(file, separator, first, rows)[-1], error) from error
+        if not rows:
+            return
+        a_line_each = reader.line_num + 1 == first + len(rows)
+        yield range(first, first + len(rows)) if a_line_each else _line_numbers(file, separator, first, rows)[:-1], rows
+
+
+def _line_numbers(file: TextFile, separator: str, first: int, rows: Iterable[Row]) -> list[int]:
+    """Where each row starts, and where the next would."""
+    numbers = [first]
+    for row in rows:
+        text = " ".join(row)
+        breaks = text.count("\n") + text.count("\r") - text.count("\r\n")
+        # Few who write tabs quote their fields, so a title's " may pair up with the inches of a later row.
+        if separator == "\t" and text.count("\t") == breaks * (len(row) - 1) > 0:
+            raise _misquoted(file, numbers[-1], "it encloses whole rows")
+        numbers.append(numbers[-1] + 1 + breaks)
+    return numbers
+
+
+def _misquoted(file: TextFile, line: int, cause: object) -> InvalidInput:
+    return InvalidInput(
+        f"{file.path.name}, line {line}: a quote is misplaced or never closed ({cause}). "
+        "Mend the line, or pass --no-quotes if this file does not quote its fields."
+    )

@@ -6,6 +6,10 @@ from decimal import Decimal
 from functools import lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+import numpy as np
+import pandas as pd
+
+from multifr.data.arrays import Floats
 from multifr.errors import InvalidInput
 from multifr.importing.files.grid import Cell
 from multifr.importing.files.names import plain
@@ -23,7 +27,8 @@ _EARLIEST, _LATEST = datetime(1900, 1, 1, tzinfo=UTC).timestamp(), datetime(2201
 _DAY_ZERO = datetime(1899, 12, 30)
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d|\d{8}T")
-_USUAL = re.compile(r"1[0-9]{9}|20\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\dZ?")
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_ISO_SHAPE = re.compile(rb"0000-00-00[T ]00:00:00(\.0{1,6})?Z?")
 _NUMBER = re.compile(r"-?\d{1,20}([.,]\d+)?")
 _COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:(\d\d)(\d\d)(\d\d)?)?")
 _CLOCK = re.compile(
@@ -72,8 +77,6 @@ class TimeReader:
         self._date = lru_cache(maxsize=1 << 16)(self._read_date)
 
     def seconds(self, cell: Cell) -> float | None:
-        if (usual := self._read_usual(cell)) is not None:
-            return usual
         text = self._cells.text(cell)
         if text is None or text == "0" or text.startswith("0000-00-00"):
             return None
@@ -87,16 +90,22 @@ class TimeReader:
             raise ValueError("lies outside the years 1900 to 2200. Mend it, or check --time-format.")
         return moment
 
-    def _read_usual(self, cell: Cell) -> float | None:
-        """A short cut for the two spellings that large files have, in which nearly every cell differs."""
-        if not self._has_defaults or not isinstance(cell, str) or not _USUAL.fullmatch(cell):
+    def all_seconds(self, cells: list[Cell]) -> Floats | None:
+        """What `seconds` gives, far sooner, if all cells have one of the spellings that large files have."""
+        if not self._has_defaults:
             return None
-        if len(cell) == 10:
-            return float(cell)
         try:
-            return datetime.fromisoformat(cell[:19] + "Z").timestamp()
-        except ValueError:
-            return None
+            shapes = set("\n".join(cells).encode("ascii").translate(_DIGITS_AS_ZEROS).split(b"\n"))
+            if shapes <= {b"0" * 9, b"0" * 10} or shapes == {b"0" * 13}:
+                seconds = np.array(cells, np.float64) / (1000 if shapes == {b"0" * 13} else 1)
+                return seconds if _EVIDENT_SECONDS[0] <= seconds.min() <= seconds.max() < _EVIDENT_SECONDS[1] else None
+            if all(map(_ISO_SHAPE.fullmatch, shapes)):
+                moments = pd.to_datetime(pd.Index(cells, object), format="ISO8601", utc=True, cache=False)
+                seconds = moments.as_unit("us").asi8 / 10**6  # type: ignore[attr-defined]
+                return seconds if _EARLIEST <= seconds.min() <= seconds.max() < _LATEST else None
+        except (TypeError, ValueError):
+            pass
+        return None
 
     def _read(self, cell: Cell, text: str) -> datetime | float:
         if self._format and "%" in self._format and not isinstance(cell, date):

@@ -3,6 +3,7 @@
 import ast
 import math
 import re
+import string
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -11,6 +12,8 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 from uuid import UUID
+
+import numpy as np
 
 from multifr.data.event_types import RETURN, stored_type
 from multifr.data.groups import POOLED, fold
@@ -43,7 +46,7 @@ _AGE_RANGE = re.compile(r".*(\d\s*([-–_+]|to\b|bis\b|'?s\b|and\b|or\b|plus\b)|
 
 _LARGEST_EXACT = 10**15
 _PLAIN_ID = re.compile(rf"[\w -]{{1,{MAX_ID_LENGTH}}}")
-_PLAIN_ID_LINES = re.compile(rf"(?:[\w-]{{1,{MAX_ID_LENGTH}}}\n)*+")
+_PLAIN_BYTES = f"{string.ascii_letters}{string.digits}_-.@#:/".encode()
 _ROUNDED_ID = re.compile(r"\d([.,]\d+)?[Ee]\+\d\d")
 _WHOLE_WITH_POINT = re.compile(r"\d+\.0")
 # Exports put an apostrophe before what a spreadsheet would take for a number or a formula.
@@ -102,10 +105,17 @@ class CellReader:
 
     def are_plain_ids(self, cells: list[Any]) -> bool:
         """Whether `id` would return each cell as it is. That is far quicker to tell of many at once."""
-        if set(map(type, cells)) != {str} or not self._missing_ids.isdisjoint(cells):
+        try:
+            lines = b"\n%b\n" % "\n".join(cells).encode("ascii")
+        except (TypeError, UnicodeError):
             return False
-        lines = "\n".join(cells) + "\n"
-        return lines.count("\n") == len(cells) and _PLAIN_ID_LINES.fullmatch(lines) is not None
+        lengths = set((np.unique(np.diff(np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n")))) - 1).tolist())
+        return (
+            lines.translate(None, _PLAIN_BYTES) == b"\n" * (len(cells) + 1)
+            and b".0\n" not in lines
+            and max(lengths) <= MAX_ID_LENGTH
+            and not any(f"\n{text}\n".encode() in lines for text in self._missing_ids if len(text) in lengths)
+        )
 
     def id(self, cell: Cell) -> str | None:
         text = cell.strip() if isinstance(cell, str) else _text(cell)

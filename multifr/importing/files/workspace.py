@@ -19,14 +19,14 @@ from multifr.errors import Unavailable
 _PREFIX = "multifr-import-"
 
 # `members` are `listed` by a file of users or items, or only described beside an interaction.
-# A null in `labels` takes the member out of its groups.
+# A `vector` is in hexadecimal. A null in `labels` takes the member out of its groups.
 _TABLES = """
     CREATE TABLE events (
         line BIGINT, user_id TEXT, item_id TEXT, timestamp DOUBLE, value DOUBLE,
         positive BOOLEAN DEFAULT true, returned BOOLEAN DEFAULT false, request_id TEXT, event_id TEXT,
         event_type TEXT DEFAULT '', order_id TEXT DEFAULT '', revenue DOUBLE, undone BOOLEAN);
     CREATE TABLE members (
-        side TEXT, id TEXT, timestamp DOUBLE, title TEXT, description TEXT, vector BLOB, created_at DOUBLE,
+        side TEXT, id TEXT, timestamp DOUBLE, title TEXT, description TEXT, vector TEXT, created_at DOUBLE,
         offered BOOLEAN, in_stock BOOLEAN, listed BOOLEAN DEFAULT true);
     CREATE TABLE numbers (id TEXT, name TEXT, value DOUBLE);
     CREATE TABLE labels (side TEXT, attribute TEXT, id TEXT, timestamp DOUBLE, label TEXT, folded TEXT);
@@ -40,15 +40,19 @@ class Workspace:
         connection.execute(_TABLES)
 
     def append(self, table: str, columns: Mapping[str, Any] | pd.DataFrame) -> None:
-        """Arrays keep their type. Anything else, such as one value for all rows, goes as objects."""
+        self.run_on(columns, f"INSERT INTO {table} BY NAME FROM given")
+
+    def run_on(self, columns: Mapping[str, Any] | pd.DataFrame, query: str, *parameters: object) -> None:
+        """The query knows the columns as the table `given`. One value may stand for all rows of a column."""
         frame = columns
         if not isinstance(frame, pd.DataFrame):
-            rows = pd.RangeIndex(
-                next(len(values) for values in frame.values() if isinstance(values, list | np.ndarray))
-            )
-            series = {name: pd.Series(values, rows, getattr(values, "dtype", object)) for name, values in frame.items()}
+            rows = pd.RangeIndex(next(len(cells) for cells in frame.values() if isinstance(cells, list | np.ndarray)))
+            # Left to pandas, objects would be searched for a narrower type, and None would become NaN.
+            series = {name: pd.Series(cells, rows, getattr(cells, "dtype", object)) for name, cells in frame.items()}
             frame = pd.DataFrame(series, copy=False)
-        self.connection.append(table, frame, by_name=True)
+        self.connection.register("given", frame)
+        self.run(query, *parameters)
+        self.connection.unregister("given")
 
     def append_rows(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
         self.connection.append(table, pd.DataFrame(rows, dtype=object))
@@ -65,6 +69,13 @@ class Workspace:
             while rows := cursor.fetchmany(size):
                 yield rows
 
+    def stream_columns(self, query: str, *, size: int) -> Iterator[pd.DataFrame]:
+        """At least `size` rows at a time."""
+        with closing(self.connection.cursor()) as cursor:
+            cursor.execute(query)
+            while len(frame := cursor.fetch_df_chunk(-(-size // duckdb.__standard_vector_size__))):
+                yield frame
+
 
 @contextmanager
 def open_workspace() -> Iterator[Workspace]:
@@ -78,8 +89,8 @@ def open_workspace() -> Iterator[Workspace]:
             # A checkpoint compresses the tables, which takes longer than spilling them.
             "checkpoint_threshold": "1TB",
             "autoinstall_known_extensions": False,
-            # A sample of a column that is mostly empty would give it the wrong type.
-            "pandas_analyze_sample": 1_000_000,
+            # Objects arrive as text, which the tables' types convert. Searching them for a type takes longer.
+            "pandas_analyze_sample": 0,
         }
         try:
             with closing(duckdb.connect(config=config)) as connection:

@@ -5,26 +5,29 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from sqlalchemy import ColumnClause, Connection, Table, delete, insert, literal_column, select, update
+from sqlalchemy import ColumnClause, Connection, delete, insert, literal_column, select, update
 
 from multifr.errors import Conflict, MultifrError
-from multifr.store.changelog import exclusive, logged
+from multifr.store.changelog import Change, exclusive, logged, numbers_taken
 from multifr.store.database import Database
 from multifr.store.import_tables import STAGING_TABLES
-from multifr.store.schema import imports, interactions, items, users
+from multifr.store.members import ITEMS, USERS, Side, drop_unused_labels, leave_groups
+from multifr.store.schema import imports, interactions, items, labels, users
 
 Progress = Callable[[str, int, int | None], None]
 """Called between transactions with a stage, how much of it is done, and its size if known. It may raise, to stop."""
 
 LEASE_SECONDS = 15.0
-ROWS_PER_TURN = 10_000
+ROWS_PER_TURN = 30_000
+MEMBERS_PER_TURN = 10_000
 _GIVEN_UP = 0.0
 
 
 class StagedImport:
-    def __init__(self, database: Database, number: int) -> None:
+    def __init__(self, database: Database, change: Change) -> None:
         self.database = database
-        self.number = number
+        self.number = change.position
+        self._first_keys = {side.name: numbers_taken(change.connection, side.name) for side in (USERS, ITEMS)}
         self._next_turn = 0.0
 
     @contextmanager
@@ -56,6 +59,12 @@ class StagedImport:
             yield change.connection
             _forget(change.connection, self.number)
 
+    def hidden(self, connection: Connection, side: Side, lowest: int, highest: int) -> list[int]:
+        """The keys in this range of the members that this import has created, and no other write has touched."""
+        key = side.members.c.key
+        within = key.between(max(lowest, self._first_keys[side.name]), highest)
+        return list(connection.scalars(select(key).where(within, side.members.c.batch + 0 == self.number)).all())
+
     def renew(self, connection: Connection) -> None:
         held = update(imports).where(imports.c.batch == self.number, imports.c.lease_until > _GIVEN_UP)
         if not connection.execute(held.values(lease_until=self.database.now() + LEASE_SECONDS)).rowcount:
@@ -67,17 +76,31 @@ class StagedImport:
             # The connection can fail just after the reveal has been committed.
             if connection.scalar(select(imports.c.batch).where(imports.c.batch == number)) is None:
                 return
-        for table in (interactions, users, items):
-            while self._delete_some(table, number):
+        while self._delete_events(number):
+            pass
+        for side in (USERS, ITEMS):
+            while self._delete_members(side, number):
                 pass
         with self.turn() as connection:
+            for side in (USERS, ITEMS):
+                drop_unused_labels(
+                    connection, side, connection.scalars(select(labels.c.key).where(labels.c.side == side.name)).all()
+                )
             _forget(connection, number)
 
-    def _delete_some(self, table: Table, number: int) -> bool:
+    def _delete_events(self, number: int) -> bool:
         address: ColumnClause[int] = literal_column("rowid" if self.database.is_sqlite else "ctid")
-        some = select(address).select_from(table).where(table.c.batch == number).limit(ROWS_PER_TURN).correlate(None)
+        some = select(address).select_from(interactions).where(interactions.c.batch == number).limit(ROWS_PER_TURN)
         with self.turn() as connection:
-            return connection.execute(delete(table).where(address.in_(some))).rowcount > 0
+            return connection.execute(delete(interactions).where(address.in_(some.correlate(None)))).rowcount > 0
+
+    def _delete_members(self, side: Side, number: int) -> bool:
+        table = side.members
+        some = select(table.c.key).where(table.c.batch == number).limit(MEMBERS_PER_TURN).correlate(None)
+        with self.turn() as connection:
+            keys = connection.scalars(delete(table).where(table.c.key.in_(some)).returning(table.c.key)).all()
+            leave_groups(connection, side, keys)
+        return bool(keys)
 
 
 @contextmanager
@@ -106,7 +129,7 @@ def _claim(database: Database) -> tuple[StagedImport, list[int]] | None:
             return None
         dead = list(connection.scalars(update(imports).values(lease_until=_GIVEN_UP).returning(imports.c.batch)))
         connection.execute(insert(imports).values(batch=change.position, lease_until=database.now() + LEASE_SECONDS))
-        return StagedImport(database, change.position), dead
+        return StagedImport(database, change), dead
 
 
 @contextmanager

@@ -1,26 +1,26 @@
 """Staging an import's interactions."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
-
+import numpy as np
 from sqlalchemy import ColumnElement, Connection, delete, select, tuple_, update
 
 from multifr.data.event_types import RATING
 from multifr.importing.files.workspace import Workspace
+from multifr.importing.staging import bulk
 from multifr.importing.staging.batch import ROWS_PER_TURN, Progress, StagedImport
-from multifr.importing.staging.repeats import plan
+from multifr.importing.staging.repeats import Plan, plan
 from multifr.store import twins
-from multifr.store.database import in_chunks, upsert
+from multifr.store.database import bulk_insert, upsert
 from multifr.store.erasure import erased_keys
 from multifr.store.import_tables import staged_corrections
-from multifr.store.rows import event_detail
-from multifr.store.schema import interactions, thresholds, users
+from multifr.store.members import USERS
+from multifr.store.schema import interactions, thresholds
 from multifr.store.twins import Event
 
 # In the order of the index, which then grows at one place.
 _SORTED = """
-    SELECT u.key, i.key, event_type, order_id, positive, returned, value, revenue, timestamp, timestamp IS NOT NULL,
-        request_id, event_id
+    SELECT u.key AS user_key, i.key AS item_key, event_type, order_id, positive, returned, value, revenue,
+        timestamp AS occurred_at, timestamp IS NOT NULL AS dated,
+        coalesce(request_id, '') AS request_id, coalesce(event_id, '') AS event_id
     FROM events
     JOIN keys u ON u.side = 'user' AND u.id = user_id
     JOIN keys i ON i.side = 'item' AND i.id = item_id
@@ -36,70 +36,45 @@ def stage_events(batch: StagedImport, workspace: Workspace, has_threshold: bool,
     )
     if total:
         progress("Storing interactions", 0, total)
-    for events in _whole_pairs(workspace):
-        new, corrections = _sift(batch, workspace, events, has_threshold)
-        with batch.turn() as connection:
-            if erased := set(erased_keys(connection, after=batch.number).tolist()):
-                new = [event for event in new if event[0] not in erased]
-            added += _insert(connection, new, batch.number)
-            if corrections:
-                connection.execute(upsert(connection, staged_corrections).on_conflict_do_nothing(), corrections)
-        done += len(events)
+    for events in bulk.by_whole_pairs(workspace.stream_columns(_SORTED, size=ROWS_PER_TURN), ROWS_PER_TURN):
+        events["detail"] = bulk.details(events)
+        new, planned = _sift(batch, events, has_threshold)
+        if planned.completed:
+            workspace.append_rows("completions", planned.completed)
+        if len(new["detail"]) or planned.corrected:
+            with batch.turn() as connection:
+                if len(erased := erased_keys(connection, after=batch.number)):
+                    new = bulk.some(new, ~np.isin(new["user_key"], erased))
+                added += bulk.insert_events(connection, new, batch.number)
+                if corrections := [(*old[:5], positive) for old, positive in planned.corrected.items()]:
+                    bulk_insert(connection, staged_corrections.name, staged_corrections.c.keys(), corrections)
+        done += len(events["detail"])
         progress("Storing interactions", done, total)
     return added
 
 
-def _whole_pairs(workspace: Workspace) -> Iterator[list[tuple[Any, ...]]]:
-    """Rows with the fields of an `Event`, in chunks that do not part the events of one user and item."""
-    held: list[tuple[Any, ...]] = []
-    for chunk in workspace.stream(_SORTED, size=ROWS_PER_TURN):
-        rows = [(*row[:2], event_detail(row[8], row[6], row[4], row[5], row[10], row[11]), *row[2:]) for row in chunk]
-        parted = next((place for place, row in enumerate(rows) if not held or row[:2] != held[-1][:2]), len(rows))
-        held += rows[:parted]
-        if parted < len(rows):
-            if held:
-                yield held
-            held = rows[parted:]
-    if held:
-        yield held
-
-
-def _sift(
-    batch: StagedImport, workspace: Workspace, events: list[tuple[Any, ...]], has_threshold: bool
-) -> tuple[Sequence[tuple[Any, ...]], list[dict[str, Any]]]:
-    """The events that are new, and the corrections of stored ones."""
-    older = select(users.c.key).where(users.c.batch + 0 != batch.number)
+def _sift(batch: StagedImport, events: bulk.Columns, has_threshold: bool) -> tuple[bulk.Columns, Plan]:
+    """The events that are new, and what becomes of the stored ones. The import's own users have none of those."""
     with batch.database.read() as connection:
-        keys = list({event[0] for event in events})
-        known = {key for chunk in in_chunks(keys) for key in connection.scalars(older.where(users.c.key.in_(chunk)))}
-        stored = twins.look_up(connection, (event[:2] for event in events if event[0] in known), batch.number)
+        known = ~np.isin(events["user_key"], batch.hidden(connection, USERS, *events["user_key"][[0, -1]].tolist()))
+        old = bulk.some(events, known)
+        pairs = zip(old["user_key"].tolist(), old["item_key"].tolist(), strict=True)
+        stored = twins.look_up(connection, pairs, batch.number)
     if not stored:
-        return events, []
-    planned = plan(list(map(Event._make, events)), stored, has_threshold)
-    if planned.completed:
-        workspace.append_rows("completions", planned.completed)
-    return planned.new, [
-        dict(zip(twins.IDENTITY, old, strict=False), positive=positive) for old, positive in planned.corrected.items()
-    ]
-
-
-def _insert(connection: Connection, rows: Sequence[tuple[Any, ...]], batch: int) -> int:
-    """Goes straight to the driver, which is slow to bind None and bools: the other writers are waiting."""
-    if not rows:
-        return 0
-    kinds = {field: interactions.c[field].type.compile(connection.dialect) for field in Event._fields}
-    columns = {
-        name: list(map(int, values)) if kind == "BOOLEAN" and connection.dialect.name == "sqlite" else list(values)
-        for (name, kind), values in zip(kinds.items(), zip(*rows, strict=True), strict=True)
-        if values.count(None) < len(values)
-    }
-    into = f"INSERT INTO interactions ({', '.join(columns)}, batch)"
-    if connection.dialect.name == "sqlite":
-        statement = f"{into} VALUES ({'?, ' * len(columns)}{batch}) ON CONFLICT DO NOTHING"
-        return connection.exec_driver_sql(statement, list(zip(*columns.values(), strict=True))).rowcount
-    arrays = ", ".join(f"%s::{kinds[name]}[]" for name in columns)
-    statement = f"{into} SELECT *, {batch} FROM unnest({arrays}) ON CONFLICT DO NOTHING"
-    return connection.exec_driver_sql(statement, tuple(columns.values())).rowcount
+        return events, Plan([], [])
+    rows = list(zip(*(bulk.as_stored(old, field) for field in Event._fields), strict=True))
+    # A full export is mostly what was imported last time.
+    differing = {row[:2] for row in set(rows).symmetric_difference(stored)}
+    planned = plan(
+        [Event._make(row) for row in rows if row[:2] in differing],
+        [row for row in stored if row[:2] in differing],
+        has_threshold,
+    )
+    new = bulk.some(events, ~known)
+    for field, values in zip(Event._fields, zip(*planned.new, strict=True), strict=False):
+        cells = [cell or "" for cell in values] if new[field].dtype == object else values
+        new[field] = np.concatenate([np.array(cells, new[field].dtype), new[field]])
+    return new, planned
 
 
 def apply_corrections(connection: Connection) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, bindparam, delete, exists, func, insert, lite
 
 from multifr.data.groups import fold
 from multifr.importing.files.workspace import Workspace
-from multifr.importing.staging.batch import ROWS_PER_TURN, Progress, StagedImport
+from multifr.importing.staging.batch import MEMBERS_PER_TURN, Progress, StagedImport
 from multifr.store import contents
 from multifr.store.database import bulk_insert, upsert
 from multifr.store.import_tables import staged_items, staged_numbers
@@ -19,7 +19,7 @@ _DESCRIBED = """
     SELECT key, title, offered, in_stock, created_at, NULL, description, vector, listed, count(*) OVER () FROM (
         SELECT id, bool_or(offered) AS offered, min(created_at) AS created_at, bool_or(listed) AS listed,
             coalesce(bool_or(in_stock) FILTER (offered IS NOT false), bool_or(in_stock)) AS in_stock,
-            any_value(description) AS description, any_value(vector) AS vector
+            any_value(description) AS description, unhex(any_value(vector)) AS vector
         FROM members WHERE side = 'item' GROUP BY id)
     LEFT JOIN (
         SELECT id, first(title ORDER BY votes DESC, title) AS title
@@ -49,10 +49,10 @@ def stage_items(batch: StagedImport, workspace: Workspace, progress: Progress) -
                 bulk_insert(connection, staged_items.name, staged_items.c.keys(), changed)
         done += len(rows)
         progress("Storing titles and availability", done, rows[0][-1])
-    for rows in workspace.stream(_FIRST_EVENTS, size=ROWS_PER_TURN):
+    for rows in workspace.stream(_FIRST_EVENTS, size=MEMBERS_PER_TURN):
         _stage_first_seen(batch, dict(rows))
     for (name,) in workspace.run("SELECT DISTINCT name FROM numbers ORDER BY name"):
-        for rows in workspace.stream(_NUMBERS, name, size=ROWS_PER_TURN):
+        for rows in workspace.stream(_NUMBERS, name, size=MEMBERS_PER_TURN):
             _stage_numbers(batch, name, dict(rows))
             progress(f"Storing {name}", 0, None)
 

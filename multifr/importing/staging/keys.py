@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, func, inspect, select
 
 from multifr.importing.files.workspace import Workspace
-from multifr.importing.staging.batch import ROWS_PER_TURN, Progress, StagedImport
+from multifr.importing.staging.batch import MEMBERS_PER_TURN, Progress, StagedImport
 from multifr.store.database import Database
 from multifr.store.erasure import erased_times
 from multifr.store.members import ITEMS, USERS, Side, ensure_keys
@@ -29,7 +29,7 @@ def _assign(batch: StagedImport, workspace: Workspace, side: Side, only_known: b
             UNION ALL SELECT id, timestamp FROM members WHERE side = ?)
         GROUP BY id ORDER BY length(id), id"""
     done = 0
-    for rows in workspace.stream(ids, side.name, size=ROWS_PER_TURN):
+    for rows in workspace.stream(ids, side.name, size=MEMBERS_PER_TURN):
         with batch.turn() as connection:
             admitted = _admit(connection, workspace, rows) if side is USERS else [row[0] for row in rows]
             if only_known:

@@ -4,7 +4,7 @@ from sqlalchemy import Connection, delete, insert, select, union, update
 
 from multifr.data.groups import fold
 from multifr.importing.files.workspace import Workspace
-from multifr.importing.staging.batch import ROWS_PER_TURN, Progress, StagedImport
+from multifr.importing.staging.batch import MEMBERS_PER_TURN, Progress, StagedImport
 from multifr.importing.staging.items import apply_items
 from multifr.store import history, members
 from multifr.store.database import bulk_insert
@@ -29,7 +29,7 @@ def stage_labels(batch: StagedImport, workspace: Workspace, side: Side, progress
     for (name,) in workspace.run("SELECT DISTINCT attribute FROM labels WHERE side = ? ORDER BY 1", side.name):
         attribute, done = spellings.get(fold(name), name), 0
         wanted: dict[int, list[str]] = {}
-        for rows in workspace.stream(_LABELS, side.name, name, size=ROWS_PER_TURN):
+        for rows in workspace.stream(_LABELS, side.name, name, size=MEMBERS_PER_TURN):
             for key, label, _ in rows:
                 texts = wanted.setdefault(key, [])
                 if label is not None and (side is ITEMS or not texts):
