@@ -37,6 +37,7 @@ from multifr.measurement.metrics import ndcg
 from multifr.measurement.statistics import LEVEL
 from multifr.settings import Settings
 from multifr.store import profiles, versions
+from multifr.store.history import forget_history
 from multifr.store.interactions import add_interactions
 from multifr.store.rows import Interaction, User
 from multifr.store.store import Store
@@ -130,6 +131,8 @@ def scale(size: int, n_lists: int) -> None:
         with Store.open(Settings(home=home)) as store:
             groups = [{"gender": "FM"[user % 2], "age": str(user % 7)} for user in range(size)]
             profiles.upsert_users(store.records, [User(user_id=str(n), groups=groups[n]) for n in range(size)])
+            # The lists are backdated, so the shop must seem to have been there all along.
+            forget_history(store.records, before=time.time())
             with store.records.read() as connection:
                 traffic = Traffic(store, size, versions.activations(connection)[0].version)
             table = pd.DataFrame()
