@@ -156,3 +156,24 @@ def test_the_audits_process_is_restarted_never_holds_up_lists_and_ends_with_its_
     server.kill()
     wait_for(lambda: has_ended(second), "it to end")
     assert server.start().get("/audit/fairness")["lists"] == 2
+
+
+def test_a_target_is_judged_on_the_open_lists_whatever_narrowed_ones_are_served(start_api, trained_home):
+    server, opened, mixed = start_api(copy_of=trained_home), [], []
+    server.call("PUT", "/policy", {"targets": [{"attribute": "provider", "group": "indie", "min_share": 0.35}]})
+    provider = {item["item_id"]: [item["groups"]["provider"]] for item in shop.ITEMS}
+    chain = [item for item, (label,) in provider.items() if label == "chain"]
+    for user in range(100):
+        opened.append(server.listed(f"u{user}"))
+        server.listed(f"new-{user}", filter="provider:indie")
+        server.post("/recommend", {"history": [], "filter": ["provider:chain"]})
+        server.post("/rank", {"user_id": f"other-{user}", "item_ids": chain[user : user + 40]})
+        mixed.append(server.listed(f"aisle-{user}", filter="aisle:aisle-0"))
+    audit = server.get("/audit/fairness")
+    (target,) = audit["targets"]
+    assert (audit["lists"], target["open"]["lists"], target["narrowed"]["lists"]) == (500, 100, 100)
+    for stratum, lists in (("open", opened), ("narrowed", mixed)):
+        assert target[stratum]["share"] == pytest.approx(
+            outside.exposure_shares(lists, provider.get)["indie"], abs=1e-6
+        )
+    assert target["share"] == target["open"]["share"]
