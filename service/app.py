@@ -9,7 +9,7 @@ from fastapi_offline import FastAPIOffline
 
 from multifr.service import audit, data, keys, policy, probes, reports, training, versions
 from multifr.service.access import Access
-from multifr.service.console import attributes, imports
+from multifr.service.console import routes as console
 from multifr.service.dashboard import routes as dashboard
 from multifr.service.gate import Gate
 from multifr.service.lists import routes as lists
@@ -36,8 +36,7 @@ FEATURES = (
     probes,
     metrics,
     dashboard,
-    attributes,
-    imports,
+    console,
 )
 
 

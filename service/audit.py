@@ -10,6 +10,7 @@ from fastapi import APIRouter, Depends, Path, Query, Response
 from multifr.audit.arms import compare_arms, compare_placements
 from multifr.audit.fairness import fairness
 from multifr.audit.groups import group_page, group_report
+from multifr.audit.item import ItemQuery, ItemSeries, item_series
 from multifr.audit.queries import FairnessQuery, Filters, GroupsQuery, Paged, SeriesQuery
 from multifr.audit.replies import (
     ArmComparison,
@@ -28,6 +29,8 @@ from multifr.service.access import CallerDep, not_this_sellers
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
+from multifr.store import profiles
+from multifr.store.members import ITEMS
 from multifr.store.rows import MAX_ATTRIBUTE_LENGTH
 
 _OR_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
@@ -99,3 +102,11 @@ def audit_group(
         return not_this_sellers(caller.group)
     report = partial(group_report, attribute=attribute, label=group, query=query)
     return audit.answer(report, query, f"{attribute}-{group}")
+
+
+@router.get("/item", response_model=ItemSeries, openapi_extra=needs("audit"))
+def audit_item(query: Annotated[ItemQuery, Query()], audit: Audit, runtime: RuntimeDep) -> Response:
+    """One item's exposure over time."""
+    with runtime.store.records.read() as records:
+        key = profiles.find(records, ITEMS, query.item_id).key
+    return audit.answer(partial(item_series, key=key, query=query), query, query.item_id)

@@ -1,5 +1,6 @@
 """The audit's main figures over time."""
 
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -24,15 +25,20 @@ _OVERALL = ("ndcg", "feedback_rate", "utility_kept")
 
 
 def series(view: View, query: SeriesQuery) -> Series:
-    first, last = extent(view.traffic, view.window)
-    step, targets = _step(view, query, last - first), Targets(view)
-    starts = range(floor_to(first, step), floor_to(last, step) + 1, step) if view.parts else ()
-    steps = ((start, view.parts_between(start, start + step)) for start in starts)
+    (step, steps), targets = in_steps(view, query), Targets(view)
     return Series(
         **view.scope(None if view.exact else SERIES_NOTE),
         step_seconds=step,
-        points=[_point(view, start, step, parts, targets) for start, parts in steps if parts],
+        points=[_point(view, start, step, parts, targets) for start, parts in steps],
     )
+
+
+def in_steps(view: View, query: SeriesQuery) -> tuple[int, Iterator[tuple[int, list[Part]]]]:
+    """The seconds in a step, and the start and the lists of each step that has any."""
+    first, last = extent(view.traffic, view.window)
+    step = _step(view, query, last - first)
+    starts = range(floor_to(first, step), floor_to(last, step) + 1, step) if view.parts else ()
+    return step, ((start, parts) for start in starts if (parts := view.parts_between(start, start + step)))
 
 
 def _step(view: View, query: SeriesQuery, length: float) -> int:

@@ -14,10 +14,11 @@ import { byId } from "./lib/dom.js";
 import { clock } from "./lib/format.js";
 import { leavePlace, takePlace } from "./lib/place.js";
 import { currentView, linkToPage } from "./lib/view.js";
+import * as lookup from "./lookup/page.js";
 import * as models from "./models/page.js";
 import * as policy from "./policy/page.js";
 
-const PAGES = { audit, report, sellers, sealed, policy, data, models };
+const PAGES = { audit, report, sellers, lookup, sealed, policy, data, models };
 const REFRESH_MS = 10_000;
 const LONGEST_REST_MS = 60_000;
 const WARN_AFTER_MS = 10_000;
@@ -55,7 +56,7 @@ function showOnly(root) {
 
 function show(loaded) {
   const { view, choices } = loaded;
-  const changedPage = shown !== null && (pageOf(shown.view) !== pageOf(view) || shown.view.group !== view.group);
+  const changedPage = shown !== null && ["page", "group", "user", "item"].some((name) => shown.view[name] !== view[name]);
   shown = loaded;
   showFrame(view, choices);
   showOnly(rootOf(view));
@@ -131,7 +132,7 @@ async function refresh() {
 }
 
 function refreshIfWatched() {
-  if (!paused && !document.hidden && byId("key-form").hidden) refresh();
+  if (!paused && !document.hidden && (byId("key-form").hidden || shown?.at)) refresh();
 }
 
 byId("key-form").addEventListener("submit", (event) => {

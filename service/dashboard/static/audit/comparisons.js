@@ -39,7 +39,7 @@ function placementsCard({ results }) {
   ];
 }
 
-function armsCard({ results, gap, p_value: p }, policy) {
+function armsCard({ results, gap, p_value: p, privacy }, policy) {
   const hasEnded = ({ arm }) => arm !== "" && policy != null && !policy.arms.some(({ name }) => name === arm);
   const over = results.every((row) => !row.arm || hasEnded(row));
   const columns = [
@@ -51,7 +51,7 @@ function armsCard({ results, gap, p_value: p }, policy) {
   const verdict = p == null ? "There is too little feedback to compare the arms." : `The best arm leads the worst by ${decimal(gap)}. ${chance(p)}`;
   return [
     h("h2", over ? "The A/B split has ended" : "The A/B split"),
-    h("p.lead", over ? "All users now get the main policy. " : "These figures cover the whole split, whatever the window. ", verdict),
+    h("p.lead", over ? "All users now get the main policy. " : "It is read from its start, whatever the window. ", verdict, privacy && h("small", privacy.summary)),
     h(
       "div.stack",
       h("div.card", table("Arms", columns, results)),

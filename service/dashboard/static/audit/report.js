@@ -1,7 +1,9 @@
 // One group's own report. It names no other group, so it can be printed for a seller.
 
+import { sellersReport } from "../lib/api.js";
 import { byId, h, named, render, table, tile } from "../lib/dom.js";
 import { count, groupName, money, percent, plural, ratio } from "../lib/format.js";
+import { itemLink } from "../lookup/item.js";
 import { scope } from "./scope.js";
 import { targetItem } from "./targets.js";
 import { pager } from "../lib/forms.js";
@@ -69,7 +71,7 @@ function targets({ targets, policy, from, figures }) {
 
 function items({ items, figures, next_offset: next }, view) {
   const columns = [
-    ["Item", (row) => named(row.item_id)],
+    ["Item", (row) => (sellersReport ? named(row.item_id) : itemLink(row.item_id))],
     ["Share of exposure", (row) => percent(row.exposure_share)],
     ["Times listed", (row) => count(row.impressions)],
     ["Clicks", (row) => count(row.clicks)],

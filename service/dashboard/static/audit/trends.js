@@ -7,8 +7,10 @@ import { targetName } from "./targets.js";
 
 const LINES_SHOWN = 6;
 
+export const TIME_AXIS = { type: "date", nticks: 5, tickangle: 0 };
+
 /** Plotly ignores time zones, so it is given the reader's wall-clock time. */
-function localTime(iso) {
+export function localTime(iso) {
   const moment = new Date(iso);
   return new Date(moment - 60_000 * moment.getTimezoneOffset()).toISOString().slice(0, -1);
 }
@@ -24,7 +26,7 @@ export function showTrends({ audit, series, faults }) {
   const draw = (id, allSeries, y, otherwise) => {
     const drawable = allSeries.some(({ trace }) => trace.y.some((value) => value != null));
     drawChart(id, drawable ? allSeries : [], {
-      x: { type: "date", nticks: 5, tickangle: 0 },
+      x: TIME_AXIS,
       y: { rangemode: "tozero", ...y },
       otherwise: points.length ? otherwise : noPoints,
     });

@@ -1,7 +1,8 @@
 // Figures as text. A figure that the audit withholds is a dash, never a zero.
 
 const orDash = (format) => (value) => (value == null ? "–" : format(value));
-const moments = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hour12: false });
+const moments = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
+const days = new Intl.DateTimeFormat("en", { dateStyle: "medium", timeStyle: "short", hourCycle: "h23" });
 const percents = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 3 });
 
 export const count = orDash((value) => Math.round(value).toLocaleString("en"));
@@ -13,7 +14,8 @@ export const exactPercent = orDash((value) => percents.format(value));
 export const percent = orDash((value) => (Math.abs(value) < 0.01 ? exactPercent(value) : `${(100 * value).toFixed(1)}%`));
 export const wholePercent = orDash((value) => `${Math.round(100 * value)}%`);
 export const moment = orDash((iso) => moments.format(new Date(iso)));
-export const clock = (date) => date.toLocaleTimeString("en", { hour12: false });
+export const day = orDash((iso) => days.format(new Date(iso)));
+export const clock = (date) => date.toLocaleTimeString("en", { hourCycle: "h23" });
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const interval = orDash(([low, high]) => `${decimal(low)} to ${decimal(high)}`);
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;

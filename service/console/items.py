@@ -1,0 +1,121 @@
+"""Looking at one item: why it is or is not being listed, and the items like it."""
+
+import asyncio
+from collections.abc import Collection, Iterator
+from typing import Annotated
+
+import numpy as np
+from fastapi import APIRouter, Query
+from pydantic import Field
+from sqlalchemy import Connection, select
+
+from multifr.audit.words import percent
+from multifr.data.groups import POPULARITY, fold
+from multifr.fairness.targets import item_groupings
+from multifr.ranking.ranker import ListQuery, Ranker
+from multifr.service.data import StoredItem
+from multifr.service.live.follower import Live
+from multifr.service.live.serving import NO_ARM, Serving
+from multifr.service.routing import needs
+from multifr.service.runtime import RuntimeDep
+from multifr.store import profiles
+from multifr.store.database import in_chunks
+from multifr.store.rows import Id
+from multifr.store.schema import items
+
+Titles = Annotated[
+    dict[str, str],
+    Field(description="Of the items named here that have one, by id.", examples=[{"50": "Teapot"}]),
+]
+
+_SIMILAR = 10
+_USERS_TRIED, _USERS_PER_TURN, _LIST_LENGTH = 200, 16, 20
+_FIFTHS = ("least popular", "second", "middle", "fourth", "most popular")
+
+router = APIRouter(tags=["console"])
+
+
+class ItemLookup(StoredItem):
+    listable: bool = Field(description="Whether the main policy may list it now.")
+    findings: list[str] = Field(examples=[["It is marked unavailable, so no list holds it."]])
+    similar: list[str] = Field(description="Ids, the most alike first.", examples=[["51"]])
+    titles: Titles
+
+
+def titles_of(connection: Connection, item_ids: Collection[str]) -> dict[str, str]:
+    titled = select(items.c.id, items.c.title).where(items.c.id.in_(item_ids), items.c.title != "")
+    return dict(connection.execute(titled).all())
+
+
+@router.get("/lookup/item", openapi_extra=needs("admin"))
+async def look_up_item(item_id: Annotated[Id, Query(examples=["50"])], runtime: RuntimeDep) -> ItemLookup:
+    """Why an item is or is not being listed, and its similar items. No exposure is logged."""
+    live, stored = runtime.live, await runtime.read(profiles.get_item, item_id)
+    await live.catch_up()
+    findings = [] if stored["available"] else ["It is marked unavailable, so no list holds it."]
+    key, listable, similar = live.items.keys[item_id], False, []
+    if (serving := live.serving) is None:
+        findings.append("No version is active, so nothing is listed yet.")
+    else:
+        ranker = serving.arms[NO_ARM].ranker
+        listable = bool(ranker.sampler.listable[key])
+        similar = [live.items.by_key[other] or "" for other in ranker.similar(key, _SIMILAR)[0].tolist()]
+        findings += _of_policy_and_model(serving, key)
+        if listable:
+            async with runtime.admission.previews.turn():
+                findings += await _tried(ranker, live, key)
+    titles = await runtime.read(titles_of, similar)
+    return ItemLookup(**stored, listable=listable, findings=findings, similar=similar, titles=titles)
+
+
+def _of_policy_and_model(serving: Serving, key: int) -> Iterator[str]:
+    groupings = item_groupings(serving.catalogue, serving.model)
+    groups = {
+        (fold(name), fold(grouping.labels[group]))
+        for name, grouping in groupings.items()
+        for group in grouping.membership[[key]].indices
+    }
+    said = set()
+    for name, arm in serving.arms.items():
+        where = f"Arm {name}" if name else "The policy"
+        for rule in (*arm.policy.blocked, *arm.ranker.sampler.bounds):
+            if (fold(rule.attribute), fold(rule.group)) not in groups or rule in said:
+                continue
+            said.add(rule)
+            whose = f"{rule.attribute} {rule.group}"
+            if rule in arm.policy.blocked:
+                yield f"{where} blocks its group, {whose}."
+            if floor := getattr(rule, "min_share", None):
+                yield f"{where} promotes its group, {whose}, while that has under {percent(floor)} of exposure."
+            if (ceiling := getattr(rule, "max_share", None)) is not None:
+                yield f"{where} holds its group, {whose}, back while that has over {percent(ceiling)} of exposure."
+    if key >= serving.model.n_items:
+        yield "It is newer than the active version, which has not trained on it."
+    elif fifth := groupings[POPULARITY].codes[key]:
+        yield f"When the active version was trained, it was in the {_FIFTHS[fifth - 1]} fifth of the items."
+    else:
+        yield "Nobody had chosen it when the active version was trained."
+
+
+async def _tried(ranker: Ranker, live: Live, key: int) -> list[str]:
+    """What serving does with the item now, seen by drawing lists that nobody gets."""
+    drawn = np.random.default_rng(0).choice(len(live.users.by_key), min(_USERS_TRIED, len(live.users.by_key)), False)
+    users = [user for user in drawn.tolist() if live.users.by_key[user] is not None]
+    ranks: dict[bool, list[int]] = {True: [], False: []}
+    for some in in_chunks(users, _USERS_PER_TURN):
+        queries = [
+            ListQuery(history, _LIST_LENGTH, repeats=ranker.repeats, user=user, fair=fair, record=False)
+            for user, history in zip(some, map(ranker.scorer.histories.of, some), strict=True)
+            for fair in ranks
+        ]
+        for query, ranked in zip(queries, ranker.rank(queries), strict=True):
+            ranks[query.fair] += (np.flatnonzero(ranked.items == key) + 1).tolist()
+        await asyncio.sleep(0)
+    fair, plain = (
+        f"{len(found)} {kind}" + (f" (at rank {np.median(found):.0f}, typically)" if found else "")
+        for kind, found in zip(("fair", "plain"), ranks.values(), strict=True)
+    )
+    findings = [f"Of lists of {_LIST_LENGTH} drawn just now for {len(users)} users, {fair} and {plain} hold it."]
+    if not ranks[True] and not ranks[False]:
+        findings.append("Other items suit these users better, even with what fairness adds to it.")
+    return findings

@@ -1,0 +1,37 @@
+// One item: why it is or is not listed, its exposure over time, and the items like it.
+
+import { groupLink } from "../audit/exposure.js";
+import { TIME_AXIS, localTime } from "../audit/trends.js";
+import { PERCENT_TICKS, bars, drawChart } from "../lib/charts.js";
+import { badge, bullets, byId, empty, h, named, render } from "../lib/dom.js";
+import { count, duration, percent, plural } from "../lib/format.js";
+import { auditQuery, linkToPage } from "../lib/view.js";
+
+export const itemLink = (id, titles = {}) => h("a", { href: linkToPage("lookup", { item: id }), title: id }, named(Object.hasOwn(titles, id) ? titles[id] : id));
+
+export function groupsOf(groups, draw = (_, group) => named(group)) {
+  return Object.entries(groups).map(([attribute, labels]) => [named(attribute), ": ", [labels].flat().map((label, index) => [index > 0 && ", ", draw(attribute, label)]), ". "]);
+}
+
+export async function loadItem(view, { get, optional }) {
+  const [item, audit] = await Promise.all([get("lookup/item", { item_id: view.item }), optional("audit/item", { ...auditQuery(view), item_id: view.item })]);
+  return { item, audit };
+}
+
+export function showItem({ item, audit, faults }) {
+  const { similar, titles } = item;
+  render(byId("item-head"), h("h2", named(item.title ?? item.item_id)), h("p.lead", "Item “", named(item.item_id), "”. ", groupsOf(item.groups, groupLink)));
+  render(byId("item-why"), h("div.spread", h("h3", "Why it is or is not listed"), item.listable ? badge("good", "Can be listed") : badge("bad", "Not listed")), bullets(item.findings));
+  render(byId("item-similar"), h("h3", "Similar items"), similar.length ? h("ul.similar", similar.map((id) => h("li", itemLink(id, titles)))) : empty("None is known."));
+  const points = audit?.points ?? [];
+  const listed = points.reduce((sum, point) => sum + point.impressions, 0);
+  byId("item-total").textContent = audit?.lists ? `In ${plural(listed, "list")} of ${count(audit.lists)}. Its share of all exposure, in steps of ${duration(audit.step_seconds)}.` : "";
+  const hovers = points.map((point) => `${percent(point.exposure_share)} of exposure, in ${plural(point.impressions, "list")}`);
+  const shares = bars("", "--series-1", points.map((point) => localTime(point.start)), points.map((point) => point.exposure_share), hovers);
+  shares.trace.width = 800 * audit?.step_seconds;
+  drawChart("item-exposure", listed ? [shares] : [], {
+    x: TIME_AXIS,
+    y: { rangemode: "tozero", tickformat: PERCENT_TICKS },
+    otherwise: faults["audit/item"] ?? "It was in no list in this window.",
+  });
+}

@@ -1,0 +1,75 @@
+"""Looking at one user and one item, in real Chromium."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests import shop
+from tests.front.browsing import PHONE, SELLER, fits_the_screen, opened, press, visit
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def page(browser, shop_server):
+    shop_server.send(
+        items=[{"item_id": "a/b?c", "title": SELLER}, {"item_id": "i9", "available": False}],
+        interactions=[{"user_id": "u1", "item_id": "a/b?c", "event_type": "cart"}],
+    )
+    with opened(browser, shop_server, address="page=lookup", **PHONE) as page:
+        yield page
+
+
+def test_a_users_lists_have_titles_and_reasons_and_log_nothing(page, shop_server):
+    before = [shop_server.get("/audit/fairness", policy=policy)["lists"] for policy in ("fair", "top_k")]
+    page.get_by_label("User id").fill("nobody")
+    press(page, "Look at this user")
+    expect(page.locator("#finders .status")).to_contain_text("There is no user 'nobody'")
+    page.get_by_label("User id").fill("u1")
+    page.keyboard.press("Enter")
+    plain = shop_server.get("/recommend/u1", policy="top_k", k=10, record=False, explain=True)["items"]
+    fair_list, plain_list = page.locator("#user .ranked").first, page.locator("#user .ranked").last
+    expect(plain_list.get_by_role("link")).to_have_text([f"Item {item['item_id'][1:]}" for item in plain])
+    expect(fair_list.get_by_role("link")).to_have_count(10)
+    expect(plain_list).to_contain_text("“Item ")
+    expect(page.get_by_role("region", name="Recent events").locator("tbody tr").first).to_contain_text(f"{SELLER}cart")
+    assert fits_the_screen(page)
+    assert [shop_server.get("/audit/fairness", policy=policy)["lists"] for policy in ("fair", "top_k")] == before
+    page.get_by_role("link", name=SELLER).last.click()
+    expect(page.locator("#item-why")).to_contain_text("newer than the active version")
+
+
+def test_an_items_exposure_is_that_of_the_lists_that_were_served(page, shop_server):
+    served = shop_server.post("/recommend", {"user_ids": list(shop.HISTORIES), "record": True})["results"]
+    item = served[0]["items"][0]["item_id"]
+    listed = sum(each["item_id"] == item for result in served for each in result["items"])
+    exposure = sum(
+        0.8 ** (each["rank"] - 1) for result in served for each in result["items"] if each["item_id"] == item
+    )
+    [point] = shop_server.get("/audit/item", item_id=item, step="3650d")["points"]
+    assert point["exposure_share"] == pytest.approx(exposure / len(served) / sum(0.8**n for n in range(20)), rel=1e-4)
+    visit(page, f"page=lookup&item={item}")
+    expect(page.locator("#item-total")).to_contain_text(f"In {listed} list")
+    expect(page.locator("#item-exposure .trace")).to_be_attached()
+    expect(page.locator("#item-why")).to_contain_text("drawn just now for 200 users")
+    similar = shop_server.get(f"/similar/{item}", k=10)["items"]
+    titles = shop_server.get("/lookup/item", item_id=item)["titles"]
+    expect(page.locator("#item-similar a")).to_have_text([titles[each["item_id"]] for each in similar])
+    assert fits_the_screen(page)
+
+
+def test_an_item_says_what_keeps_it_out_of_lists(page, shop_server):
+    policy = {
+        "blocked": [{"attribute": "aisle", "group": "AISLE-1"}],
+        "targets": [{"attribute": "provider", "group": "indie", "min_share": 0.3}],
+        "arms": [{"name": "open", "share": 0.1, "blocked": []}],
+    }
+    shop_server.call("PUT", "/policy", policy)
+    try:
+        visit(page, "page=lookup&item=i9")
+        expect(page.locator("#item-why li")).to_contain_text(
+            ["marked unavailable", "The policy blocks its group, aisle AISLE-1", "promotes its group, provider indie"]
+        )
+        expect(page.locator("#item-why .badge")).to_have_text("Not listed")
+        assert shop_server.get("/lookup/item", item_id="i2")["listable"]
+    finally:
+        shop_server.call("PUT", "/policy", {})
