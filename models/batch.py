@@ -1,5 +1,6 @@
 """One forward pass over some users, from which every objective takes what it needs."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,16 +24,37 @@ LEAST_HIT_SLOPE = 0.1
 USERS_AT_ONCE = 256
 
 
-class JudgedUsers:
-    """The judged users on the device. `refresh` renews their candidates, which are their best unseen items."""
+class Sample(ABC):
+    """The problem's users on the device, and the `size` parameters that move their lists.
+
+    `candidates` is (users, candidates) item keys. Where a user has too few, the rest are not `real`.
+    """
+
+    size: int
+    candidates: Tensor
+    real: Tensor
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.users = problem.runtime.tensor(problem.users, torch.int64)
+        most_hits = np.clip(np.diff(problem.held_out.indptr)[:, None], 1, np.arange(1, K + 1))
+        self.ideal_dcg = problem.runtime.tensor(np.cumsum(metrics.discounts(K))[most_hits - 1], torch.float32)
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    @abstractmethod
+    def batch(self, parameters: Tensor, drawn: Tensor) -> "Batch": ...
+
+
+class JudgedUsers(Sample):
+    """Users as the backbone scores them. `refresh` renews their candidates, which are their best unseen items."""
 
     def __init__(self, problem: Problem, fit: Fit) -> None:
-        self.problem, self.fit, runtime = problem, fit, problem.runtime
-        self.users = runtime.tensor(problem.users, torch.int64)
+        super().__init__(problem)
+        self.fit, runtime = fit, problem.runtime
         self.liked = Sparse.upload(problem.train.liked[problem.users], runtime)
         self.chosen_items = runtime.tensor(np.flatnonzero(problem.positives))
-        most_hits = np.minimum(np.diff(problem.held_out.indptr)[:, None], np.arange(1, K + 1))
-        self.ideal_dcg = runtime.tensor(np.cumsum(metrics.discounts(K))[most_hits - 1], torch.float32)
         self.start = problem.judge(fit.factors, CANDIDATES)
         self.refresh(self.start)
         scores = self.backbone_scores.masked_fill(~self.real, torch.nan)
@@ -44,9 +66,10 @@ class JudgedUsers:
         hit_scores = (deviations / self.spreads[:, None]).nan_to_num() * self.labels
         self.hit_slope = (hit_scores.sum() / self.labels.sum().clamp_min(1)).clamp_min(LEAST_HIT_SLOPE)
         self.adjustment = ADJUSTMENTS[problem.recipe.multi_fr.trains](problem, fit.factors, typical)
+        self.size = self.adjustment.size
 
-    def __len__(self) -> int:
-        return len(self.users)
+    def batch(self, parameters: Tensor, drawn: Tensor) -> "Minibatch":
+        return Minibatch(self, parameters, drawn)
 
     def refresh(self, outcome: Outcome) -> None:
         runtime = self.problem.runtime
@@ -59,19 +82,63 @@ class JudgedUsers:
 
 
 @dataclass(frozen=True)
-class Minibatch:
+class Batch(ABC):
     """`drawn` are rows of the sample, of which this process takes its share, `rows`.
 
     A loss sums over users through `total`, and draws through `uniform`, to be the same on any number of processes.
     """
 
-    sample: JudgedUsers
+    sample: Sample
     parameters: Tensor
     drawn: Tensor
 
     @cached_property
     def rows(self) -> Tensor:
         return self.sample.problem.runtime.share(self.drawn)
+
+    @cached_property
+    def candidates(self) -> Tensor:
+        return self.sample.candidates[self.rows]
+
+    @cached_property
+    def real(self) -> Tensor:
+        return self.sample.real[self.rows]
+
+    @property
+    @abstractmethod
+    def scaled_scores(self) -> Tensor:
+        """What orders the candidates, in units of each user's spread."""
+
+    @property
+    @abstractmethod
+    def ndcg_curves(self) -> Tensor:
+        """Each user's smooth NDCG@1 … NDCG@K."""
+
+    @cached_property
+    def ranks(self) -> Tensor:
+        return smooth_ranks(self.scaled_scores, self.real)
+
+    @cached_property
+    def exposure(self) -> Tensor:
+        """The candidates' smooth exposure in one Plackett-Luce draw."""
+        gumbel = -torch.log(-torch.log(self.uniform(self.candidates.shape[1]).clamp_min(1e-10)))
+        ranks = smooth_ranks(self.scaled_scores + NOISE * gumbel, self.real)
+        return metrics.PATIENCE ** (ranks - 1) * self.real
+
+    def uniform(self, n: int) -> Tensor:
+        runtime = self.sample.problem.runtime
+        return runtime.share(runtime.uniform(len(self.drawn), n))
+
+    def total(self, part: Tensor) -> Tensor:
+        """From a sum over this process's users to the sum over the whole batch."""
+        return self.sample.problem.runtime.total(part)
+
+
+@dataclass(frozen=True)
+class Minibatch(Batch):
+    """A batch of the backbone's adjusted scores."""
+
+    sample: JudgedUsers
 
     @cached_property
     def users(self) -> Tensor:
@@ -83,27 +150,13 @@ class Minibatch:
         return self.sample.adjustment.users(self.parameters, self.users)
 
     @cached_property
-    def candidates(self) -> Tensor:
-        """(users, candidates) item keys. Where a user has too few unseen items, the rest are not `real`."""
-        return self.sample.candidates[self.rows]
-
-    @cached_property
-    def real(self) -> Tensor:
-        return self.sample.real[self.rows]
-
-    @cached_property
     def labels(self) -> Tensor:
         """1 for a candidate that is a held-out positive."""
         return self.sample.labels[self.rows]
 
     @cached_property
     def scaled_scores(self) -> Tensor:
-        """The candidates' scores, in units of each user's spread."""
         return self.scores(self.candidates) / self.sample.spreads[self.rows, None]
-
-    @cached_property
-    def ranks(self) -> Tensor:
-        return smooth_ranks(self.scaled_scores, self.real)
 
     @cached_property
     def ndcg_curves(self) -> Tensor:
@@ -115,13 +168,6 @@ class Minibatch:
         logits = sample.hit_slope * sample.backbone_scores[self.rows] / sample.spreads[self.rows, None]
         chances = logits.masked_fill(~self.real, -1e30).softmax(1) * self.real
         return smooth_ndcg_curves(self.ranks, chances * ideal[:, -1:], ideal)
-
-    @cached_property
-    def exposure(self) -> Tensor:
-        """The candidates' smooth exposure in one Plackett-Luce draw."""
-        gumbel = -torch.log(-torch.log(self.uniform(self.candidates.shape[1]).clamp_min(1e-10)))
-        ranks = smooth_ranks(self.scaled_scores + NOISE * gumbel, self.real)
-        return metrics.PATIENCE ** (ranks - 1) * self.real
 
     @cached_property
     def n_positives(self) -> Tensor:
@@ -141,11 +187,3 @@ class Minibatch:
         """n items for each user, out of those that anyone has chosen."""
         runtime, chosen = self.sample.problem.runtime, self.sample.chosen_items
         return chosen[runtime.share(runtime.integers(len(chosen), len(self.drawn), n))]
-
-    def uniform(self, n: int) -> Tensor:
-        runtime = self.sample.problem.runtime
-        return runtime.share(runtime.uniform(len(self.drawn), n))
-
-    def total(self, part: Tensor) -> Tensor:
-        """From a sum over this process's users to the sum over the whole batch."""
-        return self.sample.problem.runtime.total(part)

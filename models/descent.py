@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from multifr.models.batch import JudgedUsers, Minibatch
+from multifr.models.batch import Sample
 from multifr.models.mgda import min_norm_weights, unit_rows
 from multifr.models.objectives import Objective
 
@@ -14,13 +14,13 @@ MOMENTUM = 0.5
 
 
 class Descent:
-    """One round, from the backbone. `weights`, where given, stand in for MGDA's."""
+    """One round, from zero. `weights`, where given, stand in for MGDA's."""
 
     def __init__(
-        self, sample: JudgedUsers, objectives: Sequence[Objective], floor: float, weights: Tensor | None = None
+        self, sample: Sample, objectives: Sequence[Objective], floor: float, weights: Tensor | None = None
     ) -> None:
         self._sample, self._objectives, self._floor, self._weights = sample, objectives, floor, weights
-        self.parameters = torch.zeros(sample.adjustment.size, device=sample.users.device)
+        self.parameters = torch.zeros(sample.size, device=sample.users.device)
         self._velocity = torch.zeros_like(self.parameters)
 
     def step(self, length: float) -> Tensor:
@@ -35,7 +35,7 @@ class Descent:
     def gradients(self, drawn: Tensor) -> Tensor:
         """(objectives, parameters), summed over the processes."""
         parameters = self.parameters.detach().requires_grad_()
-        batch = Minibatch(self._sample, parameters, drawn)
+        batch = self._sample.batch(parameters, drawn)
         losses = [objective.loss(batch) for objective in self._objectives]
         rows = [torch.autograd.grad(loss, parameters, retain_graph=True)[0] for loss in losses]
         return self._sample.problem.runtime.sum_in_place(torch.stack(rows))

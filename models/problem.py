@@ -71,7 +71,7 @@ class Outcome:
     def hits(self) -> Mask:
         return metrics.hits(self.ranking, self.held_out)
 
-    @cached_property
+    @property
     def ndcg_curves(self) -> Floats:
         return metrics.ndcg_curve(self.hits[:, :K], np.diff(self.held_out.indptr))
 

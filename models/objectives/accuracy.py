@@ -1,4 +1,4 @@
-"""Accuracy: the backbone's own loss on its training data, estimated from a few items per user.
+"""Accuracy: the fair lists' predicted hits, or the backbone's own loss, estimated from a few items per user.
 
 It reads no held-out label, so the held-out NDCG by which a checkpoint is judged stays honest.
 """
@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from multifr.models.backbones.wrmf import raw_confidence
-from multifr.models.batch import Minibatch
+from multifr.models.batch import Batch, Minibatch
 from multifr.models.objectives.base import Objective
 from multifr.models.problem import Outcome, Problem
+from multifr.models.served import ServedBatch
 
 POSITIVES = 8
 SHARED_ITEMS = 256
@@ -20,8 +21,15 @@ class Accuracy(Objective):
     def __init__(self) -> None:
         super().__init__("accuracy")
 
-    def measure(self, outcome: Outcome, batch: Minibatch) -> float:
+    def measure(self, outcome: Outcome, batch: Batch) -> float:
         return 1 - outcome.ndcg
+
+
+class ServedAccuracy(Accuracy):
+    """Hits at an equal Gini of exposure, of which the items' prices are the gradient."""
+
+    def loss(self, batch: ServedBatch) -> Tensor:
+        return -batch.welfare / len(batch.drawn)
 
 
 class PairwiseAccuracy(Accuracy):

@@ -1,14 +1,17 @@
 """What an objective does."""
 
 from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
 
 from torch import Tensor
 
-from multifr.models.batch import Minibatch
+from multifr.models.batch import Batch
 from multifr.models.problem import Outcome
 
+B = TypeVar("B", bound=Batch)
 
-class Objective(ABC):
+
+class Objective(ABC, Generic[B]):
     """Something that Multi-FR lowers. Its name is its kind, and the attribute that it concerns where it has one."""
 
     def __init__(self, kind: str, attribute: str | None = None) -> None:
@@ -16,10 +19,10 @@ class Objective(ABC):
         self.name = kind if attribute is None else f"{kind}:{attribute}"
 
     @abstractmethod
-    def loss(self, batch: Minibatch) -> Tensor:
+    def loss(self, batch: B) -> Tensor:
         """A smooth scalar to descend. It must read nothing back from the device."""
 
-    def measure(self, outcome: Outcome, batch: Minibatch) -> float:
+    def measure(self, outcome: Outcome, batch: B) -> float:
         """The value by which a checkpoint is judged. Override it where true ranks define one.
 
         It is called on the model that training goes on from, with a large batch that is the same at each checkpoint.

@@ -11,7 +11,7 @@ from torch import Tensor
 from multifr.data.arrays import Ints
 from multifr.data.groups import SMALLEST_NAMED_GROUP, Grouping
 from multifr.measurement import metrics
-from multifr.models.batch import Minibatch
+from multifr.models.batch import Batch
 from multifr.models.objectives.base import Objective
 from multifr.models.problem import Outcome, Problem
 
@@ -30,14 +30,27 @@ class ConsumerFairness(Objective):
         self._averaging = members / members.sum(axis=1, keepdims=True)
         self._weights = self._runtime.tensor(self._averaging.T, torch.float32)
 
-    def loss(self, batch: Minibatch) -> Tensor:
+    def loss(self, batch: Batch) -> Tensor:
         estimate = batch.total(self._weights[batch.rows].T @ batch.ndcg_curves) * len(batch.sample) / len(batch.drawn)
         return 2 * (self._levels + estimate - estimate.detach()).var(0).sum()
 
-    def measure(self, outcome: Outcome, batch: Minibatch) -> float:
+    def measure(self, outcome: Outcome, batch: Batch) -> float:
         levels = self._averaging @ outcome.ndcg_curves
         self._levels = self._runtime.tensor(levels, torch.float32)
         return metrics.consumer_disparity(levels)
+
+
+class ServedConsumerFairness(ConsumerFairness):
+    """A narrower gap counts only where the worst-served group has lost nothing since the first measurement."""
+
+    _start: tuple[int, float, float] | None = None
+
+    def measure(self, outcome: Outcome, batch: Batch) -> float:
+        disparity, levels = super().measure(outcome, batch), self._averaging @ outcome.ndcg_curves[:, -1]
+        if self._start is None:
+            self._start = int(levels.argmin()), levels.min(), disparity
+        worst, level, first = self._start
+        return disparity if levels[worst] >= level else max(disparity, first)
 
 
 def consumer_objectives(problem: Problem) -> list[Objective]:

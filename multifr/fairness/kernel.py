@@ -3,10 +3,11 @@
 Numba's cache watches only this file, so every compiled function and every constant that they read is here.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit, typeof, types
+from numba.extending import register_jitable
 
 from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
 
@@ -18,11 +19,10 @@ PRICE_ENTRIES = 512
 # A cold item is owed this much of the mean item's exposure, about what the trained tail gets.
 OWED = 0.25
 
-_PLAIN_RUNNERS_UP = 4
-_PRICED_RUNNERS_UP = 12
+_PLAIN_RUNNERS_UP = 2
+_PRICED_RUNNERS_UP = 4
 _EXCHANGED_RANKS = 24
 _EXCHANGE_SWEEPS = 3
-# Prices weigh more on a user whose chances are low, but by at most this factor.
 _MOST_RELATIVE_WEIGHT = 1.5
 _LANES = 64
 _TINY = 1e-12
@@ -43,6 +43,7 @@ class Items(NamedTuple):
     unsent: Floats
     steady: Floats
     least: Floats
+    offsets: Floats
     cold: Mask
     price_table: Floats
 
@@ -71,6 +72,12 @@ class Bounds(NamedTuple):
 _NO_FLOATS = np.zeros(0, np.float32)
 NO_MEMBERSHIPS = Memberships(NO_ITEMS, NO_ITEMS, _NO_FLOATS)
 NO_BOUNDS = Bounds(np.zeros(0), np.zeros(0, np.bool_), *np.zeros((6, 0)))
+
+
+@register_jitable
+def relative_weight(level: Any, typical_level: Any) -> Any:
+    """Prices weigh more on a list whose chances are low for its band, since its hits count for less, but not much."""
+    return np.minimum(np.sqrt(typical_level / level), _MOST_RELATIVE_WEIGHT)
 
 
 @njit(inline="always")
@@ -185,29 +192,31 @@ def _assign(places: Ints, worths: Floats, lifts: Floats, k: int, ranks: Floats) 
 
     The ranks are filled one by one, and then pairs are exchanged while that helps.
     """
+    # Unsigned indices need no test for counting from the end.
+    count = np.uint64(len(places))
     gains, attention = np.zeros(len(places), np.float32), np.zeros(len(places), np.float32)
     for rank in range(k):
         gains[rank], attention[rank] = ranks[0, rank], ranks[1, rank]
-        chosen, most = rank, _OUT
-        for other in range(rank, len(places)):
-            value = gains[rank] * worths[other] + attention[rank] * lifts[other]
-            if value > most:
-                chosen, most = other, value
-        _swap(places, worths, lifts, rank, chosen)
+        gain, heed, chosen, most = gains[rank], attention[rank], np.uint64(rank), _OUT
+        for other in range(np.uint64(rank), count):
+            value = gain * worths[other] + heed * lifts[other]
+            chosen, most = (other, value) if value > most else (chosen, most)
+        _swap(places, worths, lifts, np.uint64(rank), chosen)
     for _ in range(_EXCHANGE_SWEEPS):
         settled = True
-        for rank in range(min(k, _EXCHANGED_RANKS)):
-            for other in range(rank + 1, len(places)):
-                gained = (gains[rank] - gains[other]) * (worths[other] - worths[rank])
-                if gained + (attention[rank] - attention[other]) * (lifts[other] - lifts[rank]) > 0:
-                    _swap(places, worths, lifts, rank, other)
+        for one in range(np.uint64(min(k, _EXCHANGED_RANKS))):
+            gain, heed = gains[one], attention[one]
+            for other in range(one + np.uint64(1), count):
+                gained = (gain - gains[other]) * (worths[other] - worths[one])
+                if gained + (heed - attention[other]) * (lifts[other] - lifts[one]) > 0:
+                    _swap(places, worths, lifts, one, other)
                     settled = False
         if settled:
             break
 
 
 @njit(inline="always")
-def _swap(places: Ints, worths: Floats, lifts: Floats, one: int, other: int) -> None:
+def _swap(places: Ints, worths: Floats, lifts: Floats, one: Any, other: Any) -> None:
     places[one], places[other] = places[other], places[one]
     worths[one], worths[other] = worths[other], worths[one]
     lifts[one], lifts[other] = lifts[other], lifts[one]
@@ -266,7 +275,7 @@ def _read_only(kind: types.Type, dimensions: int = 1) -> types.Array:
 
 
 _KEYS, _CHANCES, _MEMBERSHIPS = _read_only(types.int32), _read_only(types.float32), typeof(NO_MEMBERSHIPS)
-_ITEMS = typeof(Items(_NO_FLOATS, _NO_FLOATS, _NO_FLOATS, _NO_FLOATS, np.zeros(0, np.bool_), _NO_FLOATS))
+_ITEMS = typeof(Items(_NO_FLOATS, _NO_FLOATS, _NO_FLOATS, _NO_FLOATS, _NO_FLOATS, np.zeros(0, np.bool_), _NO_FLOATS))
 
 
 @njit((_KEYS, _CHANCES, _MEMBERSHIPS, types.int64), cache=True)
@@ -333,7 +342,7 @@ def _draw(
     depth, level = min(len(plain), LEVEL_DEPTH), _TINY
     for rank in range(depth):
         level += chances[plain[rank]] / depth
-    relative = min(np.sqrt(typical_level / level), _MOST_RELATIVE_WEIGHT) if typical_level > 0 else 1.0
+    relative = relative_weight(level, typical_level) if typical_level > 0 else 1.0
     weight = np.float32(beta * level * relative)
 
     lifts, values = np.empty(len(keys), np.float32), np.empty(len(keys), np.float32)
@@ -344,7 +353,7 @@ def _draw(
     for place in range(len(keys)):
         entries[place] = min(np.sqrt(lifts[place]) * np.float32(PRICE_RESOLUTION), np.float32(PRICE_ENTRIES - 1))
     for place in range(len(keys)):
-        lifts[place] = weight * items.price_table[entries[place]]
+        lifts[place] = weight * (items.price_table[entries[place]] + items.offsets[np.uint64(keys[place])])
     group_prices = _group_prices(bounds)
     if len(group_prices):
         for place in range(len(keys)):

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from multifr.data.arrays import Floats, Ints
+from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.groups import Grouping, popularity_groups
 from multifr.fairness.budget import TEMPERATURE, BudgetCurve
 from multifr.fairness.moments import Moments
@@ -14,6 +14,14 @@ from multifr.fairness.policy import Policy
 
 # Users with no history, and then the fifths of the others by its length.
 BANDS = 6
+
+
+@dataclass(frozen=True)
+class Tilt:
+    """What Multi-FR trains: `offsets` to the prices, by item key, and `burdens`, each band's sacrifice over the mean."""
+
+    offsets: Floats
+    burdens: Floats
 
 
 @dataclass(frozen=True)
@@ -42,8 +50,7 @@ class HeldOut:
 class FairnessModel:
     """`merit` is each item's mean chance, and `repeats` whether items chosen before are listed by default.
 
-    `band_ends` are the longest histories of all bands but the last, and `burdens` each band's sacrifice over the
-    mean. No user's attributes are held.
+    `band_ends` are the longest histories of all bands but the last. No user's attributes are held.
     """
 
     positives: Ints
@@ -51,7 +58,7 @@ class FairnessModel:
     repeats: bool
     accuracy_budget: float
     band_ends: Ints
-    burdens: Floats
+    tilt: Tilt
     curve: BudgetCurve
     steady: SteadyState
     held_out: HeldOut
@@ -68,6 +75,12 @@ class FairnessModel:
     def users(self) -> Ints:
         """The key of each held-out moment's user."""
         return self.held_out.moments.users
+
+    def cold(self, n_items: int) -> Mask:
+        """The items that nobody had chosen at training, of a catalogue that may have grown since."""
+        cold = np.ones(n_items, np.bool_)
+        cold[: self.n_items] = self.positives[:n_items] == 0
+        return cold
 
     def allows_repeats(self, policy: Policy) -> bool:
         return self.repeats if policy.allow_repeats is None else policy.allow_repeats

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from multifr.data.arrays import GUEST, NO_ITEMS, Floats, Histories, Ints, Mask
 from multifr.data.groups import Grouping
 from multifr.fairness.lists import ListRequest, group_label
+from multifr.measurement.metrics import discounts
 from multifr.scoring.scored import INELIGIBLE, Scored
 
 # The length of list for which budgets and previews are stated.
@@ -56,6 +57,9 @@ class Moments:
                 self.users.tolist(), self.history_lengths.tolist(), offsets, offsets[1:], strict=False
             )
         ]
+
+    def ideal_dcg(self) -> Floats:
+        return np.cumsum(discounts(JUDGED_RANKS))[np.clip(np.diff(self.relevant.offsets), 1, JUDGED_RANKS) - 1]
 
     def relevance(self, n_items: int) -> csr_array:
         return self.relevant.to_matrix(n_items)

@@ -26,7 +26,9 @@ _SHOWN_MORE = expit(np.arange(PRICE_ENTRIES - 1, -PRICE_ENTRIES, -1) / (PRICE_RE
 class ItemPrices:
     """`steady` is the exposure of a simulated past, by item key. Making one leaves the ledgers alone."""
 
-    def __init__(self, steady: Floats, listable: Mask, cold: Mask, ledger: Ledger, narrowed_ledger: Ledger) -> None:
+    def __init__(
+        self, steady: Floats, offsets: Floats, listable: Mask, cold: Mask, ledger: Ledger, narrowed_ledger: Ledger
+    ) -> None:
         self._ledger, self._narrowed_ledger, self._cold = ledger, narrowed_ledger, cold
         self.priced: Ints = np.flatnonzero(listable & ~cold).astype(np.int32)
         self._n_priced = max(len(self.priced), 1)
@@ -34,6 +36,10 @@ class ItemPrices:
         self._steady_total = float(steady.sum())
         self._steady = np.zeros(len(listable), np.float32)
         self._steady[: len(steady)] = steady[: len(listable)] * (self._n_priced / max(self._steady_total, 1.0))
+        self._offsets = np.zeros(len(listable), np.float32)
+        self._offsets[: len(offsets)] = offsets[: len(listable)]
+        # A lift for their groups could bring in all cold items at once.
+        self._offsets[cold] = np.minimum(self._offsets[cold], 0)
         self._least = _LEAST_OF_STEADY * np.minimum(self._steady, _TAIL_EXPOSURE)
         self._least[cold] = _COLD_EXPOSURE
         self._compared = np.random.default_rng(0).choice(self.priced, min(len(self.priced), _COMPARED_ITEMS), False)
@@ -48,7 +54,9 @@ class ItemPrices:
         ledger, items = self._narrowed_ledger if narrowed else self._ledger, self._items[narrowed]
         if items is None or items.counts is not ledger.counts:
             ledger.reserve(len(self._steady) * (1 + narrowed))
-            items = Items(ledger.counts, ledger.unsent, self._steady, self._least, self._cold, self._table)
+            items = Items(
+                ledger.counts, ledger.unsent, self._steady, self._least, self._offsets, self._cold, self._table
+            )
             self._items[narrowed] = items
         return items
 
@@ -65,9 +73,15 @@ class ItemPrices:
         per_count, per_steady = self.scales()
         return self._ledger.counts[keys] * per_count + self._steady[keys] * per_steady
 
+    def of(self, keys: Ints) -> Floats:
+        """The prices in open lists, without offsets."""
+        return self.items(narrowed=False).price_table[self._entries(keys)]
+
+    def _entries(self, keys: Ints) -> Ints:
+        exposure = np.maximum(self.relative_exposure(keys), self._least[keys])
+        return np.minimum(np.sqrt(exposure) * PRICE_RESOLUTION, PRICE_ENTRIES - 1).astype(np.intp)
+
     def _refresh(self) -> None:
-        self._refreshed_at = self._ledger.lists
-        exposure = np.maximum(self.relative_exposure(self._compared), self._least[self._compared])
-        entries = np.minimum(np.sqrt(exposure) * PRICE_RESOLUTION, PRICE_ENTRIES - 1).astype(np.intp)
+        self._refreshed_at, entries = self._ledger.lists, self._entries(self._compared)
         shares = np.bincount(entries, minlength=PRICE_ENTRIES) / max(len(entries), 1)
         self._table[:] = np.convolve(shares, _SHOWN_MORE, "valid").round(6)

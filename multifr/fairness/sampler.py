@@ -33,7 +33,7 @@ _UNLIMITED = kernel.NO_MEMBERSHIPS, NO_ITEMS
 class Sampler:
     """Assigns items to ranks so as to maximise
 
-        Σ gain(rank) · (chance + Gumbel noise) + attention(rank) · level · (β · item price + group prices)
+        Σ gain(rank) · (chance + Gumbel noise) + attention(rank) · level · (β · (item price + offset) + group prices)
 
     where a list's level is the mean of its best chances. With equal prices that is a Plackett-Luce sample.
 
@@ -56,9 +56,8 @@ class Sampler:
         self.bounds = resolve_targets(policy, catalogue, fairness)
         self._ledgers, self._random = [ledger, narrowed_ledger], random.Random(seed)
         self._band_ends: list[int] = fairness.band_ends.tolist()
-        cold = np.ones(len(self.listable), np.bool_)
-        cold[: fairness.n_items] = fairness.positives[: len(cold)] == 0
-        self._prices = ItemPrices(fairness.steady.exposure, self.listable, cold, ledger, narrowed_ledger)
+        cold, offsets = fairness.cold(len(self.listable)), fairness.tilt.offsets
+        self._prices = ItemPrices(fairness.steady.exposure, offsets, self.listable, cold, ledger, narrowed_ledger)
         self._steering = None
         if self.bounds:
             membership = bound_membership(self.bounds, item_groupings(catalogue, fairness), len(cold))
@@ -137,7 +136,7 @@ def _strengths(
 
     def by_band(sacrifice: float) -> list[Strength]:
         betas = steady.beta_scales * [curve.beta(sacrifice, band) for band in range(BANDS)]
-        columns = (sacrifice * fairness.burdens).tolist(), betas.tolist(), steady.levels.tolist()
+        columns = (sacrifice * fairness.tilt.burdens).tolist(), betas.tolist(), steady.levels.tolist()
         narrowed = Strength(sacrifice, float(betas[BANDS // 2]), 0.0, steered)
         return [*(Strength(*row, steered) for row in zip(*columns, strict=True)), narrowed]
 

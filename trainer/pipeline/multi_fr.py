@@ -1,5 +1,6 @@
-"""Step 3: rounds of multi-objective descent from the backbone, judged at checkpoints."""
+"""Rounds of multi-objective descent, judged at checkpoints, and their form that moves the backbone's vectors."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,7 +12,7 @@ from multifr.data.dataset import Dataset
 from multifr.data.groups import fold
 from multifr.errors import InvalidInput
 from multifr.models.backbones.base import Fit
-from multifr.models.batch import CANDIDATES, JudgedUsers, Minibatch
+from multifr.models.batch import CANDIDATES, JudgedUsers, Sample
 from multifr.models.descent import Descent
 from multifr.models.factors import Factors
 from multifr.models.objectives import Objective, build_objectives
@@ -45,27 +46,34 @@ class Checkpoint:
         return 1 - self.values["accuracy"]
 
 
-def least_ndcg(recipe: Recipe, backbone: Checkpoint) -> float:
-    """What training's part of the accuracy budget allows."""
+def least_ndcg(recipe: Recipe, backbone: Checkpoint, share: float = TRAINING_SHARE_OF_BUDGET) -> float:
+    """What training's `share` of the accuracy budget allows."""
     if recipe.multi_fr.rule == "thesis":
         return 0.0
-    return (1 - TRAINING_SHARE_OF_BUDGET * recipe.accuracy_budget) * backbone.ndcg
+    return (1 - share * recipe.accuracy_budget) * backbone.ndcg
 
 
-class MultiFr:
-    """Made before the backbone's fit, so that a mistake in the recipe is refused at once."""
+class Rounds(ABC):
+    """The "backbone" is whatever the rounds start from, with all parameters at zero."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem, self._settings = problem, problem.recipe.multi_fr
-        self.objectives = build_objectives(problem)
-        self._weights = _fixed_weights(problem, self.objectives)
+    budget_share = TRAINING_SHARE_OF_BUDGET
 
-    def run(self, fit: Fit) -> list[Checkpoint]:
-        """The backbone itself, and then every round's checkpoints."""
-        self._sample = sample = JudgedUsers(self._problem, fit)
-        self._measured = self._problem.runtime.permutation(len(sample))[:MEASURED_USERS]
-        zero = torch.zeros(sample.adjustment.size, device=sample.users.device)
-        backbone = Checkpoint(BACKBONE, 0, None, zero, self._measure(zero, sample.start))
+    def __init__(self, problem: Problem, objectives: Sequence[Objective]) -> None:
+        self._problem, self._settings, self.objectives = problem, problem.recipe.multi_fr, objectives
+        self._weights = _fixed_weights(problem, objectives)
+
+    @abstractmethod
+    def _restart(self, parameters: Tensor) -> dict[str, float]:
+        """As `_judge`, for the start of a round."""
+
+    @abstractmethod
+    def _judge(self, parameters: Tensor) -> dict[str, float]:
+        """The objectives' values. Also makes this the model that candidates and the objectives' levels come from."""
+
+    def _run(self, sample: Sample) -> list[Checkpoint]:
+        self._sample, self._measured = sample, self._problem.runtime.permutation(len(sample))[:MEASURED_USERS]
+        zero = torch.zeros(sample.size, device=sample.users.device)
+        backbone = Checkpoint(BACKBONE, 0, None, zero, self._restart(zero))
         checkpoints = [backbone]
         if self._settings.enabled and len(self.objectives) > 1:
             floors = THESIS_FLOORS if self._settings.rule == "thesis" else self._settings.accuracy_floors
@@ -73,17 +81,11 @@ class MultiFr:
                 checkpoints += self._within_reach(backbone, self._round(number, floor, len(floors)))
         return checkpoints
 
-    def factors(self, checkpoint: Checkpoint) -> Factors:
-        return self._adjusted(checkpoint.parameters)
-
-    def carry_over(self, checkpoint: Checkpoint, refit: Factors, data: Dataset) -> Factors:
-        """The checkpoint's adjustment, made to the backbone as refitted on `data`."""
-        return self._sample.adjustment.apply(checkpoint.parameters, refit, data.liked)
-
     def _round(self, number: int, floor: float, n_rounds: int) -> Iterator[Checkpoint]:
         settings, names = self._settings, [objective.name for objective in self.objectives]
         descent = Descent(self._sample, self.objectives, floor, self._weights)
-        self._measure(descent.parameters, self._sample.start)
+        if number:
+            self._restart(descent.parameters)
         stops = set(np.ceil(np.linspace(0, settings.steps, settings.checkpoints + 1)).tolist())
         alphas = []
         for step in range(1, settings.steps + 1):
@@ -96,7 +98,7 @@ class MultiFr:
 
     def _within_reach(self, backbone: Checkpoint, path: Iterator[Checkpoint]) -> list[Checkpoint]:
         """A round ends at its first checkpoint outside the budget."""
-        least, passed = least_ndcg(self._problem.recipe, backbone), [backbone]
+        least, passed = least_ndcg(self._problem.recipe, backbone, self.budget_share), [backbone]
         for checkpoint in path:
             if checkpoint.ndcg < least:
                 edge = list(self._budget_edge(backbone.ndcg, passed[-1], checkpoint, least))
@@ -119,17 +121,37 @@ class MultiFr:
             if outside.ndcg >= least:
                 return
 
-    def _judge(self, parameters: Tensor) -> dict[str, float]:
-        return self._measure(parameters, self._problem.judge(self._adjusted(parameters), CANDIDATES))
-
-    def _adjusted(self, parameters: Tensor) -> Factors:
-        return self._sample.adjustment.apply(parameters, self._sample.fit.factors)
-
     def _measure(self, parameters: Tensor, outcome: Outcome) -> dict[str, float]:
-        """Also makes this the model that candidates and the objectives' levels come from."""
-        self._sample.refresh(outcome)
-        batch = Minibatch(self._sample, parameters, self._measured)
+        batch = self._sample.batch(parameters, self._measured)
         return {objective.name: objective.measure(outcome, batch) for objective in self.objectives}
+
+
+class MultiFr(Rounds):
+    """Made before the backbone's fit, so that a mistake in the recipe is refused at once."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem, build_objectives(problem))
+
+    def run(self, fit: Fit) -> list[Checkpoint]:
+        """The backbone itself, and then every round's checkpoints."""
+        self._users = JudgedUsers(self._problem, fit)
+        return self._run(self._users)
+
+    def factors(self, checkpoint: Checkpoint) -> Factors:
+        return self._users.adjustment.apply(checkpoint.parameters, self._users.fit.factors)
+
+    def carry_over(self, checkpoint: Checkpoint, refit: Factors, data: Dataset) -> Factors:
+        """The checkpoint's adjustment, made to the backbone as refitted on `data`."""
+        return self._users.adjustment.apply(checkpoint.parameters, refit, data.liked)
+
+    def _restart(self, parameters: Tensor) -> dict[str, float]:
+        self._users.refresh(self._users.start)
+        return self._measure(parameters, self._users.start)
+
+    def _judge(self, parameters: Tensor) -> dict[str, float]:
+        outcome = self._problem.judge(self._users.adjustment.apply(parameters, self._users.fit.factors), CANDIDATES)
+        self._users.refresh(outcome)
+        return self._measure(parameters, outcome)
 
 
 def _fixed_weights(problem: Problem, objectives: Sequence[Objective]) -> Tensor | None:

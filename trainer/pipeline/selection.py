@@ -1,4 +1,4 @@
-"""Step 4: the Pareto set, and least misery (Eq. 3.6) within the budget."""
+"""The Pareto set, and least misery (Eq. 3.6) within the budget."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 
 from multifr.data.arrays import Floats, Mask
 from multifr.recipe import Recipe
-from multifr.trainer.pipeline.multi_fr import Checkpoint, least_ndcg
+from multifr.trainer.pipeline.multi_fr import TRAINING_SHARE_OF_BUDGET, Checkpoint, least_ndcg
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,11 @@ def least_misery(values: Floats, eligible: Mask) -> int:
     return int(rows[np.lexsort(np.sort(scaled[rows], axis=1).T)[0]])
 
 
-def select(checkpoints: Sequence[Checkpoint], recipe: Recipe) -> Selection:
+def select(checkpoints: Sequence[Checkpoint], recipe: Recipe, share: float = TRAINING_SHARE_OF_BUDGET) -> Selection:
     """The first checkpoint is the backbone. It always anchors the scales, and is chosen where no other qualifies."""
     values = np.array([list(checkpoint.values.values()) for checkpoint in checkpoints])
     pareto = non_dominated(values)
-    within_budget = np.array([checkpoint.ndcg >= least_ndcg(recipe, checkpoints[0]) for checkpoint in checkpoints])
+    within_budget = np.array([each.ndcg >= least_ndcg(recipe, checkpoints[0], share) for each in checkpoints])
     eligible = pareto & within_budget
     eligible[0] = not eligible[1:].any()
     rivals = np.union1d(np.flatnonzero(eligible), [0])

@@ -1,0 +1,123 @@
+"""Multi-FR on what is served: each checkpoint's fair lists are drawn by the service's own sampler, and judged."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from multifr.data.arrays import Floats
+from multifr.data.catalogue import Catalogue
+from multifr.data.groups import Grouping
+from multifr.fairness.lists import padded
+from multifr.fairness.market import Market, Passes, chances_of, draft_model
+from multifr.fairness.model import Tilt
+from multifr.fairness.moments import Recorder
+from multifr.fairness.simulation import spread
+from multifr.measurement import metrics
+from multifr.models.objectives.accuracy import ServedAccuracy
+from multifr.models.objectives.consumer import ServedConsumerFairness, judged_groups
+from multifr.models.objectives.producer import producer_objectives
+from multifr.models.problem import K, Outcome, Problem
+from multifr.models.served import ServedMoments
+from multifr.recipe import Recipe
+from multifr.trainer.pipeline.multi_fr import Checkpoint, Rounds
+
+# About what calibration will find, as a multiple of the budget.
+_SACRIFICE = 1.3
+_LISTS = 4000
+_RESETTLING = (1500,)
+# The Gini of exposure falls with about this power of the loss.
+_RETURN = 0.6
+
+
+def trains_served_lists(recipe: Recipe) -> bool:
+    """The other forms, and the objectives on single scores, move the backbone's vectors."""
+    return recipe.multi_fr.trains == "groups" and recipe.multi_fr.rule == "guarded" and not recipe.extra_objectives
+
+
+@dataclass(frozen=True)
+class _ServedOutcome(Outcome):
+    """Which slots were hits is mostly noise, so accuracy is the plain lists' times the share that chances say is kept."""
+
+    curves: Floats
+    equivalent_ndcg: float
+
+    @property
+    def ndcg_curves(self) -> Floats:
+        return self.curves
+
+    @property
+    def ndcg(self) -> float:
+        return self.equivalent_ndcg
+
+
+class ServedMultiFr(Rounds):
+    """It starts from prices alone, and every checkpoint makes the same sacrifice, so the tilt is paid for out of prices.
+
+    A checkpoint's NDCG is what it would keep if it spent enough to reach the Gini of exposure of prices alone.
+    """
+
+    budget_share = 0.07
+
+    def __init__(self, problem: Problem, held_out: Recorder, catalogue: Catalogue) -> None:
+        model = draft_model(held_out, held_out, problem.recipe.accuracy_budget)
+        moments, self._sacrifice = model.held_out.moments, min(_SACRIFICE * model.accuracy_budget, 0.5)
+        self._market = market = Market(model, moments, catalogue, problem.recipe.seed)
+        consumers = {name: each for name, each in problem.consumer_groups.items() if _usable(each, moments.users)}
+        relevant = moments.relevance(len(catalogue.available))
+        problem = replace(problem, users=moments.users, held_out=relevant, consumer_groups=consumers)
+        fairness = [*(ServedConsumerFairness(name, problem) for name in consumers), *producer_objectives(problem)]
+        super().__init__(problem, [ServedAccuracy(), *fairness])
+        self._moments = ServedMoments(problem, market)
+        self._plain = Outcome(padded(market.plain, K), relevant)
+        self._plain_chances, self._plain_gini = chances_of(market.plain), self._gini([market.plain])
+        self._point = self._start = market.settle(self._sacrifice, market.start)
+        self._alone: tuple[float, float] | None = None
+
+    def run(self) -> list[Checkpoint]:
+        """Prices alone, and then every round's checkpoints."""
+        return self._run(self._moments)
+
+    def tilt(self, checkpoint: Checkpoint, liked: csr_array | None = None) -> Tilt:
+        return self._moments.tilt(checkpoint.parameters, liked)
+
+    def _restart(self, parameters: Tensor) -> dict[str, float]:
+        self._point = self._start
+        return self._judge(parameters)
+
+    def _judge(self, parameters: Tensor) -> dict[str, float]:
+        market, runtime = self._market, self._problem.runtime
+        # The same order of arrival each time, so that checkpoints differ by less noise.
+        market.rng = np.random.default_rng(self._problem.recipe.seed)
+        market.model = replace(market.model, tilt=self._moments.tilt(parameters))
+        settled = market.settle(self._sacrifice, self._point, _RESETTLING)
+        self._point, passes = market.serve(self._sacrifice, settled, _LISTS)
+        self._moments.refresh(parameters, self._point)
+        values = self._measure(parameters, self._outcome(passes))
+        # Processes on different CPUs may round differently, and must still take the same turns.
+        agreed = runtime.of_leader(runtime.tensor(np.array(list(values.values())), torch.float64))
+        return dict(zip(values, agreed.tolist(), strict=True))
+
+    def _outcome(self, passes: Passes) -> Outcome:
+        chances, plain = np.mean([chances_of(lists) for lists in passes], axis=0), self._plain_chances
+        kept = np.cumsum(chances * metrics.discounts(K), 1) / np.cumsum(plain * metrics.discounts(K) + 1e-12, 1)
+        hits_kept = (chances @ metrics.exposure_weights(K)).sum() / (plain @ metrics.exposure_weights(K) + 1e-12).sum()
+        loss = max(1 - min(kept[:, -1].mean(), hits_kept), 0.0)
+        gain = max(self._plain_gini - self._gini(passes), 1e-6)
+        if self._alone is None:
+            self._alone = loss, gain
+        # The loss that chances predict is scaled to the budget, which calibration will make prices alone spend.
+        needed = loss / max(self._alone[0], 1e-9) * (self._alone[1] / gain) ** (1 / _RETURN)
+        ndcg = max(self._plain.ndcg, 1e-6) * max(1 - needed * self._problem.recipe.accuracy_budget, 0.0)
+        lists = np.vstack([padded(each, K) for each in passes])
+        return _ServedOutcome(lists, self._plain.held_out, self._plain.ndcg_curves * kept, float(ndcg))
+
+    def _gini(self, passes: Passes) -> float:
+        listable = self._market.catalogue.available
+        return float(np.nan_to_num(np.mean([spread(padded(each, K), listable)["exposure_gini"] for each in passes])))
+
+
+def _usable(grouping: Grouping, users: np.ndarray) -> bool:
+    return len(judged_groups(grouping, users)) >= 2
