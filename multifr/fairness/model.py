@@ -18,7 +18,7 @@ BANDS = 6
 
 @dataclass(frozen=True)
 class Tilt:
-    """What Multi-FR trains: `offsets` to the prices, by item key, and `burdens`, each band's sacrifice over the mean."""
+    """What Multi-FR trains: `offsets` to prices, by item key, and `burdens`, each band's sacrifice over the mean."""
 
     offsets: Floats
     burdens: Floats

@@ -39,7 +39,7 @@ def trains_served_lists(recipe: Recipe) -> bool:
 
 @dataclass(frozen=True)
 class _ServedOutcome(Outcome):
-    """Which slots were hits is mostly noise, so accuracy is the plain lists' times the share that chances say is kept."""
+    """Which slots were hits is mostly noise, so NDCG is the plain lists' times the share that chances say is kept."""
 
     curves: Floats
     equivalent_ndcg: float
@@ -54,7 +54,7 @@ class _ServedOutcome(Outcome):
 
 
 class ServedMultiFr(Rounds):
-    """It starts from prices alone, and every checkpoint makes the same sacrifice, so the tilt is paid for out of prices.
+    """It starts from prices alone. Every checkpoint makes the same sacrifice, so prices pay for the tilt.
 
     A checkpoint's NDCG is what it would keep if it spent enough to reach the Gini of exposure of prices alone.
     """
