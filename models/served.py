@@ -22,7 +22,7 @@ from multifr.models.problem import Problem
 from multifr.models.smooth import smooth_ndcg_curves
 
 # What a unit of a parameter adds to a price, which lies between 0 and 1, and to the log of a burden.
-OFFSET_STEP = 0.05
+OFFSET_STEP = 0.15
 BURDEN_STEP = 0.25
 # A list's sacrifice grows with about this power of β.
 ELASTICITY = 5.0

@@ -10,7 +10,7 @@ from multifr.data.catalogue import Catalogue
 from multifr.fairness.budget import BudgetCurve
 from multifr.fairness.lists import padded
 from multifr.fairness.market import Market, Passes, Point, chances_of, draft_model
-from multifr.fairness.model import BANDS, FairnessModel, HeldOut, SteadyState, Tilt
+from multifr.fairness.model import BANDS, FairnessModel, HeldOut, Tilt
 from multifr.fairness.moments import JUDGED_RANKS, Moments, Recorder
 from multifr.fairness.simulation import spread
 from multifr.measurement import metrics
@@ -65,8 +65,9 @@ def fit_fairness(
     settled, _ = live.serve(sacrifice, live.settle(sacrifice, Point(betas, nearest)), _STEADY_LISTS)
     scales = np.divide(settled.betas, betas, out=np.ones(BANDS), where=betas > 0)
     ndcg, hits = judge.measured[0]
-    plain = HeldOut(moments, ndcg, hits, SteadyState(nearest, past.levels, np.ones(BANDS)))
-    return replace(draft, curve=curve, steady=SteadyState(settled.exposure, live.levels, scales), held_out=plain)
+    plain = HeldOut(moments, ndcg, hits, past.steady_state(nearest))
+    steady = replace(live.steady_state(settled.exposure), beta_scales=scales)
+    return replace(draft, curve=curve, steady=steady, held_out=plain)
 
 
 class _Judge:

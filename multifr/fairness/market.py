@@ -24,8 +24,9 @@ _FIRST_BETA = 1.0
 _SETTLING_ROUNDS = (1000, 1000, 2000)
 # Few users need few lists to settle, and more would only fit the prices to them.
 _MOST_PASSES = 4
-# The sacrifice of the users with the least history is at most this much of the others'.
-_LIGHT_BURDEN = 0.8
+# The most that the users with the least history sacrifice, and that any band does, over the mean of the other bands.
+_LIGHT_BURDEN = 0.9
+_MOST_BURDEN = 1.25
 
 Passes = list[list[RankedList]]
 
@@ -43,17 +44,14 @@ def draft_model(held_out: Recorder, traffic: Recorder, accuracy_budget: float) -
     if not len(held_out) or not len(traffic):
         raise TrainingFailed("No user has enough positives to hold one out for calibration. Add more interactions.")
     moments = held_out.moments()
-    lengths = moments.history_lengths[moments.history_lengths > 0]
-    fifths = np.quantile(lengths, np.arange(1, 5) / 5, method="lower") if len(lengths) else np.ones(4)
-    band_ends = np.append(0, fifths).astype(np.int32)
+    band_ends = _band_ends(moments.history_lengths)
     burdens = _burdens(moments.ideal_dcg(), np.searchsorted(band_ends, moments.history_lengths))
-    steady, nothing = SteadyState(np.zeros(0), np.zeros(BANDS), np.ones(BANDS)), np.zeros(len(moments))
+    steady, nothing = SteadyState(np.zeros(0), band_ends, np.zeros(BANDS), np.ones(BANDS)), np.zeros(len(moments))
     return FairnessModel(
         traffic.positives,
         traffic.merit(),
         traffic.repeats,
         accuracy_budget,
-        band_ends,
         Tilt(np.zeros(len(traffic.positives), np.float32), burdens),
         _flat_curve(0.0, np.zeros(BANDS)),
         steady,
@@ -62,18 +60,19 @@ def draft_model(held_out: Recorder, traffic: Recorder, accuracy_budget: float) -
 
 
 class Market:
-    """`plain` holds each moment's plain list, and `levels` each band's median level."""
+    """`plain` holds each moment's plain list, and `own_levels` its level."""
 
     def __init__(self, model: FairnessModel, moments: Moments, catalogue: Catalogue, seed: int) -> None:
         self.model, self.catalogue, self.rng = model, catalogue, np.random.default_rng(seed)
         self.requests = moments.requests(catalogue.available, model.repeats)
-        self.bands: Ints = np.searchsorted(model.band_ends, moments.history_lengths)
+        self._band_ends = _band_ends(moments.history_lengths)
+        self.bands: Ints = np.searchsorted(self._band_ends, moments.history_lengths)
         self._known = np.bincount(self.bands, minlength=BANDS) > 0
         self.plain = serve_plain(Sampler(model, catalogue, Policy(), Ledger(), Ledger()), self.requests)
         self.start = Point(np.full(BANDS, _FIRST_BETA), self._exposure(self.plain))
         self.own_levels = np.maximum(chances_of(self.plain)[:, :LEVEL_DEPTH].mean(axis=1), 1e-12)
         medians = [np.median(self.own_levels[self.bands == band]) if self._known[band] else 0 for band in range(BANDS)]
-        self.levels = _filled(np.array(medians), self._known)
+        self._levels = _filled(np.array(medians), self._known)
 
     def settle(self, sacrifice: float, point: Point, rounds: Sequence[int] = _SETTLING_ROUNDS) -> Point:
         """Serve rounds of so many lists, each from the last one's prices."""
@@ -86,11 +85,14 @@ class Market:
         """Serve every moment, in as many passes as so many `lists` need."""
         return self._round(sacrifice, point, self.requests, min(-(-lists // len(self.requests)), _MOST_PASSES))
 
+    def steady_state(self, exposure: Floats) -> SteadyState:
+        return SteadyState(exposure, self._band_ends, self._levels, np.ones(BANDS))
+
     def prices(self, point: Point) -> tuple[Floats, Floats]:
         """Each item's price, without its offset, and how much prices weigh in each moment's list."""
         listable, cold = self.catalogue.available, self.model.cold(len(self.catalogue.available))
         prices = ItemPrices(point.exposure, self.model.tilt.offsets, listable, cold, Ledger(), Ledger())
-        weights = point.betas[self.bands] * relative_weight(self.own_levels, self.levels[self.bands])
+        weights = point.betas[self.bands] * relative_weight(self.own_levels, self._levels[self.bands])
         return prices.of(np.arange(len(listable))), weights
 
     def _round(
@@ -98,8 +100,7 @@ class Market:
     ) -> tuple[Point, Passes]:
         # The first lists would overcorrect for having no history, so the last round stands in for some.
         seeded = start.exposure * (passes * len(requests) / 2 / (1 - metrics.PATIENCE) / max(start.exposure.sum(), 1))
-        steady = SteadyState(seeded, self.levels, np.ones(BANDS))
-        model = replace(self.model, curve=_flat_curve(sacrifice, start.betas), steady=steady)
+        model = replace(self.model, curve=_flat_curve(sacrifice, start.betas), steady=self.steady_state(seeded))
         sampler = Sampler(model, self.catalogue, Policy(), Ledger(), Ledger(), seed=int(self.rng.integers(2**63)))
         served = [serve(sampler, requests, self.rng) for _ in range(passes)]
         betas = np.array([strength.beta for strength in sampler.strengths[None][:BANDS]])
@@ -123,10 +124,16 @@ def _flat_curve(sacrifice: float, betas: Floats) -> BudgetCurve:
     return BudgetCurve(np.array([sacrifice]), betas[None], *np.zeros((6, 1)))
 
 
+def _band_ends(lengths: Ints) -> Ints:
+    fifths = np.quantile(lengths[lengths > 0], np.arange(1, 5) / 5, method="lower") if lengths.any() else np.ones(4)
+    return np.append(0, fifths).astype(np.int32)
+
+
 def _burdens(ideal_dcg: Floats, bands: Ints) -> Floats:
     """A band whose users choose many items holds more of all hits than of NDCG, so its sacrifice is dearer."""
     sizes = np.bincount(bands, minlength=BANDS)
     burdens = 1 / _filled(np.bincount(bands, ideal_dcg, BANDS) / np.maximum(sizes, 1), sizes > 0)
+    burdens = np.minimum(burdens, _MOST_BURDEN * np.average(burdens[2:], weights=sizes[2:] + 1e-9))
     burdens[:2] = np.minimum(burdens[:2], _LIGHT_BURDEN * np.average(burdens[2:], weights=sizes[2:] + 1e-9))
     return burdens / np.average(burdens, weights=sizes)
 

@@ -28,10 +28,12 @@ class Tilt:
 class SteadyState:
     """Where prices settled for some traffic at the version's own budget.
 
-    `exposure` is by item key. By band, `levels` are the median list's, and `beta_scales` correct the curve's β.
+    `exposure` is by item key, and `band_ends` are the longest histories of all bands but the last. By band, `levels`
+    are the median list's, and `beta_scales` correct the curve's β.
     """
 
     exposure: Floats
+    band_ends: Ints
     levels: Floats
     beta_scales: Floats
 
@@ -50,14 +52,13 @@ class HeldOut:
 class FairnessModel:
     """`merit` is each item's mean chance, and `repeats` whether items chosen before are listed by default.
 
-    `band_ends` are the longest histories of all bands but the last. No user's attributes are held.
+    No user's attributes are held.
     """
 
     positives: Ints
     merit: Floats
     repeats: bool
     accuracy_budget: float
-    band_ends: Ints
     tilt: Tilt
     curve: BudgetCurve
     steady: SteadyState

@@ -25,8 +25,6 @@ from multifr.measurement.metrics import PATIENCE, discounts, exposure_weights
 
 # A rank's gain is this much NDCG's discount, and the rest attention. At this mix the two lose about alike.
 _DISCOUNT_IN_GAIN = 0.2
-# What a price pays for a slot as such, so that the foot of a list is not left to the most popular items.
-_SLOT_WORTH = 0.007
 _UNLIMITED = kernel.NO_MEMBERSHIPS, NO_ITEMS
 
 
@@ -55,7 +53,7 @@ class Sampler:
         self.listable: Mask = listable_items(policy, catalogue, fairness)
         self.bounds = resolve_targets(policy, catalogue, fairness)
         self._ledgers, self._random = [ledger, narrowed_ledger], random.Random(seed)
-        self._band_ends: list[int] = fairness.band_ends.tolist()
+        self._band_ends: list[int] = fairness.steady.band_ends.tolist()
         cold, offsets = fairness.cold(len(self.listable)), fairness.tilt.offsets
         self._prices = ItemPrices(fairness.steady.exposure, offsets, self.listable, cold, ledger, narrowed_ledger)
         self._steering = None
@@ -170,4 +168,4 @@ def _ranks(k: int, first_rank: int) -> Floats:
     exposure[exposure < 1e-12] = 0
     attention = exposure * (1 - PATIENCE)
     gain = (1 - _DISCOUNT_IN_GAIN) * attention + _DISCOUNT_IN_GAIN * discount / discounts(JUDGED_RANKS).sum()
-    return np.array([gain, attention + _SLOT_WORTH * discount, discount, exposure], np.float32)
+    return np.array([gain, attention, discount, exposure], np.float32)

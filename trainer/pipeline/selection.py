@@ -9,6 +9,8 @@ from multifr.data.arrays import Floats, Mask
 from multifr.recipe import Recipe
 from multifr.trainer.pipeline.multi_fr import TRAINING_SHARE_OF_BUDGET, Checkpoint, least_ndcg
 
+LEAST_RANGE = 0.15
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -37,8 +39,12 @@ def non_dominated(values: Floats) -> Mask:
 
 
 def least_misery(values: Floats, eligible: Mask) -> int:
-    """The eligible row whose worst objective is best, each scaled to [0, 1]; ties go to the next worst."""
-    scaled = (values - values.min(axis=0)) / np.maximum(np.ptp(values, axis=0), 1e-12)
+    """The eligible row whose worst objective is best, each scaled to [0, 1]; ties go to the next worst.
+
+    Departure: a fairness objective that has hardly moved is not stretched to the full range, or its noise would decide.
+    """
+    least_ranges = np.append(0, LEAST_RANGE * values[:, 1:].max(axis=0)) + 1e-12
+    scaled = (values - values.min(axis=0)) / np.maximum(np.ptp(values, axis=0), least_ranges)
     rows = np.flatnonzero(eligible)
     return int(rows[np.lexsort(np.sort(scaled[rows], axis=1).T)[0]])
 
