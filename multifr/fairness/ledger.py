@@ -67,7 +67,7 @@ class Ledger:
     def pressures(self, keys: tuple[GroupKey, ...], regulars: bool = False) -> Floats:
         """These groups' pressures, to be stepped in place. Those of all other groups are dropped.
 
-        The `regulars`, a few users who are all the traffic there is, have their own, which stay in this process.
+        The `regulars`, a few users who are all the traffic there is, have their own.
         """
         if keys is not self._price_keys:
             if keys != self._price_keys:
@@ -89,7 +89,7 @@ class Ledger:
         # Thousands of group prices would dwarf the rest of a small delta, so they travel only now and then.
         self._lists_since_prices_sent += self._unsent_lists
         if self._lists_since_prices_sent >= _LISTS_PER_SENT_PRICE * (len(self._pressures) - _ALWAYS_SENT_PRICES):
-            header["prices"] = self._listed_prices()
+            header |= self._listed_prices()
             self._lists_since_prices_sent = 0.0
         items = np.flatnonzero(self.unsent > 0)
         delta = _pack(header, items, self.unsent[items])
@@ -107,7 +107,7 @@ class Ledger:
         self._add(items, counts, header["lists"], header["half_lives"])
         self.cap.merge(header["cap"])
         if header.get("prices") and self._others_lists > _IDLE_AFTER_LISTS:
-            self._adopt_prices(header["prices"])
+            self._adopt_prices(header)
         self._others_lists += header["lists"]
 
     def to_bytes(self) -> bytes:
@@ -117,7 +117,7 @@ class Ledger:
             "lists": self.lists,
             "start_weight": self.start_weight / self.unit,
             "cap": self.cap.checkpoint(),
-            "prices": self._listed_prices(),
+            **self._listed_prices(),
         }
         return _pack(header, items, self.counts[items] / self.unit)
 
@@ -128,7 +128,7 @@ class Ledger:
         ledger._add(items, counts, header["lists"], 0.0)
         ledger.start_weight = header["start_weight"]
         ledger.cap.merge(header["cap"])
-        ledger._adopt_prices(header["prices"])
+        ledger._adopt_prices(header)
         return ledger
 
     def _add(self, items: Ints, counts: Floats, lists: float, half_lives: float) -> None:
@@ -148,11 +148,14 @@ class Ledger:
             self.start_weight /= self.unit
             self.unit = 1.0
 
-    def _listed_prices(self) -> list[list[Any]]:
-        return [[*key, pressure] for key, pressure in zip(self._price_keys, self._pressures.tolist(), strict=True)]
+    def _listed_prices(self) -> dict[str, list[Any]]:
+        prices = [[*key, pressure] for key, pressure in zip(self._price_keys, self._pressures.tolist(), strict=True)]
+        return {"prices": prices, "regulars": self._regulars_pressures.round(3).tolist()}
 
-    def _adopt_prices(self, listed: list[list[Any]]) -> None:
-        self.pressures(tuple(tuple(entry[:-1]) for entry in listed))[:] = [entry[-1] for entry in listed]
+    def _adopt_prices(self, header: dict[str, Any]) -> None:
+        keys = tuple(tuple(entry[:-1]) for entry in header["prices"])
+        self.pressures(keys)[:] = [entry[-1] for entry in header["prices"]]
+        self.pressures(keys, regulars=True)[:] = header["regulars"]
 
 
 def _pack(header: dict[str, Any], items: Ints, counts: Floats) -> bytes:
@@ -173,4 +176,5 @@ def _unpack(packed: bytes) -> tuple[dict[str, Any], Ints, Floats]:
         counts = counts * np.float32(_EXPOSURE_PER_SLOT)
         for entry in header.get("prices", ()):
             entry[-1] = float(np.sign(entry[-1]) * np.log1p(abs(entry[-1])))
+        header["regulars"] = [entry[-1] for entry in header.get("prices", ())]
     return header, np.frombuffer(body[:middle], "<i4"), counts

@@ -84,6 +84,20 @@ def test_figures_equal_an_outside_computation(trial):
     assert (figures["ndcg_loss"], figures["light_tenth_kept"], figures["worst_tenth_kept"]) == (0, 1, 1)
 
 
+def test_the_loss_is_the_larger_of_ndcgs_and_of_hits_weighted_by_attention(trial):
+    plain, truth = METHODS["plain"].serve(trial, 10, 0).lists, trial.split.test[trial.users].toarray()
+    figures = trial.judge(10).figures(plain[:, :, ::-1])
+    found = np.take_along_axis(truth, plain[-1], axis=1).sum(axis=0)
+    assert figures["hits_loss"] == pytest.approx(
+        1 - found[::-1] @ 0.8 ** np.arange(10) / (found @ 0.8 ** np.arange(10))
+    )
+    assert figures["loss"] == figures["hits_loss"] > figures["ndcg_loss"] > 0
+
+
+def test_without_a_budget_prices_give_the_backbones_own_order(trial):
+    assert (METHODS["prices"].serve(trial, 10, 0).lists == METHODS["plain"].serve(trial, 10, 0).lists).all()
+
+
 def test_the_tables_disparity_has_its_known_ceiling():
     assert table_disparity(np.array([[4]]), popularity_groups(np.arange(1, 6))) == pytest.approx(1.317, abs=5e-4)
 
@@ -98,10 +112,10 @@ def test_large_data_is_judged_on_a_sample(tmp_path, monkeypatch):
 
 def test_sweeps_are_read_at_equal_accuracy():
     rows = [("plain", 0, 0, 0.9), ("a", 2, 0.08, 0.4), ("a", 1, 0.04, 0.8), ("b", 1, 0.1, 0.5), ("c", 1, 0.02, 0.7)]
-    runs = pd.DataFrame([*rows, ("own", 1, 0.2, 0.1)], columns=["method", "strength", "ndcg_loss", "gini"])
+    runs = pd.DataFrame([*rows, ("own", 1, 0.2, 0.1)], columns=["method", "strength", "loss", "gini"])
     equal = at_loss(runs.assign(backbone="wrmf", k=20, seed=0), 0.05, {"own"})
     assert list(equal["gini"]) == pytest.approx([0.9, 0.7, 0.7, 0.7, 0.1])
-    assert list(equal["ndcg_loss"]) == pytest.approx([0, 0.05, 0.05, 0.02, 0.2])
+    assert list(equal["loss"]) == pytest.approx([0, 0.05, 0.05, 0.02, 0.2])
 
 
 def test_intervals_are_students():

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from scipy.optimize import LinearConstraint, linprog, milp
 
 from multifr.data.groups import popularity_groups
-from multifr.fairness.prices import PRICE_OFFSET
 from multifr.measurement.measures import long_tail
 from multifr.measurement.metrics import discounts, exposure_weights, slot_counts
 from multifr.trainer.evaluation.rerankers import RERANKERS, equity_of_attention, fa_ir, foeir, p_mmf
+from multifr.trainer.evaluation.rerankers.optimum import PRICE_OFFSET
 from multifr.trainer.evaluation.rerankers.problem import Reranking, top_items, values_at
 
 seeds = st.integers(0, 10_000)

@@ -18,14 +18,18 @@ def frontier(sweeps: pd.DataFrame, column: str, title: str, loss: float) -> dict
         _line(position, str(method), sweep.sort_values("strength"), column)
         for position, (method, sweep) in enumerate(sweeps.groupby("method", sort=False))
     ]
-    lost = sweeps["ndcg_loss"].fillna(0)
+    lost = sweeps["loss"].fillna(0)
     shown = [min(lost.min(), 0) - 0.005, min(max(lost.max(), loss) + 0.005, max(3 * loss, 0.15))]
     inside = sweeps.loc[lost <= shown[1], column]
     padding = 0.08 * (inside.max() - inside.min())
     mark = {"type": "line", "x0": loss, "x1": loss, "yref": "paper", "y0": 0, "y1": 1}
     layout = {
         "title": {"text": escape(title), "x": 0.02},
-        "xaxis": {"title": {"text": "NDCG lost against the plain backbone"}, "tickformat": ".0%", "range": shown},
+        "xaxis": {
+            "title": {"text": "Accuracy lost: NDCG or hits by attention, whichever is more"},
+            "tickformat": ".0%",
+            "range": shown,
+        },
         "yaxis": {"range": [inside.min() - padding, inside.max() + padding]},
         "shapes": [mark | {"line": {"color": "#888", "dash": "dot", "width": 1}}],
         "legend": {"font": {"size": 10}},
@@ -38,7 +42,7 @@ def frontier(sweeps: pd.DataFrame, column: str, title: str, loss: float) -> dict
 def _line(position: int, method: str, sweep: pd.DataFrame, column: str) -> dict[str, object]:
     return {
         "name": METHODS[method].title,
-        "x": sweep["ndcg_loss"].tolist(),
+        "x": sweep["loss"].tolist(),
         "y": sweep[column].tolist(),
         "error_y": {"array": sweep[MARGIN + column].fillna(0).tolist(), "thickness": 0.6, "width": 0},
         "text": [f"strength {strength:g}" for strength in sweep["strength"]],

@@ -32,9 +32,14 @@ class Judge:
         found = metrics.hits(lists, self.test)
         curves = metrics.ndcg_curve(found, np.diff(self.test.indptr))
         expected = measures.expected_exposure(passes, self.test, np.isfinite(self.problem.scores).sum(axis=1))
+        attention = metrics.exposure_weights(self.problem.k)
+        ndcg_loss = 1 - _ratio(curves[:, -1].mean(), self._plain_ndcg.mean())
+        hits_loss = 1 - _ratio((found @ attention).sum(), (metrics.hits(self._plain, self.test) @ attention).sum())
         return {
             "ndcg": float(curves[:, -1].mean()),
-            "ndcg_loss": 1 - _ratio(curves[:, -1].mean(), self._plain_ndcg.mean()),
+            "loss": max(ndcg_loss, hits_loss),
+            "ndcg_loss": ndcg_loss,
+            "hits_loss": hits_loss,
             "recall": float(metrics.recall(lists, self.test).mean()),
             **self._consumers(lists, curves),
             **self._producers(lists),

@@ -7,13 +7,13 @@ from functools import partial
 from typing import NamedTuple, get_args
 
 import numpy as np
-from multifr.ranking.simulation import simulate
 
 from multifr.data.arrays import Floats, Ints
 from multifr.data.groups import POPULARITY
 from multifr.models.objectives import build_objectives
 from multifr.recipe import ExtraKind
 from multifr.trainer.evaluation import slim
+from multifr.trainer.evaluation.priced import priced_lists
 from multifr.trainer.evaluation.rerankers import RERANKERS
 from multifr.trainer.evaluation.rerankers.problem import Rerank, top_items
 from multifr.trainer.evaluation.trial import Model, Trial
@@ -58,22 +58,12 @@ def _rerank(rerank: Rerank, trial: Trial, k: int, strength: float) -> Served:
     return Served(rerank(trial.judge(k).problem, strength, np.random.default_rng(trial.seed)))
 
 
-def _priced(trial: Trial, k: int, model: Model, budget: float) -> Ints:
-    beta = trial.budget_curve(model).beta(budget)
-    known, passes = trial.split.known, trial.plan.passes
-    return np.stack(
-        simulate(model.users, model.items, known, trial.users, k, beta=beta, passes=passes, seed=trial.seed)
-    )
-
-
 def _prices(trial: Trial, k: int, budget: float) -> Served:
-    return Served(_priced(trial, k, trial.backbone, budget))
+    return Served(*priced_lists(trial, k, budget, multi_fr=False))
 
 
 def _default(trial: Trial, k: int, budget: float) -> Served:
-    # Trained once, as in the service, where a new budget moves only the prices.
-    model = trial.multi_fr({})
-    return Served(_priced(trial, k, model, budget), model.seconds)
+    return Served(*priced_lists(trial, k, budget, multi_fr=True))
 
 
 def _multi_fr(trial: Trial, k: int, budget: float) -> Served:
@@ -136,9 +126,9 @@ _BALANCES = (0, 1, 10)
 
 METHODS = {
     "plain": Method("Plain top-k", _plain),
-    "default": Method("Multi-FR and prices (default)", _default, 0.05, _BUDGETS[1:]),
+    "default": Method("Multi-FR and prices (default)", _default, 0.05, _BUDGETS),
     "prices": Method("Prices alone", _prices, 0.05, _BUDGETS),
-    "multi-fr": Method("Multi-FR alone", _multi_fr, 0.25, _TRAINING_BUDGETS),
+    "multi-fr": Method("Multi-FR on the vectors", _multi_fr, 0.25, _TRAINING_BUDGETS),
     **{
         name: Method(each.title, partial(_rerank, each.rerank), each.usual, each.sweep, each.online)
         for name, each in RERANKERS.items()

@@ -10,7 +10,7 @@ from multifr.trainer.evaluation.split import SplitRule
 class Plan:
     """`recipe` gives the training settings, but for the backbone and the seed.
 
-    `protected` names items as ATTRIBUTE:GROUP. `loss` is the share of NDCG at which sweeps are compared.
+    `protected` names items as ATTRIBUTE:GROUP. `loss` is the share of accuracy at which sweeps are compared.
     """
 
     methods: tuple[str, ...]

@@ -21,9 +21,10 @@ GLOSSARY = {
     "strength": ("Strength", "The method's own knob"),
     "ndcg": ("NDCG ↑", "Ranking accuracy on the test items"),
     "ndcg_loss": ("NDCG lost ↓", "The share of the plain backbone's NDCG that is given up"),
+    "hits_loss": ("Hits lost ↓", "The same for hits weighted by attention, 0.8^(rank − 1)"),
     "recall": ("Recall ↑", "The share of a user's test items that their list holds"),
-    "gini": ("Gini ↓", "Inequality of list slots over all available items"),
-    "exposure_gini": ("Exposure Gini ↓", "The same with slots weighted by rank, so that a list's foot counts little"),
+    "exposure_gini": ("Gini of exposure ↓", "Inequality of attention over all available items"),
+    "gini": ("Gini of slots ↓", "The same with every rank counted alike"),
     "coverage": ("Coverage ↑", "The share of available items that some list holds"),
     "light_tenth_kept": ("Light users keep ↑", "NDCG over the plain lists', for the tenth of users with least history"),
     "worst_tenth_kept": ("Worst tenth keeps ↑", "Predicted DCG over the plain lists', for the tenth who lose most"),
@@ -39,8 +40,8 @@ GLOSSARY = {
     "pairwise_overall_protected": ("Pairwise, protected ↑", "How often a protected test item outranks an unchosen one"),
     "pairwise_overall_other": ("Pairwise, other ↑", "The same for the other test items"),
 }
-HEADLINE = ("ndcg", "ndcg_loss", "gini", "exposure_gini", "coverage", "light_tenth_kept")
-CHARTED = ("gini", "exposure_gini", "light_tenth_kept", "worst_tenth_kept", "disparity_i", "disparity_u")
+HEADLINE = ("ndcg", "ndcg_loss", "hits_loss", "exposure_gini", "gini", "coverage", "light_tenth_kept")
+CHARTED = ("exposure_gini", "gini", "light_tenth_kept", "worst_tenth_kept", "disparity_i", "disparity_u")
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Report:
     def tables(self, backbone: str, k: int, figures: Sequence[str] = HEADLINE) -> list[Table]:
         frames = {"each method at its usual strength": self.usual}
         if self.plan.sweep:
-            frames[f"at {self.plan.loss * 100:g}% of NDCG lost, or as near as a method gets"] = self.equal
+            frames[f"at {self.plan.loss * 100:g}% of NDCG or hits lost, or as near as a method gets"] = self.equal
         columns = self._columns(figures)
         return [
             Table(

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-FORMAT = 1
+FORMAT = 2
 RELEASE = version("multifr")
 
 Arrays = Mapping[str, Any]

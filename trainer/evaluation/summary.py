@@ -18,10 +18,10 @@ def over_seeds(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 
 def at_loss(runs: pd.DataFrame, loss: float, own_models: set[str]) -> pd.DataFrame:
-    """For each seed, each method's figures where its sweep first gives up `loss` of the plain backbone's NDCG.
+    """For each seed, each method's figures where its sweep first gives up `loss` on either measure of accuracy.
 
     They are interpolated between two strengths. A sweep starts from the plain backbone, unless the method is one of
-    `own_models`. One that never crosses `loss` gives its nearer end, as `ndcg_loss` then shows.
+    `own_models`. One that never crosses `loss` gives its nearer end, as its own `loss` then shows.
     """
     plain = runs[runs["method"] == "plain"].set_index(["backbone", "k", "seed"])
     figures = runs.columns.difference([*METHOD, "seed"], sort=False)
@@ -30,7 +30,7 @@ def at_loss(runs: pd.DataFrame, loss: float, own_models: set[str]) -> pd.DataFra
         curve = sweep.sort_values("strength")[figures].to_numpy(float)
         if method not in own_models:
             curve = np.vstack([plain[figures].loc[[(backbone, k, seed)]].to_numpy(float), curve])
-        rows.append([backbone, k, method, seed, *_crossing(curve, curve[:, figures.get_loc("ndcg_loss")], loss)])
+        rows.append([backbone, k, method, seed, *_crossing(curve, curve[:, figures.get_loc("loss")], loss)])
     return pd.DataFrame(rows, columns=[*METHOD, "seed", *figures])
 
 

@@ -1,19 +1,17 @@
 """One backbone on one seed's split: the fits and scores that the methods share."""
 
-import hashlib
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from multifr.ranking.calibration import calibrate
+from scipy.sparse import csr_array
 
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.groups import POPULARITY, Grouping, fold, popularity_groups
 from multifr.errors import InvalidInput
-from multifr.fairness.budget import BudgetCurve
 from multifr.measurement.measures import long_tail
 from multifr.models.backbones.base import Fit
 from multifr.models.factors import Factors
@@ -47,7 +45,7 @@ class Model:
 
 class Trial:
     def __init__(self, source: Source, plan: Plan, backbone: str, seed: int, saved: Saved) -> None:
-        self._source, self._saved, self.plan, self.seed = source, saved, plan, seed
+        self._source, self.saved, self.plan, self.seed = source, saved, plan, seed
         self.recipe = plan.recipe.model_copy(update={"backbone": backbone, "seed": seed})
         self.key = [source.digest, plan.split, seed, backbone, getattr(self.recipe, backbone).model_dump()]
         self._judges: dict[int, Judge] = {}
@@ -108,7 +106,7 @@ class Trial:
             users, items = fit.factors.to_numpy()
             return {"users": users, "items": items, "names": list(fit.settings), "values": list(fit.settings.values())}
 
-        return self._saved.get(self.recipe.backbone, self.key, _timed(compute))
+        return self.saved.get(self.recipe.backbone, self.key, timed(compute))
 
     @property
     def backbone(self) -> Model:
@@ -129,25 +127,15 @@ class Trial:
             users, items = multi_fr.factors(checkpoints[-1] if last else selection.chosen).to_numpy()
             return {"users": users, "items": items, "ndcg_lost": selection.ndcg_lost}
 
-        fit = self._saved.get("multi-fr", [self.key, recipe.model_dump(), last], _timed(compute))
+        fit = self.saved.get("multi-fr", [self.key, recipe.model_dump(), last], timed(compute))
         return Model(fit["users"], fit["items"], float(fit["seconds"]), float(fit["ndcg_lost"]))
-
-    def budget_curve(self, model: Model) -> BudgetCurve:
-        """The serving policy's calibration, on the validation part."""
-        digest = hashlib.sha256(model.users.tobytes() + model.items.tobytes()).hexdigest()
-
-        def compute() -> Arrays:
-            train, validation = self.split.train, self.split.validation
-            return asdict(calibrate(model.users, model.items, train, validation, model.ndcg_lost, self.seed).curve)
-
-        return BudgetCurve(**self._saved.get("calibration", [self.key, digest], compute))
 
     def scores(self, model: Model) -> Floats:
         return self.hide(model.users[self.users] @ model.items.T)
 
-    def hide(self, scores: Floats) -> Floats:
-        """Rules out, in place, the judged users' history and the unavailable items."""
-        scores[self.split.known.seen[self.users].nonzero()] = -np.inf
+    def hide(self, scores: Floats, seen: csr_array | None = None) -> Floats:
+        """Rules out, in place, the unavailable items and what was `seen`, by default the judged users' history."""
+        scores[(self.split.known.seen[self.users] if seen is None else seen).nonzero()] = -np.inf
         scores[:, ~self.split.known.available] = -np.inf
         return scores
 
@@ -160,9 +148,9 @@ class Trial:
         return self._judges[k]
 
 
-def _timed(compute: Callable[[], Arrays]) -> Callable[[], Arrays]:
-    def timed() -> Arrays:
+def timed(compute: Callable[[], Arrays]) -> Callable[[], Arrays]:
+    def run() -> Arrays:
         start = time.process_time()
         return {**compute(), "seconds": time.process_time() - start}
 
-    return timed
+    return run

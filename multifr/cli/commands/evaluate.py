@@ -39,7 +39,7 @@ def evaluate(
         bool, typer.Option("--filtered", help="Keep only items with 5 positives and users with 10.")
     ] = False,
     sweep: Annotated[bool, typer.Option(help="Run each method over a range of strengths.")] = True,
-    loss: Annotated[float, typer.Option(min=0, max=0.9, help="The share of NDCG lost at which to compare.")] = 0.05,
+    loss: Annotated[float, typer.Option(min=0, max=0.9, help="The share of accuracy lost at which to compare.")] = 0.05,
     passes: Annotated[int, typer.Option(min=1, max=100, help="Lists per user; the last is scored.")] = 2,
     protected: Annotated[
         str | None, typer.Option(metavar="ATTRIBUTE:GROUP", help="The items to protect. Left out: the long tail.")

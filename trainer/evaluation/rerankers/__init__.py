@@ -39,8 +39,8 @@ RERANKERS = {
     "fairbandit": Reranker("FairBandit", fair_bandit.rerank, 0.5, (0.1, 0.2, 0.3, 0.4, 0.5, 0.6)),
     "fairrec": Reranker("FairRec", fair_rec.rerank, 0.5, (0.1, 0.2, 0.3, 0.4, 0.5, 0.7), online=False),
     "fair-star": Reranker("FA*IR", fa_ir.rerank, 0.5, (0.3, 0.4, 0.5, 0.6, 0.7, 0.8)),
-    "attention": Reranker("Equity of attention", equity_of_attention.rerank, 0.05, (0.02, 0.05, 0.1, 0.2)),
+    "attention": Reranker("Equity of attention", equity_of_attention.rerank, 0.05, (0.01, 0.02, 0.035, 0.05, 0.1, 0.2)),
     "fairco": Reranker("FairCo", fair_co.rerank, 0.02, (0.005, 0.01, 0.02, 0.04, 0.06, 0.1)),
     "p-mmf": Reranker("P-MMF", p_mmf.rerank, 1.5, (0.5, 1, 1.25, 1.5, 1.75, 2, 3)),
-    "optimum": Reranker("Offline optimum", optimum.rerank, 0.8, (0.3, 0.55, 0.8, 1.1, 1.5, 2.5), online=False),
+    "optimum": Reranker("Offline optimum of slots", optimum.rerank, 0.8, (0.3, 0.55, 0.8, 1.1, 1.5, 2.5), online=False),
 }

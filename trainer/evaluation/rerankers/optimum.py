@@ -1,7 +1,8 @@
-"""The offline optimum of the welfare whose gradient the serving policy uses as prices.
+"""The offline optimum of a welfare of slots, which shows how low the Gini of slots can go.
 
 With e an item's slots and ē their mean, maximise the listed items' worth plus β·Σ ē·log(0.1 + e/ē) over all users at
-once; β is the strength. Worth is the policy's, in its unit for each user, and each set is listed by score.
+once; β is the strength. Worth is the score, flattened below a user's 40th best, where the chance of a hit levels
+off. Each set is listed by score.
 
 This is block-coordinate Frank-Wolfe with full steps: one user at a time takes the best list given everyone else's, so
 the result is real lists rather than a mixture. The welfare rises at every step, and ends within a small gap of the
@@ -9,12 +10,12 @@ linear program's.
 """
 
 import numpy as np
-from multifr.fairness.sampling import KNEE_RANK, best_scores, worth
 
 from multifr.data.arrays import Floats, Ints
-from multifr.fairness.prices import PRICE_OFFSET
-from multifr.trainer.evaluation.rerankers.problem import Reranking, best_of, by_score, top_items
+from multifr.trainer.evaluation.rerankers.problem import Reranking, best_of, by_score, top_items, values_at
 
+PRICE_OFFSET = 0.1
+KNEE_RANK, SLOPE_BELOW_KNEE = 40, 0.3
 MOST_SWEEPS = 12
 SETTLED_SHARE = 0.005
 
@@ -30,7 +31,8 @@ def rerank(problem: Reranking, strength: float, rng: np.random.Generator) -> Int
     lists = top_items(problem.scores, problem.k)
     slots = np.bincount(lists[lists >= 0], minlength=len(problem.available))
     prices, units = next_slot[slots], np.minimum(problem.spreads, problem.spread).astype(np.float32)
-    values = worth(problem.scores, best_scores(problem.scores, KNEE_RANK))
+    knees = np.nan_to_num(values_at(problem.scores, top_items(problem.scores, KNEE_RANK)[:, -1:]), neginf=-1e30)
+    values = np.maximum(problem.scores, SLOPE_BELOW_KNEE * problem.scores + (1 - SLOPE_BELOW_KNEE) * knees)
     for _ in range(MOST_SWEEPS):
         before = lists.copy()
         for user in rng.permutation(problem.n_users):

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from multifr.fairness.sampling import SPREAD_DEPTH
 
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.groups import Grouping
+
+SPREAD_DEPTH = 200
 
 
 @dataclass(frozen=True)
