@@ -6,25 +6,30 @@ python -m benchmarks.policy path/to/ml-100k --splits 3
 import argparse
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from multifr.ranking.lists import Catalogue, ListRequest
-from multifr.ranking.simulation import padded, serve_passes
 from scipy.sparse import csr_array, diags_array
 
+from benchmarks.passes import serve_passes
 from benchmarks.public_data import load, split
-from multifr.data.arrays import NO_ITEMS, Floats, Ints, indicator
+from multifr.data.arrays import Floats, Ints, indicator
+from multifr.data.catalogue import Catalogue
 from multifr.data.dataset import Dataset
+from multifr.data.events import Events
 from multifr.data.groups import Grouping
-from multifr.fairness.ledger import Ledger
+from multifr.fairness.lists import padded
 from multifr.fairness.policy import Policy, Target
+from multifr.fairness.simulation import spread
 from multifr.fairness.targets import item_groupings
 from multifr.measurement import metrics
 from multifr.ranking.model import ServingModel
-from multifr.ranking.ranker import Ranker
+from multifr.ranking.ranker import ListQuery, Ranker
 from multifr.recipe import Recipe
+from multifr.scoring.scorer import Scorer
+from multifr.trainer.pipeline import RunOptions, train
 
 K = 20
 WINDOW = 1000
@@ -55,41 +60,65 @@ class Trial:
     def ndcg(self, lists: Ints) -> Floats:
         return metrics.ndcg(lists, self.test[self.users])
 
-    def gini(self, lists: Ints) -> float:
-        return metrics.gini(metrics.slot_counts(lists, self.data.n_items))
+    def kept(self, lists: Ints, rows: Ints | slice = slice(None)) -> tuple[float, float]:
+        """NDCG and hits weighted by attention, over `top_k`'s."""
+        test, attention = self.test[self.users], metrics.exposure_weights(K)
+        ndcg, hits = (self.ndcg(each)[rows].sum() for each in (lists, self.plain)), (
+            (metrics.hits(each, test) @ attention)[rows].sum() for each in (lists, self.plain)
+        )
+        return float(np.divide(*ndcg)), float(np.divide(*hits))
 
-    def request(self, user: int) -> ListRequest:
-        return ListRequest(user, self.model.user_vector(user, NO_ITEMS), K, self.model.seen.of(user))
+    @cached_property
+    def plain(self) -> Ints:
+        return self.lists(Policy(), fair=False)[0]
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(self.model.scoring)
+
+    def ranker(self, policy: Policy, catalogue: Catalogue | None = None) -> Ranker:
+        return Ranker(self.scorer, self.model.fairness, catalogue or self.catalogue, policy, seed=0)
+
+    def query(self, user: int) -> ListQuery:
+        return ListQuery(self.scorer.histories.of(user), K, user=user)
 
 
-def trial(everything: Dataset, seed: int) -> Trial:
-    """Trains with the default recipe. A tenth of the users are left out, and all their positives are test data."""
-    from multifr.trainer.pipeline import RunOptions, train  # The tests use this module without torch.
-
-    liked, test = split(everything.liked, seed)
-    absent = np.random.default_rng(seed).random(everything.n_users) < LEFT_OUT
+def trial(everything: Dataset, recipe: Recipe, left_out: float = LEFT_OUT) -> Trial:
+    """Some users are left out of training, and all their positives are test data."""
+    liked, test = split(everything.liked, recipe.seed)
+    absent = np.random.default_rng(recipe.seed).random(everything.n_users) < left_out
     present = csr_array(diags_array(~absent, dtype=np.float32) @ liked)
     present.eliminate_zeros()
     present.sort_indices()
     data = replace(everything, liked=present, seen=present)
-    return Trial(train(data, Recipe(seed=seed), RunOptions()).model, data, test + liked - present)
+    return Trial(train(data, recipe, RunOptions()).model, data, test + liked - present)
+
+
+def disparities(trial: Trial, lists: Ints) -> dict[str, float]:
+    """Disparity_i by each item attribute, and the widest gap in NDCG by each user attribute."""
+    exposure, ndcg = metrics.item_exposure(lists, trial.data.n_items), pd.Series(trial.ndcg(lists))
+    found = {
+        f"Disparity_i by {name}": metrics.producer_disparity(
+            metrics.group_shares(exposure, grouping), metrics.group_shares(trial.data.available, grouping)
+        )
+        for name, grouping in item_groupings(trial.catalogue, trial.model).items()
+    }
+    return found | {
+        f"gap by {name}": float(np.ptp(ndcg.groupby(grouping.pooled().codes[trial.users]).mean().loc[0:]))
+        for name, grouping in trial.data.user_groups.items()
+    }
 
 
 def default_policy(trial: Trial) -> dict[str, float]:
-    plain = trial.lists(Policy(), fair=False)[0]
-    top_k = trial.ndcg(plain)
-    lightest = np.argsort(np.diff(trial.data.liked.indptr)[trial.users], kind="stable")[: len(top_k) // 5]
-    figures = {"top_k NDCG": top_k.mean(), "top_k Gini": trial.gini(plain)}
-    for name, lists in zip(("first", "third"), trial.lists(Policy(), passes=3)[::2], strict=True):
-        ndcg = trial.ndcg(lists)
-        figures |= {
-            f"{name} pass: NDCG kept": ndcg.mean() / top_k.mean(),
-            f"{name} pass: by the lightest fifth": ndcg[lightest].mean() / top_k[lightest].mean(),
-            f"{name} pass: Gini": trial.gini(lists),
-            f"{name} pass: exposure Gini": metrics.gini(metrics.item_exposure(lists, trial.data.n_items)),
-            f"{name} pass: coverage": metrics.coverage(metrics.slot_counts(lists, trial.data.n_items)),
-        }
-    return figures
+    lightest = np.argsort(np.diff(trial.data.liked.indptr)[trial.users], kind="stable")[: len(trial.users) // 5]
+    figures = {f"top_k: {name}": each for name, each in spread(trial.plain, trial.data.available).items()}
+    first, _, third = trial.lists(Policy(), passes=3)
+    for name, lists in (("first", first), ("third", third)):
+        found = dict(zip(("NDCG kept", "hits kept"), trial.kept(lists), strict=True))
+        found |= {"NDCG kept by the lightest fifth": trial.kept(lists, lightest)[0]}
+        figures |= {f"{name} pass: {key}": each for key, each in (found | spread(lists, trial.data.available)).items()}
+    fair, plain = disparities(trial, third), disparities(trial, trial.plain)
+    return figures | {f"third pass: {name} over top_k's": fair[name] / plain[name] for name in fair}
 
 
 def starting_shares(trial: Trial) -> list[tuple[str, str, float]]:
@@ -113,10 +142,13 @@ def share(lists: Ints, member: Floats) -> float:
     return float(member @ exposure / exposure.sum())
 
 
+def answers(ranker: Ranker, queries: Sequence[ListQuery]) -> Ints:
+    return padded([each for start in range(0, len(queries), 32) for each in ranker.rank(queries[start:][:32])], K)
+
+
 def worst_miss(trial: Trial, targets: Sequence[Target], traffic: Ints, ignored: int = -1) -> float:
     """The furthest that a share falls outside its bound in any 1,000 lists after the first 2,000."""
-    ranker = Ranker(trial.model, trial.catalogue, Policy(targets=list(targets)), Ledger(), seed=0)
-    lists = padded(ranker.rank([trial.request(user) for user in traffic.tolist()]), K)
+    lists = answers(trial.ranker(Policy(targets=list(targets))), [trial.query(user) for user in traffic.tolist()])
     misses = [0.0]
     for target in targets:
         member = membership(trial, target)
@@ -146,6 +178,25 @@ def targets_hold(trial: Trial, pairs: int = 4) -> dict[str, float]:
     return {f"worst miss of a target, {case}": max(found) for case, found in misses.items() if found}
 
 
+def narrowed_lists(trial: Trial) -> dict[str, float]:
+    """Every fourth item is an independent's. Every other list is narrowed, or two probes fill the night."""
+    rng, keys = np.random.default_rng(0), np.arange(trial.data.n_items)
+    indie = keys % 4 == 0
+    catalogue = Catalogue(trial.data.available, {"provider": Grouping.from_codes(("big", "indie"), indie.astype(int))})
+    filters = (indie, ~indie, ~indie & (keys < 54), indie | (keys % 40 == 1), ~indie | (keys % 40 == 0))
+    mixed, mornings = [], []
+    for limit, aim in (("min_share", 0.35), ("max_share", 0.15)):
+        policy = Policy(targets=[Target(attribute="provider", group="indie", **{limit: aim})])
+        day = [trial.query(user) for user in rng.choice(trial.users, 1500).tolist()]
+        for allowed in filters:
+            pairs = [(query, replace(query, user=-2 - n, allowed=allowed, narrowed=True)) for n, query in enumerate(day)]
+            lists = answers(trial.ranker(policy, catalogue), [query for pair in pairs for query in pair])
+            mixed.append(abs(share(lists[1000::2], indie) - aim))
+        lists = answers(trial.ranker(policy, catalogue), day[:1000] + day[:2] * 3000 + day[1000:])
+        mornings.append(abs(share(lists[-500:], indie) - aim))
+    return {"open lists off target, among narrowed ones": max(mixed), "and after a night of probes": max(mornings)}
+
+
 def reserved_slots(ranked: Ints, member: Floats, slots: Sequence[int]) -> Ints:
     """Lists in which these ranks go to the group's best items, and the others to the best of what is left."""
     lists, left, rows = np.empty((len(ranked), K), np.int32), ranked >= 0, np.arange(len(ranked))
@@ -172,19 +223,20 @@ def against_reserved_slots(trial: Trial) -> dict[str, float]:
     return {"NDCG over reserved slots', least": min(ratios), "and mean": float(np.mean(ratios))} if ratios else {}
 
 
-def burden_sharing(trial: Trial) -> dict[str, float]:
+def burden_sharing(trial: Trial, budgets: Sequence[float] = (0.025, 0.05, 0.1)) -> dict[str, float]:
+    """The consumers' frontier, on the third pass."""
     attribute = next(name for name in ("gender", "sex") if name in trial.data.user_groups)
-    codes = trial.data.user_groups[attribute].codes[trial.users]
-    sizes, plain = np.bincount(codes), trial.ndcg(trial.lists(Policy(), fair=False)[0])
-    before, figures = np.bincount(codes, plain) / sizes, {}
-    for name, lists in zip(("first", "third"), trial.lists(Policy(burden_sharing=attribute), 3)[::2], strict=True):
-        after = np.bincount(codes, trial.ndcg(lists)) / sizes
-        figures |= {
-            f"burden sharing, {name} pass: gap over top_k's": np.ptp(after) / np.ptp(before),
-            f"burden sharing, {name} pass: worse-served group keeps": (after / before)[before.argmin()],
-            f"burden sharing, {name} pass: NDCG kept": after @ sizes / plain.sum(),
-            f"burden sharing, {name} pass: Gini": trial.gini(lists),
+    codes, figures = trial.data.user_groups[attribute].codes[trial.users], {}
+    before = np.bincount(codes, trial.ndcg(trial.plain)) / np.bincount(codes)
+    for budget in budgets:
+        lists = trial.lists(Policy(burden_sharing=attribute, accuracy_budget=budget), 3)[-1]
+        after = np.bincount(codes, trial.ndcg(lists)) / np.bincount(codes)
+        found = dict(zip(("NDCG kept", "hits kept"), trial.kept(lists), strict=True)) | {
+            "gap over top_k's": np.ptp(after) / np.ptp(before),
+            "worse-served group keeps": (after / before)[before.argmin()],
+            "exposure_gini": spread(lists, trial.data.available)["exposure_gini"],
         }
+        figures |= {f"burden sharing at {budget}: {name}": each for name, each in found.items()}
     return figures
 
 
@@ -203,27 +255,29 @@ def fold_in(trial: Trial) -> dict[str, float]:
     absent = np.setdiff1d(np.flatnonzero(np.diff(trial.test.indptr) > 12), trial.users)
     figures = {}
     for given in (3, 10):
-        fair, popular = _after_telling(trial, absent, given, [(True, True, True), (False, False, False)])
+        fair, popular = _after_telling(trial, absent, given, [(True, True), (False, False)])
         figures[f"new users with {given} interactions, over popularity"] = fair / popular
     known = trial.users[np.diff(trial.test.indptr)[trial.users] > 1]
-    moved, unmoved = _after_telling(trial, known, 1, [(False, True, True), (False, False, True)])
+    moved, unmoved = _after_telling(trial, known, 1, [(False, True), (False, False)])
     return figures | {"known users with one more, over without": moved / unmoved}
 
 
-def _after_telling(trial: Trial, users: Ints, given: int, ways: Sequence[tuple[bool, bool, bool]]) -> list[float]:
-    """NDCG on the rest once some test positives are told, for each way of (fair, folded in, personal)."""
-    rng, model, test = np.random.default_rng(0), trial.model, trial.test[users]
+def _after_telling(trial: Trial, users: Ints, given: int, ways: Sequence[tuple[bool, bool]]) -> list[float]:
+    """NDCG on the rest once some test positives are told, for each way of (fair, observed by the scorer)."""
+    rng, test = np.random.default_rng(0), trial.test[users]
     told = np.array([rng.choice(row, given, replace=False) for row in np.split(test.indices, test.indptr[1:-1])])
     rest = test - indicator(np.arange(len(users)).repeat(given), told.ravel(), test.shape)
     results = []
-    for fair, folded, personal in ways:
-        vectors = [model.user_vector(user, new if folded else NO_ITEMS) for user, new in zip(users, told, strict=True)]
-        requests = [
-            ListRequest(user, vector if personal else None, K, np.append(model.seen.of(user), new), fair)
-            for user, vector, new in zip(users.tolist(), vectors, told, strict=True)
+    for fair, observed in ways:
+        scorer = Scorer(trial.model.scoring)
+        if observed:
+            scorer.observe(Events.of(users.repeat(given), told.ravel()))
+        queries = [
+            ListQuery(scorer.histories.of(user), K, excluded=new, user=user, fair=fair)
+            for user, new in zip(users.tolist(), told, strict=True)
         ]
-        lists = Ranker(model, trial.catalogue, Policy(), Ledger(), seed=0).rank(requests)
-        results.append(float(metrics.ndcg(padded(lists, K), rest).mean()))
+        lists = answers(Ranker(scorer, trial.model.fairness, trial.catalogue, Policy(), seed=0), queries)
+        results.append(float(metrics.ndcg(lists, rest).mean()))
     return results
 
 
@@ -231,12 +285,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--splits", type=int, default=3)
+    parser.add_argument("--default-only", action="store_true", help="only the default policy, with no user left out")
     arguments = parser.parse_args()
     everything, rows = load(arguments.folder), []
-    measures = (default_policy, targets_hold, against_reserved_slots, burden_sharing, dead_stock, fold_in)
+    measures = (default_policy, targets_hold, narrowed_lists, against_reserved_slots, burden_sharing, dead_stock, fold_in)
     for seed in range(arguments.splits):
-        trained = trial(everything, seed)
-        rows.append({name: figure for measure in measures for name, figure in measure(trained).items()})
+        trained = trial(everything, Recipe(seed=seed), 0 if arguments.default_only else LEFT_OUT)
+        wanted = measures[:1] if arguments.default_only else measures
+        rows.append({name: figure for measure in wanted for name, figure in measure(trained).items()})
     print(pd.DataFrame(rows).agg(["mean", "min", "max"]).T.round(3).to_string())
 
 

@@ -1,8 +1,9 @@
-"""What every list owes its caller, with or without an index."""
+"""What every list owes its caller."""
 
 import numpy as np
-from multifr.ranking.lists import Catalogue, ListRequest
 
+from multifr.data.catalogue import Catalogue
+from multifr.ranking.ranker import ListQuery
 from tests.serving.fitting import ranker_of, with_copies
 
 
@@ -18,7 +19,7 @@ def check_lists_are_full_and_eligible(trial, seed, new_items):
     for _ in range(2):
         requests = [_request(trial, n_items, rng) for _ in range(rng.integers(1, 9))]
         for request, ranked in zip(requests, ranker.rank(requests), strict=True):
-            eligible = listable & ~np.isin(np.arange(n_items), request.excluded)
+            eligible = listable & ~np.isin(np.arange(n_items), np.append(request.excluded, request.history.chosen))
             if request.allowed is not None:
                 eligible &= request.allowed
             if request.candidates is not None:
@@ -32,15 +33,16 @@ def check_lists_are_full_and_eligible(trial, seed, new_items):
 
 def _request(trial, n_items, rng):
     user, narrowed = int(rng.choice(trial.users)), rng.integers(4)
-    return ListRequest(
-        user,
-        trial.model.user_factors[user] if rng.random() < 0.8 else None,
+    return ListQuery(
+        trial.scorer.histories.of(user if rng.random() < 0.8 else -1),
         int(rng.choice([1, 5, 20, 500])),
-        rng.integers(n_items + 5, size=rng.choice([0, 30, 6 * n_items])),
+        excluded=rng.integers(n_items, size=rng.choice([0, 30, 6 * n_items]), dtype=np.int32),
+        user=user,
+        narrowed=bool(narrowed < 2),
         fair=bool(rng.random() < 0.8),
         first_rank=int(rng.choice([1, 1, 11, 41])),
         allowed=rng.random(n_items) < rng.choice([0, 0.02, 0.7]) if narrowed == 0 else None,
-        candidates=rng.integers(n_items, size=rng.choice([0, 3, 60])) if narrowed == 1 else None,
+        candidates=np.unique(rng.integers(n_items, size=rng.choice([0, 3, 60]), dtype=np.int32)) if narrowed == 1 else None,
         seed=int(rng.integers(9)) if rng.random() < 0.2 else None,
         explain=bool(rng.random() < 0.5),
     )

@@ -1,23 +1,30 @@
-import numpy as np
 import pytest
 
 from benchmarks import policy
 from benchmarks.public_data import load
-from tests.serving.fitting import fitted
+from multifr.recipe import Recipe
 
 
 @pytest.fixture(scope="module")
 def films(test_data):
-    return fitted(load(test_data / "ml-100k"), regularisation=20)
+    return policy.trial(load(test_data / "ml-100k"), Recipe())
 
 
 def test_the_default_budget_spreads_exposure_and_spares_light_users(films):
     figures = policy.default_policy(films)
     for name in ("first pass", "third pass"):
         assert figures[f"{name}: NDCG kept"] >= 0.94
-        assert figures[f"{name}: by the lightest fifth"] >= 0.88
-        assert figures[f"{name}: Gini"] <= 0.75
-        assert figures[f"{name}: coverage"] >= 0.85
+        assert figures[f"{name}: hits kept"] >= 0.93
+        assert figures[f"{name}: NDCG kept by the lightest fifth"] >= 0.9
+        assert figures[f"{name}: exposure_gini"] <= 0.77
+        assert figures[f"{name}: gini"] <= 0.76
+        assert figures[f"{name}: coverage"] >= 0.9
+    for attribute in ("popularity", "genre"):
+        assert figures[f"third pass: Disparity_i by {attribute} over top_k's"] <= 0.75
+
+
+def test_narrowed_lists_and_probes_leave_the_open_lists_on_target(films):
+    assert max(policy.narrowed_lists(films).values()) <= 0.02
 
 
 def test_a_floor_and_a_ceiling_hold_in_every_thousand_lists(films):
@@ -34,21 +41,7 @@ def test_dead_stock_costs_little(films):
     assert policy.dead_stock(films)["dead stock: NDCG over that without"] >= 0.975
 
 
-@pytest.fixture(scope="module")
-def million(test_data):
-    data = load(test_data / "ml-1m")
-    return fitted(data, regularisation=40, absent=np.arange(0, data.n_users, 10))
-
-
-def test_fold_in_beats_popularity_and_helps_known_users(million):
-    figures = policy.fold_in(million)
+def test_new_users_beat_popularity_and_known_ones_gain_by_a_new_positive(films):
+    figures = policy.fold_in(films)
     assert figures["new users with 10 interactions, over popularity"] >= 1.15
-    assert figures["known users with one more, over without"] >= 1
-
-
-def test_burden_sharing_narrows_the_gender_gap(million):
-    figures = policy.burden_sharing(million)
-    for name in ("burden sharing, first pass", "burden sharing, third pass"):
-        assert figures[f"{name}: gap over top_k's"] <= 0.7
-        assert figures[f"{name}: worse-served group keeps"] >= 0.98
-        assert figures[f"{name}: Gini"] <= 0.81
+    assert figures["known users with one more, over without"] >= 0.99

@@ -39,7 +39,7 @@ def test_a_policy_reads_back_as_it_can_be_put_and_every_change_is_dated(shop_ser
     started = datetime.now(UTC)
     first = shop_server.call("PUT", "/policy", policy)
     read = shop_server.get("/policy")
-    assert read == policy | {"accuracy_budget": None, "allow_repeats": False, "blocked": []}
+    assert read == policy | {"accuracy_budget": None, "allow_repeats": None, "blocked": []}
     assert len(shop_server.listed("u1")) == 20
     assert shop_server.call("PUT", "/policy", read)["revision"] == first["revision"] + 1
     shop_server.call("PUT", "/policy", {})
@@ -84,7 +84,7 @@ def test_a_preview_shows_what_a_policy_costs_and_changes_nothing(shop_server):
     plain, bold = (shop_server.post(f"/policy/preview{query}", policy) for query in ("", "?arm=b"))
     assert plain["ndcg"] == pytest.approx(plain["top_k_ndcg"])
     assert bold["ndcg"] < plain["ndcg"]
-    assert bold["gini"] < plain["gini"]
+    assert bold["exposure_gini"] < plain["exposure_gini"]
     assert bold["targets"][0]["status"] == "met"
     assert (shop_server.get("/policy/history"), shop_server.listed("u1", seed=1, record=False)) == before
     assert shop_server.http.post("/policy/preview?arm=c", json=policy).status_code == 422

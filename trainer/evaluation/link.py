@@ -1,4 +1,4 @@
-"""From a model's scores to chances, which prices need. Each user's order stays, so all methods re-rank the same lists."""
+"""From a model's scores to chances, which prices need. Each user's order stays as it is."""
 
 from dataclasses import dataclass
 from typing import Self
