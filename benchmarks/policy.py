@@ -63,8 +63,9 @@ class Trial:
     def kept(self, lists: Ints, rows: Ints | slice = slice(None)) -> tuple[float, float]:
         """NDCG and hits weighted by attention, over `top_k`'s."""
         test, attention = self.test[self.users], metrics.exposure_weights(K)
-        ndcg, hits = (self.ndcg(each)[rows].sum() for each in (lists, self.plain)), (
-            (metrics.hits(each, test) @ attention)[rows].sum() for each in (lists, self.plain)
+        ndcg, hits = (
+            (self.ndcg(each)[rows].sum() for each in (lists, self.plain)),
+            ((metrics.hits(each, test) @ attention)[rows].sum() for each in (lists, self.plain)),
         )
         return float(np.divide(*ndcg)), float(np.divide(*hits))
 
@@ -189,7 +190,9 @@ def narrowed_lists(trial: Trial) -> dict[str, float]:
         policy = Policy(targets=[Target(attribute="provider", group="indie", **{limit: aim})])
         day = [trial.query(user) for user in rng.choice(trial.users, 1500).tolist()]
         for allowed in filters:
-            pairs = [(query, replace(query, user=-2 - n, allowed=allowed, narrowed=True)) for n, query in enumerate(day)]
+            pairs = [
+                (query, replace(query, user=-2 - n, allowed=allowed, narrowed=True)) for n, query in enumerate(day)
+            ]
             lists = answers(trial.ranker(policy, catalogue), [query for pair in pairs for query in pair])
             mixed.append(abs(share(lists[1000::2], indie) - aim))
         lists = answers(trial.ranker(policy, catalogue), day[:1000] + day[:2] * 3000 + day[1000:])
@@ -288,7 +291,15 @@ def main() -> None:
     parser.add_argument("--default-only", action="store_true", help="only the default policy, with no user left out")
     arguments = parser.parse_args()
     everything, rows = load(arguments.folder), []
-    measures = (default_policy, targets_hold, narrowed_lists, against_reserved_slots, burden_sharing, dead_stock, fold_in)
+    measures = (
+        default_policy,
+        targets_hold,
+        narrowed_lists,
+        against_reserved_slots,
+        burden_sharing,
+        dead_stock,
+        fold_in,
+    )
     for seed in range(arguments.splits):
         trained = trial(everything, Recipe(seed=seed), 0 if arguments.default_only else LEFT_OUT)
         wanted = measures[:1] if arguments.default_only else measures

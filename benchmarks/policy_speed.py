@@ -1,4 +1,4 @@
-"""The ranker's CPU time per list beside `implicit`'s `recommend`, and what the index costs in quality.
+"""The ranker's and the sampler's CPU time per list beside `implicit`'s `recommend`, and what retrieval costs fairness.
 
     python -m benchmarks.policy_speed 3700 100000 1000000
 
@@ -9,22 +9,33 @@ import argparse
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from multifr.ranking.building import build_model
-from multifr.ranking.calibration import calibrate
-from multifr.ranking.simulation import serve_passes
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array, csr_matrix
 from threadpoolctl import threadpool_limits
 
+from benchmarks.passes import serve_passes
 from benchmarks.policy import K, Trial
 from benchmarks.synthetic import generate
-from multifr.data.arrays import indicator
-from multifr.fairness.ledger import Ledger
+from multifr.data.arrays import Floats, Histories, indicator
+from multifr.data.catalogue import Catalogue
+from multifr.data.dataset import Dataset
+from multifr.data.events import UNDATED, Events
+from multifr.fairness.calibration import fit_fairness
+from multifr.fairness.moments import Recorder
 from multifr.fairness.policy import Policy, Target
+from multifr.fairness.simulation import spread
 from multifr.measurement import metrics
-from multifr.ranking.ranker import Ranker
+from multifr.ranking.model import ServingModel
+from multifr.scoring import pool
+from multifr.scoring.blend import prior_blend
+from multifr.scoring.model import ScoringModel
+from multifr.scoring.query import Query
+from multifr.scoring.scorer import Scorer
+from multifr.scoring.signals import Factors, Popularity
+from multifr.trainer.pipeline.scoring import fit_signals, past_of
 
 HISTORY = 50
 RELEVANT = 20
@@ -55,15 +66,38 @@ def synthetic_trial(n_items: int, n_users: int = 2000, factors: int = 64) -> Tri
     liked = indicator(np.minimum(np.arange(len(chosen)) // HISTORY, shape[0] - 1), chosen, shape)
     data = replace(generate(shape[0], n_items, 1), liked=liked, seen=liked)
     users = np.resize(users, (shape[0], factors))
-    return Trial(build_model(users, items, data, calibrate(users, items, data, test)), data, test)
+    return Trial(_planted_model(users, items, data, test), data, test)
 
 
-def index_against_exact(trial: Trial) -> dict[str, float]:
-    exact = replace(trial.model, items=replace(trial.model.items, index=None))
+def _planted_model(users: Floats, items: Floats, data: Dataset, test: csr_array) -> ServingModel:
+    """The factors and popularity, under the blend's prior weights."""
+    catalogue = Catalogue(data.available, data.item_groups)
+    past, actions = past_of(Events.from_matrices(data.liked, data.seen), data.n_users, catalogue)
+    signals = fit_signals(past, [Factors.of(users, items, data.liked, len(actions))], [Popularity.kind])
+    scoring = ScoringModel(past.timelines, actions, signals, *[prior_blend(signals)] * 2, False, UNDATED)
+    scorer, recorder, relevant = (
+        Scorer(scoring),
+        Recorder(scoring.factors.positives, False),
+        Histories.from_matrix(test),
+    )
+    stock = scorer.stock(catalogue, catalogue.available)
+    for user in np.flatnonzero(np.diff(test.indptr)).tolist():
+        history = scorer.histories.of(user)
+        recorder.add(
+            user, len(history.liked), scorer.score([Query(history)], stock)[0], history.chosen, relevant.of(user)
+        )
+    return ServingModel(scoring, fit_fairness(recorder, recorder, catalogue, 0.05))
+
+
+def retrieval_against_whole(trial: Trial) -> dict[str, float]:
+    """Fair lists from a few thousand candidates, beside those from scoring every item."""
     users = np.flatnonzero(np.diff(trial.test.indptr))
-    lists = [serve_passes(model, trial.catalogue, Policy(), users)[0] for model in (trial.model, exact)]
+    lists = serve_passes(trial.model, trial.catalogue, Policy(), users)
+    with patch.object(pool, "SCORED_WHOLE", trial.data.n_items):
+        lists += serve_passes(trial.model, trial.catalogue, Policy(), users)
     ndcg = [metrics.ndcg(each, trial.test[users]).mean() for each in lists]
-    return {"NDCG over exact": ndcg[0] / ndcg[1], "Gini less exact": trial.gini(lists[0]) - trial.gini(lists[1])}
+    gini = [spread(each, trial.data.available)["exposure_gini"] for each in lists]
+    return {"NDCG over whole": ndcg[0] / ndcg[1], "Gini of exposure less whole": gini[0] - gini[1]}
 
 
 def microseconds(work: Callable[[int], object], times: int) -> float:
@@ -76,22 +110,25 @@ def microseconds(work: Callable[[int], object], times: int) -> float:
 def speed(trial: Trial) -> dict[str, float]:
     from implicit.cpu.als import AlternatingLeastSquares
 
-    model, seen = trial.model, csr_matrix(trial.data.seen)
-    peer = AlternatingLeastSquares(model.item_factors.shape[1], num_threads=1)
-    peer.user_factors, peer.item_factors = model.user_factors, model.item_factors
+    factors, seen = trial.model.scoring.factors, csr_matrix(trial.data.seen)
+    peer = AlternatingLeastSquares(factors.items.shape[1], num_threads=1)
+    peer.user_factors, peer.item_factors = factors.users, factors.items
     figures = {"implicit, µs": microseconds(lambda user: peer.recommend(user, seen[user], N=K), 200)}
-    requests = [trial.request(user) for user in range(TIMED_LISTS)]
+    requests = [trial.query(user) for user in range(TIMED_LISTS)]
     floor = Policy(targets=[Target(attribute="seller", group="independent", min_share=0.6)])
 
     def per_list(policy: Policy, batch: int) -> float:
-        ranker = Ranker(model, trial.catalogue, policy, Ledger())
+        ranker = trial.ranker(policy)
         ranker.rank(requests[:1])
         return microseconds(lambda turn: ranker.rank(requests[turn * batch :][:batch]), TIMED_LISTS // batch) / batch
 
     figures |= {f"batches of {batch}, µs": per_list(Policy(), batch) for batch in (1, 8, 16)}
     figures["batches of 16 with a floor, µs"] = per_list(floor, 16)
+    ranker, some = trial.ranker(Policy()), requests[:64]
+    drawn = [query.request(each) for query, each in zip(some, trial.scorer.score(some, ranker.pool), strict=True)]
+    figures["the sampler alone, µs"] = microseconds(lambda _: ranker.sampler.draw(drawn), 25) / len(drawn)
     figures["implicit over batches of 16"] = figures["implicit, µs"] / figures["batches of 16, µs"]
-    return figures | {"new ranker, µs": microseconds(lambda _: Ranker(model, trial.catalogue, floor, Ledger()), 3)}
+    return figures | {"new ranker, µs": microseconds(lambda _: trial.ranker(floor), 3)}
 
 
 def main() -> None:
@@ -101,7 +138,7 @@ def main() -> None:
     with threadpool_limits(1):
         for n_items in parser.parse_args().items:
             trial = synthetic_trial(n_items)
-            columns[n_items] = speed(trial) | (index_against_exact(trial) if trial.model.items.index else {})
+            columns[n_items] = speed(trial) | (retrieval_against_whole(trial) if n_items > pool.SCORED_WHOLE else {})
     print(pd.DataFrame(columns).round(3).to_string())
 
 

@@ -42,7 +42,9 @@ def _request(trial, n_items, rng):
         fair=bool(rng.random() < 0.8),
         first_rank=int(rng.choice([1, 1, 11, 41])),
         allowed=rng.random(n_items) < rng.choice([0, 0.02, 0.7]) if narrowed == 0 else None,
-        candidates=np.unique(rng.integers(n_items, size=rng.choice([0, 3, 60]), dtype=np.int32)) if narrowed == 1 else None,
+        candidates=np.unique(rng.integers(n_items, size=rng.choice([0, 3, 60]), dtype=np.int32))
+        if narrowed == 1
+        else None,
         seed=int(rng.integers(9)) if rng.random() < 0.2 else None,
         explain=bool(rng.random() < 0.5),
     )

@@ -20,8 +20,7 @@ from multifr.scoring.scored import Scored
 from multifr.trainer.evaluation.link import Link
 from multifr.trainer.evaluation.saved import Arrays
 from multifr.trainer.evaluation.trial import Trial, timed
-from multifr.trainer.pipeline.selection import select
-from multifr.trainer.pipeline.served_multi_fr import ServedMultiFr
+from multifr.trainer.pipeline.served_multi_fr import train_tilt
 
 _SCORES_AT_ONCE = 2_000_000
 
@@ -50,10 +49,7 @@ def _fit(trial: Trial, multi_fr: bool) -> Arrays:
         held_out.add(user, length, scored, NO_ITEMS, validation.of(user))
     for user, length, scored in _scored(trial, link, problem.users, trial.split.known.seen):
         traffic.add(user, length, scored, NO_ITEMS)
-    tilt = None
-    if multi_fr:
-        rounds = ServedMultiFr(problem, held_out, catalogue)
-        tilt = rounds.tilt(select(rounds.run(), recipe, rounds.budget_share).chosen)
+    tilt = train_tilt(problem, held_out, catalogue, train.liked)[1] if multi_fr else None
     fairness = fit_fairness(held_out, traffic, catalogue, recipe.accuracy_budget, trial.seed, tilt=tilt)
     return {**flatten(fairness), "link": link.weights}
 

@@ -56,6 +56,7 @@ def multi_fr_sections(objectives: Sequence[Objective], selection: Selection) -> 
                 "chosen": selection.chosen.values[objective.name],
             }
             for objective in objectives
+            if objective.name in selection.chosen.values
         ],
         "pareto": [
             {

@@ -24,6 +24,7 @@ from multifr.trainer.pipeline.multi_fr import MultiFr
 from multifr.trainer.pipeline.options import RunOptions
 from multifr.trainer.pipeline.scoring import Scoring, fit_signals, past_of
 from multifr.trainer.pipeline.selection import select
+from multifr.trainer.pipeline.served_multi_fr import train_tilt, trains_served_lists
 from multifr.trainer.pipeline.split import backbone_split, part_of, pose
 from multifr.trainer.pipeline.stages import Stages
 
@@ -64,25 +65,30 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         multi_fr = MultiFr(problem)
     with stage("backbone"):
         backbone, fit = fit_backbone(problem)
-    with stage("multi_fr"):
-        selection = select(multi_fr.run(fit), recipe)
+        moved = None if trains_served_lists(recipe) else select(multi_fr.run(fit), recipe)
     with stage("blend"):
         fitted = fit.factors if problem.train is known else backbone.refit(known.liked, runtime)
-        fitted = multi_fr.carry_over(selection.chosen, fitted, known)
+        fitted = multi_fr.carry_over(moved.chosen, fitted, known) if moved else fitted
         past, actions = past_of(holdout.past, data.n_users, catalogue)
         signals = fit_signals(past, [Factors.of(*fitted.to_numpy(), known.liked, len(actions), seed)])
         scoring = Scoring.fit(past, actions, signals, holdout, repeats, seed, stage.tick)
     with stage("judge"):
         judged = scoring.judge(holdout, catalogue, stage.tick)
+    with stage("multi_fr"):
+        selection, tilt = (moved, None) if moved else train_tilt(problem, judged.recorder, catalogue, data.liked)
     with stage("refit"):
-        served = multi_fr.carry_over(selection.chosen, backbone.refit(data.liked, runtime), data)
+        served = backbone.refit(data.liked, runtime)
+        served = multi_fr.carry_over(moved.chosen, served, data) if moved else served
         served.require_finite()
         factors = Factors.of(*served.to_numpy(), data.liked, len(actions), seed)
         model = scoring.refitted(past_of(events, data.n_users, catalogue, actions)[0], [factors])
     with stage("calibrate"):
         users = np.random.default_rng(seed).permutation([moment.user for moment in holdout.moments])
         traffic = record_traffic(model, catalogue, users[:_TRAFFIC_USERS])
-        fairness = fit_fairness(judged.recorder, traffic, catalogue, recipe.accuracy_budget, seed, stage.tick)
+        spent = moved.ndcg_lost if moved else 0.0
+        fairness = fit_fairness(
+            judged.recorder, traffic, catalogue, recipe.accuracy_budget, seed, stage.tick, tilt, spent
+        )
     fair = fairness.figures()
     card = {
         "recipe": recipe.model_dump(mode="json"),

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from multifr.data.arrays import Floats
 from multifr.data.catalogue import Catalogue
-from multifr.data.groups import Grouping
 from multifr.fairness.lists import padded
 from multifr.fairness.market import Market, Passes, chances_of, draft_model
 from multifr.fairness.model import Tilt
@@ -23,6 +22,7 @@ from multifr.models.problem import K, Outcome, Problem
 from multifr.models.served import ServedMoments
 from multifr.recipe import Recipe
 from multifr.trainer.pipeline.multi_fr import Checkpoint, Rounds
+from multifr.trainer.pipeline.selection import Selection, select
 
 # About what calibration will find, as a multiple of the budget.
 _SACRIFICE = 1.3
@@ -35,6 +35,13 @@ _RETURN = 0.6
 def trains_served_lists(recipe: Recipe) -> bool:
     """The other forms, and the objectives on single scores, move the backbone's vectors."""
     return recipe.multi_fr.trains == "groups" and recipe.multi_fr.rule == "guarded" and not recipe.extra_objectives
+
+
+def train_tilt(problem: Problem, held_out: Recorder, catalogue: Catalogue, liked: csr_array) -> tuple[Selection, Tilt]:
+    """The checkpoints, and the chosen one's tilt for a model that is fitted on `liked`."""
+    rounds = ServedMultiFr(problem, held_out, catalogue)
+    selection = select(rounds.run(), problem.recipe, rounds.budget_share)
+    return selection, rounds.tilt(selection.chosen, liked)
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,9 @@ class ServedMultiFr(Rounds):
         model = draft_model(held_out, held_out, problem.recipe.accuracy_budget)
         moments, self._sacrifice = model.held_out.moments, min(_SACRIFICE * model.accuracy_budget, 0.5)
         self._market = market = Market(model, moments, catalogue, problem.recipe.seed)
-        consumers = {name: each for name, each in problem.consumer_groups.items() if _usable(each, moments.users)}
+        consumers = {
+            name: each for name, each in problem.consumer_groups.items() if len(judged_groups(each, moments.users)) > 1
+        }
         relevant = moments.relevance(len(catalogue.available))
         problem = replace(problem, users=moments.users, held_out=relevant, consumer_groups=consumers)
         fairness = [*(ServedConsumerFairness(name, problem) for name in consumers), *producer_objectives(problem)]
@@ -80,7 +89,7 @@ class ServedMultiFr(Rounds):
         """Prices alone, and then every round's checkpoints."""
         return self._run(self._moments)
 
-    def tilt(self, checkpoint: Checkpoint, liked: csr_array | None = None) -> Tilt:
+    def tilt(self, checkpoint: Checkpoint, liked: csr_array) -> Tilt:
         return self._moments.tilt(checkpoint.parameters, liked)
 
     def _restart(self, parameters: Tensor) -> dict[str, float]:
@@ -117,7 +126,3 @@ class ServedMultiFr(Rounds):
     def _gini(self, passes: Passes) -> float:
         listable = self._market.catalogue.available
         return float(np.nan_to_num(np.mean([spread(padded(each, K), listable)["exposure_gini"] for each in passes])))
-
-
-def _usable(grouping: Grouping, users: np.ndarray) -> bool:
-    return len(judged_groups(grouping, users)) >= 2

@@ -9,9 +9,9 @@ from multifr.trainer.pipeline.options import Progress
 _SPANS = {
     "split": (0.0, 0.02),
     "backbone": (0.02, 0.3),
-    "multi_fr": (0.3, 0.45),
-    "blend": (0.45, 0.7),
-    "judge": (0.7, 0.78),
+    "blend": (0.3, 0.55),
+    "judge": (0.55, 0.63),
+    "multi_fr": (0.63, 0.78),
     "refit": (0.78, 0.85),
     "calibrate": (0.85, 1.0),
 }
