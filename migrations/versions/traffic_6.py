@@ -24,7 +24,7 @@ def upgrade() -> None:
         sa.Column("due_at", sa.Double(), nullable=False),
     )
     op.create_table(
-        "webhook_turns",
+        "webhook_lease",
         sa.Column("id", sa.Integer(), primary_key=True, autoincrement=False),
         sa.Column("holder", sa.Text(), nullable=False),
         sa.Column("free_at", sa.Double(), nullable=False),

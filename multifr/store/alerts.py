@@ -1,4 +1,4 @@
-"""The alerts that are open, and the webhook's messages about them. One process at a time has the turn to watch."""
+"""The alerts that are open, and the webhook's messages about them. One process at a time watches, under a lease."""
 
 import secrets
 import time
@@ -35,8 +35,8 @@ messages = Table(
 )
 
 # One row. `jobs_until` is when the last job that has been looked at ended.
-turns = Table(
-    "webhook_turns",
+lease = Table(
+    "webhook_lease",
     TRAFFIC,
     Column("id", Integer, primary_key=True, autoincrement=False),
     Column("holder", Text, nullable=False),
@@ -72,25 +72,25 @@ class Message(NamedTuple):
     due_at: float
 
 
-class TurnLost(Exception):
+class WatchLost(Exception):
     """The process stalled for longer than its lease, so what it saw may be out of date."""
 
 
-class Turn:
+class Watch:
     def __init__(self, database: Database, holder: str, jobs_until: float | None) -> None:
         self._database, self.jobs_until = database, jobs_until
-        self._held = update(turns).where(turns.c.holder == holder)
+        self._held = update(lease).where(lease.c.holder == holder)
 
     @classmethod
-    def take(cls, database: Database) -> "Turn | None":
+    def take(cls, database: Database) -> "Watch | None":
         with database.read() as connection:
-            if connection.scalar(select(turns.c.id).where(turns.c.free_at > database.now())) is not None:
+            if connection.scalar(select(lease.c.id).where(lease.c.free_at > database.now())) is not None:
                 return None
         ours = {"holder": secrets.token_hex(8), "free_at": database.now() + LEASE_SECONDS}
         with database.write() as connection:
-            take = upsert(connection, turns).values(id=1, **ours)
-            take = take.on_conflict_do_update(index_elements=["id"], set_=ours, where=turns.c.free_at <= database.now())
-            row = connection.execute(take.returning(turns.c.holder, turns.c.jobs_until)).one_or_none()
+            take = upsert(connection, lease).values(id=1, **ours)
+            take = take.on_conflict_do_update(index_elements=["id"], set_=ours, where=lease.c.free_at <= database.now())
+            row = connection.execute(take.returning(lease.c.holder, lease.c.jobs_until)).one_or_none()
         return cls(database, *row) if row else None
 
     def end(self, pause_seconds: float) -> None:
@@ -101,7 +101,7 @@ class Turn:
     def _renewed(self) -> Iterator[Connection]:
         with self._database.write() as connection:
             if not connection.execute(self._held.values(free_at=self._database.now() + LEASE_SECONDS)).rowcount:
-                raise TurnLost
+                raise WatchLost
             yield connection
 
     def open_keys(self) -> list[str]:

@@ -16,7 +16,7 @@ from multifr.audit.worker import Question
 from multifr.errors import Unavailable
 from multifr.service.runtime import Runtime
 from multifr.service.webhook import findings
-from multifr.store.alerts import Message, Turn, TurnLost
+from multifr.store.alerts import Message, Watch, WatchLost
 
 POLL_SECONDS = 1.0
 PAUSE_SECONDS = 3.0
@@ -42,42 +42,42 @@ class Watcher:
         async with await asyncio.to_thread(httpx.AsyncClient, timeout=None) as client:
             while True:
                 try:
-                    await self._take_turn(client, self._settings.webhook_url.get_secret_value())
-                except (Unavailable, TurnLost):
+                    await self._watch_once(client, self._settings.webhook_url.get_secret_value())
+                except (Unavailable, WatchLost):
                     pass
                 except Exception:
-                    log.exception("the webhook's turn failed")
+                    log.exception("the webhook's watch failed")
                 await asyncio.sleep(POLL_SECONDS)
 
-    async def _take_turn(self, client: httpx.AsyncClient, url: str) -> None:
-        turn = await asyncio.to_thread(Turn.take, self._runtime.store.traffic)
-        if turn is None:
+    async def _watch_once(self, client: httpx.AsyncClient, url: str) -> None:
+        watch = await asyncio.to_thread(Watch.take, self._runtime.store.traffic)
+        if watch is None:
             return
         started, pause = time.monotonic(), PAUSE_SECONDS
         try:
-            await asyncio.to_thread(self._look, turn)
+            await asyncio.to_thread(self._look, watch)
             pause = min(max(pause, _RESTED_FOR * (time.monotonic() - started)), _LONGEST_PAUSE_SECONDS)
-            while message := await asyncio.to_thread(turn.next_message):
+            while message := await asyncio.to_thread(watch.next_message):
                 if fault := await self._send(client, url, message):
-                    return await asyncio.to_thread(_put_off, turn, message, fault)
-                await asyncio.to_thread(turn.settle, message, None)
+                    return await asyncio.to_thread(_put_off, watch, message, fault)
+                await asyncio.to_thread(watch.settle, message, None)
         finally:
             with suppress(Unavailable):
-                await asyncio.to_thread(turn.end, pause)
+                await asyncio.to_thread(watch.end, pause)
 
-    def _look(self, turn: Turn) -> None:
+    def _look(self, watch: Watch) -> None:
         runtime = self._runtime
         with runtime.store.records.read() as connection:
-            found, jobs_until = findings.of_jobs(connection, turn.jobs_until)
+            found, jobs_until = findings.of_jobs(connection, watch.jobs_until)
         if serving := runtime.live.serving:
             # A busy audit must not hold back the rest.
             with suppress(Unavailable):
                 runtime.list_log.flush()
-                report = partial(findings.of_audit, open_keys=turn.open_keys())
+                report = partial(findings.of_audit, open_keys=watch.open_keys())
                 question = Question(report, Filters.model_validate({}), serving.version, exact=True)
                 audit = findings.Findings.model_validate_json(runtime.auditor.ask(question))
                 found += audit.findings + findings.of_traffic(audit.last_list_at, self._settings.webhook_quiet_minutes)
-        turn.record(found, jobs_until)
+        watch.record(found, jobs_until)
 
     async def _send(self, client: httpx.AsyncClient, url: str, message: Message) -> str | None:
         """Why it failed, if it did. A redirect is a failure, and the reply's body is never read."""
@@ -99,10 +99,10 @@ class Watcher:
             return f"{type(error).__name__} {error}".strip()
 
 
-def _put_off(turn: Turn, message: Message, fault: str) -> None:
+def _put_off(watch: Watch, message: Message, fault: str) -> None:
     if message.attempts < len(RETRY_SECONDS):
         log.warning("the webhook failed, and will be tried again", cause=fault, message_id=message.message_id)
-        turn.settle(message, RETRY_SECONDS[message.attempts] * random.uniform(1, 1.2))
+        watch.settle(message, RETRY_SECONDS[message.attempts] * random.uniform(1, 1.2))
     else:
         log.error("the webhook failed for the last time", cause=fault, message_id=message.message_id)
-        turn.settle(message, None)
+        watch.settle(message, None)

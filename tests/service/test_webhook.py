@@ -19,7 +19,7 @@ from multifr.errors import InvalidInput
 from multifr.service.webhook import findings, watcher
 from multifr.settings import Settings
 from multifr.store import alerts, jobs
-from multifr.store.alerts import Finding, Turn, TurnLost
+from multifr.store.alerts import Finding, Watch, WatchLost
 from multifr.store.store import Store
 from tests import shop
 from tests.audit.conftest import clock, embedded_desk  # noqa: F401
@@ -121,30 +121,30 @@ def test_a_call_is_retried_under_one_id_in_order_and_at_last_given_up(receiver, 
     assert len({(path, message_id, json.dumps(event)) for path, message_id, event in receiver.calls}) == 2
 
 
-def test_only_one_process_has_the_turn_and_one_that_stalled_records_nothing(store, monkeypatch):
+def test_only_one_process_watches_and_one_that_stalled_records_nothing(store, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(alerts, "LEASE_SECONDS", -1)
-        stalled = Turn.take(store.traffic)
-    turn = Turn.take(store.traffic)
-    assert turn and Turn.take(store.traffic) is None
-    with pytest.raises(TurnLost):
+        stalled = Watch.take(store.traffic)
+    watch = Watch.take(store.traffic)
+    assert watch and Watch.take(store.traffic) is None
+    with pytest.raises(WatchLost):
         stalled.record([Finding("job", "job", True, "")], None)
     stalled.end(-1)
-    assert Turn.take(store.traffic) is None and turn.next_message() is None
+    assert Watch.take(store.traffic) is None and watch.next_message() is None
 
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.booleans()), max_size=12))
 def test_whatever_is_found_starts_and_ends_alternate(embedded_store, found):
-    turn, sent = Turn.take(embedded_store.traffic), {"a": [], "b": []}
-    turn.record([Finding("job", key, is_wrong, "", {"key": key}) for key, is_wrong in found], None)
-    while message := turn.next_message():
+    watch, sent = Watch.take(embedded_store.traffic), {"a": [], "b": []}
+    watch.record([Finding("job", key, is_wrong, "", {"key": key}) for key, is_wrong in found], None)
+    while message := watch.next_message():
         sent[message.key].append(json.loads(message.body)["type"] == "job.failed")
-        turn.settle(message, None)
+        watch.settle(message, None)
     for key, starts in sent.items():
         states = [False] + [is_wrong for each, is_wrong in found if each == key]
         assert starts == [now for before, now in pairwise(states) if now != before]
     with embedded_store.traffic.write() as connection:
-        for table in (alerts.open_alerts, alerts.turns):
+        for table in (alerts.open_alerts, alerts.lease):
             connection.execute(delete(table))
 
 
