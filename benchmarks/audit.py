@@ -21,7 +21,7 @@ import pandas as pd
 
 from benchmarks import public_data
 from benchmarks.als_peer import fit_peer, peer_lists
-from benchmarks.serving import install_synthetic, running
+from benchmarks.serving_shops import install_synthetic, running
 from multifr.audit.consumers import compare_attributes, compare_intersections
 from multifr.audit.fairness import fairness
 from multifr.audit.log import ListLog, ServedList, new_request_id

@@ -1,13 +1,17 @@
-"""GET /recommend beside the peer of serving_peer.py: one worker and one BLAS thread each, under `wrk`.
+"""GET /recommend beside the peer of serving_peer.py: one uvicorn worker and one BLAS thread each, under `wrk`.
 
-    python -m benchmarks.serving FOLDER          MovieLens, with the default job; also while that job runs again
-    python -m benchmarks.serving --items 100000  synthetic data with as many users, and ten interactions for each
+    python -m benchmarks.serving ml-1m            MovieLens's folder, with the default job
+    python -m benchmarks.serving gifts.csv.gz     dated events: user_id,item_id,timestamp
+    python -m benchmarks.serving --items 1000000  synthetic, with as many users; the peer gets a faiss index
 
-The trained installation is kept under --cache, so a second run goes straight to measuring.
+The rows: `plain` is fair, logged lists; `rules` the same with a target, a filter and `max_per`, while the peer's stay
+plain; `training` is while a job runs; `memory` is of one and two workers. The trained installation is kept under
+--cache, so a second run goes straight to measuring.
 """
 
 import argparse
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -15,202 +19,202 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import httpx
+import numpy as np
 import pandas as pd
 
-from benchmarks import public_data, synthetic
-from benchmarks.over_http import as_rows, labels_of
-from benchmarks.policy_speed import synthetic_trial
-from multifr.data.dataset import Dataset
-from multifr.ranking.model import ServingModel
-from multifr.recipe import Recipe
+from benchmarks.serving_peer import PEER_FILE, K, Peer, overlap
+from benchmarks.serving_shops import install_public, install_synthetic, running
+from multifr.data.arrays import Ints
+from multifr.scoring.model import ScoringModel
 from multifr.settings import Settings
-from multifr.store import jobs
-from multifr.store.changelog import head
-from multifr.store.publishing import publish
+from multifr.store import versions
 from multifr.store.store import Store
-from tests.servers import Server, environment, free_port, wait_for
+from tests.scale.cluster import descendants
+from tests.servers import environment, free_port, wait_for
 
 CONNECTIONS = 16
-INTERACTIONS_PER_USER = 10
-PLANTED_USERS = 2000
-# Serving speed depends on the arrays' shapes and skew, so the large models skip the search and Multi-FR.
-QUICK_FIT = {
-    "wrmf": {"factors": 64, "iterations": 4, "regularisation": 5, "confidence": 20},
-    "multi_fr": {"enabled": False},
-}
+RECALL_USERS = 200
+RULES = "&filter=bench_aisle:0&max_per=bench_seller:2"
+TARGET = {"attribute": "bench_size", "group": "small", "min_share": 0.35}
 WRK_SCRIPT = """
-request = function() return wrk.format("GET", "/recommend/" .. math.random(0, %d) .. "?k=20") end
+request = function() return wrk.format("GET", "/recommend/" .. math.random(0, %d) .. "?k=%d%s") end
 done = function(summary, latency)
   local failed = summary.errors.status + summary.errors.timeout + summary.errors.read + summary.errors.connect
-  print(summary.requests / summary.duration * 1e6, latency:percentile(50) / 1e3, latency:percentile(99) / 1e3, failed)
+  print(summary.requests, summary.duration / 1e6, latency:percentile(50) / 1e3, latency:percentile(99) / 1e3, failed)
 end
 """
 
 
-@contextmanager
-def running(home: Path, *arguments: str) -> Iterator[Server]:
-    server = Server(home, *arguments).start()
-    try:
-        yield server
-    finally:
-        server.stop()
+class Bench:
+    def __init__(self, home: Path, seconds: int, rounds: int) -> None:
+        self._home, self._seconds, self._rounds = home, seconds, rounds
+        with Store.open(Settings(home=home)) as store:
+            with store.records.read() as connection:
+                active = versions.activations(connection)[0].version
+            self._model: ScoringModel = versions.load_version(store.records, store.artifacts, active).scoring
+        self._peer_file = home.parent / "peer.pickle"
 
+    def plain(self) -> None:
+        self._beside_peer("")
 
-@contextmanager
-def running_peer(home: Path) -> Iterator[str]:
-    port = free_port()
-    options = ["--factory", "--port", str(port), "--no-access-log", "--log-level", "warning"]
-    command = [sys.executable, "-m", "uvicorn", "benchmarks.serving_peer:create_app", *options]
-    url = f"http://127.0.0.1:{port}"
+    def rules(self) -> None:
+        """With invented labels: three aisles, 200 sellers, and a quarter of the items from small ones."""
+        items = [
+            {"item_id": n, "groups": {"bench_aisle": n % 3, "bench_seller": n % 200, "bench_size": _size(n)}}
+            for n in range(len(self._model.factors.items))
+        ]
+        with running(self._home, "--no-trainer") as server:
+            server.send(items=items)
+            server.call("PUT", "/policy", {"targets": [TARGET]})
+            server.get(f"/recommend/0?k={K}{RULES}")
+        self._beside_peer(RULES)
 
-    def answers() -> bool:
-        with suppress(httpx.TransportError):
-            return httpx.get(f"{url}/recommend/0").is_success
-        return False
+    def training(self) -> None:
+        idle, busy = [], []
+        with running(self._home) as server:
+            self._under_load(server.url, server.process, seconds=2)
+            for _ in range(self._rounds):
+                idle.append(self._under_load(server.url, server.process))
+                job = f"/train/{server.post('/train', {'activate': False})['job_id']}"
+                wait_for(lambda job=job: server.get(job)["progress"] > 0, "training to start")
+                busy.append(self._under_load(server.url, server.process))
+                # This is refused if the job has already ended, which would spoil the measurement.
+                server.call("DELETE", job)
+                time.sleep(2)
+        print_medians({"training": busy, "idle": idle})
 
-    with subprocess.Popen(command, env=environment(home)) as peer:
-        try:
-            wait_for(answers, "the peer")
-            yield url
-        finally:
-            peer.terminate()
-
-
-def install_public(home: Path, data: Dataset) -> None:
-    with running(home) as server:
-        server.send(**as_rows(data))
-        server.train({})
-
-
-def install_synthetic(home: Path, size: int) -> None:
-    from multifr.trainer.pipeline import RunOptions, train
-
-    data = synthetic.generate(size, size, size * INTERACTIONS_PER_USER)
-    trained = train(data, Recipe.model_validate(QUICK_FIT), RunOptions())
-    install_model(home, data, trained.model, trained.card)
-
-
-def install_planted(home: Path, size: int) -> None:
-    trial = synthetic_trial(size, PLANTED_USERS)
-    install_model(home, trial.data, trial.model, {"metrics": {}})
-
-
-def install_model(home: Path, data: Dataset, model: ServingModel, card: dict[str, Any]) -> None:
-    """Serving reads histories from the version, so only the users and items go into the database."""
-    with running(home, "--no-trainer") as server:
-        server.send(users=[{"user_id": user} for user in range(data.n_users)])
-        server.send(
-            items=[{"item_id": item, "groups": labels_of(item, data.item_groups)} for item in range(data.n_items)]
+    def memory(self) -> None:
+        print(
+            f"The version's files: {sum(path.stat().st_size for path in self._home.glob('versions/*/*')) / 1e6:.0f} MB"
         )
-    with Store.open(Settings(home=home)) as store:
-        with store.records.read() as connection:
-            position = head(connection)
-        jobs.enqueue(store.records, {})
-        lease = jobs.claim(store.records, 600)
-        assert lease is not None
-        publish(store, lease, position, model, card, lambda _active: None)
+        for workers in (1, 2):
+            with running(self._home, "--no-trainer", "--workers", str(workers)) as server:
+                wait_for(lambda n=workers: f"multifr_processes {n}" in server.http.get("/metrics").text, "the workers")
+                self._under_load(server.url, server.process)
+                print(f"{workers} worker(s), with their child processes: {megabytes_in_use(server.process):.0f} MB")
+
+    def _beside_peer(self, options: str) -> None:
+        """In turns, each alone on the machine."""
+        if not self._peer_file.exists():
+            self._peer_file.write_bytes(pickle.dumps(self._peer()))
+        ours, theirs = [], []
+        for _ in range(self._rounds):
+            with running(self._home, "--no-trainer") as server:
+                self._under_load(server.url, server.process, options, seconds=2)
+                ours.append(self._under_load(server.url, server.process, options))
+            with self._running_peer() as (url, process):
+                self._under_load(url, process, seconds=2)
+                theirs.append(self._under_load(url, process))
+        print_medians({"multifr": ours, "peer": theirs})
+
+    def _peer(self) -> Peer:
+        """It scans where we do, and otherwise has an index of our recall."""
+        peer = Peer.like(self._model)
+        if self._model.factors.index is None:
+            return peer
+        users = np.random.default_rng(0).permutation(np.flatnonzero(np.diff(peer.seen.indptr)))[:RECALL_USERS]
+        recall = self._our_recall(peer, users)
+        print(f"Our recall of the best {K}: {recall:.3f}")
+        return peer.indexed(recall, users)
+
+    def _our_recall(self, peer: Peer, users: Ints) -> float:
+        """Against /rank, which scores all that it is given: our list, the best by a scan, and the most chosen."""
+        popular = np.argsort(-self._model.factors.positives)[:4000].tolist()
+        found, exact = [], []
+        with running(self._home, "--no-trainer") as server:
+            for user in users.tolist():
+                found.append(set(server.listed(user, k=K, policy="top_k", record=False)))
+                scanned = peer.model.recommend(user, peer.seen[user], N=4000)[0].tolist()
+                given = {"user_id": user, "item_ids": [*found[-1], *scanned, *popular]}
+                ranked = server.post("/rank", given | {"k": K, "policy": "top_k", "record": False})
+                exact.append({item["item_id"] for item in ranked["items"]})
+        return overlap(found, exact)
+
+    @contextmanager
+    def _running_peer(self) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
+        port = free_port()
+        options = ["--port", str(port), "--no-access-log", "--no-proxy-headers", "--no-server-header"]
+        command = [sys.executable, "-m", "uvicorn", "--factory", "benchmarks.serving_peer:create_app", *options]
+        variables, url = environment(self._home) | {PEER_FILE: str(self._peer_file)}, f"http://127.0.0.1:{port}"
+
+        def answers() -> bool:
+            assert peer.poll() is None
+            with suppress(httpx.TransportError):
+                return httpx.get(f"{url}/recommend/0", trust_env=False, verify=False).is_success
+            return False
+
+        with subprocess.Popen([*command, "--log-level", "warning"], env=variables) as peer:
+            try:
+                wait_for(answers, "the peer")
+                yield url, peer
+            finally:
+                peer.terminate()
+
+    def _under_load(self, url: str, process: subprocess.Popen[bytes], options: str = "", seconds: int = 0) -> pd.Series:
+        with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
+            script.write(WRK_SCRIPT % (len(self._model.timelines) - 1, K, options))
+            script.flush()
+            load = [f"-c{CONNECTIONS}", f"-d{seconds or self._seconds}s", "--timeout", "30s"]
+            before = cpu_seconds(process)
+            printed = subprocess.check_output(["wrk", "-t1", *load, "-s", script.name, url], text=True)
+        requests, duration, p50, p99, failed = map(float, printed.splitlines()[-1].split())
+        cpu = 1e6 * (cpu_seconds(process) - before) / requests
+        return pd.Series(
+            {"requests/s": requests / duration, "p50 ms": p50, "p99 ms": p99, "CPU µs": cpu, "failed": failed}
+        )
 
 
-def under_load(url: str, n_users: int, seconds: int) -> pd.Series:
-    with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
-        script.write(WRK_SCRIPT % (n_users - 1))
-        script.flush()
-        command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "--timeout", "30s", "-s", script.name, url]
-        last_line = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[-1]
-    return pd.Series(map(float, last_line.split()), ["requests/s", "p50 ms", "p99 ms", "failed"])
-
-
-def compare_rates(home: Path, n_users: int, seconds: int, rounds: int) -> None:
-    """In turns, each alone on the machine."""
-    ours, theirs = [], []
-    for _ in range(rounds):
-        with running(home, "--no-trainer") as server:
-            under_load(server.url, n_users, 2)
-            ours.append(under_load(server.url, n_users, seconds))
-        with running_peer(home) as url:
-            under_load(url, n_users, 1)
-            theirs.append(under_load(url, n_users, seconds))
-    print_medians({"multifr": ours, "peer": theirs})
+def _size(item: int) -> str:
+    return "large" if item % 4 else "small"
 
 
 def print_medians(rounds: dict[str, list[pd.Series]]) -> None:
     table = pd.DataFrame({name: pd.DataFrame(each).median() for name, each in rounds.items()})
     table["ratio"] = table.iloc[:, 0] / table.iloc[:, 1]
-    print(table.round(2).to_string(na_rep=""), "\n", flush=True)
+    print(table.round(2).to_string(na_rep=""), flush=True)
 
 
-def compare_while_training(home: Path, n_users: int, seconds: int, rounds: int) -> None:
-    idle, busy = [], []
-    with running(home) as server:
-        under_load(server.url, n_users, 2)
-        for _ in range(rounds):
-            idle.append(under_load(server.url, n_users, seconds))
-            job = f"/train/{server.post('/train', {'activate': False})['job_id']}"
-            wait_for(lambda job=job: server.get(job)["progress"] > 0, "training to start")
-            busy.append(under_load(server.url, n_users, seconds))
-            # This is refused if the job has already ended, which would spoil the measurement.
-            server.call("DELETE", job)
-            time.sleep(2)
-    print_medians({"training": busy, "idle": idle})
+def cpu_seconds(process: subprocess.Popen[bytes]) -> float:
+    """Of the serving process alone: the audit's and the trainer's run beside it at low priority."""
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def megabytes_in_use(pid: int) -> float:
+def megabytes_in_use(process: subprocess.Popen[bytes]) -> float:
     """Of a process and its descendants, with a page that several share counted once (Linux's Pss)."""
-    process = Path("/proc") / str(pid)
-    own = next(
-        int(line.split()[1]) for line in (process / "smaps_rollup").read_text().splitlines() if line[:4] == "Pss:"
-    )
-    children = [child for listing in process.glob("task/*/children") for child in listing.read_text().split()]
-    return own * 1024 / 1e6 + sum(megabytes_in_use(int(child)) for child in children)
-
-
-def report_memory(home: Path, n_users: int, seconds: int) -> None:
-    artifact = sum(path.stat().st_size for path in home.glob("versions/*/*")) / 1e6
-    print(f"Artifact {artifact:.0f} MB; 1.5 times that plus 300 MB is {1.5 * artifact + 300:.0f} MB")
-    for workers in (1, 2):
-        with running(home, "--no-trainer", "--workers", str(workers)) as server:
-            under_load(server.url, n_users, seconds)
-            print(f"{workers} worker(s), with their child processes: {megabytes_in_use(server.process.pid):.0f} MB")
+    rollups = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in (process.pid, *descendants(process)))
+    return sum(int(rollup.partition("\nPss:")[2].split()[0]) for rollup in rollups) * 1024 / 1e6
 
 
 def main() -> None:
+    # `rules` is last, because it changes the shop.
+    rows = ["plain", "training", "memory", "rules"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("folder", type=Path, nargs="?")
+    source.add_argument("data", type=Path, nargs="?")
     source.add_argument("--items", type=int)
-    parser.add_argument("--planted", action="store_true", help="with --items: clustered vectors, not a trained model")
+    parser.add_argument("--rows", nargs="+", choices=rows, default=["plain", "rules"])
     parser.add_argument("--seconds", type=int, default=5, help="of each measurement")
     parser.add_argument("--rounds", type=int, default=3, help="figures are their medians")
     parser.add_argument("--cache", type=Path, default=Path("multifr-results/serving"))
     arguments = parser.parse_args()
-    data = public_data.load(arguments.folder) if arguments.folder else None
-    if data:
-        name, n_users, install = arguments.folder.name, data.n_users, partial(install_public, data=data)
-    elif arguments.planted:
-        name, n_users = f"{arguments.items}-planted", PLANTED_USERS
-        install = partial(install_planted, size=arguments.items)
-    else:
-        name, n_users, install = str(arguments.items), arguments.items, partial(install_synthetic, size=arguments.items)
-    kept = arguments.cache.absolute() / name
+    kept = arguments.cache.absolute() / (arguments.data.name if arguments.data else str(arguments.items))
     with tempfile.TemporaryDirectory() as scratch:
         home = Path(scratch) / "home"
         if kept.exists():
             shutil.copytree(kept, home)
         else:
-            install(home)
+            install_public(home, arguments.data) if arguments.data else install_synthetic(home, arguments.items)
             shutil.copytree(home, kept)
         # Writing the copy out would otherwise stall the first round.
         os.sync()
-        compare_rates(home, n_users, arguments.seconds, arguments.rounds)
-        if data:
-            compare_while_training(home, n_users, arguments.seconds, arguments.rounds)
-        elif not arguments.planted:
-            report_memory(home, n_users, arguments.seconds)
+        bench = Bench(home, arguments.seconds, arguments.rounds)
+        for row in sorted(arguments.rows, key=rows.index):
+            print(f"\n{row}", flush=True)
+            getattr(bench, row)()
 
 
 if __name__ == "__main__":

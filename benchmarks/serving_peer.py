@@ -1,27 +1,84 @@
 """What a team would write instead: `implicit`'s ALS in an async FastAPI route, with no fairness and no log."""
 
+import os
+import pickle
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import faiss
 import numpy as np
 import orjson
 from fastapi import FastAPI, Response
+from implicit.ann.faiss import FaissModel
 from implicit.cpu.als import AlternatingLeastSquares
 from scipy.sparse import csr_matrix
 
-from multifr.settings import Settings
-from multifr.store import versions
-from multifr.store.store import Store
+from multifr.data.arrays import Ints
+from multifr.scoring.model import ScoringModel
+
+PEER_FILE = "BENCHMARK_PEER_FILE"
+K = 20
+
+
+@dataclass
+class Peer:
+    """`model` is implicit's exact one, or its wrapper around a faiss index."""
+
+    model: Any
+    seen: csr_matrix
+
+    @classmethod
+    def like(cls, ours: ScoringModel) -> Self:
+        """With the same factors and histories."""
+        factors, timelines = ours.factors, ours.timelines
+        model = AlternatingLeastSquares(factors=factors.items.shape[1], num_threads=1)
+        model.user_factors, model.item_factors = np.array(factors.users), np.array(factors.items)
+        rows = np.ones(len(timelines.items), np.float32), timelines.items, timelines.offsets
+        seen = csr_matrix(rows, (len(timelines), len(factors.items)), copy=True)
+        seen.sum_duplicates()
+        return cls(model, seen)
+
+    def lists(self, users: Ints) -> list[set[int]]:
+        return [set(self.model.recommend(user, self.seen[user], N=K)[0].tolist()) for user in users.tolist()]
+
+    def indexed(self, recall: float, users: Ints) -> "Peer":
+        """The quickest inverted file that finds this share of the exact lists.
+
+        implicit assigns items to cells by distance, and faiss's own factory by inner product. Both are tried.
+        """
+        items, exact, found = self.model.item_factors, self.lists(users), []
+        cells = int(4 * np.sqrt(len(items)))
+        for assigner in (faiss.IndexFlatL2, faiss.IndexFlatIP):
+            index = faiss.IndexIVFFlat(assigner(items.shape[1]), items.shape[1], cells, faiss.METRIC_INNER_PRODUCT)
+            index.cp.max_points_per_centroid = 40
+            index.train(items)
+            index.add(items)
+            faiss.omp_set_num_threads(1)
+            peer = Peer(FaissModel(self.model, approximate_similar_items=False, use_gpu=False), self.seen)
+            peer.model.recommend_index = index
+            for probes in np.unique(np.geomspace(1, cells, 50).round()):
+                index.nprobe, started = int(probes), time.process_time()
+                if (reached := overlap(peer.lists(users), exact)) >= recall:
+                    break
+            label = f"{cells} cells by {assigner.__name__}, {index.nprobe} read, recall {reached:.3f}"
+            found.append((time.process_time() - started, label, peer))
+        _, label, peer = min(found)
+        print(f"The peer's index: {label}")
+        return peer
+
+
+def overlap(lists: list[set[Any]], exact: list[set[Any]]) -> float:
+    return float(np.mean([len(found & wanted) / len(wanted) for found, wanted in zip(lists, exact, strict=True)]))
 
 
 def create_app() -> FastAPI:
-    """With the factors and histories of the version that is active in MULTIFR_HOME."""
-    with Store.open(Settings.load()) as store, store.records.read() as connection:
-        ours = versions.activations(connection)[0].load(store.artifacts)
-    model = AlternatingLeastSquares(factors=ours.item_factors.shape[1], num_threads=1)
-    model.user_factors, model.item_factors = np.array(ours.user_factors), np.array(ours.item_factors)
-    seen = csr_matrix(ours.seen.to_matrix(ours.n_items), copy=True)
-    app = FastAPI()
+    peer: Peer = pickle.loads(Path(os.environ[PEER_FILE]).read_bytes())
+    model, seen, app = peer.model, peer.seen, FastAPI()
 
     @app.get("/recommend/{user_id}")
-    async def recommend(user_id: int, k: int = 20) -> Response:
+    async def recommend(user_id: int, k: int = K) -> Response:
         items, scores = model.recommend(user_id, seen[user_id], N=k)
         listed = [
             {"item_id": item, "score": score} for item, score in zip(items.tolist(), scores.tolist(), strict=True)
