@@ -27,7 +27,8 @@ def compare_arms(view: View) -> ArmComparison:
     money: dict[str, dict[str, Any]] = {arm: release.spent_in(arm) for arm in results} if release else _revenue(view)
     rows = [ArmResult(arm=arm, **found, **money.get(arm, {})) for arm, found in results.items()]
     scope = view.scope(release.privacy() if release else None)
-    reply = ArmComparison(**scope | {"arms": rows if view.filters.format == "json" else []}, results=rows)
+    scope["arms"] = rows if view.filters.format == "json" else []
+    reply = ArmComparison(**scope, results=rows)
     if not results:
         reply.reason = reply.reason or "No list in this window was served under a policy with arms. See PUT /policy."
     elif found := _released_test(release, exposures) if release else _test(view, exposures):
@@ -59,7 +60,7 @@ def _revenue(view: View) -> dict[str, dict[str, Any]]:
     named = [name for revision in view.revisions[::-1] for name in _arm_names(revision) if name in arms]
     tests = revenue_tests(
         {arm: Moments.of(each.revenue) for arm, each in arms.items()},
-        {arm: np.count_nonzero(each.revenue) for arm, each in arms.items()},
+        {arm: float(np.count_nonzero(each.revenue)) for arm, each in arms.items()},
         baseline="" if "" in view.parts_by("arm") else next(iter(named), ""),
     )
     return {arm: each.figures() | {"revenue_test": tests.get(arm)} for arm, each in arms.items()}

@@ -41,7 +41,7 @@ def erase_user(database: Database, user_id: str) -> int:
         if key is None:
             raise NotFound(f"There is no user {user_id!r}. Check the id; any lists served to it have been erased.")
         sessions, guest_keys = take_sessions_of(connection, key)
-        keys, ahead = sorted([key, *guest_keys]), set()
+        keys, ahead = sorted([key, *guest_keys]), set[float]()
         for chunk in in_chunks(keys):
             theirs = delete(interactions).where(interactions.c.user_key.in_(chunk))
             times = connection.scalars(theirs.returning(interactions.c.occurred_at))

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, exists, false, func, insert, select, true, update
 
 from multifr.data.event_types import PURCHASE
 from multifr.store.changelog import IS_IMPORT, Change, exclusive, position_at, visible, written_between
@@ -27,6 +27,7 @@ class Session(NamedTuple):
     id: str
     key: int
     seen_at: float
+    is_joined: bool
 
 
 def guest_id(session_id: str) -> str:
@@ -81,10 +82,12 @@ def _join(change: Change, before: Mapping[str, int], first: Mapping[str, int], l
         for chunk in in_chunks(sessions):
             held = _LINK.id.in_(chunk), _LINK.batch.is_not(None)
             connection.execute(update(joined_sessions).where(*held).values(batch=batch))
-    links = {(session, user): (guests.get(session), None) for session, user in first.items() if session not in before}
+    links: dict[tuple[str, int], tuple[int | None, int | None]] = {
+        (session, user): (guests.get(session), None) for session, user in first.items() if session not in before
+    }
     for session, user in last.items():
         if before.get(session) != user:
-            links[session, user] = links.get((session, user), (None,))[0], change.position
+            links[session, user] = links.get((session, user), (None, None))[0], change.position
     if links:
         columns = "id", "user_key", "guest_key", "batch"
         new = [dict(zip(columns, (*link, *fields), strict=True)) for link, fields in links.items()]
@@ -101,10 +104,12 @@ def take_sessions_of(connection: Connection, user: int) -> tuple[set[str], list[
 def sessions_between(connection: Connection, after: int, upto: int, since: float) -> list[Session]:
     """Those that had an event between these positions and since that time, the longest idle first."""
     within = changes.c.position > after, changes.c.position <= upto, changes.c.received_at >= since
-    guests = select(users.c.id, users.c.key, changes.c.received_at).join(changes, changes.c.batch == users.c.batch)
-    guests = guests.where(*within, IS_GUEST, written_between(users, after, upto))
-    joined = select(_LINK.id, _LINK.user_key, changes.c.received_at).join(changes, changes.c.position == _LINK.batch)
-    joined = joined.where(*within, _LINK.batch > after)
+    guests = select(users.c.id, users.c.key, changes.c.received_at, false())
+    guests = guests.join(changes, changes.c.batch == users.c.batch).where(
+        *within, IS_GUEST, written_between(users, after, upto)
+    )
+    joined = select(_LINK.id, _LINK.user_key, changes.c.received_at, true())
+    joined = joined.join(changes, changes.c.position == _LINK.batch).where(*within, _LINK.batch > after)
     return sorted(map(Session._make, connection.execute(guests.union_all(joined))), key=lambda each: each.seen_at)
 
 

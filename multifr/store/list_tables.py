@@ -1,6 +1,20 @@
 """The list log's tables. A `visitor` is a user's key, `GUEST`, or a stranger's pseudonym."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, Table, Text, text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    column,
+    func,
+    literal_column,
+    text,
+)
 
 from multifr.store.schema import TRAFFIC
 
@@ -65,7 +79,8 @@ placements = Table(
     Column("used_at", Double, nullable=False),
 )
 
-IS_ANSWERED = text("length(relevant) > 0")
+# Written out, since a partial index serves only a query that repeats its condition.
+IS_ANSWERED = func.length(column("relevant")) > literal_column("0")
 _IS_LATER_PAGE = text("first_page IS NOT NULL")
 
 # A `ListRow`, and two more columns of its `ServedList`.

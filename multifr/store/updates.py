@@ -12,7 +12,8 @@ from multifr.store.changelog import IS_IMPORT, numbers_taken, written_between
 from multifr.store.database import read_integers
 from multifr.store.erasure import erased_keys
 from multifr.store.events import read_events
-from multifr.store.members import ITEMS, Side
+from multifr.store.guests import IS_GUEST
+from multifr.store.members import ITEMS, USERS, Side
 from multifr.store.rows import MAX_BATCH
 from multifr.store.schema import changes, interactions, items
 from multifr.store.snapshot import read_available, read_grouping
@@ -26,9 +27,11 @@ class Span:
     upto: int
 
     def ids(self, connection: Connection, side: Side) -> dict[str, int]:
-        """The keys of the members that were created or changed."""
+        """The keys of the members that were created or changed, guests aside."""
         table = side.members
         written = select(table.c.id, table.c.key).where(written_between(table, self.after, self.upto))
+        if side is USERS:
+            written = written.where(~IS_GUEST)
         with connection.execute(written, execution_options={"yield_per": 50_000}) as rows:
             return dict(iter(rows))
 

@@ -17,6 +17,7 @@ from multifr.service.live.ledgers import Ledgers
 from multifr.service.live.loader import Loader
 from multifr.service.live.records import Records, Update, read_update
 from multifr.service.live.serving import Serving
+from multifr.service.live.sessions import Sessions
 from multifr.store.pseudonyms import Pseudonyms
 from multifr.store.publishing import prune_cache
 from multifr.store.store import Store
@@ -39,6 +40,7 @@ class Live:
 
     def __init__(self, store: Store) -> None:
         self.users, self.items = Ids(), Ids()
+        self.sessions = Sessions(self.users, store.settings.guest_retention_days)
         self.records = Records()
         self.serving: Serving | None = None
         self.ledgers = Ledgers(store)
@@ -114,7 +116,9 @@ class Live:
     def _read_update(self) -> tuple[Update | None, Serving | None]:
         serving = self.serving
         with self._store.records.read() as connection:
-            update = read_update(connection, self.records, with_events=serving is not None)
+            update = read_update(
+                connection, self.records, with_events=serving is not None, sessions_since=self.sessions.kept_since
+            )
         if update and serving and not serving.reflects(update.records):
             serving = Serving(update.records, serving.version, serving.models, serving.scorers, self.ledgers, serving)
         return update, serving
@@ -125,6 +129,7 @@ class Live:
             self.users.remove(user)
             self.ledgers.forget(user)
         self.users.add(update.users)
+        self.sessions.add(update.sessions)
         self.items.add(update.items)
         scorers = list(self.serving.scorers.values()) if self.serving else []
         if update.events is not None:
@@ -151,9 +156,9 @@ class Live:
         records, serving = self.records, self.serving
         models = self.loader.choose(records, serving)
         active = next(iter(models), None)
-        if active is None or (serving and (serving.version, set(serving.models)) == (active, set(models))):
-            return True
         kept = {name: serving.scorers[name] for name in models if serving and serving.models.get(name) is models[name]}
+        if active is None or (serving and serving.version == active and {*serving.models} == {*models} == {*kept}):
+            return True
         new = {
             v.version: v for v in (*records.activations, *records.pinned) if v.version in models.keys() - kept.keys()
         }

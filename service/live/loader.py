@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 import structlog
 
@@ -25,6 +26,7 @@ log = structlog.get_logger()
 @dataclass
 class _Attempt:
     outcome: asyncio.Future[ServingModel]
+    checksum: str
     started_at: float = field(default_factory=time.monotonic)
 
 
@@ -36,6 +38,8 @@ class Loader:
         self.patience = _DOWNLOAD_PATIENCE_SECONDS if artifacts.remote else None
         self._artifacts = artifacts
         self._attempts: dict[str, _Attempt] = {}
+        # By name and checksum, since a version's files change when erased users are taken out.
+        self._models: WeakValueDictionary[tuple[str, str], ServingModel] = WeakValueDictionary()
         self._retry_at: dict[str, float] = {}
         # By the last `choose`, and whether each had finished.
         self._asked_for: dict[str, bool] = {}
@@ -98,20 +102,24 @@ class Loader:
         return overdue and name in self._artifacts.local_versions()
 
     def _poll(self, version: Version, loaded: Mapping[str, ServingModel]) -> ServingModel | None:
+        """What is `loaded` serves on until the version's newer files are."""
         name = version.version
-        if name in loaded or time.monotonic() < self._retry_at.get(name, 0):
+        is_current = name in loaded and loaded[name] is self._models.get((name, version.checksum))
+        if is_current or time.monotonic() < self._retry_at.get(name, 0):
             return loaded.get(name)
-        if name not in self._attempts:
-            self._attempts[name] = _Attempt(self.load(version))
+        if name not in self._attempts or self._attempts[name].checksum != version.checksum:
+            self.start_afresh(name)
+            self._attempts[name] = _Attempt(self.load(version), version.checksum)
         outcome = self._attempts[name].outcome
         self._asked_for[name] = outcome.done()
         if not outcome.done():
-            return None
+            return loaded.get(name)
         if error := outcome.exception():
             del self._attempts[name]
             self._note_fault(name, error)
-            return None
+            return loaded.get(name)
         self.faults.pop(name, None)
+        self._models[name, version.checksum] = outcome.result()
         return outcome.result()
 
     def _note_fault(self, name: str, error: BaseException) -> None:

@@ -11,6 +11,7 @@ from multifr.data.events import Events
 from multifr.data.groups import Grouping, fold
 from multifr.fairness.policy import Policy
 from multifr.store.changelog import head, numbers_taken
+from multifr.store.guests import Session, sessions_between
 from multifr.store.members import ITEMS, USERS, stored_attributes
 from multifr.store.policies import current_policy, pinned_versions
 from multifr.store.updates import Span
@@ -44,9 +45,12 @@ class Update:
     erased_users: list[int]
     events: Events | None
     has_import: bool
+    sessions: list[Session]
 
 
-def read_update(connection: Connection, before: Records, *, with_events: bool) -> Update | None:
+def read_update(
+    connection: Connection, before: Records, *, with_events: bool, sessions_since: float = 0
+) -> Update | None:
     span = Span(before.position, head(connection))
     if span.upto <= span.after:
         return None
@@ -65,7 +69,8 @@ def read_update(connection: Connection, before: Records, *, with_events: bool) -
         pinned=tuple(version for version in kept if version.version in pinned),
     )
     events = span.events(connection, imported=False) if with_events else None
-    return Update(records, span, users, items, erased, events, with_events and span.has_import(connection))
+    sessions = sessions_between(connection, span.after, span.upto, sessions_since)
+    return Update(records, span, users, items, erased, events, with_events and span.has_import(connection), sessions)
 
 
 def _catalogue(connection: Connection, span: Span, before: Catalogue, changed: list[int]) -> Catalogue:

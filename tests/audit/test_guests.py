@@ -1,5 +1,6 @@
 """Guests' events and lists: before a join, after it, and after an erasure or expiry."""
 
+import asyncio
 from datetime import UTC, datetime
 
 import pytest
@@ -11,6 +12,7 @@ from sqlalchemy import select
 from multifr.audit.arms import compare_arms
 from multifr.audit.log import ListLog
 from multifr.audit.queries import Filters
+from multifr.service.live.follower import Live
 from multifr.settings import Settings
 from multifr.store import list_tables, schema
 from multifr.store.erasure import erased_keys
@@ -151,3 +153,23 @@ def test_guests_who_change_arms_when_they_log_in_favour_neither(embedded_desk):
         shop.click(user, 2, session_id=f"s{user}", revenue=10)
     found = shop.ask(compare_arms, Filters())["arms"]
     assert [(arm["revenue"], arm["revenue_per_user"]) for arm in found] == [(200, 10)] * 2
+
+
+def test_a_serving_process_knows_sessions_until_they_are_idle_or_their_user_is_erased(shop):
+    live = Live(shop.store)
+
+    def known():
+        asyncio.run(live.catch_up())
+        ids = {name: live.sessions.user_id(name) for name in "abc"}
+        return {name: live.users.keys[user] for name, user in ids.items() if user in live.users.keys}
+
+    shop.send([(None, 1, {"session_id": name}) for name in "abc"])
+    assert known() == {"a": 12, "b": 13, "c": 14}
+    shop.wait(20 * DAY)
+    shop.send([(0, 2, {"session_id": "a"}), (1, 2, {"session_id": "b"})])
+    assert known() == {"a": 0, "b": 1, "c": 14}
+    shop.wait(11 * DAY)
+    shop.erase("u1")
+    assert known() == {"a": 0} and len(live.users.keys) == 11
+    live = Live(shop.store)
+    assert known() == {"a": 0} and len(live.users.keys) == 11

@@ -1,12 +1,15 @@
 """An erasure cannot be undone from what is stored."""
 
+import gc
 import hashlib
+import re
 import shutil
 import sqlite3
 import subprocess
 import time
 from contextlib import closing
 from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -165,8 +168,14 @@ def test_a_service_with_no_trainer_rids_its_files_of_a_user_and_serves_the_other
         wait_for(lambda: kept(store)[0].revision and not held_of(store, 1), "the version to be rewritten")
     # By a process of its own: closing a file that SQLite has open in this one would drop its locks.
     wait_for(lambda: not found_by_grep(api.home, traces), "the write-ahead log to be emptied")
+    wait_for(lambda: not maps_removed_files(api.home), "the service to load the new files")
     assert api.listed("u2", policy="top_k", record=False) == before
     assert api.restart().listed("u2", policy="top_k", record=False) == before
+
+
+def maps_removed_files(home):
+    gc.collect()
+    return re.search(f"{re.escape(str(home))}/versions/.*deleted", Path("/proc/self/maps").read_text())
 
 
 def found_by_grep(home, traces):

@@ -62,8 +62,8 @@ def _feedback_lists(traffic: Connection, events: Sequence[Event], window: float)
         unlisted[event.id] = event, _together(_recent_lists(traffic, event, window))
     for event, shown in unlisted.values():
         if shown:
-            # Beside a hit where there is one, as it would be had the user loaded that list alone.
-            best = max(shown, key=lambda row: (row.id in hits or has_hit(row), not row.limited))
+            # Beside a hit, or else in the least narrowed list, as it would be had the user loaded that list alone.
+            best = max(shown, key=lambda row: (row.id in hits or has_hit(row), -row.limited))
             credited.append((event, best.id))
     return credited
 
@@ -86,7 +86,7 @@ def _named_pages(traffic: Connection, events: Sequence[Event]) -> list[tuple[Eve
     return [(event, holder(event, row)) for event, row in named]
 
 
-def _recent_lists(traffic: Connection, event: Event, window: float) -> Sequence[Row[Any]]:
+def _recent_lists(traffic: Connection, event: Event, window: float) -> Sequence[Any]:
     """The latest first."""
     within = {"who": event.visitor, "since": event.occurred_at - window, "until": event.occurred_at}
     return traffic.execute(_RECENT, within).all()
