@@ -17,8 +17,10 @@ RUN useradd --uid 10001 --create-home multifr \
     && install -d -o multifr -g multifr /data /secrets/multifr /secrets/postgres /secrets/redis
 COPY --from=build /opt/multifr /opt/multifr
 COPY deploy/make-secrets.sh /opt/make-secrets.sh
-ENV PATH=/opt/multifr/bin:$PATH MULTIFR_HOME=/data NUMBA_CACHE_DIR=/data/kernel-cache
+ENV PATH=/opt/multifr/bin:$PATH MULTIFR_HOME=/data
 USER 10001
 WORKDIR /data
+# Into the user's ~/.cache. On another kind of CPU, the first start compiles the kernels again.
+RUN python -W ignore -m multifr.trainer.precompile
 EXPOSE 8000
 CMD ["multifr", "serve", "--host", "0.0.0.0"]

@@ -35,6 +35,7 @@ lint: .venv/installed-dev
 	@echo "Installing the pinned packages into .venv. The first time, this takes a few minutes."
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(INSTALL) --editable .
+	$(BIN)/python -W ignore -m multifr.trainer.precompile
 	@touch $@
 
 .venv/installed-dev: .venv/installed

@@ -47,7 +47,12 @@ def install_from_sdist(folder):
     source = build_context(folder / "source")
     run(folder, sys.executable, "-m", "build", "--sdist", "--no-isolation", "--outdir", folder, source)
     shutil.rmtree(source)
-    return install(folder / "venv", *folder.glob("*.tar.gz"))
+    packages = install(folder / "venv", *folder.glob("*.tar.gz"))
+    # Compiling the kernels again would take longer than the rest.
+    for cached in CHECKOUT.glob("multifr/**/*.nb[ic]"):
+        (packages / cached.relative_to(CHECKOUT)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(cached, packages / cached.relative_to(CHECKOUT))
+    return packages
 
 
 def add_users_own_code(folder):
