@@ -98,6 +98,8 @@ def _describe_reading(kind: Kind, reading: Reading) -> Iterator[str]:
     if kind == "interactions":
         seen = reading.rows - reading.positive - reading.returned
         yield f"{reading.positive:,} liked, {seen:,} only seen, {reading.returned:,} returned."
+    if reading.guests:
+        yield f"{reading.guests_rows:,} rows have no customer. They belong to {reading.guests:,} guests."
     if reading.event_types:
         yield f"Types: {', '.join(f'{name} ({count:,})' for name, count in reading.event_types.items())}."
     if reading.revenue is not None:

@@ -1,5 +1,7 @@
 """Types, orders and revenue in files, and what importing again does to the stored events."""
 
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,6 +11,7 @@ from sqlalchemy import select
 from multifr.errors import InvalidInput
 from multifr.importing.staging import bulk, events
 from multifr.store import schema
+from multifr.store.guests import guest_id
 from multifr.store.interactions import add_interactions
 from multifr.store.rows import Interaction, event_detail
 
@@ -103,6 +106,30 @@ def test_ratings_over_http_obey_the_last_imports_threshold(store, load):
     load("user,item,plays\nu,b,3\n", min_value=2)
     send(store, *({"event_type": "rating", "value": value} for value in (6, 7, 9)))
     assert stored(store, "value", "positive") == [(3, True), (6, False), (7, True), (9, True)]
+
+
+def test_rows_without_a_customer_are_those_of_their_visits_or_orders_guest(read):
+    rows = ["ann,s1,", ",s1,", ",s2,7", "guest,,8", ",,8", "bo,,9", ",,9", ",,"]
+    found = read("user,visit_id,order_id,item\n" + "".join(f"{row},a\n" for row in rows))
+    assert found.users == ["ann", "ann", guest_id("s2"), guest_id("order 8"), guest_id("order 8"), "bo", "bo"]
+    assert (found.report.users, found.report.guests, found.skipped) == (2, 2, {"missing user id": 1})
+    assert (
+        read("session_id,item\n1,a\n").users
+        == read("invoice,sku\n1,a\n", session_col="invoice").users
+        == [guest_id("1")]
+    )
+    counted = "user,visit_number,item\n" + "".join(f"{user},1,a\n" for user in "abcd") + ",1,a\n"
+    assert read(counted).skipped == {"missing user id": 1}
+    with pytest.raises(InvalidInput, match="mark a guest"):
+        read(json.dumps({"user": f"x{guest_id('1')}", "item": "a"}))
+
+
+def test_a_guest_who_has_been_joined_over_http_is_that_user_in_a_file_too(store, load):
+    send(store, {"session_id": "s1", "timestamp": DAY})
+    for new in (2, 0):
+        done = load(f"session_id,item,date\ns1,a,{DAY}\ns1,b,{DAY}\ns2,b,{DAY}\n")
+        assert (done.new_interactions, done.new_users) == (new, 0)
+    assert stored(store, "user_key") == [(0,), (0,), (1,)]
 
 
 NUMBERS = st.none() | st.floats(allow_nan=False, allow_infinity=False).map(lambda number: number + 0.0)

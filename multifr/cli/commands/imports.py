@@ -34,6 +34,7 @@ ItemCol = Annotated[str | None, _column("The item's id.")]
 ValueCol = Annotated[str | None, _column("A rating or a quantity. A negative quantity is a return.")]
 TimeCol = Annotated[str | None, _column("The row's date or time.")]
 EventCol = Annotated[str | None, _column("The kind of event, such as view, purchase or return.")]
+SessionCol = Annotated[str | None, _column("The visit, which stands in for a missing user.")]
 OrderCol = Annotated[str | None, _column("The order's or basket's id.")]
 RevenueCol = Annotated[str | None, _column("What the row brought in, for all its units.")]
 DescriptionCol = Annotated[str | None, _column("The item's description, as text or HTML.")]
@@ -74,6 +75,7 @@ def interactions(
     value_col: ValueCol = None,
     time_col: TimeCol = None,
     event_col: EventCol = None,
+    session_col: SessionCol = None,
     order_col: OrderCol = None,
     revenue_col: RevenueCol = None,
     title_col: TitleCol = None,

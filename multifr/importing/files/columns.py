@@ -1,7 +1,7 @@
 """Which column means what, by the options, the platform and the usual names, in that order."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from multifr.data.groups import POPULARITY, fold
 from multifr.errors import InvalidInput
@@ -12,8 +12,8 @@ from multifr.importing.files.options import Kind, Options
 from multifr.importing.files.platforms import Platform, by_column
 from multifr.store.rows import MAX_ATTRIBUTES, attribute_name
 
-_NAMEABLE = ("user", "item", "value", "time", "event", "order", "revenue", "title", "available")
-_NAMEABLE += ("description", "created", "vector")
+_NAMEABLE = [option.name.removesuffix("_col") for option in fields(Options) if option.name.endswith("_col")]
+_NAMEABLE.remove("ignore")
 
 
 @dataclass
@@ -35,6 +35,9 @@ class Layout:
 
     def used(self) -> set[int]:
         return set(self.groups.values()).union(self.numbers, self.bearings, *self.roles.values())
+
+    def id_column(self, side: str) -> int | None:
+        return next(iter(self.roles.get(side) or self.roles.get("session" if side == "user" else side, ())), None)
 
     def add(self, column: int, role: str) -> None:
         self.roles.setdefault(role, []).append(column)
@@ -72,12 +75,15 @@ class ColumnFinder:
     def _tier(self, row: Row, side: str) -> int | None:
         if side in self._named:
             return 0 if _matches(row, self._named[side]) else None
-        found = set(map(bare, row))
-        return next((place for place, tier in enumerate(self._usual[side]) if found & tier), None)
+        found, tiers = set(map(bare, row)), self._usual[side]
+        if side == "user" and self.kind == "interactions":
+            # Without customers, all are guests.
+            tiers = [*tiers, *([{bare(self._named["session"])}] if "session" in self._named else names.SESSIONS)]
+        return next((place for place, tier in enumerate(tiers) if found & tier), None)
 
     def layout(self, header: Sequence[str], platform: Platform) -> Layout:
         layout = self._by_options(header)
-        taken = layout.ignored.union(*layout.roles.values())
+        taken = layout.ignored.union(*(columns for role, columns in layout.roles.items() if role != "session"))
         # A hotel's "stars" or a member's "status", once named as groups, say nothing of the interaction.
         describing = {
             column
@@ -95,7 +101,9 @@ class ColumnFinder:
         for column in layout.roles.pop("available", ()):
             opposite = BEARINGS.get(bare(header[column])) in ("withdrawn", "sold out")
             layout.bearings = {column: "sold out" if opposite else "available"}
-        if len({layout.roles[side][0] for side in self.sides if side in layout.roles}) < len(self.sides):
+        if "user" not in layout.roles and "session" in layout.roles:
+            layout.notes.append("No column names a customer, so all are guests. If one does, give it with --user-col.")
+        if len({layout.id_column(side) for side in self.sides} - {None}) < len(self.sides):
             options = " and ".join(f"--{side}-col" for side in self.sides)
             raise InvalidInput(f"An id has no column of its own. Give {options} one of: {listed(header)}.")
         return layout

@@ -38,6 +38,7 @@ class Evidence:
             if side in self._layout.roles and not getattr(self._options, f"{side}_col"):
                 self._choose_key(kind, side, known)
         if kind == "interactions":
+            self._doubt_sessions()
             self._find_types()
             self._find_loans()
             self._find_time()
@@ -62,7 +63,7 @@ class Evidence:
 
     def _describes_a_member(self, column: int) -> bool:
         """Whether many users, or many items, keep to one value in it beside different partners, and none departs."""
-        (user,), (item,) = self._layout.roles["user"], self._layout.roles["item"]
+        user, item = (self._layout.id_column(side) or 0 for side in ("user", "item"))
         for member, partner in ((user, item), (item, user)):
             values, partners = defaultdict(set), defaultdict(set)
             for row in self._rows:
@@ -86,6 +87,17 @@ class Evidence:
                 f"The stored {side} ids are those of {self._header[best]!r}, not {self._header[usual]!r}, "
                 f"so that is read as the id. --{side}-col names another."
             )
+
+    def _doubt_sessions(self) -> None:
+        """A visit number that most customers share counts each one's visits, and tells no guests apart."""
+        roles, customers = self._layout.roles, defaultdict(set)
+        if "user" in roles and "session" in roles and not self._options.session_col:
+            (user,), (session,) = roles["user"], roles["session"]
+            for row in self._rows:
+                if not is_blank(row[user]) and not is_blank(row[session]):
+                    customers[row[session]].add(row[user])
+            if sum(map(len, customers.values())) > 3 * len(customers):
+                self._layout.move(session, "session", None)
 
     def _types(self, column: int) -> set[str]:
         return set(map(stored_type, self._read(column, CellReader.text)))
@@ -158,7 +170,7 @@ class Evidence:
         roles = self._layout.roles
         if "total" in roles and "revenue" not in roles:
             (total,), totals = roles["total"], defaultdict(list)
-            order = roles.get("order") or [*roles["user"], *roles.get("time", ())]
+            order = roles.get("order") or [self._layout.id_column("user") or 0, *roles.get("time", ())]
             for row in self._rows:
                 totals[tuple(row[column] for column in order)].append(row[total])
             several = [{cell for cell in cells if not is_blank(cell)} for cells in totals.values() if len(cells) > 1]

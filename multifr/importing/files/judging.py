@@ -1,6 +1,5 @@
 """What each row of interactions was: its type, and whether it is liked, only seen, or a return."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -23,6 +22,7 @@ from multifr.store.rows import MAX_EVENT_TYPE_LENGTH
 _FAILED = {"failed", "declined", "denied", "rejected", "expired", "trash", "checkoutdraft", "fullyrefunded"}
 # Seen, but no opinion, so it withdraws no like.
 _UNRATED = "unrated"
+_NOT_POSITIVE = [name for name, known in MEANINGS.items() if not known.positive]
 _MAX_EVENT_NAMES = 20
 _LARGEST_RATING = 10
 
@@ -44,7 +44,7 @@ class Judge:
         self._min_value = options.min_value
         self._liked_events = {_word(name) for spec in options.positive_events for name in spec.split(",")}
         self._typed = [column for role in ("event type", "event") for column in self._roles.get(role, ())]
-        self._events: Counter[str] = Counter()
+        self._events: set[str] = set()
         self._unrated = 0
         self._value_name = table.header[self._roles["value"][0]] if "value" in self._roles else None
         name = self._value_name or ""
@@ -80,20 +80,20 @@ class Judge:
     def _by_event(self, chunk: Chunk, row: Verdicts) -> None:
         chosen = self._table.layout.event_column if self._liked_events else None
         for column in reversed(self._typed):
-            of = partial(self._type, column)
-            types = chunk.read(column, of)
+            types = chunk.read(column, partial(self._type, column))
             row.event_type = np.where(types == UNTYPED, row.event_type, types)
             row.returned |= types == RETURN
             if column != chosen:
-                row.positive &= chunk.read(column, lambda cell, of=of: meaning(of(cell)).positive, np.bool_)
+                row.positive &= ~np.isin(types, _NOT_POSITIVE)
         for column in self._roles.get("status", ()):
             row.undone |= chunk.read(column, partial(self._has_failed, column), np.bool_)
         if chosen is not None:
             events = chunk.read(chosen, _word)
             row.positive &= np.isin(events, list(self._liked_events))
-            for event in set(events):
-                if event in self._events or event in self._liked_events or len(self._events) < _MAX_EVENT_NAMES:
-                    self._events[event] += 1
+            found = set(events)
+            self._events |= (found & self._liked_events).union(
+                sorted(found)[: max(_MAX_EVENT_NAMES - len(self._events), 0)]
+            )
 
     def _type(self, column: int, cell: Cell) -> str:
         """Of a column that may be about something else, only the known types count."""
@@ -115,7 +115,7 @@ class Judge:
             row.positive &= ~(counted & (row.value == 0))
         if self._min_value is None:
             if "positive" not in self._roles:
-                self._require_no_ratings(row.value[given & rated], row.value[given], untyped[given].all())
+                self._require_no_ratings(row.value[given & rated], row.value[given], bool(untyped[given].all()))
             return
         # Beside ratings, the values of other events may be prices or seconds.
         judged = untyped | rated | (given & (self._is_rating or not self._has_rating_events))
@@ -168,7 +168,7 @@ class Judge:
 
     def notes(self) -> list[str]:
         """Once every row has been judged."""
-        if self._liked_events and not self._liked_events & self._events.keys():
+        if self._liked_events and not self._liked_events & self._events:
             raise InvalidInput(
                 f"No row has an event that --positive-events names. There are: {listed(sorted(self._events))}. "
                 "Name one of these, or another column with --event-col."

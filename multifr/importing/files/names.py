@@ -115,6 +115,13 @@ BEARINGS = {name: bearing for bearing, names in _BEARINGS.items() for name in na
 LISTS = _names("tags categories genres keywords collections labels topics colors colours")
 
 
+SESSIONS: Tiers = (
+    {"sessionid"},
+    _names("session visit", "", "id", "key", "number", "no"),
+    _names("anonymousid guestid cookieid userpseudoid"),
+)
+
+
 def essential_names(kind: Kind) -> dict[str, Tiers]:
     """By role. Two columns of one tier are refused, since the wrong one would spoil the import."""
     user = _id_tiers("user", _USER, "uid", _USER_NAMES, alone=kind == "users")
@@ -145,6 +152,7 @@ def optional_names(kind: Kind) -> dict[str, Tiers]:
                 _names(_ORDERS, "id"),
                 _names(_ORDERS, "number", "no", "nr", "nummer") | {"invoice"},
             ),
+            "session": SESSIONS,
             "revenue": ({"revenue"}, _REVENUES),
             "total": (set(), _TOTALS, _names("ordertotal grandtotal ordervalue")),
             "price": (set(), _PRICES),

@@ -39,13 +39,15 @@ class OptionalFields:
             for column in table.layout.roles.get("created", ())
         }
 
-    def _read(self, chunk: Chunk, column: int, convert: Callable[[Cell], Any], dtype: Any = object) -> npt.NDArray[Any]:
+    def _read(
+        self, chunk: Chunk, column: int, convert: Callable[[Cell], Any], dtype: Any = object, instead: Any = None
+    ) -> npt.NDArray[Any]:
         def leniently(cell: Cell) -> Any:
             try:
                 return convert(cell)
             except ValueError as error:
                 self._faults.setdefault(column, f"{shown(cell)} {error}")
-                return None
+                return instead
 
         return chunk.read(column, convert if column in self._table.layout.named else leniently, dtype)
 
@@ -57,12 +59,14 @@ class OptionalFields:
 
         return self._read(chunk, column, amount, np.float64)
 
-    def order_ids(self, chunk: Chunk) -> npt.NDArray[np.object_]:
-        if (column := self._column.get("order")) is None:
+    def ids(self, chunk: Chunk, role: str) -> npt.NDArray[Any]:
+        """Of the order or the session, and "" for none."""
+        if (column := self._column.get(role)) is None:
             return np.full(len(chunk), "", object)
         reader = self._readers[column]
-        ids = chunk.ids(column, reader, lambda: self._read(chunk, column, reader.id))
-        return np.where(np.equal(ids, None), "", ids)  # type: ignore[call-overload]
+        return chunk.ids(
+            column, reader, lambda: self._read(chunk, column, lambda cell: reader.id(cell) or "", instead="")
+        )
 
     def revenue(self, chunk: Chunk, rows: Verdicts) -> Floats:
         """An order's total is given whole here, and shared among its lines once all have been read."""

@@ -14,6 +14,7 @@ class Options:
     value_col: str | None = None
     time_col: str | None = None
     event_col: str | None = None
+    session_col: str | None = None
     order_col: str | None = None
     revenue_col: str | None = None
     title_col: str | None = None

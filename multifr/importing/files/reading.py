@@ -18,6 +18,7 @@ from multifr.importing.files.columns import ColumnFinder
 from multifr.importing.files.evidence import Evidence, Known
 from multifr.importing.files.formats import open_grids
 from multifr.importing.files.grid import is_blank
+from multifr.importing.files.guests import join_guests, with_guests
 from multifr.importing.files.judging import Judge
 from multifr.importing.files.lines import unnested
 from multifr.importing.files.optional import OptionalFields
@@ -39,6 +40,7 @@ _ROLE_NAMES = {
     "user": "user id",
     "item": "item id",
     "order": "order id",
+    "session": "session id",
     "sign": "a return if negative",
     "total": "the order's revenue",
     "undone": "cancelled or refunded if filled",
@@ -85,6 +87,7 @@ def read_file(
 class _TableReader:
     def __init__(self, table: Table, kind: Kind, sides: Sequence[str], options: Options, workspace: Workspace) -> None:
         self._table, self._kind, self._sides, self._workspace = table, kind, sides, workspace
+        self._not_missing = options.not_missing
         self._column = {role: columns[0] for role, columns in table.layout.roles.items()}
         self._cells = {
             column: CellReader(table.header[column], options, partial(table.cells, column))
@@ -124,16 +127,21 @@ class _TableReader:
         self.reading.rows += len(chunk)
 
     def _read_ids(self, chunk: Chunk, role: str) -> _Texts:
-        column = self._column[role]
+        if (column := self._column.get(role)) is None:
+            return np.full(len(chunk), None, object)
         return chunk.ids(column, self._cells[column], partial(chunk.read, column, self._cells[column].id))
 
     def _identified(self, chunk: Chunk) -> tuple[Chunk, dict[str, _Texts]]:
         """The rows that have their ids, and those ids."""
         ids = {side: self._read_ids(chunk, side) for side in self._sides}
+        if self._kind == "interactions":
+            ids["user"] = with_guests(
+                ids["user"], self._not_missing, *(partial(self._optional.ids, chunk, of) for of in ("session", "order"))
+            )
         keep = np.logical_and.reduce([column.astype(np.bool_) for column in ids.values()])
         if keep.all():
             return chunk, ids
-        for place in np.flatnonzero(~keep):
+        for place in np.flatnonzero(~keep).tolist():
             side = next(side for side in ids if ids[side][place] is None)
             empty = all(is_blank(cells[place]) for cells in chunk.columns)
             self.reading.skip(EMPTY_ROW if empty else f"missing {side} id", chunk.numbers[place])
@@ -149,10 +157,12 @@ class _TableReader:
         return chunk.read(column, self._times[column].seconds, np.float64) if usual is None else usual
 
     def _add_events(self, chunk: Chunk, ids: dict[str, _Texts], times: Floats) -> None:
-        orders = self._optional.order_ids(chunk)
+        orders = self._optional.ids(chunk, "order")
         verdicts = self._judge.judge(chunk, orders != "")
         columns = {f"{side}_id": column for side, column in ids.items()} | vars(verdicts)
         columns |= {"line": np.array(chunk.numbers), "timestamp": times, "order_id": orders}
+        if "session" in self._column:
+            columns["session_id"] = self._optional.ids(chunk, "session")
         for role in ("request id", "event id"):
             if role in self._column:
                 columns[role.replace(" ", "_")] = self._read_ids(chunk, role)
@@ -205,6 +215,7 @@ class _TableReader:
             reasons = "".join(f"; {skipped.rows:,} skipped: {why}" for why, skipped in reading.skipped.items())
             raise InvalidInput(f"{reading.file} has no rows to import{reasons}. Check the export and its id columns.")
         self._describe_columns()
+        reading.guests, reading.guests_rows = join_guests(self._workspace)
         for side in self._sides:
             self._count_members(side)
         for side, attribute in self._table.layout.groups:
@@ -244,7 +255,7 @@ class _TableReader:
     def _count_members(self, side: str) -> None:
         ids = f"SELECT {side}_id AS id FROM events" if self._kind == "interactions" else "SELECT id FROM members"
         count = self._workspace.number(f"SELECT count(*) FROM (SELECT DISTINCT id FROM ({ids}))")
-        setattr(self.reading, f"{side}s", count)
+        setattr(self.reading, f"{side}s", count - (self.reading.guests if side == "user" else 0))
         placeholders = f"SELECT id, count(*) FROM ({ids}) WHERE list_contains(?, lower(id)) GROUP BY id ORDER BY id"
         for member, rows in self._workspace.run(placeholders, sorted(PLACEHOLDER_IDS)):
             self.reading.notes.append(

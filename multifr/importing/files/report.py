@@ -24,6 +24,8 @@ class Reading:
     columns: dict[str, str] = field(default_factory=dict)
     rows: int = 0
     users: int = 0
+    guests: int = 0
+    guests_rows: int = 0
     items: int = 0
     positive: int = 0
     returned: int = 0

@@ -95,7 +95,7 @@ class Table:
         self.header_number = header_number
         self.platform = platform_of(self.header, finder.kind)
         self.layout = finder.layout(self.header, self.platform)
-        self._id_column = self.layout.roles[finder.sides[0]][0]
+        self._id_column = self.layout.id_column(finder.sides[0]) or 0
         self._named_width = max(column for column, name in enumerate(self.header) if name) + 1
         self._plain_header = list(map(plain, self.header))
         self._header_cells = {cell for cell in header if not is_blank(cell)}
@@ -225,6 +225,8 @@ def find_table(grids: Sequence[Grid], finder: ColumnFinder, options: Options) ->
         f"column {name!r}" if (name := getattr(options, f"{side}_col")) else f"{side} id column" for side in lacking
     )
     remedy = f"Name it with {' and '.join(f'--{side}-col' for side in lacking)}"
+    if "user" in lacking and finder.kind == "interactions":
+        remedy += " (or, if all are guests, their visit or order with --session-col)"
     if not grid.header and not options.columns:
         remedy += f" or, if the file has no header, name all columns in order: --columns {','.join(finder.sides)},..."
     raise InvalidInput(f"{grid.name} has no {sought} among {listed(closest)}. {remedy}.")

@@ -100,8 +100,8 @@ class TimeReader:
                 seconds = np.array(cells, np.float64) / (1000 if shapes == {b"0" * 13} else 1)
                 return seconds if _EVIDENT_SECONDS[0] <= seconds.min() <= seconds.max() < _EVIDENT_SECONDS[1] else None
             if all(map(_ISO_SHAPE.fullmatch, shapes)):
-                moments = pd.to_datetime(pd.Index(cells, object), format="ISO8601", utc=True, cache=False)
-                seconds = moments.as_unit("us").asi8 / 10**6  # type: ignore[attr-defined]
+                moments = pd.to_datetime(pd.Index(cells, dtype=object), format="ISO8601", utc=True, cache=False)
+                seconds = moments.as_unit("us").asi8 / 10**6
                 return seconds if _EARLIEST <= seconds.min() <= seconds.max() < _LATEST else None
         except (TypeError, ValueError):
             pass

@@ -20,7 +20,7 @@ from multifr.data.groups import POOLED, fold
 from multifr.importing.files.grid import Cell
 from multifr.importing.files.names import plain
 from multifr.importing.files.options import Options
-from multifr.store.rows import MAX_ID_LENGTH, MAX_TITLE_LENGTH
+from multifr.store.rows import GUEST_PREFIX, MAX_ID_LENGTH, MAX_TITLE_LENGTH
 
 Scan = Callable[[], Iterator[Cell]]
 """Reads the whole column again."""
@@ -129,6 +129,8 @@ class CellReader:
             raise ValueError("is a date or time, not an id. Export again with the column formatted as text.")
         if "\n" in text or "\r" in text:
             raise ValueError("runs over several lines. Look for a stray quote, or pass --no-quotes.")
+        if GUEST_PREFIX in text:
+            raise ValueError("holds the characters that mark a guest's id. Choose another id.")
         if text.startswith('="') and text.endswith('"'):
             return self.id(text[2:-1])
         if _ESCAPED.fullmatch(text):

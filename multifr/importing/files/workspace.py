@@ -24,7 +24,7 @@ _TABLES = """
     CREATE TABLE events (
         line BIGINT, user_id TEXT, item_id TEXT, timestamp DOUBLE, value DOUBLE,
         positive BOOLEAN DEFAULT true, returned BOOLEAN DEFAULT false, request_id TEXT, event_id TEXT,
-        event_type TEXT DEFAULT '', order_id TEXT DEFAULT '', revenue DOUBLE, undone BOOLEAN);
+        event_type TEXT DEFAULT '', order_id TEXT DEFAULT '', revenue DOUBLE, undone BOOLEAN, session_id TEXT);
     CREATE TABLE members (
         side TEXT, id TEXT, timestamp DOUBLE, title TEXT, description TEXT, vector TEXT, created_at DOUBLE,
         offered BOOLEAN, in_stock BOOLEAN, listed BOOLEAN DEFAULT true);

@@ -14,6 +14,7 @@ from multifr.importing.staging.keys import assign_keys, count_new
 from multifr.importing.staging.profiles import apply_profiles, stage_labels
 from multifr.store.changelog import visible
 from multifr.store.database import Database
+from multifr.store.guests import IS_GUEST
 from multifr.store.members import ITEMS, USERS
 from multifr.store.schema import interactions, items
 
@@ -54,7 +55,7 @@ def store_workspace(
         stage_items(batch, workspace, progress)
         for side in (USERS, ITEMS):
             stage_labels(batch, workspace, side, progress)
-        new_users, new_items = count_new(batch, USERS), count_new(batch, ITEMS)
+        new_users, new_items = count_new(batch, USERS, ~IS_GUEST), count_new(batch, ITEMS)
         rated = workspace.run("SELECT 1 FROM events WHERE event_type = ? LIMIT 1", RATING)
         progress("Finishing", 0, None)
         with batch.reveal() as connection:

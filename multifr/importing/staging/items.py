@@ -90,7 +90,7 @@ def _stage_numbers(batch: StagedImport, name: str, wanted: dict[int, float]) -> 
 
 def apply_items(connection: Connection) -> None:
     staged = staged_items.c
-    new = {field: func.coalesce(staged[field], items.c[field]) for field in _FIELDS if field in items.c}
+    new: dict[str, Any] = {field: func.coalesce(staged[field], items.c[field]) for field in _FIELDS if field in items.c}
     new["available"] = new["offered"] & new["in_stock"]
     connection.execute(update(items).where(items.c.key == staged.key).values(deleted=False, **new))
     note_stock(connection, items.c.key.in_(select(staged.key)))

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, func, inspect, select
+from sqlalchemy import ColumnElement, Connection, func, inspect, select
 
 from multifr.importing.files.workspace import Workspace
 from multifr.importing.staging.batch import MEMBERS_PER_TURN, Progress, StagedImport
 from multifr.store.database import Database
 from multifr.store.erasure import erased_times
+from multifr.store.guests import joined_users
 from multifr.store.members import ITEMS, USERS, Side, ensure_keys
 
 
@@ -34,7 +35,8 @@ def _assign(batch: StagedImport, workspace: Workspace, side: Side, only_known: b
             admitted = _admit(connection, workspace, rows) if side is USERS else [row[0] for row in rows]
             if only_known:
                 admitted = list(connection.scalars(select(side.members.c.id).where(side.members.c.id.in_(admitted))))
-            keys = ensure_keys(connection, side, admitted, batch.number)
+            keys = joined_users(connection, admitted) if side is USERS else {}
+            keys |= ensure_keys(connection, side, (each for each in admitted if each not in keys), batch.number)
         workspace.append("keys", {"side": side.name, "id": list(keys), "key": list(keys.values())})
         done += len(rows)
         progress(f"Storing {side.name}s", done, rows[0][2])
@@ -70,9 +72,9 @@ def _drop_erased(workspace: Workspace) -> int:
     return drop("events", "user_id = erased.id") + drop("members", "side = 'user' AND members.id = erased.id")
 
 
-def count_new(batch: StagedImport, side: Side) -> int:
+def count_new(batch: StagedImport, side: Side, *only: ColumnElement[bool]) -> int:
     with batch.database.read() as connection:
-        return connection.execute(select(func.count()).where(side.members.c.batch == batch.number)).scalar_one()
+        return connection.execute(select(func.count()).where(side.members.c.batch == batch.number, *only)).scalar_one()
 
 
 def stored_share(database: Database, side: str, ids: Sequence[str]) -> float:
