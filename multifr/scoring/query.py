@@ -21,7 +21,7 @@ class Query:
     """An item may be listed if the pool has it, the history does not rule it out, and the caller wants it.
 
     `excluded` holds the caller's exclusions and earlier pages. `allowed`, by item key, and `candidates` narrow
-    the choice.
+    the choice. `context` holds the items of a product page or a basket: the list goes with them, and leaves them out.
     """
 
     history: History
@@ -30,11 +30,14 @@ class Query:
     excluded: Ints = field(default_factory=lambda: NO_ITEMS)
     allowed: Mask | None = None
     candidates: Ints | None = None
+    context: Ints = field(default_factory=lambda: NO_ITEMS)
 
     def mark_ineligible(self, candidates: Candidates, values: Floats, mark: float) -> None:
         candidates.put(values, ruled_out(self.history, self.repeats), mark)
         if len(self.excluded):
             candidates.put(values, self.excluded, mark)
+        if len(self.context):
+            candidates.put(values, self.context, mark)
         if self.allowed is not None:
             np.putmask(values, ~self.allowed.take(candidates.keys), mark)
         if self.candidates is not None:

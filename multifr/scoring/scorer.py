@@ -20,11 +20,14 @@ from multifr.scoring.signals.base import Reason
 
 PROPOSED = 150
 PROBES = 100
+USER_IN_CONTEXT = 0.6
 _MOST_PROPOSED = 1200
 _SCORES_AT_ONCE = 2**17
 _OBSERVED_AT_ONCE = 2000
 # Of a larger import, histories get every event at once, and trends and neighbours wait for the next training.
 _MOST_OBSERVED = 200_000
+
+_NOBODY = History.of_guest(NO_ITEMS, 0.0)
 
 
 class Scorer:
@@ -108,52 +111,71 @@ class Scorer:
 
     def reasons(self, query: Query, pool: Pool, items: Ints) -> list[tuple[str, Reason]]:
         """For each item, the signal that lifts it furthest above the pool's typical item, and its words."""
-        blend, weighed = self._blends[query.repeats], self._weighed[query.repeats]
-        weights = blend.bounded([traits(query.history, self.now)]) @ blend.weights
+        history, repeats = (self._context(query), False) if len(query.context) else (query.history, query.repeats)
+        blend, weighed = self._blends[repeats], self._weighed[repeats]
+        weights = blend.bounded([traits(history, self.now)]) @ blend.weights
         keys, _ = self.sample(items.astype(np.int32), pool, np.random.default_rng(0))
         parts = np.zeros((len(weighed), 1, len(keys)), np.float32)
         with pool.among(keys) as candidates:
             for (signal, span), part in zip(weighed, parts, strict=True):
-                signal.add_scores([query.history], candidates, weights[:, span].copy(), part)
+                signal.add_scores([history], candidates, weights[:, span].copy(), part)
         lifts = parts[:, 0, : len(items)] - np.median(parts[:, 0], axis=1, keepdims=True)
         leaders = [weighed[place][0] for place in lifts.argmax(axis=0).tolist()]
         if Repeats.kind in self.signals:
             # The user's own past with an item is the plainest reason, whatever else speaks for it.
-            own = np.isin(items, query.history.liked).tolist()
+            own = np.isin(items, history.liked).tolist()
             leaders = [self.signals[Repeats.kind] if known else each for known, each in zip(own, leaders, strict=True)]
         return [
-            (signal.kind, signal.reason(query.history, item, pool, self.now))
+            (signal.kind, signal.reason(history, item, pool, self.now))
             for signal, item in zip(leaders, items.tolist(), strict=True)
         ]
 
-    def _chances(self, queries: Sequence[Query], candidates: Candidates, mass: Floats | None = None) -> Floats:
-        repeats, histories = queries[0].repeats, [query.history for query in queries]
+    def _context(self, query: Query) -> History:
+        return History.of_guest(np.unique(query.context), self.now)
+
+    def _scores(self, histories: Sequence[History], candidates: Candidates, repeats: bool) -> tuple[Floats, Floats]:
+        """The blend's scores, and the traits that weighed them."""
         blend = self._blends[repeats]
         bounded = blend.bounded([traits(history, self.now) for history in histories])
         weights = bounded @ blend.weights
-        scores = np.zeros((len(queries), len(candidates.keys)), np.float32)
+        scores = np.zeros((len(histories), len(candidates.keys)), np.float32)
         for signal, span in self._weighed[repeats]:
             signal.add_scores(histories, candidates, weights[:, span].copy(), scores)
+        return scores, bounded
+
+    def _chances(self, queries: Sequence[Query], candidates: Candidates, mass: Floats | None = None) -> Floats:
+        repeats, histories = queries[0].repeats, [query.history for query in queries]
+        scores, bounded = self._scores(histories, candidates, repeats)
+        for query, row in zip(queries, scores, strict=True):
+            if len(query.context):
+                # Bayes' rule, as if the items and the user were separate witnesses, of whom the user counts for less.
+                (along, anyone), _ = self._scores([self._context(query), _NOBODY], candidates, False)
+                row[:] = along + USER_IN_CONTEXT * (row - anyone)
+                candidates.put(row, query.context, -np.inf)
         for history, row in zip(histories, scores, strict=True):
             candidates.put(row, ruled_out(history, repeats), -np.inf)
-        chances = blend.chances(scores, bounded, mass)
+        chances = self._blends[repeats].chances(scores, bounded, mass)
         for query, row in zip(queries, chances, strict=True):
             query.mark_ineligible(candidates, row, INELIGIBLE)
         return chances
+
+    def _propose_for(self, query: Query, pool: Pool, count: int) -> Ints:
+        keys = self.propose(query.history, pool, count, query.repeats)
+        return np.union1d(keys, self.propose(self._context(query), pool, count, False)) if len(query.context) else keys
 
     def _score_proposed(self, query: Query, pool: Pool, wanted: Ints) -> Scored:
         history, repeats = query.history, query.repeats
         count = PROPOSED + min(len(history.liked), _MOST_PROPOSED) // 2
         # The same probes each time, so that equal requests get equal scores.
-        keys, mass = self.sample(self.propose(history, pool, count, repeats), pool, np.random.default_rng(0))
-        source, depth = pool if query.allowed is None else pool.narrowed(query.allowed), query.k + len(query.excluded)
+        keys, mass = self.sample(self._propose_for(query, pool, count), pool, np.random.default_rng(0))
+        source, depth = pool if query.allowed is None else pool.narrowed(query.allowed), query.k + len(query.excluded) + len(query.context)
         if query.candidates is not None:
             more = pool.holds(query.candidates)
         elif len(source.keys) <= _MOST_PROPOSED:
             more = source.keys
         else:
             deeper = source is not pool or 2 * depth > PROPOSED
-            more = self.propose(history, source, count + depth, repeats) if deeper else NO_ITEMS
+            more = self._propose_for(query, source, count + depth) if deeper else NO_ITEMS
             # Where the signals know of too few items, any others must fill the list.
             if len(more if deeper else keys) < (needed := depth + len(ruled_out(history, repeats))):
                 more = np.concatenate([more, source.keys[:needed]])

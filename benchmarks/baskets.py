@@ -1,0 +1,69 @@
+"""Basket pages: one item of each later basket is hidden, and the others are the context.
+
+python -m benchmarks.baskets EVENTS.csv    # user_id, item_id, timestamp; a basket is one user at one time
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from multifr.data.arrays import GUEST, indicator
+from multifr.data.catalogue import Catalogue
+from multifr.data.dataset import Dataset
+from multifr.data.events import Events
+from multifr.recipe import Recipe
+from multifr.scoring.model import ScoringModel
+from multifr.scoring.query import Query
+from multifr.scoring.scored import Scored
+from multifr.scoring.scorer import Scorer
+from multifr.trainer.pipeline import RunOptions, train
+from multifr.trainer.pipeline.scoring import ndcg, top_k
+
+
+def read_events(path: Path) -> Events:
+    rows = pd.read_csv(path, dtype={"user_id": str, "item_id": str}).sort_values("timestamp", kind="stable")
+    return Events.of(pd.factorize(rows["user_id"])[0], pd.factorize(rows["item_id"])[0], rows["timestamp"])
+
+
+def compare(model: ScoringModel, past: Events, later: Events, n_items: int) -> dict[str, float]:
+    """NDCG@20. Like the service, the counts follow the later baskets as they happen."""
+    rng, scorer, keys = np.random.default_rng(0), Scorer(model), np.arange(n_items, dtype=np.int32)
+    pool = scorer.stock(Catalogue(np.ones(n_items, np.bool_), {}), np.ones(n_items, np.bool_))
+    numbers = np.unique(np.column_stack([past.users, past.times]), axis=0, return_inverse=True)[1]
+    baskets = indicator(numbers, past.items, (numbers.max() + 1, n_items))
+    together, figures = (baskets.T @ baskets).toarray(), []
+    for rows in pd.DataFrame({"time": later.times, "user": later.users}).groupby(["time", "user"]).indices.values():
+        basket = later[rows]
+        items = rng.permutation(np.unique(basket.items))
+        hidden, context, row = items[:1], items[1:], {}
+        if len(context):
+            scales = (together.diagonal() + 1) ** -0.5
+            counts = together[context].sum(axis=0), scales[context] @ together[context] * scales
+            for name, scores in zip(("co-purchase count", "the same, as a cosine"), counts, strict=True):
+                scores[context] = -1
+                row[name] = ndcg(top_k(Scored(keys, scores)), hidden)
+            for name, user in (("multifr, for a guest", GUEST), ("multifr", int(basket.users[0]))):
+                query = Query(scorer.histories.of(user), repeats=model.repeats, context=context)
+                row[name] = ndcg(top_k(scorer.score([query], pool)[0]), hidden)
+            figures.append(row)
+        scorer.observe(basket)
+        together[np.ix_(items, items)] += 1
+    return {str(name): float(figure) for name, figure in pd.DataFrame(figures).mean().items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("events", type=Path)
+    events = read_events(parser.parse_args().events)
+    is_later = events.times >= np.quantile(events.times, 0.9)
+    past, shape = events[~is_later], (events.users.max() + 1, events.items.max() + 1)
+    data = Dataset(*past.matrices(shape), np.ones(shape[1], np.bool_))
+    model = train(data, Recipe(), RunOptions(), past).model.scoring
+    for name, figure in compare(model, past, events[is_later], shape[1]).items():
+        print(f"{figure:.4f}  {name}")
+
+
+if __name__ == "__main__":
+    main()
