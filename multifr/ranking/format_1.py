@@ -23,7 +23,7 @@ from multifr.scoring.signals.index import BlockIndex
 _SAMPLE = "calibration-sample-"
 _JUDGED_USERS = 3000
 _FITTED_USERS = 200
-_SHARPNESS = np.geomspace(0.1, 3, 12)
+_SHARPNESS = np.geomspace(0.3, 10, 16)
 
 
 def upgrade(arrays: Arrays) -> tuple[ScoringModel, FairnessModel]:
@@ -72,10 +72,13 @@ def _scoring(arrays: Arrays, prefix: str, users: np.ndarray, liked: Histories, s
 
 def _blend(model: ScoringModel, relevant: Histories) -> Blend:
     """The factors alone, at the sharpness under which the held-out items are likeliest."""
-    factors, losses, chosen = model.factors, np.zeros(len(_SHARPNESS)), []
+    scorer, losses, chosen = Scorer(model), np.zeros(len(_SHARPNESS)), []
+    everything = np.ones(len(model.factors.items), np.bool_)
+    whole = scorer.stock(Catalogue(everything, {}), everything).whole
     for row in range(min(len(relevant), _FITTED_USERS)):
-        scores = factors.items @ factors.users[row] / factors.spread
-        scores[model.timelines.items[model.timelines.span(row)]] = -np.inf
+        history = scorer.histories.of(row)
+        scores = scorer.features(history, whole)[0]
+        scores[history.items] = -np.inf
         scores -= scores.max()
         totals = np.exp(np.outer(_SHARPNESS, scores)).sum(axis=1)
         losses += np.log(totals) - _SHARPNESS * scores[relevant.of(row)].mean()

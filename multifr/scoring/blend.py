@@ -13,6 +13,7 @@ from multifr.scoring.history import History
 from multifr.scoring.signals import Popularity, Signal
 
 N_TRAITS = 5
+NO_HISTORY = 1
 _LEAST_LOG = -60.0
 
 
@@ -67,6 +68,6 @@ def feature_spans(signals: Mapping[str, Signal]) -> dict[str, slice]:
 def prior_blend(signals: Mapping[str, Signal]) -> Blend:
     prior, spans = np.concatenate([signals[kind].prior for kind in sorted(signals)]), feature_spans(signals)
     weights = np.zeros((N_TRAITS, len(prior)), np.float32)
-    weights[0], weights[1, spans[Popularity.kind].start] = prior, 1
+    weights[0], weights[NO_HISTORY, spans[Popularity.kind].start] = prior, 1
     none = np.zeros(N_TRAITS, np.float32)
     return Blend(weights, none, none, (np.arange(N_TRAITS) < 2).astype(np.float32), none)

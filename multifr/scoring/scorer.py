@@ -168,7 +168,10 @@ class Scorer:
         count = PROPOSED + min(len(history.liked), _MOST_PROPOSED) // 2
         # The same probes each time, so that equal requests get equal scores.
         keys, mass = self.sample(self._propose_for(query, pool, count), pool, np.random.default_rng(0))
-        source, depth = pool if query.allowed is None else pool.narrowed(query.allowed), query.k + len(query.excluded) + len(query.context)
+        source, depth = (
+            pool if query.allowed is None else pool.narrowed(query.allowed),
+            query.k + len(query.excluded) + len(query.context),
+        )
         if query.candidates is not None:
             more = pool.holds(query.candidates)
         elif len(source.keys) <= _MOST_PROPOSED:

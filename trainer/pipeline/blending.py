@@ -8,8 +8,8 @@ import numpy as np
 
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.measurement.metrics import discounts
-from multifr.scoring.blend import N_TRAITS, Blend, feature_spans, prior_blend
-from multifr.scoring.signals import Popularity, Signal
+from multifr.scoring.blend import N_TRAITS, NO_HISTORY, Blend, feature_spans, prior_blend
+from multifr.scoring.signals import Factors, Popularity, Signal
 from multifr.trainer.pipeline.replay import Example
 
 K = 20
@@ -20,8 +20,11 @@ _CHUNK = 128
 _MOST_STEPS = 15
 _LEAST_STEP_GAIN = 2e-4
 # What a signal must take off the held-out log loss of a moment, where there are enough moments to tell.
-_LEAST_GAIN = 0.004
+_LEAST_GAIN, _CLEAR_GAIN = 0.004, 0.03
+_SURE = 2.0
 _FEWEST_TO_DROP = 200
+_STANDING_SPREAD = 2.0
+_TIE_BREAK = 1e-4
 
 
 @dataclass(frozen=True)
@@ -96,41 +99,59 @@ def fit_blend(
     if not examples:
         return Blended(start, [start] * FOLDS, {}, {}, frozenset())
     bounds = _bounds(start, np.array([example.traits for example in examples]))
-    fit = _Fit(list(_chunks(examples, bounds, repeats)), start.weights, tick)
-    free = np.ones(start.weights.shape, np.bool_)
+    standing = np.zeros(start.weights.shape, np.bool_)
+    standing[:, [spans[kind].start + feature for kind in spans for feature in signals[kind].standing]] = True
+    fit = _Fit(list(_chunks(examples, bounds, repeats)), start.weights, standing[0], tick)
+    # Popularity is all there is for a user without a history.
+    standing[NO_HISTORY, spans[Popularity.kind]] = True
+    free, gains = np.ones(start.weights.shape, np.bool_), {}
     fit.solve(free)
-    gains, dropped = {}, set()
-    for kind, span in spans.items():
-        without = free.copy()
-        without[:, span] = False
-        (loss, ndcg), (loss_without, ndcg_without) = fit.judge(free), fit.judge(without)
-        gain = ndcg - ndcg_without
-        gains[kind] = float(gain.mean())
-        harmful = gain.mean() < -gain.std() / np.sqrt(len(gain))
-        useless = loss_without - loss < _LEAST_GAIN * len(examples)
-        # Popularity is all there is for a user without a history.
-        if (useless or harmful) and len(gain) >= _FEWEST_TO_DROP and kind != Popularity.kind:
-            free = without
-            dropped.add(kind)
-            fit.solve(free)
+    features = np.arange(free.shape[1])
+    # Several signals that each seem to add a little may together add nothing but noise to the factors.
+    free, _ = _drop_if_useless(fit, free, (features != spans[Factors.kind].start) & ~standing, _SURE)
+    for kind in sorted(spans, key=lambda kind: kind == Factors.kind):
+        whole = np.isin(features, features[spans[kind]])
+        free, gains[kind] = _drop_if_useless(fit, free, whole & ~standing)
+        free, _ = _drop_if_useless(fit, free, whole & (start.weights[0] == 0) & ~standing)
+    dropped = frozenset(kind for kind, span in spans.items() if not free[:, span].any())
     sizes = _sizes(fit.chunks, fit.weights)
 
     def blend(weights: Floats) -> Blend:
-        return Blend(weights.astype(np.float32), sizes, bounds.lows, bounds.highs, bounds.usual)
+        weights = weights.astype(np.float32)
+        # It orders the items of which no other signal knows.
+        weights[0, spans[Popularity.kind].start] += _TIE_BREAK
+        return Blend(weights, sizes, bounds.lows, bounds.highs, bounds.usual)
 
     by_fold = [blend(weights) for weights in fit.by_fold(free)]
-    return Blended(blend(fit.weights), by_fold, gains, _rules(fit.chunks, signals), frozenset(dropped))
+    return Blended(blend(fit.weights), by_fold, gains, _rules(fit.chunks, signals), dropped)
+
+
+def _drop_if_useless(fit: "_Fit", free: Mask, doubted: Mask, errors: float = 0) -> tuple[Mask, float]:
+    """The weights that stay free, and the NDCG that the `doubted` ones add: as good as none below so many `errors`."""
+    without = free & ~doubted
+    if (without == free).all():
+        return free, 0.0
+    (loss, ndcg), (loss_without, ndcg_without) = fit.judge(free), fit.judge(without)
+    gain, surer = ndcg - ndcg_without, (loss_without - loss) / fit.count
+    # The log loss is the steadier judge, and NDCG the one that counts.
+    error = gain.std() / len(gain) ** 0.5
+    useless = surer < (_LEAST_GAIN if gain.mean() > errors * error else _CLEAR_GAIN) or gain.mean() < -error
+    if not useless or len(gain) < _FEWEST_TO_DROP:
+        return free, float(gain.mean())
+    fit.solve(without)
+    return without, float(gain.mean())
 
 
 class _Fit:
-    def __init__(self, chunks: Sequence[_Chunk], prior: Floats, tick: Callable[[], None]) -> None:
+    def __init__(self, chunks: Sequence[_Chunk], prior: Floats, standing: Mask, tick: Callable[[], None]) -> None:
         self.chunks, self._prior, self._tick = chunks, prior.astype(np.float64), tick
         self.weights = self._prior.copy()
         features = np.concatenate([c.features[:8].transpose(0, 2, 1)[c.mass[:8] > 0] for c in chunks])
         spreads = np.append([1, 1], np.concatenate([chunk.traits for chunk in chunks]).std(axis=0)[2:] + 1e-3)
         scales = features.std(axis=0) + 1e-4 if len(features) else np.ones(prior.shape[1])
+        scales = np.maximum(scales, _STANDING_SPREAD * standing)
         self._ridge = np.outer(_RIDGE * spreads**2, scales.astype(np.float64) ** 2).ravel()
-        self._count = sum(len(chunk.mass) for chunk in chunks)
+        self.count = sum(len(chunk.mass) for chunk in chunks)
 
     def solve(self, free: Mask) -> None:
         self.weights = self.weights * free
@@ -141,7 +162,7 @@ class _Fit:
             for length in 0.4 ** np.arange(12):
                 if (reached := self._loss(self.weights + length * step)) < loss:
                     break
-            if not reached < loss - _LEAST_STEP_GAIN * self._count:
+            if not reached < loss - _LEAST_STEP_GAIN * self.count:
                 return
             self.weights, loss = self.weights + length * step, reached
         self._differentiate()

@@ -1,7 +1,7 @@
 """Meeting the held-out moments as the service would: with every earlier event observed, and no other."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from multifr.trainer.pipeline.holdout import Holdout, Moment
 _PROPOSED = 40
 _FEWEST_NEWCOMERS = 400
 _SHORT = 5
+_MOST_EXAMPLES = 3000
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,9 @@ def replay(scorer: Scorer, holdout: Holdout, tick: Callable[[float], None]) -> I
 def examples(scorer: Scorer, pool: Pool, holdout: Holdout, seed: int, tick: Callable[[float], None]) -> list[Example]:
     """Where few moments are newcomers', some others are also described with little or none of their history."""
     rng, found, counts = np.random.default_rng(seed), [], dict.fromkeys((0, _SHORT), 0)
+    if not holdout.future:
+        # Such a moment holds many items, so fewer of them tell as much.
+        holdout = replace(holdout, moments=holdout.moments[:_MOST_EXAMPLES])
     for place, (moment, known) in enumerate(replay(scorer, holdout, tick)):
         history = scorer.histories.of(moment.user)
         found.append(_describe(scorer, pool, moment, history, history, known, rng))

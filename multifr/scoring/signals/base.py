@@ -57,6 +57,11 @@ class Signal(ABC):
         return (0.0,)
 
     @property
+    def standing(self) -> Sequence[int]:
+        """Features that are never dropped and keep near their prior, since held-out moments seldom show their use."""
+        return ()
+
+    @property
     def rules(self) -> Mapping[str, Sequence[int]]:
         """Simple rules that amount to ranking by one of these features. The model card compares the blend with them."""
         return {}

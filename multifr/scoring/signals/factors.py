@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 
 from multifr.data.arrays import NO_ITEMS, Floats, Histories, Ints
 from multifr.data.catalogue import Catalogue
+from multifr.data.kernels import kernel
 from multifr.scoring.history import FADES, History
 from multifr.scoring.pool import SCORED_WHOLE, Candidates, Pool, best
 from multifr.scoring.signals.base import Reason, Signal
@@ -20,6 +21,7 @@ _SAMPLED_USERS = 512
 _SPREAD_DEPTH = 100
 _RIDGE = 0.3
 _NEWEST_COLD = 1024
+_BEND = np.float32(0.5)
 _OWN, _COLD, _RECENT = 0, 1, 2
 
 
@@ -67,7 +69,7 @@ class Factors(Signal):
 
     @property
     def prior(self) -> Sequence[float]:
-        return [0.7] + [0.0] * (_RECENT - 1 + len(FADES) + self.n_actions)
+        return [1.5] + [0.0] * (_RECENT - 1 + len(FADES) + self.n_actions)
 
     @property
     def rules(self) -> Mapping[str, Sequence[int]]:
@@ -77,10 +79,14 @@ class Factors(Signal):
         return ItemVectors(self.items, self.positives, self.typical, catalogue, previous)
 
     def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
-        vectors = np.array([w @ h.derived(self.kind, self._vectors) for h, w in zip(histories, weights, strict=True)])
+        vectors = [history.derived(self.kind, self._vectors) for history in histories]
         matrix, cold = candidates.derived(self.kind, lambda: self._matrix(candidates))
+        n, recent = len(vectors), weights[:, _RECENT:].any()
+        rows = [each[_OWN] for each in vectors]
+        rows += [weight @ each[_RECENT:] for weight, each in zip(weights[:, _RECENT:], vectors, strict=True) if recent]
         # BLAS repacks the matrix for each product, which pays only from about five rows.
-        scores += vectors @ matrix if len(vectors) > 4 else (vectors[:, None] @ matrix)[:, 0]
+        products = np.array(rows) @ matrix if len(rows) > 4 else (np.array(rows)[:, None] @ matrix)[:, 0]
+        _add(products[:n], products[n:], weights, scores)
         if cold is not None:
             scores += weights[:, _COLD, None] * cold
 
@@ -158,3 +164,14 @@ def _spread(users: Floats, items: Floats) -> float:
     depth = min(_SPREAD_DEPTH, len(items))
     spreads = [np.partition(items @ user, -depth)[-depth:].std() for user in users]
     return float(np.median([spread for spread in spreads if spread > 0] or [1.0]))
+
+
+@kernel("scores")
+def _add(own: Floats, recent: Floats, weights: Floats, scores: Floats) -> None:
+    """Factors predict a chance, and the blend adds up logarithms. So the own score is bent, much as by a root."""
+    for row in range(len(scores)):
+        weight = weights[row, _OWN]
+        for column in range(scores.shape[1]):
+            scores[row, column] += weight * own[row, column] / np.sqrt(np.abs(own[row, column]) + _BEND)
+        for column in range(scores.shape[1] if len(recent) else 0):
+            scores[row, column] += recent[row, column]
