@@ -191,6 +191,14 @@ tombstones = Table(
     Column("dated_later", JSON, nullable=False),
 )
 
+# Rows of a file of users keep no date, but for those ahead of the clock, which a tombstone would need.
+dates_ahead = Table(
+    "dates_ahead",
+    RECORDS,
+    Column("user_key", Integer, primary_key=True, autoincrement=False),
+    Column("dated_at", Double, primary_key=True),
+)
+
 # Erased keys, and nothing else: a time, a batch or the order of the rows would lead here from a tombstone.
 erasures = Table(
     "erasures",

@@ -225,6 +225,18 @@ def test_old_exports_do_not_bring_an_erased_user_back(store, load):
     assert user(store, "ann") == {"user_id": "ann", "groups": {"gender": "X"}, "interactions": 1}
 
 
+def test_a_file_of_users_that_was_dated_ahead_does_not_bring_one_back(store, load):
+    def load_ann(ahead):
+        content = f"id,gender,updated\nann,F,{now + ahead:.0f}\n"
+        return load(content, "users", user_groups=["gender"], time_col="updated")
+
+    now = time.time()
+    load_ann(7200)
+    erase_user(store.records, "ann")
+    assert (load_ann(7200).rows_of_erased_users, rows(store, schema.dates_ahead)) == (1, 0)
+    assert load_ann(3600).new_users == 1
+
+
 @pytest.mark.parametrize(
     ("stage", "after"),
     [("Storing users", 0), ("Storing interactions", 0), ("Storing interactions", 2), ("Finishing", 0)],

@@ -8,7 +8,7 @@ a list is in two visits: one among its policy's lists, and one among its placeme
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -51,17 +51,17 @@ def into_visits(
     New rows continue the visits of those in the table. Of `stored` rows, each user's first stays in its visit.
     """
     rows = sorted(rows, key=_IN_ORDER)
-    looked_up: dict[frozenset[int], Sequence[Mapping[str, float]]] = {}
+    looked_up: dict[frozenset[int], Sequence[Any]] = {}
     columns = []
-    for level in _LEVELS:
+    for place, level in enumerate(_LEVELS):
         scope_of = {number: attrgetter(*level.shared)(segment) for number, segment in segments.items()}
-        latest: dict[tuple[object, float], tuple[float, float]] = {}
+        latest: dict[tuple[object, int], tuple[float, int]] = {}
         for scope in () if stored else {scope_of[row.segment] for row in rows}:
             numbers = frozenset(number for number in segments if scope_of[number] == scope)
             if numbers not in looked_up:
                 visitors = {row.visitor for row in rows if row.segment in numbers} - {GUEST}
                 looked_up[numbers] = _latest_lists(traffic, visitors, numbers, rows[0].served_at - pause)
-            latest |= {(scope, last["visitor"]): (last["served_at"], last[level.column]) for last in looked_up[numbers]}
+            latest |= {(scope, visitor): (moment, ids[place]) for visitor, moment, *ids in looked_up[numbers]}
         visits = []
         for row in rows:
             key = scope_of[row.segment], row.visitor
@@ -69,7 +69,7 @@ def into_visits(
             if not visit or abs(row.served_at - moment) > pause or row.visitor == GUEST:
                 moment, visit = row.served_at, row.id
             latest[key] = max(moment, row.served_at), visit
-            visits.append(int(visit))
+            visits.append(visit)
         columns.append(visits)
     whole, placed = _LEVELS
     return [
@@ -86,7 +86,7 @@ def into_visits(
 
 def _latest_lists(
     traffic: Connection, visitors: Collection[int], segments: Collection[int], since: float
-) -> Sequence[Mapping[str, float]]:
+) -> Sequence[Any]:
     """One step down the index for each visitor, since a busy one has very many lists."""
     if not visitors:
         return []
@@ -95,7 +95,7 @@ def _latest_lists(
         AND segment + 0 IN ({",".join(map(str, segments))}) ORDER BY served_at DESC LIMIT 1"""
     each = f"SELECT ({latest}) AS id FROM (VALUES {','.join(f'({visitor:d})' for visitor in visitors)}) AS who"
     query = f"SELECT visitor, served_at, visit, placement_visit FROM ({each}) AS latest JOIN lists USING (id)"
-    return [row._asdict() for row in traffic.exec_driver_sql(query)]
+    return traffic.exec_driver_sql(query).all()
 
 
 def answered_beside(traffic: Connection, before: Sequence[ListRow], after: Sequence[ListRow]) -> list[ListRow]:

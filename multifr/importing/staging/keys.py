@@ -1,16 +1,18 @@
 """Giving an import's users and items their keys, and keeping erased users out."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, inspect, select
+from sqlalchemy import ColumnElement, Connection, delete, func, inspect, select
 
 from multifr.importing.files.workspace import Workspace
 from multifr.importing.staging.batch import MEMBERS_PER_TURN, Progress, StagedImport
-from multifr.store.database import Database
+from multifr.store.database import Database, upsert
 from multifr.store.erasure import erased_times
 from multifr.store.guests import joined_users
 from multifr.store.members import ITEMS, USERS, Side, ensure_keys
+from multifr.store.schema import dates_ahead
 
 
 def assign_keys(batch: StagedImport, workspace: Workspace, only_known: bool, progress: Progress) -> int:
@@ -18,8 +20,19 @@ def assign_keys(batch: StagedImport, workspace: Workspace, only_known: bool, pro
     workspace.run("CREATE TABLE keys (side TEXT, id TEXT, key INTEGER)")
     workspace.run("CREATE TABLE erased (id TEXT, since DOUBLE, until DOUBLE)")
     dropped = _assign(batch, workspace, USERS, only_known, progress)
+    _note_dates_ahead(batch, workspace)
     _assign(batch, workspace, ITEMS, only_known, progress)
     return dropped
+
+
+def _note_dates_ahead(batch: StagedImport, workspace: Workspace) -> None:
+    now = time.time()
+    ahead = "SELECT key, timestamp FROM members JOIN keys USING (side, id) WHERE side = 'user' AND timestamp > ?"
+    for rows in workspace.stream(ahead, now, size=MEMBERS_PER_TURN):
+        with batch.turn() as connection:
+            connection.execute(delete(dates_ahead).where(dates_ahead.c.dated_at < now))
+            noted = [{"user_key": key, "dated_at": moment} for key, moment in rows]
+            connection.execute(upsert(connection, dates_ahead).on_conflict_do_nothing(), noted)
 
 
 def _assign(batch: StagedImport, workspace: Workspace, side: Side, only_known: bool, progress: Progress) -> int:
