@@ -21,7 +21,7 @@ from tests.scale.cluster import register_copy
 
 def followed(store, before=None):
     with store.records.read() as connection:
-        return read_update(connection, before or Records(), with_pairs=True).records
+        return read_update(connection, before or Records(), with_events=True).records
 
 
 def upsert(store, item_id, **fields):
@@ -89,7 +89,7 @@ def test_an_arm_has_its_version_although_another_is_being_swapped_in(trained_hom
         await live.ledgers.start()
         await live.catch_up()
         await live.wait_for(live.records.activations)
-        (old,), read_into = live.records.activations, live._read_into
+        (old,), make_scorer, loop = live.records.activations, live._scorer, asyncio.get_running_loop()
         new = register_copy(store, old)
         pinned = old.version if disturbance == "named meanwhile" else register_copy(store, old)
 
@@ -97,13 +97,16 @@ def test_an_arm_has_its_version_although_another_is_being_swapped_in(trained_hom
             set_policy(store.records, {"arms": [{"name": "b", "share": 0.5, "model_version": pinned}]})
             await live.catch_up()
 
-        async def disturbed(*arguments):
-            live._read_into = read_into
+        async def disturb():
             if disturbance == "named meanwhile":
                 await pin()
             else:
                 restarts.append(asyncio.create_task(live.start_afresh(pinned)))
-            await read_into(*arguments)
+
+        def disturbed(*arguments):
+            live._scorer = make_scorer
+            asyncio.run_coroutine_threadsafe(disturb(), loop).result()
+            return make_scorer(*arguments)
 
         versions.activate(store.records, new)
         await live.catch_up()
@@ -111,7 +114,7 @@ def test_an_arm_has_its_version_although_another_is_being_swapped_in(trained_hom
         await live.loader.under_way()[new]
         if disturbance == "started afresh":
             await pin()
-        live._read_into = disturbed
+        live._scorer = disturbed
         await live.wait_for((*live.records.activations, *live.records.pinned))
         await asyncio.gather(*restarts, live.close())
         assert (live.serving.version, live.serving.arms["b"].version) == (new, pinned)

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from multifr.service.lists import shortcut
 from multifr.service.lists.schemas import ListOptions
 
+OF_EACH_REQUEST = {"request_id": None, "next_cursor": None}
 VALUES = ["", "3", "0", "true", "top_k", "i1", "i2", "provider:indie", "aisle:aisle-1", "é", "a+b"]
 
 
@@ -16,7 +17,7 @@ VALUES = ["", "3", "0", "true", "top_k", "i1", "i2", "provider:indie", "aisle:ai
 def test_the_shortcut_answers_as_fastapi_does(shop_server, monkeypatch, user, options):
     def ask():
         reply = shop_server.http.get(f"/recommend/{user}?{urlencode([*options[:3], ('record', 0), ('seed', 1)])}")
-        return reply.status_code, reply.headers["content-type"], reply.json() | {"request_id": None}
+        return reply.status_code, reply.headers["content-type"], reply.json() | OF_EACH_REQUEST
 
     direct = ask()
     with monkeypatch.context() as patch:
