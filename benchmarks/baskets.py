@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks.replay import dataset_of, read_events
 from multifr.data.arrays import GUEST, indicator
 from multifr.data.catalogue import Catalogue
-from multifr.data.dataset import Dataset
 from multifr.data.events import Events
 from multifr.recipe import Recipe
 from multifr.scoring.model import ScoringModel
@@ -20,11 +20,6 @@ from multifr.scoring.scored import Scored
 from multifr.scoring.scorer import Scorer
 from multifr.trainer.pipeline import RunOptions, train
 from multifr.trainer.pipeline.scoring import ndcg, top_k
-
-
-def read_events(path: Path) -> Events:
-    rows = pd.read_csv(path, dtype={"user_id": str, "item_id": str}).sort_values("timestamp", kind="stable")
-    return Events.of(pd.factorize(rows["user_id"])[0], pd.factorize(rows["item_id"])[0], rows["timestamp"])
 
 
 def compare(model: ScoringModel, past: Events, later: Events, n_items: int) -> dict[str, float]:
@@ -59,8 +54,7 @@ def main() -> None:
     events = read_events(parser.parse_args().events)
     is_later = events.times >= np.quantile(events.times, 0.9)
     past, shape = events[~is_later], (events.users.max() + 1, events.items.max() + 1)
-    data = Dataset(*past.matrices(shape), np.ones(shape[1], np.bool_))
-    model = train(data, Recipe(), RunOptions(), past).model.scoring
+    model = train(dataset_of(past, shape), Recipe(), RunOptions(), past).model.scoring
     for name, figure in compare(model, past, events[is_later], shape[1]).items():
         print(f"{figure:.4f}  {name}")
 

@@ -1,18 +1,20 @@
 """Lists on dated, typed events, over HTTP."""
 
+import json
+import re
 import time
 
 import pytest
 
 from tests.inprocess import Api
 from tests.scoring.planted import shop_events
+from tests.servers import FAST_RECIPE
 
 EVENTS = shop_events()
 ROWS = [
     {"user_id": f"u{user}", "item_id": f"i{item}", "timestamp": moment, "event_type": "purchase"}
     for user, item, moment in zip(EVENTS.users.tolist(), EVENTS.items.tolist(), EVENTS.times.tolist(), strict=True)
 ]
-LAST = EVENTS.times.max()
 
 
 @pytest.fixture(scope="module")
@@ -77,3 +79,13 @@ def test_a_row_dated_in_the_future_does_not_move_time(grocer):
     before = age()
     grocer.send(interactions=[{"user_id": "prophet", "item_id": "i1", "timestamp": time.time() + 3e8}])
     assert age() == before
+
+
+@pytest.mark.slow
+def test_evaluate_replays_the_stored_events_beside_simple_rules(start_api):
+    server = start_api()
+    server.send(interactions=ROWS)
+    ran = server.run("evaluate", "--split", "replay", "--recipe", json.dumps(FAST_RECIPE))
+    assert ran.returncode == 0 and "with repeats" in ran.stdout, ran.stderr
+    ndcg = {name: float(re.search(rf"{name}\s.*?(0\.\d+)", ran.stdout)[1]) for name in ("top_k", "fair", "trending")}
+    assert ndcg["top_k"] > 2 * ndcg["trending"] and ndcg["fair"] > 0.9 * ndcg["top_k"]

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from multifr.data.dataset import Dataset
+from multifr.data.events import CHOSEN, REJECTED, Events
 from multifr.importing.files.movielens import read_movielens
 from multifr.settings import Settings
 from multifr.store.snapshot import first_liked_at, take_snapshot
@@ -17,6 +19,20 @@ def stored() -> Source:
     with Store.open(Settings.load()) as store:
         snapshot = take_snapshot(store.records)
         return Source("the stored data", snapshot.data, first_liked_at(snapshot))
+
+
+def with_events(movielens: Path | None) -> tuple[Dataset, Events]:
+    """Of a MovieLens folder, or else of the stored data."""
+    if movielens is None:
+        with Store.open(Settings.load()) as store:
+            snapshot = take_snapshot(store.records)
+        return snapshot.data, snapshot.events
+    frames = read_movielens(movielens)
+    rows = frames.interactions
+    users = pd.Index(frames.users["user_id"]).get_indexer(pd.Index(rows["user_id"]))
+    items = pd.Index(frames.items["item_id"]).get_indexer(pd.Index(rows["item_id"]))
+    effects = np.where(rows["positive"], CHOSEN, REJECTED)
+    return frames.to_dataset(), Events.of(users, items, rows.get("timestamp"), effects, values=rows["value"])
 
 
 def movielens(path: Path) -> Source:

@@ -244,6 +244,11 @@ def _sizes(chunks: Sequence[_Chunk], weights: Floats) -> Floats:
     return sizes.astype(np.float32)
 
 
+def judge_rules(examples: Sequence[Example], signals: Mapping[str, Signal], repeats: bool) -> dict[str, float]:
+    judged = [example for example in examples if example.n_relevant[repeats]]
+    return _rules(list(_chunks(judged, prior_blend(signals), repeats)), signals)
+
+
 def _rules(chunks: Sequence[_Chunk], signals: Mapping[str, Signal]) -> dict[str, float]:
     """Each rule at its best setting, with ties broken by popularity."""
     spans = feature_spans(signals)

@@ -21,9 +21,9 @@ from multifr.scoring.scored import Scored
 from multifr.scoring.scorer import Scorer
 from multifr.scoring.signals import SIGNALS, Factors, Signal
 from multifr.scoring.signals.base import Past
-from multifr.trainer.pipeline.blending import FOLDS, Blended, K, fit_blend
+from multifr.trainer.pipeline.blending import FOLDS, Blended, K, fit_blend, judge_rules
 from multifr.trainer.pipeline.holdout import Holdout
-from multifr.trainer.pipeline.replay import examples, replay
+from multifr.trainer.pipeline.replay import Example, examples, replay
 
 Tick = Callable[[float], None]
 
@@ -59,12 +59,7 @@ class Scoring:
         seed: int,
         tick: Tick,
     ) -> Self:
-        prior = prior_blend(signals)
-        model = ScoringModel(past.timelines, actions, signals, prior, prior, repeats, _newest(past.timelines))
-        scorer = Scorer(model)
-        # What is sold out today could be had at the time.
-        listable = past.catalogue.available | holdout.future
-        found = examples(scorer, scorer.stock(past.catalogue, listable), holdout, seed, lambda done: tick(0.7 * done))
+        model, found = _described(past, actions, signals, holdout, repeats, seed, lambda done: tick(0.7 * done))
         discovery = fit_blend(found, signals, False, lambda: tick(0))
         everything = fit_blend(found, signals, True, lambda: tick(0)) if repeats else discovery
         return cls(replace(model, discovery=discovery.blend, everything=everything.blend), discovery, everything)
@@ -114,6 +109,25 @@ class Judged:
     recorder: Recorder
     lists: Ints
     relevant: Sequence[Ints]
+
+
+def simple_rules(
+    past: Past, actions: Actions, factors: Factors, holdout: Holdout, repeats: bool, tick: Tick
+) -> dict[str, float]:
+    signals = fit_signals(past, [factors])
+    return judge_rules(_described(past, actions, signals, holdout, repeats, 0, tick)[1], signals, repeats)
+
+
+def _described(
+    past: Past, actions: Actions, signals: Mapping[str, Signal], holdout: Holdout, repeats: bool, seed: int, tick: Tick
+) -> tuple[ScoringModel, list[Example]]:
+    """The signals under their prior weights, and their features for the held-out moments."""
+    prior = prior_blend(signals)
+    model = ScoringModel(past.timelines, actions, signals, prior, prior, repeats, _newest(past.timelines))
+    scorer = Scorer(model)
+    # What is sold out today could be had at the time.
+    pool = scorer.stock(past.catalogue, past.catalogue.available | holdout.future)
+    return model, examples(scorer, pool, holdout, seed, tick)
 
 
 def top_k(scored: Scored) -> Ints:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from multifr.cli.terminal import heading, print_table, progress_bar, say
+from multifr.cli.views.training import show_replay
 from multifr.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -33,7 +34,10 @@ def evaluate(
     k: Annotated[list[int] | None, typer.Option(min=1, max=100, help="List length. Repeatable. Left out: 20.")] = None,
     seeds: Annotated[int, typer.Option(min=1, max=100, help="Splits and fits to average over.")] = 3,
     split: Annotated[
-        Literal["random", "temporal"], typer.Option(help="How each user's positives are split.")
+        Literal["random", "temporal", "replay"],
+        typer.Option(
+            help="How each user's positives are split. `replay`: our lists beside simple rules, on the future."
+        ),
     ] = "random",
     filtered: Annotated[
         bool, typer.Option("--filtered", help="Keep only items with 5 positives and users with 10.")
@@ -50,11 +54,16 @@ def evaluate(
     """Compare fairness methods on held-out data, at equal accuracy. Run it again to resume."""
     from multifr.trainer.evaluation import sources
     from multifr.trainer.evaluation.plan import Plan
+    from multifr.trainer.evaluation.replay import replay_future
     from multifr.trainer.evaluation.report import Report
     from multifr.trainer.evaluation.run import choose_methods, run
     from multifr.trainer.evaluation.saved import Saved
 
     settings = _read_recipe(recipe)
+    if split == "replay":
+        with progress_bar("Replaying") as progress:
+            replayed = replay_future(*sources.with_events(movielens), settings, progress)
+        return show_replay(replayed)
     plan = Plan(
         methods=choose_methods(method or []),
         backbones=tuple(dict.fromkeys(map(str, backbone or []))) or (settings.backbone,),

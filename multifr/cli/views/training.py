@@ -1,7 +1,12 @@
-"""What a job published."""
+"""What a job published, and how it does on a replay of the future."""
+
+from typing import TYPE_CHECKING
 
 from multifr.cli.client import Json
 from multifr.cli.terminal import figure, heading, percent, print_table, say
+
+if TYPE_CHECKING:
+    from multifr.trainer.evaluation.replay import Replayed
 
 
 def show_version(job: Json, card: Json) -> None:
@@ -25,3 +30,18 @@ def show_version(job: Json, card: Json) -> None:
         adds = [[each["name"], figure(each["adds_ndcg"], "+.3f"), "yes" if each["used"] else "no"] for each in signals]
         print_table(["Signal", "Adds to NDCG@20", "Used"], adds)
         say(f"Users {'do' if card['repeats'] else 'do not'} choose things again, and by default lists follow that.")
+
+
+def show_replay(replayed: "Replayed") -> None:
+    heading(f"{replayed.moments:,} later baskets or clicks, {'with' if replayed.repeats else 'without'} repeats")
+    best = max(replayed.rules.values()) or float("nan")
+    rows = [
+        [policy, figure(each["ndcg"], ".4f"), figure(each["ndcg"] / best, ".2f")]
+        + [figure(each[name], ".4f") for name in ("hits", "light_ndcg")]
+        + [figure(each[name]) for name in ("exposure_gini", "gini")]
+        for policy, each in replayed.policies.items()
+    ]
+    rules = sorted(replayed.rules.items(), key=lambda rule: -rule[1])
+    rows += [[name, figure(ndcg, ".4f"), figure(ndcg / best, ".2f"), "", "", "", ""] for name, ndcg in rules]
+    accuracy = ["NDCG@20", "× best rule", "Hits by attention", "Light users' NDCG"]
+    print_table(["", *accuracy, "Gini of exposure", "Gini of slots"], rows)

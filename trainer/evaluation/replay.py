@@ -1,0 +1,80 @@
+"""`multifr evaluate --split replay`: train on the past, then ask for a list just before each later basket or click."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from multifr.data.arrays import Ints, Mask
+from multifr.data.catalogue import Catalogue
+from multifr.data.dataset import Dataset
+from multifr.data.events import Events
+from multifr.errors import InvalidInput
+from multifr.fairness.lists import padded
+from multifr.fairness.policy import Policy
+from multifr.fairness.simulation import spread
+from multifr.measurement import metrics
+from multifr.ranking.ranker import ListQuery, Ranker
+from multifr.recipe import Recipe
+from multifr.scoring.query import ruled_out
+from multifr.scoring.scorer import Scorer
+from multifr.trainer.pipeline import RunOptions, train
+from multifr.trainer.pipeline.blending import K
+from multifr.trainer.pipeline.holdout import FEWEST_MOMENTS, chooses_again, goal_types, hold_out
+from multifr.trainer.pipeline.options import Progress
+from multifr.trainer.pipeline.replay import replay
+from multifr.trainer.pipeline.scoring import ndcg, past_of, simple_rules
+from multifr.trainer.pipeline.split import part_of
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """`policies` has the figures of `top_k` and `fair`, and `rules` each simple rule's NDCG@20 at its best setting."""
+
+    moments: int
+    repeats: bool
+    policies: dict[str, dict[str, float]]
+    rules: dict[str, float]
+
+
+def replay_future(
+    data: Dataset, events: Events, recipe: Recipe, progress: Progress, discovery: bool = False
+) -> Replayed:
+    """Unlike a model card's, these moments have chosen no setting and no weight. `discovery` lists no repeats."""
+    repeats = chooses_again(events) and not discovery
+    holdout = hold_out(events, goal_types(events, recipe.goal_events), data.available, repeats, recipe.seed)
+    if not holdout.future:
+        raise InvalidInput(
+            f"A replay needs dated events, with {FEWEST_MOMENTS} baskets or clicks in their last tenth by users who "
+            "had an earlier one. Use --split random."
+        )
+    options = RunOptions(progress=lambda done, stage: progress(0.7 * done, stage))
+    model = train(part_of(data, holdout.past), recipe, options, holdout.past).model
+    # What is sold out today could be had at the time.
+    catalogue = Catalogue(np.ones(data.n_items, np.bool_), data.item_groups)
+    scorer = Scorer(model.scoring)
+    ranker = Ranker(scorer, model.fairness, catalogue, Policy.model_validate({}), seed=recipe.seed)
+    lists, relevant, lengths = [], [], []
+    for moment, _ in replay(scorer, holdout, lambda done: progress(0.7 + 0.15 * done, "replay")):
+        history = scorer.histories.of(moment.user)
+        if len(wanted := np.setdiff1d(moment.relevant, ruled_out(history, repeats))):
+            queries = [ListQuery(history, K, repeats, user=moment.user, fair=fair) for fair in (False, True)]
+            lists.append(padded(ranker.rank(queries), K))
+            relevant.append(wanted)
+            lengths.append(len(history.liked))
+    light = np.array(lengths) <= np.quantile(lengths, 0.2)
+    policies = {
+        name: _figures(served, relevant, light, catalogue.available)
+        for name, served in zip(("top_k", "fair"), np.swapaxes(lists, 0, 1), strict=True)
+    }
+    past, actions = past_of(holdout.past, data.n_users, catalogue, model.scoring.actions)
+    rules = simple_rules(
+        past, actions, model.scoring.factors, holdout, repeats, lambda done: progress(0.85 + 0.15 * done, "rules")
+    )
+    return Replayed(len(lists), repeats, policies, rules)
+
+
+def _figures(lists: Ints, relevant: list[Ints], light: Mask, listable: Mask) -> dict[str, float]:
+    pairs = list(zip(lists, relevant, strict=True))
+    each = np.array([ndcg(*pair) for pair in pairs])
+    hits = np.mean([np.isin(*pair) for pair in pairs], axis=0) @ metrics.exposure_weights(K)
+    return {"ndcg": each.mean(), "hits": hits, "light_ndcg": each[light].mean(), **spread(lists, listable)}
