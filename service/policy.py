@@ -19,8 +19,10 @@ from multifr.fairness.changes import describe_changes
 from multifr.fairness.checks import check_policy
 from multifr.fairness.policy import Policy
 from multifr.fairness.preview import Preview, preview
-from multifr.fairness.targets import Bound
+from multifr.fairness.targets import Bound, item_groupings
 from multifr.service.access import CallerDep
+from multifr.service.lists.placements import check_defaults
+from multifr.service.lists.rules import RuleBook
 from multifr.service.live.keyring import Holder
 from multifr.service.routing import needs
 from multifr.service.runtime import Runtime, RuntimeDep
@@ -199,6 +201,9 @@ async def _check(policy: Policy, runtime: Runtime) -> list[Bound]:
     await live.catch_up()
     await runtime.read(_check_references, policy)
     model = live.serving.model if live.serving else None
+    if policy.placements:
+        groupings = item_groupings(live.records.catalogue, model)
+        await run_in_threadpool(check_defaults, policy, RuleBook(groupings, live.records.numbers))
     return await run_in_threadpool(check_policy, policy, live.records.catalogue, model)
 
 

@@ -30,8 +30,11 @@ def group_page(view: View, attribute: str, query: GroupsQuery) -> GroupPage:
     labels, (rows, columns) = exposure.labels(name), group_figures(exposure, name, release)
     targets = _targets_by_group(view, name, exposure.groupings[name].completed)
     severity, due = np.full(len(labels), len(WORST_FIRST)), columns["target_share"].copy()
-    for group, (worst, *_) in targets.items():
-        severity[group], due[group] = WORST_FIRST.index(worst.status), worst.bound.min_share or due[group]
+    for group, judged in targets.items():
+        severity[group] = WORST_FIRST.index(judged[0].status)
+        # One placement's floor is not due of all placements' exposure.
+        floors = (each.bound.min_share for each in judged if each.bound.placement in (None, query.placement))
+        due[group] = next(floors, None) or due[group]
     columns["exposure_per_due"] = ratio(columns["exposure_share"], np.nan_to_num(due))
     rows = np.union1d(rows, np.fromiter(targets, np.int64))
     if query.status:

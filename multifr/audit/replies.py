@@ -188,6 +188,8 @@ class Share(Reply):
     group: str = Field(examples=["indie"])
     arm: str | None = Field(examples=[None])
     """The arm that has this target, where the main policy does not."""
+    placement: str | None = Field(None, examples=[None])
+    """The placement whose lists it is about, where it is not about all."""
     min_share: float | None = Field(examples=[0.3])
     """For a ratio, the mean of what it came to while the lists were served. So too for `max_share`."""
     max_share: float | None = Field(examples=[None])

@@ -38,7 +38,7 @@ _WORDS = {
 _OPEN, _OUT_OF_REACH, _NARROWED = range(3)
 # Each has its lists, all their exposure, the group's part of it, and the parts that its floor and ceiling stand for.
 _SUMS = 5
-_NAME = attrgetter("attribute", "group")
+_NAME = attrgetter("attribute", "group", "placement")
 
 # An attribute, a group or None for all the others, and a placement or None for all.
 _Scope = tuple[str, str | None, str | None]
@@ -90,12 +90,13 @@ class JudgedTarget(NamedTuple):
         has = "" if deciding.share is None else f" has {percent(deciding.share)} of exposure{among}, and"
         circumstances = (
             self.arm and f"in arm {self.arm}",
+            bound.placement and f"in placement {bound.placement}",
             not self.in_force and f"until {moment(self.end):%Y-%m-%d %H:%M} UTC",
         )
         where = "".join(f"{words}, " for words in circumstances if words)
         subject = f"{where[:1].upper()}{where[1:]}{bound.attribute} {bound.group}"
         return TargetReport(
-            **{name: getattr(bound, name) for name in ("attribute", "group", "min_share", "max_share")},
+            **{name: getattr(bound, name) for name in ("attribute", "group", "placement", "min_share", "max_share")},
             **deciding._asdict(),
             arm=self.arm,
             start=moment(self.start),
@@ -116,6 +117,7 @@ class _Resolved:
         self._limits = np.nan_to_num(np.array(limits, np.float64).T)
         self._strata = np.where(list(map(attrgetter("reachable"), bounds)), _OPEN, _OUT_OF_REACH)
         self._attributes = np.array(list(map(attrgetter("attribute"), bounds)), object)
+        self._placements = np.array([bound.placement or "" for bound in bounds], object)
 
     def add(self, part: Part, sums: Floats) -> None:
         """To (targets, strata, sums)."""
@@ -123,7 +125,8 @@ class _Resolved:
         lists, exposure, own = self._of_narrowed(part) if segment.narrowed else self._of_open(part)
         strata = np.full(len(self.rows), _NARROWED) if segment.narrowed else self._strata
         added = np.column_stack([lists, exposure, own, self._limits * exposure[:, None]])
-        sums[self.rows, strata] += added
+        covered = (self._placements == "") | (self._placements == segment.placement)
+        sums[self.rows, strata] += added * covered[:, None]
 
     def _of_open(self, part: Part) -> Floats:
         items = part.sums.items.only(part.sums.items.keys < len(self._state.listable))
@@ -196,8 +199,9 @@ class Targets:
             self._resolved[key] = _Resolved(bounds, found.reshape(-1, 2), state)
         return self._resolved[key]
 
-    def _place(self, terms: dict[_Scope, Term], state: State, attribute: str, label: str) -> tuple[int, int]:
-        placement = None
+    def _place(
+        self, terms: dict[_Scope, Term], state: State, attribute: str, label: str, placement: str | None
+    ) -> tuple[int, int]:
         group = state.groupings[attribute].find(label) if attribute in state.groupings else None
         term = terms.get((fold(attribute), fold(label), placement)) or terms[fold(attribute), None, placement]
         return self._rows.setdefault((term, fold(label)), len(self._rows)), -1 if group is None else group
@@ -224,8 +228,10 @@ class Targets:
         for resolved in dict.fromkeys([*(each for each, _ in served if each), *waiting]):
             latest.update(zip(resolved.rows.tolist(), resolved.bounds, strict=True))
         terms = [term for term, _ in self._rows]
+        asked = self._view.filters.placement
         for row in sorted(latest):
-            yield self._judge(terms[row], latest[row], *sums[row].tolist())
+            if asked is None or latest[row].placement in (None, asked):
+                yield self._judge(terms[row], latest[row], *sums[row].tolist())
 
     def _judge(
         self, term: Term, bound: Bound, opened: list[float], stuck: list[float], narrowed: list[float]
@@ -247,7 +253,7 @@ def _rules_by_group(policy: Policy) -> dict[_Scope, str]:
     """As text. A group that a rule names also has the rules for every group."""
     named: defaultdict[_Scope, list[Target]] = defaultdict(list)
     for target in policy.targets:
-        named[fold(target.attribute), target.group and fold(target.group), None].append(target)
+        named[fold(target.attribute), target.group and fold(target.group), target.placement].append(target)
     texts = {scope: "".join(sorted(each.model_dump_json() for each in rules)) for scope, rules in named.items()}
     return {
         (attribute, group, placement): text + (texts.get((attribute, None, placement), "") if group else "")
@@ -260,7 +266,7 @@ def _as_served(bound: Bound, sums: list[float], reachable: bool) -> Bound:
     low, high = bound.min_share, bound.max_share
     if exposure > 0:
         low, high = low and least / exposure, high and most / exposure
-    return Bound(bound.attribute, bound.group, low, high, reachable)
+    return Bound(bound.attribute, bound.group, low, high, reachable, bound.placement)
 
 
 def _verdict(bound: Bound, sums: list[float]) -> Verdict:

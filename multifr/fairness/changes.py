@@ -24,7 +24,9 @@ _DESCRIBED_APART = {"targets", "blocked", "arms", "placements", "name"}
 
 def describe_changes(before: Policy, after: Policy) -> list[str]:
     """One line for each change, such as "provider independent: at least 30%, was 18%"."""
-    return [*_of_rules(before, after), *_of_settings(before, after), *_of_arms(before, after)]
+    return [
+        line for describe in (_of_rules, _of_settings, _of_placements, _of_arms) for line in describe(before, after)
+    ]
 
 
 def _percent(share: float) -> str:
@@ -37,8 +39,7 @@ def _changed(subject: str, old: str | None, new: str | None) -> str:
 
 def _subject(target: Target) -> str:
     whose = f"{target.attribute} {target.group}" if target.group else f"every {target.attribute}"
-    placement = getattr(target, "placement", None)
-    return f"{whose} in {placement}" if placement else whose
+    return f"{whose} in {target.placement}" if target.placement else whose
 
 
 def _demand(target: Target) -> str:
@@ -93,6 +94,19 @@ def _of_settings(before: Policy | Arm, after: Policy | Arm) -> Iterator[str]:
             unset = "as in the main policy"
         if was.get(field) != now.get(field):
             yield _changed(name, *(_value(field, side.get(field), unset) for side in (was, now)))
+
+
+def _of_placements(before: Policy, after: Policy) -> Iterator[str]:
+    for name in before.placements | after.placements:
+        was, now = before.placements.get(name, {}), after.placements.get(name, {})
+        for option in was | now:
+            if was.get(option) != now.get(option):
+                old, new = (_option(side.get(option)) for side in (was, now))
+                yield _changed(f"placement {name}, {option}", old, new)
+
+
+def _option(value: Any) -> str:
+    return (" and ".join(map(str, value)) or "none") if isinstance(value, list) else _value("", value, "")
 
 
 def _of_arms(before: Policy, after: Policy) -> Iterator[str]:

@@ -51,7 +51,10 @@ def _check_one(policy: Policy, catalogue: Catalogue, model: Version | None) -> l
     if not bounds:
         return []
     membership = bound_membership(bounds, groupings, len(listable))[np.flatnonzero(listable)]
-    _refuse_contradictions(bounds, membership, policy)
+    # Each placement stands alone, since the other placements' lists can make up for it in the whole.
+    for placement in dict.fromkeys(bound.placement for bound in bounds):
+        places = [place for place, bound in enumerate(bounds) if bound.placement == placement]
+        _refuse_contradictions([bounds[place] for place in places], membership[:, places], policy)
     return [bound for bound in bounds if not bound.reachable]
 
 
@@ -94,7 +97,8 @@ def _require(field: str, attribute: str, groups: list[str], groupings: Mapping[s
 def _described(bound: Bound) -> str:
     limits = [("at least", bound.min_share), ("at most", bound.max_share)]
     words = " and ".join(f"{word} {share:.4g}" for word, share in limits if share is not None)
-    return f"{bound.attribute} '{bound.group}' {words}"
+    where = f" in placement '{bound.placement}'" if bound.placement else ""
+    return f"{bound.attribute} '{bound.group}' {words}{where}"
 
 
 def _conflicting(membership: csc_array, low: Floats, high: Floats) -> Ints:

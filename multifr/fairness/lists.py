@@ -9,23 +9,45 @@ from scipy.sparse import hstack
 
 from multifr.data.arrays import GUEST, Floats, Ints
 from multifr.data.groups import Grouping, fold
+from multifr.fairness import kernel
 from multifr.fairness.targets import Bound
 from multifr.scoring.scored import Scored
 
 
 class MaxPer(NamedTuple):
-    """At most `limits[group]` items of a group in one list. Item i is in `groups[starts[i]:starts[i + 1]]`."""
+    """At most `limits[group]` items of a group in one list. Item i is in `groups[starts[i]:starts[i + 1]]`.
+
+    `firsts` has, for each attribute, every item's first group, or `len(limits)` for an item without a label.
+    """
 
     starts: Ints
     groups: Ints
     limits: Ints
+    firsts: tuple[Ints, ...]
 
     @classmethod
     def of(cls, limits: Sequence[tuple[Grouping, int]]) -> Self:
         """An item of several groups counts in each, and one without a label in none."""
         matrix = hstack([grouping.membership for grouping, _ in limits], format="csr")
-        most = np.repeat([limit for _, limit in limits], [len(grouping.labels) for grouping, _ in limits])
-        return cls(matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), most.astype(np.int32))
+        sizes = [len(grouping.labels) for grouping, _ in limits]
+        most = np.repeat([limit for _, limit in limits], sizes)
+        firsts = tuple(
+            np.where(grouping.codes < 0, len(most), grouping.codes + sum(sizes[:place]))
+            for place, (grouping, _) in enumerate(limits)
+        )
+        return cls(matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), most.astype(np.int32), firsts)
+
+    def after(self, listed: Ints) -> Self:
+        """The room that is left beside these items."""
+        limits = self.limits.copy()
+        for start, end in zip(self.starts[listed].tolist(), self.starts[listed + 1].tolist(), strict=True):
+            limits[self.groups[start:end]] -= 1
+        return self._replace(limits=np.maximum(limits, 0))
+
+    def best(self, keys: Ints, chances: Floats, k: int) -> Ints:
+        """The places of the k best that fit, the best first."""
+        limited = kernel.NO_MEMBERSHIPS._replace(starts=self.starts, groups=self.groups)
+        return kernel.plain_order(keys, chances, k, limited, self.limits)
 
 
 @dataclass(slots=True)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, StringConstraints, model_validator
 
 from multifr.data.groups import fold
 
@@ -10,8 +10,10 @@ MAX_TARGETS = 200
 MAX_BLOCKED = 1000
 MAX_WEIGHTS = 10_000
 MAX_ARMS = 10
+MAX_PLACEMENTS = 200
 
 Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
+Placement = Annotated[str, StringConstraints(min_length=1, max_length=64, pattern=r"^[^\x00-\x1f]*$")]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 Ratio = Annotated[float, Field(ge=0, le=1000, strict=True)]
 Budget = Annotated[float, Field(ge=0, le=0.5, strict=True)]
@@ -32,6 +34,7 @@ class Target(_Strict):
 
     attribute: Label = Field(description="An item attribute, or `popularity`.")
     group: Label | None = _optional(description="Left out, the rule holds for every group of the attribute.")
+    placement: Placement | None = _optional(description="Left out, the rule is about all lists together.")
     min_share: Share | None = _optional(description="The least share of exposure, from 0 to 1.")
     max_share: Share | None = _optional(description="The greatest share of exposure, from 0 to 1.")
     justification: Literal["right", "fitness", "reward", "compensation"] = Field(
@@ -124,6 +127,12 @@ class Policy(_Strict):
     )
     blocked: list[Blocked] = Field(default=[], max_length=MAX_BLOCKED, description="Groups that are never listed.")
     arms: list[Arm] = Field(default=[], max_length=MAX_ARMS, description="An A/B split by user.")
+    placements: dict[Placement, dict[str, JsonValue]] = Field(
+        default={},
+        max_length=MAX_PLACEMENTS,
+        exclude_if=lambda value: not value,
+        description="Each placement's default list options, in every arm. What a request gives wins.",
+    )
 
     @model_validator(mode="after")
     def _check_arms(self) -> Self:

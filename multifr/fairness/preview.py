@@ -35,6 +35,7 @@ class GroupShare(BaseModel):
 class ExpectedTarget(BaseModel):
     attribute: str
     group: str
+    placement: str | None
     min_share: float | None
     max_share: float | None
     share: float
@@ -81,15 +82,26 @@ def preview(
     for wanted in (listable & unscored, listable & (membership @ floors > 0)):
         _add_strangers(requests, np.flatnonzero(wanted), rng)
     passes = -(-_LISTS // len(requests))
-    served = [padded(serve(sampler, requests, rng), JUDGED_RANKS) for _ in range(2 * passes)][passes:]
 
+    def settled(under: Policy, placement: str = "") -> list[Ints]:
+        fresh = Sampler(model, catalogue, under, Ledger(), Ledger(), consumer_groups, seed=0)
+        placed = [replace(request, placement=placement) for request in requests]
+        return [padded(serve(fresh, placed, rng), JUDGED_RANKS) for _ in range(2 * passes)][passes:]
+
+    served = settled(policy)
     relevant, attention = moments.relevance(len(listable)), metrics.exposure_weights(JUDGED_RANKS)
     ndcg, top_k_ndcg = (float(np.mean([metrics.ndcg(each, relevant) for each in lists])) for lists in (served, [plain]))
     hits, top_k_hits = (
         float(np.mean([metrics.hits(each, relevant) @ attention for each in lists])) for lists in (served, [plain])
     )
     exposure, plain_exposure = (_exposure_shares(lists, len(listable)) for lists in (np.vstack(served), plain))
-    targets = _judged(sampler.bounds, membership.T @ exposure)
+    shares = membership.T @ exposure
+    # The mix of placements is not known, so each is previewed under its own targets alone.
+    for placement in dict.fromkeys(bound.placement for bound in sampler.bounds if bound.placement):
+        own = np.array([bound.placement == placement for bound in sampler.bounds])
+        alone = policy.model_copy(update={"targets": [t for t in policy.targets if t.placement == placement]})
+        shares[own] = (membership.T @ _exposure_shares(np.vstack(settled(alone, placement)), len(listable)))[own]
+    targets = _judged(sampler.bounds, shares)
     return Preview(
         users=len(moments),
         lists=passes * len(moments),
@@ -133,6 +145,7 @@ def _judged(bounds: list[Bound], shares: Floats) -> list[ExpectedTarget]:
         ExpectedTarget(
             attribute=bound.attribute,
             group=bound.group,
+            placement=bound.placement,
             min_share=bound.min_share,
             max_share=bound.max_share,
             share=share,

@@ -5,9 +5,9 @@ from scipy.sparse import csr_array
 
 from multifr.data.arrays import NO_ITEMS, Ints, Mask
 from multifr.data.groups import fold
-from multifr.fairness.choice import had_choice
+from multifr.fairness.choice import had_choice, room_under
 from multifr.fairness.kernel import Bounds, Memberships, count_eligible
-from multifr.fairness.ledger import Ledger
+from multifr.fairness.ledger import GroupKey, Ledger
 from multifr.fairness.lists import ListRequest
 from multifr.fairness.targets import Bound
 
@@ -26,8 +26,8 @@ class Steering:
     """The bounds as the kernel takes them. Their pressures live in the ledgers."""
 
     def __init__(self, bounds: list[Bound], membership: csr_array, listable: Mask) -> None:
-        self._bounds = bounds
-        self._keys = tuple((fold(bound.attribute), fold(bound.group)) for bound in bounds)
+        self._bounds, self._membership = bounds, membership
+        self._keys = tuple(map(_key, bounds))
         rows = membership.indptr.astype(np.int32), membership.indices.astype(np.int32)
         self.members = Memberships(*rows, membership.data.astype(np.float32))
         self._by_bound = membership.multiply(listable[:, None]).T.tocsr()
@@ -42,15 +42,21 @@ class Steering:
         scales = _SCALE * np.clip(_SMALL_SHARE / np.maximum(size, 1e-9), 1, _MOST_FOR_SMALL)
         limits = np.array([_LIMIT if bound.reachable else _UNREACHABLE_LIMIT for bound in bounds])
         most = 8 * ((1 + limits / scales) ** (1 / 8) - 1)
-        self._everywhere = np.ones(len(bounds), np.bool_)
+        placements = np.array([bound.placement or "" for bound in bounds])
+        self._everywhere = placements == ""
+        self._in_placement = {name: self._everywhere | (placements == name) for name in set(placements.tolist())}
         self._fixed = (*aims, -most * (high < 1), most * (low > 0), scales, np.zeros(len(bounds)))
 
     def bounds(self, request: ListRequest, ledger: Ledger, regular: bool) -> Bounds:
-        """A narrowed list is steered by, and steers, only the bounds on which it has a choice."""
-        active = self._everywhere
-        if request.narrowed:
+        """A list is steered by, and steers, the bounds that cover its placement and on which it has a choice."""
+        active = self._in_placement.get(request.placement, self._everywhere)
+        if request.narrowed and request.max_per:
+            keys, chances = request.scored
+            room = room_under(request.max_per, keys[chances >= 0], self._membership)
+            active = active & had_choice(*room, request.k, self._low, self._high)
+        elif request.narrowed:
             inside, eligible = count_eligible(*request.scored, self.members, len(active))
-            active = had_choice(inside, eligible - inside, request.k, self._low, self._high)
+            active = active & had_choice(inside, eligible - inside, request.k, self._low, self._high)
         return Bounds(ledger.pressures(self._keys, regular), active, *self._fixed)
 
     def choices(self, drawn: Bounds) -> dict[Bound, float]:
@@ -71,3 +77,8 @@ class Steering:
             wanted = rng.choice(len(weights), _LIFTED_GROUPS, p=weights / weights.sum())
         places = rng.integers(members.indptr[wanted], members.indptr[wanted + 1], (count // len(wanted), len(wanted)))
         return members.indices[places].ravel()
+
+
+def _key(bound: Bound) -> GroupKey:
+    group = fold(bound.attribute), fold(bound.group)
+    return (*group, bound.placement) if bound.placement else group

@@ -27,13 +27,17 @@ class Version(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Bound:
-    """One group's limits, as shares of all exposure. It is not `reachable` if too few items could meet it."""
+    """One group's limits, as shares of all exposure or of one placement's.
+
+    It is not `reachable` if too few items could meet it.
+    """
 
     attribute: str
     group: str
     min_share: float | None
     max_share: float | None
     reachable: bool = True
+    placement: str | None = None
 
     def status(self, share: float) -> str:
         """A target is met within 0.01, or a tenth of it if that is less."""
@@ -66,19 +70,19 @@ def listable_items(policy: Policy, catalogue: Catalogue, model: Version | None) 
 
 
 def resolve_targets(policy: Policy, catalogue: Catalogue, model: Version | None) -> list[Bound]:
-    """One bound per group, the tightest of its rules. A group that has vanished is kept, as unreachable."""
+    """One bound per group and placement, the tightest of its rules. A vanished group is kept, as unreachable."""
     if not policy.targets:
         return []
     groupings = item_groupings(catalogue, model)
     listable = listable_items(policy, catalogue, model)
-    names = {attribute_name(target.attribute, groupings) for target in policy.targets}
     nothing = Grouping.from_codes((), np.full(len(listable), -1))
-    attributes = {name: _Attribute(name, groupings.get(name, nothing), listable, model) for name in names}
-    used = {}
+    used: dict[tuple[str, str | None], _Attribute] = {}
     for target in policy.targets:
         name = attribute_name(target.attribute, groupings)
-        used[name] = attributes[name]
-        used[name].add(target)
+        scope = name, target.placement
+        if scope not in used:
+            used[scope] = _Attribute(*scope, groupings.get(name, nothing), listable, model)
+        used[scope].add(target)
     return [bound for attribute in used.values() for bound in attribute.bounds()]
 
 
@@ -98,10 +102,13 @@ def bound_membership(bounds: list[Bound], groupings: Mapping[str, Grouping], n_i
 
 
 class _Attribute:
-    """Collects the rules on one attribute."""
+    """Collects the rules on one attribute in one placement, or in all."""
 
-    def __init__(self, name: str, grouping: Grouping, listable: Mask, model: Version | None) -> None:
-        self._name, self._grouping, self._listable, self._model = name, grouping, listable, model
+    def __init__(
+        self, name: str, placement: str | None, grouping: Grouping, listable: Mask, model: Version | None
+    ) -> None:
+        self._name, self._placement = name, placement
+        self._grouping, self._listable, self._model = grouping, listable, model
         self._sizes = grouping.sizes(listable)
         self._low = np.full(len(grouping.labels), np.nan)
         self._high = self._low.copy()
@@ -113,7 +120,7 @@ class _Attribute:
             group = self._grouping.find(target.group)
             if group is None:
                 low, high = target.min_share, target.max_share
-                self._vanished.append(Bound(self._name, target.group, low, high, reachable=not low))
+                self._vanished.append(Bound(self._name, target.group, low, high, not low, self._placement))
                 return
             applies = np.arange(len(applies)) == group
         reference = np.where(applies, self._reference(target), np.nan)
@@ -137,7 +144,7 @@ class _Attribute:
         groups = np.flatnonzero(~(np.isnan(self._low) & np.isnan(self._high)))
         columns = (groups, self._low[groups], self._high[groups], reachable[groups])
         return self._vanished + [
-            Bound(self._name, self._grouping.labels[group], _optional(low), _optional(high), possible)
+            Bound(self._name, self._grouping.labels[group], _optional(low), _optional(high), possible, self._placement)
             for group, low, high, possible in zip(*(column.tolist() for column in columns), strict=True)
         ]
 

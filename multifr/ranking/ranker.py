@@ -1,7 +1,7 @@
 """One version, one catalogue and one policy, ready to rank: the scorer's chances go to the fair sampler."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from multifr.fairness.lists import ListRequest, MaxPer, RankedList
 from multifr.fairness.model import FairnessModel
 from multifr.fairness.policy import Policy
 from multifr.fairness.sampler import Sampler
+from multifr.ranking.reserve import Reserves
 from multifr.scoring.pool import Pool, best
-from multifr.scoring.query import Query
+from multifr.scoring.query import Query, ruled_out
 from multifr.scoring.scored import Scored
-from multifr.scoring.scorer import Scorer
+from multifr.scoring.scorer import PROPOSED, Scorer
 from multifr.scoring.signals import Factors
 
 
@@ -83,6 +84,7 @@ class Ranker:
         )
         stocked = previous.pool if previous and previous.scorer is scorer else None
         self.pool: Pool = scorer.stock(catalogue, self.sampler.listable, stocked)
+        self._reserves = Reserves(fairness.merit, len(catalogue.available))
 
     def rank(self, queries: Sequence[ListQuery]) -> list[RankedList]:
         """One list of exactly min(k, eligible) items per query. Recorded fair lists move the prices."""
@@ -90,23 +92,55 @@ class Ranker:
         together = iter(self.scorer.score([query for query in queries if query.seed is None], self.pool, wanted))
         # A seeded list is scored alone, since even rounding must not depend on its neighbours in a batch.
         scored = [next(together) if q.seed is None else self.scorer.score([q], self.pool, wanted)[0] for q in queries]
+        for place, query in enumerate(() if self.pool.small else queries):
+            if query.max_per and query.candidates is None:
+                scored[place] = self._widened(query, query.max_per, scored[place], wanted)
         return self.sampler.draw([query.request(each) for query, each in zip(queries, scored, strict=True)])
 
-    def similar(self, item: int, k: int, excluded: Ints = NO_ITEMS, allowed: Mask | None = None) -> tuple[Ints, Floats]:
+    def similar(
+        self, item: int, k: int, excluded: Ints = NO_ITEMS, allowed: Mask | None = None, max_per: MaxPer | None = None
+    ) -> tuple[Ints, Floats]:
         """The listable items most like this one, with their similarity."""
         if item >= len(self.pool.mask):
             return NO_ITEMS, np.zeros(0, np.float32)
         pool = self.pool if allowed is None else self.pool.narrowed(allowed)
         factors, vectors, asked = self.scorer.model.factors, pool.prepared[Factors.kind], np.array([item])
-        wanted = k + len(excluded) + 1
+        wanted = k + len(excluded) + 1 + (2 * PROPOSED if max_per else 0)
         keys = pool.keys if pool.small else factors.near(vectors.of(asked)[0], pool, wanted, by_angle=True)[0]
-        keys = keys[~np.isin(keys, np.append(excluded, item))]
+        barred = np.append(excluded, item)
+        if max_per and not pool.small:
+            keys = np.union1d(keys, self._reserves.of(pool, max_per).fitting(max_per, barred, 2 * k))
+        keys = keys[~np.isin(keys, barred)]
         if not len(keys):
             return NO_ITEMS, np.zeros(0, np.float32)
         similarity = vectors.similarity(asked, keys)[0]
-        places = best(np.arange(len(keys)), similarity, k)
-        places = places[np.argsort(-similarity[places])]
+        if max_per:
+            # Raised, since a value below 0 would stand for an ineligible item.
+            places = max_per.best(keys.astype(np.int32), similarity + np.float32(2), k)
+        else:
+            places = best(np.arange(len(keys)), similarity, k)
+            places = places[np.argsort(-similarity[places])]
         return keys[places], similarity[places]
+
+    def _widened(self, query: ListQuery, max_per: MaxPer, scored: Scored, wanted: Ints) -> Scored:
+        """With more candidates, where the limits pass over so many that the list would be short or end in poor ones."""
+        pool = self.pool if query.allowed is None else self.pool.narrowed(query.allowed)
+        barred = np.concatenate([ruled_out(query.history, query.repeats), query.excluded])
+        deeper, first = replace(query, k=query.k + 2 * PROPOSED), True
+        while True:
+            keys, chances = scored
+            places = max_per.best(keys, chances, query.k)
+            if first and len(places) and np.count_nonzero(chances > chances[places[-1]]) > PROPOSED + query.k:
+                room, taken = max_per, barred
+            elif len(places) < query.k:
+                room, taken = max_per.after(keys[places]), np.concatenate([barred, keys])
+            else:
+                return scored
+            spare = self._reserves.of(pool, max_per).fitting(room, taken, 2 * query.k)
+            if not len(spare):
+                return scored
+            wanted, first = np.concatenate([wanted, spare]), False
+            (scored,) = self.scorer.score([deeper], self.pool, wanted)
 
     def because_of(self, items: Ints, history: Ints) -> list[Ints]:
         """For each item, up to three items of the history that are most like it."""

@@ -8,12 +8,14 @@ from sqlalchemy import Connection, select
 from multifr.data.arrays import Ints, Mask
 from multifr.data.events import Events
 from multifr.data.groups import Grouping
+from multifr.data.numbers import ItemNumbers
 from multifr.store.changelog import IS_IMPORT, numbers_taken, written_between
 from multifr.store.database import read_integers
 from multifr.store.erasure import erased_keys
 from multifr.store.events import read_events
 from multifr.store.guests import IS_GUEST
 from multifr.store.members import ITEMS, USERS, Side
+from multifr.store.numbers import follow_numbers
 from multifr.store.rows import MAX_BATCH
 from multifr.store.schema import changes, interactions, items
 from multifr.store.snapshot import read_available, read_grouping
@@ -62,6 +64,9 @@ class Span:
         if same_members and _labels_of(before, changed) == _labels_of(newer, changed):
             return before
         return before.replacing(changed, newer)
+
+    def numbers(self, connection: Connection, before: ItemNumbers) -> ItemNumbers:
+        return follow_numbers(connection, written_between(items, self.after, self.upto), before)
 
     def has_import(self, connection: Connection) -> bool:
         within = changes.c.position.between(self.after + 1, self.upto)

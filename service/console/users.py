@@ -9,7 +9,7 @@ from sqlalchemy import Connection, select
 
 from multifr.service.console.items import Titles, titles_of
 from multifr.service.data import StoredUser
-from multifr.service.lists.recommender import Order
+from multifr.service.lists.drafts import Order
 from multifr.service.lists.schemas import ListOptions, Recommendations
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep

@@ -7,12 +7,14 @@ from typing import Annotated
 import orjson
 from fastapi import APIRouter, Query, Request, Response
 
-from multifr.service.lists.recommender import Order
+from multifr.service.lists.drafts import Order
 from multifr.service.lists.schemas import (
     Batch,
     BatchOrGuest,
     Candidates,
     ListOptions,
+    Page,
+    PageRequest,
     Recommendations,
     Selection,
     SimilarItems,
@@ -38,8 +40,9 @@ class _Uncached(Response):
 async def recommend(
     user_id: PathId, options: Annotated[ListOptions, Query()], request: Request, runtime: RuntimeDep
 ) -> Response:
-    """A list for one user, with nothing from their history. An unknown user gets popular items."""
+    """A list for one user. An unknown user gets popular items."""
     # shortcut.py calls this with the same arguments.
+    options = runtime.recommender.with_defaults(options)
     if request.method == "HEAD":
         options = options.model_copy(update={"record": False})
     return _Uncached(orjson.dumps(await runtime.recommender.one(Order(user_id, options))))
@@ -47,9 +50,12 @@ async def recommend(
 
 @router.post("/recommend", response_model=Batch | Recommendations, openapi_extra=needs("recommend"))
 async def recommend_batch_or_guest(body: BatchOrGuest, runtime: RuntimeDep) -> Response:
-    """A list for each of `user_ids`, or one for a guest with the given `history`."""
+    """A list for each of `user_ids`, or one for a guest with the given `session_id` or `history`."""
+    body = runtime.recommender.with_defaults(body)
     if body.user_ids is None:
-        return _Uncached(orjson.dumps(await runtime.recommender.one(Order(None, body, history=body.history or ()))))
+        order = Order(None, body, history=body.history or (), session_id=body.session_id)
+        return _Uncached(orjson.dumps(await runtime.recommender.one(order)))
+    body.check_size()
 
     def drawn(user_ids: Sequence[str]) -> list[bytes]:
         return list(map(orjson.dumps, runtime.recommender.many([Order(user_id, body) for user_id in user_ids])))
@@ -67,14 +73,27 @@ async def recommend_batch_or_guest(body: BatchOrGuest, runtime: RuntimeDep) -> R
     return _Uncached(b'{"results":[%b]}' % b",".join(results))
 
 
+@router.post("/page", response_model=Page, openapi_extra=needs("recommend"))
+async def page(body: PageRequest, runtime: RuntimeDep) -> Response:
+    """Several lists for one visitor, with no item twice. Each row is logged as a list of its own."""
+    recommender = runtime.recommender
+    rows = [Order(body.user_id, recommender.with_defaults(row), session_id=body.session_id) for row in body.rows]
+    with runtime.admission.pacer.timing(1):
+        return _Uncached(orjson.dumps({"rows": recommender.page(rows)}))
+
+
 @router.post("/rank", response_model=Recommendations, openapi_extra=needs("recommend"))
 async def rank(body: Candidates, runtime: RuntimeDep) -> Response:
     """The best `k` of the caller's candidates, such as search results, under the same policy."""
-    return _Uncached(orjson.dumps(await runtime.recommender.one(Order(body.user_id, body, candidates=body.item_ids))))
+    order = Order(
+        body.user_id, runtime.recommender.with_defaults(body), candidates=body.item_ids, session_id=body.session_id
+    )
+    return _Uncached(orjson.dumps(await runtime.recommender.one(order)))
 
 
 @router.get("/similar/{item_id:text}", response_model=SimilarItems, openapi_extra=needs("recommend"))
 async def similar(item_id: PathId, selection: Annotated[Selection, Query()], runtime: RuntimeDep) -> Response:
     """The items most like this one. They are not counted as exposure."""
+    selection = runtime.recommender.with_defaults(selection)
     with runtime.admission.pacer.timing(1):
         return _Uncached(orjson.dumps(runtime.recommender.similar(item_id, selection)))

@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from multifr.data.catalogue import Catalogue
 from multifr.data.events import Events
 from multifr.data.groups import Grouping, fold
+from multifr.data.numbers import ItemNumbers
 from multifr.fairness.policy import Policy
 from multifr.store.changelog import head, numbers_taken
 from multifr.store.guests import Session, sessions_between
@@ -27,6 +28,7 @@ class Records:
 
     position: int = 0
     catalogue: Catalogue = field(default_factory=lambda: Catalogue(np.zeros(0, np.bool_), {}))
+    numbers: ItemNumbers = field(default_factory=ItemNumbers)
     consumer_groups: Mapping[str, Grouping] = field(default_factory=dict)
     policy: Policy = field(default_factory=lambda: Policy.model_validate({}))
     revision: int = 0
@@ -62,6 +64,7 @@ def read_update(
     records = Records(
         position=span.upto,
         catalogue=_catalogue(connection, span, before.catalogue, list(items.values())),
+        numbers=span.numbers(connection, before.numbers),
         consumer_groups=_consumer_groups(connection, span, before.consumer_groups, policy, [*users.values(), *erased]),
         policy=policy,
         revision=stored.revision,

@@ -4,16 +4,10 @@ import hashlib
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 
-import numpy as np
-
-from multifr.data.arrays import Mask
-from multifr.data.groups import Grouping, fold
-from multifr.errors import InvalidInput
+from multifr.data.groups import Grouping
 from multifr.fairness.ledger import NARROWED
 from multifr.fairness.policy import Policy
-from multifr.fairness.targets import item_groupings
 from multifr.ranking.model import ServingModel
 from multifr.ranking.ranker import Ranker
 from multifr.scoring.scorer import Scorer
@@ -21,7 +15,6 @@ from multifr.service.live.ledgers import Ledgers
 from multifr.service.live.records import Records
 
 NO_ARM = ""
-_CACHED_FILTERS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +41,6 @@ class Serving:
         self.scorers = scorers
         self.catalogue, self.policy, self.revision = records.catalogue, records.policy, records.revision
         self.consumer_groups = records.consumer_groups
-        self.allowed_by = lru_cache(_CACHED_FILTERS)(
-            _Filters(item_groupings(self.catalogue, self.model.fairness)).allowed_by
-        )
         self._shares = [(arm.name, arm.share) for arm in self.policy.arms]
         # Another set of arms is another experiment, and splits the users afresh.
         self._experiment = "\0".join(sorted(arm.name for arm in self.policy.arms)) + "\0"
@@ -88,23 +78,3 @@ class Serving:
             if place < 0:
                 return self.arms[name]
         return self.arms[NO_ARM]
-
-
-class _Filters:
-    def __init__(self, groupings: Mapping[str, Grouping]) -> None:
-        self._groupings = {fold(attribute): grouping for attribute, grouping in groupings.items()}
-
-    def allowed_by(self, filters: tuple[str, ...]) -> Mask:
-        """Filters on one attribute are alternatives; different attributes must all hold."""
-        by_attribute: dict[str, Mask] = {}
-        for attribute, _, label in (each.partition(":") for each in filters):
-            grouping = self._groupings.get(fold(attribute))
-            if grouping is None:
-                raise InvalidInput(
-                    f"filter: items have no attribute {attribute!r}. They have: {', '.join(self._groupings)}."
-                )
-            allowed = by_attribute.setdefault(fold(attribute), np.zeros(grouping.membership.shape[0], np.bool_))
-            # A group without items, such as an emptied category, matches nothing.
-            if (group := grouping.find(label)) is not None:
-                allowed[grouping.members(group)] = True
-        return np.logical_and.reduce(list(by_attribute.values()))

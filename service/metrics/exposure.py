@@ -45,6 +45,7 @@ def _targets(view: View) -> list[Sample]:
     samples = [Sample("targets", {"status": status}, counts[status]) for status in WORST_FIRST]
     for target in (each.report() for each in judged[:_WORST_TARGETS]):
         labels = {"attribute": target.attribute, "group": target.group, "arm": target.arm or ""}
+        labels |= {"placement": target.placement} if target.placement else {}
         figures = {
             "target_share": target.share,
             "target_min_share": target.min_share,

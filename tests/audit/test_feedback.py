@@ -12,6 +12,7 @@ from sqlalchemy import select
 from multifr.audit.log import Limits, ListLog
 from multifr.audit.log.rows import item_keys
 from multifr.audit.log.upkeep import expiring
+from multifr.data.rules import Rules
 from multifr.importing.files.frames import Frames
 from multifr.importing.staging import import_frames
 from multifr.store import profiles
@@ -134,15 +135,16 @@ def test_stock_counts_as_it_was_when_the_list_was_served(shop):
         assert sorted(connection.scalars(select(outages.c.item_key))) == [11, 12, 20]
 
 
-@given(st.sets(st.integers(0, 2**31 - 1)), st.lists(st.text()), st.booleans())
-def test_limits_come_back_as_they_were_packed(keys, filters, only):
-    found = Limits.unpack(Limits(filters, np.array(list(keys), np.int32), only).pack())
-    assert (found.filters, found.keys.tolist(), found.only) == (filters, sorted(keys), only)
+@given(st.sets(st.integers(0, 2**31 - 1)), st.lists(st.text()).map(tuple), st.booleans())
+def test_limits_come_back_as_they_were_packed(keys, groups, only):
+    rules = Rules(groups, groups[1:], tuple((name, -0.1, 1e15) for name in groups), 1.5e9 if only else None)
+    found = Limits.unpack(Limits(rules, np.array(list(keys), np.int32), only).pack())
+    assert (found.rules, found.keys.tolist(), found.only) == (rules, sorted(keys), only)
 
 
 def test_the_most_candidates_of_a_million_items_take_under_two_bytes_each():
     keys = np.random.default_rng(0).choice(1_000_000, 10_000, replace=False)
-    assert len(Limits((), keys, only=True).pack()) < 15_000
+    assert len(Limits(Rules(), keys, only=True).pack()) < 15_000
 
 
 def test_a_strangers_lists_become_theirs_whenever_they_arrive(shop):

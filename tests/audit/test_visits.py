@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 
 from multifr.audit.audience import Audience
 from multifr.audit.log import Limits, ListLog
-from multifr.audit.log.placements import MOST_PLACEMENTS
 from multifr.audit.log.reading import read_sums
 from multifr.audit.log.rows import read_segments
 from multifr.audit.log.tallies import Sums
 from multifr.audit.log.windows import Piece
+from multifr.data.rules import Rules
 from multifr.errors import InvalidInput
+from multifr.fairness.policy import MAX_PLACEMENTS
 from multifr.settings import Settings
 from multifr.store.store import Store
 from tests import shop
@@ -41,13 +42,13 @@ def means(desk, placement=None, span=DAY):
 
 
 def next_page(desk, user, first, **fields):
-    limits = Limits((), np.array(PAGE)).pack()
+    limits = Limits(Rules(), np.array(PAGE)).pack()
     return desk.serve(user, NEXT_PAGE, first_rank=6, first_page=first, limits=limits, **fields)
 
 
 def more_rows(desk, user, _first):
     desk.serve(user, [12, 13, 0, 14], placement="trending")
-    desk.serve(user, [15, 16], placement="new", limits=Limits((), np.array([15, 16]), only=True).pack())
+    desk.serve(user, [15, 16], placement="new", limits=Limits(Rules(), np.array([15, 16]), only=True).pack())
 
 
 def retries(desk, user, _first):
@@ -175,7 +176,7 @@ def test_any_traffic_gives_the_share_of_visits_with_feedback_times_the_mean_of_t
 
 
 def test_placements_are_limited_across_processes_until_their_lists_have_expired(site):
-    for number in range(MOST_PLACEMENTS):
+    for number in range(MAX_PLACEMENTS):
         site.log.placements.admit(f"row-{number}")
     site.serve(0, PAGE, placement="row-0")
     site.log.flush()

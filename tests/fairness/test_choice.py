@@ -1,9 +1,11 @@
-from itertools import permutations
+from itertools import combinations, permutations
 
 import numpy as np
 import pytest
 
-from multifr.fairness.choice import had_choice, share_range
+from multifr.data.groups import Grouping
+from multifr.fairness.choice import had_choice, room_under, share_range
+from multifr.fairness.lists import MaxPer
 from multifr.measurement.metrics import exposure_weights
 
 
@@ -31,3 +33,18 @@ def test_a_list_has_a_choice_only_if_it_could_both_meet_and_miss():
     ]
     inside, outside, low, high, expected = map(np.array, zip(*cases, strict=True))
     assert had_choice(inside, outside, 20, low, high).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_room_under_max_per_is_that_of_the_longest_possible_list(seed):
+    rng = np.random.default_rng(seed)
+    authors, sellers, eligible = rng.integers(-1, 3, 12), rng.integers(3, size=12), np.arange(1, 12)
+
+    def longest(items):
+        lists = (chosen for size in range(len(items) + 1) for chosen in combinations(authors[items], size))
+        return max(len(chosen) for chosen in lists if max(map(chosen.count, range(3))) <= 2)
+
+    max_per = MaxPer.of([(Grouping.from_codes("abc", authors), 2)])
+    inside, outside = room_under(max_per, eligible, Grouping.from_codes("xyz", sellers).membership)
+    assert inside.tolist() == [longest(eligible[sellers[eligible] == seller]) for seller in range(3)]
+    assert outside.tolist() == [longest(eligible[sellers[eligible] != seller]) for seller in range(3)]

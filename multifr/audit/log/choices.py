@@ -15,7 +15,7 @@ CHOICE = np.dtype([("key", "<i8"), ("share", "<f4")])
 @lru_cache(4096)
 def choice_key(bound: Bound) -> int:
     """Names the target whatever its limits come to. Negative keys share a few shards, and do not each get one."""
-    name = "\0".join([fold(bound.attribute), fold(bound.group), ""])
+    name = "\0".join([fold(bound.attribute), fold(bound.group), bound.placement or ""])
     return -1 - (int.from_bytes(blake2b(name.encode(), digest_size=8).digest()) >> 1)
 
 

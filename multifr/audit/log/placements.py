@@ -5,10 +5,9 @@ import time
 from sqlalchemy import Connection, select
 
 from multifr.errors import InvalidInput
+from multifr.fairness.policy import MAX_PLACEMENTS
 from multifr.store.database import upsert
 from multifr.store.list_tables import placements
-
-MOST_PLACEMENTS = 200
 
 _NOTE_EVERY_SECONDS = 3600
 
@@ -22,17 +21,17 @@ class Placements:
         self._in_use: set[str] = set()
         self._used_here: dict[str, float] = {}
 
-    def admit(self, name: str) -> None:
-        if not name:
-            return
-        if name not in self._in_use:
-            if len(self._in_use) >= MOST_PLACEMENTS:
+    def admit(self, *names: str) -> None:
+        """All of them, or none."""
+        named = set(names) - {""}
+        if new := named - self._in_use:
+            if len(self._in_use) + len(new) > MAX_PLACEMENTS:
                 raise InvalidInput(
-                    f"placement: {MOST_PLACEMENTS} names are in use, which is the limit, and {name!r} is not one of "
-                    "them. Name a kind of place, such as product-page, and not each single page."
+                    f"placement: {len(self._in_use)} names are in use, and {max(new)!r} would pass the limit of "
+                    f"{MAX_PLACEMENTS}. Name a kind of place, such as product-page, and not each single page."
                 )
-            self._in_use.add(name)
-        self._used_here[name] = time.time()
+            self._in_use |= new
+        self._used_here.update(dict.fromkeys(named, time.time()))
 
     def note(self, connection: Connection) -> None:
         """Stores which names this process has used."""

@@ -19,6 +19,7 @@ from multifr.store.changelog import visible
 from multifr.store.database import in_chunks
 from multifr.store.events import read_events
 from multifr.store.list_tables import lists
+from multifr.store.numbers import numbers_of
 from multifr.store.schema import interactions, item_groups, labels
 from multifr.store.stock import outages_of
 
@@ -50,7 +51,7 @@ class _Past:
             for row in traffic.execute(asked.where(lists.c.id.in_(chunk)))
         }
         self._outages = outages_of(records, list({event.item for found in events.values() for event in found}))
-        filtered = [number for number, (_, limits) in self._asked.items() if limits.filters]
+        filtered = [number for number, (_, limits) in self._asked.items() if limits.rules.attributes]
         self._labels = _labels_of(records, list({event.item for number in filtered for event in events[number]}))
 
     def could_list(self, row: ListRow, event: Row[Any]) -> bool:
@@ -63,10 +64,12 @@ class _Past:
         repeats = bool(policy.allow_repeats) if limits.repeats is None else limits.repeats
         if event.seen_since < row.served_at and len(ruled_out(self._history(event, row.served_at), repeats)):
             return False
-        its_labels = self._labels[item]
-        if any(fold(each.partition(":")[0]) == POPULARITY for each in limits.filters):
+        rules, its_labels = limits.rules, self._labels[item]
+        if (rules.ranges or rules.since is not None) and not rules.within(numbers_of(self._records, item))[0]:
+            return False
+        if POPULARITY in rules.attributes:
             its_labels = its_labels | {POPULARITY: {self._context.popularity_of(item, segment.version)}}
-        return limits.admit(item, its_labels)
+        return (item in limits.keys) == limits.only and rules.admit_labels(its_labels)
 
     def _history(self, event: Row[Any], moment: float) -> History:
         """What the visitor had done with the event's item by then."""

@@ -68,7 +68,7 @@ def show_group_report(report: Json) -> None:
 def show_beside_plain(fair: Json, plain: Json) -> None:
     heading("The audit of the lists served")
     rows = [[name, read(fair), read(plain)] for name, read in _HEADLINES.items()]
-    for target in fair["targets"][:_GROUPS_SHOWN]:
+    for target in [each for each in fair["targets"] if not each["placement"]][:_GROUPS_SHOWN]:
         shares = (percent(_exposure_share(audit, target)) for audit in (fair, plain))
         rows.append([f"Exposure of {target['attribute']} {target['group']} ({_limits(target)})", *shares])
     for name in fair["consumer"]["attributes"]:
@@ -102,7 +102,7 @@ def _exposure_share(audit: Json, target: Json) -> float | None:
 def _limits(target: Json) -> str:
     bounds = ("at least", target["min_share"]), ("at most", target["max_share"])
     limits = ", ".join(f"{words} {percent(share)}" for words, share in bounds if share is not None)
-    return f"{limits} in arm {target['arm']}" if target["arm"] else limits
+    return limits + "".join(f" in {scope} {target[scope]}" for scope in ("arm", "placement") if target[scope])
 
 
 def _show_targets(targets: list[Json]) -> None:

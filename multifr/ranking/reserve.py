@@ -1,0 +1,70 @@
+"""What fills a list under `max_per` when all the candidates that the scorer proposed belong to full groups."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from multifr.data.arrays import Floats, Ints, Mask
+from multifr.fairness.lists import MaxPer
+from multifr.scoring.pool import Pool
+
+_FIRST_DEPTH, _GROWTH = 32, 8
+_CACHED = 8
+
+
+class Reserve:
+    """A pool's items by group, the most wanted first, so that full groups cost nothing to pass over.
+
+    `by_merit` has every item's key in that order. The groups are those of the attribute that leaves least room.
+    """
+
+    def __init__(self, by_merit: Ints, pool: Mask, max_per: MaxPer) -> None:
+        self._keys = by_merit[pool[by_merit]]
+        # Items without a label make up a last group, which is never full.
+        n_groups, room = len(max_per.limits) + 1, np.append(max_per.limits, len(self._keys))
+        tightest = min(
+            (firsts[self._keys] for firsts in max_per.firsts),
+            key=lambda groups: np.minimum(np.bincount(groups, minlength=n_groups), room).sum(),
+        )
+        places = np.arange(len(self._keys), dtype=np.int32)
+        by_group = csr_array((np.ones(len(places), np.bool_), (tightest, places)), (n_groups, len(places)))
+        self._places, self._starts, self._sizes = by_group.indices, by_group.indptr, np.diff(by_group.indptr)
+        held = np.flatnonzero(self._sizes)
+        self._groups = held[np.argsort(self._places[self._starts[held]])]
+
+    def fitting(self, max_per: MaxPer, barred: Ints, count: int) -> Ints:
+        """So many items that fit `max_per` together and are not `barred`, or as many as there are."""
+        groups, depth = self._groups[np.append(max_per.limits, 1)[self._groups] > 0], _FIRST_DEPTH
+        while True:
+            sizes = np.minimum(self._sizes[groups[:depth]], depth)
+            offsets = np.repeat(self._starts[groups[:depth]] - (np.cumsum(sizes) - sizes), sizes)
+            places = self._places[offsets + np.arange(len(offsets))]
+            places = places[~np.isin(self._keys[places], barred)]
+            merits: Floats = (len(self._keys) - places).astype(np.float32)
+            found = self._keys[places[max_per.best(self._keys[places], merits, count)]]
+            if len(found) == count or depth >= max(len(groups), self._sizes[groups].max(initial=0)):
+                return found
+            depth *= _GROWTH
+
+
+class Reserves:
+    """Each is made when a list first needs it."""
+
+    def __init__(self, merit: Floats, n_items: int) -> None:
+        self._merit, self._n_items = merit, n_items
+        self._kept: dict[tuple[Pool, int], tuple[MaxPer, Reserve]] = {}
+
+    def of(self, pool: Pool, max_per: MaxPer) -> Reserve:
+        # The entry holds on to the groups, so that no others can take their id.
+        key = pool, id(max_per.groups)
+        self._kept[key] = self._kept.pop(key, None) or (max_per, Reserve(self._by_merit, pool.mask, max_per))
+        if len(self._kept) > _CACHED:
+            del self._kept[next(iter(self._kept))]
+        return self._kept[key][1]
+
+    @cached_property
+    def _by_merit(self) -> Ints:
+        """Items that the version has not met come last."""
+        known = np.argsort(-self._merit[: self._n_items])
+        return np.concatenate([known, np.arange(len(known), self._n_items)]).astype(np.int32)

@@ -1,0 +1,124 @@
+"""From what a caller asks to what the ranker is asked. Whatever is wrong with a request shows here, before any draw."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from multifr.audit.log import Limits
+from multifr.data.arrays import GUEST, NO_ITEMS, Ints
+from multifr.data.rules import NO_RULES, Rules
+from multifr.fairness.lists import group_label
+from multifr.ranking.ranker import ListQuery
+from multifr.scoring.history import History
+from multifr.service.lists.cursors import read_cursor
+from multifr.service.lists.rules import RuleBook, rules_of
+from multifr.service.lists.schemas import ListOptions
+from multifr.service.live.follower import Live
+from multifr.service.live.serving import Arm, Serving
+from multifr.store.guests import guest_id
+
+# Leaving out the few items on a page still leaves a list its choice.
+_NARROWING_EXCLUSIONS = 50
+_OPEN = {repeats: Limits(NO_RULES, NO_ITEMS, False, repeats).pack() for repeats in (False, True)} | {None: b""}
+
+
+@dataclass(slots=True)
+class Order:
+    """A guest has a `session_id` or a `history` in place of a `user_id`."""
+
+    user_id: str | None
+    options: ListOptions
+    history: Sequence[str] = ()
+    candidates: Sequence[str] | None = None
+    session_id: str | None = None
+
+    @property
+    def asker(self) -> str | None:
+        """Whose cursor it is. A session's stays good when the guest logs in."""
+        return self.user_id or (self.session_id and guest_id(self.session_id))
+
+
+@dataclass(slots=True)
+class Draft:
+    """`visitor` is the id under which the asker's events are stored. No reply may tell whose a session is."""
+
+    order: Order
+    visitor: str | None
+    arm: Arm
+    query: ListQuery
+    rules: Rules
+    source: str
+    earlier_pages: Ints
+    first_page: str | None
+
+    def leave_out(self, items: Ints) -> None:
+        """Unlike a caller's exclusions, these never make the list a narrowed one."""
+        self.query.excluded = joined(self.query.excluded, items)
+
+    def limits(self) -> bytes:
+        """They decide which feedback counts, and a list for nobody in particular gets none."""
+        query = self.query
+        if self.visitor is None:
+            return b""
+        repeats = None if query.repeats == bool(self.arm.policy.allow_repeats) else query.repeats
+        if query.candidates is not None:
+            return Limits(self.rules, np.setdiff1d(query.candidates, query.excluded), True, repeats).pack()
+        if self.rules is not NO_RULES or len(query.excluded):
+            return Limits(self.rules, query.excluded, False, repeats).pack()
+        return _OPEN[repeats]
+
+
+def draft(order: Order, live: Live, serving: Serving, rule_book: RuleBook) -> Draft:
+    options, visitor = order.options, order.user_id or (order.session_id and live.sessions.user_id(order.session_id))
+    arm = serving.arm_of(visitor)
+    scorer = arm.ranker.scorer
+    if visitor is None:
+        user, history = GUEST, History.of_guest(np.unique(live.items.known(order.history)), scorer.now)
+    else:
+        user = _key_of(visitor, live)
+        history = scorer.histories.of(max(user, GUEST))
+    first_page, earlier, rules, max_per = None, NO_ITEMS, rules_of(options), rule_book.max_per(options)
+    if options.cursor:
+        first_page, earlier = read_cursor(order.asker, options.cursor, len(serving.catalogue.available))
+        max_per = max_per and max_per.after(earlier)
+    query = ListQuery(
+        history,
+        options.k,
+        repeats=arm.ranker.repeats if options.repeats == "auto" else options.repeats == "only",
+        excluded=joined(earlier, live.items.known(options.exclude)) if options.exclude else earlier,
+        allowed=rule_book.allowed(rules),
+        candidates=None if order.candidates is None else live.items.known(order.candidates),
+        user=user,
+        fair=options.policy == "fair",
+        record=options.record,
+        first_rank=len(earlier) + 1,
+        max_per=max_per,
+        consumer_group=group_label(arm.consumer_groups, user),
+        seed=options.seed,
+        explain=options.explain,
+        placement=options.placement or "",
+    )
+    if options.repeats == "only":
+        query.candidates = (
+            history.chosen if query.candidates is None else np.intersect1d(query.candidates, history.chosen)
+        )
+    query.narrowed = (
+        query.allowed is not None
+        or query.candidates is not None
+        or max_per is not None
+        or len(options.exclude) > _NARROWING_EXCLUSIONS
+    )
+    trained = history if history.trained is None else history.trained
+    source = "popular" if not len(history.liked) else "model" if user >= 0 and len(trained.liked) else "fold_in"
+    return Draft(order, visitor, arm, query, rules, source, earlier, first_page)
+
+
+def _key_of(visitor: str, live: Live) -> int:
+    """An id that has no key yet gets a negative one, so that the ledger can cap a busy stranger too."""
+    key = live.users.keys.get(visitor)
+    return GUEST - 1 - (live.pseudonyms.of(visitor) & 0x3FFFFFFF) if key is None else key
+
+
+def joined(first: Ints, second: Ints) -> Ints:
+    return np.concatenate([first, second]) if len(first) and len(second) else first if len(first) else second

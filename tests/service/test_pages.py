@@ -1,0 +1,113 @@
+"""Placements, and pages of several lists."""
+
+import pytest
+
+from multifr.audit.log import placements
+from tests import shop
+
+FLOOR = {"attribute": "provider", "group": "indie", "min_share": 0.6, "placement": "spotlight"}
+
+
+@pytest.fixture
+def server(shop_server):
+    yield shop_server
+    shop_server.call("PUT", "/policy", {})
+
+
+def ids(reply):
+    return [item["item_id"] for item in reply["items"]]
+
+
+def lists_in(server, placement):
+    return server.get("/audit/fairness", placement=placement)["lists"]
+
+
+def test_every_kind_of_list_takes_its_placements_defaults_and_the_caller_wins(server):
+    defaults = {"k": 3, "filter": ["aisle:aisle-2"], "repeats": "never"}
+    policy = {"placements": {"Küche": defaults}, "arms": [{"name": "all", "share": 1.0}]}
+    server.call("PUT", "/policy", policy)
+    asked = {"placement": "Küche"}
+    replies = [
+        server.get("/recommend/u1", **asked),
+        server.post("/recommend", asked | {"history": ["i1"]}),
+        server.post("/recommend", asked | {"session_id": "s"}),
+        *server.post("/recommend", asked | {"user_ids": ["u1"], "record": True})["results"],
+        server.post("/rank", asked | {"user_id": "u1", "item_ids": [f"i{n}" for n in range(99)]}),
+        *server.post("/page", {"user_id": "u1", "rows": [asked]})["rows"],
+    ]
+    assert {(reply["placement"], reply["arm"]) for reply in replies} == {("Küche", "all")}
+    for reply in (*replies, server.get("/similar/i1", **asked)):
+        assert list(map(shop.aisle, ids(reply))) == [2, 2, 2]
+    assert lists_in(server, "Küche") == len(replies)
+    assert list(map(shop.aisle, server.listed("u1", k=20, **asked))) == [2] * 20
+    assert {*map(shop.aisle, ids(server.post("/recommend", asked | {"history": ["i1"], "filter": []})))} != {2}
+    server.call("PATCH", "/policy", {"placements": {"Küche": {"k": 5, "filter": None}}})
+    assert len(server.listed("u1", **asked)) == 5
+    assert server.get("/policy/history")["revisions"][0]["changes"] == [
+        "placement Küche, k: 5, was 3",
+        "placement Küche, filter: removed, was aisle:aisle-2",
+    ]
+
+
+@pytest.mark.parametrize("bad", [{"k": 0}, {"seed": 1}, {"range": ["price:1..2"]}, {"max_per": ["editor:1"]}])
+def test_bad_defaults_are_refused_when_saved(server, bad):
+    reply = server.http.put("/policy", json={"placements": {"home": bad}})
+    assert reply.status_code == 422 and reply.json()["detail"].startswith(f"placements.home.{next(iter(bad))}")
+    assert "placements" not in server.get("/policy")
+
+
+def test_a_default_length_counts_against_a_batchs_limit(server):
+    server.call("PUT", "/policy", {"placements": {"mail": {"k": 500}}})
+    reply = server.http.post("/recommend", json={"placement": "mail", "user_ids": ["u1"] * 1001})
+    assert reply.status_code == 422 and "user_ids times k" in reply.json()["detail"]
+
+
+def test_a_target_steers_and_is_judged_on_its_own_placement_alone(server):
+    ceiling = {"attribute": "provider", "group": "indie", "max_share": 0.05, "placement": "basket"}
+    policy = {"targets": [FLOOR, ceiling]}
+    expected = {each["placement"]: each["share"] for each in server.post("/policy/preview", policy)["targets"]}
+    assert expected == pytest.approx({"spotlight": 0.6, "basket": 0.05}, abs=0.02)
+    server.call("PUT", "/policy", policy)
+    for _ in range(5):
+        for placement in ("spotlight", "basket", "elsewhere"):
+            server.post("/recommend", {"user_ids": list(shop.HISTORIES), "placement": placement, "record": True})
+    judged = {target["placement"]: target for target in server.get("/audit/fairness")["targets"]}
+    assert {name: each["share"] for name, each in judged.items()} == pytest.approx(expected, abs=0.025)
+    assert judged["spotlight"]["lists"] == 1200 and judged["spotlight"]["summary"].startswith("In placement spotlight,")
+    other = server.get("/audit/fairness", placement="elsewhere")
+    shares = {row["group"]: row["exposure_share"] for row in other["producer"]["attributes"]["provider"]["groups"]}
+    assert other["targets"] == [] and 0.1 < shares["indie"] < 0.3
+    contradiction = server.http.put("/policy", json={"targets": [FLOOR, ceiling | {"placement": "spotlight"}]})
+    assert contradiction.status_code == 422 and "in placement 'spotlight'" in contradiction.json()["detail"]
+
+
+@pytest.mark.parametrize("visitor", [{"user_id": "u2"}, {"session_id": "s2"}])
+def test_a_page_has_no_item_twice_and_each_row_is_an_open_list_of_its_own(server, visitor):
+    name = f"row of {visitor}"
+    server.call("PUT", "/policy", {"targets": [FLOOR | {"placement": name}]})
+    rows = server.post("/page", visitor | {"rows": [{"placement": name, "k": 30}] * 5})["rows"]
+    assert len({item for row in rows for item in ids(row)}) == 150 and len({row["request_id"] for row in rows}) == 5
+    assert {row["user_id"] for row in rows} == {visitor.get("user_id")}
+    target = next(each for each in server.get("/audit/fairness", placement=name)["targets"])
+    assert (target["open"]["lists"], target["narrowed"]["lists"]) == (5, 0)
+    more = server.post("/page", visitor | {"rows": [{"k": 30}, {"k": 30, "cursor": rows[0]["next_cursor"]}]})["rows"]
+    assert len({*ids(rows[0]), *ids(more[0]), *ids(more[1])}) == 90 and more[1]["items"][0]["rank"] == 31
+
+
+@pytest.mark.parametrize(
+    ("rows", "field"),
+    [
+        ([{"filter": ["colour:red"]}], "rows[1].filter"),
+        ([{"k": 0}], "rows[1].k"),
+        ([{"cursor": "x"}], "rows[1].cursor"),
+        ([{}] * 20, "rows:"),
+        ([{"placement": f"p{n}"} for n in range(19)], "placement:"),
+    ],
+)
+def test_one_bad_row_leaves_no_trace_of_the_page(server, monkeypatch, rows, field):
+    monkeypatch.setattr(placements, "MAX_PLACEMENTS", 19)
+    before = server.listed("u3", seed=1, record=False), server.get("/audit/fairness")["lists"]
+    reply = server.http.post("/page", json={"user_id": "u3", "rows": [{"placement": "good", "k": 100}, *rows]})
+    assert reply.status_code == 422 and reply.json()["detail"].startswith(field)
+    assert (server.listed("u3", seed=1, record=False), server.get("/audit/fairness")["lists"]) == before
+    assert server.listed("u3", placement="one more")
