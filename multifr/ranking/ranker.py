@@ -125,7 +125,7 @@ class Ranker:
     def _widened(self, query: ListQuery, max_per: MaxPer, scored: Scored, wanted: Ints) -> Scored:
         """With more candidates, where the limits pass over so many that the list would be short or end in poor ones."""
         pool = self.pool if query.allowed is None else self.pool.narrowed(query.allowed)
-        barred = np.concatenate([ruled_out(query.history, query.repeats), query.excluded])
+        barred = np.concatenate([ruled_out(query.history, query.repeats), query.excluded, query.context])
         deeper, first = replace(query, k=query.k + 2 * PROPOSED), True
         while True:
             keys, chances = scored

@@ -62,10 +62,11 @@ class Draft:
         if self.visitor is None:
             return b""
         repeats = None if query.repeats == bool(self.arm.policy.allow_repeats) else query.repeats
+        excluded = joined(query.excluded, query.context)
         if query.candidates is not None:
-            return Limits(self.rules, np.setdiff1d(query.candidates, query.excluded), True, repeats).pack()
-        if self.rules is not NO_RULES or len(query.excluded):
-            return Limits(self.rules, query.excluded, False, repeats).pack()
+            return Limits(self.rules, np.setdiff1d(query.candidates, excluded), True, repeats).pack()
+        if self.rules is not NO_RULES or len(excluded):
+            return Limits(self.rules, excluded, False, repeats).pack()
         return _OPEN[repeats]
 
 
@@ -89,6 +90,7 @@ def draft(order: Order, live: Live, serving: Serving, rule_book: RuleBook) -> Dr
         excluded=joined(earlier, live.items.known(options.exclude)) if options.exclude else earlier,
         allowed=rule_book.allowed(rules),
         candidates=None if order.candidates is None else live.items.known(order.candidates),
+        context=live.items.known(options.context) if options.context else NO_ITEMS,
         user=user,
         fair=options.policy == "fair",
         record=options.record,

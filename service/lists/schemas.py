@@ -17,6 +17,7 @@ MAX_K = 500
 MAX_EXCLUSIONS = 1000
 MAX_FILTERS = 100
 MAX_GROUP_LIMITS = 4
+MAX_CONTEXT = 100
 MAX_ROWS = 20
 MAX_SLOTS_PER_BATCH = 500_000
 MAX_EXPLAINED_SLOTS = 20_000
@@ -106,6 +107,11 @@ class PlacementDefaults(_Rules):
 
 
 class ListOptions(Selection, PlacementDefaults):
+    context: list[Id] = Field(
+        [],
+        max_length=MAX_CONTEXT,
+        description="The item of a product page, or those in a basket. The list goes with them, and leaves them out.",
+    )
     record: bool = Field(True, description="False is a preview: not logged, and not counted as exposure.")
     seed: int | None = Field(None, ge=0, le=2**63 - 1, description="Fixes the noise.")
     cursor: str | None = Field(None, max_length=6000, description="The `next_cursor` of the page before.")

@@ -111,3 +111,12 @@ def test_one_bad_row_leaves_no_trace_of_the_page(server, monkeypatch, rows, fiel
     assert reply.status_code == 422 and reply.json()["detail"].startswith(field)
     assert (server.listed("u3", seed=1, record=False), server.get("/audit/fairness")["lists"]) == before
     assert server.listed("u3", placement="one more")
+
+
+def test_a_list_goes_with_its_context_leaves_it_out_and_is_logged(server):
+    for context in (["i1"], ["i2", "i6", "unknown"]):
+        listed = server.listed("newcomer", k=10, context=context, placement="product")
+        assert not set(context) & set(listed)
+        assert sum(shop.aisle(item) == shop.aisle(context[0]) for item in listed) >= 7
+    assert lists_in(server, "product") == 2
+    assert server.http.get("/recommend/u1", params={"context": ["i1"] * 101}).json()["detail"].startswith("context")

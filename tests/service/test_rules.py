@@ -123,7 +123,12 @@ def test_a_bad_rule_is_refused_by_name(server, query):
 
 @pytest.mark.parametrize(
     ("rules", "outside"),
-    [({"range": ["price:3.."]}, "i161"), ({"without": ["provider:indie"]}, "i164"), ({"newer_than": "30d"}, "i145")],
+    [
+        ({"range": ["price:3.."]}, "i161"),
+        ({"without": ["provider:indie"]}, "i164"),
+        ({"newer_than": "30d"}, "i145"),
+        ({"context": ["i190"]}, "i190"),
+    ],
 )
 def test_feedback_counts_only_where_the_list_could_have_held_the_item(server, rules, outside):
     for could, options in ((False, rules), (True, {})):

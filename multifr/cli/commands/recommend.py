@@ -14,6 +14,9 @@ def recommend(
     placement: Annotated[
         str | None, typer.Option(help="Where it is shown. Takes that placement's default options.", metavar="NAME")
     ] = None,
+    context: Annotated[
+        list[str] | None, typer.Option(help="An item that the list should go with. Repeatable.", metavar="ID")
+    ] = None,
     repeats: Annotated[str | None, typer.Option(help="Items chosen before: auto, never or only.")] = None,
     record: Annotated[bool, typer.Option(help="--no-record is a preview, which the audit does not count.")] = True,
     seed: Annotated[int | None, typer.Option(help="Fixes the noise.")] = None,
@@ -49,6 +52,7 @@ def recommend(
             k=k,
             policy=policy,
             placement=placement,
+            context=context,
             repeats=repeats,
             record=record,
             seed=seed,
