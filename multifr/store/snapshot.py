@@ -15,7 +15,7 @@ from multifr.store.changelog import head, numbers_taken, visible
 from multifr.store.database import Database, in_chunks, read_integers
 from multifr.store.events import read_events
 from multifr.store.members import ITEMS, USERS, Side, stored_attributes
-from multifr.store.schema import interactions, items, labels
+from multifr.store.schema import imports, interactions, items, labels
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,8 @@ def read_grouping(
         memberships = select(table).where(
             table.c.member.in_(among), exists().where(labels.c.key == table.c.label, here)
         )
+    if connection.scalar(select(imports.c.batch).limit(1)) is not None:
+        memberships = memberships.where(~exists().where(side.members.c.key == table.c.member, ~visible(side.members)))
     members, label_keys = read_integers(connection, memberships)
     used, codes = np.unique(label_keys, return_inverse=True)
     names = {

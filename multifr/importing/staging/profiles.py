@@ -37,22 +37,31 @@ def stage_labels(batch: StagedImport, workspace: Workspace, side: Side, progress
             done += len(rows)
             # The last member's labels may go on in the next chunk.
             unfinished = dict([wanted.popitem()]) if done < rows[0][2] else {}
-            _stage_differences(batch, side, attribute, wanted)
+            if wanted:
+                _stage_differences(batch, side, attribute, wanted)
             wanted = unfinished
             progress(f"Storing {name}", done, rows[0][2])
 
 
 def _stage_differences(batch: StagedImport, side: Side, attribute: str, wanted: dict[int, list[str]]) -> None:
-    with batch.database.read() as connection:
-        stored = members.folded_labels(connection, side, attribute, list(wanted))
-    changed = [
-        (side.name, attribute, member, fold(label), label)
-        for member, texts in wanted.items()
-        if set(map(fold, texts)) != stored[member]
-        for label in texts or [""]
-    ]
-    if changed:
-        with batch.turn() as connection:
+    """The import's own members are hidden with their labels, so those are written at once."""
+    folded = {label: fold(label) for label in {label for texts in wanted.values() for label in texts}}
+    with batch.turn() as connection:
+        hidden = wanted.keys() & batch.hidden(connection, side, min(wanted), max(wanted))
+        spelling = members.stored_attributes(connection, side).get(fold(attribute), attribute)
+        if new := [(member, label) for member in sorted(hidden) for label in wanted[member]]:
+            keys = members.ensure_labels(connection, side, spelling, dict.fromkeys(label for _, label in new))
+            rows = [(member, keys[folded[label]]) for member, label in new]
+            bulk_insert(connection, side.memberships.name, ("member", "label"), rows)
+        older = [member for member in wanted if member not in hidden]
+        stored = members.folded_labels(connection, side, spelling, older)
+        changed = [
+            (side.name, attribute, member, folded.get(label, ""), label)
+            for member in older
+            if {folded[label] for label in wanted[member]} != stored[member]
+            for label in wanted[member] or [""]
+        ]
+        if changed:
             bulk_insert(connection, staged_labels.name, staged_labels.c.keys(), changed)
 
 
