@@ -125,6 +125,11 @@ class Recipe(Settings):
         max_length=20,
         description="The event types to predict. Null: purchases where there are 500, or else every positive event.",
     )
+    sequence: Literal["auto", "always", "never"] = Field(
+        default="auto",
+        description="The sequence model. `auto` tries it on a GPU, and briefly on a CPU where that is quick. "
+        "`always` trains it in full and keeps it, which takes a CPU many minutes.",
+    )
     consumer_groups: list[Attribute] | None = Field(
         default=None, max_length=20, description="User attributes to balance. Null: each one with 2 to 50 groups."
     )

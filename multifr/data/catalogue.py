@@ -1,9 +1,10 @@
 """The items as they are now."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from multifr.data.arrays import Mask
+from multifr.data.contents import Contents
 from multifr.data.groups import Grouping
 
 
@@ -16,3 +17,4 @@ class Catalogue:
 
     available: Mask
     groups: Mapping[str, Grouping]
+    contents: Contents = field(default_factory=Contents)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from scipy.sparse import csr_array
 
 from multifr.data.arrays import Mask
+from multifr.data.contents import Contents
 from multifr.data.groups import Grouping
 
 
@@ -22,6 +23,7 @@ class Dataset:
     available: Mask
     user_groups: Mapping[str, Grouping] = field(default_factory=dict)
     item_groups: Mapping[str, Grouping] = field(default_factory=dict)
+    contents: Contents = field(default_factory=Contents)
 
     @property
     def n_users(self) -> int:

@@ -8,8 +8,10 @@ from typing import Any, TypeVar, cast
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(*written: str) -> Callable[[Function], Function]:
+def kernel(*written: str, fastmath: bool = False) -> Callable[[Function], Function]:
     """Compiles a function once, for the types of its first call. It may change only the `written` arrays.
+
+    `fastmath` lets sums be reordered, and so vectorised.
 
     Numba would compile again for each mixture of mapped (read-only) and live arrays, in the middle of a request. And
     importing it takes half a second, which commands that score nothing should not pay.
@@ -22,7 +24,7 @@ def kernel(*written: str) -> Callable[[Function], Function]:
         def call(*arguments: Any) -> Any:
             nonlocal compiled
             if compiled is None:
-                compiled = _compile(function, arguments, written)
+                compiled = _compile(function, arguments, written, fastmath)
             return compiled(*arguments)
 
         return cast(Function, call)
@@ -30,11 +32,11 @@ def kernel(*written: str) -> Callable[[Function], Function]:
     return decorate
 
 
-def _compile(function: Callable[..., Any], arguments: tuple[Any, ...], written: tuple[str, ...]) -> Any:
+def _compile(function: Callable[..., Any], arguments: tuple[Any, ...], written: tuple[str, ...], fastmath: bool) -> Any:
     import numba
 
     types = [
         kind.copy(readonly=name not in written) if isinstance(kind, numba.types.Array) else kind
         for name, kind in zip(inspect.signature(function).parameters, map(numba.typeof, arguments), strict=True)
     ]
-    return numba.njit(tuple(types), cache=True, nogil=True, error_model="numpy")(function)
+    return numba.njit(tuple(types), cache=True, fastmath=fastmath, nogil=True, error_model="numpy")(function)

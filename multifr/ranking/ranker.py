@@ -18,7 +18,11 @@ from multifr.scoring.pool import Pool, best
 from multifr.scoring.query import Query, ruled_out
 from multifr.scoring.scored import Scored
 from multifr.scoring.scorer import PROPOSED, Scorer
-from multifr.scoring.signals import Factors
+from multifr.scoring.signals import Factors, Text
+
+# Of a cold item's similarity. Its factors, which are only its groups', settle what text leaves open.
+_TEXT_SHARE = 0.95
+_TEXT_CANDIDATES = 2500
 
 
 @dataclass(slots=True)
@@ -100,13 +104,18 @@ class Ranker:
     def similar(
         self, item: int, k: int, excluded: Ints = NO_ITEMS, allowed: Mask | None = None, max_per: MaxPer | None = None
     ) -> tuple[Ints, Floats]:
-        """The listable items most like this one, with their similarity."""
+        """The listable items most like this one, with their similarity: by behaviour, or by text for a cold item."""
         if item >= len(self.pool.mask):
             return NO_ITEMS, np.zeros(0, np.float32)
         pool = self.pool if allowed is None else self.pool.narrowed(allowed)
         factors, vectors, asked = self.scorer.model.factors, pool.prepared[Factors.kind], np.array([item])
         wanted = k + len(excluded) + 1 + (2 * PROPOSED if max_per else 0)
         keys = pool.keys if pool.small else factors.near(vectors.of(asked)[0], pool, wanted, by_angle=True)[0]
+        likeness = pool.prepared.get(Text.kind)
+        if likeness is not None and not likeness.described_cold[item]:
+            likeness = None
+        if likeness and not pool.small:
+            keys = np.union1d(keys, likeness.near(asked, np.ones(1, np.float32), pool, wanted + _TEXT_CANDIDATES))
         barred = np.append(excluded, item)
         if max_per and not pool.small:
             keys = np.union1d(keys, self._reserves.of(pool, max_per).fitting(max_per, barred, 2 * k))
@@ -114,6 +123,9 @@ class Ranker:
         if not len(keys):
             return NO_ITEMS, np.zeros(0, np.float32)
         similarity = vectors.similarity(asked, keys)[0]
+        if likeness:
+            cosines = likeness.cosines(item, keys)
+            similarity = _TEXT_SHARE * cosines + (1 - _TEXT_SHARE) * max(cosines.max(), 1e-3) * similarity
         if max_per:
             # Raised, since a value below 0 would stand for an ineligible item.
             places = max_per.best(keys.astype(np.int32), similarity + np.float32(2), k)

@@ -4,14 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, bindparam, delete, func, insert, select
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select
 
+from multifr.data.contents import Contents
 from multifr.data.groups import fold
+from multifr.data.terms import DESCRIPTION_CHARACTERS
 from multifr.errors import InvalidInput
 from multifr.store.database import upsert
 from multifr.store.members import spellings
 from multifr.store.rows import MAX_NUMBERS
-from multifr.store.schema import item_contents, item_numbers
+from multifr.store.schema import item_contents, item_numbers, items
 
 VECTOR_TYPE = np.dtype("<f4")
 
@@ -94,3 +96,17 @@ def contents_of(connection: Connection, key: int) -> dict[str, Any]:
 def forget_contents(connection: Connection, key: int) -> None:
     for table in (item_contents, item_numbers):
         connection.execute(delete(table).where(table.c.key == key))
+
+
+def read_contents(connection: Connection, written: ColumnElement[bool], before: Contents) -> Contents:
+    """`before`, with the text and vectors of the `written` items as they are now."""
+    description = func.substr(item_contents.c.description, 1, DESCRIPTION_CHARACTERS)
+    wanted = select(items.c.key, items.c.title, description, item_contents.c.vector).where(written)
+    joined = wanted.outerjoin_from(items, item_contents, item_contents.c.key == items.c.key)
+    parts = []
+    with connection.execute(joined, execution_options={"yield_per": 5000}) as rows:
+        for part in rows.partitions():
+            keys, titles, descriptions, stored = zip(*part, strict=True)
+            vectors = [None if vector is None else np.frombuffer(vector, VECTOR_TYPE) for vector in stored]
+            parts.append((np.array(keys), Contents.of(titles, descriptions, vectors)))
+    return before.replacing(parts)

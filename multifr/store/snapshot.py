@@ -8,10 +8,12 @@ import numpy as np
 from sqlalchemy import Connection, Select, exists, select
 
 from multifr.data.arrays import Floats, Mask
+from multifr.data.contents import Contents
 from multifr.data.dataset import Dataset
 from multifr.data.events import Events, pair_numbers
 from multifr.data.groups import Grouping
 from multifr.store.changelog import head, numbers_taken, visible
+from multifr.store.contents import read_contents
 from multifr.store.database import Database, in_chunks, read_integers
 from multifr.store.events import read_events
 from multifr.store.members import ITEMS, USERS, Side, stored_attributes
@@ -34,6 +36,7 @@ def take_snapshot(database: Database) -> Snapshot:
             available=read_available(connection),
             user_groups=read_groupings(connection, USERS),
             item_groups=read_groupings(connection, ITEMS),
+            contents=read_contents(connection, visible(items), Contents()),
         )
         return Snapshot(head(connection), data, events)
 

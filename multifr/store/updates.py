@@ -6,10 +6,12 @@ import numpy as np
 from sqlalchemy import Connection, select
 
 from multifr.data.arrays import Ints, Mask
+from multifr.data.contents import Contents
 from multifr.data.events import Events
 from multifr.data.groups import Grouping
 from multifr.data.numbers import ItemNumbers
 from multifr.store.changelog import IS_IMPORT, numbers_taken, written_between
+from multifr.store.contents import read_contents
 from multifr.store.database import read_integers
 from multifr.store.erasure import erased_keys
 from multifr.store.events import read_events
@@ -49,6 +51,9 @@ class Span:
         keys, flags = read_integers(connection, changed.where(written_between(items, self.after, self.upto)))
         available[keys] = flags
         return before if np.array_equal(available, before) else available
+
+    def contents(self, connection: Connection, before: Contents) -> Contents:
+        return read_contents(connection, written_between(items, self.after, self.upto), before)
 
     def grouping(
         self, connection: Connection, side: Side, attribute: str, before: Grouping | None, changed: Ints

@@ -86,10 +86,9 @@ def _catalogue(connection: Connection, span: Span, before: Catalogue, changed: l
         for attribute in sorted(stored_attributes(connection, ITEMS).values())
     }
     labelled = {attribute: grouping for attribute, grouping in groups.items() if grouping.labels}
-    available = span.available(connection, before.available)
-    return (
-        before if available is before.available and _same(labelled, before.groups) else Catalogue(available, labelled)
-    )
+    available, contents = span.available(connection, before.available), span.contents(connection, before.contents)
+    unchanged = available is before.available and contents is before.contents and _same(labelled, before.groups)
+    return before if unchanged else Catalogue(available, labelled, contents)
 
 
 def _consumer_groups(

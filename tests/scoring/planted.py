@@ -4,6 +4,7 @@ import numpy as np
 from scipy.sparse.linalg import svds
 
 from multifr.data.catalogue import Catalogue
+from multifr.data.contents import Contents
 from multifr.data.events import Events
 from multifr.scoring.blend import prior_blend
 from multifr.scoring.model import ScoringModel, arrange
@@ -36,7 +37,8 @@ def shop_events(seed=0, repeats=0.2, length=14):
 
 
 def catalogue(n_items=N_ITEMS):
-    return Catalogue(np.ones(n_items, bool), {})
+    titles = [f"aisle{item % AISLES} thing {item}" for item in range(min(n_items, 2 * N_ITEMS))]
+    return Catalogue(np.ones(n_items, bool), {}, Contents.of(titles))
 
 
 def model_of(events, shape=(N_USERS, N_ITEMS), repeats=True):

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,12 +10,23 @@ import pytest
 from multifr.data.arrays import NO_ITEMS
 from multifr.data.events import Events
 from multifr.data.flat import flatten, restore
+from multifr.models.runtime import Runtime
+from multifr.models.sequence.network import Shape, Weights
+from multifr.scoring.blend import prior_blend
 from multifr.scoring.history import History
 from multifr.scoring.scorer import Scorer
-from multifr.scoring.signals import SIGNALS
+from multifr.scoring.signals import SIGNALS, NextItem
 from tests.scoring.planted import N_ITEMS, N_USERS, catalogue, features, following
 
 pytestmark = pytest.mark.parametrize("kind", sorted(SIGNALS))
+
+
+@pytest.fixture(scope="module")
+def model(model):
+    """With a sequence model too, for which its random start will do."""
+    start = Weights.initial(N_ITEMS, Shape(8, 1, 2, 10), Runtime.create("cpu")).export(10)
+    signals = {**model.signals, NextItem.kind: NextItem.of(start, np.arange(N_ITEMS))}
+    return replace(model, signals=signals, discovery=prior_blend(signals), everything=prior_blend(signals))
 
 
 def scores_of(signal, histories, candidates, weights):

@@ -24,6 +24,7 @@ from multifr.trainer.pipeline.multi_fr import MultiFr
 from multifr.trainer.pipeline.options import RunOptions
 from multifr.trainer.pipeline.scoring import Scoring, fit_signals, past_of
 from multifr.trainer.pipeline.selection import select
+from multifr.trainer.pipeline.sequence import SequenceModel
 from multifr.trainer.pipeline.served_multi_fr import train_tilt, trains_served_lists
 from multifr.trainer.pipeline.split import backbone_split, part_of, pose
 from multifr.trainer.pipeline.stages import Stages
@@ -55,7 +56,7 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
     """
     stage, seed = Stages(options.progress), recipe.seed
     runtime = replace(Runtime.create(options.device, seed), tick=stage.tick)
-    catalogue = Catalogue(data.available, data.item_groups)
+    catalogue = Catalogue(data.available, data.item_groups, data.contents)
     with stage("split"):
         events = Events.from_matrices(data.liked, data.seen) if events is None else events
         goals, repeats = goal_types(events, recipe.goal_events), chooses_again(events)
@@ -66,11 +67,14 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
     with stage("backbone"):
         backbone, fit = fit_backbone(problem)
         moved = None if trains_served_lists(recipe) else select(multi_fr.run(fit), recipe)
+    with stage("sequence"):
+        past, actions = past_of(holdout.past, data.n_users, catalogue)
+        sequence = SequenceModel(recipe, runtime)
+        next_item = sequence.fit(past)
     with stage("blend"):
         fitted = fit.factors if problem.train is known else backbone.refit(known.liked, runtime)
         fitted = multi_fr.carry_over(moved.chosen, fitted, known) if moved else fitted
-        past, actions = past_of(holdout.past, data.n_users, catalogue)
-        signals = fit_signals(past, [Factors.of(*fitted.to_numpy(), known.liked, len(actions), seed)])
+        signals = fit_signals(past, [Factors.of(*fitted.to_numpy(), known.liked, len(actions), seed), *next_item])
         scoring = Scoring.fit(past, actions, signals, holdout, repeats, seed, stage.tick)
     with stage("judge"):
         judged = scoring.judge(holdout, catalogue, stage.tick)
@@ -81,7 +85,8 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         served = multi_fr.carry_over(moved.chosen, served, data) if moved else served
         served.require_finite()
         factors = Factors.of(*served.to_numpy(), data.liked, len(actions), seed)
-        model = scoring.refitted(past_of(events, data.n_users, catalogue, actions)[0], [factors])
+        past = past_of(events, data.n_users, catalogue, actions)[0]
+        model = scoring.refitted(past, [factors, *sequence.refit(past, scoring.kept)])
     with stage("calibrate"):
         users = np.random.default_rng(seed).permutation([moment.user for moment in holdout.moments])
         traffic = record_traffic(model, catalogue, users[:_TRAFFIC_USERS])
@@ -94,6 +99,7 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         "recipe": recipe.model_dump(mode="json"),
         "data": _sizes(data, holdout),
         "backbone": {"name": recipe.backbone, **fit.settings},
+        "sequence": sequence.status,
         "judged_on": "future" if holdout.future else "random",
         "goal_events": goals,
         "metrics": {

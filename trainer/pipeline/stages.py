@@ -8,8 +8,9 @@ from multifr.trainer.pipeline.options import Progress
 
 _SPANS = {
     "split": (0.0, 0.02),
-    "backbone": (0.02, 0.3),
-    "blend": (0.3, 0.55),
+    "backbone": (0.02, 0.2),
+    "sequence": (0.2, 0.35),
+    "blend": (0.35, 0.55),
     "judge": (0.55, 0.63),
     "multi_fr": (0.63, 0.78),
     "refit": (0.78, 0.85),

@@ -1,0 +1,207 @@
+"""How well an item's text, labels and vector suit a user. It needs no event on the item, so it speaks for new ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask, indicator
+from multifr.data.catalogue import Catalogue
+from multifr.scoring.history import History
+from multifr.scoring.pool import Candidates, Pool, best
+from multifr.scoring.signals.base import Past, Reason, Signal
+from multifr.scoring.signals.terms import Loyalties, Postings, TermVectors
+
+# Half of a user's profile is this many of their latest events, and half the very latest, by one of the fades.
+_REMEMBERED = 256
+_FADE = 1
+_PRIOR_STRENGTHS = np.array([1.0, 0.5], np.float32)
+_TRIALS, _RIVALS, _RIDGE = 400, 256, 10.0
+_SAMPLED_VECTORS = 2048
+_VECTORS_PER_PROPOSAL = 8
+
+
+class Likeness:
+    """One catalogue's terms and vectors. A profile is some items, with weights that add up to 1."""
+
+    def __init__(self, catalogue: Catalogue, terms: TermVectors, proven: Mask) -> None:
+        n_items, vectors = len(catalogue.available), catalogue.contents.vectors
+        self.catalogue, self.terms = catalogue, terms
+        self.cold: Mask = ~np.pad(proven, (0, max(n_items - len(proven), 0)))[:n_items]
+        self.has_vector: Mask = np.pad(vectors.any(axis=1), (0, max(n_items - len(vectors), 0)))[:n_items]
+        self.described: Mask = terms.described | self.has_vector
+        self.described_cold: Mask = self.described & self.cold
+        keys = np.flatnonzero(self.has_vector)
+        self.vectors = vectors if len(keys) > 1 else None
+        if self.vectors is not None:
+            # Encoders' vectors lie in a narrow cone, so likeness counts from their centre and in units of their spread.
+            sample = vectors[keys[:: max(len(keys) // _SAMPLED_VECTORS, 1)]]
+            self._centre = sample.mean(axis=0)
+            self._covariance = (sample - self._centre).T @ (sample - self._centre) / np.float32(len(sample))
+
+    def evidence(self, items: Ints, weights: Floats, keys: Ints, postings: csr_array | None = None) -> Floats:
+        """(2, keys): by terms and by vectors, about the log of how much likelier the profile makes each item."""
+        found = np.zeros((2, len(keys)), np.float32)
+        columns, values = self.terms.profile(items, weights)
+        if len(columns):
+            cosines = self.terms.along(columns, values, keys if postings is None else postings)
+            lifts = np.log(0.5 + cosines * (0.5 / (values @ self.terms.mean[columns])))
+            np.multiply(lifts, self.terms.described[keys], out=found[0])
+        if (direction := self._direction(items, weights)) is not None:
+            spread = np.sqrt(max(direction @ self._covariance @ direction, 1e-12))
+            found[1] = self._along(direction / np.float32(spread), keys)
+        return found
+
+    def cosines(self, item: int, keys: Ints) -> Floats:
+        """By terms, or the mean of that and the vectors' where the item has one."""
+        asked, whole = np.array([item]), np.ones(1, np.float32)
+        cosines = self.terms.along(*self.terms.profile(asked, whole), keys)
+        if (direction := self._direction(asked, whole)) is None:
+            return cosines
+        assert self.vectors is not None
+        lengths = np.linalg.norm(self.vectors.take(keys, axis=0, mode="clip") - self._centre, axis=1)
+        return (cosines + self._along(direction, keys) / (lengths * np.linalg.norm(direction) + 1e-12)) / 2  # type: ignore[no-any-return]
+
+    def near(self, items: Ints, weights: Floats, pool: Pool, count: int) -> Ints:
+        """Promising items of a large pool: by terms, and by vectors among the newest that have one."""
+        found = pool.holds(self.terms.sharing(*self.terms.profile(items, weights), count))
+        if (direction := self._direction(items, weights)) is None:
+            return found
+        vectored = pool.whole.derived("text-vectored", lambda: pool.keys[self.has_vector[pool.keys]])
+        newest = vectored[-_VECTORS_PER_PROPOSAL * count :]
+        return np.append(found, best(newest, self._along(direction, newest), count))
+
+    def _direction(self, items: Ints, weights: Floats) -> Floats | None:
+        if self.vectors is None or not (given := self.has_vector[items]).any():
+            return None
+        return weights[given] @ (self.vectors[items[given]] - self._centre)  # type: ignore[no-any-return]
+
+    def _along(self, direction: Floats, keys: Ints) -> Floats:
+        assert self.vectors is not None
+        if 4 * len(keys) > len(self.vectors):
+            products = (self.vectors @ direction).take(keys, mode="clip")
+        else:
+            products = self.vectors.take(keys, axis=0, mode="clip") @ direction
+        return (products - self._centre @ direction) * self.has_vector[keys]  # type: ignore[no-any-return]
+
+
+@dataclass
+class Text(Signal):
+    """The two features are one measure: for cold items, which are those not `proven`, and for the others.
+
+    `strengths` weigh the terms' evidence and the vectors'. Items' text is not stored here: it is the live catalogue's.
+    """
+
+    kind = "text"
+
+    loyalties: Loyalties
+    strengths: Floats
+    proven: Mask
+
+    def __post_init__(self) -> None:
+        self._latest: Likeness | None = None
+
+    @classmethod
+    def fit(cls, past: Past) -> Self:
+        timelines, postings = past.timelines, Postings.of(past.catalogue)
+        users, positive = np.arange(len(timelines)).repeat(np.diff(timelines.offsets)), timelines.effects > 0
+        liked = indicator(users[positive], timelines.items[positive], (len(timelines), past.n_items))
+        text = cls(Loyalties.fit(postings, liked), _PRIOR_STRENGTHS, liked.sum(axis=0) > 0)
+        likeness = Likeness(past.catalogue, TermVectors(postings, text.loyalties), text.proven)
+        return replace(text, strengths=_strengths(likeness, liked)) if likeness.described.any() else text
+
+    @property
+    def prior(self) -> Sequence[float]:
+        return 1.0, 0.0
+
+    @property
+    def standing(self) -> Sequence[int]:
+        return (0,)
+
+    def prepare(self, catalogue: Catalogue, previous: Likeness | None) -> Likeness:
+        # Kept here rather than taken from `previous`, so that an experiment's arms share one.
+        likeness = self._latest
+        if likeness is None or not _same_text(catalogue, likeness.catalogue):
+            terms = TermVectors(Postings.of(catalogue), self.loyalties)
+            terms.warm_up()
+            self._latest = likeness = Likeness(catalogue, terms, self.proven)
+        return likeness
+
+    def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
+        likeness: Likeness = candidates.pool.prepared[self.kind]
+        for feature, cold in enumerate((True, False)):
+            if not weights[:, feature].any():
+                continue
+            places, keys, postings = candidates.derived(f"text-{cold}", lambda: _part(likeness, candidates, cold))  # noqa: B023
+            for history, weight, row in zip(histories, weights[:, feature], scores, strict=True) if len(keys) else ():
+                if weight:
+                    row[places] += (
+                        weight * self.strengths @ likeness.evidence(*_profile(history, likeness), keys, postings)
+                    )
+
+    def propose(self, history: History, pool: Pool, count: int) -> Ints:
+        likeness: Likeness = pool.prepared[self.kind]
+        # In a large pool each proposal costs every list time, and other signals find the proven items.
+        needed = likeness.described if pool.small else likeness.described_cold
+        if not (len(history.liked) and pool.whole.derived("text-needed", lambda: needed[pool.keys].any())):
+            return NO_ITEMS
+        return likeness.near(*_profile(history, likeness), pool, count)
+
+    def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
+        likeness: Likeness = pool.prepared[self.kind]
+        others = history.liked[(history.liked < len(likeness.cold)) & (history.liked != item)]
+        cosines = likeness.cosines(item, others)
+        if not cosines.max(initial=0) > 0:
+            return Reason("its description suits this user")
+        return Reason("described much like {}", int(others[cosines.argmax()]))
+
+
+def _same_text(catalogue: Catalogue, other: Catalogue) -> bool:
+    groups = catalogue.groups
+    same_groups = groups.keys() == other.groups.keys() and all(groups[name] is other.groups[name] for name in groups)
+    return same_groups and catalogue.contents is other.contents and len(catalogue.available) == len(other.available)
+
+
+def _part(likeness: Likeness, candidates: Candidates, cold: bool) -> tuple[Ints, Ints, csr_array | None]:
+    """The cold or the proven candidates that have something to go on: their places, keys and postings."""
+    keys = candidates.keys
+    places = np.flatnonzero((likeness.cold[keys] == cold) & likeness.described[keys])
+    return places, keys[places], likeness.terms.postings_among(keys[places]) if candidates.shared else None
+
+
+def _profile(history: History, likeness: Likeness) -> tuple[Ints, Floats]:
+    def weigh(_: History) -> tuple[Ints, Floats]:
+        remembered = np.unique(history.items[history.effects > 0][-_REMEMBERED:])
+        latest, fades = history.recent(0)
+        counted = fades[_FADE] > 1e-6
+        evenly = np.full(len(remembered), 1 / max(len(remembered), 1), np.float32)
+        return np.append(remembered, latest[counted]), np.append(evenly, fades[_FADE, counted]) / 2
+
+    items, weights = history.derived(Text.kind, weigh)
+    known = items < len(likeness.cold)
+    return items[known], weights[known]
+
+
+def _strengths(likeness: Likeness, liked: csr_array) -> Floats:
+    """By a softmax that is to pick one of a user's items from random ones, knowing only the user's others."""
+    rng, proven = np.random.default_rng(0), np.flatnonzero(~likeness.cold)
+    trials = [np.zeros((2, 1 + _RIVALS), np.float32)]
+    for user in rng.permutation(np.flatnonzero(np.diff(liked.indptr) > 1))[:_TRIALS]:
+        own = rng.permutation(liked.indices[liked.indptr[user] : liked.indptr[user + 1]])
+        others, keys = own[1:_REMEMBERED], np.append(own[0], rng.choice(proven, _RIVALS))
+        evidence = likeness.evidence(others, np.full(len(others), 1 / len(others), np.float32), keys)
+        # The profile's own items are no rivals: they would match it perfectly.
+        trials.append(np.where(np.isin(keys, others), np.float32(0), evidence))
+    features, strengths = np.array(trials, np.float64), _PRIOR_STRENGTHS.astype(np.float64)
+    for _ in range(8):
+        logits = strengths @ features
+        shares = np.exp(logits - logits.max(axis=1, keepdims=True))
+        shares /= shares.sum(axis=1, keepdims=True)
+        centred = features - features @ shares[:, :, None]
+        slopes = centred[:, :, 0].sum(axis=0) - _RIDGE * (strengths - _PRIOR_STRENGTHS)
+        curvature = ((centred * shares[:, None]) @ centred.mT).sum(axis=0) + _RIDGE * np.eye(2)
+        strengths += np.linalg.solve(curvature, slopes).clip(-0.4, 0.4)
+    # Where behaviour cannot tell, a little is left, so that new items are still ordered by their text.
+    return np.maximum(strengths, 0.05).astype(np.float32)
