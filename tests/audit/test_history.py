@@ -223,6 +223,7 @@ def test_expired_lists_keep_the_labels_of_their_day(embedded_desk):
     assert [found[label]["impressions"] for label in ("first", "second", "third")] == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_popularity_and_merit_stay_those_of_the_version_that_served_even_when_it_is_gone(start_api, trained_home):
     server = start_api(copy_of=trained_home)
     server.call("PUT", "/policy", {"targets": [{"attribute": "popularity", "group": "1", "min_share": 0.05}]})

@@ -228,3 +228,19 @@ def test_labels_that_hold_the_sign_of_an_intersection_keep_their_rows_apart(embe
     serve_everybody(desk, range(80))
     rows = desk.audit()["consumer"]["intersections"]['"x × y" × z']["groups"]
     assert {row["group"] for row in rows} == {'"a × b" × c', 'a × "b × c"', '"a × b" × "b × c"', "a × c"}
+
+
+def test_a_target_that_names_a_placement_is_judged_on_that_placement_alone(market):
+    market.set_policy(targets=[FLOOR | {"placement": "home"}, FLOOR | {"min_share": 0.1}])
+    serve_many(market, 100, [0, 1], placement="home")
+    serve_many(market, 200, [0, 2], placement="basket")
+    on_home = pack_choices({Bound("seller", "indie", 0.4, None, placement="home"): 0.5})
+    serve_many(market, 60, [0, 1], placement="home", narrowed=True, choices=on_home)
+
+    def judged(**parameters):
+        found = market.audit(**parameters)["targets"]
+        return {each["placement"]: (each["status"], each["lists"], each["narrowed"]["lists"]) for each in found}
+
+    assert judged() == {"home": ("met", 100, 60), None: ("met", 300, 0)}
+    assert judged(placement="basket") == {None: ("insufficient_data", 200, 0)}
+    assert market.audit()["findings"][0].startswith("In placement home, seller indie has 44.4%")
