@@ -25,7 +25,8 @@ _MARGIN_IN_ERRORS = 1.0
 _SPENT = 0.97
 # How far the true loss is expected to be from the one that the chances predict, as a share of it.
 _PRIOR_ERROR = 0.25
-_LEAST_OF_PREDICTED = 0.4
+# Held-out choices that came from fair lists make prices look cheaper than they are.
+_LEAST_OF_PREDICTED = 0.6
 # The users with the least history may lose this much of the budget.
 _LIGHT_ALLOWANCE = 1.05
 

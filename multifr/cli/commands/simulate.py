@@ -14,6 +14,8 @@ from multifr.errors import InvalidInput
 if TYPE_CHECKING:
     from multifr.settings import Settings
 
+_MOST_VISITS = 300_000
+
 
 def simulate(
     visits: Annotated[int, typer.Option(min=1, max=10_000_000, help="Each visit gets a list of each policy.")] = 3000,
@@ -31,6 +33,11 @@ def simulate(
             help="Use no copy, as on a staging system. The invented interactions stay, and later versions learn them.",
         ),
     ] = False,
+    rounds: Annotated[
+        int | None,
+        typer.Option(min=1, max=200, help="Instead: so many rounds of --visits and retraining, on synthetic data."),
+    ] = None,
+    chart: Annotated[Path, typer.Option(help="Where --rounds draws its chart.", metavar="FILE")] = Path("rounds.html"),
     as_json: Annotated[bool, typer.Option("--json", help="Print what was sent, and the audits, as JSON.")] = False,
 ) -> None:
     """Try the active version and policy on invented traffic, in a throwaway copy of your data.
@@ -48,6 +55,12 @@ def simulate(
     from multifr.settings import Settings
     from multifr.store.store import Store
 
+    if rounds:
+        if keep or write_into_real_data or rate or not compare:
+            raise InvalidInput(
+                "--rounds starts no service, so it takes only --visits, --k, --seed, --chart and --json."
+            )
+        return _over_rounds(rounds, visits, k, seed, chart, as_json)
     if keep and write_into_real_data:
         raise InvalidInput("--keep keeps a copy, and --write-into-real-data makes none. Choose one.")
     real = Settings.load()
@@ -74,6 +87,27 @@ def simulate(
         say("All of it went to a copy, so your data is unchanged.")
     if keep:
         say(f"For its dashboard, run `multifr serve` with MULTIFR_HOME={keep}.")
+
+
+def _over_rounds(rounds: int, visits: int, k: int, seed: int, chart: Path, as_json: bool) -> None:
+    from multifr.cli.simulation.rounds import SHOPPERS, World, simulate_rounds
+    from multifr.cli.terminal import note, print_json, progress_bar
+    from multifr.cli.views.rounds import draw_rounds, show_rounds
+
+    if rounds * visits > _MOST_VISITS:
+        raise InvalidInput(
+            f"--rounds times --visits may be {_MOST_VISITS:,} at most, or the shoppers run out of items."
+        )
+    try:
+        chart.open("a").close()
+    except OSError as error:
+        raise InvalidInput(f"--chart: {chart} cannot be written: {error.strerror}. Name another file.") from error
+    world = World.generate(SHOPPERS, seed)
+    with progress_bar("Simulating") as advance:
+        found = simulate_rounds(world, rounds, visits, k, seed, advance)
+    draw_rounds(found, int(world.buried.sum()), chart)
+    print_json(found.to_dict("records")) if as_json else show_rounds(found, int(world.buried.sum()))
+    note(f"The chart is in {chart}.")
 
 
 def _without_url(settings: "Settings") -> "Settings":

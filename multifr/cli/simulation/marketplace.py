@@ -35,7 +35,7 @@ _USERS = 3000
 _OCCASIONAL_SHARE = 0.35
 _TYPICAL_LIKES = {"regular": 40, "occasional": 18}
 _INDEPENDENT_SHARE = 0.4
-_BRAND_ADVANTAGE = 0.8
+BRAND_ADVANTAGE = 0.8
 _APPEAL_SPREAD = 1.0
 _TASTE_STRENGTH = {"category": 1.0, "style": 1.2, "colour": 0.6}
 _BOUGHT_AGAIN = ("notebook", "mug", "candlestick", "planter")
@@ -47,13 +47,11 @@ _DAY, _YEAR = 86_400, 365
 
 def generate_marketplace(seed: int = 0) -> Frames:
     rng = np.random.default_rng(seed)
-    items, users = _catalogue(rng), _customers(rng)
-    appeal = (
-        rng.normal(0, _APPEAL_SPREAD, len(items)) + _BRAND_ADVANTAGE * (items["provider"] == "big brand").to_numpy()
-    )
+    items, users = goods(rng), _customers(rng)
+    appeal = rng.normal(0, _APPEAL_SPREAD, len(items)) + BRAND_ADVANTAGE * (items["provider"] == "big brand").to_numpy()
     typical = users["segment"].map(_TYPICAL_LIKES).to_numpy(float)
     counts = np.clip(typical * rng.lognormal(0, 0.5, len(users)), 5, 200).astype(int)
-    rows, columns = _choose(appeal + _tastes(items, len(users), rng), counts, rng)
+    rows, columns = choose(appeal + tastes(items, len(users), rng), counts, rng)
     rows, columns, days = _orders(rows, columns, items["good"].isin(_BOUGHT_AGAIN).to_numpy(), rng)
     bought = {
         "user_id": users["user_id"].to_numpy()[rows],
@@ -64,12 +62,12 @@ def generate_marketplace(seed: int = 0) -> Frames:
     return Frames(pd.DataFrame(bought), users, items.drop(columns=["good", "style", "colour"]))
 
 
-def _catalogue(rng: np.random.Generator) -> pd.DataFrame:
+def goods(rng: np.random.Generator) -> pd.DataFrame:
     items = pd.DataFrame(
         [
             {"title": f"{style} {good}, {colour}", "good": good, "category": category, "style": style, "colour": colour}
-            for category, goods in _GOODS.items()
-            for good, style, colour in product(goods, _STYLES, _COLOURS)
+            for category, kinds in _GOODS.items()
+            for good, style, colour in product(kinds, _STYLES, _COLOURS)
         ]
     )
     providers = np.where(rng.random(len(items)) < _INDEPENDENT_SHARE, "independent", "big brand")
@@ -90,16 +88,16 @@ def _customers(rng: np.random.Generator) -> pd.DataFrame:
     )
 
 
-def _tastes(items: pd.DataFrame, n_users: int, rng: np.random.Generator) -> Floats:
+def tastes(items: pd.DataFrame, n_users: int, rng: np.random.Generator) -> Floats:
     """Users × items: each user leans towards or away from every category, style and colour."""
-    tastes = np.zeros((n_users, len(items)))
+    leanings = np.zeros((n_users, len(items)))
     for trait, strength in _TASTE_STRENGTH.items():
         codes, values = pd.factorize(items[trait])
-        tastes += rng.normal(0, strength, (n_users, len(values)))[:, codes]
-    return tastes
+        leanings += rng.normal(0, strength, (n_users, len(values)))[:, codes]
+    return leanings
 
 
-def _choose(utility: Floats, counts: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:
+def choose(utility: Floats, counts: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:
     """Each user's `counts` items, drawn with chances in proportion to exp(utility)."""
     order = np.argsort(-(utility + rng.gumbel(size=utility.shape)), axis=1)
     rows, places = np.nonzero(np.arange(utility.shape[1]) < counts[:, None])
