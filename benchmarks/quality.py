@@ -49,8 +49,14 @@ def figures(lists: Ints, plain: Ints, data: Dataset, test: csr_array) -> dict[st
     curves = metrics.ndcg_curve(metrics.hits(lists, test), np.diff(test.indptr))
     slots, exposure = metrics.slot_counts(lists, data.n_items), metrics.item_exposure(lists, data.n_items)
     light = np.argsort(np.diff(data.liked.indptr), kind="stable")[: data.n_users // 5]
+
+    def attended(served: Ints) -> float:
+        return (metrics.hits(served, test) @ metrics.exposure_weights(served.shape[1])).sum()
+
     row = {
         "ndcg": curves[:, -1].mean(),
+        "hits kept": attended(lists) / attended(plain),
+        "exposure_gini": metrics.gini(exposure),
         "gini": metrics.gini(slots),
         "coverage": metrics.coverage(slots),
         "light users": curves[light, -1].mean() / metrics.ndcg(plain, test)[light].mean(),
@@ -70,7 +76,7 @@ def one_split(everything: Dataset, recipe: Recipe, peer: bool) -> pd.DataFrame:
     data = replace(everything, liked=kept, seen=kept)
     alone = recipe.model_copy(update={"multi_fr": recipe.multi_fr.model_copy(update={"enabled": False})})
     models = {"implicit": {"": best_peer(data, test)}} if peer else {}
-    models |= {"backbone": our_lists(data, alone), "Multi-FR": our_lists(data, recipe)}
+    models |= {"blend": our_lists(data, alone), "blend, Multi-FR": our_lists(data, recipe)}
     rows = {
         model + policy: figures(lists, by_policy[""], data, test)
         for model, by_policy in models.items()

@@ -61,15 +61,15 @@ class NgcfSettings(BprmfSettings):
 class MultiFrSettings(Settings):
     """The multi-objective training that follows the backbone's fit."""
 
-    enabled: bool = Field(default=True, description="False publishes the backbone as it is.")
+    enabled: bool = Field(default=True, description="False leaves prices alone.")
     rule: Literal["guarded", "thesis"] = Field(
         default="guarded",
         description="`thesis`: five rounds with no accuracy floor, flat targets, and selection at any cost.",
     )
     trains: Literal["groups", "groups_and_burden", "vectors"] = Field(
         default="groups",
-        description="One shift for each item group; also its strength for each consumer group, which treats users "
-        "differently by their attributes; or every user's and item's own vector, as in the thesis.",
+        description="A price for each item group, in fair lists; a shift of its vectors, with a strength for each "
+        "consumer group, which treats users differently by their attributes; or every own vector, as in the thesis.",
     )
     accuracy_floors: list[Share] = Field(
         default=[0.5, 0.3], min_length=1, max_length=20, description="One round for each: the least weight of accuracy."

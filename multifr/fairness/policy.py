@@ -116,7 +116,7 @@ class Policy(_Strict):
     targets: list[Target] = Field(default=[], max_length=MAX_TARGETS, description="They outrank the accuracy budget.")
     accuracy_budget: Budget | None = Field(
         default=None,
-        description="The share of NDCG@20 that fairness may cost. Left out, the budget the version trained with.",
+        description="The share of NDCG@20, and of hits by attention, that fairness may cost. Left out, the version's.",
     )
     burden_sharing: Label | None = Field(
         default=None,

@@ -7,12 +7,14 @@ from collections import Counter
 import httpx
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
+from multifr.cli.app import app
 from multifr.cli.simulation.marketplace import generate_marketplace
 from multifr.cli.simulation.sandbox import empty_sandbox
 from multifr.cli.simulation.shoppers import Shopper, stored_shoppers, withhold_likes
 from multifr.cli.simulation.traffic import draw_visitors
-from multifr.errors import Conflict
+from multifr.errors import Conflict, InvalidInput
 from multifr.settings import Settings
 from multifr.store.store import Store
 from tests import shop
@@ -106,3 +108,16 @@ def test_the_demo_shows_the_point_and_keeps_serving(tmp_path):
     assert fair["targets"][0]["status"] == "met"
     assert fair["producer"]["gini"] < plain["producer"]["gini"] - 0.08
     assert fair["consumer"]["overall"]["ndcg"] > 0.85 * plain["consumer"]["overall"]["ndcg"]
+
+
+def test_rounds_draw_one_chart_in_which_fair_lists_spread_exposure(tmp_path, monkeypatch):
+    monkeypatch.setattr("multifr.cli.simulation.rounds.SHOPPERS", 150)
+    options = ["simulate", "--rounds", "2", "--visits", "300", "--chart", str(tmp_path / "chart.html"), "--json"]
+    rows = json.loads(CliRunner().invoke(app, options, catch_exceptions=False).stdout)
+    assert [(row["policy"], row["round"]) for row in rows] == [("fair", 1), ("fair", 2), ("top_k", 1), ("top_k", 2)]
+    assert rows[0]["exposure_gini"] < rows[2]["exposure_gini"]
+    assert rows[0]["purchases_per_list"] == pytest.approx(rows[2]["purchases_per_list"], rel=0.15)
+    assert "A simulation: fair against top_k" in (tmp_path / "chart.html").read_text("utf-8")
+    for wrong, cause in ((["--rate", "5"], "starts no service"), (["--chart", str(tmp_path)], "cannot be written")):
+        with pytest.raises(InvalidInput, match=cause):
+            CliRunner().invoke(app, options + wrong, catch_exceptions=False)

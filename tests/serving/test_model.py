@@ -24,13 +24,14 @@ def test_a_stored_model_maps_its_arrays_and_serves_the_same_lists(shop, tmp_path
 
 def test_a_model_without_some_users_holds_nothing_of_them_and_all_of_the_others(shop):
     model, moments = shop.model, shop.model.fairness.held_out.moments
-    gone = np.append(moments.users[:2], 10**6)
+    rows = np.argsort(-moments.history_lengths)[:2]
+    gone = np.append(moments.users[rows], 10**6)
     left = ServingModel.from_arrays(model.without_users(gone).to_arrays())
     stored = b"".join(array.tobytes() for array in left.to_arrays().values())
-    for row, user in enumerate(gone[:2]):
+    for row, user in zip(rows, gone, strict=False):
         traces = model.scoring.factors.users[user], shop.scorer.histories.of(user).items, moments.candidates.of(row)
         assert user not in left.fairness.users and not any(trace.tobytes() in stored for trace in traces)
-    assert (left.fairness.held_out.moments.relevant.of(0) == moments.relevant.of(2)).all()
+    assert (left.fairness.held_out.ndcg == np.delete(model.fairness.held_out.ndcg, rows)).all()
     assert left.without_users(gone) is left
 
 

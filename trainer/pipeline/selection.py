@@ -9,8 +9,6 @@ from multifr.data.arrays import Floats, Mask
 from multifr.recipe import Recipe
 from multifr.trainer.pipeline.multi_fr import TRAINING_SHARE_OF_BUDGET, Checkpoint, least_ndcg
 
-LEAST_RANGE = 0.15
-
 
 @dataclass(frozen=True)
 class Selection:
@@ -38,18 +36,20 @@ def non_dominated(values: Floats) -> Mask:
     return np.count_nonzero(no_worse & ~no_worse.T, axis=0) == 0
 
 
-def least_misery(values: Floats, eligible: Mask) -> int:
+def least_misery(values: Floats, eligible: Mask, least_range: float = 0.0) -> int:
     """The eligible row whose worst objective is best, each scaled to [0, 1]; ties go to the next worst.
 
-    Departure: a fairness objective that has hardly moved is not stretched to the full range, or its noise would decide.
+    A fairness objective's range counts as `least_range` of its worst value at least, or mere noise could decide.
     """
-    least_ranges = np.append(0, LEAST_RANGE * values[:, 1:].max(axis=0)) + 1e-12
+    least_ranges = np.append(0, least_range * values[:, 1:].max(axis=0)) + 1e-12
     scaled = (values - values.min(axis=0)) / np.maximum(np.ptp(values, axis=0), least_ranges)
     rows = np.flatnonzero(eligible)
     return int(rows[np.lexsort(np.sort(scaled[rows], axis=1).T)[0]])
 
 
-def select(checkpoints: Sequence[Checkpoint], recipe: Recipe, share: float = TRAINING_SHARE_OF_BUDGET) -> Selection:
+def select(
+    checkpoints: Sequence[Checkpoint], recipe: Recipe, share: float = TRAINING_SHARE_OF_BUDGET, least_range: float = 0.0
+) -> Selection:
     """The first checkpoint is the backbone. It always anchors the scales, and is chosen where no other qualifies."""
     values = np.array([list(checkpoint.values.values()) for checkpoint in checkpoints])
     pareto = non_dominated(values)
@@ -57,4 +57,6 @@ def select(checkpoints: Sequence[Checkpoint], recipe: Recipe, share: float = TRA
     eligible = pareto & within_budget
     eligible[0] = not eligible[1:].any()
     rivals = np.union1d(np.flatnonzero(eligible), [0])
-    return Selection(checkpoints, pareto, within_budget, int(rivals[least_misery(values[rivals], eligible[rivals])]))
+    return Selection(
+        checkpoints, pareto, within_budget, int(rivals[least_misery(values[rivals], eligible[rivals], least_range)])
+    )

@@ -30,6 +30,7 @@ _LISTS = 4000
 _RESETTLING = (1500,)
 # The Gini of exposure falls with about this power of the loss.
 _RETURN = 0.6
+_LEAST_RANGE = 0.15
 
 
 def trains_served_lists(recipe: Recipe) -> bool:
@@ -40,7 +41,7 @@ def trains_served_lists(recipe: Recipe) -> bool:
 def train_tilt(problem: Problem, held_out: Recorder, catalogue: Catalogue, liked: csr_array) -> tuple[Selection, Tilt]:
     """The checkpoints, and the chosen one's tilt for a model that is fitted on `liked`."""
     rounds = ServedMultiFr(problem, held_out, catalogue)
-    selection = select(rounds.run(), problem.recipe, rounds.budget_share)
+    selection = select(rounds.run(), problem.recipe, rounds.budget_share, _LEAST_RANGE)
     return selection, rounds.tilt(selection.chosen, liked)
 
 
