@@ -20,9 +20,7 @@ _SACRIFICES = (0.015, 0.04, 0.075, 0.14, 0.4)
 _GROWTH = 0.25
 _STEADY_LISTS = 8000
 _MEASURED_LISTS = 2000
-# The margins: for the measurement's own error, and for what differs between held-out and live traffic.
 _MARGIN_IN_ERRORS = 1.0
-_SPENT = 0.97
 # How far the true loss is expected to be from the one that the chances predict, as a share of it.
 _PRIOR_ERROR = 0.25
 # Held-out choices that came from fair lists make prices look cheaper than they are.
@@ -95,7 +93,7 @@ class _Judge:
         light, _ = _loss(measured[0][:, self._light], predicted[0][:, self._light], ndcg / _lost(predicted[0]))
         margins = ndcg + _MARGIN_IN_ERRORS * ndcg_error, hits + _MARGIN_IN_ERRORS * hits_error
         losses = np.max([*margins, light / _LIGHT_ALLOWANCE], axis=0)
-        losses = np.maximum.accumulate(np.append(0, losses[1:] / _SPENT)) + 1e-9 * np.arange(len(losses))
+        losses = np.maximum.accumulate(np.append(0, losses[1:])) + 1e-9 * np.arange(len(losses))
         spreads = np.nan_to_num([list(each.values()) for each in self._spreads]).T
         return BudgetCurve(sacrifices, betas, losses, 1 - ndcg, 1 - hits, *np.ascontiguousarray(spreads))
 

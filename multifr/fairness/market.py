@@ -25,7 +25,7 @@ _SETTLING_ROUNDS = (1000, 1000, 2000)
 # Few users need few lists to settle, and more would only fit the prices to them.
 _MOST_PASSES = 4
 # The most that the users with the least history sacrifice, and that any band does, over the mean of the other bands.
-_LIGHT_BURDEN = 0.9
+_LIGHT_BURDEN = 0.85
 _MOST_BURDEN = 1.25
 
 Passes = list[list[RankedList]]

@@ -24,7 +24,7 @@ from multifr.fairness.wanted import Wanted
 from multifr.measurement.metrics import PATIENCE, discounts, exposure_weights
 
 # A rank's gain is this much NDCG's discount, and the rest attention. At this mix the two lose about alike.
-_DISCOUNT_IN_GAIN = 0.2
+_DISCOUNT_IN_GAIN = 1 / 6
 _UNLIMITED = kernel.NO_MEMBERSHIPS, NO_ITEMS
 
 

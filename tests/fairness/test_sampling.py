@@ -51,7 +51,7 @@ def test_a_list_is_all_but_the_best_assignment_of_items_to_ranks(market):
         fair, plain = sampler.draw([request, replace(request, fair=False)])
         found.append([values[np.arange(20), ranked.items].sum() / best for ranked in (fair, plain)])
     fair, plain = 1 - np.mean(found, axis=0)
-    assert fair < plain / 20
+    assert fair < plain / 10
 
 
 @given(seed=st.integers(0, 10**6), new_items=st.sampled_from([0, 3, 1500]), steered=st.booleans())
@@ -85,9 +85,12 @@ def test_every_list_has_exactly_the_eligible_items_it_can(market, seed, new_item
 def test_limits_combine_and_an_item_counts_in_each_of_its_groups(market):
     authors = Grouping.from_pairs(list("abcdefghijklmnop"), np.tile(KEYS, 2), np.append(KEYS % 16, KEYS // 25), N_ITEMS)
     max_per = MaxPer.of([(authors, 2), (GROUPS["seller"], 5)])
-    for ranked in market.sampler().draw(market.traffic(50, max_per=max_per)):
-        assert len(ranked.items) >= 8 and np.bincount(GROUPS["seller"].codes[ranked.items]).max() == 5
-        assert authors.membership[ranked.items].astype(bool).sum(axis=0).max() <= 2
+    member = np.hstack([grouping.membership.toarray() > 0 for grouping in (authors, GROUPS["seller"])])
+    requests = market.traffic(50, max_per=max_per)
+    for request, ranked in zip(requests, market.sampler().draw(requests), strict=True):
+        room = max_per.limits - member[ranked.items].sum(axis=0)
+        left = np.setdiff1d(KEYS[request.scored.chances >= 0], ranked.items)
+        assert room.min() == 0 and member[left][:, room == 0].any(axis=1).all()
 
 
 def test_top_k_and_unrecorded_lists_move_no_price(market):

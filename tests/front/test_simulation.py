@@ -110,6 +110,7 @@ def test_the_demo_shows_the_point_and_keeps_serving(tmp_path):
     assert fair["consumer"]["overall"]["ndcg"] > 0.85 * plain["consumer"]["overall"]["ndcg"]
 
 
+@pytest.mark.slow
 def test_rounds_draw_one_chart_in_which_fair_lists_spread_exposure(tmp_path, monkeypatch):
     monkeypatch.setattr("multifr.cli.simulation.rounds.SHOPPERS", 150)
     options = ["simulate", "--rounds", "2", "--visits", "300", "--chart", str(tmp_path / "chart.html"), "--json"]

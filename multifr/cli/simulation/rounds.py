@@ -37,6 +37,8 @@ _GOOD_SHARE = 0.2
 _FOUND_AT_SALES = 10
 _START, _WEEK = 1.6e9, 7 * 86_400
 _AT_ONCE = 32
+# The model is told of no groups, and tastes do not change, so neither Multi-FR nor a sequence model has work here.
+_QUICK = {"wrmf": {"factors": 32}, "multi_fr": {"enabled": False}, "sequence": "never"}
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,7 @@ def _rounds(world: World, fair: bool, rounds: int, visits: int, k: int, seed: in
     """Both policies meet the same visitors, who look at the same ranks."""
     rng, shape, attention = np.random.default_rng(seed), world.chances.shape, metrics.exposure_weights(k)
     catalogue, ledgers = Catalogue(np.ones(shape[1], np.bool_), {}), (Ledger(), Ledger())
-    # Multi-FR acts on fair lists only, so the other policy need not wait for it.
-    recipe = Recipe.model_validate({"seed": seed, "wrmf": {"factors": 32}, "multi_fr": {"enabled": fair}})
+    recipe = Recipe.model_validate({**_QUICK, "seed": seed})
     events, sales = world.past, np.zeros(shape[1])
     for week in range(rounds):
         model = train(Dataset(*events.matrices(shape), catalogue.available), recipe, RunOptions(), events).model
