@@ -34,7 +34,7 @@ _soft, _hard = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, (max(_soft, min(_hard, 16_384)), _hard))
 
 # Fixtures and parameters that start other programs, or read the public data.
-_SLOW = {"s3", "start_server", "shop_process", "test_data", "postgresql", "redis_server", "s3_server"}
+_SLOW = {"s3", "browser", "start_server", "shop_process", "test_data", "postgresql", "redis_server", "s3_server"}
 
 pytest_plugins = ["tests.backends"]
 

@@ -1,9 +1,12 @@
 from collections import Counter
 
+import pytest
+
 from tests.servers import FAST_RECIPE
 from tests.shop import HISTORIES
 
 
+@pytest.mark.slow
 def test_users_are_split_between_versions_and_audited_per_arm(start_api, trained_home):
     server = start_api(copy_of=trained_home)
     active = server.get("/models")["models"][0]["version"]

@@ -52,12 +52,13 @@ def test_a_job_that_diverges_or_is_cancelled_leaves_the_old_version_serving(star
     assert serving(server) == old
 
 
-def test_versions_swap_under_traffic_and_each_honours_later_writes(start_server, trained_home):
-    server = start_server(copy_of=trained_home)
+@pytest.mark.slow
+def test_versions_swap_under_traffic_and_each_honours_later_writes(start_api, trained_home):
+    server = start_api(copy_of=trained_home)
     old, answers, done = serving(server), Counter(), threading.Event()
 
     def keep_asking():
-        while not done.wait(0.005):
+        while not done.wait(0.02):
             response = server.http.get("/recommend/u1")
             answers[response.status_code, response.json().get("model_version")] += 1
 
@@ -80,13 +81,17 @@ def test_versions_swap_under_traffic_and_each_honours_later_writes(start_server,
         traffic.join()
     assert set(answers) == {(200, old), (200, new)}
 
-    damaged = next((server.home / "versions").glob(f"{old}*/*factors-users.npy"))
+    # The erasure has the version written anew, into a folder within its own.
+    folder = server.home / "versions" / old
+    wait_for(lambda: not list(folder.glob("*.npy")), "the version to be rewritten")
+    (damaged,) = folder.glob("*/*factors-users.npy")
     damaged.write_bytes(damaged.read_bytes()[:-1] + b"\xff")
     refusal = server.http.post(f"/models/{old}/activate")
     assert (refusal.status_code, "checksum" in refusal.json()["detail"]) == (409, True)
     assert serving(server) == new
 
 
+@pytest.mark.slow
 def test_a_clearly_worse_version_does_not_go_live(start_api, trained_home):
     server = start_api(copy_of=trained_home)
     good = serving(server)
