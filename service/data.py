@@ -66,21 +66,21 @@ class StoredItem(BaseModel):
 @router.post("/interactions", openapi_extra=needs("write"))
 async def post_interactions(body: Interactions, runtime: RuntimeDep) -> Accepted:
     """Stores all of a batch or none of it. An event that is sent twice counts once."""
-    await runtime.write(add_interactions, body.interactions)
+    await runtime.write_rows(add_interactions, body.interactions)
     return Accepted(accepted=len(body.interactions))
 
 
 @router.post("/users", openapi_extra=needs("write"))
 async def post_users(body: Users, runtime: RuntimeDep) -> Accepted:
     """Creates or updates users. Attributes left out stay as they are, and null removes one."""
-    await runtime.write(profiles.upsert_users, body.users)
+    await runtime.write_rows(profiles.upsert_users, body.users)
     return Accepted(accepted=len(body.users))
 
 
 @router.post("/items", openapi_extra=needs("write"))
 async def post_items(body: Items, runtime: RuntimeDep) -> Accepted:
     """Creates or updates items. Fields and attributes left out stay as they are, and null removes one."""
-    await runtime.write(profiles.upsert_items, body.items)
+    await runtime.write_rows(profiles.upsert_items, body.items)
     return Accepted(accepted=len(body.items))
 
 

@@ -81,6 +81,11 @@ class Runtime:
         await self.live.catch_up()
         return result
 
+    async def write_rows(self, change: Callable[[Database, T], None], rows: T) -> None:
+        """Like `write`, except that it does not wait for this process to take in a large import."""
+        await run_in_threadpool(change, self.store.records, rows)
+        await self.live.catch_up_unless_importing()
+
 
 async def _runtime(request: Request) -> Runtime:
     runtime: Runtime = request.app.state.runtime

@@ -1,6 +1,7 @@
 """Reading interactions as columns."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
@@ -10,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, case, select
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.event_types import meaning
 from multifr.data.events import BROWSED, CHOSEN, REJECTED, RETURNED, VOID, Events
+from multifr.store.changelog import IS_IMPORT
 from multifr.store.database import in_chunks
 from multifr.store.schema import changes, interactions
 
@@ -64,6 +66,13 @@ def read_events(connection: Connection, which: ColumnElement[bool]) -> Events:
         type_names=list(codes)[: _MOST_TYPES + 1],
     )
     return events if effects.all() else events[effects != VOID]
+
+
+def read_imported(connection: Connection, after: int, upto: int, users: Sequence[int]) -> Events:
+    """These users' events of the imports between two positions."""
+    batches = select(changes.c.batch).where(changes.c.position.between(after + 1, upto), IS_IMPORT)
+    # Adding zero keeps the planner on the index of users.
+    return read_events(connection, _row.user_key.in_(users) & (_row.batch + 0).in_(batches))
 
 
 def _effects(event_type: str) -> tuple[int, int, int]:

@@ -43,6 +43,7 @@ async def recommend(
     """A list for one user. An unknown user gets popular items."""
     # shortcut.py calls this with the same arguments.
     options = runtime.recommender.with_defaults(options)
+    await runtime.live.read_imports_of([user_id])
     if request.method == "HEAD":
         options = options.model_copy(update={"record": False})
     return _Uncached(orjson.dumps(await runtime.recommender.one(Order(user_id, options))))
@@ -56,6 +57,7 @@ async def recommend_batch_or_guest(body: BatchOrGuest, runtime: RuntimeDep) -> R
         order = Order(None, body, history=body.history or (), session_id=body.session_id)
         return _Uncached(orjson.dumps(await runtime.recommender.one(order)))
     body.check_size()
+    await runtime.live.read_imports_of(body.user_ids)
 
     def drawn(user_ids: Sequence[str]) -> list[bytes]:
         return list(map(orjson.dumps, runtime.recommender.many([Order(user_id, body) for user_id in user_ids])))
@@ -76,6 +78,7 @@ async def recommend_batch_or_guest(body: BatchOrGuest, runtime: RuntimeDep) -> R
 @router.post("/page", response_model=Page, openapi_extra=needs("recommend"))
 async def page(body: PageRequest, runtime: RuntimeDep) -> Response:
     """Several lists for one visitor, with no item twice. Each row is logged as a list of its own."""
+    await runtime.live.read_imports_of([body.user_id])
     recommender = runtime.recommender
     rows = [Order(body.user_id, recommender.with_defaults(row), session_id=body.session_id) for row in body.rows]
     with runtime.admission.pacer.timing(1):
@@ -85,6 +88,7 @@ async def page(body: PageRequest, runtime: RuntimeDep) -> Response:
 @router.post("/rank", response_model=Recommendations, openapi_extra=needs("recommend"))
 async def rank(body: Candidates, runtime: RuntimeDep) -> Response:
     """The best `k` of the caller's candidates, such as search results, under the same policy."""
+    await runtime.live.read_imports_of([body.user_id])
     order = Order(
         body.user_id, runtime.recommender.with_defaults(body), candidates=body.item_ids, session_id=body.session_id
     )

@@ -13,11 +13,13 @@ from multifr.ranking.model import ServingModel
 from multifr.ranking.warming import warm_up
 from multifr.scoring.scorer import Scorer
 from multifr.service.live.ids import Ids
+from multifr.service.live.imports import UnreadImport
 from multifr.service.live.ledgers import Ledgers
 from multifr.service.live.loader import Loader
 from multifr.service.live.records import Records, Update, read_update
 from multifr.service.live.serving import Serving
 from multifr.service.live.sessions import Sessions
+from multifr.store.changelog import head
 from multifr.store.pseudonyms import Pseudonyms
 from multifr.store.publishing import prune_cache
 from multifr.store.store import Store
@@ -25,6 +27,7 @@ from multifr.store.updates import Span
 from multifr.store.versions import Version
 
 _POLL_SECONDS = 0.25
+_BEHIND_IMPORT_SECONDS = 0.15
 
 log = structlog.get_logger()
 
@@ -35,7 +38,7 @@ class Live:
     Writes wait on `catch_up`, so the slow work, versions and imports, has a lock and a loop of its own.
     """
 
-    # Read with the first version, since a request must not touch the database.
+    # Read with the first version, since a request must not depend on the database.
     pseudonyms: Pseudonyms
 
     def __init__(self, store: Store) -> None:
@@ -47,7 +50,9 @@ class Live:
         self.loader = Loader(store.artifacts)
         self.store_fault: str | None = None
         self._store = store
-        self._unread_imports: list[tuple[Span, list[Scorer]]] = []
+        self._unread_imports: list[UnreadImport] = []
+        self._meets_import = False
+        self._catching_up: set[asyncio.Task[None]] = set()
         self._log_lock, self._slow_lock = asyncio.Lock(), asyncio.Lock()
         self._loops: list[asyncio.Task[None]] = []
 
@@ -108,14 +113,33 @@ class Live:
                     log.warning("cannot follow the records", cause=str(error))
                 self.store_fault = str(error)
                 return
+            finally:
+                self._meets_import = False
             self.store_fault = None
             if update is not None:
                 self._apply(update)
                 self.serving = serving
 
+    async def catch_up_unless_importing(self) -> None:
+        """A large import's users and items take a second or two to read, and a write need not wait for that."""
+        task = asyncio.create_task(self.catch_up())
+        self._catching_up.add(task)
+        task.add_done_callback(self._catching_up.discard)
+        while not (await asyncio.wait([task], timeout=_BEHIND_IMPORT_SECONDS))[0]:
+            if self._meets_import:
+                return
+        task.result()
+
+    async def read_imports_of(self, user_ids: Iterable[str | None]) -> None:
+        """Comes before these users' lists. Only just after an import has it anything to do."""
+        if self._unread_imports and (users := self.users.known(filter(None, user_ids)).tolist()):
+            for unread in list(self._unread_imports):
+                await unread.observe_early(users)
+
     def _read_update(self) -> tuple[Update | None, Serving | None]:
         serving = self.serving
         with self._store.records.read() as connection:
+            self._meets_import = Span(self.records.position, head(connection)).has_import(connection)
             update = read_update(
                 connection, self.records, with_events=serving is not None, sessions_since=self.sessions.kept_since
             )
@@ -136,7 +160,7 @@ class Live:
             for scorer in scorers:
                 scorer.observe(update.events)
         if update.has_import:
-            self._unread_imports.append((update.span, scorers))
+            self._unread_imports.append(UnreadImport(self._store.records, update.span, scorers))
         self.records = update.records
 
     async def _load_slow_parts(self) -> None:
@@ -144,11 +168,7 @@ class Live:
             while not await self._swap_versions():
                 pass
             while self._unread_imports:
-                span, scorers = self._unread_imports[0]
-                events = await asyncio.to_thread(self._read_events, span, True)
-                for scorer in scorers:
-                    for _ in scorer.observing(events):
-                        await asyncio.sleep(0)
+                await self._unread_imports[0].observe()
                 del self._unread_imports[0]
 
     async def _swap_versions(self) -> bool:
@@ -182,11 +202,11 @@ class Live:
         scorer.observe(self._read_events(Span(version.position, records.position)))
         return scorer
 
-    def _read_events(self, span: Span, imported: bool | None = None) -> Events:
+    def _read_events(self, span: Span) -> Events:
         if span.upto <= span.after:
             return Events.of([], [])
         with self._store.records.read() as connection:
-            events = span.events(connection, imported=imported)
+            events = span.events(connection)
         return events.in_time_order()
 
 
