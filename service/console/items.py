@@ -83,6 +83,8 @@ def _of_policy_and_model(serving: Serving, key: int) -> Iterator[str]:
                 continue
             said.add(rule)
             whose = f"{rule.attribute} {rule.group}"
+            if placement := getattr(rule, "placement", None):
+                whose += f" in {placement}"
             if rule in arm.policy.blocked:
                 yield f"{where} blocks its group, {whose}."
             if floor := getattr(rule, "min_share", None):

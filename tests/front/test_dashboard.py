@@ -110,6 +110,10 @@ def test_every_chart_is_drawn(page, busy_shop):
     gini = busy_shop.get("/audit/fairness")["producer"]["exposure_gini"]
     expect(page.locator("#summary .big").first).to_have_text(f"{gini:.2f}")
     go_to(page, "Models")
+    card = busy_shop.get(f"/models/{busy_shop.get('/models')['models'][0]['version']}")
+    for rule in card["rules"]:
+        expect(page.locator("#accuracy tr", has_text=rule["name"]).first).to_contain_text(f"{rule['ndcg']:.3f}")
+    expect(page.get_by_role("region", name="Signal").locator("tbody tr")).to_have_count(len(card["signals"]))
     expect(page.locator("#alpha .trace").first).to_be_attached()
     expect(page.locator("#pareto .legend")).to_contain_text("Chosen")
     expect(page.locator("#versions")).to_contain_text("Succeeded")

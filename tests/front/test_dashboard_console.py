@@ -192,6 +192,28 @@ def test_a_split_is_set_on_a_phone(browser, server):
     assert server.get("/policy")["arms"] == [{"name": "bolder", "share": 0.1, "targets": [INDIE | {"min_share": 0.35}]}]
 
 
+def test_a_placement_gets_defaults_and_a_target_and_is_compared_with_another(page, server):
+    page.get_by_label("New placement’s name").fill(SELLER)
+    press(page, "Add placement")
+    page.keyboard.type("4")
+    page.get_by_label("Only these groups").fill("provider:indie\n\nprovider:chain")
+    add_target(page, "indie", "50")
+    page.get_by_label("In placement").fill(SELLER)
+    press(page, "Preview")
+    expect(page.locator(".review")).to_contain_text(f"provider: indie, in {SELLER}")
+    press(page, "Save")
+    expect(page.locator("#policy .status")).to_contain_text("Saved")
+    assert server.get("/policy")["placements"] == {SELLER: {"k": 4, "filter": ["provider:indie", "provider:chain"]}}
+    assert len(server.listed("u1", placement=SELLER)) == 4
+    for user in ("u2", "u3"):
+        server.listed(user, placement="basket")
+    go_to(page, "Audit")
+    page.locator("#placements").get_by_role("link", name="basket").click()
+    expect(page.locator("#summary .lead")).to_contain_text("From 2 lists")
+    page.locator("select[name=placement]").select_option(SELLER)
+    expect(page.locator("#summary .lead")).to_contain_text("From 1 list ")
+
+
 def test_two_editors_cannot_overwrite_each_other(page, browser, server):
     with opened(browser, server, KEY) as other:
         two_editors_keep_both_changes(page, other, server)

@@ -51,8 +51,8 @@ function patchElement(present, model) {
   const { value, checked } = model;
   patchChildren(present, model);
   // What is being typed may not be a whole value yet, such as "1.".
-  const typing = present.matches("input:focus");
-  if (present.matches("select, input:not([type=file])") && !typing && present.value !== value) present.value = value;
+  const typing = present.matches(":is(input, textarea):focus");
+  if (present.matches("select, textarea, input:not([type=file])") && !typing && present.value !== value) present.value = value;
   if (present.type === "checkbox") present.checked = checked;
 }
 

@@ -10,6 +10,15 @@ export const field = (label, control) => h("label", h("span", label), control);
 export const input = (value, set, attributes = {}) =>
   h("input", { value: value ?? "", oninput: ({ target }) => set(target.value), autocomplete: "off", ...attributes });
 
+/** A list of texts, one on each line. An empty list is null. */
+export function lines(texts, set, attributes) {
+  const oninput = ({ target }) => {
+    const typed = target.value.split("\n").filter((line) => line.trim());
+    set(typed.length ? typed : null);
+  };
+  return h("textarea", { oninput, rows: Math.min(5, (texts?.length ?? 0) + 1), ...attributes }, texts?.join("\n"));
+}
+
 /** `choices` are [value, label] pairs. A value that is not among them is added. */
 export function select(choices, value, set, attributes = {}) {
   const all = choices.some(([choice]) => choice === value) ? choices : [...choices, [value, value]];

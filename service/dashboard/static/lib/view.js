@@ -24,7 +24,7 @@ export function choose(changes) {
   location.hash = linkTo(changes);
 }
 
-/** The API calls no arm and no placement "", which in a chooser means all. No name of either has brackets. */
+/** The API calls no arm and no placement "", which in a chooser means all. */
 export const armName = (arm) => arm || "(main)";
 
 export const placementName = (placement) => placement || "(none)";

@@ -32,6 +32,7 @@ export function show(data) {
   render(
     byId("finders"),
     h("h1", "Look up"),
+    h("p.lead", "What one user would be shown, or why one item is or is not listed."),
     h("div.card", h("div.columns", finder("user", "User id"), finder("item", "Item id")), h("p.status.bad-text", { role: "status" }, missing)),
   );
   render(byId("user"), user && userOf(user));

@@ -13,7 +13,8 @@ const WITHOUT_MULTI_FR = "This version was trained without Multi-FR.";
 export function showCard({ view, card }) {
   byId("training").hidden = !card;
   if (!card) return;
-  byId("card").textContent = `Version ${card.version}, from ${count(card.data.positives)} interactions. Accuracy is NDCG@20 on those that were held out.`;
+  const heldOut = card.judged_on === "future" ? "the newest, which it had not seen" : "a random part that was held out";
+  byId("card").textContent = `Version ${card.version}, from ${count(card.data.positives)} interactions. Accuracy is NDCG@20 on ${heldOut}.`;
   render(byId("accuracy"), accuracy(card), card.signals && signals(card));
   drawPareto(card, view.objective);
   drawWeights(card);
@@ -49,8 +50,11 @@ function drawPareto(card, asked) {
   const drawable = objective && card.pareto.length > 1;
   const choices = names.map((name) => [name, objectiveName(card, name)]);
   render(byId("objective"), drawable ? field("Disparity of", select(choices, objective, (name) => choose({ objective: name }))) : null);
+  // Since cards have had rules, the default Multi-FR is judged on served lists, against prices alone.
+  const served = card.rules && card.recipe.multi_fr.trains === "groups";
+  const start = served ? "Prices alone" : "Before Multi-FR";
   const describe = (point) =>
-    `${point.round < 0 ? "Before Multi-FR" : `Round ${point.round + 1}, step ${point.step}`}: NDCG ${decimal(point.ndcg)}`;
+    `${point.round < 0 ? start : `Round ${point.round + 1}, step ${point.step}`}: NDCG ${decimal(point.ndcg)}`;
   const kind = (name, colour, belongs, marker) => {
     const points = card.pareto.filter(belongs);
     return dots(name, colour, points.map((point) => point.objectives[objective]), points.map((point) => point.ndcg), points.map(describe), marker);
@@ -59,12 +63,12 @@ function drawPareto(card, asked) {
     kind("Other candidates", "--faint", (point) => !point.non_dominated && point.round >= 0),
     kind("Pareto set", "--series-1", (point) => point.non_dominated && point.round >= 0 && point.within_budget),
     kind("Pareto set, over the accuracy budget", "--plain", (point) => point.non_dominated && !point.within_budget),
-    kind("Before Multi-FR", "--ink", (point) => point.round < 0),
+    kind(start, "--ink", (point) => point.round < 0),
     kind("Chosen", "--series-2", (point) => point.chosen, { symbol: "circle-open", size: 19, line: { width: 3 } }),
   ];
   drawChart("pareto", drawable ? kinds.filter(({ trace }) => trace.x.length) : [], {
     x: { title: "Disparity (left is fairer)", exponentformat: "none" },
-    y: { title: "Accuracy (NDCG@20)" },
+    y: { title: served ? "NDCG@20 at an equal Gini" : "Accuracy (NDCG@20)" },
     otherwise: WITHOUT_MULTI_FR,
   });
 }

@@ -3,6 +3,7 @@
 const isRecord = (value) => value?.constructor === Object;
 const inOrder = (_, value) => (isRecord(value) ? Object.fromEntries(Object.entries(value).filter(([, part]) => part != null).sort(([a], [b]) => a.localeCompare(b))) : value);
 const same = (a, b) => JSON.stringify(a ?? null, inOrder) === JSON.stringify(b ?? null, inOrder);
+const copyOf = (policy) => ({ placements: {}, ...structuredClone(policy) });
 const subject = ({ name, attribute, group, placement, justification }) => [name, attribute, group?.toLowerCase(), placement, justification];
 
 /** Their policy with my edits made again. Where both changed one setting, target or arm, mine stands. */
@@ -22,8 +23,8 @@ function merge(base, mine, theirs) {
 export class Draft {
   reason = "";
 
-  constructor({ revision, policy }) {
-    [this.revision, this.base, this.policy] = [revision, policy, structuredClone(policy)];
+  constructor({ revision, policy }, edited = policy) {
+    [this.revision, this.base, this.policy] = [revision, copyOf(policy), copyOf(edited)];
   }
 
   get changed() {
@@ -31,6 +32,6 @@ export class Draft {
   }
 
   moveOnto({ revision, policy }) {
-    [this.revision, this.base, this.policy] = [revision, policy, structuredClone(merge(this.base, this.policy, policy))];
+    [this.revision, this.base, this.policy] = [revision, copyOf(policy), copyOf(merge(this.base, this.policy, copyOf(policy)))];
   }
 }

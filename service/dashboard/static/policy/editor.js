@@ -1,11 +1,20 @@
 // The policy's form. `edit(holder, name, value)` changes a field of the draft, and `choices` are the names to offer.
 
-import { h } from "../lib/dom.js";
+import { h, named } from "../lib/dom.js";
 import { groupName } from "../lib/format.js";
-import { button, checkbox, field, input, select } from "../lib/forms.js";
+import { button, checkbox, field, input, lines, select } from "../lib/forms.js";
 
 const REFERENCES = [["right", "all exposure"], ["compensation", "its catalogue share"], ["fitness", "its merit"]];
 const INHERITED = "As the main policy";
+const RULES = [
+  ["filter", "Only these groups", "category:Kitchen"],
+  ["without", "Never these groups", "brand:Acme"],
+  ["range", "Ranges", "price:10..19"],
+  ["max_per", "At most per group", "seller:2"],
+  ["exclude", "Never these items", "sku-1"],
+];
+
+let newPlacement = "";
 
 export function editor(policy, edit, choices) {
   const form = { edit, choices };
@@ -13,7 +22,9 @@ export function editor(policy, edit, choices) {
   return [
     card("Targets", "A floor or a ceiling on a group’s share of exposure. Targets outrank the budget.", targets(policy, form)),
     card("Budget and rules", "The budget is the share of accuracy that spreading exposure may cost.", h("div.fields", settings(policy, form)), blocked(policy, form)),
+    card("Placements", "The default options of the lists in one place of your site. What a request gives wins.", placements(policy, form)),
     card("A/B split", "An arm takes a share of the users, and the rest get the main policy above.", arms(policy, form)),
+    h("datalist", { id: "placement-names" }, Object.keys(policy.placements).map((name) => h("option", { value: name }))),
     h("datalist", { id: "groups" }, choices.groups.map(([attribute, group]) => h("option", { value: group }, groupName(attribute, group)))),
   ];
 }
@@ -33,7 +44,7 @@ function entries(list, set, noun, blank, draw) {
     set(next);
     root.querySelector(focused).focus();
   };
-  const add = ({ target }) => change(target, [...list, blank], ":scope > div > fieldset:last-child :is(input, select)");
+  const add = ({ target }) => change(target, [...list, blank], ":scope > div > fieldset:last-child :is(input, lines, select)");
   const entry = (each, index) => {
     const remove = ({ target }) => change(target, list.toSpliced(index, 1), ":scope > button");
     const label = `${noun} ${index + 1}`;
@@ -78,6 +89,7 @@ function targets(holder, form) {
       percentField("At least, %", target, `min_${unit}`, form, { max: most }),
       percentField("At most, %", target, `max_${unit}`, form, { max: most }),
       field("Of", select(references, justification, justify)),
+      field("In placement", input(target.placement, (text) => edit(target, "placement", text || null), { list: "placement-names", maxlength: 64, placeholder: "All lists" })),
       remove,
     );
   };
@@ -102,6 +114,41 @@ function settings(holder, form, inArm = false) {
     choice("Burden sharing", holder, "burden_sharing", form, [...(inArm ? [[null, INHERITED], [false, "Off"]] : [[null, "Off"]]), ...attributes]),
     choice("Repeats", holder, "allow_repeats", form, [[null, inArm ? INHERITED : "Automatic"], [true, "Allowed"], [false, "Not allowed"]]),
   ];
+}
+
+function placements(policy, form) {
+  const { edit } = form;
+  const change = (target, entries, focused) => {
+    const root = target.closest(".entries");
+    target.focus();
+    edit(policy, "placements", Object.fromEntries(entries));
+    focused(root).focus();
+  };
+  const all = Object.entries(policy.placements);
+  const add = ({ target }) => {
+    const name = newPlacement.trim();
+    if (!name) return target.parentElement.querySelector("input").focus();
+    newPlacement = "";
+    change(target, [[name, {}], ...all], (root) => root.querySelector(`[aria-label="placement ${CSS.escape(name)}"] input`));
+  };
+  const draw = ([name, options]) => {
+    const remove = ({ target }) => change(target, all.filter(([other]) => other !== name), (root) => root.querySelector(":scope > .fields input"));
+    return h(
+      "fieldset",
+      { "aria-label": `placement ${name}` },
+      h("p.spread", h("strong", named(name)), button("Remove", remove, { "aria-label": `Remove placement ${name}` })),
+      h(
+        "div.fields",
+        field("Length", input(options.k, (text) => edit(options, "k", text ? Number(text) : null), { type: "number", min: 1, placeholder: 20 })),
+        choice("Order", options, "policy", form, [[null, "Fair"], ["top_k", "Plain top-k"]]),
+        choice("Repeats", options, "repeats", form, [[null, "Automatic"], ["never", "Never"], ["only", "Only"]]),
+        field("Newer than", input(options.newer_than, (text) => edit(options, "newer_than", text || null), { placeholder: "Such as 30d" })),
+      ),
+      h("div.fields.rules", RULES.map(([option, label, example]) => field(label, lines(options[option], (texts) => edit(options, option, texts), { title: `One on each line, such as ${example}`, placeholder: `Such as ${example}` })))),
+    );
+  };
+  const adding = h("div.fields", field("New placement’s name", input(newPlacement, (text) => (newPlacement = text), { maxlength: 64 })), button("Add placement", add));
+  return h("div.entries", adding, h("div", all.map(draw)));
 }
 
 function arms(policy, form) {

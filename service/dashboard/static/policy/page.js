@@ -82,7 +82,7 @@ function save() {
 }
 
 function startFrom(policy, reason = "") {
-  draft = Object.assign(new Draft(inForce()), { policy: structuredClone(policy), reason });
+  draft = Object.assign(new Draft(inForce(), policy), { reason });
   edited();
   byId("reason").focus();
 }
