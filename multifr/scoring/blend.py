@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Self
 
 import numpy as np
 
@@ -39,23 +40,30 @@ class Blend:
     highs: Floats
     usual: Floats
 
+    @classmethod
+    def untrained(cls, weights: Floats) -> Self:
+        none = np.zeros(N_TRAITS, np.float32)
+        return cls(weights, none, none, (np.arange(N_TRAITS) <= NO_HISTORY).astype(np.float32), none)
+
     def bounded(self, raw: Sequence[Sequence[float]] | Floats) -> Floats:
         values = np.array(raw, np.float32)
         return np.where(values == values, np.minimum(np.maximum(values, self.lows), self.highs) - self.usual, 0)
 
-    def chances(self, scores: Floats, traits: Floats, mass: Floats | None = None) -> Floats:
-        """Turns (queries, candidates) scores into chances, in place; -inf becomes 0.
 
-        `mass` is how many items each candidate stands for, where not all are scored.
-        """
-        scores -= scores.max(axis=1, keepdims=True, initial=-1e30)
-        # Even the least likely keep their order, and a chance above 0.
-        shares = np.exp(np.maximum(scores, _LEAST_LOG, out=scores, where=scores > -np.inf), out=scores)
-        totals = np.maximum(shares.sum(axis=1) if mass is None else shares @ mass, 1e-6)[:, None]
-        # The odds of the softmax's share, times the size. For one item a moment, that is the share itself.
-        rest = np.maximum(totals - shares, 1e-6)
-        shares *= np.exp(traits @ self.sizes)[:, None]
-        return np.divide(shares, np.add(rest, shares, out=rest), out=shares)
+def to_chances(scores: Floats, sizes: Floats, mass: Floats | None = None) -> Floats:
+    """Turns (queries, candidates) scores into chances, in place; -inf becomes 0.
+
+    `sizes` are the log of how many items each query's user chooses. `mass` is how many items
+    each candidate stands for, where not all are scored.
+    """
+    scores -= scores.max(axis=1, keepdims=True, initial=-1e30)
+    # Even the least likely keep their order, and a chance above 0.
+    shares = np.exp(np.maximum(scores, _LEAST_LOG, out=scores, where=scores > -np.inf), out=scores)
+    totals = np.maximum(shares.sum(axis=1) if mass is None else shares @ mass, 1e-6)[:, None]
+    # The odds of the softmax's share, times the size. For one item a moment, that is the share itself.
+    rest = np.maximum(totals - shares, 1e-6)
+    shares *= np.exp(sizes)[:, None]
+    return np.divide(shares, np.add(rest, shares, out=rest), out=shares)
 
 
 def feature_spans(signals: Mapping[str, Signal]) -> dict[str, slice]:
@@ -69,5 +77,4 @@ def prior_blend(signals: Mapping[str, Signal]) -> Blend:
     prior, spans = np.concatenate([signals[kind].prior for kind in sorted(signals)]), feature_spans(signals)
     weights = np.zeros((N_TRAITS, len(prior)), np.float32)
     weights[0], weights[NO_HISTORY, spans[Popularity.kind].start] = prior, 1
-    none = np.zeros(N_TRAITS, np.float32)
-    return Blend(weights, none, none, (np.arange(N_TRAITS) < 2).astype(np.float32), none)
+    return Blend.untrained(weights)

@@ -81,7 +81,8 @@ class History:
         There is one row for each of `FADES`, over the positives, and then one for each action.
         """
         return self.derived(
-            "recent", lambda _: _recent(self.items, self.times, self.effects, self.actions, FADES, n_actions)
+            f"recent {n_actions}",
+            lambda _: _recent(self.items, self.times, self.effects, self.actions, FADES, n_actions),
         )
 
 

@@ -1,7 +1,7 @@
 """What a version knows about relevance."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -12,6 +12,7 @@ from multifr.data.events import Events
 from multifr.data.timelines import Timelines
 from multifr.scoring.actions import Actions
 from multifr.scoring.blend import Blend, feature_spans
+from multifr.scoring.context import Context
 from multifr.scoring.signals import Factors, Signal
 
 
@@ -30,6 +31,7 @@ class ScoringModel:
     everything: Blend
     repeats: bool
     newest: float
+    context: Context = field(default_factory=Context.prior)
 
     @property
     def factors(self) -> Factors:

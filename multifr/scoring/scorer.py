@@ -8,7 +8,8 @@ from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.events import Events
 from multifr.data.flat import flatten, restore
-from multifr.scoring.blend import Blend, traits
+from multifr.scoring.blend import Blend, to_chances, traits
+from multifr.scoring.context import Context, as_baskets
 from multifr.scoring.history import History
 from multifr.scoring.live import LiveHistories
 from multifr.scoring.model import ScoringModel
@@ -20,7 +21,6 @@ from multifr.scoring.signals.base import Reason
 
 PROPOSED = 150
 PROBES = 100
-USER_IN_CONTEXT = 0.6
 _MOST_PROPOSED = 1200
 _SCORES_AT_ONCE = 2**17
 _OBSERVED_AT_ONCE = 2000
@@ -39,6 +39,7 @@ class Scorer:
         self.signals: Mapping[str, Signal] = {
             kind: restore(type(signal), flatten(signal)) for kind, signal in model.signals.items()
         }
+        self._context = restore(Context, flatten(model.context))
         self.use(model.discovery, model.everything)
 
     def use(self, discovery: Blend, everything: Blend) -> None:
@@ -66,6 +67,8 @@ class Scorer:
             timelines, fresh = self.histories.timelines(np.unique(part.users), first_row)
             for signal in self.signals.values():
                 signal.observe(timelines, fresh)
+            if self._context.together:
+                self._context.together.observe(as_baskets(timelines), fresh)
             self.now = float(part.times.max(where=part.dated, initial=self.now))
             yield
 
@@ -94,6 +97,14 @@ class Scorer:
         found = [signal.propose(history, pool, count) for signal, _ in self._weighed[repeats]]
         return np.unique(pool.holds(np.concatenate([NO_ITEMS, *found]))).astype(np.int32, copy=False)
 
+    def propose_for(self, query: Query, pool: Pool, count: int) -> Ints:
+        keys = self.propose(query.history, pool, count, query.repeats)
+        if not len(query.context):
+            return keys
+        items, together = self._items_of(query), self._context.together
+        along = pool.holds(together.propose(items, pool, count)) if together else NO_ITEMS
+        return np.unique(np.concatenate([keys, self.propose(items, pool, count, False), along]))
+
     def sample(self, proposed: Ints, pool: Pool, rng: np.random.Generator) -> tuple[Ints, Floats]:
         """The proposed items and some others at random, with how many of the pool's items each stands for."""
         probes = np.setdiff1d(pool.keys[rng.integers(len(pool.keys), size=PROBES)], proposed)
@@ -109,9 +120,13 @@ class Scorer:
             self.signals[kind].add_scores([history] * n, candidates, np.eye(n, dtype=np.float32), features[span])
         return features
 
+    def context_features(self, query: Query, candidates: Candidates) -> Floats:
+        (own,), _ = self._scores([query.history], candidates, query.repeats)
+        return self._in_context(query, own, candidates, np.eye(self._context.blend.weights.shape[1], dtype=np.float32))
+
     def reasons(self, query: Query, pool: Pool, items: Ints) -> list[tuple[str, Reason]]:
         """For each item, the signal that lifts it furthest above the pool's typical item, and its words."""
-        history, repeats = (self._context(query), False) if len(query.context) else (query.history, query.repeats)
+        history, repeats = (self._items_of(query), False) if len(query.context) else (query.history, query.repeats)
         blend, weighed = self._blends[repeats], self._weighed[repeats]
         weights = blend.bounded([traits(history, self.now)]) @ blend.weights
         keys, _ = self.sample(items.astype(np.int32), pool, np.random.default_rng(0))
@@ -130,8 +145,14 @@ class Scorer:
             for signal, item in zip(leaders, items.tolist(), strict=True)
         ]
 
-    def _context(self, query: Query) -> History:
+    def _items_of(self, query: Query) -> History:
         return History.of_guest(np.unique(query.context), self.now)
+
+    def _in_context(self, query: Query, own: Floats, candidates: Candidates, weights: Floats) -> Floats:
+        items = self._items_of(query)
+        (along, anyone), _ = self._scores([items, _NOBODY], candidates, False)
+        user = own - anyone if len(query.history.liked) else np.zeros_like(own)
+        return self._context.combine(items, np.array([along, user, anyone]), candidates, weights)
 
     def _scores(self, histories: Sequence[History], candidates: Candidates, repeats: bool) -> tuple[Floats, Floats]:
         """The blend's scores, and the traits that weighed them."""
@@ -146,28 +167,26 @@ class Scorer:
     def _chances(self, queries: Sequence[Query], candidates: Candidates, mass: Floats | None = None) -> Floats:
         repeats, histories = queries[0].repeats, [query.history for query in queries]
         scores, bounded = self._scores(histories, candidates, repeats)
-        for query, row in zip(queries, scores, strict=True):
+        sizes = bounded @ self._blends[repeats].sizes
+        for place, query in enumerate(queries):
             if len(query.context):
-                # Bayes' rule, as if the items and the user were separate witnesses, of whom the user counts for less.
-                (along, anyone), _ = self._scores([self._context(query), _NOBODY], candidates, False)
-                row[:] = along + USER_IN_CONTEXT * (row - anyone)
-                candidates.put(row, query.context, -np.inf)
+                blend = self._context.blend
+                own = blend.bounded([traits(self._items_of(query), self.now)])
+                scores[place] = self._in_context(query, scores[place], candidates, own @ blend.weights)
+                sizes[place] = own[0] @ blend.sizes
+                candidates.put(scores[place], query.context, -np.inf)
         for history, row in zip(histories, scores, strict=True):
             candidates.put(row, ruled_out(history, repeats), -np.inf)
-        chances = self._blends[repeats].chances(scores, bounded, mass)
+        chances = to_chances(scores, sizes, mass)
         for query, row in zip(queries, chances, strict=True):
             query.mark_ineligible(candidates, row, INELIGIBLE)
         return chances
-
-    def _propose_for(self, query: Query, pool: Pool, count: int) -> Ints:
-        keys = self.propose(query.history, pool, count, query.repeats)
-        return np.union1d(keys, self.propose(self._context(query), pool, count, False)) if len(query.context) else keys
 
     def _score_proposed(self, query: Query, pool: Pool, wanted: Ints) -> Scored:
         history, repeats = query.history, query.repeats
         count = PROPOSED + min(len(history.liked), _MOST_PROPOSED) // 2
         # The same probes each time, so that equal requests get equal scores.
-        keys, mass = self.sample(self._propose_for(query, pool, count), pool, np.random.default_rng(0))
+        keys, mass = self.sample(self.propose_for(query, pool, count), pool, np.random.default_rng(0))
         source, depth = (
             pool if query.allowed is None else pool.narrowed(query.allowed),
             query.k + len(query.excluded) + len(query.context),
@@ -178,7 +197,7 @@ class Scorer:
             more = source.keys
         else:
             deeper = source is not pool or 2 * depth > PROPOSED
-            more = self._propose_for(query, source, count + depth) if deeper else NO_ITEMS
+            more = self.propose_for(query, source, count + depth) if deeper else NO_ITEMS
             # Where the signals know of too few items, any others must fill the list.
             if len(more if deeper else keys) < (needed := depth + len(ruled_out(history, repeats))):
                 more = np.concatenate([more, source.keys[:needed]])

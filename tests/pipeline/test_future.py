@@ -154,3 +154,23 @@ def test_without_new_events_the_cards_decide(grocer):
         grocer, card=grocer.card | {"metrics": grocer.card["metrics"] | {"ndcg": grocer.card["metrics"]["ndcg"] / 2}}
     )
     assert objection(grocer, grocer) is None and objection(worse, grocer)
+
+
+def test_a_basket_page_lists_what_shares_a_basket_with_its_items():
+    rng, rows = np.random.default_rng(0), []
+    for user, _ in np.ndindex(N_USERS, 6):
+        time, sets = START + rng.random() * 1000 * HOUR, rng.choice(N_ITEMS // 3, 2, replace=False)
+        rows += [(user, 3 * each + piece, time) for each in sets for piece in range(3)]
+    scorer = Scorer(trained_on(Events.of(*zip(*rows, strict=True))).model.scoring)
+    for user in (-1, 4):
+        found = chances(scorer, user, SHAPE[1], repeats=True, context=np.array([30, 61]))
+        assert set(np.argsort(-found)[:4]) == {31, 32, 60, 62} and (found[[30, 61]] < 0).all()
+        assert found[31] > 0.3
+
+
+def test_without_baskets_a_product_page_still_follows_its_item(grocer):
+    scorer = Scorer(grocer.model.scoring)
+    assert grocer.model.scoring.context.together is None
+    for user in (-1, 0):
+        found = chances(scorer, user, SHAPE[1], context=np.array([41]))
+        assert 45 in np.argsort(-found)[:3]

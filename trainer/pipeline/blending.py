@@ -1,7 +1,8 @@
 """Fitting a blend: Newton's method on the softmax's log loss, drawn towards the signals' priors."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +18,7 @@ FOLDS = 5
 # By trait, in units of the features' and traits' spreads. A trait needs more evidence than a feature's own weight.
 _RIDGE = np.array([5.0, 5.0, 100.0, 100.0, 100.0])
 _CHUNK = 128
-_MOST_STEPS = 15
+_MOST_STEPS, _ABLATION_STEPS = 15, 3
 _LEAST_STEP_GAIN = 2e-4
 # What a signal must take off the held-out log loss of a moment, where there are enough moments to tell.
 _LEAST_GAIN, _CLEAR_GAIN = 0.004, 0.03
@@ -92,8 +93,9 @@ class _Chunk:
 
 
 def fit_blend(
-    examples: Sequence[Example], signals: Mapping[str, Signal], repeats: bool, tick: Callable[[], None]
+    examples: Sequence[Example], signals: Mapping[str, Signal], repeats: bool, reported: bool, tick: Callable[[], None]
 ) -> Blended:
+    """Gains and rules are judged only for a blend that is `reported`."""
     examples = [example for example in examples if example.n_relevant[repeats]]
     start, spans = prior_blend(signals), feature_spans(signals)
     if not examples:
@@ -104,16 +106,17 @@ def fit_blend(
     fit = _Fit(list(_chunks(examples, bounds, repeats)), start.weights, standing[0], tick)
     # Popularity is all there is for a user without a history.
     standing[NO_HISTORY, spans[Popularity.kind]] = True
-    free, gains = np.ones(start.weights.shape, np.bool_), {}
+    free = np.ones(start.weights.shape, np.bool_)
     fit.solve(free)
     features = np.arange(free.shape[1])
     # Several signals that each seem to add a little may together add nothing but noise to the factors.
-    free, _ = _drop_if_useless(fit, free, (features != spans[Factors.kind].start) & ~standing, _SURE)
+    free = _drop_if_useless(fit, free, (features != spans[Factors.kind].start) & ~standing, _SURE)
     for kind in sorted(spans, key=lambda kind: kind == Factors.kind):
         whole = np.isin(features, features[spans[kind]])
-        free, gains[kind] = _drop_if_useless(fit, free, whole & ~standing)
-        free, _ = _drop_if_useless(fit, free, whole & (start.weights[0] == 0) & ~standing)
+        free = _drop_if_useless(fit, free, whole & ~standing)
+        free = _drop_if_useless(fit, free, whole & (start.weights[0] == 0) & ~standing)
     dropped = frozenset(kind for kind, span in spans.items() if not free[:, span].any())
+    gains = {kind: _gain(fit, free, np.isin(features, features[spans[kind]])) for kind in spans if reported}
     sizes = _sizes(fit.chunks, fit.weights)
 
     def blend(weights: Floats) -> Blend:
@@ -123,40 +126,62 @@ def fit_blend(
         return Blend(weights, sizes, bounds.lows, bounds.highs, bounds.usual)
 
     by_fold = [blend(weights) for weights in fit.by_fold(free)]
-    return Blended(blend(fit.weights), by_fold, gains, _rules(fit.chunks, signals), dropped)
+    return Blended(blend(fit.weights), by_fold, gains, _rules(fit.chunks, signals) if reported else {}, dropped)
 
 
-def _drop_if_useless(fit: "_Fit", free: Mask, doubted: Mask, errors: float = 0) -> tuple[Mask, float]:
-    """The weights that stay free, and the NDCG that the `doubted` ones add: as good as none below so many `errors`."""
+def fit_weights(examples: Sequence[Example], start: Blend) -> Blend:
+    """With nothing dropped, and nothing judged."""
+    bounds = _bounds(start, np.array([example.traits for example in examples]))
+    fit = _Fit(list(_chunks(examples, bounds, True)), start.weights, np.zeros(1, np.bool_), lambda: None)
+    fit.solve(np.ones(start.weights.shape, np.bool_))
+    return replace(bounds, weights=fit.weights.astype(np.float32), sizes=_sizes(fit.chunks, fit.weights))
+
+
+def _drop_if_useless(fit: "_Fit", free: Mask, doubted: Mask, errors: float = 0) -> Mask:
+    """The weights that stay free. What the `doubted` ones add to NDCG counts as none below so many `errors`."""
     without = free & ~doubted
     if (without == free).all():
-        return free, 0.0
+        return free
     (loss, ndcg), (loss_without, ndcg_without) = fit.judge(free), fit.judge(without)
     gain, surer = ndcg - ndcg_without, (loss_without - loss) / fit.count
     # The log loss is the steadier judge, and NDCG the one that counts.
     error = gain.std() / len(gain) ** 0.5
     useless = surer < (_LEAST_GAIN if gain.mean() > errors * error else _CLEAR_GAIN) or gain.mean() < -error
     if not useless or len(gain) < _FEWEST_TO_DROP:
-        return free, float(gain.mean())
+        return free
     fit.solve(without)
-    return without, float(gain.mean())
+    return without
+
+
+def _gain(fit: "_Fit", free: Mask, features: Mask) -> float:
+    """The NDCG that is lost when the blend is fitted again without these features."""
+    if not (free & features).any():
+        return 0.0
+    other = copy(fit)
+    other.solve(free & ~features, _ABLATION_STEPS)
+    return float(fit.judge(free)[1].mean() - other.judge(free & ~features)[1].mean())
 
 
 class _Fit:
     def __init__(self, chunks: Sequence[_Chunk], prior: Floats, standing: Mask, tick: Callable[[], None]) -> None:
         self.chunks, self._prior, self._tick = chunks, prior.astype(np.float64), tick
-        self.weights = self._prior.copy()
-        features = np.concatenate([c.features[:8].transpose(0, 2, 1)[c.mass[:8] > 0] for c in chunks])
+        self.weights, self._solved = self._prior.copy(), False
+        entries = max(sum(np.count_nonzero(chunk.mass) for chunk in chunks), 1)
+        means = sum(chunk.features.sum(axis=(0, 2), dtype=np.float64) for chunk in chunks) / entries
+        squares = (
+            sum(np.vecdot(chunk.features, chunk.features).sum(axis=0, dtype=np.float64) for chunk in chunks) / entries
+        )
         spreads = np.append([1, 1], np.concatenate([chunk.traits for chunk in chunks]).std(axis=0)[2:] + 1e-3)
-        scales = features.std(axis=0) + 1e-4 if len(features) else np.ones(prior.shape[1])
-        scales = np.maximum(scales, _STANDING_SPREAD * standing)
+        scales = np.maximum(np.sqrt(np.maximum(squares - means**2, 0)) + 1e-4, _STANDING_SPREAD * standing)
         self._ridge = np.outer(_RIDGE * spreads**2, scales.astype(np.float64) ** 2).ravel()
         self.count = sum(len(chunk.mass) for chunk in chunks)
 
-    def solve(self, free: Mask) -> None:
-        self.weights = self.weights * free
+    def solve(self, free: Mask, steps: int = _MOST_STEPS) -> None:
+        # Where weights have just been taken away, the others' first guess is known.
+        guesses = [self.weights * free, *([self._stepped(free, np.ones(FOLDS))] if self._solved else [])]
+        self.weights, self._solved = min(guesses, key=self._loss), True
         loss = self._loss(self.weights)
-        for _ in range(_MOST_STEPS):
+        for _ in range(steps):
             self._differentiate()
             step = self._stepped(free, np.ones(FOLDS)) - self.weights
             for length in 0.4 ** np.arange(12):
@@ -218,7 +243,7 @@ def _chunks(examples: Sequence[Example], bounds: Blend, repeats: bool) -> Iterat
             mass, targets = np.zeros((2, len(part), width), np.float32)
             for row, example in enumerate(part):
                 n, listable = len(example.mass), repeats | ~example.done
-                features[row, :, :n], mass[row, :n] = example.features, example.mass * listable
+                features[row, :, :n], mass[row, :n] = example.features * listable, example.mass * listable
                 targets[row, :n] = example.relevant & listable
             targets /= np.maximum(targets.sum(axis=1, keepdims=True), 1)
             n_relevant, real = np.array([(example.n_relevant[repeats], example.real) for example in part]).T

@@ -14,6 +14,7 @@ from multifr.fairness.moments import Recorder
 from multifr.measurement import metrics
 from multifr.scoring.actions import Actions
 from multifr.scoring.blend import Blend, prior_blend
+from multifr.scoring.context import Context
 from multifr.scoring.model import ScoringModel, arrange
 from multifr.scoring.pool import best
 from multifr.scoring.query import Query, ruled_out
@@ -22,6 +23,7 @@ from multifr.scoring.scorer import Scorer
 from multifr.scoring.signals import SIGNALS, Factors, Signal
 from multifr.scoring.signals.base import Past
 from multifr.trainer.pipeline.blending import FOLDS, Blended, K, fit_blend, judge_rules
+from multifr.trainer.pipeline.context import fit_context
 from multifr.trainer.pipeline.holdout import Holdout
 from multifr.trainer.pipeline.replay import Example, examples, replay
 
@@ -60,9 +62,11 @@ class Scoring:
         tick: Tick,
     ) -> Self:
         model, found = _described(past, actions, signals, holdout, repeats, seed, lambda done: tick(0.7 * done))
-        discovery = fit_blend(found, signals, False, lambda: tick(0))
-        everything = fit_blend(found, signals, True, lambda: tick(0)) if repeats else discovery
-        return cls(replace(model, discovery=discovery.blend, everything=everything.blend), discovery, everything)
+        discovery = fit_blend(found, signals, False, not repeats, lambda: tick(0))
+        everything = fit_blend(found, signals, True, True, lambda: tick(0)) if repeats else discovery
+        model = replace(model, discovery=discovery.blend, everything=everything.blend)
+        context = fit_context(model, past, holdout, seed, lambda done: tick(0.8 + 0.2 * done))
+        return cls(replace(model, context=context), discovery, everything)
 
     @property
     def default(self) -> Blended:
@@ -83,11 +87,12 @@ class Scoring:
             return replace(blend, weights=np.ascontiguousarray(blend.weights[:, features]))
 
         blends = trimmed(model.discovery), trimmed(model.everything)
-        return ScoringModel(past.timelines, model.actions, signals, *blends, model.repeats, _newest(past.timelines))
+        newest, context = _newest(past.timelines), model.context.refit(past)
+        return ScoringModel(past.timelines, model.actions, signals, *blends, model.repeats, newest, context)
 
     def judge(self, holdout: Holdout, catalogue: Catalogue, tick: Tick) -> "Judged":
         """Scores each moment as serving would, by blends that were fitted without its user."""
-        model, scorer = self.model, Scorer(self.model)
+        model, scorer = self.model, Scorer(replace(self.model, context=Context.prior()))
         pool = scorer.stock(catalogue, catalogue.available | holdout.future)
         recorder, lists, relevant = Recorder(model.factors.positives, model.repeats), [], []
         for moment, _ in replay(scorer, holdout, tick):

@@ -72,7 +72,7 @@ class Neighbours(Signal):
     def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
         sums = np.empty((len(candidates.keys), _SUMS + 1), np.float32)
         tables = self.offsets, self.targets, self.counts, self._rows, self._live_targets, self._live_counts
-        scales = candidates.derived(self.kind, lambda: self._scales_of(candidates.keys), self._observed)
+        scales = candidates.derived(f"scales {id(self)}", lambda: self._scales_of(candidates.keys), self._observed)
         for history, weight, row in zip(histories, weights, scores, strict=True):
             items, recency = history.recent(self.n_actions)
             _add(items, recency, *tables, self._scales, candidates.columns, scales, weight, sums, row)

@@ -1,0 +1,55 @@
+"""What goes with the items of a product page or a basket."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from multifr.data.arrays import Floats
+from multifr.data.events import UNDATED
+from multifr.data.timelines import Timelines
+from multifr.scoring.blend import N_TRAITS, Blend
+from multifr.scoring.history import History
+from multifr.scoring.pool import Candidates
+from multifr.scoring.signals import Neighbours
+from multifr.scoring.signals.base import Past
+
+# The features that are whole blended scores: for a guest who chose the items, for the user over anyone, and for anyone.
+BLENDED = 3
+_PRIOR = (1.0, 0.6, 0.0)
+
+
+@dataclass(frozen=True)
+class Context:
+    """A second blend, whose traits are the context's own. Its prior is Bayes' rule, with the user counting for less.
+
+    Where there are baskets to learn from, `together` adds which items share one: neighbours, with baskets for users.
+    """
+
+    blend: Blend
+    together: Neighbours | None
+
+    @classmethod
+    def prior(cls, past: Past | None = None) -> Self:
+        together = past and Neighbours.fit(Past(as_baskets(past.timelines), past.catalogue))
+        weights = np.zeros((N_TRAITS, BLENDED + (len(together.prior) if together else 0)), np.float32)
+        weights[0, :BLENDED] = _PRIOR
+        return cls(Blend.untrained(weights), together)
+
+    def refit(self, past: Past) -> Self:
+        return replace(self, together=self.prior(past).together) if self.together else self
+
+    def combine(self, items: History, blended: Floats, candidates: Candidates, weights: Floats) -> Floats:
+        """A row of scores for each row of `weights`."""
+        scores = weights[:, :BLENDED] @ blended
+        if self.together:
+            self.together.add_scores([items] * len(weights), candidates, weights[:, BLENDED:].copy(), scores)
+        return scores
+
+
+def as_baskets(timelines: Timelines) -> Timelines:
+    """A row for each moment. Undated events are known to share none."""
+    times, starts = timelines.times, np.ones(len(timelines.times) + 1, np.bool_)
+    starts[1:-1] = (times[1:] != times[:-1]) | (times[1:] == UNDATED)
+    starts[timelines.offsets] = True
+    return replace(timelines, offsets=np.flatnonzero(starts))

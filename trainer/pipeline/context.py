@@ -1,0 +1,44 @@
+"""Learning what goes with a page's items, by showing a part of each held-out basket and hiding the rest."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from multifr.scoring.blend import traits
+from multifr.scoring.context import Context
+from multifr.scoring.history import History
+from multifr.scoring.model import ScoringModel
+from multifr.scoring.query import Query, ruled_out
+from multifr.scoring.scorer import Scorer
+from multifr.scoring.signals.base import Past
+from multifr.trainer.pipeline.blending import fit_weights
+from multifr.trainer.pipeline.holdout import Holdout
+from multifr.trainer.pipeline.replay import Example, replay
+
+_FEWEST_BASKETS, _MOST_BASKETS = 100, 600
+_GUEST_SHARE = 0.3
+_PRODUCT_PAGE_SHARE = 0.4
+_PROPOSED = 30
+
+
+def fit_context(model: ScoringModel, past: Past, holdout: Holdout, seed: int, tick: Callable[[float], None]) -> Context:
+    baskets = [moment for moment in holdout.moments if len(moment.relevant) > 1]
+    if not holdout.future or len(baskets) < _FEWEST_BASKETS:
+        return Context.prior()
+    rng, context, examples = np.random.default_rng(seed), Context.prior(past), []
+    scorer = Scorer(replace(model, context=context))
+    pool = scorer.stock(past.catalogue, np.ones(past.n_items, np.bool_))
+    for moment, known in replay(scorer, replace(holdout, moments=baskets[:: len(baskets) // _MOST_BASKETS + 1]), tick):
+        items = rng.permutation(moment.relevant)
+        shown, hidden = np.split(items, [1 if rng.random() < _PRODUCT_PAGE_SHARE else rng.integers(1, len(items))])
+        history = scorer.histories.of(-1 if rng.random() < _GUEST_SHARE else moment.user)
+        query = Query(history, repeats=model.repeats, context=shown)
+        keys, mass = scorer.sample(np.union1d(scorer.propose_for(query, pool, _PROPOSED), hidden), pool, rng)
+        kept = known.take(keys, mode="clip") & ~np.isin(keys, np.append(shown, ruled_out(history, model.repeats)))
+        with pool.among(keys[kept]) as candidates:
+            features = scorer.context_features(query, candidates)
+        relevant, described = np.isin(keys[kept], hidden), traits(History.of_guest(shown, scorer.now), scorer.now)
+        counts = len(hidden), len(hidden)
+        examples.append(Example(moment.user, described, features, mass[kept], relevant, relevant & False, counts, True))
+    return replace(context, blend=fit_weights(examples, context.blend))
