@@ -24,7 +24,7 @@ _FIELDS = {
     2: f"{_COMMON} known_items placement first_page narrowed stranger items limits choices".split(),
 }
 _AS_THEY_ARE = attrgetter(*_FIELDS[_FORMAT][:-4])
-_ADDED_SINCE_1 = {"placement": "", "first_page": None, "narrowed": False, "choices": 0}
+_ADDED_SINCE_1: dict[str, Any] = {"placement": "", "first_page": None, "narrowed": False, "choices": 0}
 
 
 @dataclass(slots=True)
