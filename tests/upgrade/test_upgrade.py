@@ -108,7 +108,11 @@ def test_the_policy_keys_versions_and_jobs_are_as_they_were(upgraded):
 
 
 def test_the_old_version_serves_the_same_items(upgraded):
-    assert {user: upgraded.listed(user, k=10, policy="top_k", record=False) for user in OLD["top_k"]} == OLD["top_k"]
+    now = {user: upgraded.listed(user, k=10, policy="top_k", record=False) for user in OLD["top_k"]}
+    # The three most popular items have 65 users each, and the old release put a tie in no set order.
+    before = OLD["top_k"] | {STRANGER: [*sorted(OLD["top_k"][STRANGER][:3]), *OLD["top_k"][STRANGER][3:]]}
+    now[STRANGER][:3] = sorted(now[STRANGER][:3])
+    assert now == before
 
 
 def test_the_ledger_remembers_the_lists_of_each_arm(upgraded):
