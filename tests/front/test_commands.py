@@ -135,6 +135,7 @@ def test_a_failed_job_gives_its_cause(command, shop_server):
     assert [recipes[0][name] for name in ("consumer_groups", "activate", "seed")] == [["age", "gender"], False, 4]
 
 
+@pytest.mark.slow
 def test_ctrl_c_cancels_the_job(shop_server):
     variables = environment(shop_server.home)
     with subprocess.Popen([*MULTIFR, "train"], env=variables, stderr=subprocess.PIPE, text=True) as process:
@@ -166,6 +167,7 @@ def test_a_command_finds_the_service_of_its_own_folder(multifr, shop_server):
     assert not (shop_server.home / "last-command.log").exists()
 
 
+@pytest.mark.slow
 def test_a_copied_folder_does_not_reach_the_original_service(multifr, shop_server, trained_home, tmp_path):
     copy = shutil.copytree(trained_home, tmp_path / "copy")
     shutil.copytree(shop_server.home / "addresses", copy / "addresses", dirs_exist_ok=True)
@@ -182,6 +184,7 @@ def test_an_address_counts_only_while_it_is_held_and_for_its_own_database(tmp_pa
     assert running_services(settings) == []
 
 
+@pytest.mark.slow
 def test_serve_names_a_port_that_is_taken(tmp_path):
     """In a process of its own, since `serve` takes over the logging."""
     with listen("127.0.0.1", 0) as taken:

@@ -86,6 +86,7 @@ def test_a_job_that_was_only_just_queued_is_cancelled(multifr, shop_server, sign
 
 
 @either_signal
+@pytest.mark.slow
 def test_a_stopped_simulation_removes_its_copy(multifr, home, tmp_path, monkeypatch, signal_after, number):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     signal_after(sandbox, "copy_into")
@@ -123,11 +124,13 @@ def run_signalled(script, home, *arguments):
     return subprocess.run(command, env=environment(home), timeout=120).returncode
 
 
+@pytest.mark.slow
 def test_a_service_that_is_still_starting_stops(tmp_path):
     arguments = "serve", "--no-trainer", "--port", free_port()
     assert run_signalled(SERVE_SIGNALLED_IN_A_FINALISER, tmp_path, *arguments) == 0
 
 
+@pytest.mark.slow
 def test_an_idle_worker_stops(tmp_path):
     assert run_signalled(WORKER_SIGNALLED_AS_IT_PAUSES, tmp_path, "worker") == 0
 
@@ -142,5 +145,6 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_a_second_signal_of_the_other_kind_ends_a_command_at_once(home, tmp_path):
     assert run_signalled(BACKUP_SIGNALLED_IN_BOTH_WAYS, home, "backup", tmp_path / "saved.zip") == -signal.SIGTERM

@@ -115,6 +115,7 @@ main()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_stopped_import_leaves_nothing_once_the_next_has_run(
     embedded_store, multifr_import, saved, tmp_path, monkeypatch, number
 ):

@@ -16,6 +16,8 @@ from multifr.store.store import Store
 from multifr.trainer.evaluation.methods import METHODS
 from tests import shop
 
+pytestmark = pytest.mark.slow
+
 MARKUP, FORMULA = "</script><img src=x onerror=window.ran=1>", "=1+1"
 QUICK = json.dumps({"wrmf": {"factors": 8, "iterations": 3, "regularisation": 5, "confidence": 3}})
 

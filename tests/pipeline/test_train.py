@@ -20,6 +20,8 @@ from multifr.recipe import Recipe
 from multifr.trainer.pipeline import RunOptions, train
 from tests.models.planted import DEVICE, small_data, small_recipe
 
+pytestmark = pytest.mark.slow
+
 BRIEF = {"steps": 4, "checkpoints": 2}
 
 

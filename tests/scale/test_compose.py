@@ -22,6 +22,8 @@ from tests import shop
 from tests.backends import PostgreSQL, find_program
 from tests.servers import FAST_RECIPE, free_port, wait_for
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

@@ -10,6 +10,8 @@ from multifr.store.store import Store
 from tests.scale.cluster import Worker, descendants, logged_lists, metric, move, stored_events, traffic
 from tests.servers import FAST_RECIPE, Server, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def disk(tmp_path, monkeypatch):

@@ -16,6 +16,8 @@ from multifr.store.store import Store
 from tests.scale.cluster import register_copy
 from tests.servers import Server, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def stuck(trained_home, tmp_path, monkeypatch):

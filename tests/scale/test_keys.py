@@ -13,7 +13,8 @@ from multifr.errors import NotFound
 from multifr.service.app import FEATURES
 from multifr.service.routing import UNKNOWN, RouteTable, needs
 from multifr.store import keys
-from tests.servers import Server, run_multifr, wait_for
+from tests.inprocess import Api
+from tests.servers import run_multifr, wait_for
 
 ADMIN = "the-configured-key"
 ROUTES = [route for feature in FEATURES for route in feature.router.routes]
@@ -23,9 +24,7 @@ SCOPES = ["recommend", "write", "audit"]
 
 @pytest.fixture(scope="module")
 def server(trained_home, tmp_path_factory):
-    home = tmp_path_factory.mktemp("keys") / "home"
-    shutil.copytree(trained_home, home)
-    server = Server(home, "--no-trainer", api_key=ADMIN, log_all_requests=True).start()
+    server = Api(shutil.copytree(trained_home, tmp_path_factory.mktemp("keys") / "home"), api_key=ADMIN).start()
     yield server
     server.stop()
 
@@ -104,7 +103,8 @@ def test_a_storefront_reads_no_ones_groups(server):
     assert all(reply.is_success and "label-of-a-user" not in reply.text for reply in replies)
 
 
-def test_the_log_is_json_with_request_ids_and_holds_no_key_id_or_attribute_of_a_user(server):
+def test_the_log_is_json_with_request_ids_and_holds_no_key_id_or_attribute_of_a_user(start_server, trained_home):
+    server = start_server("--no-trainer", copy_of=trained_home, api_key=ADMIN, log_all_requests=True)
     key = new_key(server, "write")
     rows = [{"user_id": "id-of-a-user", "groups": {"faith": label}} for label in ("label-of-a-user", ["refused-label"])]
     for row in rows:

@@ -11,6 +11,8 @@ from multifr.scoring.scorer import Scorer
 from multifr.scoring.signals.index import BlockIndex
 from tests.scoring.planted import catalogue, following, model_of
 
+pytestmark = pytest.mark.slow
+
 SHAPE = 6000, 30_000
 
 

@@ -10,6 +10,8 @@ from multifr.data.groups import Grouping
 from tests.serving.fitting import ranker_of, traffic
 from tests.serving.promises import check_lists_are_full_and_eligible
 
+pytestmark = pytest.mark.slow
+
 N_ITEMS = 24_000
 
 
