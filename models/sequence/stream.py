@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multifr.data.arrays import Ints, Mask
+from multifr.data.arrays import Floats, Ints, Mask
 from multifr.models.runtime import Runtime
 
 
@@ -18,7 +18,7 @@ class Sequences:
     offsets: Ints
     items: Ints
     n_items: int
-    moments: Ints | None = None
+    moments: Ints | Floats | None = None
 
     @cached_property
     def owners(self) -> Ints:

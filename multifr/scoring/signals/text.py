@@ -84,7 +84,7 @@ class Likeness:
             products = (self.vectors @ direction).take(keys, mode="clip")
         else:
             products = self.vectors.take(keys, axis=0, mode="clip") @ direction
-        return (products - self._centre @ direction) * self.has_vector[keys]  # type: ignore[no-any-return]
+        return (products - self._centre @ direction) * self.has_vector[keys]
 
 
 @dataclass
