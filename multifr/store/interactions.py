@@ -53,8 +53,8 @@ def _min_rating(connection: Connection, rows: Sequence[Interaction]) -> float:
     for place, value in ratings:
         if value > MAX_STARS:
             raise InvalidInput(
-                f"interactions.{place}.value: {value:g} is more than {MAX_STARS:g} stars, and no import has said which "
-                "ratings are liked. Send `positive` with each rating, or import some with --min-value."
+                f"interactions[{place}].value: {value:g} is more than {MAX_STARS:g} stars, and no import has said "
+                "which ratings are liked. Send `positive` with each rating, or import some with --min-value."
             )
     return DEFAULT_MIN_RATING
 

@@ -81,7 +81,7 @@ def test_batches_that_come_again_add_nothing_and_no_event_is_lost(batches):
 def test_ratings_obey_the_stored_threshold_or_else_are_stars(store):
     add(store, {"value": 1}, {"value": 3, "positive": True, "event_type": "rating"})
     add(store, *({"event_type": "rating", "value": stars} for stars in (1, 4)))
-    with pytest.raises(InvalidInput, match=r"interactions\.1\.value: 8 is more than 5 stars"):
+    with pytest.raises(InvalidInput, match=r"interactions\[1\]\.value: 8 is more than 5 stars"):
         add(store, {"item_id": "other"}, {"event_type": "rating", "value": 8})
     with store.records.write() as connection:
         connection.execute(insert(schema.thresholds).values(event_type="rating", min_value=7))

@@ -37,7 +37,8 @@ class Layout:
         return set(self.groups.values()).union(self.numbers, self.bearings, *self.roles.values())
 
     def id_column(self, side: str) -> int | None:
-        return next(iter(self.roles.get(side) or self.roles.get("session" if side == "user" else side, ())), None)
+        columns = self.roles.get(side) or (self.roles.get("session") if side == "user" else None)
+        return columns[0] if columns else None
 
     def add(self, column: int, role: str) -> None:
         self.roles.setdefault(role, []).append(column)

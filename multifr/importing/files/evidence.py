@@ -161,7 +161,7 @@ class Evidence:
         on_a_scale = top in (5, 10) and min(marks) >= 0 and all(2 * mark % 1 == 0 for mark in marks)
         if not on_a_scale or len(marks) < 4 or len(self._rows) < _ENOUGH_ROWS:
             return False
-        reader = CellReader(self._header[column], self._options, lambda: iter(()))
+        reader = CellReader(self._header[column], self._options, partial(iter, self._cells(column)))
         given = [mark for mark in map(reader.number, self._cells(column)) if mark is not None]
         return median(given) > top / 2 and not self._describes_a_member(column)
 

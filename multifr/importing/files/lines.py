@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from multifr.importing.files.grid import Block, Cell, Grid, Record, Row, Rows, blocks_of, is_blank, rows_of
-from multifr.importing.files.names import bare, essential_names, plain
+from multifr.importing.files.names import BARE_WORD_TIER, bare, essential_names, plain
 from multifr.importing.files.platforms import Platform, is_named
 
 _ARRAY_WITHIN_ROWS = 20_000
@@ -39,21 +39,29 @@ def _inheriting(rows: Rows, parent: int, shared: Sequence[int], own: Sequence[in
 
 
 def unnested(grid: Grid) -> Grid:
-    """An event that holds an array of items, or of their ids, becomes a row for each."""
-    ids = set().union(*essential_names("interactions")["item"])
-    named = [column for column, name in enumerate(grid.header) if bare(name.rpartition(".")[2]) in _ARRAYS | ids]
+    """An event that holds an array of items, or of their ids, becomes a row for each, unless it names one item."""
+    ids = set().union(*essential_names("interactions")["item"][:BARE_WORD_TIER])
+    alone = ids | {"item", "product"}
+    named = [column for column, name in enumerate(grid.header) if bare(name.rpartition(".")[2]) in _ARRAYS | alone]
     sample = islice(grid.rows(), _ARRAY_WITHIN_ROWS) if named else ()
     array = next((column for _, row in sample for column in named if row[column] and type(row[column]) is tuple), None)
     if array is None:
         return grid
     fields = list(dict.fromkeys(name for _, row in grid.rows() for line in _lines(row[array]) for name in line))
-    names = ["item_id" if name == "id" and ids.isdisjoint(map(bare, fields)) else name for name in fields]
-    kept = [column for column, name in enumerate(grid.header) if column != array and bare(name) not in map(bare, names)]
+    own = [column for column, name in enumerate(grid.header) if column != array and bare(name) in ids]
+    id_name = grid.header[own[0]] if own else "item_id"
+    names = [id_name if name == "id" and ids.isdisjoint(map(bare, fields)) else name for name in fields]
+    outside = {bare(name): column for column, name in enumerate(grid.header) if column != array}
+    replaced = [outside.get(bare(name)) for name in names]
+    kept = [column for column in range(len(grid.header)) if column != array and column not in replaced]
 
     def rows() -> Rows:
         for number, row in grid.rows():
             shared = [row[column] for column in kept]
-            yield from ((number, [*shared, *map(line.get, fields)]) for line in _lines(row[array]) or [{}])
+            if all(is_blank(row[column]) for column in own) and (lines := _lines(row[array])):
+                yield from ((number, [*shared, *map(line.get, fields)]) for line in lines)
+            else:
+                yield number, [*shared, *(None if column is None else row[column] for column in replaced)]
 
     outer = [_OF_THE_WHOLE.get(bare(grid.header[column]), grid.header[column]) for column in kept]
     return replace(grid, blocks=lambda: blocks_of(rows()), header=[*outer, *names])
