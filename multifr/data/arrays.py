@@ -22,6 +22,12 @@ def indicator(rows: Ints, columns: Ints, shape: tuple[int, int]) -> csr_array:
     return csr_array((np.ones(len(rows), np.bool_), pairs), shape=shape).astype(np.float32)
 
 
+def runs(starts: Ints, lengths: Ints) -> Ints:
+    """So many consecutive numbers from each start, joined."""
+    offsets = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    return offsets + np.arange(len(offsets))
+
+
 @dataclass(frozen=True)
 class Histories:
     """Each user's sorted item keys: a sparse matrix without its values, so that it can be memory-mapped."""

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.sparse import hstack
 
-from multifr.data.arrays import GUEST, Floats, Ints
+from multifr.data.arrays import GUEST, Floats, Ints, runs
 from multifr.data.groups import Grouping, fold
 from multifr.fairness import kernel
 from multifr.fairness.targets import Bound
@@ -39,9 +39,8 @@ class MaxPer(NamedTuple):
 
     def after(self, listed: Ints) -> Self:
         """The room that is left beside these items."""
-        limits = self.limits.copy()
-        for start, end in zip(self.starts[listed].tolist(), self.starts[listed + 1].tolist(), strict=True):
-            limits[self.groups[start:end]] -= 1
+        limits, starts = self.limits.copy(), self.starts[listed]
+        np.subtract.at(limits, self.groups[runs(starts, self.starts[listed + 1] - starts)], np.int32(1))
         return self._replace(limits=np.maximum(limits, 0))
 
     def best(self, keys: Ints, chances: Floats, k: int) -> Ints:

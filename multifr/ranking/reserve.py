@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask, runs
 from multifr.fairness.lists import MaxPer
 from multifr.scoring.pool import Pool
 
@@ -35,17 +35,19 @@ class Reserve:
 
     def fitting(self, max_per: MaxPer, barred: Ints, count: int) -> Ints:
         """So many items that fit `max_per` together and are not `barred`, or as many as there are."""
-        groups, depth = self._groups[np.append(max_per.limits, 1)[self._groups] > 0], _FIRST_DEPTH
-        while True:
-            sizes = np.minimum(self._sizes[groups[:depth]], depth)
-            offsets = np.repeat(self._starts[groups[:depth]] - (np.cumsum(sizes) - sizes), sizes)
-            places = self._places[offsets + np.arange(len(offsets))]
-            places = places[~np.isin(self._keys[places], barred)]
+        groups, depth, found = self._groups, _FIRST_DEPTH, NO_ITEMS
+        while len(groups := groups[np.append(max_per.limits, 1)[groups] > 0]):
+            first, others = groups[:depth], groups[depth:]
+            places = self._places[runs(self._starts[first], np.minimum(self._sizes[first], depth))]
+            places = places[~np.isin(self._keys[places], np.append(barred, found))]
             merits: Floats = (len(self._keys) - places).astype(np.float32)
-            found = self._keys[places[max_per.best(self._keys[places], merits, count)]]
-            if len(found) == count or depth >= max(len(groups), self._sizes[groups].max(initial=0)):
-                return found
-            depth *= _GROWTH
+            more = self._keys[places[max_per.best(self._keys[places], merits, count - len(found))]]
+            found = np.append(found, more)
+            if len(found) == count:
+                break
+            groups = np.append(first[self._sizes[first] > depth], others)
+            max_per, depth = max_per.after(more), depth * _GROWTH
+        return found
 
 
 class Reserves:
@@ -58,10 +60,11 @@ class Reserves:
     def of(self, pool: Pool, max_per: MaxPer) -> Reserve:
         # The entry holds on to the groups, so that no others can take their id.
         key = pool, id(max_per.groups)
-        self._kept[key] = self._kept.pop(key, None) or (max_per, Reserve(self._by_merit, pool.mask, max_per))
+        kept = self._kept.pop(key) if key in self._kept else (max_per, Reserve(self._by_merit, pool.mask, max_per))
+        self._kept[key] = kept
         if len(self._kept) > _CACHED:
             del self._kept[next(iter(self._kept))]
-        return self._kept[key][1]
+        return kept[1]
 
     @cached_property
     def _by_merit(self) -> Ints:

@@ -12,7 +12,7 @@ from multifr.data.numbers import ItemNumbers
 from multifr.data.rules import NO_RULES, Rules
 from multifr.errors import InvalidInput
 from multifr.fairness.lists import MaxPer
-from multifr.service.lists.schemas import Selection, read_max_per, read_range
+from multifr.service.lists.schemas import RuleOptions, read_max_per, read_range
 
 _CACHED_MASKS = 32
 _CACHED_LIMITS = 8
@@ -20,15 +20,15 @@ _CACHED_LIMITS = 8
 _STEP, _LONGEST_STEP = 0.001, 60
 
 
-def rules_of(selection: Selection) -> Rules:
-    if not (selection.filter or selection.without or selection.range or selection.newer_than):
+def rules_of(options: RuleOptions) -> Rules:
+    if not (options.filter or options.without or options.range or options.newer_than):
         return NO_RULES
     since = None
-    if selection.newer_than:
-        period = seconds(selection.newer_than)
+    if options.newer_than:
+        period = seconds(options.newer_than)
         step = min(period * _STEP, _LONGEST_STEP)
         since = ceil((time.time() - period) / step) * step
-    return Rules(tuple(selection.filter), tuple(selection.without), tuple(map(read_range, selection.range)), since)
+    return Rules(tuple(options.filter), tuple(options.without), tuple(map(read_range, options.range)), since)
 
 
 class RuleBook:
@@ -41,12 +41,12 @@ class RuleBook:
     def allowed(self, rules: Rules) -> Mask | None:
         return None if rules is NO_RULES else self._masks(rules)
 
-    def max_per(self, selection: Selection) -> MaxPer | None:
-        return self._limits(tuple(selection.max_per)) if selection.max_per else None
+    def max_per(self, options: RuleOptions) -> MaxPer | None:
+        return self._limits(tuple(options.max_per)) if options.max_per else None
 
-    def check(self, selection: Selection) -> None:
-        self._check(rules_of(selection))
-        for each in selection.max_per:
+    def check(self, options: RuleOptions) -> None:
+        self._check(rules_of(options))
+        for each in options.max_per:
             self._grouping("max_per", each)
 
     def _check(self, rules: Rules) -> None:

@@ -64,7 +64,7 @@ def _default(value: object, **field: Any) -> Any:
     return Field(default_factory=lambda: value, **field)
 
 
-class _Rules(Strict):
+class RuleOptions(Strict):
     k: int = _default(20, ge=1, le=MAX_K, description="The length, unless fewer items are eligible. By default 20.")
     exclude: list[Id] = Field(default_factory=list, max_length=MAX_EXCLUSIONS, description="Items to leave out.")
     filter: list[Filter] = Field(
@@ -86,17 +86,18 @@ class _Rules(Strict):
         description="ATTRIBUTE:N, such as author:2. At most so many items of one group, over all the list's pages.",
     )
     newer_than: Duration | None = Field(
-        None, description="Such as 30d or 12h. By `created_at`, or else by when the item was first seen."
+        default=None, description="Such as 30d or 12h. By `created_at`, or else by when the item was first seen."
     )
 
 
-class Selection(_Rules):
+class Selection(RuleOptions):
     placement: Placement | None = Field(
-        None, description="Where the list is shown. The policy may hold its default options, and targets for it."
+        default=None,
+        description="Where the list is shown. The policy may hold its default options, and targets for it.",
     )
 
 
-class PlacementDefaults(_Rules):
+class PlacementDefaults(RuleOptions):
     policy: Literal["fair", "top_k"] = _default("fair", description="By default `fair`. `top_k` is the plain order.")
     repeats: Literal["auto", "never", "only"] = _default(
         "auto",
@@ -108,13 +109,13 @@ class PlacementDefaults(_Rules):
 
 class ListOptions(Selection, PlacementDefaults):
     context: list[Id] = Field(
-        [],
+        default=[],
         max_length=MAX_CONTEXT,
         description="The item of a product page, or those in a basket. The list goes with them, and leaves them out.",
     )
-    record: bool = Field(True, description="False is a preview: not logged, and not counted as exposure.")
-    seed: int | None = Field(None, ge=0, le=2**63 - 1, description="Fixes the noise.")
-    cursor: str | None = Field(None, max_length=6000, description="The `next_cursor` of the page before.")
+    record: bool = Field(default=True, description="False is a preview: not logged, and not counted as exposure.")
+    seed: int | None = Field(default=None, ge=0, le=2**63 - 1, description="Fixes the noise.")
+    cursor: str | None = Field(default=None, max_length=6000, description="The `next_cursor` of the page before.")
 
 
 class BatchOrGuest(ListOptions):
@@ -125,10 +126,12 @@ class BatchOrGuest(ListOptions):
     )
 
     # Generated clients send a field's default, so one that depends on the other fields must be null.
-    record: bool | None = Field(None, description="By default false for a batch, and true for a guest.")  # type: ignore[assignment]
+    record: bool | None = Field(default=None, description="By default false for a batch, and true for a guest.")  # type: ignore[assignment]
     user_ids: Ids | None = None
-    session_id: Id | None = Field(None, description="The one that the guest's events carry.")
-    history: Ids | None = Field(None, description="The items that a guest has chosen. Unknown ones are ignored.")
+    session_id: Id | None = Field(default=None, description="The one that the guest's events carry.")
+    history: Ids | None = Field(
+        default=None, description="The items that a guest has chosen. Unknown ones are ignored."
+    )
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -149,7 +152,7 @@ class BatchOrGuest(ListOptions):
 
 class _Visitor(Strict):
     user_id: Id | None = None
-    session_id: Id | None = Field(None, description="For a guest. Beside a `user_id` it is ignored.")
+    session_id: Id | None = Field(default=None, description="For a guest. Beside a `user_id` it is ignored.")
 
     @model_validator(mode="after")
     def _is_someone(self) -> Self:
@@ -192,7 +195,7 @@ class ListedItem(BaseModel):
     score: float = Field(
         description="The chance that the user chooses it next, without price or noise.", examples=[0.08]
     )
-    reasons: Reasons | None = Field(None, description="With `explain`.")
+    reasons: Reasons | None = Field(default=None, description="With `explain`.")
 
 
 class Recommendations(BaseModel):

@@ -49,6 +49,17 @@ def test_recommend_passes_its_options_and_shows_titles(command, shop_server):
     assert all(f"Item {item_id[1:]}" in table for item_id in best[1:])
 
 
+def test_recommend_takes_rules_and_leaves_a_placements_defaults_alone(command, shop_server):
+    shop_server.send(items=[{"item_id": f"i{n}", "numbers": {"price": n}} for n in range(40)])
+    shop_server.call("PUT", "/policy", {"placements": {"basket": {"k": 3, "policy": "top_k"}}})
+    options = {"placement": "basket", "context": "i1", "range": "price:10..", "max_per": "aisle:1", "newer_than": "9d"}
+    options |= {"without": "provider:indie", "repeats": "never"}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    items = json.loads(command("recommend", "u1", *flags, "--no-record", "--json").out)["items"]
+    assert [item["item_id"] for item in items] == shop_server.listed("u1", record=False, **options) and len(items) == 3
+    shop_server.call("PUT", "/policy", {})
+
+
 @pytest.mark.parametrize("user_id", ["a/b", "..", "007", "Zoë?#%20"])
 def test_any_id_reaches_the_service(command, user_id):
     assert json.loads(command("recommend", user_id, "--json", "--no-record").out)["user_id"] == user_id
