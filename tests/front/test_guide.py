@@ -38,9 +38,9 @@ def test_the_guide_runs_as_written_on_a_fresh_install_beside_a_users_own_code(tm
     result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True, timeout=900)
 
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "A guest who looked at P002 sees ['P" in result.stdout
+    assert '{"placement":"new","items":["P900"]}' in result.stdout
     assert "your data is unchanged" in result.stdout
-    # One list from the command line, one by curl, 200 by httpx and the guest's.
-    assert "Lists: 203. Users: 200." in result.stdout
-    assert re.search(r"Lists that drew feedback +99\.\d%", result.stdout)
+    # One list from the command line, four by curl, and three for each guest, who then turns out to be a user.
+    assert "Lists: 305. Users: 100." in result.stdout
+    assert re.search(r'"placement":"basket","lists":101,"click_through_rate":0\.3', result.stdout)
     assert re.search(r"provider +independent +at least 40\.0%", result.stdout)
