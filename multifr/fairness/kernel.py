@@ -200,7 +200,7 @@ def _assign(places: Ints, worths: Floats, lifts: Floats, k: int, ranks: Floats) 
         gain, heed, chosen, most = gains[rank], attention[rank], np.uint64(rank), _OUT
         for other in range(np.uint64(rank), count):
             value = gain * worths[other] + heed * lifts[other]
-            chosen, most = (other, value) if value > most else (chosen, most)
+            chosen, most = (other, value) if value > most else (chosen, most)  # type: ignore[assignment]
         _swap(places, worths, lifts, np.uint64(rank), chosen)
     for _ in range(_EXCHANGE_SWEEPS):
         settled = True
