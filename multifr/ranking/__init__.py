@@ -1,1 +1,1 @@
-"""Scoring and fairness put together: a version, the ranker that serves it, and its calibration."""
+"""Scoring and fairness put together: a version, and the ranker that serves it."""

@@ -16,7 +16,9 @@ from multifr.scoring.signals.base import Past, Reason, Signal
 _EVENTS_READ = 2000
 _PRIOR_USERS = 10
 # The features' rows. Counts fade by the user's own moments, so that a weekly and a yearly shopper look alike.
-_KNOWN, _CHOSEN, _COUNT, _LONG_COUNT, _SHORT_COUNT, _MOMENTS_AGO, _AGE, _SHARE, _REPEAT_RATE, _ACTIONS = range(10)
+_KNOWN, _CHOSEN, _COUNT, _LONG_COUNT, _SHORT_COUNT, _TIMED_COUNT, _MOMENTS_AGO, _AGE = range(8)
+_SHARE, _SHARE_SINCE_FIRST, _LOYALTY, _REPEAT_RATE, _ACTIONS = range(8, 13)
+_HALF_LIFE_IN_GAPS = 2
 _LONG_FADE, _SHORT_FADE = 0.9, 0.6
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
 
@@ -53,7 +55,7 @@ class Repeats(Signal):
 
     @property
     def rules(self) -> Mapping[str, Sequence[int]]:
-        return {"own favourites": [_COUNT, _LONG_COUNT, _SHORT_COUNT]}
+        return {"own favourites": range(_COUNT, _TIMED_COUNT + 1)}
 
     def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
         for history, weight, row in zip(histories, weights, scores, strict=True):
@@ -88,7 +90,7 @@ class Repeats(Signal):
 
 @kernel("features")
 def _describe(places: Ints, times: Floats, effects: Ints, actions: Ints, usual_gap: float, features: Floats) -> None:
-    moment, counted_at = -1, np.full(len(features), -1)
+    moment, counted, counted_at = -1, 0, np.full(len(features), -1)
     long, short = 1 / _LONG_FADE, 1 / _SHORT_FADE
     for event in range(len(places) - 1, -1, -1):
         if event == len(places) - 1 or times[event] != times[event + 1]:
@@ -107,10 +109,15 @@ def _describe(places: Ints, times: Floats, effects: Ints, actions: Ints, usual_g
             item[_COUNT] += 1
             item[_LONG_COUNT] += long
             item[_SHORT_COUNT] += short
+            item[_TIMED_COUNT] += 0.5 ** ((times[-1] - times[event]) / usual_gap / _HALF_LIFE_IN_GAPS)
+            item[_SHARE_SINCE_FIRST] = np.log(item[_COUNT] / (moment + 2))
+            counted += 1
+    loyalty = np.log((counted - features[:, _KNOWN].sum() + 2) / (counted + 8))
     for item in features:
+        item[_LOYALTY] = item[_KNOWN] * loyalty
         item[_SHARE] = item[_COUNT] / (moment + 2)
         for row in range(len(item)):
-            if row >= _ACTIONS or _COUNT <= row <= _SHORT_COUNT:
+            if row >= _ACTIONS or _COUNT <= row <= _TIMED_COUNT:
                 item[row] = np.log1p(item[row])
 
 
