@@ -16,7 +16,7 @@ from multifr.trainer.pipeline.replay import Example
 K = 20
 FOLDS = 5
 # By trait, in units of the features' and traits' spreads. A trait needs more evidence than a feature's own weight.
-_RIDGE = np.array([5.0, 5.0, 100.0, 100.0, 100.0])
+_RIDGE = np.array([2.0, 2.0, 50.0, 50.0, 50.0])
 _CHUNK = 128
 _MOST_STEPS, _ABLATION_STEPS = 15, 3
 _LEAST_STEP_GAIN = 2e-4
