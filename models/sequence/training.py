@@ -110,9 +110,12 @@ class _Learner:
             average.lerp_(weight.detach(), averaging)
 
     def held_out_loss(self) -> float:
-        windows = self._stream.windows(self._stream.held_out, self._plan.shape.window, 1)
-        losses = self._losses(self.average, queries(self.average, windows), windows, self._held_out_negatives)
-        return float(losses.mean())
+        """In parts that take no more memory than a step."""
+        weights, losses = self.average, []
+        for ends in self._stream.held_out.split(self._plan.rows):
+            windows = self._stream.windows(ends, self._plan.shape.window, 1)
+            losses.append(self._losses(weights, queries(weights, windows), windows, self._held_out_negatives))
+        return float(torch.cat(losses).mean())
 
     def export(self, weights: Weights) -> Transformer:
         if not all(weight.isfinite().all() for weight in weights):

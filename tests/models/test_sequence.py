@@ -89,6 +89,12 @@ def test_a_sampled_softmax_learns_it_too():
     assert hit_rate(fit(from_rows(rings()), replace(PLAN, negatives=16, steps=160), cpu()).model, rings()) > 0.9
 
 
+def test_it_learns_it_in_a_gpus_half_precision(monkeypatch):
+    autocast = torch.autocast
+    monkeypatch.setattr(torch, "autocast", lambda device, dtype, enabled: autocast(device, dtype))
+    assert hit_rate(fit(from_rows(rings()), PLAN, cpu()).model, rings()) > 0.9
+
+
 def test_sampling_negatives_by_popularity_does_not_bias_the_chances():
     chances = 1 / np.arange(1, ITEMS + 1) / (1 / np.arange(1, ITEMS + 1)).sum()
     rows = np.random.default_rng(0).choice(ITEMS, (2000, 6), p=chances)
