@@ -92,7 +92,8 @@ def test_an_embedded_installation_moves_to_postgresql_and_s3(source, start_api, 
     assert restored.returncode == 0, restored.stderr
     server = start_api(api_key=ADMIN, **urls)
     audit = server.http.get("/audit/fairness", headers={"Authorization": f"Bearer {source.key}"}).json()
-    assert audit["lists"] >= source.audit["lists"] and audit["consumer"]["overall"]["ndcg"] > 0
+    assert audit["lists"] >= source.audit["lists"]
+    assert server.get("/audit/fairness")["consumer"]["overall"]["ndcg"] > 0
     assert server.get("/policy")["targets"][0]["min_share"] == 0.3
     assert server.get("/recommend/u1")["model_version"] == source.audit["model_versions"][0]
     server.send(interactions=[{"user_id": "newcomer", "item_id": "i1"}])
