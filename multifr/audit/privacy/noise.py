@@ -158,7 +158,7 @@ def _earnings(
         by_state[state][served.items[slot]] += amounts[slot]
     shown = np.flatnonzero(exposure.slots)
     found: dict[tuple[ItemTable, str], tuple[Sequence[object], Floats]] = {
-        ("item", ""): (shown.tolist(), np.bincount(served.items, amounts, exposure.n_items)[shown])
+        ("item", ""): (shown.tolist(), sum(by_state.values(), np.zeros(exposure.n_items))[shown])
     }
     for name in exposure.groupings:
         parts = [state.groupings[name].completed.totals(earned) for state, earned in by_state.items()]

@@ -122,6 +122,7 @@ def _show_targets(targets: list[Json]) -> None:
         print_table(
             ["Attribute", "Group", "Target", "In force (UTC)", "Exposure", "Status"], rows, left=(0, 1, 2, 3, 5)
         )
+        say("A target counts only the lists that were served while it was set, and that had a choice.", "dim")
 
 
 def _show_producer_groups(groups: list[Json]) -> None:
