@@ -15,7 +15,7 @@ from multifr.fairness.targets import item_groupings
 from multifr.ranking.ranker import ListQuery, Ranker
 from multifr.service.data import StoredItem
 from multifr.service.live.follower import Live
-from multifr.service.live.serving import NO_ARM, Serving
+from multifr.service.live.serving import NO_ARM, Arm, Serving
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
 from multifr.store import profiles
@@ -75,28 +75,30 @@ def _of_policy_and_model(serving: Serving, key: int) -> Iterator[str]:
         for name, grouping in groupings.items()
         for group in grouping.membership[[key]].indices
     }
-    said = set()
+    main = list(_of_rules(serving.arms[NO_ARM], groups))
+    yield from (f"The policy {words}" for words in main)
     for name, arm in serving.arms.items():
-        where = f"Arm {name}" if name else "The policy"
-        for rule in (*arm.policy.blocked, *arm.ranker.sampler.bounds):
-            if (fold(rule.attribute), fold(rule.group)) not in groups or rule in said:
-                continue
-            said.add(rule)
-            whose = f"{rule.attribute} {rule.group}"
-            if placement := getattr(rule, "placement", None):
-                whose += f" in {placement}"
-            if rule in arm.policy.blocked:
-                yield f"{where} blocks its group, {whose}."
-            if floor := getattr(rule, "min_share", None):
-                yield f"{where} promotes its group, {whose}, while that has under {percent(floor)} of exposure."
-            if (ceiling := getattr(rule, "max_share", None)) is not None:
-                yield f"{where} holds its group, {whose}, back while that has over {percent(ceiling)} of exposure."
+        yield from (f"Arm {name} {words}" for words in _of_rules(arm, groups) if words not in main)
     if key >= serving.model.n_items:
         yield "It is newer than the active version, which has not trained on it."
     elif fifth := groupings[POPULARITY].codes[key]:
         yield f"When the active version was trained, it was in the {_FIFTHS[fifth - 1]} fifth of the items."
     else:
         yield "Nobody had chosen it when the active version was trained."
+
+
+def _of_rules(arm: Arm, groups: set[tuple[str, str]]) -> Iterator[str]:
+    for blocked in arm.policy.blocked:
+        if (fold(blocked.attribute), fold(blocked.group)) in groups:
+            yield f"blocks its group, {blocked.attribute} {blocked.group}."
+    for bound in arm.ranker.sampler.bounds:
+        if (fold(bound.attribute), fold(bound.group)) in groups:
+            whose = f"its group, {bound.attribute} {bound.group}, while that has"
+            where = f" in {bound.placement}" if bound.placement else ""
+            if bound.min_share:
+                yield f"promotes {whose} under {percent(bound.min_share)} of exposure{where}."
+            if bound.max_share is not None:
+                yield f"holds back {whose} over {percent(bound.max_share)} of exposure{where}."
 
 
 async def _tried(ranker: Ranker, live: Live, key: int) -> list[str]:

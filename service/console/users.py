@@ -20,7 +20,10 @@ from multifr.store.rows import Id
 from multifr.store.schema import interactions, items
 
 _EVENTS_SHOWN = 30
-_LIST_LENGTH = 10
+_OPTIONS = [
+    ListOptions.model_validate({"k": 10, "policy": policy, "record": False, "explain": True})
+    for policy in ("fair", "top_k")
+]
 
 router = APIRouter(tags=["console"])
 
@@ -44,19 +47,18 @@ class UserLookup(StoredUser):
 @router.get("/lookup/user", openapi_extra=needs("admin"))
 async def look_up_user(user_id: Annotated[Id, Query(examples=["7"])], runtime: RuntimeDep) -> UserLookup:
     """A user's recent events, and their fair list beside the plain one, with reasons. No exposure is logged."""
-    user, lists = await runtime.read(_stored, user_id), [None, None]
+    user = await runtime.read(_stored, user_id)
     named = {event["item_id"] for event in user["events"]}
-    if runtime.live.serving:
-        options = [ListOptions(k=_LIST_LENGTH, policy=each, record=False, explain=True) for each in ("fair", "top_k")]
-        lists = runtime.recommender.many([Order(user_id, each) for each in options])
-    listed = [item for each in lists if each for item in each["items"]]
+    lists = runtime.recommender.many([Order(user_id, each) for each in _OPTIONS]) if runtime.live.serving else []
+    listed = [item for each in lists for item in each["items"]]
     # A reason that names an item ends with its id.
     sources = [_source(item["reasons"]["text"], user["item_ids"]) for item in listed]
     titles = await runtime.read(titles_of, {*named, *(item["item_id"] for item in listed), *filter(None, sources)})
     for item, source in zip(listed, sources, strict=True):
         if source in titles:
             item["reasons"]["text"] = f"{item['reasons']['text'].removesuffix(source)}“{titles[source]}”"
-    return UserLookup.model_validate(user | {"fair": lists[0], "plain": lists[1], "titles": titles})
+    fair, plain = lists or (None, None)
+    return UserLookup.model_validate(user | {"fair": fair, "plain": plain, "titles": titles})
 
 
 def _source(reason: str, item_ids: set[str]) -> str:

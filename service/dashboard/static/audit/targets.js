@@ -39,7 +39,7 @@ export const targetName = ({ attribute, group, arm, placement }) => [
  */
 export function targetItem(target, { plain, since, steered = true, expected = false } = {}) {
   const { share, status, open, narrowed, in_force: inForce = true } = target;
-  const unsteered = shareIn(plain, target.attribute, target.group);
+  const unsteered = target.placement ? null : shareIn(plain, target.attribute, target.group);
   const full = Math.min(1, 1.4 * Math.max(share ?? 0, target.min_share ?? 0, target.max_share ?? 0, unsteered ?? 0));
   const outside = share < target.min_share || share > (target.max_share ?? 1);
   const labelledBar = (label, share) => [h("span.quiet", label), shareBar(share, targetMarks(target), full), h("span", percent(share))];

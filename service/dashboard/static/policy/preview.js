@@ -32,5 +32,6 @@ export function previewOf({ main, now, arms }) {
     table("Expected figures", columns, [...rows, plain]),
     shortList([...main.targets, ...arms.flatMap(ownTargets)].map((target) => targetItem(target, { expected: true }))),
     h("p.quiet", `From lists of 20 for ${count(main.users)} held-out users, once prices have settled. Hits are weighted by attention.`),
+    main.targets.some((target) => target.placement) && h("p.quiet", "The table is of lists with no placement, so it leaves out what a placement’s targets cost."),
   ];
 }
