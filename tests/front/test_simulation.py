@@ -3,6 +3,7 @@ import re
 import signal
 import subprocess
 from collections import Counter
+from contextlib import closing
 
 import httpx
 import numpy as np
@@ -10,10 +11,12 @@ import pytest
 from typer.testing import CliRunner
 
 from multifr.cli.app import app
+from multifr.cli.client import Client
 from multifr.cli.simulation.marketplace import generate_marketplace
 from multifr.cli.simulation.sandbox import empty_sandbox
 from multifr.cli.simulation.shoppers import Shopper, stored_shoppers, withhold_likes
-from multifr.cli.simulation.traffic import draw_visitors
+from multifr.cli.simulation.storefront import open_storefront
+from multifr.cli.simulation.traffic import Traffic, draw_visitors, send_traffic
 from multifr.errors import Conflict, InvalidInput
 from multifr.settings import Settings
 from multifr.store.store import Store
@@ -30,9 +33,9 @@ def test_the_marketplace_is_skewed_and_its_withheld_likes_are_unknown_to_the_ser
     assert lengths["occasional"] < 0.6 * lengths["regular"]
     known, shoppers = withhold_likes(market, seed=0)
     wanted = {(shopper.user_id, item_id) for shopper in shoppers for item_id in shopper.wants}
-    stored = set(known.interactions.itertuples(index=False, name=None))
-    assert not wanted & stored
-    assert wanted | stored == set(likes.itertuples(index=False, name=None))
+    stored = Counter(zip(known.interactions["user_id"], known.interactions["item_id"], strict=True))
+    assert wanted & stored.keys() == {pair for pair, times in stored.items() if times > 1} != set()
+    assert wanted | stored.keys() == set(zip(likes["user_id"], likes["item_id"], strict=True))
 
 
 def test_activity_is_uneven_and_seeded():
@@ -51,6 +54,7 @@ def test_invented_tastes_follow_the_planted_ones(shop_server):
     assert np.mean(own_aisle) > 0.7
 
 
+@pytest.mark.slow
 def test_simulating_leaves_a_running_shop_untouched(multifr, shop_server):
     outcome = multifr("simulate", "--visits", 150, "--json", home=shop_server.home, url=shop_server.url)
     report = json.loads(outcome.out)
@@ -62,6 +66,17 @@ def test_simulating_leaves_a_running_shop_untouched(multifr, shop_server):
     assert all(
         shop_server.get(f"/users/{user}")["interactions"] == len(items) for user, items in shop.HISTORIES.items()
     )
+
+
+def test_the_storefront_has_placements_guests_and_revenue(start_api, trained_home):
+    api = start_api(copy_of=trained_home)
+    with Store.open(Settings(home=api.home)) as store, closing(Client(api.url, None, "")) as client:
+        storefront = open_storefront(client, [item["item_id"] for item in shop.ITEMS])
+        sent = send_traffic(client, stored_shoppers(store, 0), Traffic(120), lambda *_: None, storefront)
+    audit = api.get("/audit/fairness")
+    assert (audit["lists"], audit["users"], audit["placements"]) == (120, sent.users, ["basket", "home", "product"])
+    assert "(unknown)" in {row["group"] for row in audit["consumer"]["attributes"]["gender"]["groups"]}
+    assert api.get("/audit/groups/provider/chain")["figures"]["revenue"] > 0
 
 
 def test_simulate_refuses_a_service_of_another_folder(multifr, shop_server, tmp_path):
@@ -89,6 +104,7 @@ def test_a_sandbox_is_emptied_for_the_next_run_but_not_while_in_use(tmp_path):
         assert not (second.home / "records.db").exists()
 
 
+@pytest.mark.slow
 def test_the_demo_shows_the_point_and_keeps_serving(tmp_path):
     port, real = free_port(), tmp_path / "real"
     command = [*MULTIFR, "demo", "--port", str(port), "--visits", "700"]
@@ -105,6 +121,7 @@ def test_the_demo_shows_the_point_and_keeps_serving(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["multifr-demo"]
     assert "synthetic" in printed
     assert re.search(rf"Gini.* {fair['producer']['gini']:.3f} +{plain['producer']['gini']:.3f}", printed)
+    assert fair["placements"] == ["basket", "home", "product"]
     assert fair["targets"][0]["status"] == "met"
     assert fair["producer"]["gini"] < plain["producer"]["gini"] - 0.08
     assert fair["consumer"]["overall"]["ndcg"] > 0.85 * plain["consumer"]["overall"]["ndcg"]

@@ -41,7 +41,8 @@ def demo(
         with announced(settings, url), child_service(settings, listener, trainer=True) as service:
             shoppers = tour.load(settings, frames, "MovieLens" if data else "a synthetic marketplace")
             with closing(Client(url, None, remedy)) as client:
-                tour.run_tour(client, shoppers, ("genre", "Comedy") if data else ("provider", "independent"), visits)
+                group = ("genre", "Comedy") if data else ("provider", "independent")
+                tour.run_tour(client, shoppers, frames.items["item_id"].tolist(), group, visits)
             if not serve:
                 heading(f"For the dashboard, run `multifr serve` with MULTIFR_HOME={folder}")
                 return

@@ -6,6 +6,7 @@ from multifr.cli.client import Client, segment
 from multifr.cli.following import train_and_wait
 from multifr.cli.simulation.marketplace import generate_marketplace
 from multifr.cli.simulation.shoppers import WITHHELD_SHARE, Shopper, withhold_likes
+from multifr.cli.simulation.storefront import open_storefront
 from multifr.cli.simulation.traffic import Traffic, audits_after_traffic, send_traffic
 from multifr.cli.stopping import holding_signals
 from multifr.cli.terminal import heading, progress_bar, say, working
@@ -37,12 +38,15 @@ def load(settings: Settings, frames: Frames, name: str) -> list[Shopper]:
     return shoppers
 
 
-def run_tour(client: Client, shoppers: list[Shopper], target_group: tuple[str, str], visits: int) -> None:
+def run_tour(
+    client: Client, shoppers: list[Shopper], item_ids: list[str], target_group: tuple[str, str], visits: int
+) -> None:
     job = train_and_wait(client, {})
     show_version(job, client.get(f"/models/{job['model_version']}"))
     _set_target(client, *target_group)
+    storefront = open_storefront(client, item_ids)
     with progress_bar("Simulating") as advance:
-        send_traffic(client, shoppers, Traffic(visits), advance)
+        send_traffic(client, shoppers, Traffic(visits), advance, storefront)
         audits = audits_after_traffic(client)
     path = f"/recommend/{segment(shoppers[0].user_id)}"
     fair, plain = (client.get(path, k=_SHOWN_ITEMS, policy=policy, record=False) for policy in audits)

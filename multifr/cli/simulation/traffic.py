@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from multifr.cli.client import Client, Json, segment
+from multifr.cli.client import Client, Json
 from multifr.cli.simulation.shoppers import Shopper
+from multifr.cli.simulation.storefront import Storefront
 from multifr.data.arrays import Floats, Ints
 
 POLICIES = ("fair", "top_k")
@@ -48,9 +49,16 @@ def draw_visitors(shoppers: Sequence[Shopper], visits: int, rng: np.random.Gener
 
 
 def send_traffic(
-    client: Client, shoppers: Sequence[Shopper], traffic: Traffic, advance: Callable[[float, str], None]
+    client: Client,
+    shoppers: Sequence[Shopper],
+    traffic: Traffic,
+    advance: Callable[[float, str], None],
+    storefront: Storefront | None = None,
 ) -> Sent:
-    """Each visit sees one list of every policy, with the same glances, so that only the lists differ."""
+    """Each visit sees one list of every policy, with the same glances, so that only the lists differ.
+
+    Without a `storefront`, every visitor is a user who gets a list with no placement, and no money is spent.
+    """
     rng = np.random.default_rng(traffic.seed)
     visitors = draw_visitors(shoppers, traffic.visits, rng)
     taken: dict[str, set[str]] = defaultdict(set)
@@ -61,13 +69,15 @@ def send_traffic(
         shopper = shoppers[visitor]
         wants = shopper.wants - taken[shopper.user_id]
         looks, noise = rng.random(traffic.k) < chance_of_noticing(traffic.k), int(rng.integers(2**63))
+        who = storefront.identify(shopper) if storefront else {"user_id": shopper.user_id}
+        row = storefront.row_for(shopper, rng) if storefront else {"k": traffic.k}
         for policy in traffic.policies:
-            reply = client.get(f"/recommend/{segment(shopper.user_id)}", k=traffic.k, policy=policy, seed=noise)
+            (reply,) = client.call("POST", "/page", who | {"rows": [row | {"policy": policy, "seed": noise}]})["rows"]
             clicked = [
                 item["item_id"] for item in reply["items"] if looks[item["rank"] - 1] and item["item_id"] in wants
             ]
-            origin = {"user_id": shopper.user_id, "request_id": reply["request_id"]}
-            feedback += [origin | {"item_id": item_id} for item_id in clicked]
+            events = [storefront.purchase(item_id) if storefront else {"item_id": item_id} for item_id in clicked]
+            feedback += [who | {"request_id": reply["request_id"]} | event for event in events]
             taken[shopper.user_id].update(clicked)
             clicks[policy] += len(clicked)
         if done % _VISITS_PER_REPORT == 0 or done == traffic.visits or traffic.per_second:
