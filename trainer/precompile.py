@@ -3,21 +3,28 @@
 import numpy as np
 
 from multifr.data.dataset import Dataset
-from multifr.data.events import Events
+from multifr.data.events import CHOSEN, REJECTED, Events
+from multifr.data.groups import Grouping
 from multifr.ranking.warming import warm_up
 from multifr.recipe import Recipe
 from multifr.trainer.pipeline import RunOptions, train
 
 _USERS, _ITEMS, _EVENTS = 100, 60, 3000
-_BRIEF = {"wrmf": {"factors": 4, "iterations": 1, "regularisation": 5, "confidence": 3}, "multi_fr": {"steps": 1}}
+_BRIEF = {
+    "wrmf": {"factors": 4, "iterations": 1, "regularisation": 5, "confidence": 3},
+    "multi_fr": {"steps": 1},
+    "sequence": "always",
+}
 
 
 def precompile() -> None:
     """By training on random events, and serving a list."""
     rng = np.random.default_rng(0)
     times = 1.6e9 + 3600 * np.arange(_EVENTS)
-    events = Events.of(rng.integers(_USERS, size=_EVENTS), rng.zipf(1.2, _EVENTS) % _ITEMS, times)
-    data = Dataset(*events.matrices((_USERS, _ITEMS)), np.ones(_ITEMS, np.bool_))
+    effects = np.where(rng.random(_EVENTS) < 0.05, REJECTED, CHOSEN)
+    events = Events.of(rng.integers(_USERS, size=_EVENTS), rng.zipf(1.2, _EVENTS) % _ITEMS, times, effects)
+    groups = {"aisle": Grouping.from_codes(("left", "right"), np.arange(_ITEMS) % 2)}
+    data = Dataset(*events.matrices((_USERS, _ITEMS)), np.ones(_ITEMS, np.bool_), item_groups=groups)
     warm_up(train(data, Recipe.model_validate(_BRIEF), RunOptions("cpu"), events).model)
 
 

@@ -1,6 +1,6 @@
 """Dataclasses of arrays and numbers, as one flat mapping of arrays. That is how a version is stored."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 T = TypeVar("T")
 Arrays = Mapping[str, NDArray[Any]]
 
-_hints = cache(get_type_hints)
+_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
 def flatten(part: Any, prefix: str = "") -> dict[str, NDArray[Any]]:

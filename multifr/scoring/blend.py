@@ -10,6 +10,7 @@ import numpy as np
 
 from multifr.data.arrays import Floats
 from multifr.data.events import UNDATED
+from multifr.data.kernels import kernel
 from multifr.scoring.history import History
 from multifr.scoring.signals import Popularity, Signal
 
@@ -51,19 +52,26 @@ class Blend:
 
 
 def to_chances(scores: Floats, sizes: Floats, mass: Floats | None = None) -> Floats:
-    """Turns (queries, candidates) scores into chances, in place; -inf becomes 0.
+    """Turns (queries, candidates) scores into chances, in place.
 
     `sizes` are the log of how many items each query's user chooses. `mass` is how many items
     each candidate stands for, where not all are scored.
     """
     scores -= scores.max(axis=1, keepdims=True, initial=-1e30)
-    # Even the least likely keep their order, and a chance above 0.
-    shares = np.exp(np.maximum(scores, _LEAST_LOG, out=scores, where=scores > -np.inf), out=scores)
-    totals = np.maximum(shares.sum(axis=1) if mass is None else shares @ mass, 1e-6)[:, None]
-    # The odds of the softmax's share, times the size. For one item a moment, that is the share itself.
-    rest = np.maximum(totals - shares, 1e-6)
-    shares *= np.exp(sizes)[:, None]
-    return np.divide(shares, np.add(rest, shares, out=rest), out=shares)
+    # Even the least likely keep a chance above 0.
+    shares = np.exp(np.maximum(scores, _LEAST_LOG, out=scores), out=scores)
+    _scale_odds(shares, shares.sum(axis=1) if mass is None else shares @ mass, np.exp(sizes))
+    return shares
+
+
+@kernel("shares", fastmath=True)
+def _scale_odds(shares: Floats, totals: Floats, sizes: Floats) -> None:
+    """The odds of each share of the total, times the size. For one item a moment, that leaves the share itself."""
+    for row in range(len(shares)):
+        total, size = totals[row], sizes[row]
+        for column in range(shares.shape[1]):
+            scaled = size * shares[row, column]
+            shares[row, column] = scaled / (scaled + max(total - shares[row, column], np.float32(1e-6)))
 
 
 def feature_spans(signals: Mapping[str, Signal]) -> dict[str, slice]:

@@ -37,7 +37,7 @@ class Candidates:
         kept = self._derived.get(name)
         if kept is None or kept[0] != stamp:
             kept = self._derived[name] = stamp, make()
-        return kept[1]  # type: ignore[no-any-return]
+        return kept[1]
 
 
 class Pool:

@@ -196,7 +196,11 @@ class Live:
         return True
 
     def _scorer(self, model: ServingModel, version: Version, records: Records) -> Scorer:
-        warm_up(model)
+        try:
+            warm_up(model)
+        except Exception:
+            # The service must still start, or nobody could activate another version.
+            log.exception("version cannot draw a list", model_version=version.version)
         self.pseudonyms = self._store.pseudonyms
         scorer = Scorer(model.scoring)
         scorer.observe(self._read_events(Span(version.position, records.position)))

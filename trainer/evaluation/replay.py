@@ -18,11 +18,11 @@ from multifr.recipe import Recipe
 from multifr.scoring.query import ruled_out
 from multifr.scoring.scorer import Scorer
 from multifr.trainer.pipeline import RunOptions, train
-from multifr.trainer.pipeline.blending import K
 from multifr.trainer.pipeline.holdout import FEWEST_MOMENTS, chooses_again, goal_types, hold_out
 from multifr.trainer.pipeline.options import Progress
 from multifr.trainer.pipeline.replay import replay
 from multifr.trainer.pipeline.scoring import ndcg, past_of, simple_rules
+from multifr.trainer.pipeline.softmax import K
 from multifr.trainer.pipeline.split import part_of
 
 

@@ -22,10 +22,11 @@ from multifr.scoring.scored import Scored
 from multifr.scoring.scorer import Scorer
 from multifr.scoring.signals import SIGNALS, Factors, Signal
 from multifr.scoring.signals.base import Past
-from multifr.trainer.pipeline.blending import FOLDS, Blended, K, fit_blend, judge_rules
+from multifr.trainer.pipeline.blending import Blended, fit_blend, judge_rules
 from multifr.trainer.pipeline.context import fit_context
 from multifr.trainer.pipeline.holdout import Holdout
 from multifr.trainer.pipeline.replay import Example, examples, replay
+from multifr.trainer.pipeline.softmax import FOLDS, K
 
 Tick = Callable[[float], None]
 

@@ -166,7 +166,7 @@ def _spread(users: Floats, items: Floats) -> float:
     return float(np.median([spread for spread in spreads if spread > 0] or [1.0]))
 
 
-@kernel("scores")
+@kernel("scores", fastmath=True)
 def _add(own: Floats, recent: Floats, weights: Floats, scores: Floats) -> None:
     """Factors predict a chance, and the blend adds up logarithms. So the own score is bent, much as by a root."""
     for row in range(len(scores)):

@@ -70,7 +70,7 @@ class Neighbours(Signal):
         return {"neighbours of recent events": range(_SUMS)}
 
     def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
-        sums = np.empty((len(candidates.keys), _SUMS + 1), np.float32)
+        sums = np.empty((_SUMS + 1, len(candidates.keys)), np.float32)
         tables = self.offsets, self.targets, self.counts, self._rows, self._live_targets, self._live_counts
         scales = candidates.derived(f"scales {id(self)}", lambda: self._scales_of(candidates.keys), self._observed)
         for history, weight, row in zip(histories, weights, scores, strict=True):
@@ -240,7 +240,7 @@ def _follow(
     return n_rows
 
 
-@kernel("sums", "scores")
+@kernel("sums", "scores", fastmath=True)
 def _add(
     items: Ints,
     recency: Floats,
@@ -271,27 +271,29 @@ def _add(
         by_action *= scale
         first, end = offsets[min(source, len(offsets) - 1)], offsets[min(source + 1, len(offsets) - 1)]
         row = rows[source]
-        for place in range(first, end + LIVE_NEIGHBOURS * (row > 0)):
-            if place < end:
+        # Unsigned indices spare the check for negative ones, which would cost as much as the sums.
+        for place in range(np.uint64(first), np.uint64(end + LIVE_NEIGHBOURS * (row > 0))):
+            if place < np.uint64(end):
                 target, after, around = targets[place], counts[place, _AFTER], counts[place, _AROUND]
             else:
-                slot = place - end
+                slot = place - np.uint64(end)
                 target, after, around = live_targets[row, slot], live_counts[row, slot, 0], live_counts[row, slot, 1]
-            column = columns[target] if target < len(columns) else -1
-            if column >= 0:
-                sums[column, 0] += last * after
-                sums[column, 1] += lately * after
-                sums[column, 2] += lately * around
-                sums[column, 3] += long * around
-                sums[column, 4] += by_action * around
-    for column in range(len(scores)):
-        if sums[column, 3] or sums[column, 4]:
-            scale, rarity = candidate_scales[0, column], candidate_scales[1, column]
-            total = sums[column, 4] * scale
-            for each in range(_SUMS):
-                root = np.sqrt(sums[column, each] * scale)
-                total += root * (weights[each] + root * weights[_SUMS + each] + rarity * weights[2 * _SUMS + each])
-            scores[column] += total
+            if target >= len(columns) or columns[np.uint32(target)] < 0:
+                continue
+            column = np.uint32(columns[np.uint32(target)])
+            sums[0, column] += last * after
+            sums[1, column] += lately * after
+            sums[2, column] += lately * around
+            sums[3, column] += long * around
+            if by_action:
+                sums[4, column] += by_action * around
+    for each in range(_SUMS):
+        of_root, of_sum, of_rarity = weights[each], weights[_SUMS + each], weights[2 * _SUMS + each]
+        for place in range(len(scores) if of_root or of_sum or of_rarity else 0):
+            root = np.sqrt(sums[each, place] * candidate_scales[0, place])
+            scores[place] += root * (of_root + root * of_sum + candidate_scales[1, place] * of_rarity)
+    for place in range(len(scores)):
+        scores[place] += sums[_SUMS, place] * candidate_scales[0, place]
 
 
 @kernel()

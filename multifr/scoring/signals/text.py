@@ -62,7 +62,7 @@ class Likeness:
             return cosines
         assert self.vectors is not None
         lengths = np.linalg.norm(self.vectors.take(keys, axis=0, mode="clip") - self._centre, axis=1)
-        return (cosines + self._along(direction, keys) / (lengths * np.linalg.norm(direction) + 1e-12)) / 2  # type: ignore[no-any-return]
+        return (cosines + self._along(direction, keys) / (lengths * np.linalg.norm(direction) + 1e-12)) / 2
 
     def near(self, items: Ints, weights: Floats, pool: Pool, count: int) -> Ints:
         """Promising items of a large pool: by terms, and by vectors among the newest that have one."""
@@ -76,7 +76,7 @@ class Likeness:
     def _direction(self, items: Ints, weights: Floats) -> Floats | None:
         if self.vectors is None or not (given := self.has_vector[items]).any():
             return None
-        return weights[given] @ (self.vectors[items[given]] - self._centre)  # type: ignore[no-any-return]
+        return weights[given] @ (self.vectors[items[given]] - self._centre)
 
     def _along(self, direction: Floats, keys: Ints) -> Floats:
         assert self.vectors is not None

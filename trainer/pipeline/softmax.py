@@ -1,0 +1,194 @@
+"""Newton's method on a softmax's log loss, drawn towards a prior, with cross-validation by single steps."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.kernels import kernel
+from multifr.measurement.metrics import discounts
+from multifr.scoring.blend import N_TRAITS, Blend
+from multifr.trainer.pipeline.replay import Example
+
+K = 20
+FOLDS = 5
+# By trait, in units of the features' and traits' spreads. A trait needs more evidence than a feature's own weight.
+_RIDGE = np.array([2.0, 2.0, 50.0, 50.0, 50.0])
+_CHUNK = 128
+_LEAST_STEP_GAIN = 5e-4
+_STANDING_SPREAD = 2.0
+_MOST_STEPS = 15
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Examples of one fold, padded to one width. `features` is (examples, features, candidates)."""
+
+    fold: int
+    traits: Floats
+    features: Floats
+    mass: Floats
+    targets: Floats
+    n_relevant: Ints
+    real: Mask
+
+    def scores(self, weights: Floats) -> Floats:
+        return ((self.traits @ weights.astype(np.float32))[:, None] @ self.features)[:, 0]
+
+    def shares(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Each candidate's share of the softmax, and its logarithm."""
+        logs = np.where(self.mass > 0, self.scores(weights), np.float32(-1e9))
+        logs -= logs.max(axis=1, keepdims=True)
+        shares = np.exp(np.maximum(logs, -60))
+        totals = np.maximum(np.vecdot(shares, self.mass), 1e-20)[:, None]
+        return shares / totals, logs - np.log(totals)
+
+    def loss(self, weights: Floats) -> float:
+        return -float(np.vecdot(self.targets, self.shares(weights)[1]).sum(dtype=np.float64))
+
+    def derivatives(self, weights: Floats) -> tuple[Floats, Floats]:
+        shares = self.shares(weights)[0] * self.mass * self.targets.sum(axis=1, keepdims=True)
+        means = self.features @ shares[:, :, None]
+        slopes = (means - self.features @ self.targets[:, :, None])[:, :, 0]
+        curvatures = (self.features * shares[:, None]) @ self.features.mT - means * means.mT
+        pairs = (self.traits[:, :, None] * self.traits[:, None]).reshape(len(shares), -1)
+        hessian = (pairs.T @ curvatures.reshape(len(shares), -1)).reshape(N_TRAITS, N_TRAITS, *curvatures.shape[1:])
+        return (self.traits.T @ slopes).ravel(), hessian.transpose(0, 2, 1, 3).reshape(weights.size, -1)
+
+    def ndcg(self, scores: Floats) -> Floats:
+        """Of the real examples. A rank counts the items that the better candidates stand for."""
+        ideal = np.cumsum(discounts(K))[np.minimum(self.n_relevant, K) - 1]
+        return (_dcg(scores, self.mass, self.targets) / ideal)[self.real]
+
+
+@kernel()
+def _dcg(scores: Floats, mass: Floats, targets: Floats) -> Floats:
+    gains = np.zeros(len(scores))
+    for row in range(len(scores)):
+        for own in range(scores.shape[1]):
+            if not targets[row, own]:
+                continue
+            ahead = 0.0
+            for other in range(scores.shape[1]):
+                # The order of the keys, scrambled, settles ties.
+                if scores[row, other] > scores[row, own] or (
+                    scores[row, other] == scores[row, own] and other * 7919 % 1009 > own * 7919 % 1009
+                ):
+                    ahead += mass[row, other]
+                    if ahead >= K:
+                        break
+            else:
+                gains[row] += 1 / np.log2(ahead + 2)
+    return gains
+
+
+class SoftmaxFit:
+    def __init__(self, chunks: Sequence[Chunk], prior: Floats, standing: Mask, tick: Callable[[], None]) -> None:
+        self.chunks, self._prior, self._tick = chunks, prior.astype(np.float64), tick
+        self.weights: Floats = self._prior.copy()
+        self._solved = False
+        entries = max(sum(np.count_nonzero(chunk.mass) for chunk in chunks), 1)
+        means = sum(chunk.features.sum(axis=(0, 2), dtype=np.float64) for chunk in chunks) / entries
+        squares = (
+            sum(np.vecdot(chunk.features, chunk.features).sum(axis=0, dtype=np.float64) for chunk in chunks) / entries
+        )
+        spreads = np.append([1, 1], np.concatenate([chunk.traits for chunk in chunks]).std(axis=0)[2:] + 1e-3)
+        scales = np.maximum(np.sqrt(np.maximum(squares - means**2, 0)) + 1e-4, _STANDING_SPREAD * standing)
+        self._ridge = np.outer(_RIDGE * spreads**2, scales.astype(np.float64) ** 2).ravel()
+        self.count = sum(len(chunk.mass) for chunk in chunks)
+
+    def solve(self, free: Mask, steps: int = _MOST_STEPS) -> None:
+        # Where weights have just been taken away, the others' first guess is known.
+        guesses = [self.weights * free, *([self._stepped(free, np.ones(FOLDS))] if self._solved else [])]
+        self.weights, self._solved = min(guesses, key=self._loss), True
+        loss = self._loss(self.weights)
+        for _ in range(steps):
+            self._differentiate()
+            step = self._stepped(free, np.ones(FOLDS)) - self.weights
+            for length in 0.4 ** np.arange(12):
+                if (reached := self._loss(self.weights + length * step)) < loss:
+                    break
+            if not reached < loss - _LEAST_STEP_GAIN * self.count:
+                return
+            self.weights, loss = self.weights + length * step, reached
+        self._differentiate()
+
+    def by_fold(self, free: Mask) -> list[Floats]:
+        """Near the optimum, one Newton step without a fold's examples is as good as a fit without them."""
+        return [self._stepped(free, 1 - left_out) for left_out in np.eye(FOLDS)]
+
+    def judge(self, free: Mask) -> tuple[float, Floats]:
+        """The log loss and each moment's NDCG, by weights that were fitted without its fold."""
+        if (key := free.tobytes()) not in self._judged:
+            weights = self.by_fold(free)
+            ndcg = np.concatenate([chunk.ndcg(chunk.scores(weights[chunk.fold])) for chunk in self.chunks])
+            self._judged[key] = sum(chunk.loss(weights[chunk.fold]) for chunk in self.chunks), ndcg
+        return self._judged[key]
+
+    def _loss(self, weights: Floats) -> float:
+        self._tick()
+        penalty = float(self._ridge @ (weights - self._prior).ravel() ** 2) / 2
+        return penalty + sum(chunk.loss(weights) for chunk in self.chunks)
+
+    def _differentiate(self) -> None:
+        size = self.weights.size
+        self._judged: dict[bytes, tuple[float, Floats]] = {}
+        self._slopes, self._hessians = np.zeros((FOLDS, size)), np.zeros((FOLDS, size, size))
+        for chunk in self.chunks:
+            slopes, hessian = chunk.derivatives(self.weights)
+            self._slopes[chunk.fold] += slopes
+            self._hessians[chunk.fold] += hessian
+
+    def _stepped(self, free: Mask, folds: Floats) -> Floats:
+        """The optimum of the loss's quadratic model on these folds, with the weights that are not `free` at 0."""
+        free, weights = free.ravel(), self.weights.ravel()
+        hessian = np.tensordot(folds, self._hessians, 1) + np.diag(self._ridge)
+        slopes = folds @ self._slopes + self._ridge * (weights - self._prior.ravel()) - hessian @ (weights * ~free)
+        stepped = weights * free
+        stepped[free] -= np.linalg.solve(hessian[np.ix_(free, free)], slopes[free])
+        return stepped.reshape(self.weights.shape)
+
+
+def with_bounds(start: Blend, traits: Floats) -> Blend:
+    lows, highs, usual = start.lows.copy(), start.highs.copy(), start.usual.copy()
+    for trait in range(2, N_TRAITS):
+        if len(known := traits[~np.isnan(traits[:, trait]), trait]):
+            (lows[trait], highs[trait]), usual[trait] = np.quantile(known, [0.01, 0.99]), known.mean()
+    return Blend(start.weights, start.sizes, lows, highs, usual)
+
+
+def chunked(examples: Sequence[Example], bounds: Blend, repeats: bool) -> Iterator[Chunk]:
+    for fold in range(FOLDS):
+        own = sorted((each for each in examples if each.user % FOLDS == fold), key=lambda each: len(each.mass))
+        for start in range(0, len(own), _CHUNK):
+            part = own[start : start + _CHUNK]
+            width = max(len(part[-1].mass), 1)
+            features = np.zeros((len(part), len(part[0].features), width), np.float32)
+            mass, targets = np.zeros((2, len(part), width), np.float32)
+            for row, example in enumerate(part):
+                n, listable = len(example.mass), repeats | ~example.done
+                features[row, :, :n], mass[row, :n] = example.features * listable, example.mass * listable
+                targets[row, :n] = example.relevant & listable
+            targets /= np.maximum(targets.sum(axis=1, keepdims=True), 1)
+            n_relevant, real = np.array([(example.n_relevant[repeats], example.real) for example in part]).T
+            traits = bounds.bounded([example.traits for example in part])
+            yield Chunk(fold, traits, features, mass, targets, n_relevant, real > 0)
+
+
+def fit_sizes(chunks: Sequence[Chunk], weights: Floats) -> Floats:
+    """Logistic regression of being chosen on the traits, with the softmax's log odds as an offset."""
+    sizes, shares = np.zeros(N_TRAITS), [chunk.shares(weights)[0] for chunk in chunks]
+    traits = np.concatenate([chunk.traits for chunk in chunks])
+    chosen = np.concatenate([np.count_nonzero(chunk.targets, axis=1) for chunk in chunks])
+    sizes[:2] = np.log(max(chosen.mean(), 0.01))
+    for _ in range(6):
+        moments = []
+        for chunk, share in zip(chunks, shares, strict=True):
+            odds = share / (1.000001 - share) * np.exp(chunk.traits @ sizes.astype(np.float32))[:, None]
+            chances = odds / (1 + odds)
+            moments.append([np.vecdot(chances, chunk.mass), np.vecdot(chances * (1 - chances), chunk.mass)])
+        expected, variances = np.concatenate(moments, axis=1)
+        step = np.linalg.solve(traits.T * variances @ traits + np.eye(N_TRAITS), traits.T @ (chosen - expected))
+        sizes += step.clip(-1, 1)
+    return sizes.astype(np.float32)
