@@ -288,21 +288,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--splits", type=int, default=3)
-    parser.add_argument("--default-only", action="store_true", help="only the default policy, with no user left out")
+    parser.add_argument("--headline", action="store_true", help="only the first two measures, with no user left out")
     arguments = parser.parse_args()
     everything, rows = load(arguments.folder), []
     measures = (
         default_policy,
+        burden_sharing,
         targets_hold,
         narrowed_lists,
         against_reserved_slots,
-        burden_sharing,
         dead_stock,
         fold_in,
     )
     for seed in range(arguments.splits):
-        trained = trial(everything, Recipe(seed=seed), 0 if arguments.default_only else LEFT_OUT)
-        wanted = measures[:1] if arguments.default_only else measures
+        trained = trial(everything, Recipe(seed=seed), 0 if arguments.headline else LEFT_OUT)
+        wanted = measures[:2] if arguments.headline else measures
         rows.append({name: figure for measure in wanted for name, figure in measure(trained).items()})
     print(pd.DataFrame(rows).agg(["mean", "min", "max"]).T.round(3).to_string())
 

@@ -4,19 +4,24 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from multifr.data.catalogue import Catalogue
 from multifr.errors import InvalidInput
+from multifr.fairness.moments import Recorder
 from multifr.models.adjustment import ADJUSTMENTS
 from multifr.models.backbones import BACKBONES
 from multifr.models.batch import JudgedUsers
 from multifr.models.descent import Descent
 from multifr.models.objectives import build_objectives
+from multifr.scoring.scored import Scored
 from multifr.trainer.gpus import require_gpus, try_gpus
 from multifr.trainer.pipeline.job import fit_backbone
 from multifr.trainer.pipeline.multi_fr import MultiFr
+from multifr.trainer.pipeline.served_multi_fr import ServedMultiFr
 from tests import shop
 from tests.models.planted import small_problem
 from tests.servers import run_multifr
@@ -79,6 +84,21 @@ def test_no_tensor_is_made_on_the_default_device(name, trains):
         last = multi_fr.run(fit)[-1]
         served = multi_fr.carry_over(last, backbone.refit(problem.train.liked, problem.runtime), problem.train)
     assert served.items.device.type == problem.runtime.device.type and served.items.isfinite().all()
+
+
+def test_multi_fr_on_served_lists_stays_on_the_device_and_its_steps_read_nothing_back():
+    problem, rng = small_problem(multi_fr={"steps": 2, "accuracy_floors": [0.5]}), np.random.default_rng(0)
+    held_out, keys = Recorder(problem.positives, False), np.arange(problem.train.n_items, dtype=np.int32)
+    for row, user in enumerate(problem.users.tolist()):
+        chances = (rng.random(len(keys)) * problem.positives / problem.positives.max()).astype(np.float32)
+        held_out.add(user, row, Scored(keys, chances), keys[:0], problem.held_out[[row]].indices)
+    with torch.device("meta"):
+        rounds = ServedMultiFr(problem, held_out, Catalogue(problem.train.available, problem.train.item_groups))
+        tilt = rounds.tilt(rounds.run()[-1], problem.train.liked)
+    descent = Descent(rounds._moments, rounds.objectives, 0.5)
+    with Synchronisations() as recorder:
+        descent.step(0.1)
+    assert recorder.found == [] and tilt.offsets.any() and np.isfinite(tilt.burdens).all()
 
 
 @pytest.mark.slow

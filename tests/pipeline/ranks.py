@@ -15,7 +15,10 @@ from tests.models.planted import small_data, small_recipe
 
 def cards():
     multi_fr = {"steps": 6, "checkpoints": 2, "accuracy_floors": [0.5]}
-    recipes = [small_recipe(backbone=name, accuracy_budget=0.5, multi_fr=multi_fr) for name in BACKBONES]
+    forms = zip(BACKBONES, ("groups", "groups_and_burden", "groups_and_burden"), strict=True)
+    recipes = [
+        small_recipe(backbone=name, accuracy_budget=0.5, multi_fr=multi_fr | {"trains": form}) for name, form in forms
+    ]
     return [train(small_data(), recipe, RunOptions("cpu")).card for recipe in recipes]
 
 

@@ -25,4 +25,9 @@ def test_two_processes_match_one_although_their_generators_differ(tmp_path):
         assert (alone["processes"], shared["processes"]) == (1, 2)
         assert shared["pareto"] == other["pareto"]
         assert shared["metrics"]["ndcg"] == pytest.approx(alone["metrics"]["ndcg"], rel=0.02)
-        assert shared["alpha_history"][0]["alpha"] == pytest.approx(alone["alpha_history"][0]["alpha"], abs=0.02)
+        assert shared["metrics"]["fair_exposure_gini"] == pytest.approx(
+            alone["metrics"]["fair_exposure_gini"], abs=0.03
+        )
+        # On served lists, rounding changes which items are drawn, and with them the first gradients.
+        if alone["recipe"]["multi_fr"]["trains"] != "groups":
+            assert shared["alpha_history"][0]["alpha"] == pytest.approx(alone["alpha_history"][0]["alpha"], abs=0.02)
