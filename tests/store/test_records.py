@@ -73,7 +73,8 @@ def test_the_stored_identity_of_an_event_is_stable():
     ("rows", "liked"),
     [
         ([{"positive": False}], 0),
-        ([{}, {"positive": False}], 1),
+        ([{}, {"positive": False}], 0),
+        ([{"positive": False}, {}], 1),
         ([{}, {"returned": True}], 0),
         ([{"value": 3}, {"returned": True, "value": -1}], 1),
         ([{"value": 3}, {"returned": True, "value": 3}], 0),
