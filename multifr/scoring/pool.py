@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 SCORED_WHOLE = 20_000
 _CACHED_FILTERS = 16
+_PROBES = 100
 
 
 @dataclass(eq=False)
@@ -44,7 +45,7 @@ class Pool:
     """The listable items of one catalogue. `prepared` has what each signal made of that catalogue, by kind."""
 
     def __init__(self, catalogue: Catalogue, mask: Mask, prepared: dict[str, Any] | None = None) -> None:
-        self.catalogue, self.mask = catalogue, mask
+        self.catalogue, self.mask = catalogue, np.ascontiguousarray(mask)
         self.prepared = {} if prepared is None else prepared
         self.keys: Ints = np.flatnonzero(mask).astype(np.int32)
         self._narrowed: dict[int, tuple[Mask, Pool]] = {}
@@ -64,6 +65,25 @@ class Pool:
         """Those of the keys that are in the pool."""
         keys = keys[keys < len(self.mask)]
         return keys[self.mask[keys]]
+
+    def distinct(self, *parts: Ints) -> Ints:
+        """The same, each only once, in the order in which they first come."""
+        return _distinct(np.concatenate(parts, dtype=np.int32, casting="unsafe"), self.mask, self._columns)
+
+    @cached_property
+    def probes(self) -> Ints:
+        """Some items at random, but always the same, so that equal requests get equal scores."""
+        return self.draw(np.random.default_rng(0))
+
+    def draw(self, rng: np.random.Generator) -> Ints:
+        return self.keys[rng.integers(len(self.keys), size=_PROBES)] if len(self.keys) else self.keys
+
+    def sample(self, proposed: Ints, probes: Ints) -> tuple[Ints, Floats]:
+        """The distinct `proposed` items and the probes, with how many of the pool's items each stands for."""
+        keys = self.distinct(proposed, probes)
+        mass = np.ones(len(keys), np.float32)
+        mass[len(proposed) :] = (len(self.keys) - len(proposed)) / max(len(keys) - len(proposed), 1)
+        return keys, mass
 
     @contextmanager
     def among(self, keys: Ints) -> Iterator[Candidates]:
@@ -101,3 +121,15 @@ def _put(values: Floats, columns: Ints, items: Ints, value: float) -> None:
     for item in items:
         if item < len(columns) and columns[item] >= 0:
             values[columns[item]] = value
+
+
+@kernel("keys", "marks")
+def _distinct(keys: Ints, mask: Mask, marks: Ints) -> Ints:
+    """`marks` are -1 before and after."""
+    count = 0
+    for key in keys:
+        if 0 <= key < len(mask) and mask[key] and marks[key] < 0:
+            keys[count], marks[key], count = key, 0, count + 1
+    for key in keys[:count]:
+        marks[key] = -1
+    return keys[:count]

@@ -20,7 +20,6 @@ from multifr.scoring.signals import Repeats, Signal
 from multifr.scoring.signals.base import Reason
 
 PROPOSED = 150
-PROBES = 100
 _MOST_PROPOSED = 1200
 _SCORES_AT_ONCE = 2**17
 _OBSERVED_AT_ONCE = 2000
@@ -95,22 +94,15 @@ class Scorer:
     def propose(self, history: History, pool: Pool, count: int = PROPOSED, repeats: bool = True) -> Ints:
         """Distinct items of the pool."""
         found = [signal.propose(history, pool, count) for signal, _ in self._weighed[repeats]]
-        return np.unique(pool.holds(np.concatenate([NO_ITEMS, *found]))).astype(np.int32, copy=False)
+        return pool.distinct(NO_ITEMS, *found)
 
     def propose_for(self, query: Query, pool: Pool, count: int) -> Ints:
         keys = self.propose(query.history, pool, count, query.repeats)
         if not len(query.context):
             return keys
         items, together = self._items_of(query), self._context.together
-        along = pool.holds(together.propose(items, pool, count)) if together else NO_ITEMS
-        return np.unique(np.concatenate([keys, self.propose(items, pool, count, False), along]))
-
-    def sample(self, proposed: Ints, pool: Pool, rng: np.random.Generator) -> tuple[Ints, Floats]:
-        """The proposed items and some others at random, with how many of the pool's items each stands for."""
-        probes = np.setdiff1d(pool.keys[rng.integers(len(pool.keys), size=PROBES)], proposed)
-        mass = np.ones(len(proposed) + len(probes), np.float32)
-        mass[len(proposed) :] = (len(pool.keys) - len(proposed)) / max(len(probes), 1)
-        return np.concatenate([proposed, probes]), mass
+        along = together.propose(items, pool, count) if together else NO_ITEMS
+        return pool.distinct(keys, self.propose(items, pool, count, False), along)
 
     def features(self, history: History, candidates: Candidates) -> Floats:
         """(features, candidates), as the blend is fitted on them."""
@@ -129,7 +121,7 @@ class Scorer:
         history, repeats = (self._items_of(query), False) if len(query.context) else (query.history, query.repeats)
         blend, weighed = self._blends[repeats], self._weighed[repeats]
         weights = blend.bounded([traits(history, self.now)]) @ blend.weights
-        keys, _ = self.sample(items.astype(np.int32), pool, np.random.default_rng(0))
+        keys, _ = pool.sample(items, pool.probes)
         parts = np.zeros((len(weighed), 1, len(keys)), np.float32)
         with pool.among(keys) as candidates:
             for (signal, span), part in zip(weighed, parts, strict=True):
@@ -185,14 +177,11 @@ class Scorer:
     def _score_proposed(self, query: Query, pool: Pool, wanted: Ints) -> Scored:
         history, repeats = query.history, query.repeats
         count = PROPOSED + min(len(history.liked), _MOST_PROPOSED) // 2
-        # The same probes each time, so that equal requests get equal scores.
-        keys, mass = self.sample(self.propose_for(query, pool, count), pool, np.random.default_rng(0))
-        source, depth = (
-            pool if query.allowed is None else pool.narrowed(query.allowed),
-            query.k + len(query.excluded) + len(query.context),
-        )
+        keys, mass = pool.sample(self.propose_for(query, pool, count), pool.probes)
+        source = pool if query.allowed is None else pool.narrowed(query.allowed)
+        depth = query.k + len(query.excluded) + len(query.context)
         if query.candidates is not None:
-            more = pool.holds(query.candidates)
+            more = query.candidates
         elif len(source.keys) <= _MOST_PROPOSED:
             more = source.keys
         else:
@@ -201,6 +190,6 @@ class Scorer:
             # Where the signals know of too few items, any others must fill the list.
             if len(more if deeper else keys) < (needed := depth + len(ruled_out(history, repeats))):
                 more = np.concatenate([more, source.keys[:needed]])
-        more = np.setdiff1d(np.concatenate([more, source.holds(wanted)]), keys).astype(np.int32, copy=False)
-        with pool.among(np.concatenate([keys, more])) as candidates:
-            return Scored(candidates.keys, self._chances([query], candidates, np.pad(mass, (0, len(more))))[0])
+        with pool.among(pool.distinct(keys, more, wanted if source is pool else source.holds(wanted))) as candidates:
+            mass = np.concatenate([mass, np.zeros(len(candidates.keys) - len(keys), np.float32)])
+            return Scored(candidates.keys, self._chances([query], candidates, mass)[0])

@@ -79,7 +79,7 @@ def _describe(
 ) -> Example:
     """`shown` is the part of the history that the signals get."""
     proposed = scorer.propose(shown, pool, _PROPOSED + min(len(history.liked), 400) // 4)
-    keys, mass = scorer.sample(np.union1d(proposed, pool.holds(moment.relevant)), pool, rng)
+    keys, mass = pool.sample(pool.distinct(proposed, moment.relevant), pool.draw(rng))
     real = shown is history
     # A true newcomer would not have had the hidden items already.
     hidden = ruled_out(history, True) if real else np.setdiff1d(history.items, shown.items)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from multifr.data.arrays import NO_ITEMS, Floats, Histories, Ints
+from multifr.data.arrays import NO_ITEMS, Floats, Histories, Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.kernels import kernel
 from multifr.scoring.history import FADES, History
@@ -20,7 +20,7 @@ from multifr.scoring.signals.vectors import ItemVectors, typicality
 _SAMPLED_USERS = 512
 _SPREAD_DEPTH = 100
 _RIDGE = 0.3
-_NEWEST_COLD = 1024
+_NEWEST_COLD = 256
 _BEND = np.float32(0.5)
 _OWN, _COLD, _RECENT = 0, 1, 2
 
@@ -94,26 +94,21 @@ class Factors(Signal):
         if not len(history.liked):
             return NO_ITEMS
         vectors = history.derived(self.kind, self._vectors)
-        own, recent = (vectors[row] / (np.linalg.norm(vectors[row]) + 1e-20) for row in (_OWN, _RECENT + 1))
-        return best(*self.near(own + recent / 2, pool, 2 * count), 2 * count)
+        own, recent = vectors[_OWN], vectors[_RECENT + 1]
+        both = own + np.float32(np.sqrt(own @ own / (recent @ recent + 1e-20)) / 2) * recent
+        return best(*self.near(both, pool, 2 * count), 2 * count)
 
     def near(self, vector: Floats, pool: Pool, wanted: int, by_angle: bool = False) -> tuple[Ints, Floats]:
         """The pool's items with their scores for a vector: all of them, or at least `wanted` likely ones."""
         index = self.index
         if index is None or pool.small:
             return pool.keys, vector @ pool.whole.derived(self.kind, lambda: self._matrix(pool.whole))[0]
-        head, matrix, per_block = pool.whole.derived("index", lambda: self._layout(index, pool))
-        promise = np.where(per_block, vector @ index.centres / (index.centre_lengths if by_angle else 1), -np.inf)
+        head, matrix, blocks, centres, per_block = pool.whole.derived("index", lambda: self._layout(index, pool))
+        promise = vector @ centres / index.centre_lengths[blocks] if by_angle else vector @ centres
         # A filter thins the blocks out, so more of them are read.
-        probes = int((index.probes + wanted / BLOCK) * BLOCK * len(per_block) / max(per_block.sum(), 1))
-        blocks = best(np.arange(len(promise)), promise, probes)
-        keys = index.keys[blocks].ravel()
-        listable = pool.mask[keys] & (keys >= 0)
-        if probes > 4 * index.probes:
-            scores = self.items[keys[listable]] @ vector
-        else:
-            scores = (index.vectors[blocks].reshape(len(keys), -1) @ vector)[listable]
-        return np.concatenate([head, keys[listable]]), np.concatenate([vector @ matrix, scores])
+        read = best(blocks, promise, int((index.probes * BLOCK + wanted) / per_block))
+        keys, scores = _scan(read, index.keys, index.vectors, pool.mask, np.ascontiguousarray(vector, np.float32))
+        return np.concatenate([head, keys]), np.concatenate([vector @ matrix, scores])
 
     def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
         (nearest,) = pool.prepared[self.kind].nearest(np.array([item]), history.liked)
@@ -153,11 +148,14 @@ class Factors(Signal):
         matrix, cold = vectors.of(candidates.keys).T, vectors.cold[candidates.keys]
         return matrix.copy() if candidates.shared else matrix, cold.astype(np.float32) if cold.any() else None
 
-    def _layout(self, index: BlockIndex, pool: Pool) -> tuple[Ints, Floats, Ints]:
-        """The pool's items that are scored for everyone, their vectors, and how many more each block has."""
+    def _layout(self, index: BlockIndex, pool: Pool) -> tuple[Ints, Floats, Ints, Floats, float]:
+        """The items that are scored for everyone and their vectors; the blocks that have others, and how many."""
         vectors: ItemVectors = pool.prepared[self.kind]
         head = np.concatenate([pool.holds(index.head), pool.keys[vectors.cold[pool.keys]][-_NEWEST_COLD:]])
-        return head, vectors.of(head).T.copy(), (pool.mask[index.keys] & (index.keys >= 0)).sum(axis=1)
+        sizes = (pool.mask.take(index.keys, mode="clip") & (index.keys >= 0)).sum(axis=1)
+        blocks = np.flatnonzero(sizes)
+        centres = index.centres if sizes.all() else np.ascontiguousarray(index.centres[:, blocks])
+        return head, vectors.of(head).T.copy(), blocks, centres, max(sizes.sum(), 1) / max(len(blocks), 1)
 
 
 def _spread(users: Floats, items: Floats) -> float:
@@ -175,3 +173,16 @@ def _add(own: Floats, recent: Floats, weights: Floats, scores: Floats) -> None:
             scores[row, column] += weight * own[row, column] / np.sqrt(np.abs(own[row, column]) + _BEND)
         for column in range(scores.shape[1] if len(recent) else 0):
             scores[row, column] += recent[row, column]
+
+
+@kernel(fastmath=True)
+def _scan(blocks: Ints, keys: Ints, vectors: Floats, listable: Mask, vector: Floats) -> tuple[Ints, Floats]:
+    found, scores, n = np.empty(len(blocks) * BLOCK, np.int32), np.empty(len(blocks) * BLOCK, np.float32), 0
+    for block in blocks:
+        for place in range(BLOCK):
+            if 0 <= keys[block, place] < len(listable) and listable[keys[block, place]]:
+                score = np.float32(0)
+                for column in range(len(vector)):
+                    score += vectors[block, place, column] * vector[column]
+                found[n], scores[n], n = keys[block, place], score, n + 1
+    return found[:n], scores[:n]

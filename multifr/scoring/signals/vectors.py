@@ -5,6 +5,7 @@ import numpy as np
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
+from multifr.data.kernels import kernel
 
 # A group counts as if it had this many typical items too, so that one hit does not vouch for a seller's next item.
 _TYPICAL_ITEMS = 2
@@ -30,19 +31,18 @@ class ItemVectors:
         self.cold: Mask = np.ones(len(catalogue.available), np.bool_)
         self.cold[: len(positives)] = positives == 0
         known = previous._offsets if previous is not None else {}
-        self._offsets: dict[str, tuple[Grouping, Floats]] = {}
+        self._offsets: dict[str, tuple[Grouping, tuple[Ints, Ints, Floats, Floats]]] = {}
         for name, grouping in catalogue.groups.items() if self.cold.any() else ():
             unchanged = name in known and known[name][0] is grouping
             self._offsets[name] = known[name] if unchanged else (grouping, self._group_offsets(grouping))
 
     def of(self, keys: Ints) -> Floats:
         vectors = self._factors.take(keys, axis=0, mode="clip")
-        cold = np.flatnonzero(self.cold[keys])
+        cold = np.flatnonzero(self.cold.take(keys))
         if len(cold):
-            moved = np.zeros((len(cold), vectors.shape[1]), np.float32)
-            for grouping, offsets in self._offsets.values():
-                moved += grouping.membership[keys[cold]].astype(np.float32) @ offsets
-            vectors[cold] = self._typical + moved / max(len(self._offsets), 1)
+            vectors[cold] = self._typical
+            for _, offsets in self._offsets.values():
+                _move(vectors, cold, keys[cold].astype(np.int64), *offsets, 1 / len(self._offsets))
         return vectors
 
     def similarity(self, keys: Ints, others: Ints) -> Floats:
@@ -62,8 +62,24 @@ class ItemVectors:
         nearest = np.argsort(-similarity, axis=1)[:, :_REASONS]
         return [history[best[row[best] > 0]] for best, row in zip(nearest, similarity, strict=True)]
 
-    def _group_offsets(self, grouping: Grouping) -> Floats:
+    def _group_offsets(self, grouping: Grouping) -> tuple[Ints, Ints, Floats, Floats]:
+        """The items' groups as the three arrays of a sparse matrix, and each group's offset."""
         trained = grouping.membership[: len(self._factors)].astype(np.float32)
         trained.data *= np.repeat(typicality(self._positives), np.diff(trained.indptr))
         sizes = trained.sum(axis=0)[:, None]
-        return (trained.T @ self._factors - sizes * self._typical) / (sizes + _TYPICAL_ITEMS)
+        offsets = (trained.T @ self._factors - sizes * self._typical) / (sizes + _TYPICAL_ITEMS)
+        groups = grouping.membership
+        sparse = groups.indptr.astype(np.int64), groups.indices.astype(np.int32), groups.data.astype(np.float32)
+        return *sparse, np.ascontiguousarray(offsets, np.float32)
+
+
+@kernel("vectors")
+def _move(
+    vectors: Floats, rows: Ints, keys: Ints, starts: Ints, groups: Ints, parts: Floats, offsets: Floats, share: float
+) -> None:
+    for place in range(len(rows)):
+        # An item may be newer than the grouping.
+        for entry in range(starts[min(keys[place], len(starts) - 1)], starts[min(keys[place] + 1, len(starts) - 1)]):
+            weight = np.float32(share * parts[entry])
+            for column in range(vectors.shape[1]):
+                vectors[rows[place], column] += weight * offsets[groups[entry], column]
