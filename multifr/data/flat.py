@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 T = TypeVar("T")
 Arrays = Mapping[str, NDArray[Any]]
+ENTRY = "-entry"
 
 _hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
@@ -20,6 +21,9 @@ def flatten(part: Any, prefix: str = "") -> dict[str, NDArray[Any]]:
     for name, value in named.items():
         if is_dataclass(value) or isinstance(value, Mapping):
             arrays |= flatten(value, f"{prefix}{name}-")
+            if isinstance(part, Mapping):
+                # An entry may have no fields to show that it is there.
+                arrays[f"{prefix}{name}{ENTRY}"] = np.ones(1, np.bool_)
         elif value is not None:
             arrays[prefix + name] = np.atleast_1d(value)
     return arrays
@@ -35,7 +39,7 @@ def restore(kind: type[T], arrays: Arrays, prefix: str = "", kinds: Mapping[str,
     for field in fields(kind):  # type: ignore[arg-type]
         path, hint = prefix + field.name, _hints(kind)[field.name]
         if get_origin(hint) is Mapping:
-            present = {name: each for name, each in (kinds or {}).items() if stored(f"{path}-{name}")}
+            present = {name: each for name, each in (kinds or {}).items() if f"{path}-{name}{ENTRY}" in arrays}
             values[field.name] = {name: restore(each, arrays, f"{path}-{name}-") for name, each in present.items()}
         elif nested := next((option for option in (hint, *get_args(hint)) if is_dataclass(option)), None):
             values[field.name] = restore(nested, arrays, f"{path}-", kinds) if stored(path) else None  # type: ignore[arg-type]

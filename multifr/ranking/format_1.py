@@ -87,5 +87,5 @@ def _blend(model: ScoringModel, relevant: Histories) -> Blend:
     blend.weights[0] = 0
     blend.weights[0, 0] = _SHARPNESS[losses.argmin()]
     # Too faint to reorder anything but the ties of a user whose items all have no vector.
-    blend.weights[0, model.spans[Popularity.kind]] = 1e-6
+    blend.weights[0, model.spans[Popularity.kind].start] = 1e-6
     return replace(blend, sizes=blend.highs * np.float32(np.log(np.mean(chosen or [1]))))

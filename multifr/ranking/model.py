@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from multifr.data.arrays import Floats, Ints
-from multifr.data.flat import Arrays, flatten, restore
+from multifr.data.flat import ENTRY, Arrays, flatten, restore
 from multifr.data.groups import Grouping
 from multifr.errors import Conflict
 from multifr.fairness.model import FairnessModel
@@ -56,7 +56,7 @@ class ServingModel:
             from multifr.ranking.format_1 import upgrade
 
             return cls(*upgrade(arrays))
-        kinds = {key.split("-")[2] for key in arrays if key.startswith("scoring-signals-")}
+        kinds = {key.removeprefix("scoring-signals-").removesuffix(ENTRY) for key in arrays if key.endswith(ENTRY)}
         if unknown := kinds - SIGNALS.keys():
             raise Conflict(f"This version has the signal {min(unknown)!r}, which is not installed. Upgrade multifr.")
         return restore(cls, arrays, kinds=SIGNALS)

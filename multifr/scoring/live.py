@@ -54,10 +54,13 @@ class LiveHistories:
             self._cache[user] = history
         return history
 
-    def timelines(self, users: Ints, fresh_from: int = 0) -> tuple[Timelines, Mask]:
-        """A row for each user, and which of the events lie in the log from `fresh_from` on."""
+    def timelines(self, users: Ints, fresh_from: int = 0, most: int = 2**62) -> tuple[Timelines, Mask]:
+        """A row for each user, and which of the events lie in the log from `fresh_from` on.
+
+        Of the others, a row has only the latest `most` that were stored, and as many of the log's.
+        """
         stored = self._stored
-        owners, old, new = _rows_of(users, stored.offsets, self._before, self._latest)
+        owners, old, new = _rows_of(users, stored.offsets, self._before, self._latest, fresh_from, most)
         times = stored.times[old]
         kept = stored.items[old], times, times > UNDATED, stored.effects[old], stored.actions[old], stored.values[old]
         columns: list[Any] = [np.concatenate([part, log[new]]) for part, log in zip(kept, self._log, strict=True)]
@@ -72,21 +75,23 @@ def _link(users: Ints, first_row: int, before: Ints, latest: Ints) -> None:
 
 
 @kernel()
-def _rows_of(users: Ints, offsets: Ints, before: Ints, latest: Ints) -> tuple[Ints, Ints, Ints]:
+def _rows_of(
+    users: Ints, offsets: Ints, before: Ints, latest: Ints, fresh_from: int, most: int
+) -> tuple[Ints, Ints, Ints]:
     """The users' rows in the stored timelines and in the log, after the place in `users` of each of those."""
-    n_old = n_new = 0
-    for user in users:
-        n_old += offsets[user + 1] - offsets[user] if user < len(offsets) - 1 else 0
-        row = latest[user]
-        while row:
-            n_new, row = n_new + 1, before[row]
-    owners, rows = np.empty(n_old + n_new, np.int32), np.empty(n_old + n_new, np.int64)
+    counts = np.zeros((2, len(users)), np.int64)
+    for place, user in enumerate(users):
+        counts[0, place] = min(offsets[user + 1] - offsets[user], most) if user < len(offsets) - 1 else 0
+        row, older = latest[user], 0
+        while row and older < most:
+            counts[1, place], older, row = counts[1, place] + 1, older + (row < fresh_from), before[row]
+    n_old = counts[0].sum()
+    owners, rows = np.empty(counts.sum(), np.int32), np.empty(counts.sum(), np.int64)
     old, new = 0, n_old
     for place, user in enumerate(users):
-        if user < len(offsets) - 1:
-            for row in range(offsets[user], offsets[user + 1]):
-                owners[old], rows[old], old = place, row, old + 1
+        for back in range(counts[0, place]):
+            owners[old], rows[old], old = place, offsets[user + 1] - 1 - back, old + 1
         row = latest[user]
-        while row:
+        for _ in range(counts[1, place]):
             owners[new], rows[new], new, row = place, row, new + 1, before[row]
     return owners, rows[:n_old], rows[n_old:]

@@ -23,6 +23,8 @@ PROPOSED = 150
 _MOST_PROPOSED = 1200
 _SCORES_AT_ONCE = 2**17
 _OBSERVED_AT_ONCE = 2000
+# So that a robot's next event costs no more than a keen user's.
+_LOOKED_BACK = 3000
 # Of a larger import, histories get every event at once, and trends and neighbours wait for the next training.
 _MOST_OBSERVED = 200_000
 
@@ -63,7 +65,7 @@ class Scorer:
         for start in range(unobserved, len(events), _OBSERVED_AT_ONCE):
             part = events[start : start + _OBSERVED_AT_ONCE]
             first_row = self.histories.add(part).start
-            timelines, fresh = self.histories.timelines(np.unique(part.users), first_row)
+            timelines, fresh = self.histories.timelines(np.unique(part.users), first_row, _LOOKED_BACK)
             for signal in self.signals.values():
                 signal.observe(timelines, fresh)
             if self._context.together:
@@ -118,6 +120,8 @@ class Scorer:
 
     def reasons(self, query: Query, pool: Pool, items: Ints) -> list[tuple[str, Reason]]:
         """For each item, the signal that lifts it furthest above the pool's typical item, and its words."""
+        if not len(items):
+            return []
         history, repeats = (self._items_of(query), False) if len(query.context) else (query.history, query.repeats)
         blend, weighed = self._blends[repeats], self._weighed[repeats]
         weights = blend.bounded([traits(history, self.now)]) @ blend.weights

@@ -53,7 +53,7 @@ def read_events(connection: Connection, which: ColumnElement[bool]) -> Events:
     # A skip or a cancelled order is a return of nothing: it rejects only what the user does not have.
     values = np.where((signs == 0) & (effects == RETURNED), 0, values.clip(-1e30, 1e30))
     positions, received, change = _changes(connection, batches)
-    dated = _believed(dated, times, received, change)
+    dated = _believed(dated, times, received, change, effects != VOID)
     events = Events.of(
         users,
         items,
@@ -98,7 +98,7 @@ def _changes(connection: Connection, batches: Ints) -> tuple[Ints, Floats, Ints]
     return positions[change], received[change], change
 
 
-def _believed(dated: Mask, times: Floats, received: Floats, change: Ints) -> Mask:
-    untimed = ~dated & ~np.isnan(times)
+def _believed(dated: Mask, times: Floats, received: Floats, change: Ints, telling: Mask) -> Mask:
+    untimed = ~dated & ~np.isnan(times) & telling
     live = untimed & (np.bincount(change, untimed)[change] <= _LIVE_BATCH)
     return live | (dated & (times <= received + _CLOCK_ERROR))

@@ -174,3 +174,35 @@ def test_without_baskets_a_product_page_still_follows_its_item(grocer):
     for user in (-1, 0):
         found = chances(scorer, user, SHAPE[1], context=np.array([41]))
         assert 45 in np.argsort(-found)[:3]
+
+
+def test_items_that_nobody_has_chosen_do_not_flood_a_news_feed():
+    rng = np.random.default_rng(0)
+    times = np.sort(rng.uniform(5, N_ITEMS, 12_000))
+    articles = np.maximum(times - rng.exponential(1.5, len(times)), 0).astype(int)
+    scorer = Scorer(trained_on(Events.of(rng.integers(N_USERS, size=len(times)), articles, HOUR * times)).model.scoring)
+    for user in (-1, 0, 1):
+        best = np.argsort(-chances(scorer, user, N_ITEMS + 300, repeats=True))[:3]
+        assert ((best >= N_ITEMS - 8) & (best < N_ITEMS)).all()
+
+
+def test_views_that_follow_an_export_of_purchases_leave_those_judged_on_their_future():
+    bought = replace(shop_events(), type_names=("purchase", "view"))
+    viewed = Events.of(np.arange(1500) % N_USERS, np.arange(1500) % 7, START + 1e8 + np.arange(1500), BROWSED, types=1)
+    assert hold_out(joined(bought, viewed), ["purchase"], np.ones(N_ITEMS, bool), repeats=True).future
+
+
+def test_undated_carts_still_foretell_purchases():
+    rng, rows = np.random.default_rng(0), []
+    for user in range(N_USERS):
+        carted = rng.choice(N_ITEMS, 8, replace=False)
+        rows += [(user, item, BROWSED, 0) for item in carted] + [(user, item, CHOSEN, 1) for item in carted[:5]]
+    users, items, effects, types = zip(*rows, strict=True)
+    events = Events.of(users, items, None, effects, types=types, type_names=("cart", "purchase"))
+    assert set(np.argsort(-chances(Scorer(trained_on(events).model.scoring), 0, SHAPE[1]))[:3]) == set(items[5:8])
+
+
+def test_a_shop_in_which_each_user_buys_one_thing_again_and_again():
+    users = np.tile(np.arange(N_USERS), 6)
+    scoring = trained_on(Events.of(users, users % 40, START + HOUR * np.arange(len(users)))).model.scoring
+    assert scoring.repeats and chances(Scorer(scoring), 47, SHAPE[1], repeats=True).argmax() == 7

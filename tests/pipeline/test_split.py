@@ -9,7 +9,7 @@ from multifr.data.arrays import indicator
 from multifr.data.dataset import Dataset
 from multifr.data.groups import POOLED, Grouping
 from multifr.errors import InvalidInput
-from multifr.trainer.pipeline import split
+from multifr.trainer.pipeline import holdout, split
 from tests.models.planted import small_data, small_problem
 
 
@@ -30,7 +30,7 @@ def test_held_out_positives_are_available_unseen_and_leave_every_user_one(seed, 
 
 
 def test_only_the_judged_sample_gives_up_positives(monkeypatch):
-    monkeypatch.setattr(split, "JUDGED_USERS", 25)
+    monkeypatch.setattr(holdout, "JUDGED_MOMENTS", 25)
     assert np.count_nonzero(split.hold_out(small_data())[1].sum(1)) == 25
 
 

@@ -9,11 +9,12 @@ import pytest
 
 from multifr.data.arrays import NO_ITEMS
 from multifr.data.events import Events
-from multifr.data.flat import flatten, restore
+from multifr.data.flat import ENTRY, flatten, restore
 from multifr.models.runtime import Runtime
 from multifr.models.sequence.network import Shape, Weights
 from multifr.scoring.blend import prior_blend
 from multifr.scoring.history import History
+from multifr.scoring.model import ScoringModel
 from multifr.scoring.scorer import Scorer
 from multifr.scoring.signals import SIGNALS, NextItem
 from tests.scoring.planted import N_ITEMS, N_USERS, catalogue, features, following
@@ -84,3 +85,9 @@ def test_live_events_leave_the_version_alone(model, kind):
 def test_it_loads_without_torch(kind):
     code = f"import sys, {SIGNALS[kind].__module__}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_version_keeps_it_even_if_it_has_no_arrays(model, kind):
+    stored = flatten(model)
+    assert kind in restore(ScoringModel, stored, kinds=SIGNALS).signals
+    assert f"signals-{kind}{ENTRY}" in stored

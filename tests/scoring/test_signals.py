@@ -14,7 +14,7 @@ WIDER = N_ITEMS + 5
 
 
 def counts(scorer, item):
-    return np.exp(features(scorer, "popularity", -1, WIDER)[:, item]) - 0.5
+    return np.exp(features(scorer, "popularity", -1, WIDER)[:-1, item]) - 0.5
 
 
 def test_faded_counts_are_those_of_a_plain_sum():

@@ -7,7 +7,7 @@ import numpy as np
 
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.event_types import PURCHASE, UNTYPED, stored_type
-from multifr.data.events import CHOSEN, Events, pair_numbers, settled
+from multifr.data.events import CHOSEN, UNDATED, Events, pair_numbers, settled
 from multifr.errors import InvalidInput, TrainingFailed
 
 FUTURE_SHARE = 0.1
@@ -77,6 +77,8 @@ def chooses_again(events: Events) -> bool:
 
 
 def hold_out(events: Events, goals: Sequence[str], available: Mask, repeats: bool, seed: int = 0) -> Holdout:
+    if not available.any() and len(events):
+        raise TrainingFailed("No item is available, so no list could hold one. Make some available, then train.")
     positive = settled(events.users, events.items, events.times, events.effects, events.values) > 0
     if not positive.any():
         raise TrainingFailed("There are no positive interactions to train on. Send or import some first.")
@@ -85,13 +87,13 @@ def hold_out(events: Events, goals: Sequence[str], available: Mask, repeats: boo
 
 
 def _future(events: Events, goal: Mask, repeats: bool, rng: np.random.Generator) -> Holdout | None:
-    """None where too little is dated, or too few of the latest events follow an earlier one of their user's."""
-    times = events.times[events.dated]
-    if len(times) < FUTURE_SHARE * len(events):
+    """None where too little is dated, or too few of the latest goal events follow an earlier one of their user's."""
+    times = events.times[events.dated & goal]
+    if len(times) <= FUTURE_SHARE * np.count_nonzero(goal):
         return None
     cut = np.quantile(times, 1 - FUTURE_SHARE, method="higher")
     is_later = events.dated & (events.times >= cut)
-    if np.count_nonzero(~is_later & (events.effects > 0)) < np.count_nonzero(is_later):
+    if np.count_nonzero(~is_later & goal) < np.count_nonzero(is_later & goal):
         return None
     order = np.flatnonzero(is_later)
     order = order[np.argsort(events.times[order], kind="stable")]
@@ -135,7 +137,10 @@ def _moments(events: Events, most: int, rng: np.random.Generator) -> list[Moment
 
 
 def at_random(events: Events, positive: Mask, wanted: Mask, rng: np.random.Generator) -> Holdout:
-    """Some of the `wanted` pairs of a sample of users, with all their events. Each user keeps a positive."""
+    """The last `wanted` events of some pairs, of a sample of users. Each user keeps a positive on another item.
+
+    A pair's carts and earlier purchases stay, or the blend would learn that nobody wants what they have met before.
+    """
     pairs = pair_numbers(events.users, events.items)
     sizes = np.bincount(np.unique(pairs[positive]) >> 32, minlength=events.users.max() + 1)
     options = np.unique(pairs[wanted & (sizes[events.users] > 1)])
@@ -149,6 +154,12 @@ def at_random(events: Events, positive: Mask, wanted: Mask, rng: np.random.Gener
     options = options[np.lexsort((rng.random(len(options)), users))]
     place = np.arange(len(users)) - users.searchsorted(users)
     held = np.isin(pairs, options[place < np.maximum(np.round(RANDOM_SHARE * sizes[users]), 1)])
-    judged = events[held]
+    times = np.where(events.dated, events.times, UNDATED)
+    rows = np.flatnonzero(held & wanted)
+    last = rows[times[rows] + _LEAST_REPEAT_SECONDS > -_earliest(pairs, -times, rows, rows)]
+    # A dislike that the held event overruled would rule its item out.
+    held &= ~positive
+    held[last] = True
+    judged = events[last]
     judged = Events.of(judged.users, judged.items, np.full(len(judged), 0.0), positions=judged.positions)
     return Holdout(events[~held], events[:0], _moments(judged, JUDGED_MOMENTS, rng))

@@ -29,14 +29,14 @@ def part_of(data: Dataset, events: Events) -> Dataset:
 
 def backbone_split(known: Dataset, holdout: Holdout, seed: int) -> tuple[Dataset, csr_array]:
     """The held-out pairs that factors could foresee. Where too few users come back for that, some of the past's."""
-    if not holdout.future:
-        return known, _pairs(holdout, known)
-    later = part_of(known, holdout.later).liked
-    new = later - later.multiply(known.seen)
-    returning = (np.diff(known.liked.indptr) > 0) & (new @ known.available.astype(np.float32) > 0)
-    if np.count_nonzero(returning) < FEWEST_RETURNING and (np.diff(known.liked.indptr) > 1).any():
+    pairs = part_of(known, holdout.later).liked if holdout.future else _pairs(holdout, known)
+    new = pairs - pairs.multiply(known.seen)
+    lengths, listable = np.diff(known.liked.indptr), known.available.astype(np.float32)
+    returning = np.count_nonzero((lengths > 0) & (new @ listable > 0))
+    if returning < (FEWEST_RETURNING if holdout.future else 1) and ((lengths > 1) & (known.liked @ listable > 0)).any():
         return hold_out(known, seed)
-    return known, new
+    # With nothing to foresee, all settings score 0 and the first ones stand.
+    return known, new if returning else known.liked
 
 
 def hold_out(data: Dataset, seed: int = 0) -> tuple[Dataset, csr_array]:

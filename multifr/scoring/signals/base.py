@@ -78,7 +78,7 @@ class Signal(ABC):
         return NO_ITEMS
 
     def observe(self, timelines: Timelines, fresh: Mask) -> None:  # noqa: B027
-        """Follows live events. Gets the whole timelines of the users who have `fresh` ones."""
+        """Follows live events. Gets the timelines of the users who have `fresh` ones."""
 
     def prepare(self, catalogue: Catalogue, previous: Any) -> Any:
         """Slow work on a changed catalogue, done in another thread. The result is `pool.prepared[kind]`."""

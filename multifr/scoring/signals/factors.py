@@ -22,12 +22,13 @@ _SPREAD_DEPTH = 100
 _RIDGE = 0.3
 _NEWEST_COLD = 256
 _BEND = np.float32(0.5)
-_OWN, _COLD, _RECENT = 0, 1, 2
+_OWN, _RECENT = 0, 1
+_FEWEST_INDEXED = 8192
 
 
 @dataclass
 class Factors(Signal):
-    """The features: the user's own vector, whether the item is cold, and vectors for the recent events alone.
+    """The features: the user's own vector, and vectors for the recent events alone.
 
     Rows are user and item keys. `spread`, the typical spread of a user's best scores, is the features' unit.
     `whitening` turns a mean of item vectors into the user vector that fits them.
@@ -55,6 +56,7 @@ class Factors(Signal):
         sample = users[rng.permutation(np.flatnonzero(np.diff(liked.indptr)))[:_SAMPLED_USERS]]
         gram = (items.T @ items).astype(np.float64)
         ridge = _RIDGE * np.trace(gram) / len(gram) + 1e-12
+        indexed = len(items) > SCORED_WHOLE and len(trained) > _FEWEST_INDEXED
         return cls(
             users,
             items,
@@ -63,13 +65,13 @@ class Factors(Signal):
             _spread(sample[:64], items),
             FoldIn.fit(users, items, Histories.from_matrix(liked), rng),
             np.linalg.inv(gram + ridge * np.eye(len(gram))).astype(np.float32),
-            BlockIndex.build(items, trained, sample, rng) if len(trained) > SCORED_WHOLE else None,
+            BlockIndex.build(items, trained, sample, rng) if indexed else None,
             n_actions,
         )
 
     @property
     def prior(self) -> Sequence[float]:
-        return [1.5] + [0.0] * (_RECENT - 1 + len(FADES) + self.n_actions)
+        return [1.5] + [0.0] * (len(FADES) + self.n_actions)
 
     @property
     def rules(self) -> Mapping[str, Sequence[int]]:
@@ -80,15 +82,13 @@ class Factors(Signal):
 
     def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
         vectors = [history.derived(self.kind, self._vectors) for history in histories]
-        matrix, cold = candidates.derived(self.kind, lambda: self._matrix(candidates))
+        matrix = candidates.derived(self.kind, lambda: self._matrix(candidates))
         n, recent = len(vectors), weights[:, _RECENT:].any()
         rows = [each[_OWN] for each in vectors]
         rows += [weight @ each[_RECENT:] for weight, each in zip(weights[:, _RECENT:], vectors, strict=True) if recent]
         # BLAS repacks the matrix for each product, which pays only from about five rows.
         products = np.array(rows) @ matrix if len(rows) > 4 else (np.array(rows)[:, None] @ matrix)[:, 0]
         _add(products[:n], products[n:], weights, scores)
-        if cold is not None:
-            scores += weights[:, _COLD, None] * cold
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
         if not len(history.liked):
@@ -101,9 +101,12 @@ class Factors(Signal):
     def near(self, vector: Floats, pool: Pool, wanted: int, by_angle: bool = False) -> tuple[Ints, Floats]:
         """The pool's items with their scores for a vector: all of them, or at least `wanted` likely ones."""
         index = self.index
-        if index is None or pool.small:
-            return pool.keys, vector @ pool.whole.derived(self.kind, lambda: self._matrix(pool.whole))[0]
-        head, matrix, blocks, centres, per_block = pool.whole.derived("index", lambda: self._layout(index, pool))
+        if pool.small:
+            return pool.keys, vector @ pool.whole.derived(self.kind, lambda: self._matrix(pool.whole))
+        head, matrix = pool.whole.derived("head", lambda: self._head(pool))
+        if index is None:
+            return head, vector @ matrix
+        blocks, centres, per_block = pool.whole.derived("blocks", lambda: _stocked_blocks(index, pool))
         promise = vector @ centres / index.centre_lengths[blocks] if by_angle else vector @ centres
         # A filter thins the blocks out, so more of them are read.
         read = best(blocks, promise, int((index.probes * BLOCK + wanted) / per_block))
@@ -143,19 +146,25 @@ class Factors(Signal):
         liked = liked[self.positives[liked] > 0]
         return self.fold_in.vector(self.items[liked]) if len(liked) else 0.0
 
-    def _matrix(self, candidates: Candidates) -> tuple[Floats, Floats | None]:
-        vectors: ItemVectors = candidates.pool.prepared[self.kind]
-        matrix, cold = vectors.of(candidates.keys).T, vectors.cold[candidates.keys]
-        return matrix.copy() if candidates.shared else matrix, cold.astype(np.float32) if cold.any() else None
+    def _matrix(self, candidates: Candidates) -> Floats:
+        matrix: Floats = candidates.pool.prepared[self.kind].of(candidates.keys).T
+        return matrix.copy() if candidates.shared else matrix
 
-    def _layout(self, index: BlockIndex, pool: Pool) -> tuple[Ints, Floats, Ints, Floats, float]:
-        """The items that are scored for everyone and their vectors; the blocks that have others, and how many."""
+    def _head(self, pool: Pool) -> tuple[Ints, Floats]:
+        """The items of a large pool that are scored for everyone, and their vectors."""
         vectors: ItemVectors = pool.prepared[self.kind]
-        head = np.concatenate([pool.holds(index.head), pool.keys[vectors.cold[pool.keys]][-_NEWEST_COLD:]])
-        sizes = (pool.mask.take(index.keys, mode="clip") & (index.keys >= 0)).sum(axis=1)
-        blocks = np.flatnonzero(sizes)
-        centres = index.centres if sizes.all() else np.ascontiguousarray(index.centres[:, blocks])
-        return head, vectors.of(head).T.copy(), blocks, centres, max(sizes.sum(), 1) / max(len(blocks), 1)
+        cold = vectors.cold[pool.keys]
+        trained = pool.keys[~cold] if self.index is None else pool.holds(self.index.head)
+        head = np.concatenate([trained, pool.keys[cold][-_NEWEST_COLD:]])
+        return head, vectors.of(head).T.copy()
+
+
+def _stocked_blocks(index: BlockIndex, pool: Pool) -> tuple[Ints, Floats, float]:
+    """The blocks that have items of the pool, their centres, and how many they have on average."""
+    sizes = (pool.mask.take(index.keys, mode="clip") & (index.keys >= 0)).sum(axis=1)
+    blocks = np.flatnonzero(sizes)
+    centres = index.centres if sizes.all() else np.ascontiguousarray(index.centres[:, blocks])
+    return blocks, centres, max(sizes.sum(), 1) / max(len(blocks), 1)
 
 
 def _spread(users: Floats, items: Floats) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from multifr.scoring.signals.base import Past, Reason, Signal
 _SHORTEST_HALF_LIFE = 100
 _HALF_LIFE_STEP = 6
 _SMOOTHING = np.float32(0.5)
+_LITTLE_KNOWN = 0.1
 _RESCALE_AFTER = 90
 _TRENDING_LIFT = 1.5
 _REPROPOSE_EVERY = 50
@@ -26,7 +28,8 @@ _PROPOSED_TRENDS = 30
 
 @dataclass
 class Popularity(Signal):
-    """The log of each item's faded count of users, at several half-lives. The first row never fades.
+    """The log of each item's faded count of users, at several half-lives. The first never fades.
+    One more feature says that an item's first event came after training.
 
     Half-lives are counted in events, not in seconds. So they suit a news feed and a grocer alike, nothing fades
     overnight or between an old export and the first live event, and a wrong date moves the clock by one event.
@@ -65,7 +68,7 @@ class Popularity(Signal):
 
     @property
     def prior(self) -> Sequence[float]:
-        return [0.3] + [0.0] * (len(self.half_lives) - 1)
+        return [0.3] + [0.0] * len(self.half_lives)
 
     @property
     def rules(self) -> Mapping[str, Sequence[int]]:
@@ -114,8 +117,20 @@ class Popularity(Signal):
         return np.exp2(-self._clock / self.half_lives).astype(np.float32)
 
     def _features(self, keys: Ints) -> Floats:
-        features = self._counts.take(keys, 0, mode="clip").T * self._fading[:, None]
-        return np.log(np.add(features, _SMOOTHING, order="C"))
+        counts = self._counts.take(keys, 0, mode="clip")
+        features = np.empty((len(self.half_lives) + 1, len(keys)), np.float32)
+        np.multiply(counts.T, self._fading[:, None], out=features[:-1])
+        # The blend never meets an item without events, and where few events mean a hot new item it would take none
+        # for hotter still. So such an item passes for a little-known one that nobody has chosen lately.
+        np.putmask(features[0], features[0] == 0, self._little_known)
+        np.log(features[:-1] + _SMOOTHING, out=features[:-1])
+        features[-1] = (counts[:, 0] > 0) & (self.counts[np.minimum(keys, len(self.counts) - 1), 0] == 0)
+        return features
+
+    @cached_property
+    def _little_known(self) -> float:
+        users = self.counts[:, 0]
+        return float(np.quantile(users[users > 0], _LITTLE_KNOWN, method="lower")) if users.any() else 0.0
 
 
 @kernel("counts")

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from multifr.data.arrays import Floats, Ints
-from multifr.data.events import BROWSED, CHOSEN, UNDATED
+from multifr.data.events import CHOSEN, UNDATED
 from multifr.data.kernels import kernel
 from multifr.scoring.history import History
 from multifr.scoring.pool import Candidates, Pool, best
@@ -41,7 +41,7 @@ class Repeats(Signal):
         timelines = past.timelines
         first = np.isinf(timelines.since)
         again = (timelines.since > 0) & (timelines.since < -UNDATED / 2)
-        if not again.any() and not (timelines.effects == BROWSED).any():
+        if not ((timelines.effects > 0) & ~first).any():
             return None
         users, returns = (np.bincount(timelines.items[which], minlength=past.n_items + 1) for which in (first, again))
         average = max(returns.sum(), 1) / users.sum()
