@@ -89,14 +89,21 @@ def test_a_refusal_names_the_field(command):
 
 
 def test_check_fails_only_on_a_target_that_does_not_hold(command, shop_server):
+    lists = {"user_ids": list(shop.HISTORIES), "record": True, "k": 5}
+    shop_server.post("/recommend", lists)
     assert command("audit", "--check").code == 0
     shop_server.call("PUT", "/policy", {"targets": [{"attribute": "provider", "group": "indie", "min_share": 0.5}]})
-    # The caller's filter leaves the policy nothing to promote.
-    lists = {"user_ids": list(shop.HISTORIES), "record": True, "k": 5, "filter": ["provider:chain"]}
+    # The caller's filter leaves the policy nothing to promote, so these lists are not held against it.
+    for _ in range(3):
+        shop_server.post("/recommend", lists | {"filter": ["provider:chain"]})
+    assert command("audit", "--check").code == 0
+    indie = [item["item_id"] for item in shop.ITEMS if item["groups"]["provider"] == "indie"]
+    shop_server.send(items=[{"item_id": item, "available": False} for item in indie])
     for _ in range(3):
         shop_server.post("/recommend", lists)
+    shop_server.send(items=[{"item_id": item, "available": True} for item in indie])
     outcome = command("audit", "--check")
-    assert (outcome.code, outcome.err) == (3, "Targets: 1 missed.\n")
+    assert (outcome.code, outcome.err) == (3, "Targets: 1 unreachable.\n")
     assert command("audit").code == 0
     seller = command("audit", "--group", "provider:indie", "--check")
     assert seller.code == 3

@@ -95,11 +95,11 @@ def test_each_arm_keeps_its_counts_and_group_prices_over_a_restart(shared):
         before = await joined(shared)
         serve(before, 1)
         serve(before, 2, arm="b")
-        before.of("b").group_prices((("provider", "indie"),))[:] = 1.5
+        before.of("b").pressures((("provider", "indie"),))[:] = 1.5
         await before.close()
         after = await joined(shared)
         assert (counts(after), counts(after, "b")) == (slots_of(1), slots_of(2))
-        assert after.of("b").group_prices((("provider", "indie"),)).tolist() == [1.5]
+        assert after.of("b").pressures((("provider", "indie"),)).tolist() == [1.5]
 
     asyncio.run(run())
 

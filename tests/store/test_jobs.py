@@ -32,7 +32,7 @@ def kept(store):
 def publish(store, objection=None):
     jobs.enqueue(store.records, {})
     lease = jobs.claim(store.records, 60)
-    publishing.publish(store, lease, 0, MODEL, CARD, lambda _active: objection)
+    publishing.publish(store, lease, 0, MODEL, CARD, objection)
     return job(store, lease.job_id).model_version
 
 
@@ -48,9 +48,9 @@ def test_a_worker_whose_lease_has_passed_on_can_change_nothing(store):
     stale, current = jobs.claim(store.records, EXPIRED), jobs.claim(store.records, 60)
     assert not jobs.renew(store.records, stale, 60)
     jobs.fail(store.records, stale, "late")
-    publishing.publish(store, stale, 0, MODEL, CARD, lambda _: None)
+    publishing.publish(store, stale, 0, MODEL, CARD, None)
     assert (job(store, queued.id).status, kept(store)) == ("running", set())
-    publishing.publish(store, current, 0, MODEL, CARD, lambda _: None)
+    publishing.publish(store, current, 0, MODEL, CARD, None)
     assert kept(store) == {job(store, queued.id).model_version}
 
 
@@ -78,7 +78,7 @@ def test_a_job_that_is_cancelled_while_its_files_are_written_publishes_nothing(s
         return MODEL.to_arrays()
 
     model = SimpleNamespace(to_arrays=cancel_meanwhile)
-    publishing.publish(store, jobs.claim(store.records, 60), 0, model, CARD, lambda _: None)
+    publishing.publish(store, jobs.claim(store.records, 60), 0, model, CARD, None)
     assert (job(store, queued.id).status, kept(store)) == ("cancelled", set())
 
 
