@@ -36,6 +36,8 @@ _WORDS = {
 
 # Lists are summed apart: open ones, open ones while too few items could meet the target, and narrowed ones.
 _OPEN, _OUT_OF_REACH, _NARROWED = range(3)
+# What may be left of a sum once all its parts are taken away.
+_ROUNDING = 1e-9
 # Each has its lists, all their exposure, the group's part of it, and the parts that its floor and ceiling stand for.
 _SUMS = 5
 _NAME = attrgetter("attribute", "group", "placement")
@@ -122,7 +124,7 @@ class _Resolved:
     def add(self, part: Part, sums: Floats) -> None:
         """To (targets, strata, sums)."""
         segment = part.segment
-        lists, exposure, own = self._of_narrowed(part) if segment.narrowed else self._of_open(part)
+        lists, exposure, own = self._of_choices(part) if segment.narrowed else self._of_open(part)
         strata = np.full(len(self.rows), _NARROWED) if segment.narrowed else self._strata
         added = np.column_stack([lists, exposure, own, self._limits * exposure[:, None]])
         covered = (self._placements == "") | (self._placements == segment.placement)
@@ -135,7 +137,10 @@ class _Resolved:
         own = np.zeros(len(self.rows))
         for name, bounds in self._by_attribute.items():
             own[bounds] = (self._state.groupings[name].membership[items.keys].T @ given)[self._groups[bounds]]
-        return np.array(np.broadcast_arrays(part.sums.lists, given.sum(), own))
+        every = np.array(np.broadcast_arrays(part.sums.lists, given.sum(), own))
+        lists, exposure, own = every - self._of_choices(part)
+        exposure[exposure < _ROUNDING * given.sum()] = 0
+        return np.array([lists, exposure, np.clip(own, 0, exposure)])
 
     @cached_property
     def _by_attribute(self) -> dict[str, Ints]:
@@ -144,8 +149,8 @@ class _Resolved:
             name: np.flatnonzero((self._attributes == name) & (self._groups >= 0)) for name in self._state.groupings
         }
 
-    def _of_narrowed(self, part: Part) -> Floats:
-        """Each counts only for the targets on which it had a choice."""
+    def _of_choices(self, part: Part) -> Floats:
+        """By target: the narrowed lists that had a choice on it, or the open ones that had none."""
         found, choices = np.zeros((len(self.rows), Kind.CHOICES.width)), part.sums.choices
         if len(choices.keys):
             _, ours, theirs = np.intersect1d(self._choice_keys, choices.keys, return_indices=True)

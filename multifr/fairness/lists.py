@@ -54,7 +54,8 @@ class ListRequest:
     """One list to draw. `user` is a key, -1 for a guest, or below that for an id without a key.
 
     `history_length` counts the distinct items that the user has chosen. A list is `narrowed` where the caller, by a
-    filter or otherwise, left it only a part of the catalogue.
+    filter or otherwise, left it only a part of the catalogue. `withheld` holds the items that the caller or a page's
+    other rows keep out of it, and `ruled_out` those that the user's own past does, which matter only beside the former.
     `consumer_group` is the user's folded label in the attribute that shares the burden, where one does.
     """
 
@@ -71,6 +72,8 @@ class ListRequest:
     seed: int | None = None
     explain: bool = False
     placement: str = ""
+    withheld: Ints | None = None
+    ruled_out: Ints | None = None
 
 
 @dataclass(slots=True)
@@ -78,7 +81,8 @@ class RankedList:
     """`scores` are the chances, without price or noise. `weight` is what the list counts after the cap per user.
 
     `plain_ranks`, given on request, is where each item stands in the plain order of the candidates, from 1.
-    `choices` holds, for a narrowed fair list, its share of exposure for each bound on which it had a choice.
+    `choices` holds a fair list's share of exposure for the bounds that are exceptions: for a narrowed list those on
+    which it had a choice, and for an open one those on which withheld items left it none.
     """
 
     items: Ints

@@ -118,8 +118,8 @@ class Sampler:
             ledger.advance(exposure, weight, prices.half_life / novelty)
             if novelty == 1 and first_page:
                 strength.observe(gain_kept, weight)
-        if narrowed and steering:
-            ranked.choices = steering.choices(bounds)
+        if steering and (narrowed or request.withheld is not None):
+            ranked.choices = steering.choices(request, bounds)
         return ranked
 
 

@@ -32,6 +32,9 @@ class Steering:
         self.members = Memberships(*rows, membership.data.astype(np.float32))
         self._by_bound = membership.multiply(listable[:, None]).T.tocsr()
         self._by_bound.eliminate_zeros()
+        self._listable, self._n_listable = listable, int(listable.sum())
+        self._sizes = np.diff(self._by_bound.indptr)
+        self._fewest = int(np.minimum(self._sizes, self._n_listable - self._sizes).min())
         self._low = low = np.array([bound.min_share or 0.0 for bound in bounds])
         self._high = high = np.array([1.0 if bound.max_share is None else bound.max_share for bound in bounds])
         # Aim a little inside the bounds, so that a share which wavers stays on the right side.
@@ -57,19 +60,45 @@ class Steering:
         elif request.narrowed:
             inside, eligible = count_eligible(*request.scored, self.members, len(active))
             active = active & had_choice(inside, eligible - inside, request.k, self._low, self._high)
+        elif request.withheld is not None:
+            active = active & ~self._choice_lost(request, request.withheld)
         return Bounds(ledger.pressures(self._keys, regular), active, *self._fixed)
 
-    def choices(self, drawn: Bounds) -> dict[Bound, float]:
-        """The list's share for each bound that steered it."""
-        active = np.flatnonzero(drawn.active)[:_REPORTED_CHOICES]
-        return dict(zip((self._bounds[bound] for bound in active), drawn.given[active].tolist(), strict=True))
+    def _choice_lost(self, request: ListRequest, withheld: Ints) -> Mask:
+        """The bounds on which these items narrow what an open list can do, and leave it no choice.
+
+        Counted on the catalogue, since a large one's candidates are only a sample of each group.
+        """
+        past, k = NO_ITEMS if request.ruled_out is None else request.ruled_out, request.k
+        lost = np.zeros(len(self._sizes), np.bool_)
+        if self._fewest - len(past) - len(withheld) < k:
+            before, after = self._room_without(past, k), self._room_without(np.concatenate([past, withheld]), k)
+            shrunk = np.flatnonzero((before[0] != after[0]) | (before[1] != after[1]))
+            if len(shrunk):
+                lost[shrunk] = ~had_choice(after[0][shrunk], after[1][shrunk], k, self._low[shrunk], self._high[shrunk])
+        return lost
+
+    def _room_without(self, items: Ints, k: int) -> tuple[Ints, Ints]:
+        """How many of k places the other listable items could fill, from inside each group and from outside it."""
+        keys = np.unique(items[items < len(self._listable)]).astype(np.int32)
+        gone, n_gone = count_eligible(keys, self._listable[keys] - np.float32(1), self.members, len(self._sizes))
+        inside = self._sizes - gone
+        return np.minimum(inside, k), np.minimum(self._n_listable - n_gone - inside, k)
+
+    def choices(self, request: ListRequest, drawn: Bounds) -> dict[Bound, float]:
+        """The list's share for each bound that steered a narrowed list, or that covers an open one and did not."""
+        if request.narrowed:
+            found = np.flatnonzero(drawn.active)[:_REPORTED_CHOICES]
+        else:
+            found = np.flatnonzero(self._in_placement.get(request.placement, self._everywhere) & ~drawn.active)
+        return dict(zip((self._bounds[bound] for bound in found), drawn.given[found].tolist(), strict=True))
 
     def lifted(self, ledgers: list[Ledger], count: int, rng: np.random.Generator) -> Ints:
         """Some items of the dearest groups, which a search by relevance alone might never come across."""
         every = [ledger.pressures(self._keys, regulars) for ledger in ledgers for regulars in (False, True)]
         pressures, members = np.max(every, axis=0), self._by_bound
         # A floor that holds without a price still needs its items found, or no narrowed list would have a choice.
-        weights = (np.maximum(pressures, 0) ** 2 + 1e-4) * (self._low > 0) * (np.diff(members.indptr) > 0)
+        weights = (np.maximum(pressures, 0) ** 2 + 1e-4) * (self._low > 0) * (self._sizes > 0)
         wanted = np.flatnonzero(weights)
         if not len(wanted):
             return NO_ITEMS

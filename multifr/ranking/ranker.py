@@ -39,6 +39,7 @@ class ListQuery(Query):
     seed: int | None = None
     explain: bool = False
     placement: str = ""
+    withheld: Ints | None = None
 
     def request(self, scored: Scored) -> ListRequest:
         return ListRequest(
@@ -55,6 +56,8 @@ class ListQuery(Query):
             seed=self.seed,
             explain=self.explain,
             placement=self.placement,
+            withheld=self.withheld,
+            ruled_out=None if self.withheld is None else ruled_out(self.history, self.repeats),
         )
 
 

@@ -18,7 +18,7 @@ from multifr.service.live.follower import Live
 from multifr.service.live.serving import Arm, Serving
 from multifr.store.guests import guest_id
 
-# Leaving out the few items on a page still leaves a list its choice.
+# Leaving out the few items on a page keeps a list open, though it may take away its choice on a target.
 _NARROWING_EXCLUSIONS = 50
 _OPEN = {repeats: Limits(NO_RULES, NO_ITEMS, False, repeats).pack() for repeats in (False, True)} | {None: b""}
 
@@ -55,6 +55,14 @@ class Draft:
     def leave_out(self, items: Ints) -> None:
         """Unlike a caller's exclusions, these never make the list a narrowed one."""
         self.query.excluded = joined(self.query.excluded, items)
+        self.withhold(items)
+
+    def withhold(self, items: Ints) -> None:
+        """Its own earlier pages took no choice from the list: they are part of it."""
+        if len(self.earlier_pages):
+            items = np.setdiff1d(items, self.earlier_pages)
+        if len(items):
+            self.query.withheld = items if self.query.withheld is None else joined(self.query.withheld, items)
 
     def limits(self) -> bytes:
         """They decide which feedback counts, and a list for nobody in particular gets none."""
@@ -113,7 +121,10 @@ def draft(order: Order, live: Live, serving: Serving, rule_book: RuleBook) -> Dr
     )
     trained = history if history.trained is None else history.trained
     source = "popular" if not len(history.liked) else "model" if user >= 0 and len(trained.liked) else "fold_in"
-    return Draft(order, visitor, arm, query, rules, source, earlier, first_page)
+    drafted = Draft(order, visitor, arm, query, rules, source, earlier, first_page)
+    if options.exclude or options.context:
+        drafted.withhold(joined(query.excluded, query.context))
+    return drafted
 
 
 def _key_of(visitor: str, live: Live) -> int:

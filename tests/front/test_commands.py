@@ -46,6 +46,8 @@ def test_recommend_passes_its_options_and_shows_titles(command, shop_server):
     assert [item["item_id"] for item in json.loads(command(*options, "--json").out)["items"]] == best[1:]
     table = command(*options, "--explain").out
     assert "Because of" in table
+    explained = json.loads(command(*options, "--explain", "--json").out)["items"]
+    assert all(item["reasons"]["text"] in table for item in explained)
     assert all(f"Item {item_id[1:]}" in table for item_id in best[1:])
 
 

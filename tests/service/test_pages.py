@@ -94,6 +94,68 @@ def test_a_page_has_no_item_twice_and_each_row_is_an_open_list_of_its_own(server
     assert len({*ids(rows[0]), *ids(more[0]), *ids(more[1])}) == 90 and more[1]["items"][0]["rank"] == 31
 
 
+TINY = [f"i{n}" for n in range(20, 28)]
+TINY_FLOOR = {"attribute": "seller", "group": "tiny", "min_share": 0.2}
+WITHOUT_TINY = {
+    "page": lambda server, user: server.post(
+        "/page", {"user_id": user, "rows": [{"k": 8, "filter": ["seller:tiny"]}, {"k": 10}]}
+    ),
+    "exclude": lambda server, user: server.listed(user, k=10, exclude=TINY),
+    "context": lambda server, user: server.listed(user, k=10, context=TINY),
+}
+
+
+@pytest.fixture
+def sellers(start_api, trained_home):
+    """One seller of eight items under a floor, and a target that leaving those out does not touch."""
+    server = start_api(copy_of=trained_home)
+    server.send(items=[{"item_id": item, "groups": {"seller": "tiny"}} for item in TINY])
+    server.call("PUT", "/policy", {"targets": [TINY_FLOOR, {"attribute": "provider", "max_share": 0.95}]})
+    return server
+
+
+def judged(server):
+    return {target["group"]: target for target in server.get("/audit/fairness")["targets"]}
+
+
+def tiny_share(items):
+    return sum(0.8**place for place, item in enumerate(items) if item in TINY) / sum(0.8**n for n in range(len(items)))
+
+
+@pytest.mark.parametrize("way", WITHOUT_TINY)
+def test_an_open_list_steers_and_is_judged_only_where_it_is_left_a_choice(sellers, way):
+    users = list(shop.HISTORIES)
+    for user in users[:10]:
+        WITHOUT_TINY[way](sellers, user)
+    targets = judged(sellers)
+    assert [targets["tiny"][field] for field in ("status", "lists", "share")] == ["insufficient_data", 0, None]
+    assert targets["indie"]["open"]["lists"] == 10
+    settling = sellers.post("/recommend", {"user_ids": users * 4, "k": 10, "record": True})["results"]
+    shares = [tiny_share(ids(reply)) for reply in settling]
+    for user in users[::3]:
+        shares.append(tiny_share(sellers.listed(user, k=10)))
+        WITHOUT_TINY[way](sellers, user)
+    tiny = judged(sellers)["tiny"]
+    assert sum(shares[-80:]) / 80 == pytest.approx(0.2, abs=0.02)
+    assert tiny["lists"] == len(shares) and tiny["share"] == pytest.approx(sum(shares) / len(shares), abs=0.005)
+
+
+def test_a_list_that_can_hold_too_little_of_a_group_is_taken_out_of_its_share_whole(sellers):
+    sellers.call("PUT", "/policy", {"targets": [TINY_FLOOR | {"min_share": 0.3}]})
+    counted = tiny_share(sellers.listed("first", k=10, exclude=TINY[:4]))
+    assert TINY[0] in sellers.listed("second", k=200, exclude=TINY[1:])
+    (tiny,) = (target for target in sellers.get("/audit/fairness")["targets"] if target["in_force"])
+    assert (tiny["lists"], tiny["share"]) == (1, pytest.approx(counted, abs=1e-3))
+
+
+def test_a_lists_own_earlier_pages_take_no_choice_from_it(sellers):
+    first = sellers.get("/recommend/newcomer", k=100, exclude="i0")
+    assert set(TINY) <= set(ids(first))
+    sellers.post("/page", {"user_id": "newcomer", "rows": [{"exclude": ["i0"], "cursor": first["next_cursor"]}]})
+    targets = judged(sellers)
+    assert targets["tiny"]["lists"] == targets["indie"]["lists"] > 0
+
+
 @pytest.mark.parametrize(
     ("rows", "field"),
     [

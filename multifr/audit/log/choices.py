@@ -1,4 +1,4 @@
-"""The targets on which a narrowed list had a choice, with the share of its exposure that each one's group got."""
+"""The targets on which a narrowed list had a choice, or an open one had none, with each one's share of the list."""
 
 from collections.abc import Mapping
 from functools import lru_cache

@@ -40,7 +40,8 @@ class Kind(IntEnum):
     VISITORS = 1
     # Visitors' NDCG@1 … NDCG@20, kept apart because only those with a hit have any.
     CURVES = 2
-    # By target: the narrowed lists that had a choice on it, their capped exposure, and its group's part of that.
+    # By target: the narrowed lists that had a choice on it, or the open ones that had none. Then their capped
+    # exposure, and its group's part of that.
     CHOICES = 3
 
     @property

@@ -34,12 +34,12 @@ def show_list(reply: Json, title: Titles) -> None:
     columns = ["Rank", "Item", "Title", "Score"]
     rows = [[str(item["rank"]), item["item_id"], title(item["item_id"]), figure(item["score"])] for item in items]
     if items and items[0].get("reasons"):
-        columns += ["Plain rank", "Because of"]
+        columns += ["Plain rank", "Reason", "Because of"]
         for row, item in zip(rows, items, strict=True):
             because = " | ".join(title(item_id) or item_id for item_id in item["reasons"]["because_of"])
-            row += [str(item["reasons"]["plain_rank"]), because]
+            row += [str(item["reasons"]["plain_rank"]), item["reasons"]["text"], because]
     if items:
-        print_table(columns, rows, left=(1, 2, 5))
+        print_table(columns, rows, left=(1, 2, 5, 6))
     else:
         say("No item is left for this user: each is in their history, unavailable or filtered out.")
     arm = f", arm {reply['arm']}" if reply.get("arm") else ""
