@@ -59,3 +59,9 @@ def grown(array: NDArray[Any], rows: int, fill: float = 0) -> NDArray[Any]:
     larger = np.full((max(len(array), rows + rows // 4), *array.shape[1:]), fill, array.dtype)
     larger[: len(array)] = array
     return larger
+
+
+def distinct(keys: Ints) -> Ints:
+    """Sorted. For a user's few keys, `np.unique` takes several times as long."""
+    keys = np.sort(keys)
+    return keys[np.concatenate([keys[:1] == keys[:1], keys[1:] != keys[:-1]])]

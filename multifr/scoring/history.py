@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from multifr.data.arrays import GUEST, Floats, Ints
+from multifr.data.arrays import GUEST, Floats, Ints, distinct
 from multifr.data.events import BROWSED, CHOSEN, REJECTED, UNDATED, Events
 from multifr.data.kernels import kernel
 from multifr.data.timelines import Timelines
@@ -60,7 +60,7 @@ class History:
     @cached_property
     def liked(self) -> Ints:
         """The items with a positive, sorted."""
-        return np.unique(self.items[self.effects >= BROWSED])
+        return distinct(self.items[self.effects >= BROWSED])
 
     @cached_property
     def chosen(self) -> Ints:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
+from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask, distinct
 from multifr.data.catalogue import Catalogue
 from multifr.data.events import Events
 from multifr.data.flat import flatten, restore
@@ -65,7 +65,7 @@ class Scorer:
         for start in range(unobserved, len(events), _OBSERVED_AT_ONCE):
             part = events[start : start + _OBSERVED_AT_ONCE]
             first_row = self.histories.add(part).start
-            timelines, fresh = self.histories.timelines(np.unique(part.users), first_row, _LOOKED_BACK)
+            timelines, fresh = self.histories.timelines(distinct(part.users), first_row, _LOOKED_BACK)
             for signal in self.signals.values():
                 signal.observe(timelines, fresh)
             if self._context.together:

@@ -55,7 +55,7 @@ def test_a_forced_sequence_model_is_served_and_follows_live_events(monkeypatch):
     ],
 )
 def test_the_card_says_why_it_was_not_trained(wanted, events, status, monkeypatch):
-    monkeypatch.setattr(sequence, "_SECONDS", 0.01)
+    monkeypatch.setattr(sequence, "_SECONDS_PER_ITEM", 1e-5)
     monkeypatch.setattr(sequence, "_SECONDS_PER_EVENT", 0)
     past, _ = past_of(walks(**events), events.get("users", USERS), Catalogue(np.ones(ITEMS, bool), {}))
     model = sequence.SequenceModel(Recipe(sequence=wanted), Runtime.create("cpu"))
@@ -67,4 +67,5 @@ def test_a_gpu_gets_all_the_work_and_a_cpu_a_share_that_grows_with_the_data():
     on_cpu, on_gpu = (
         sequence.SequenceModel(Recipe(), each) for each in (cpu, replace(cpu, device=torch.device("cuda")))
     )
-    assert on_cpu.work(10**5) < on_cpu.work(10**6) <= 10 * on_cpu.work(10**5) < on_gpu.work(10**5) == FULL_WORK
+    small, large = on_cpu.work(10**5, 1000), on_cpu.work(10**6, 10_000)
+    assert large == pytest.approx(10 * small) and large < on_gpu.work(10**5, 1000) == FULL_WORK

@@ -15,7 +15,6 @@ from multifr.fairness.simulation import spread
 from multifr.measurement import metrics
 from multifr.ranking.ranker import ListQuery, Ranker
 from multifr.recipe import Recipe
-from multifr.scoring.query import ruled_out
 from multifr.scoring.scorer import Scorer
 from multifr.trainer.pipeline import RunOptions, train
 from multifr.trainer.pipeline.holdout import FEWEST_MOMENTS, chooses_again, goal_types, hold_out
@@ -56,7 +55,7 @@ def replay_future(
     lists, relevant, lengths = [], [], []
     for moment, _ in replay(scorer, holdout, lambda done: progress(0.7 + 0.15 * done, "replay")):
         history = scorer.histories.of(moment.user)
-        if len(wanted := np.setdiff1d(moment.relevant, ruled_out(history, repeats))):
+        if len(wanted := moment.wanted(history, repeats)):
             queries = [ListQuery(history, K, repeats, user=moment.user, fair=fair) for fair in (False, True)]
             lists.append(padded(ranker.rank(queries), K))
             relevant.append(wanted)

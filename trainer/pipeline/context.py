@@ -16,7 +16,7 @@ from multifr.trainer.pipeline.blending import fit_weights
 from multifr.trainer.pipeline.holdout import Holdout
 from multifr.trainer.pipeline.replay import Example, replay
 
-_FEWEST_BASKETS, _MOST_BASKETS = 100, 600
+_FEWEST_BASKETS, _MOST_BASKETS = 100, 400
 _GUEST_SHARE = 0.3
 _PRODUCT_PAGE_SHARE = 0.4
 _PROPOSED = 30

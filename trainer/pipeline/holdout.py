@@ -9,6 +9,8 @@ from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.event_types import PURCHASE, UNTYPED, stored_type
 from multifr.data.events import CHOSEN, UNDATED, Events, pair_numbers, settled
 from multifr.errors import InvalidInput, TrainingFailed
+from multifr.scoring.history import History
+from multifr.scoring.query import ruled_out
 
 FUTURE_SHARE = 0.1
 RANDOM_SHARE = 0.15
@@ -31,6 +33,11 @@ class Moment:
     time: float
     relevant: Ints
     positions: Ints
+
+    def wanted(self, history: History, repeats: bool) -> Ints:
+        """The relevant items that the user's list could hold."""
+        barred = set(ruled_out(history, repeats).tolist())
+        return self.relevant[[item not in barred for item in self.relevant.tolist()]]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.arrays import Floats, Mask
 from multifr.scoring.blend import traits
 from multifr.scoring.history import History
 from multifr.scoring.pool import Pool
@@ -82,7 +82,7 @@ def _describe(
     keys, mass = pool.sample(pool.distinct(proposed, moment.relevant), pool.draw(rng))
     real = shown is history
     # A true newcomer would not have had the hidden items already.
-    hidden = ruled_out(history, True) if real else np.setdiff1d(history.items, shown.items)
+    hidden = ruled_out(history, True) if real else history.items[~(history.items[:, None] == shown.items).any(axis=1)]
     flags = np.zeros((3, len(keys)), np.float32)
     with pool.among(keys) as candidates:
         features = scorer.features(shown, candidates)
@@ -90,10 +90,6 @@ def _describe(
             candidates.put(row, items, 1)
     kept = known.take(keys, mode="clip") & (flags[2] == 0)
     relevant, done = flags[:2, kept] > 0
-    n_relevant = _count_new(moment.relevant, history), len(moment.relevant)
+    n_relevant = len(moment.wanted(history, False)), len(moment.relevant)
     described = traits(shown, scorer.now), features[:, kept], mass[kept]
     return Example(moment.user, *described, relevant, done, n_relevant, real)
-
-
-def _count_new(relevant: Ints, history: History) -> int:
-    return len(set(relevant.tolist()).difference(ruled_out(history, False).tolist()))

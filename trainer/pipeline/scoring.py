@@ -17,7 +17,7 @@ from multifr.scoring.blend import Blend, prior_blend
 from multifr.scoring.context import Context
 from multifr.scoring.model import ScoringModel, arrange
 from multifr.scoring.pool import best
-from multifr.scoring.query import Query, ruled_out
+from multifr.scoring.query import Query
 from multifr.scoring.scored import Scored
 from multifr.scoring.scorer import Scorer
 from multifr.scoring.signals import SIGNALS, Factors, Signal
@@ -100,7 +100,7 @@ class Scoring:
             fold, history = moment.user % FOLDS, scorer.histories.of(moment.user)
             scorer.use(self.discovery.by_fold[fold], self.everything.by_fold[fold])
             (scored,) = scorer.score([Query(history, repeats=model.repeats)], pool)
-            wanted = np.setdiff1d(moment.relevant, ruled_out(history, model.repeats))
+            wanted = moment.wanted(history, model.repeats)
             if len(wanted):
                 recorder.add(moment.user, len(history.liked), scored, history.chosen, wanted)
                 lists.append(top_k(scored))

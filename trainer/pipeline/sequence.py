@@ -10,8 +10,8 @@ from multifr.recipe import Recipe
 from multifr.scoring.signals import NextItem
 from multifr.scoring.signals.base import Past
 
-# What it may take of a CPU core unasked, so that a job stays quick, and when the recipe asks for it.
-_SECONDS, _SECONDS_PER_EVENT = 3.0, 10e-6
+# What it may take of a CPU core unasked, in step with the rest of the job, and when the recipe asks for it.
+_SECONDS_PER_ITEM, _SECONDS_PER_EVENT = 400e-6, 5e-6
 _FORCED_SECONDS, _FORCED_SECONDS_PER_EVENT = 600.0, 500e-6
 # With fewer, the other signals have all there is to learn, and the blend could not tell if this one did harm.
 _FEWEST_EVENTS = 20_000
@@ -32,7 +32,7 @@ class SequenceModel:
             return []
         sequences = _sequences(past)
         events = int(np.count_nonzero(sequences.usable))
-        plan = Plan.choose(sequences, self.work(events))
+        plan = Plan.choose(sequences, self.work(events, past.n_items))
         if plan is None:
             self.status = "not trained: no user has events at two different times"
         elif events < _FEWEST_EVENTS and not self._forced:
@@ -54,12 +54,12 @@ class SequenceModel:
         model = training.refit(self._fit, sequences, self._runtime)
         return [NextItem.of(model, sequences.items, not self._fit.plan.hide_seen, self._forced)]
 
-    def work(self, events: int) -> float:
+    def work(self, events: int, items: int) -> float:
         if self._runtime.device.type != "cpu":
             return FULL_WORK
         if self._forced:
             return min(CORE_SECOND * (_FORCED_SECONDS + _FORCED_SECONDS_PER_EVENT * events), FULL_WORK)
-        return CORE_SECOND * (_SECONDS + _SECONDS_PER_EVENT * events)
+        return CORE_SECOND * (_SECONDS_PER_ITEM * items + _SECONDS_PER_EVENT * events)
 
 
 def _sequences(past: Past) -> Sequences:

@@ -1,6 +1,7 @@
 """Vectors for users whom training has not seen, and shifts for those who have done more since."""
 
 import math
+from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -44,18 +45,19 @@ class FoldIn:
 
     def vector(self, liked: Floats) -> Floats:
         """From the vectors of the liked items."""
-        return self._apply(liked.mean(axis=0), len(liked))
+        return self._apply(np.full(len(liked), 1 / len(liked), np.float32) @ liked, len(liked))
 
     @cached_property
-    def _log_sizes(self) -> Floats:
-        return np.log(self.sizes)
+    def _log_sizes(self) -> list[float]:
+        return [math.log(size) for size in self.sizes]
 
     def _apply(self, mean: Floats, size: int) -> Floats:
-        place = float(np.interp(math.log(size), self._log_sizes, range(len(self.sizes))))
-        below = int(place)
+        logs, wanted = self._log_sizes, math.log(size)
+        below = bisect_right(logs, wanted) - 1
+        part = (wanted - logs[below]) / (logs[below + 1] - logs[below]) if below + 1 < len(logs) else 0.0
         maps = self.maps[below : below + 2]
         vectors = mean @ maps[:, :-1] + maps[:, -1]
-        return vectors[0] + (place - below) * (vectors[-1] - vectors[0])
+        return vectors[0] + part * (vectors[-1] - vectors[0])
 
 
 def _regress(inputs: Floats, outputs: Floats) -> Floats:
