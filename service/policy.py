@@ -38,6 +38,10 @@ _DEEPEST_FIELD = 8
 
 
 Reason = Annotated[str | None, Query(max_length=1000, pattern=NO_NUL, description="Why, for the history.")]
+Unreachable = Annotated[
+    list[Bound],
+    Field(description=f"Up to {_UNREACHABLE_SHOWN} targets that their groups have too few listable items to meet."),
+]
 IfMatch = Annotated[
     str | None,
     Header(
@@ -52,9 +56,7 @@ IfMatch = Annotated[
 class AcceptedPolicy(Policy):
     revision: int = Field(examples=[3])
     changed_at: datetime
-    unreachable: list[Bound] = Field(
-        description=f"Up to {_UNREACHABLE_SHOWN} targets that their groups have too few listable items to meet."
-    )
+    unreachable: Unreachable
 
 
 class Revision(BaseModel):
@@ -71,8 +73,15 @@ class Revisions(BaseModel):
     revisions: list[Revision]
 
 
-class PolicyPreview(Preview):
+class PolicyCheck(BaseModel):
+    """What follows from the policy and the catalogue alone."""
+
     changes: list[str] = Field(description="How the body differs from the policy in force.")
+    unreachable: Unreachable
+
+
+class PolicyPreview(Preview, PolicyCheck):
+    pass
 
 
 @router.get("/policy", openapi_extra=needs("audit"))
@@ -117,19 +126,25 @@ async def get_policy_history(
 async def preview_policy(
     policy: Policy,
     runtime: RuntimeDep,
+    caller: CallerDep,
     arm: Annotated[str | None, Query(max_length=64, description="One of the body's arms to preview.")] = None,
-) -> PolicyPreview:
-    """Expected accuracy and shares under a policy, from the version's held-out sample. Nothing changes."""
-    await _check(policy, runtime)
+) -> PolicyPreview | PolicyCheck:
+    """Expected accuracy and shares under a policy, from the version's held-out sample. Nothing changes.
+
+    A key below `admin` gets `changes` and `unreachable` only.
+    """
+    unreachable = (await _check(policy, runtime))[:_UNREACHABLE_SHOWN]
+    check = PolicyCheck(changes=describe_changes(runtime.live.records.policy, policy), unreachable=unreachable)
+    chosen = next((each for each in policy.arms if each.name == arm), None)
+    if arm is not None and chosen is None:
+        raise InvalidInput(f"arm: the body has no arm '{arm}'. Name one of its `arms`, or leave `arm` out.")
+    # Every other figure moves with one user's erasure or label, and noise would not outlast many bodies.
+    if "admin" not in caller.scopes:
+        return check
     serving = runtime.live.require_serving()
-    model, changes = serving.model, describe_changes(runtime.live.records.policy, policy)
-    if arm is not None:
-        chosen = next((each for each in policy.arms if each.name == arm), None)
-        if chosen is None:
-            raise InvalidInput(f"arm: the body has no arm '{arm}'. Name one of its `arms`, or leave `arm` out.")
-        if chosen.model_version:
-            version = await runtime.read(versions.get_version, chosen.model_version)
-            model = await runtime.live.loader.load(version)
+    model = serving.model
+    if chosen and chosen.model_version:
+        model = await runtime.live.loader.load(await runtime.read(versions.get_version, chosen.model_version))
     policy = policy.for_arm(arm)
     groups = await runtime.read(_consumer_groups, policy.burden_sharing) if policy.burden_sharing else None
     ids, sampled = runtime.live.users.by_key, model.fairness.users
@@ -137,7 +152,7 @@ async def preview_policy(
     live_users[[user for user in sampled.tolist() if user < len(ids) and ids[user] is not None]] = True
     async with runtime.admission.previews.turn():
         expected = await run_in_threadpool(preview, model.fairness, serving.catalogue, policy, groups, live_users)
-    return PolicyPreview(**dict(expected), changes=changes)
+    return PolicyPreview(**dict(expected), **dict(check))
 
 
 async def _save(

@@ -223,6 +223,9 @@ def test_a_change_needs_admin_and_the_draft_outlives_the_change_of_key(browser, 
     reader = server.post("/keys", {"name": "reader", "scopes": ["audit"]})["key"]
     with opened(browser, server, reader, "page=policy") as page:
         add_target(page, "indie", "25")
+        press(page, "Preview")
+        expect(page.locator(".review")).to_contain_text("they need an admin key")
+        expect(page.locator(".review")).to_contain_text("provider indie: at least 25%")
         press(page, "Save")
         expect(page.locator("#key-form")).to_contain_text("`admin`")
         assert server.get("/policy")["targets"] == []

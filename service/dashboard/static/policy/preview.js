@@ -17,6 +17,10 @@ export async function loadPreview({ base, policy }) {
 }
 
 export function previewOf({ main, now, arms }) {
+  if (!main.targets) {
+    const unreachable = main.unreachable.map(({ attribute, group }) => `${attribute} ${group} has too few items to meet its target.`);
+    return [bullets([...main.changes, ...unreachable]), h("p.quiet", "The expected figures come from single users’ data, so they need an admin key.")];
+  }
   const rows = [now && ["In force", now], ["With your changes", main], ...arms.map(([name, found]) => [`Arm ${name}`, found])].filter(Boolean);
   const columns = [
     ["Policy", ([name]) => name],
