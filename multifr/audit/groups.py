@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from multifr.audit.audience import ratio
 from multifr.audit.exposure import Exposure
-from multifr.audit.privacy import Release, release_for
+from multifr.audit.privacy import release_for
 from multifr.audit.producers import group_figures
 from multifr.audit.queries import GroupsQuery, Paged
 from multifr.audit.replies import GroupPage, GroupReport, GroupRow, ItemRow, ProducerGroup
@@ -79,7 +79,9 @@ def group_report(view: View, attribute: str, label: str, query: Paged) -> GroupR
         scope["reason"] = "This group had no item in this window."
         return GroupReport(**scope, attribute=attribute)
     name, group = found
-    keys, columns = _item_figures(exposure, name, group, release)
+    keys, columns = exposure.items_of(name, group)
+    if release:
+        columns = release.of_items(keys)
     page, next_offset = query.page(len(keys))
     shown = np.argsort(-np.nan_to_num(columns["exposure_share"]), kind="stable")[page]
     ids = _ids(view, keys[shown].tolist())
@@ -93,11 +95,6 @@ def group_report(view: View, attribute: str, label: str, query: Paged) -> GroupR
         next_offset=next_offset,
         items=[ItemRow(item_id=ids[keys[row]], **row_of(columns, row)) for row in shown.tolist()],
     )
-
-
-def _item_figures(exposure: Exposure, name: str, group: int, release: Release | None) -> tuple[Ints, dict[str, Floats]]:
-    keys, columns = exposure.items_of(name, group)
-    return keys, columns | (release.feedback_on("item", "", list(map(str, keys.tolist()))) if release else {})
 
 
 def _ids(view: View, keys: list[int]) -> dict[int, str]:

@@ -19,7 +19,7 @@ class Reply(BaseModel):
 
 
 class Privacy(Reply):
-    """Below `admin`, figures of users and their feedback are noisy, and cover one fixed period, not the window."""
+    """Below `admin`, figures of users, feedback and single items are noisy, and cover a fixed period."""
 
     start: datetime | None = Field(default=None, serialization_alias="from")
     """Null while there is no such period, and in a series, where each point is its own."""
@@ -28,7 +28,7 @@ class Privacy(Reply):
     """The standard deviation of the noise in a count of users, and in each sum over them."""
     revenue_cap: float | None = Field(default=None, examples=[256])
     """The most that one user's spending adds to any revenue. Null where too few bought for revenue to be shown."""
-    summary: str = Field(examples=["Figures of users and their feedback cover 2027-01-04 00:00 to 2027-01-05 00:00 …"])
+    summary: str = Field(examples=["Figures of users, feedback and single items cover 2027-01-04 00:00 to …"])
 
 
 class Scope(Reply):
@@ -46,7 +46,7 @@ class Scope(Reply):
     placements: list[str] = Field(examples=[["home"]])
     lists: int = Field(examples=[1886])
     users: int | None = Field(examples=[943])
-    """Distinct users, for `admin` only. Guests' lists count in `lists` only."""
+    """Distinct users, for `admin` only. A guest with a `session_id` is one, and one with only a `history` is not."""
     privacy: Privacy | None = Field(default=None, examples=[None])
     """Null where every figure is exact."""
     reason: str | None = Field(default=None, examples=[None])
@@ -307,12 +307,12 @@ class GroupPage(Scope):
 
 
 class ItemRow(Reply):
-    """What an item got while it was in the group."""
+    """What an item got while it was in the group. Below `admin`, all that it got in the period of `privacy`."""
 
     item_id: str = Field(examples=["sku-1"])
     exposure_share: float | None = Field(examples=[0.002])
     """Of all items' exposure."""
-    impressions: float = Field(examples=[66])
+    impressions: float | None = Field(examples=[66])
     clicks: float | None = Field(examples=[2])
     click_through_rate: float | None = Field(examples=[0.03])
     revenue: float | None = Field(default=None, examples=[25.0])

@@ -71,7 +71,7 @@ class Part(NamedTuple):
 
 
 class View:
-    """Unless it is `exact` it holds exposure only, so nothing that is computed from it can tell of a user.
+    """Unless it is `exact` it holds exposure only, and no reply may give a single item's: that comes from a release.
 
     `active` is the version that is active now. It matters only to a window that has no lists yet.
     """

@@ -173,3 +173,11 @@ def test_a_serving_process_knows_sessions_until_they_are_idle_or_their_user_is_e
     assert known() == {"a": 0} and len(live.users.keys) == 11
     live = Live(shop.store)
     assert known() == {"a": 0} and len(live.users.keys) == 11
+
+
+def test_a_guest_with_a_session_is_a_user_and_one_with_only_a_history_is_exposure(start_api, trained_home):
+    server = start_api(copy_of=trained_home)
+    for asker, counted in (({"history": ["i1"]}, (1, 0)), ({"session_id": "s"}, (2, 1))):
+        server.post("/recommend", asker)
+        audit = server.get("/audit/fairness")
+        assert (audit["lists"], audit["users"]) == counted

@@ -12,6 +12,7 @@ import pytest
 
 from multifr.audit.arms import compare_arms
 from multifr.audit.groups import group_report
+from multifr.audit.item import ItemQuery, item_series
 from multifr.audit.privacy import Release
 from multifr.audit.privacy.noise import draw
 from multifr.audit.queries import Filters, Paged, SeriesQuery
@@ -51,8 +52,20 @@ def visit(desk, user, **fields):
     desk.click(user, 5, revenue=1e6, request_id=desk.serve(user, [4, 5], **fields))
 
 
+def item_points(desk, key, exact=False, **parameters):
+    query = ItemQuery(item_id=f"i{key}", **parameters)
+    points = desk.ask(partial(item_series, key=key, query=query), query, exact)["points"]
+    return [(point["impressions"], point["exposure_share"]) for point in points]
+
+
+def item_rows(desk, exact=False, **parameters):
+    query = Paged(**parameters)
+    rows = desk.ask(partial(group_report, attribute="seller", label="all", query=query), query, exact)["items"]
+    return [(row["item_id"], row["impressions"], row["exposure_share"]) for row in rows]
+
+
 def personal(desk, **window):
-    """Every figure of users or of feedback that any route gives."""
+    """Every figure of users, of feedback or of single items that any route gives."""
     steps, page = SeriesQuery(step="1h", **window), Paged(**window)
     audit = desk.audit(exact=False, **window)
     seller = desk.ask(partial(group_report, attribute="seller", label="s5", query=page), page, exact=False)
@@ -68,6 +81,8 @@ def personal(desk, **window):
         [(each["users"], each["ndcg"], each["utility_kept"], each["group_ndcg"]) for each in points if each["users"]],
         [(arm["users"], arm["ndcg"], arm["click_through_rate"], arm["revenue"]) for arm in arms["results"]],
         arms["p_value"],
+        seller["items"],
+        [point for point in item_points(desk, 5, step="1h", **window) if any(point)],
         [row for row in table if row["section"].startswith("consumer")],
     ]
 
@@ -106,6 +121,41 @@ def test_windows_whose_ends_bracket_a_visit_give_the_same_figures(embedded_desk)
         assert personal(desk, **{"from": ends[0]}) == personal(desk, **{"from": ends[1]})
         desk.wait(2 * HOUR)
     assert first[0][1]["overall"]["users"]
+
+
+def test_no_row_or_its_place_tells_which_items_one_list_held(embedded_desk):
+    desk = town(embedded_desk)
+    desk.label_items(range(6), seller="all")
+    crowd(desk)
+    start = desk.clock()
+    desk.serve(401, [5, 4], placement="again")
+    around = {"from": start, "to": desk.clock()}
+    blank = [(f"i{item}", None, None) for item in range(6)]
+    assert [row[:2] for row in item_rows(desk, exact=True, **around)[:3]] == [("i5", 1), ("i4", 1), ("i0", 0)]
+    assert item_rows(desk, **around) == item_rows(desk) == blank
+    desk.wait(2 * HOUR)
+    assert item_rows(desk, placement="again") == blank
+    rows = item_rows(desk, **around)
+    assert rows == item_rows(desk) and rows[3:] == blank[3:]
+    for rank, (item, impressions, share) in enumerate(rows[:3]):
+        assert (item, impressions) == (f"i{rank}", pytest.approx(USERS, abs=40))
+        assert share == pytest.approx(0.8**rank / 2.44, abs=0.012)
+    assert item_points(desk, 0, step="1h") == [rows[0][1:]]
+    assert item_points(desk, 5, exact=True, **around) == [(1, pytest.approx(1 / 1.8))]
+    for parameters in (around, {"step": "1h"}, {"step": "1h", "placement": "again"}):
+        assert item_points(desk, 5, **parameters) == [(None, None)]
+
+
+def test_the_noise_in_items_is_as_long_as_a_list_of_fifty(embedded_desk):
+    desk = embedded_desk.stock(100, 500, item_groups=lambda item: {"seller": "all"})
+    for user in range(100):
+        desk.serve(user, range(500))
+    desk.wait(2 * HOUR)
+    exact, noisy = (np.array([row[1:] for row in sorted(item_rows(desk, each, limit=500))]) for each in (True, False))
+    # Shares stop at 0, so only errors upwards are whole. All lists give an exposure of 500.
+    errors = ((noisy - exact) * [1, 500]).clip(0)
+    slots_noise, exposure_noise = np.sqrt(2 * np.mean(errors**2, axis=0))
+    assert (slots_noise, exposure_noise) == pytest.approx((10, 2.5), rel=0.15)
 
 
 @pytest.mark.parametrize("narrowed", [{"model_version": "v1"}, {"arm": "bold"}, {"arm": ""}])
@@ -226,3 +276,19 @@ def test_only_admin_gets_exact_figures_over_http(start_api, trained_home):
         rows = csv.DictReader(io.StringIO(server.http.get(f"/audit/{path}?format=csv", headers=key).text))
         assert not any(row.get(name) for row in rows for name in ("ndcg", "users", "clicks", "utility_kept", "reach"))
     assert "multifr_exposure_gini 0." in server.http.get("/metrics", headers=key).text
+
+
+def test_a_preview_below_admin_moves_with_no_erasure_or_label(start_api, trained_home):
+    server = start_api(copy_of=trained_home, api_key="root")
+    key = {"Authorization": "Bearer " + server.post("/keys", {"name": "auditor", "scopes": ["audit"]})["key"]}
+    server.send(items=[{"item_id": "i3", "groups": {"star": "yes"}}])
+    policy = {"burden_sharing": "gender", "targets": [{"attribute": "star", "group": "yes", "min_share": 0.5}]}
+    exact, before = (
+        server.post("/policy/preview", policy),
+        server.http.post("/policy/preview", json=policy, headers=key),
+    )
+    assert before.json() == {name: exact[name] for name in ("changes", "unreachable")}
+    assert exact["top_k_ndcg"] and exact["changes"] and exact["unreachable"][0]["group"] == "yes"
+    server.call("DELETE", "/users/u200")
+    server.send(users=[{"user_id": "u30", "groups": {"gender": "X"}}])
+    assert server.http.post("/policy/preview", json=policy, headers=key).content == before.content

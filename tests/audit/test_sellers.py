@@ -80,7 +80,8 @@ def test_a_sellers_key_opens_its_own_report_and_nothing_else(start_api, trained_
     report = server.http.get("/audit/groups/Provider/INDIE", headers=key).json()
     own = {item["item_id"] for item in shop.ITEMS if item["groups"]["provider"] == "indie"}
     assert {row["item_id"] for row in report["items"]} == own and "chain" not in str(report)
-    assert report["privacy"] and report["users"] is None
+    assert report["privacy"] and report["users"] is None and report["figures"]["impressions"]
+    assert not any(row["impressions"] or row["exposure_share"] for row in report["items"])
     asked = {
         ("GET", "/audit/groups/provider/chain"),
         ("GET", "/audit/groups/provider/none"),
@@ -95,5 +96,8 @@ def test_a_sellers_key_opens_its_own_report_and_nothing_else(start_api, trained_
         assert server.http.post("/keys", json={"name": "bad"} | body).status_code == 422
     monkeypatch.setenv("MULTIFR_URL", server.url)
     monkeypatch.setenv("MULTIFR_API_KEY", made["key"])
+    printed = CliRunner().invoke(app, ["audit", "--group", "provider:indie"]).stdout
+    assert "single items" in printed and re.search(r"i\d+ ", printed) and not re.search(r"i\d+ +\d", printed)
+    monkeypatch.setenv("MULTIFR_API_KEY", "root")
     printed = CliRunner().invoke(app, ["audit", "--group", "provider:indie"]).stdout
     assert re.search(r"i\d+ +0\.000\d+%", printed)

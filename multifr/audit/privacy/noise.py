@@ -1,7 +1,8 @@
 """Drawing a release: the Gaussian mechanism, with a threshold for the rows that are named.
 
 A user adds a vector of bounded length to each table, and the noise equals the length of them all. So the tables of
-users are 1-GDP (Dong, Roth and Su 2022), and so are those of money, and those of clicks for three clicks.
+users are 1-GDP (Dong, Roth and Su 2022), and so are those of money, those of clicks for three clicks,
+and that of single items' exposure for one list of 50.
 """
 
 from collections import defaultdict
@@ -14,7 +15,7 @@ import numpy as np
 from multifr.audit.audience import Audience
 from multifr.audit.exposure import Exposure
 from multifr.audit.log.rows import as_columns, read_lists
-from multifr.audit.log.tallies import CLICKS, SLOTS, sum_rows
+from multifr.audit.log.tallies import CLICKS, EXPOSURE, SLOTS, Tally, sum_rows
 from multifr.audit.log.windows import served_between
 from multifr.audit.privacy.release import COLUMNS, USERS, ItemTable, Release, Rows
 from multifr.audit.queries import Filters
@@ -31,9 +32,12 @@ SMALL_ATTRIBUTE, USUAL_INTERSECTIONS = 10, 3
 # In units of the noise. A row of one user is named less than once in a million times.
 _FEWEST_USERS, _LEAST_SHOWN = 5, 4
 _CLICKS_PROTECTED = 3
+# A list of 50 adds 50 to the squared length of slots, and under 2.8 to that of exposure: 50/10² + 2.8/2.5² < 1.
+_SLOTS_NOISE, _EXPOSURE_NOISE = 10, 2.5
 _POWERS_OF_TWO = 2.0 ** np.arange(-10, 50)
 _TOO_FEW = Release(
-    why_none="Figures of users and their feedback are withheld, since too few users were served. Exposure is exact."
+    why_none="Figures of users, feedback and single items are withheld, since too few users were served. "
+    "Exposure by group is exact."
 )
 
 
@@ -75,7 +79,9 @@ def draw(view: View) -> Release:
         if by
     }
     exposure = Exposure(view, view.parts)
-    release.clicks = _clicks(view, exposure, rng)
+    items = _with_noisy_exposure(view.sums.items, rng)
+    release.items = _often_listed(items, exposure.exposure.sum())
+    release.clicks = _clicks(view, exposure, items, rng)
     _add_money(release, view, exposure, rng)
     return release
 
@@ -101,10 +107,24 @@ def _shared_out(audiences: Sequence[Audience]) -> tuple[Ints, Floats]:
     return rows, np.vstack(list(map(_contributions, audiences))) / counts[users, None]
 
 
-def _clicks(view: View, exposure: Exposure, rng: np.random.Generator) -> dict[ItemTable, dict[str, Rows]]:
+def _with_noisy_exposure(items: Tally, rng: np.random.Generator) -> Tally:
+    """A list may hold just what its user has bought, so which items were listed is as personal as a click."""
+    values = items.values.copy()
+    values[:, SLOTS] = rng.normal(values[:, SLOTS], _SLOTS_NOISE).round()
+    values[:, EXPOSURE] = rng.normal(values[:, EXPOSURE], _EXPOSURE_NOISE)
+    return Tally(items.keys, values)
+
+
+def _often_listed(items: Tally, all_exposure: float) -> Rows:
+    named = items.only(items.values[:, SLOTS] >= _LEAST_SHOWN * _SLOTS_NOISE)
+    shares = (named.values[:, EXPOSURE] / all_exposure).clip(0, 1)
+    return dict(zip(map(str, named.keys), np.column_stack([named.values[:, SLOTS], shares]).tolist(), strict=True))
+
+
+def _clicks(view: View, exposure: Exposure, items: Tally, rng: np.random.Generator) -> dict[ItemTable, dict[str, Rows]]:
     """A click adds at most 1 to each table."""
     tables: dict[tuple[ItemTable, str], tuple[Sequence[object], Floats]] = {
-        ("item", ""): (view.sums.items.keys.tolist(), view.sums.items.values),
+        ("item", ""): (items.keys.tolist(), items.values),
         **{("attribute", name): (exposure.labels(name), exposure.by_group(name)) for name in exposure.groupings},
     }
     for field in Filters.COMPARED:

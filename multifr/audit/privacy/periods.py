@@ -23,16 +23,16 @@ from multifr.store.list_tables import lists
 MONTH, WEEK = 28 * DAY, 7 * DAY
 
 _FILTERED = Release(
-    why_none="Figures of users and their feedback are withheld, since a filter could single somebody out. "
-    "Leave the filter out, or use an admin key. Exposure is exact."
+    why_none="Figures of users, feedback and single items are withheld, since a filter could single somebody out. "
+    "Leave the filter out, or use an admin key. Exposure by group is exact."
 )
 _UNFINISHED = Release(
-    why_none="Figures of users and their feedback follow once an hour with enough users has ended and its feedback is "
-    "in, so that they single nobody out. An admin key reads them at once. Exposure is exact."
+    why_none="Figures of users, feedback and single items follow once an hour with enough users has ended and its "
+    "feedback is in, so that they single nobody out. An admin key reads them at once. Exposure by group is exact."
 )
 SERIES_NOTE = Privacy(
-    summary="Figures of users and their feedback are given for whole hours and days that have ended, without filters, "
-    "and hold random noise, so that they single nobody out. Exposure is exact."
+    summary="Figures of users, feedback and single items are given for whole hours and days that have ended, "
+    "without filters, and hold random noise, so that they single nobody out. Exposure by group is exact."
 )
 
 

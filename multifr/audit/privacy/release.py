@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from multifr.audit.audience import ratio
 from multifr.audit.replies import Privacy
 from multifr.audit.view import moment
-from multifr.data.arrays import Floats
+from multifr.data.arrays import Floats, Ints
 from multifr.measurement.statistics import LEVEL, Comparison, compare_means, normal_margin
 
 # What a user adds to their row. Each lies between 0 and 1.
@@ -26,14 +26,15 @@ Rows = dict[str, list[float]]
 class Release(BaseModel):
     """Noisy sums by kind of table, its name and the row's label. One without a period has none.
 
-    A row of `clicks` also holds its slots, which are exposure and so are exact. A row of `spending` is an arm's
-    revenue and its buyers.
+    A row of `items` is an item's slots and share of exposure. A row of `clicks` also holds its slots, which are exact
+    for all but single items. A row of `spending` is an arm's revenue and its buyers.
     """
 
     start: float | None = None
     end: float | None = None
     noise: float = 0
     users: dict[UserTable, dict[str, Rows]] = {}
+    items: Rows = {}
     clicks: dict[ItemTable, dict[str, Rows]] = {}
     revenue_cap: float | None = None
     revenue: dict[ItemTable, dict[str, dict[str, float]]] = {}
@@ -81,6 +82,11 @@ class Release(BaseModel):
         revenue = np.array([earned.get(label, np.nan) for label in labels])
         return {"clicks": clicks, "click_through_rate": ratio(clicks, slots), "revenue": revenue}
 
+    def of_items(self, keys: Ints) -> dict[str, Floats]:
+        labels = list(map(str, keys.tolist()))
+        slots, shares = np.array([self.items.get(label, (np.nan, np.nan)) for label in labels]).reshape(-1, 2).T
+        return {"exposure_share": shares, "impressions": slots, **self.feedback_on("item", "", labels)}
+
     def spent_in(self, arm: str) -> dict[str, float]:
         if arm not in self.spending:
             return {}
@@ -92,8 +98,9 @@ class Release(BaseModel):
             return Privacy(summary=self.why_none)
         start, end = moment(self.start), moment(self.end)
         summary = (
-            f"Figures of users and their feedback cover {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} UTC, and hold "
-            f"random noise of about {self.noise:.0f} users, so that they single nobody out. Exposure is exact."
+            f"Figures of users, feedback and single items cover {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} UTC, "
+            f"and hold random noise of about {self.noise:.0f} users, so that they single nobody out. "
+            "Exposure by group is exact."
         )
         if self.revenue_cap:
             summary += f" Revenue counts each user's spending up to {self.revenue_cap:,.10g}."
