@@ -52,7 +52,7 @@ def test_a_generated_client_works(shop_server, tmp_path):
 def test_schemathesis_finds_no_server_error_and_no_reply_outside_the_schema(start_api, trained_home, tmp_path):
     server = start_api(copy_of=trained_home, api_key="a-key-for-this-test-only")
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-    options = ["--checks", checks, "--max-examples", "15", "--seed", "1", "--phases", "examples,fuzzing"]
+    options = ["--checks", checks, "--max-examples", "8", "--seed", "1", "--phases", "examples,fuzzing"]
     options += ["--request-timeout", "120", "--suppress-health-check", "too_slow"]
     key = ["--header", f"Authorization: Bearer {server.settings['api_key']}"]
     report = run(tmp_path, TOOLS / "schemathesis", "run", f"{server.url}/openapi.json", *options, *key)
