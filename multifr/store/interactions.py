@@ -133,6 +133,9 @@ def _displace_staged(connection: Connection, events: Sequence[Event]) -> None:
             (_ROW[field] == "") | (bindparam(f"its_{field}", type_=Text) == "") | same
             for field, same in zip(twins.IDENTITY[3:], twins.SAME_EVENT[3:], strict=True)
         )
-        connection.execute(staged.where(*twins.SAME_EVENT[:3], *fitting), twins.identities(events))
+        alike = staged.where(*twins.SAME_EVENT[:3], *fitting)
+        for by_order, twin in ((False, alike), (True, alike.where(_ROW.order_id != ""))):
+            if some := [event for event in events if event.is_known_by_order == by_order]:
+                connection.execute(twin, twins.identities(some))
         if named := [{"its_id": event.event_id} for event in events if event.event_id]:
             connection.execute(staged.where(_ROW.event_id == bindparam("its_id")), named)

@@ -1,7 +1,8 @@
 """Which stored event a new one repeats, so that an event counts once however it arrives.
 
 Twins have the same user, item and `detail`, and differ in neither type nor order where both have one. So an event that
-was stored without its type is completed when it comes again with one.
+was stored without its type is completed when it comes again with one. An undated event over HTTP is happening now, so
+its order is never that of an earlier event which had none.
 """
 
 import json
@@ -32,7 +33,15 @@ class Event(NamedTuple):
     request_id: str | None
     event_id: str | None
 
+    @property
+    def is_known_by_order(self) -> bool:
+        """Sent over HTTP with neither a time nor an id, so that only its order tells it from earlier ones."""
+        return bool(self.order_id) and not self.dated and self.occurred_at is not None and not self.event_id
+
     def fits(self, other: "Event") -> bool:
+        """Whether the `other`, which came later, may be this one again."""
+        if not self.order_id and other.is_known_by_order:
+            return False
         return all(not ours or not theirs or ours == theirs for ours, theirs in zip(self[3:5], other[3:5], strict=True))
 
     def completed_by(self, other: "Event") -> "Event":

@@ -55,12 +55,37 @@ def test_an_event_that_comes_again_with_more_fields_is_completed_in_place(store)
     ]
 
 
+def test_an_undated_purchase_with_a_new_order_is_a_new_event_and_its_retry_is_not(store):
+    bought = {"event_type": "purchase", "revenue": 5}
+    for row in ({}, bought | {"order_id": 7}, bought | {"order_id": 8}) * 2:
+        add(store, row)
+    assert stored(store, "batch", "event_type", "order_id", "revenue") == [
+        (1, "", "", None),
+        (2, "purchase", "7", 5),
+        (3, "purchase", "8", 5),
+    ]
+    assert len(set(stored(store, "occurred_at"))) == 3
+
+
+def test_a_guests_order_stays_its_own_event_when_they_log_in(store):
+    add(store, {}, {"user_id": None, "session_id": "s", "order_id": 7, "revenue": 5})
+    add(store, {"session_id": "s"})
+    assert stored(store, "user_key", "order_id", "revenue") == [(0, "", None), (0, "7", 5)]
+
+
+def test_an_event_with_an_id_is_completed_by_its_order(store):
+    add(store, {"event_id": "e"})
+    add(store, {"event_id": "e", "order_id": 7})
+    assert stored(store, "batch", "order_id") == [(1, "7")]
+
+
 _EVENTS = st.lists(
     st.builds(
-        lambda detail, kind, order: Event(0, 0, detail, kind, order, True, False, None, None, None, False, None, None),
+        lambda detail, kind, order, at: Event(0, 0, detail, kind, order, True, False, 1, None, at, False, None, None),
         st.integers(0, 1),
         st.sampled_from(["", "cart", "purchase"]),
         st.sampled_from(["", "7", "8"]),
+        st.sampled_from([None, NOON]),
     ),
     max_size=6,
 )
