@@ -1,5 +1,6 @@
 """Routes for interactions, users and items."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated
 
@@ -11,9 +12,11 @@ from multifr.audit import log as listlog
 from multifr.data.arrays import GUEST
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
-from multifr.service.runtime import RuntimeDep
+from multifr.service.runtime import Runtime, RuntimeDep
 from multifr.store import profiles
-from multifr.store.erasure import erase_user
+from multifr.store.database import Database
+from multifr.store.erasure import erase_guest, erase_user
+from multifr.store.guests import guest_id
 from multifr.store.interactions import add_interactions
 from multifr.store.rows import MAX_BATCH, Interaction, Item, Strict, User
 
@@ -93,14 +96,25 @@ async def get_user(user_id: PathId, runtime: RuntimeDep) -> StoredUser:
 @router.delete("/users/{user_id:text}", openapi_extra=needs("write"))
 async def delete_user(user_id: PathId, runtime: RuntimeDep) -> Deleted:
     """Erases a user's interactions, attributes and lists, and ends all use of their vector in every version."""
+    await _erase(runtime, erase_user, user_id)
+    return Deleted(deleted=user_id)
+
+
+@router.delete("/sessions/{session_id:text}", openapi_extra=needs("write"))
+async def delete_session(session_id: PathId, runtime: RuntimeDep) -> Deleted:
+    """Erases a guest as DELETE /users does a user. A session that has joined a user gets 409: erase the user."""
+    await _erase(runtime, erase_guest, guest_id(session_id))
+    return Deleted(deleted=session_id)
+
+
+async def _erase(runtime: Runtime, erase: Callable[[Database, str], int], user_id: str) -> None:
     key = GUEST
     try:
-        key = await runtime.write(erase_user, user_id)
+        key = await runtime.write(erase, user_id)
     finally:
         # An id that was never stored may still have been served lists.
         await run_in_threadpool(listlog.erase, runtime.store, key, user_id)
         runtime.has_erased.set()
-    return Deleted(deleted=user_id)
 
 
 @router.get("/items/{item_id:text}", openapi_extra=needs("audit"))

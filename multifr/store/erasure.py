@@ -4,17 +4,17 @@ import math
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, exists, func, insert, select
 
 from multifr.data.arrays import Ints
-from multifr.errors import NotFound
+from multifr.errors import Conflict, NotFound
 from multifr.store import history, members
 from multifr.store.changelog import logged
 from multifr.store.database import Database, in_chunks, read_integers
-from multifr.store.guests import take_sessions_of
+from multifr.store.guests import links_of, take_sessions_of
 from multifr.store.members import USERS
 from multifr.store.pseudonyms import Pseudonyms
 from multifr.store.schema import dates_ahead, erasures, interactions, tombstones, users
@@ -57,6 +57,16 @@ def erase_user(database: Database, user_id: str) -> int:
         connection.execute(insert(erasures), [{"user_key": each} for each in keys])
     empty_write_ahead_log(database, patience=1)
     return key
+
+
+def erase_guest(database: Database, guest: str) -> int:
+    """By their `guest_id`. Returns the key that they had."""
+    with suppress(NotFound):
+        return erase_user(database, guest)
+    with database.read() as connection:
+        if links_of(connection, [guest]):
+            raise Conflict("This session has joined a user, and its events are theirs. Erase that user instead.")
+    raise NotFound("No such session is stored. It may have expired; any lists served to it have been erased.")
 
 
 def empty_write_ahead_log(database: Database, patience: float = 0) -> bool:

@@ -1,7 +1,7 @@
 """Guests. One is a user whose id is a session's, until the session is joined to a real user or has expired."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, exists, false, func, insert, select, true, update
@@ -52,13 +52,10 @@ def owners_of(change: Change, rows: Sequence[Interaction]) -> tuple[list[int], l
     sessions = dict.fromkeys(guest_id(row.session_id) for row in rows if row.session_id)
     if not sessions:
         return [keys[sender(row)] for row in rows], []
-    before = joined_users(connection, sessions)
     joining = [(guest_id(row.session_id), keys[row.user_id]) for row in rows if row.session_id and row.user_id]
-    # On a shared device the past is the first user's, and what follows is the last one's.
-    first, last = dict(joining[::-1]) | before, before | dict(joining)
-    guests = ensure_keys(connection, USERS, (each for each in sessions if each not in last), change.position)
+    first, past = join(change, sessions, joining)
+    guests = ensure_keys(connection, USERS, (each for each in sessions if each not in first), change.position)
     touch(connection, USERS, list(guests.values()), change.position)
-    past = _join(change, before, first, last)
     owners, current = [], guests | first
     for row in rows:
         if row.user_id and row.session_id:
@@ -67,9 +64,17 @@ def owners_of(change: Change, rows: Sequence[Interaction]) -> tuple[list[int], l
     return owners, past
 
 
-def _join(change: Change, before: Mapping[str, int], first: Mapping[str, int], last: Mapping[str, int]) -> list[Event]:
-    """Each of these maps sessions to users. `before` has those that were joined already."""
+def join(
+    change: Change, active: Iterable[str], joining: Sequence[tuple[str, int]]
+) -> tuple[dict[str, int], list[Event]]:
+    """`joining` pairs some of the `active` sessions with users' keys, in order of time.
+
+    Returns the user whom each joined session had first in this change, and the guests' past, taken out of the store.
+    """
     connection, guests, past = change.connection, dict[str, int](), []
+    before = joined_users(connection, active)
+    # On a shared device the past is the first user's, and what follows is the last one's.
+    first, last = dict(joining[::-1]) | before, before | dict(joining)
     for chunk in in_chunks([session for session in first if session not in before]):
         guests |= _remove(connection, users.c.id.in_(chunk))
     heirs = {key: first[session] for session, key in guests.items()}
@@ -92,7 +97,14 @@ def _join(change: Change, before: Mapping[str, int], first: Mapping[str, int], l
         columns = "id", "user_key", "guest_key", "batch"
         new = [dict(zip(columns, (*link, *fields), strict=True)) for link, fields in links.items()]
         connection.execute(insert(joined_sessions).values(joined_in=change.position), new)
-    return past
+    return first, past
+
+
+def links_of(connection: Connection, sessions: Sequence[str]) -> set[tuple[str, int]]:
+    """Each of these sessions with each user whom it has ever joined."""
+    links = select(_LINK.id, _LINK.user_key)
+    chunks = in_chunks(sessions)
+    return {(row.id, row.user_key) for chunk in chunks for row in connection.execute(links.where(_LINK.id.in_(chunk)))}
 
 
 def take_sessions_of(connection: Connection, user: int) -> tuple[set[str], list[int]]:

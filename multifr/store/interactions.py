@@ -42,7 +42,7 @@ def add_interactions(database: Database, rows: Sequence[Interaction]) -> None:
             _event(row, user, items[row.item_id], change.received_at, liked_from)
             for row, user in zip(rows, users, strict=True)
         ]
-        _store(change, guests_past + events)
+        store_events(change, guests_past + events)
 
 
 def _min_rating(connection: Connection, rows: Sequence[Interaction]) -> float:
@@ -79,7 +79,7 @@ def _event(row: Interaction, user: int, item: int, received_at: float, min_ratin
     )
 
 
-def _store(change: Change, events: Sequence[Event]) -> None:
+def store_events(change: Change, events: Sequence[Event]) -> None:
     connection = change.connection
     _displace_staged(connection, events)
     # A rating replaces its copy that was judged by another threshold, or by none.

@@ -56,3 +56,20 @@ def test_guests_clicks_are_feedback_and_train_the_model(start_api, trained_home)
     assert for_session(api, 0)["source"] == "model"
     assert "only-guests" not in api.listed("u0", k=500, filter="popularity:0")
     assert "only-guests" in api.listed("u0", k=500)
+
+
+def test_a_guest_who_never_logged_in_is_erased_by_their_session(start_api, trained_home):
+    api = start_api(copy_of=trained_home)
+    events = [{"session_id": "u1", "item_id": item, "timestamp": "2024-05-01T10:00:00Z"} for item in CLICKED]
+    api.send(interactions=[*events, {"session_id": "a/b", "user_id": "ann", "item_id": "i2"}])
+    assert for_session(api, "u1", record=True)["source"] == "fold_in"
+    for_session(api, "only-looked", record=True)
+    assert api.get("/audit/fairness", policy="top_k")["lists"] == 2
+
+    assert api.call("DELETE", "/sessions/u1") == {"deleted": "u1"}
+    api.send(interactions=events)
+    assert for_session(api, "u1")["source"] == "popular"
+    statuses = [api.http.delete(f"/sessions/{session}").status_code for session in ("u1", "only-looked", "a%2Fb")]
+    assert statuses == [404, 404, 409]
+    assert api.get("/audit/fairness", policy="top_k")["lists"] == 0
+    assert [api.get(f"/users/{user}")["interactions"] for user in ("u1", "ann")] == [len(HISTORIES["u1"]), 1]

@@ -18,13 +18,15 @@ from multifr.errors import Unavailable
 
 _PREFIX = "multifr-import-"
 
+# `guest` is whose an event was before it was given to a customer.
 # `members` are `listed` by a file of users or items, or only described beside an interaction.
 # A `vector` is in hexadecimal. A null in `labels` takes the member out of its groups.
 _TABLES = """
     CREATE TABLE events (
         line BIGINT, user_id TEXT, item_id TEXT, timestamp DOUBLE, value DOUBLE,
         positive BOOLEAN DEFAULT true, returned BOOLEAN DEFAULT false, request_id TEXT, event_id TEXT,
-        event_type TEXT DEFAULT '', order_id TEXT DEFAULT '', revenue DOUBLE, undone BOOLEAN, session_id TEXT);
+        event_type TEXT DEFAULT '', order_id TEXT DEFAULT '', revenue DOUBLE, undone BOOLEAN, session_id TEXT,
+        guest TEXT);
     CREATE TABLE members (
         side TEXT, id TEXT, timestamp DOUBLE, title TEXT, description TEXT, vector TEXT, created_at DOUBLE,
         offered BOOLEAN, in_stock BOOLEAN, listed BOOLEAN DEFAULT true);

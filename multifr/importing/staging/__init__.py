@@ -12,6 +12,7 @@ from multifr.importing.staging.events import apply_corrections, complete_events,
 from multifr.importing.staging.items import stage_items
 from multifr.importing.staging.keys import assign_keys, count_new
 from multifr.importing.staging.profiles import apply_profiles, stage_labels
+from multifr.importing.staging.sessions import join_sessions
 from multifr.store.changelog import visible
 from multifr.store.database import Database
 from multifr.store.guests import IS_GUEST
@@ -64,6 +65,7 @@ def store_workspace(
             if rated and min_value is not None:
                 remember_threshold(connection, min_value)
     completed = complete_events(batch, workspace)
+    join_sessions(batch, workspace)
     available, unchosen, has_interactions = _count_catalogue(database)
     return Stored(
         new_interactions=max(added - replaced, 0),

@@ -32,17 +32,17 @@ class StagedImport:
 
     @contextmanager
     def turn(self) -> Iterator[Connection]:
-        with self.paced() as connection:
-            self.renew(connection)
-            yield connection
+        with self.paced() as change:
+            self.renew(change.connection)
+            yield change.connection
 
     @contextmanager
-    def paced(self) -> Iterator[Connection]:
+    def paced(self, *, is_logged: bool = False) -> Iterator[Change]:
         """A short transaction, which other writers can follow before the next one starts."""
         time.sleep(max(0.0, self._next_turn - time.monotonic()))
-        with exclusive(self.database) as change:
+        with logged(self.database) if is_logged else exclusive(self.database) as change:
             started = time.monotonic()
-            yield change.connection
+            yield change
         # SQLite has no queue. A waiting writer tries again at intervals of up to half its wait, and at most 0.1 s.
         if self.database.is_sqlite:
             self._next_turn = time.monotonic() + min(0.6 * (time.monotonic() - started), 0.11)

@@ -100,7 +100,7 @@ def complete_events(batch: StagedImport, workspace: Workspace) -> int:
     """Gives stored events the type, order and revenue that they lacked. It adds no event, so it follows the reveal."""
     done = 0
     for rows in workspace.stream("FROM completions", size=ROWS_PER_TURN):
-        with batch.paced() as connection:
-            twins.complete(connection, rows)
+        with batch.paced() as change:
+            twins.complete(change.connection, rows)
         done += len(rows)
     return done

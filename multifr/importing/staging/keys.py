@@ -1,7 +1,7 @@
 """Giving an import's users and items their keys, and keeping erased users out."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, delete, func, inspect, select
@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, inspect, select
 from multifr.importing.files.workspace import Workspace
 from multifr.importing.staging.batch import MEMBERS_PER_TURN, Progress, StagedImport
 from multifr.store.database import Database, upsert
-from multifr.store.erasure import erased_times
+from multifr.store.erasure import ErasedTimes, erased_times
 from multifr.store.guests import joined_users
 from multifr.store.members import ITEMS, USERS, Side, ensure_keys
 from multifr.store.schema import dates_ahead
@@ -19,10 +19,24 @@ def assign_keys(batch: StagedImport, workspace: Workspace, only_known: bool, pro
     """Makes the workspace's table `keys`, and drops the rows that predate an erasure. Returns how many those were."""
     workspace.run("CREATE TABLE keys (side TEXT, id TEXT, key INTEGER)")
     workspace.run("CREATE TABLE erased (id TEXT, since DOUBLE, until DOUBLE)")
+    _note_erased_guests(batch, workspace)
     dropped = _assign(batch, workspace, USERS, only_known, progress)
     _note_dates_ahead(batch, workspace)
     _assign(batch, workspace, ITEMS, only_known, progress)
     return dropped
+
+
+def _note_erased_guests(batch: StagedImport, workspace: Workspace) -> None:
+    """An erased guest's rows must not come back as those of the customer whom the file names for their visit."""
+    for rows in workspace.stream("SELECT DISTINCT guest FROM events WHERE guest IS NOT NULL", size=MEMBERS_PER_TURN):
+        with batch.database.read() as connection:
+            _note_erased(connection, workspace, (guest for (guest,) in rows))
+
+
+def _note_erased(connection: Connection, workspace: Workspace, ids: Iterable[str]) -> dict[str, ErasedTimes]:
+    if erased := erased_times(connection, ids):
+        workspace.append_rows("erased", [(each, *span) for each, times in erased.items() for span in times.spans])
+    return erased
 
 
 def _note_dates_ahead(batch: StagedImport, workspace: Workspace) -> None:
@@ -58,11 +72,7 @@ def _assign(batch: StagedImport, workspace: Workspace, side: Side, only_known: b
 
 def _admit(connection: Connection, workspace: Workspace, users: Sequence[Any]) -> list[str]:
     """An erased user needs a row that is dated after the erasure, and was not among the erased ones."""
-    erased = erased_times(connection, (user for user, *_ in users))
-    if not erased:
-        return [user for user, *_ in users]
-    ids, since, until = zip(*((user, *span) for user, times in erased.items() for span in times.spans), strict=True)
-    workspace.append("erased", {"id": list(ids), "since": list(since), "until": list(until)})
+    erased = _note_erased(connection, workspace, (user for user, *_ in users))
     new_rows = """
         SELECT count(*) FROM events WHERE user_id = ? AND NOT EXISTS (
             FROM erased WHERE id = user_id AND coalesce(timestamp, 0) BETWEEN since AND until)"""
@@ -82,7 +92,8 @@ def _drop_erased(workspace: Workspace) -> int:
         )
 
     drop("labels", "side = 'user' AND labels.id = erased.id")
-    return drop("events", "user_id = erased.id") + drop("members", "side = 'user' AND members.id = erased.id")
+    events = drop("events", "user_id = erased.id") + drop("events", "guest = erased.id")
+    return events + drop("members", "side = 'user' AND members.id = erased.id")
 
 
 def count_new(batch: StagedImport, side: Side, *only: ColumnElement[bool]) -> int:

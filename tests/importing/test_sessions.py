@@ -1,0 +1,80 @@
+"""Guests whom a file identifies, and what erasure then reaches."""
+
+from sqlalchemy import select
+
+from multifr.importing import staging
+from multifr.store import schema
+from multifr.store.erasure import erase_guest, erase_user
+from multifr.store.guests import guest_id
+from multifr.store.interactions import add_interactions
+from multifr.store.rows import GUEST_PREFIX, Interaction
+
+
+def visits(*rows):
+    """Each row is `user,session,item`, and its item's number is the day."""
+    return "user_id,session_id,item_id,timestamp\n" + "".join(f"{row},2024-05-0{row[-1]}T10:00:00Z\n" for row in rows)
+
+
+def send(store, **fields):
+    add_interactions(store.records, [Interaction(**fields)])
+
+
+def pasts(store):
+    """Each owner's items. A guest's id begins with ~, and events without an owner are None's."""
+    users, items, events = schema.users, schema.items, schema.interactions
+    rows = select(users.c.id, items.c.id).join_from(events, items, items.c.key == events.c.item_key)
+    found = {}
+    with store.records.read() as connection:
+        for user, item in connection.execute(rows.outerjoin(users, users.c.key == events.c.user_key)):
+            found.setdefault(user and user.replace(GUEST_PREFIX, "~"), []).append(item)
+    return {user: " ".join(sorted(theirs)) for user, theirs in found.items()}
+
+
+def test_a_file_joins_guests_from_anywhere_and_they_are_erased_with_their_users_for_good(store, load):
+    files = visits(",V5,i1", ",V5,i2", ",V6,i2", ",V1,i1"), visits("dora,V5,i3", "emil,V7,i3", ",V1,i1", "ann,V1,i2")
+    send(store, session_id="V7", item_id="i9")
+    for _ in range(2):
+        for file in files:
+            load(file)
+        assert pasts(store) == {"dora": "i1 i2 i3", "emil": "i3 i9", "ann": "i1 i2", "~V6": "i2"}
+    send(store, session_id="V5", item_id="i4")
+    assert pasts(store)["dora"] == "i1 i2 i3 i4"
+    for user in ("dora", "emil", "ann"):
+        erase_user(store.records, user)
+    assert pasts(store) == {"~V6": "i2"}
+    assert [load(file).rows_of_erased_users for file in files] == [3, 4]
+    assert pasts(store) == {"~V6": "i2"}
+
+
+def test_a_shared_sessions_past_is_the_first_users_and_an_old_file_does_not_take_it_back(store, load):
+    send(store, session_id="s", item_id="i0")
+    file = visits(",s,i5", "bo,s,i4", ",s,i3", "cy,s,i2", ",s,i1")
+    load(file)
+    send(store, session_id="s", item_id="i6")
+    send(store, session_id="s", user_id="di", item_id="i7")
+    assert load(file).new_interactions == 0
+    send(store, session_id="s", item_id="i8")
+    assert pasts(store) == {"cy": "i0 i1 i2 i3", "bo": "i4 i5 i6", "di": "i7 i8"}
+
+
+def test_an_erased_guests_rows_come_back_neither_as_theirs_nor_as_a_customers(store, load):
+    load(visits(",s,i1"))
+    erase_guest(store.records, guest_id("s"))
+    assert [load(file).rows_of_erased_users for file in (visits(",s,i1"), visits(",s,i1", "ann,s,i2"))] == [1, 1]
+    assert pasts(store) == {"ann": "i2"}
+
+
+def test_a_user_who_is_erased_before_the_join_gets_no_past(store, load, monkeypatch):
+    load(visits(",s,i1"))
+    monkeypatch.setattr(staging, "complete_events", lambda *_: erase_user(store.records, "ann"))
+    load(visits("ann,s,i2"))
+    assert pasts(store) == {"~s": "i1"}
+
+
+def test_a_new_order_over_http_displaces_no_staged_row_that_has_none(store, load):
+    def buy(stage, *_):
+        if stage == "Finishing":
+            send(store, user_id="ann", item_id="i1", order_id="7")
+
+    load("user_id,item_id\nann,i1\n", progress=buy)
+    assert pasts(store) == {"ann": "i1 i1"}
