@@ -15,7 +15,7 @@ from multifr.scoring.query import ruled_out
 FUTURE_SHARE = 0.1
 RANDOM_SHARE = 0.15
 JUDGED_MOMENTS = 6000
-# A small job would spend most of its time on so many.
+# A job with few events and items would spend most of its time on so many.
 EVENTS_PER_MOMENT, ENOUGH_MOMENTS = 60, 2000
 MOMENTS_PER_USER = 30
 FEWEST_MOMENTS = 50
@@ -109,7 +109,8 @@ def _future(events: Events, goal: Mask, repeats: bool, rng: np.random.Generator)
     if not repeats:
         chosen = np.flatnonzero((events.effects == CHOSEN) & np.isin(events.users, events.users[rows]))
         rows = rows[_earliest(pair_numbers(events.users, events.items), times, chosen, rows) >= times[rows]]
-    moments = _moments(events[rows], max(len(events) // EVENTS_PER_MOMENT, ENOUGH_MOMENTS), rng)
+    affordable = max(len(events) // EVENTS_PER_MOMENT, int(events.items.max()), ENOUGH_MOMENTS)
+    moments = _moments(events[rows], affordable, rng)
     began = np.full(events.users.max() + 1, np.inf)
     np.minimum.at(began, events.users, times)
     if sum(began[moment.user] < moment.time for moment in moments) < FEWEST_MOMENTS:

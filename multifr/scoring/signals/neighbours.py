@@ -16,7 +16,7 @@ from multifr.scoring.signals.base import Past, Reason, Signal
 NEIGHBOURS = 100
 LIVE_NEIGHBOURS = 32
 WINDOW = 30
-_SHRINKAGE = 5
+_SHRINKAGE = 1
 _TYPICAL_USERS = 50
 _AFTER_FADE = 0.6
 _AROUND_HALF = 8
