@@ -66,7 +66,7 @@ def test_the_audit_equals_a_computation_from_the_responses_and_the_feedback(run)
     for attribute in ("gender", "age"):
         by_group = {}
         for user in range(data.n_users):
-            # The user's other two lists had no feedback, and score 0.
-            by_group.setdefault(labels_of(user, data.user_groups)[attribute][0], []).append(ndcg(user) / 3)
+            # The user's three lists are one visit, and only the one that drew feedback is scored.
+            by_group.setdefault(labels_of(user, data.user_groups)[attribute][0], []).append(ndcg(user))
         reported = {row["group"]: row["ndcg"] for row in audit["consumer"]["attributes"][attribute]["groups"]}
         assert reported == pytest.approx({group: np.mean(values) for group, values in by_group.items()}, abs=1e-6)
