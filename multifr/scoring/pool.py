@@ -21,9 +21,12 @@ _PROBES = 100
 
 @dataclass(eq=False)
 class Candidates:
-    """`columns` gives each item's place in `keys`, or -1. Candidates that are `shared` serve many queries."""
+    """`columns` gives each item's place in `keys`, or -1. Candidates that are `shared` serve many queries.
 
-    pool: "Pool"
+    `prepared` is the pool's. They must not refer to the pool itself: the cycle would keep old versions' files mapped.
+    """
+
+    prepared: dict[str, Any]
     keys: Ints
     columns: Ints
     shared: bool = False
@@ -59,7 +62,7 @@ class Pool:
     def whole(self) -> Candidates:
         columns = np.full(len(self.mask), -1, np.int32)
         columns[self.keys] = np.arange(len(self.keys))
-        return Candidates(self, self.keys, columns, shared=True)
+        return Candidates(self.prepared, self.keys, columns, shared=True)
 
     def holds(self, keys: Ints) -> Ints:
         """Those of the keys that are in the pool."""
@@ -91,7 +94,7 @@ class Pool:
         columns = self._columns
         columns[keys] = np.arange(len(keys))
         try:
-            yield Candidates(self, keys, columns)
+            yield Candidates(self.prepared, keys, columns)
         finally:
             columns[keys] = -1
 

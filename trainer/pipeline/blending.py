@@ -8,7 +8,7 @@ import numpy as np
 
 from multifr.data.arrays import Floats, Mask
 from multifr.scoring.blend import NO_HISTORY, Blend, feature_spans, prior_blend
-from multifr.scoring.signals import Factors, Popularity, Signal
+from multifr.scoring.signals import Factors, Popularity, Repeats, Signal
 from multifr.trainer.pipeline.replay import Example
 from multifr.trainer.pipeline.softmax import FOLDS, Chunk, SoftmaxFit, chunked, fit_sizes, with_bounds
 
@@ -48,6 +48,9 @@ def fit_blend(
     fit = SoftmaxFit(list(chunked(examples, bounds, repeats)), start.weights, standing[0], tick)
     # Popularity is all there is for a user without a history.
     standing[NO_HISTORY, spans[Popularity.kind]] = True
+    if repeats and Repeats.kind in spans:
+        # Lists with repeats need it to order and explain them, even where neighbours stand in for it.
+        standing[0, spans[Repeats.kind]] |= start.weights[0, spans[Repeats.kind]] != 0
     free = np.ones(start.weights.shape, np.bool_)
     fit.solve(free)
     features = np.arange(start.weights.shape[1])

@@ -147,7 +147,7 @@ class Factors(Signal):
         return self.fold_in.vector(self.items[liked]) if len(liked) else 0.0
 
     def _matrix(self, candidates: Candidates) -> Floats:
-        matrix: Floats = candidates.pool.prepared[self.kind].of(candidates.keys).T
+        matrix: Floats = candidates.prepared[self.kind].of(candidates.keys).T
         return matrix.copy() if candidates.shared else matrix
 
     def _head(self, pool: Pool) -> tuple[Ints, Floats]:

@@ -130,7 +130,7 @@ class Text(Signal):
         return likeness
 
     def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
-        likeness: Likeness = candidates.pool.prepared[self.kind]
+        likeness: Likeness = candidates.prepared[self.kind]
         for feature, cold in enumerate((True, False)):
             if not weights[:, feature].any():
                 continue
