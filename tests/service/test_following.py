@@ -57,7 +57,9 @@ def test_a_write_rebuilds_only_what_it_changed(store):
     upsert(store, "i", title="Teapot", groups={"colour": ["Blue", "red"]})
     profiles.upsert_users(store.records, [User(user_id="u", groups={"age": "old"})])
     records = followed(store, first)
-    assert records.catalogue is first.catalogue
+    # A title is part of the catalogue too, but needs no new groups or stock.
+    assert records.catalogue.available is first.catalogue.available
+    assert all(records.catalogue.groups[name] is grouping for name, grouping in first.catalogue.groups.items())
     assert records.consumer_groups is first.consumer_groups
 
     for fields in ({"available": False}, {"groups": {"colour": "red"}}, {"groups": {"colour": None}}):

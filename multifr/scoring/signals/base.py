@@ -81,7 +81,7 @@ class Signal(ABC):
         """Follows live events. Gets the timelines of the users who have `fresh` ones."""
 
     def prepare(self, catalogue: Catalogue, previous: Any) -> Any:
-        """Slow work on a changed catalogue, done in another thread. Pools and candidates have it in `prepared[kind]`."""
+        """Slow work on a changed catalogue, done in another thread. Pools and candidates have it in `prepared`."""
         return None
 
     def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
