@@ -46,6 +46,9 @@ def receiver(monkeypatch):
     for name, seconds in {"POLL_SECONDS": 0.05, "PAUSE_SECONDS": 0.05, "_RESTED_FOR": 0}.items():
         monkeypatch.setattr(watcher, name, seconds)
     monkeypatch.setattr(watcher, "RETRY_SECONDS", (0.1, 0.1))
+    # A stopped replica may leave its lease behind, and a first audit is slow.
+    monkeypatch.setattr(alerts, "LEASE_SECONDS", 15)
+    monkeypatch.setattr(watcher, "_RESTED_FOR", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
         server.calls, server.statuses = [], []
         server.settings = {"webhook_url": f"http://127.0.0.1:{server.server_port}/hook", "webhook_secret": SECRET}
