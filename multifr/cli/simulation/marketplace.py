@@ -1,7 +1,7 @@
 """A synthetic marketplace for home goods, with the imbalances of a real one.
 
 A fifth of the items take most sales, and they are mostly the big brands'. Occasional customers have shorter histories
-than regular ones, so a model knows them less well. Region has no effect at all, so an honest audit finds none.
+than regular ones, so a model knows them less well. Region has no effect, so a gap there is a false alarm.
 Orders fall over the past year. Many goods sell in a season, and a few kinds are bought again and again.
 """
 
