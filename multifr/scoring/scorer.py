@@ -116,7 +116,8 @@ class Scorer:
 
     def context_features(self, query: Query, candidates: Candidates) -> Floats:
         (own,), _ = self._scores([query.history], candidates, query.repeats)
-        return self._in_context(query, own, candidates, np.eye(self._context.blend.weights.shape[1], dtype=np.float32))
+        each_alone = np.eye(self._context.blend.weights.shape[1], dtype=np.float32)
+        return self._in_context(query, self._items_of(query), own, candidates, each_alone)
 
     def reasons(self, query: Query, pool: Pool, items: Ints) -> list[tuple[str, Reason]]:
         """For each item, the signal that lifts it furthest above the pool's typical item, and its words."""
@@ -144,8 +145,7 @@ class Scorer:
     def _items_of(self, query: Query) -> History:
         return History.of_guest(np.unique(query.context), self.now)
 
-    def _in_context(self, query: Query, own: Floats, candidates: Candidates, weights: Floats) -> Floats:
-        items = self._items_of(query)
+    def _in_context(self, query: Query, items: History, own: Floats, candidates: Candidates, weights: Floats) -> Floats:
         (along, anyone), _ = self._scores([items, _NOBODY], candidates, False)
         user = own - anyone if len(query.history.liked) else np.zeros_like(own)
         return self._context.combine(items, np.array([along, user, anyone]), candidates, weights)
@@ -166,9 +166,9 @@ class Scorer:
         sizes = bounded @ self._blends[repeats].sizes
         for place, query in enumerate(queries):
             if len(query.context):
-                blend = self._context.blend
-                own = blend.bounded([traits(self._items_of(query), self.now)])
-                scores[place] = self._in_context(query, scores[place], candidates, own @ blend.weights)
+                blend, items = self._context.blend, self._items_of(query)
+                own = blend.bounded([traits(items, self.now)])
+                scores[place] = self._in_context(query, items, scores[place], candidates, own @ blend.weights)
                 sizes[place] = own[0] @ blend.sizes
                 candidates.put(scores[place], query.context, -np.inf)
         for history, row in zip(histories, scores, strict=True):

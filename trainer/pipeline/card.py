@@ -32,7 +32,7 @@ def held_out_metrics(judged: Judged, blended: Blended, available: Mask) -> dict[
 
 
 def scoring_sections(scoring: Scoring) -> dict[str, Any]:
-    blended, model = scoring.default, scoring.model
+    blended, model = scoring.everything, scoring.model
     return {
         "repeats": model.repeats,
         "rules": [

@@ -103,7 +103,7 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         "judged_on": "future" if holdout.future else "random",
         "goal_events": goals,
         "metrics": {
-            **held_out_metrics(judged, scoring.default, data.available),
+            **held_out_metrics(judged, scoring.everything, data.available),
             **{f"fair_{name}": fair[name] for name in ("ndcg", "exposure_gini", "gini", "coverage")},
         },
         **scoring_sections(scoring),

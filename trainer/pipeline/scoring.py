@@ -70,10 +70,6 @@ class Scoring:
         return cls(replace(model, context=context), discovery, everything)
 
     @property
-    def default(self) -> Blended:
-        return self.everything
-
-    @property
     def kept(self) -> set[str]:
         return self.model.signals.keys() - (self.discovery.dropped & self.everything.dropped) | {Factors.kind}
 
