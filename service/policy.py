@@ -147,9 +147,9 @@ async def preview_policy(
         model = await runtime.live.loader.load(await runtime.read(versions.get_version, chosen.model_version))
     policy = policy.for_arm(arm)
     groups = await runtime.read(_consumer_groups, policy.burden_sharing) if policy.burden_sharing else None
-    ids, sampled = runtime.live.users.by_key, model.fairness.users
-    live_users = np.zeros(len(ids), np.bool_)
-    live_users[[user for user in sampled.tolist() if user < len(ids) and ids[user] is not None]] = True
+    sampled = model.fairness.users
+    live_users = np.zeros(sampled.max(initial=0) + 1, np.bool_)
+    live_users[list(set(sampled.tolist()) - runtime.live.erased)] = True
     async with runtime.admission.previews.turn():
         expected = await run_in_threadpool(preview, model.fairness, serving.catalogue, policy, groups, live_users)
     return PolicyPreview(**dict(expected), **dict(check))

@@ -8,6 +8,7 @@ import numpy as np
 from multifr.data.arrays import Floats, Ints
 from multifr.data.flat import ENTRY, Arrays, flatten, restore
 from multifr.data.groups import Grouping
+from multifr.data.ids import StoredIds
 from multifr.errors import Conflict
 from multifr.fairness.model import FairnessModel
 from multifr.scoring.model import ScoringModel
@@ -18,10 +19,11 @@ FORMAT = 2
 
 @dataclass(frozen=True)
 class ServingModel:
-    """No user's attributes are held."""
+    """No user's attributes are held. `ids` are added when it is published, and a version of format 1 has none."""
 
     scoring: ScoringModel
     fairness: FairnessModel
+    ids: StoredIds | None = None
 
     @property
     def n_items(self) -> int:
@@ -37,10 +39,12 @@ class ServingModel:
 
     def without_users(self, keys: Ints) -> Self:
         """With nothing left of these users. It is this very model if it held nothing of them."""
-        lengths = np.diff(self.scoring.timelines.offsets)
+        left, lengths = self, np.diff(self.scoring.timelines.offsets)
+        if self.ids and (users := self.ids.users.without(keys)) is not self.ids.users:
+            left = replace(self, ids=replace(self.ids, users=users))
         if not lengths[keys[keys < len(lengths)]].any():
-            return self
-        return replace(self, scoring=self.scoring.without_users(keys), fairness=self.fairness.without_users(keys))
+            return left
+        return replace(left, scoring=self.scoring.without_users(keys), fairness=self.fairness.without_users(keys))
 
     def to_arrays(self) -> Arrays:
         return {"format": np.array([FORMAT]), **flatten(self)}

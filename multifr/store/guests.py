@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, delete, exists, false, func, insert, select, true, update
+from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, update
 
 from multifr.data.event_types import PURCHASE
 from multifr.store.changelog import IS_IMPORT, Change, exclusive, position_at, visible, written_between
@@ -22,12 +22,12 @@ _IS_MONEY = (_EVENT.event_type == PURCHASE) | _EVENT.returned | _EVENT.revenue.i
 
 
 class Session(NamedTuple):
-    """`key` is the guest's, or that of the user whom they joined."""
+    """`key` and `owner`, an id, are the guest's, or those of the user whom they joined."""
 
     id: str
     key: int
     seen_at: float
-    is_joined: bool
+    owner: str
 
 
 def guest_id(session_id: str) -> str:
@@ -116,11 +116,12 @@ def take_sessions_of(connection: Connection, user: int) -> tuple[set[str], list[
 def sessions_between(connection: Connection, after: int, upto: int, since: float) -> list[Session]:
     """Those that had an event between these positions and since that time, the longest idle first."""
     within = changes.c.position > after, changes.c.position <= upto, changes.c.received_at >= since
-    guests = select(users.c.id, users.c.key, changes.c.received_at, false())
+    guests = select(users.c.id, users.c.key, changes.c.received_at, users.c.id.label("owner"))
     guests = guests.join(changes, changes.c.batch == users.c.batch).where(
         *within, IS_GUEST, written_between(users, after, upto)
     )
-    joined = select(_LINK.id, _LINK.user_key, changes.c.received_at, true())
+    joined = select(_LINK.id, _LINK.user_key, changes.c.received_at, users.c.id.label("owner"))
+    joined = joined.join_from(joined_sessions, users, users.c.key == _LINK.user_key)
     joined = joined.join(changes, changes.c.position == _LINK.batch).where(*within, _LINK.batch > after)
     return sorted(map(Session._make, connection.execute(guests.union_all(joined))), key=lambda each: each.seen_at)
 

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 from multifr.ranking.model import ServingModel
 from multifr.store import jobs, schema, versions
 from multifr.store.changelog import logged
+from multifr.store.ids import id_arrays
 from multifr.store.jobs import Lease
 from multifr.store.policies import current_policy, pinned_versions
 from multifr.store.store import Store
@@ -31,7 +32,7 @@ def publish(
             return
     if left_by_earlier_attempt:
         store.artifacts.remove(left_by_earlier_attempt)
-    checksum = store.artifacts.write(name, model.to_arrays())
+    checksum = store.artifacts.write(name, {**model.to_arrays(), **id_arrays(store.records)})
     with logged(store.records) as change:
         ended = {"status": "succeeded", "progress": 1.0, "stage": None, "note": note, "finished_at": time.time()}
         if held := jobs.update_held(change.connection, lease, **ended):

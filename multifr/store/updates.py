@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from multifr.data.arrays import Ints, Mask
 from multifr.data.contents import Contents
@@ -30,14 +30,14 @@ class Span:
     after: int
     upto: int
 
-    def ids(self, connection: Connection, side: Side) -> dict[str, int]:
-        """The keys of the members that were created or changed, guests aside."""
-        table = side.members
-        written = select(table.c.id, table.c.key).where(written_between(table, self.after, self.upto))
-        if side is USERS:
-            written = written.where(~IS_GUEST)
-        with connection.execute(written, execution_options={"yield_per": 50_000}) as rows:
-            return dict(iter(rows))
+    def written(self, side: Side) -> ColumnElement[bool]:
+        """The members that were created or changed."""
+        return written_between(side.members, self.after, self.upto)
+
+    def keys(self, connection: Connection, side: Side) -> Ints:
+        """Of those members, guests aside."""
+        written = select(side.members.c.key).where(self.written(side))
+        return read_integers(connection, written.where(~IS_GUEST) if side is USERS else written)[0]
 
     def erased_users(self, connection: Connection) -> list[int]:
         """Also those of earlier spans, if this one has any."""

@@ -53,13 +53,13 @@ async def look_up_item(item_id: Annotated[Id, Query(examples=["50"])], runtime: 
     live, stored = runtime.live, await runtime.read(profiles.get_item, item_id)
     await live.catch_up()
     findings = [] if stored["available"] else ["It is marked unavailable, so no list holds it."]
-    key, listable, similar = live.items.keys[item_id], False, []
-    if (serving := live.serving) is None:
+    listable, similar = False, []
+    if (serving := live.serving) is None or (key := live.items.key(item_id)) is None:
         findings.append("No version is active, so nothing is listed yet.")
     else:
         ranker = serving.arms[NO_ARM].ranker
         listable = bool(ranker.sampler.listable[key])
-        similar = [live.items.by_key[other] or "" for other in ranker.similar(key, _SIMILAR)[0].tolist()]
+        similar = live.items.of(ranker.similar(key, _SIMILAR)[0])
         findings += _of_policy_and_model(serving, key)
         if listable:
             async with runtime.admission.previews.turn():
@@ -103,8 +103,9 @@ def _of_rules(arm: Arm, groups: set[tuple[str, str]]) -> Iterator[str]:
 
 async def _tried(ranker: Ranker, live: Live, key: int) -> list[str]:
     """What serving does with the item now, seen by drawing lists that nobody gets."""
-    drawn = np.random.default_rng(0).choice(len(live.users.by_key), min(_USERS_TRIED, len(live.users.by_key)), False)
-    users = [user for user in drawn.tolist() if live.users.by_key[user] is not None]
+    n_users = len(ranker.scorer.model.timelines)
+    drawn = np.random.default_rng(0).choice(n_users, min(_USERS_TRIED, n_users), False)
+    users = [user for user in drawn.tolist() if user not in live.erased]
     ranks: dict[bool, list[int]] = {True: [], False: []}
     for some in in_chunks(users, _USERS_PER_TURN):
         queries = [

@@ -67,14 +67,14 @@ class Delivery:
         }
 
     def listed(self, items: Ints, scores: Floats, first_rank: int) -> list[Reply]:
-        ids, ranks = self._live.items.by_key, range(first_rank, first_rank + len(items))
+        ids, ranks = self._live.items.of(items), range(first_rank, first_rank + len(items))
         return [
-            {"item_id": ids[item], "rank": rank, "score": score}
-            for item, rank, score in zip(items.tolist(), ranks, scores.tolist(), strict=True)
+            {"item_id": item_id, "rank": rank, "score": score}
+            for item_id, rank, score in zip(ids, ranks, scores.tolist(), strict=True)
         ]
 
     def _explain(self, listed: list[Reply], draft: Draft, items: Ints, plain_ranks: Ints) -> None:
-        ranker, ids = draft.arm.ranker, self._live.items.by_key
+        ranker, ids = draft.arm.ranker, self._live.items
         reasons = ranker.scorer.reasons(draft.query, ranker.pool, items)
         behind = ranker.because_of(items, draft.query.history.liked)
         for entry, (signal, reason), because_of, plain_rank in zip(
@@ -82,8 +82,8 @@ class Delivery:
         ):
             entry["reasons"] = {
                 "signal": signal,
-                "text": reason.words if reason.item is None else reason.words.format(ids[reason.item]),
-                "because_of": [ids[item] for item in because_of],
+                "text": reason.words if reason.item is None else reason.words.format(ids.name(reason.item)),
+                "because_of": ids.of(because_of),
                 "plain_rank": plain_rank,
                 "moved_by_fairness": plain_rank - entry["rank"],
             }

@@ -79,13 +79,17 @@ class Draft:
 
 
 def draft(order: Order, live: Live, serving: Serving, rule_book: RuleBook) -> Draft:
-    options, visitor = order.options, order.user_id or (order.session_id and live.sessions.user_id(order.session_id))
+    options, visitor, user = order.options, order.user_id, None
+    if visitor:
+        user = live.users.key(visitor)
+    elif order.session_id:
+        visitor, user = live.sessions.owner(order.session_id)
     arm = serving.arm_of(visitor)
     scorer = arm.ranker.scorer
     if visitor is None:
         user, history = GUEST, History.of_guest(np.unique(live.items.known(order.history)), scorer.now)
     else:
-        user = _key_of(visitor, live)
+        user = _stand_in_key(visitor, live) if user is None else user
         history = scorer.histories.of(max(user, GUEST))
     first_page, earlier, rules, max_per = None, NO_ITEMS, rules_of(options), rule_book.max_per(options)
     if options.cursor:
@@ -127,10 +131,9 @@ def draft(order: Order, live: Live, serving: Serving, rule_book: RuleBook) -> Dr
     return drafted
 
 
-def _key_of(visitor: str, live: Live) -> int:
+def _stand_in_key(visitor: str, live: Live) -> int:
     """An id that has no key yet gets a negative one, so that the ledger can cap a busy stranger too."""
-    key = live.users.keys.get(visitor)
-    return GUEST - 1 - (live.pseudonyms.of(visitor) & 0x3FFFFFFF) if key is None else key
+    return GUEST - 1 - (live.pseudonyms.of(visitor) & 0x3FFFFFFF)
 
 
 def joined(first: Ints, second: Ints) -> Ints:

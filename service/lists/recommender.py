@@ -74,7 +74,7 @@ class Recommender:
 
     def similar(self, item_id: str, selection: Selection) -> Reply:
         serving = self._current()
-        item = self._live.items.keys.get(item_id)
+        item = self._live.items.key(item_id)
         if item is None:
             raise NotFound(f"There is no item {item_id!r}. Check the id, or add it with POST /items.")
         rules = self._rule_book.allowed(rules_of(selection)), self._rule_book.max_per(selection)

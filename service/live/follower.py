@@ -8,11 +8,12 @@ from contextlib import suppress
 import structlog
 
 from multifr.data.events import Events
+from multifr.data.ids import Digests
 from multifr.errors import Unavailable
 from multifr.ranking.model import ServingModel
 from multifr.ranking.warming import warm_up
 from multifr.scoring.scorer import Scorer
-from multifr.service.live.ids import Ids
+from multifr.service.live.ids import ItemIds, NewIds, UserIds
 from multifr.service.live.imports import UnreadImport
 from multifr.service.live.ledgers import Ledgers
 from multifr.service.live.loader import Loader
@@ -38,12 +39,14 @@ class Live:
     Writes wait on `catch_up`, so the slow work, versions and imports, has a lock and a loop of its own.
     """
 
-    # Read with the first version, since a request must not depend on the database.
+    # Read with the first version, since a request must not depend on the database. Until then no id is needed.
     pseudonyms: Pseudonyms
+    users: UserIds
+    items: ItemIds
 
     def __init__(self, store: Store) -> None:
-        self.users, self.items = Ids(), Ids()
-        self.sessions = Sessions(self.users, store.settings.guest_retention_days)
+        self.erased: set[int] = set()
+        self.sessions = Sessions(self.erased, store.settings.guest_retention_days)
         self.records = Records()
         self.serving: Serving | None = None
         self.ledgers = Ledgers(store)
@@ -107,7 +110,7 @@ class Live:
         """Applies the writes that are committed by now. In an outage, serving goes on with what it has."""
         async with self._log_lock:
             try:
-                update, serving = await asyncio.to_thread(self._read_update)
+                update, new_ids, serving = await asyncio.to_thread(self._read_update)
             except Unavailable as error:
                 if self.store_fault is None:
                     log.warning("cannot follow the records", cause=str(error))
@@ -117,7 +120,7 @@ class Live:
                 self._meets_import = False
             self.store_fault = None
             if update is not None:
-                self._apply(update)
+                self._apply(update, new_ids)
                 self.serving = serving
 
     async def catch_up_unless_importing(self) -> None:
@@ -136,25 +139,29 @@ class Live:
             for unread in list(self._unread_imports):
                 await unread.observe_early(users)
 
-    def _read_update(self) -> tuple[Update | None, Serving | None]:
-        serving = self.serving
+    def _read_update(self) -> tuple[Update | None, list[NewIds], Serving | None]:
+        serving, new_ids = self.serving, []
         with self._store.records.read() as connection:
             self._meets_import = Span(self.records.position, head(connection)).has_import(connection)
             update = read_update(
                 connection, self.records, with_events=serving is not None, sessions_since=self.sessions.kept_since
             )
+            if update and serving:
+                new_ids = [ids.read_new(connection, update.span.written(ids.side)) for ids in (self.users, self.items)]
         if update and serving and not serving.reflects(update.records):
             serving = Serving(update.records, serving.version, serving.models, serving.scorers, self.ledgers, serving)
-        return update, serving
+        return update, new_ids, serving
 
-    def _apply(self, update: Update) -> None:
-        # Erasures come first, because the same id may have come back under a new key.
-        for user in update.erased_users:
-            self.users.remove(user)
+    def _apply(self, update: Update, new_ids: list[NewIds]) -> None:
+        erased = set(update.erased_users) - self.erased
+        self.erased.update(erased)
+        for user in erased:
             self.ledgers.forget(user)
-        self.users.add(update.users)
+        if self.serving:
+            self.users.remove(erased)
+            self.users.add(new_ids[0])
+            self.items.add(new_ids[1])
         self.sessions.add(update.sessions)
-        self.items.add(update.items)
         scorers = list(self.serving.scorers.values()) if self.serving else []
         if update.events is not None:
             for scorer in scorers:
@@ -183,14 +190,16 @@ class Live:
             v.version: v for v in (*records.activations, *records.pinned) if v.version in models.keys() - kept.keys()
         }
         scorers = {name: await asyncio.to_thread(self._scorer, models[name], new[name], records) for name in new}
+        ids = await asyncio.to_thread(self._ids, models.values())
         async with self._log_lock:
             if _wanted(self.records) != _wanted(records):
                 return False
             events = await asyncio.to_thread(self._read_events, Span(records.position, self.records.position))
             for scorer in scorers.values():
                 await asyncio.to_thread(scorer.observe, events)
+            await asyncio.to_thread(self._add_ids_since, ids, records.position)
             parts = self.records, active, models, kept | scorers, self.ledgers, self.serving
-            self.serving = await asyncio.to_thread(Serving, *parts)
+            self.serving, (self.users, self.items) = await asyncio.to_thread(Serving, *parts), ids
         log.info("version is serving", model_version=active)
         await asyncio.to_thread(prune_cache, self._store)
         return True
@@ -205,6 +214,28 @@ class Live:
         scorer = Scorer(model.scoring)
         scorer.observe(self._read_events(Span(version.position, records.position)))
         return scorer
+
+    def _ids(self, models: Iterable[ServingModel]) -> tuple[UserIds, ItemIds]:
+        """On the latest that a served version has, so that no other version's files stay mapped."""
+        stored = max(
+            (model.ids for model in models if model.ids),
+            key=lambda ids: ids.users.complete_to + ids.items.complete_to,
+            default=None,
+        )
+        digests = Digests(self._store.pseudonyms.secret)
+        both = UserIds(digests, stored, self.erased), ItemIds(digests, stored)
+        with self._store.records.read() as connection:
+            for ids in both:
+                ids.add(ids.read_new(connection))
+        return both
+
+    def _add_ids_since(self, both: tuple[UserIds, ItemIds], position: int) -> None:
+        if position < self.records.position:
+            with self._store.records.read() as connection:
+                # Up to the head, since a member that is written again is no longer among an earlier span's.
+                span = Span(position, head(connection))
+                for ids in both:
+                    ids.add(ids.read_new(connection, span.written(ids.side)))
 
     def _read_events(self, span: Span) -> Events:
         if span.upto <= span.after:

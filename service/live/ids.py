@@ -1,28 +1,136 @@
-"""Between callers' ids and keys."""
+"""Between callers' ids and keys. A version's mapped files have most of them, and a process holds only the newer."""
 
 from collections.abc import Iterable
 
 import numpy as np
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from multifr.data.arrays import Ints
+from multifr.data.ids import Digests, Directory, Names, StoredIds
+from multifr.store.changelog import visible
+from multifr.store.ids import ids_where, read_ids
+from multifr.store.members import ITEMS, USERS, Side
+from multifr.store.rows import MAX_BATCH
+
+_CACHED_ITEMS = 30_000
+
+NewIds = dict[str, int] | tuple[Directory, Names]
 
 
 class Ids:
-    def __init__(self) -> None:
-        self.keys: dict[str, int] = {}
-        self.by_key: list[str | None] = []
+    """One side's. A key's id never changes, so those that the version lacks are the ones with later keys."""
 
-    def add(self, keys: dict[str, int]) -> None:
-        self.by_key.extend([None] * (max(keys.values(), default=-1) + 1 - len(self.by_key)))
-        for member_id, key in keys.items():
-            self.by_key[key] = member_id
-        self.keys.update(keys)
+    side: Side
 
-    def remove(self, key: int) -> None:
-        if key < len(self.by_key) and (member_id := self.by_key[key]) is not None:
-            self.by_key[key] = None
-            del self.keys[member_id]
+    def __init__(self, digests: Digests, stored: Directory | None) -> None:
+        self._digest, self._first_new = digests.of, stored.complete_to if stored else 0
+        # The newest come first, because an erased user's id may have come back under a new key.
+        self._keys: dict[str, int] = {}
+        self._directories = [stored] if stored else []
+
+    def read_new(self, connection: Connection, written: ColumnElement[bool] | None = None) -> NewIds:
+        """For `add`: those that are `written`, or else all. A dictionary takes 200 bytes an id, so many are packed."""
+        key = self.side.members.c.key
+        if written is None:
+            which = visible(self.side.members) & (key >= self._first_new)
+        else:
+            # Adding 0 keeps the database from walking all the later keys.
+            which = written & (key + 0 >= self._first_new)
+        some = select(key).where(which).limit(MAX_BATCH + 1).subquery()
+        if connection.execute(select(func.count()).select_from(some)).scalar_one() > MAX_BATCH:
+            return read_ids(connection, self.side, which)
+        return dict(connection.execute(ids_where(self.side, which)).all())
+
+    def add(self, new: NewIds) -> None:
+        if isinstance(new, dict):
+            self._keys.update(new)
+        else:
+            self._directories.insert(0, new[0])
+
+    def key(self, member_id: str) -> int | None:
+        if (key := self._keys.get(member_id)) is None:
+            digest = self._digest(member_id)
+            for directory in self._directories:
+                if (key := directory.find(digest)) is not None:
+                    break
+        return key
 
     def known(self, ids: Iterable[str]) -> Ints:
         """The keys of those ids that exist."""
-        return np.array([self.keys[member_id] for member_id in ids if member_id in self.keys], np.int32)
+        return np.array([key for key in map(self.key, ids) if key is not None], np.int32)
+
+
+class UserIds(Ids):
+    """`erased` has the keys of all erased users, whose digests a version has until it is rewritten."""
+
+    side = USERS
+
+    def __init__(self, digests: Digests, stored: StoredIds | None, erased: set[int]) -> None:
+        super().__init__(digests, stored.users if stored else None)
+        self._erased = erased
+        self._ids: dict[int, str] = {}
+
+    def add(self, new: NewIds) -> None:
+        super().add(new)
+        if isinstance(new, dict):
+            self._ids.update(zip(new.values(), new, strict=True))
+
+    def remove(self, keys: Iterable[int]) -> None:
+        for key in keys:
+            if (user_id := self._ids.pop(key, None)) is not None and self._keys.get(user_id) == key:
+                del self._keys[user_id]
+
+    def key(self, member_id: str) -> int | None:
+        key = Ids.key(self, member_id)
+        if key in self._erased and self._keys.pop(member_id, None) is not None:
+            # Erased while the ids were being read. An import may have brought the id back since.
+            return self.key(member_id)
+        return None if key in self._erased else key
+
+
+class ItemIds(Ids):
+    """The items that lists and requests name most are kept at hand, since there are many to each list."""
+
+    side = ITEMS
+
+    def __init__(self, digests: Digests, stored: StoredIds | None) -> None:
+        super().__init__(digests, stored.items if stored else None)
+        self._names = _Names([stored.item_names] if stored else [])
+        self._found: dict[str, int] = {}
+
+    def add(self, new: NewIds) -> None:
+        super().add(new)
+        if isinstance(new, dict):
+            self._names.newest.update(zip(new.values(), new, strict=True))
+        else:
+            self._names.packed.append(new[1])
+
+    def key(self, member_id: str) -> int | None:
+        if (key := self._found.get(member_id)) is None and (key := Ids.key(self, member_id)) is not None:
+            if len(self._found) >= _CACHED_ITEMS:
+                self._found.clear()
+            self._found[member_id] = key
+        return key
+
+    def name(self, key: int) -> str:
+        return self._names[key]
+
+    def of(self, keys: Ints) -> list[str]:
+        return list(map(self._names.__getitem__, keys.tolist()))
+
+
+class _Names(dict[int, str]):
+    def __init__(self, packed: list[Names]) -> None:
+        self.packed = packed
+        self.newest: dict[int, str] = {}
+
+    def __missing__(self, key: int) -> str:
+        name = self.newest.get(key, "")
+        for names in self.packed:
+            name = name or names.find(key)
+        if not name:
+            raise KeyError(key)
+        if len(self) >= _CACHED_ITEMS:
+            self.clear()
+        self[key] = name
+        return name

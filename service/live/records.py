@@ -42,8 +42,6 @@ class Update:
 
     records: Records
     span: Span
-    users: dict[str, int]
-    items: dict[str, int]
     erased_users: list[int]
     events: Events | None
     has_import: bool
@@ -56,16 +54,15 @@ def read_update(
     span = Span(before.position, head(connection))
     if span.upto <= span.after:
         return None
-    users, items = span.ids(connection, USERS), span.ids(connection, ITEMS)
     erased = span.erased_users(connection)
     stored = current_policy(connection)
     policy = before.policy if stored.revision == before.revision else Policy.model_validate(stored.policy)
     kept, pinned = list_versions(connection), pinned_versions(stored.policy)
     records = Records(
         position=span.upto,
-        catalogue=_catalogue(connection, span, before.catalogue, list(items.values())),
+        catalogue=_catalogue(connection, span, before.catalogue),
         numbers=span.numbers(connection, before.numbers),
-        consumer_groups=_consumer_groups(connection, span, before.consumer_groups, policy, [*users.values(), *erased]),
+        consumer_groups=_consumer_groups(connection, span, before.consumer_groups, policy, erased),
         policy=policy,
         revision=stored.revision,
         activations=tuple(sorted((v for v in kept if v.activated), key=lambda v: -(v.activated or 0))),
@@ -73,14 +70,14 @@ def read_update(
     )
     events = span.events(connection, imported=False) if with_events else None
     sessions = sessions_between(connection, span.after, span.upto, sessions_since)
-    return Update(records, span, users, items, erased, events, with_events and span.has_import(connection), sessions)
+    return Update(records, span, erased, events, with_events and span.has_import(connection), sessions)
 
 
-def _catalogue(connection: Connection, span: Span, before: Catalogue, changed: list[int]) -> Catalogue:
+def _catalogue(connection: Connection, span: Span, before: Catalogue) -> Catalogue:
+    keys = span.keys(connection, ITEMS)
     # An unfinished or abandoned import takes keys and changes no item, and a version has a row for every key.
-    if not changed and len(before.available) == numbers_taken(connection, ITEMS.name):
+    if not len(keys) and len(before.available) == numbers_taken(connection, ITEMS.name):
         return before
-    keys = np.array(changed, np.int32)
     groups = {
         attribute: span.grouping(connection, ITEMS, attribute, before.groups.get(attribute), keys)
         for attribute in sorted(stored_attributes(connection, ITEMS).values())
@@ -92,13 +89,14 @@ def _catalogue(connection: Connection, span: Span, before: Catalogue, changed: l
 
 
 def _consumer_groups(
-    connection: Connection, span: Span, before: Mapping[str, Grouping], policy: Policy, changed: list[int]
+    connection: Connection, span: Span, before: Mapping[str, Grouping], policy: Policy, erased: list[int]
 ) -> Mapping[str, Grouping]:
     policies = [policy, *(policy.for_arm(arm.name) for arm in policy.arms)]
     wanted = {each.burden_sharing for each in policies if each.burden_sharing}
-    if wanted == set(before) and not (wanted and changed):
+    keys = np.array([*erased, *span.keys(connection, USERS).tolist()] if wanted & set(before) else [], np.int32)
+    if wanted == set(before) and not len(keys):
         return before
-    spellings, keys = stored_attributes(connection, USERS), np.array(changed, np.int32)
+    spellings = stored_attributes(connection, USERS)
     groups = {
         name: span.grouping(connection, USERS, spellings.get(fold(name), name), before.get(name), keys)
         for name in wanted

@@ -160,8 +160,7 @@ def test_a_serving_process_knows_sessions_until_they_are_idle_or_their_user_is_e
 
     def known():
         asyncio.run(live.catch_up())
-        ids = {name: live.sessions.user_id(name) for name in "abc"}
-        return {name: live.users.keys[user] for name, user in ids.items() if user in live.users.keys}
+        return {name: key for name in "abc" if (key := live.sessions.owner(name)[1]) is not None}
 
     shop.send([(None, 1, {"session_id": name}) for name in "abc"])
     assert known() == {"a": 12, "b": 13, "c": 14}
@@ -170,9 +169,9 @@ def test_a_serving_process_knows_sessions_until_they_are_idle_or_their_user_is_e
     assert known() == {"a": 0, "b": 1, "c": 14}
     shop.wait(11 * DAY)
     shop.erase("u1")
-    assert known() == {"a": 0} and len(live.users.keys) == 11
+    assert known() == {"a": 0} and live.sessions.owner("a")[0] == "u0"
     live = Live(shop.store)
-    assert known() == {"a": 0} and len(live.users.keys) == 11
+    assert known() == {"a": 0} and live.sessions.owner("a")[0] == "u0"
 
 
 def test_a_guest_with_a_session_is_a_user_and_one_with_only_a_history_is_exposure(start_api, trained_home):

@@ -36,7 +36,7 @@ async def after_an_import(trained_home, tmp_path):
 
 def history(live, user):
     (scorer,) = live.serving.scorers.values()
-    return [live.items.by_key[item] for item in scorer.histories.of(live.users.keys[user]).items]
+    return live.items.of(scorer.histories.of(live.users.key(user)).items)
 
 
 def test_each_event_is_observed_once_whenever_its_user_asks(trained_home, tmp_path, monkeypatch):
@@ -74,6 +74,6 @@ def test_a_write_waits_for_a_slow_update_unless_it_holds_an_import(trained_home,
             may_go_on.set()
             await answered
             await live.catch_up()
-            assert "ann" in live.users.keys
+            assert live.users.key("ann") is not None
 
     asyncio.run(write())
