@@ -21,6 +21,7 @@ OWED = 0.25
 
 _PLAIN_RUNNERS_UP = 2
 _PRICED_RUNNERS_UP = 4
+_PASSED_OVER = 12
 _EXCHANGED_RANKS = 24
 _EXCHANGE_SWEEPS = 3
 _MOST_RELATIVE_WEIGHT = 1.5
@@ -112,7 +113,12 @@ def _best(values: Floats, count: int, floor: np.float32) -> Ints:
     places, best, size = np.empty(count, np.int32), np.empty(count, np.float32), 0
     if count <= _LANES < len(values):
         floor = max(floor, np.nextafter(_bar(values, count), _OUT))
+    # Most values fall short, and this loop passes over them without a branch.
+    reaching, n_reaching = np.empty(len(values), np.uint32), np.uint64(0)
     for place in range(len(values)):
+        reaching[n_reaching] = place
+        n_reaching += np.uint64(values[place] > floor)
+    for place in reaching[:n_reaching]:
         value = values[place]
         if value > floor:
             size = min(size + 1, count)
@@ -140,7 +146,7 @@ def _best_within(values: Floats, count: int, keys: Ints, limited: Memberships, r
     """As `_best`, passing over items whose groups have no `room` left. It spends both `values` and `room`."""
     places, size = np.empty(count, np.int32), 0
     while True:
-        found = _best(values, count, _OUT)
+        found = _best(values, count + _PASSED_OVER, _OUT)
         for place in found:
             values[place], key = _OUT, keys[place]
             if size < count and _fits(key, limited, room):
@@ -148,11 +154,12 @@ def _best_within(values: Floats, count: int, keys: Ints, limited: Memberships, r
                 size += 1
                 for entry in range(limited.starts[key], limited.starts[key + 1]):
                     room[limited.groups[entry]] -= 1
-        if size == count or len(found) < count:
+        if size == count or len(found) < count + _PASSED_OVER:
             return places[:size]
-        for place in range(len(keys)):
-            if not _fits(keys[place], limited, room):
-                values[place] = _OUT
+        starts, groups = limited.starts, limited.groups
+        for place, key in enumerate(keys):
+            for entry in range(starts[key], starts[key + 1]):
+                values[place] = values[place] if room[groups[entry]] > 0 else _OUT
 
 
 @njit(inline="always")
@@ -163,6 +170,30 @@ def _exposure(key: int, counts: Floats, steady: Floats, narrowed: bool, per_coun
         prior = np.float32(_OFFERS_IN_PRIOR)
         return (counts[at + at] * per_count + prior * steady[at]) / (counts[2 * key + 1] * per_count + prior)
     return counts[at] * per_count + steady[at] * per_steady
+
+
+@njit(error_model="numpy")
+def _lifts(keys: Ints, items: Items, narrowed: bool, per_count: float, per_steady: float, weight: float) -> Floats:
+    """Each item's price and offset, times the weight. The middle loop stands alone so that it is vectorised."""
+    counts, steady, least, offsets, table = items.counts, items.steady, items.least, items.offsets, items.price_table
+    lifts, entries = np.empty(len(keys), np.float32), np.empty(len(keys), np.int32)
+    for place in range(len(keys)):
+        key = np.uint32(keys[place])
+        lifts[place] = max(_exposure(key, counts, steady, narrowed, per_count, per_steady), least[key])
+    for place in range(len(keys)):
+        entries[place] = min(np.sqrt(lifts[place]) * np.float32(PRICE_RESOLUTION), np.float32(PRICE_ENTRIES - 1))
+    for place in range(len(keys)):
+        lifts[place] = weight * (table[np.uint32(entries[place])] + offsets[np.uint32(keys[place])])
+    return lifts
+
+
+@njit
+def _eligible(keys: Ints, chances: Floats) -> tuple[Ints, Floats]:
+    kept_keys, kept_chances, size = np.empty(len(keys), np.int32), np.empty(len(keys), np.float32), np.uint64(0)
+    for place in range(len(keys)):
+        kept_keys[size], kept_chances[size] = keys[place], chances[place]
+        size += np.uint64(chances[place] >= 0)
+    return kept_keys[:size], kept_chances[:size]
 
 
 @njit
@@ -241,9 +272,8 @@ def _step(listed: Ints, ranks: Floats, members: Memberships, bounds: Bounds, wei
 
 
 @njit
-def _record(
-    listed: Ints, keys: Ints, chances: Floats, ranks: Floats, items: Items, narrowed: bool, weight: float, unit: float
-) -> float:
+def _record(listed: Ints, keys: Ints, ranks: Floats, items: Items, narrowed: bool, weight: float, unit: float) -> float:
+    """`keys` are a narrowed list's eligible items."""
     total, stride = 0.0, 1 + narrowed
     for rank, key in enumerate(listed):
         exposure = weight * ranks[3, rank]
@@ -251,11 +281,8 @@ def _record(
         items.unsent[stride * key] += exposure
         total += exposure
     if narrowed:
-        eligible = 0
-        for chance in chances:
-            eligible += chance >= 0
-        for place, key in enumerate(keys):
-            even = total / eligible * (chances[place] >= 0)
+        even = total / len(keys)
+        for key in keys:
             items.counts[2 * key + 1] += unit * even
             items.unsent[2 * key + 1] += even
     return total
@@ -270,15 +297,15 @@ def _kept(places: Ints, plain: Ints, chances: Floats, weights: Floats) -> float:
     return min(got / most, 1.0) if most > 0 else 1.0
 
 
-def _read_only(kind: types.Type, dimensions: int = 1) -> types.Array:
+def read_only(kind: types.Type, dimensions: int = 1) -> types.Array:
     return types.Array(kind, dimensions, "C", readonly=True)
 
 
-_KEYS, _CHANCES, _MEMBERSHIPS = _read_only(types.int32), _read_only(types.float32), typeof(NO_MEMBERSHIPS)
+KEYS, CHANCES, MEMBERSHIPS = read_only(types.int32), read_only(types.float32), typeof(NO_MEMBERSHIPS)
 _ITEMS = typeof(Items(_NO_FLOATS, _NO_FLOATS, _NO_FLOATS, _NO_FLOATS, _NO_FLOATS, np.zeros(0, np.bool_), _NO_FLOATS))
 
 
-@njit((_KEYS, _CHANCES, _MEMBERSHIPS, types.int64), cache=True)
+@njit((KEYS, CHANCES, MEMBERSHIPS, types.int64), cache=True)
 def count_eligible(keys: Ints, chances: Floats, members: Memberships, n_groups: int) -> tuple[Ints, int]:
     """The eligible candidates of each group, and of all."""
     inside, eligible = np.zeros(n_groups, np.int64), 0
@@ -290,7 +317,7 @@ def count_eligible(keys: Ints, chances: Floats, members: Memberships, n_groups: 
     return inside, eligible
 
 
-@njit((_KEYS, _CHANCES, types.int64, _MEMBERSHIPS, _KEYS), cache=True)
+@njit((KEYS, CHANCES, types.int64, MEMBERSHIPS, KEYS), cache=True)
 def plain_order(keys: Ints, chances: Floats, k: int, limited: Memberships, limits: Ints) -> Ints:
     """The places of the k best candidates, with at most `limits` of each group of `limited`."""
     if not len(limits):
@@ -303,7 +330,7 @@ def plain_order(keys: Ints, chances: Floats, k: int, limited: Memberships, limit
 
 @njit(
     (
-        *(_KEYS, _CHANCES, _read_only(types.float32, 2), _ITEMS, _MEMBERSHIPS, typeof(NO_BOUNDS), _MEMBERSHIPS, _KEYS),
+        *(KEYS, CHANCES, read_only(types.float32, 2), _ITEMS, MEMBERSHIPS, typeof(NO_BOUNDS), MEMBERSHIPS, KEYS),
         *(types.boolean, types.uint64, types.float32, types.float32, *(types.float64,) * 7),
     ),
     cache=True,
@@ -336,6 +363,8 @@ def _draw(
     `exploration` is the share of slots for cold items. A `typical_level` of 0 stands for this list's own.
     """
     k, counts, steady = ranks.shape[1], items.counts, items.steady
+    if narrowed:
+        keys, chances = _eligible(keys, chances)
     plain = plain_order(keys, chances, max(k, LEVEL_DEPTH) + _PLAIN_RUNNERS_UP, limited, limits)
     if not len(plain):
         return plain, np.zeros(0, np.float32), 1.0, 1.0, 0.0
@@ -345,15 +374,7 @@ def _draw(
     relative = relative_weight(level, typical_level) if typical_level > 0 else 1.0
     weight = np.float32(beta * level * relative)
 
-    lifts, values = np.empty(len(keys), np.float32), np.empty(len(keys), np.float32)
-    for place in range(len(keys)):
-        key = keys[place]
-        lifts[place] = max(_exposure(key, counts, steady, narrowed, per_count, per_steady), items.least[np.uint64(key)])
-    entries = values.view(np.uint32)
-    for place in range(len(keys)):
-        entries[place] = min(np.sqrt(lifts[place]) * np.float32(PRICE_RESOLUTION), np.float32(PRICE_ENTRIES - 1))
-    for place in range(len(keys)):
-        lifts[place] = weight * (items.price_table[entries[place]] + items.offsets[np.uint64(keys[place])])
+    lifts, values = _lifts(keys, items, narrowed, per_count, per_steady, weight), np.empty(len(keys), np.float32)
     group_prices = _group_prices(bounds)
     if len(group_prices):
         for place in range(len(keys)):
@@ -399,9 +420,7 @@ def _draw(
         listed[rank], listed_chances[rank] = keys[place], chances[place]
     if len(group_prices):
         _step(listed, ranks, members, bounds, steering_weight)
-    recorded = (
-        _record(listed, keys, chances, ranks, items, narrowed, ledger_weight, ledger_unit) if ledger_weight else 0.0
-    )
+    recorded = _record(listed, keys, ranks, items, narrowed, ledger_weight, ledger_unit) if ledger_weight else 0.0
     return (
         listed,
         listed_chances,

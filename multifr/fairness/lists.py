@@ -32,7 +32,7 @@ class MaxPer(NamedTuple):
         sizes = [len(grouping.labels) for grouping, _ in limits]
         most = np.repeat([limit for _, limit in limits], sizes)
         firsts = tuple(
-            np.where(grouping.codes < 0, len(most), grouping.codes + sum(sizes[:place]))
+            np.where(grouping.codes < 0, len(most), grouping.codes + sum(sizes[:place])).astype(np.int32)
             for place, (grouping, _) in enumerate(limits)
         )
         return cls(matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), most.astype(np.int32), firsts)
@@ -49,20 +49,16 @@ class MaxPer(NamedTuple):
         return kernel.plain_order(keys, chances, k, limited, self.limits)
 
 
-@dataclass(slots=True)
-class ListRequest:
-    """One list to draw. `user` is a key, -1 for a guest, or below that for an id without a key.
+@dataclass(kw_only=True)
+class Drawing:
+    """How a list is drawn. `user` is a key, -1 for a guest, or below that for an id without a key.
 
-    `history_length` counts the distinct items that the user has chosen. A list is `narrowed` where the caller, by a
-    filter or otherwise, left it only a part of the catalogue. `withheld` holds the items that the caller or a page's
-    other rows keep out of it, and `ruled_out` those that the user's own past does, which matter only beside the former.
-    `consumer_group` is the user's folded label in the attribute that shares the burden, where one does.
+    A list is `narrowed` where the caller, by a filter or otherwise, left it only a part of the catalogue. `withheld`
+    holds the items that the caller or a page's other rows keep out of it. `consumer_group` is the user's folded label
+    in the attribute that shares the burden, where one does.
     """
 
-    scored: Scored
-    k: int
     user: int = GUEST
-    history_length: int = 0
     fair: bool = True
     record: bool = True
     first_rank: int = 1
@@ -73,6 +69,18 @@ class ListRequest:
     explain: bool = False
     placement: str = ""
     withheld: Ints | None = None
+
+
+@dataclass
+class ListRequest(Drawing):
+    """One list to draw. `history_length` counts the distinct items that the user has chosen.
+
+    `ruled_out` holds the items that the user's own past keeps out, which matter only beside `withheld` ones.
+    """
+
+    scored: Scored
+    k: int
+    history_length: int = 0
     ruled_out: Ints | None = None
 
 

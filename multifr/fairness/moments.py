@@ -7,10 +7,11 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from multifr.data.arrays import GUEST, NO_ITEMS, Floats, Histories, Ints, Mask
+from multifr.data.arrays import NO_ITEMS, Floats, Histories, Ints, Mask
 from multifr.data.groups import Grouping
 from multifr.fairness.lists import ListRequest, group_label
 from multifr.measurement.metrics import discounts
+from multifr.scoring.pool import highest
 from multifr.scoring.scored import INELIGIBLE, Scored
 
 # The length of list for which budgets and previews are stated.
@@ -49,7 +50,6 @@ class Moments:
             ListRequest(
                 Scored(keys[start:end], chances[start:end]),
                 JUDGED_RANKS,
-                GUEST,
                 length,
                 consumer_group=group_label(consumer_groups, user),
             )
@@ -94,11 +94,11 @@ class Recorder:
         fresh = np.where(repeated, np.float32(INELIGIBLE), chances)
         self._merit[keys] += np.maximum(chances if self.repeats else fresh, 0)
         again = np.flatnonzero(repeated & (chances >= 0))
-        best = _highest(fresh, _BEST)
+        best = _best_eligible(fresh, _BEST)
         fresh[best] = INELIGIBLE
         spread = self._best_of_strata(keys, fresh)
         spread = np.union1d(spread, self._rng.integers(len(keys), size=_AT_RANDOM)) if len(keys) else spread
-        kept = np.concatenate([best, spread[fresh[spread] >= 0], again[_highest(chances[again], _BEST_REPEATS)]])
+        kept = np.concatenate([best, spread[fresh[spread] >= 0], again[_best_eligible(chances[again], _BEST_REPEATS)]])
         self._rows.append((user, history_length, keys[kept], chances[kept], repeated[kept], np.unique(relevant)))
 
     def merit(self) -> Floats:
@@ -129,9 +129,8 @@ class Recorder:
         return strata[np.arange(len(strata)), chances[strata].argmax(axis=1)]
 
 
-def _highest(chances: Floats, count: int) -> Ints:
-    """The places of the best eligible chances, in their own order."""
-    places = np.sort(np.argpartition(chances, -count)[-count:]) if len(chances) > count else np.arange(len(chances))
+def _best_eligible(chances: Floats, count: int) -> Ints:
+    places = highest(chances, count)
     return places[chances[places] >= 0]
 
 

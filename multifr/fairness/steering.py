@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from multifr.data.arrays import NO_ITEMS, Ints, Mask
 from multifr.data.groups import fold
-from multifr.fairness.choice import had_choice, room_under
+from multifr.fairness.choice import had_choice, room
 from multifr.fairness.kernel import Bounds, Memberships, count_eligible
 from multifr.fairness.ledger import GroupKey, Ledger
 from multifr.fairness.lists import ListRequest
@@ -26,7 +26,7 @@ class Steering:
     """The bounds as the kernel takes them. Their pressures live in the ledgers."""
 
     def __init__(self, bounds: list[Bound], membership: csr_array, listable: Mask) -> None:
-        self._bounds, self._membership = bounds, membership
+        self._bounds = bounds
         self._keys = tuple(map(_key, bounds))
         rows = membership.indptr.astype(np.int32), membership.indices.astype(np.int32)
         self.members = Memberships(*rows, membership.data.astype(np.float32))
@@ -38,8 +38,8 @@ class Steering:
         self._low = low = np.array([bound.min_share or 0.0 for bound in bounds])
         self._high = high = np.array([1.0 if bound.max_share is None else bound.max_share for bound in bounds])
         # Aim a little inside the bounds, so that a share which wavers stays on the right side.
-        room = np.clip((high - low) / 2, 0, _MARGIN)
-        aims = np.minimum(low + np.minimum(room, low / 20), high), high - np.minimum(room, high / 20)
+        margin = np.clip((high - low) / 2, 0, _MARGIN)
+        aims = np.minimum(low + np.minimum(margin, low / 20), high), high - np.minimum(margin, high / 20)
         # A small share is made of rare events, so its price must move further on each.
         size = np.where(low > 0, low, high)
         scales = _SCALE * np.clip(_SMALL_SHARE / np.maximum(size, 1e-9), 1, _MOST_FOR_SMALL)
@@ -53,13 +53,9 @@ class Steering:
     def bounds(self, request: ListRequest, ledger: Ledger, regular: bool) -> Bounds:
         """A list is steered by, and steers, the bounds that cover its placement and on which it has a choice."""
         active = self._in_placement.get(request.placement, self._everywhere)
-        if request.narrowed and request.max_per:
-            keys, chances = request.scored
-            room = room_under(request.max_per, keys[chances >= 0], self._membership)
-            active = active & had_choice(*room, request.k, self._low, self._high)
-        elif request.narrowed:
-            inside, eligible = count_eligible(*request.scored, self.members, len(active))
-            active = active & had_choice(inside, eligible - inside, request.k, self._low, self._high)
+        if request.narrowed:
+            inside, outside = room(request.scored, request.max_per, self.members, len(active))
+            active = active & had_choice(inside, outside, request.k, self._low, self._high)
         elif request.withheld is not None:
             active = active & ~self._choice_lost(request, request.withheld)
         return Bounds(ledger.pressures(self._keys, regular), active, *self._fixed)
@@ -88,10 +84,10 @@ class Steering:
     def choices(self, request: ListRequest, drawn: Bounds) -> dict[Bound, float]:
         """The list's share for each bound that steered a narrowed list, or that covers an open one and did not."""
         if request.narrowed:
-            found = np.flatnonzero(drawn.active)[:_REPORTED_CHOICES]
+            found = drawn.active.nonzero()[0][:_REPORTED_CHOICES]
         else:
             found = np.flatnonzero(self._in_placement.get(request.placement, self._everywhere) & ~drawn.active)
-        return dict(zip((self._bounds[bound] for bound in found), drawn.given[found].tolist(), strict=True))
+        return {self._bounds[bound]: drawn.given.item(bound) for bound in found.tolist()}
 
     def lifted(self, ledgers: list[Ledger], count: int, rng: np.random.Generator) -> Ints:
         """Some items of the dearest groups, which a search by relevance alone might never come across."""

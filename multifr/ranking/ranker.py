@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from multifr.data.arrays import GUEST, NO_ITEMS, Floats, Ints, Mask
+from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
 from multifr.fairness.ledger import Ledger
-from multifr.fairness.lists import ListRequest, MaxPer, RankedList
+from multifr.fairness.lists import Drawing, ListRequest, MaxPer, RankedList
 from multifr.fairness.model import FairnessModel
 from multifr.fairness.policy import Policy
 from multifr.fairness.sampler import Sampler
@@ -25,40 +25,15 @@ _TEXT_SHARE = 0.95
 _TEXT_CANDIDATES = 2500
 
 
-@dataclass(slots=True)
-class ListQuery(Query):
-    """A query, and how its list is drawn. `ListRequest` explains the fields."""
-
-    user: int = GUEST
-    fair: bool = True
-    record: bool = True
-    first_rank: int = 1
-    narrowed: bool = False
-    max_per: MaxPer | None = None
-    consumer_group: str | None = None
-    seed: int | None = None
-    explain: bool = False
-    placement: str = ""
-    withheld: Ints | None = None
+@dataclass
+class ListQuery(Query, Drawing):
+    """A query, and how its list is drawn."""
 
     def request(self, scored: Scored) -> ListRequest:
-        return ListRequest(
-            scored,
-            self.k,
-            user=self.user,
-            history_length=len(self.history.liked),
-            fair=self.fair,
-            record=self.record,
-            first_rank=self.first_rank,
-            narrowed=self.narrowed,
-            max_per=self.max_per,
-            consumer_group=self.consumer_group,
-            seed=self.seed,
-            explain=self.explain,
-            placement=self.placement,
-            withheld=self.withheld,
-            ruled_out=None if self.withheld is None else ruled_out(self.history, self.repeats),
-        )
+        history = self.history
+        past = None if self.withheld is None else ruled_out(history, self.repeats)
+        # A query's fields are slots, which leaves the drawing's in `vars`.
+        return ListRequest(scored, self.k, len(history.liked), past, **vars(self))
 
 
 class Ranker:

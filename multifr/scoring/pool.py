@@ -91,12 +91,12 @@ class Pool:
     @contextmanager
     def among(self, keys: Ints) -> Iterator[Candidates]:
         """Some distinct items of the pool, at a cost that does not grow with the catalogue."""
-        columns = self._columns
-        columns[keys] = np.arange(len(keys))
+        columns, keys = self._columns, np.ascontiguousarray(keys, np.int32)
+        _number(columns, keys, False)
         try:
             yield Candidates(self.prepared, keys, columns)
         finally:
-            columns[keys] = -1
+            _number(columns, keys, True)
 
     def narrowed(self, allowed: Mask) -> "Pool":
         # The entry holds on to the mask, so that no other can take its id.
@@ -116,7 +116,40 @@ class Pool:
 
 def best(keys: Ints, scores: Floats, count: int) -> Ints:
     """The keys with the highest scores, in no order."""
-    return keys if len(keys) <= count else keys[scores.argpartition(-count)[-count:]]
+    return keys if len(keys) <= count else keys.take(highest(scores, count))
+
+
+def highest(scores: Floats, count: int) -> Ints:
+    """The places of the highest scores, in rising order of place. A tie goes to the earlier."""
+    return _highest(np.ascontiguousarray(scores, np.float32).view(np.int32), int(count))
+
+
+@kernel()
+def _highest(bits: Ints, count: int) -> Ints:
+    """Bisects for the bar that `count` scores reach. Counting is vectorised, which beats moving them about."""
+    # As whole numbers, in the floats' order.
+    values = np.empty(len(bits), np.int32)
+    for place in range(len(bits)):
+        values[place] = bits[place] ^ ((bits[place] >> 31) & 0x7FFFFFFF)
+    low, high, above = -(2**31) - 1, 2**31 - 1, 0
+    while high - low > 1 and above < count:
+        middle, passed = np.int32((low + high) >> 1), np.int32(0)
+        for place in range(len(values)):
+            passed = np.int32(passed + np.int32(values[place] > middle))
+        low, high, above = (middle, high, above) if passed > count else (low, middle, passed)
+    places, size, ties = np.empty(min(count, len(values)) + 1, np.int64), np.uint64(0), count - above
+    for place in range(len(values)):
+        places[size] = place
+        size += np.uint64(values[place] > high)
+        if ties and values[place] == high:
+            size, ties = size + np.uint64(1), ties - 1
+    return places[:size]
+
+
+@kernel("columns")
+def _number(columns: Ints, keys: Ints, clear: bool) -> None:
+    for place in range(len(keys)):
+        columns[keys[place]] = -1 if clear else place
 
 
 @kernel("values")
@@ -131,8 +164,8 @@ def _distinct(keys: Ints, mask: Mask, marks: Ints) -> Ints:
     """`marks` are -1 before and after."""
     count = 0
     for key in keys:
-        if 0 <= key < len(mask) and mask[key] and marks[key] < 0:
-            keys[count], marks[key], count = key, 0, count + 1
+        if 0 <= key < len(mask) and mask[key]:
+            keys[count], marks[key], count = key, 0, count + (marks[key] < 0)
     for key in keys[:count]:
         marks[key] = -1
     return keys[:count]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -20,7 +21,6 @@ from multifr.store.guests import guest_id
 
 # Leaving out the few items on a page keeps a list open, though it may take away its choice on a target.
 _NARROWING_EXCLUSIONS = 50
-_OPEN = {repeats: Limits(NO_RULES, NO_ITEMS, False, repeats).pack() for repeats in (False, True)} | {None: b""}
 
 
 @dataclass(slots=True)
@@ -73,9 +73,14 @@ class Draft:
         excluded = joined(query.excluded, query.context)
         if query.candidates is not None:
             return Limits(self.rules, np.setdiff1d(query.candidates, excluded), True, repeats).pack()
-        if self.rules is not NO_RULES or len(excluded):
+        if len(excluded):
             return Limits(self.rules, excluded, False, repeats).pack()
-        return _OPEN[repeats]
+        return _packed(self.rules, repeats)
+
+
+@lru_cache(64)
+def _packed(rules: Rules, repeats: bool | None) -> bytes:
+    return b"" if rules is NO_RULES and repeats is None else Limits(rules, NO_ITEMS, False, repeats).pack()
 
 
 def draft(order: Order, live: Live, serving: Serving, rule_book: RuleBook) -> Draft:

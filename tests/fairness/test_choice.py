@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from multifr.data.groups import Grouping
-from multifr.fairness.choice import had_choice, room_under, share_range
+from multifr.fairness.choice import had_choice, room, share_range
+from multifr.fairness.kernel import Memberships
 from multifr.fairness.lists import MaxPer
 from multifr.measurement.metrics import exposure_weights
+from multifr.scoring.scored import Scored
 
 
 @pytest.mark.parametrize("first_rank", [1, 21])
@@ -15,7 +17,7 @@ from multifr.measurement.metrics import exposure_weights
 def test_the_range_is_that_of_every_possible_list(inside, outside, k, first_rank):
     weights = exposure_weights(min(k, inside + outside), first_rank)
     shares = [weights @ order / weights.sum() for order in permutations([1] * inside + [0] * outside, len(weights))]
-    assert share_range(np.array(inside), np.array(outside), k) == pytest.approx((min(shares), max(shares)))
+    assert share_range(inside, outside, k) == pytest.approx((min(shares), max(shares)))
 
 
 def test_a_list_has_a_choice_only_if_it_could_both_meet_and_miss():
@@ -45,6 +47,8 @@ def test_the_room_under_max_per_is_that_of_the_longest_possible_list(seed):
         return max(len(chosen) for chosen in lists if max(map(chosen.count, range(3))) <= 2)
 
     max_per = MaxPer.of([(Grouping.from_codes("abc", authors), 2)])
-    inside, outside = room_under(max_per, eligible, Grouping.from_codes("xyz", sellers).membership)
+    keys = np.arange(12, dtype=np.int32)
+    members = Memberships(np.arange(13, dtype=np.int32), sellers.astype(np.int32), np.ones(12, np.float32))
+    inside, outside = room(Scored(keys, np.float32(keys) - 1), max_per, members, 3)
     assert inside.tolist() == [longest(eligible[sellers[eligible] == seller]) for seller in range(3)]
     assert outside.tolist() == [longest(eligible[sellers[eligible] != seller]) for seller in range(3)]
