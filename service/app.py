@@ -40,10 +40,10 @@ FEATURES = (
 )
 
 
-def create_app(settings: Settings, metrics_folder: Path | None = None) -> Gate:
+def create_app(settings: Settings, folder: Path | None = None) -> Gate:
     """Each worker process calls this, after `multifr serve` has migrated the store. Workers share one folder."""
-    runtime = Runtime(Store.open(settings, migrated=True))
-    monitor = Monitor(runtime, metrics_folder)
+    runtime = Runtime(Store.open(settings, migrated=True), folder)
+    monitor = Monitor(runtime, folder)
     api = FastAPIOffline(
         title="multifr",
         summary="Accurate lists, fair exposure, and proof of both.",

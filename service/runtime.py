@@ -5,6 +5,7 @@ import gc
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 from typing import Annotated, Concatenate, ParamSpec, TypeVar
 
 from fastapi import Depends, Request
@@ -28,13 +29,14 @@ T = TypeVar("T")
 
 
 class Runtime:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, folder: Path | None = None) -> None:
+        """`folder` is shared by the workers of one service, where it has several."""
         self.store = store
         self.admission = Admission()
         self.keyring = Keyring(store)
         self.live = Live(store)
         self.list_log = ListLog(store)
-        self.auditor = Auditor(store)
+        self.auditor = Auditor(store, folder)
         self.recommender = Recommender(self.live, self.list_log, self.admission.pacer)
         self.has_erased = asyncio.Event()
 

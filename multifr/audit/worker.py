@@ -1,4 +1,4 @@
-"""The audit's own process. It keeps the rollups current, and answers the questions that its parent writes to it.
+"""The audit's own process. It keeps the rollups current, and answers the questions of a service's workers.
 
 It ends when its standard input does, which is also when its parent dies.
 """
@@ -8,14 +8,15 @@ import logging
 import os
 import pickle
 import select
+import socket
 import sys
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
-from typing import BinaryIO
 
 import orjson
 
@@ -83,8 +84,11 @@ class _Answers:
         return self._replies[key]
 
 
-def _ready(questions: BinaryIO, seconds: float) -> bool:
-    return bool(select.select([questions], [], [], seconds)[0])
+def _ready(listener: socket.socket, seconds: float) -> bool:
+    ready = select.select([listener, sys.stdin], [], [], seconds)[0]
+    if sys.stdin in ready:
+        os._exit(0)
+    return bool(ready)
 
 
 @lru_cache(1)
@@ -94,11 +98,11 @@ def _chores(context: Context, _round: float) -> None:
     seal_what_is_due(context)
 
 
-def _keep_up(context: Context, questions: BinaryIO) -> str | None:
+def _keep_up(context: Context, listener: socket.socket) -> str | None:
     """Until a question waits. Returns what went wrong, if anything."""
     try:
         for _ in chain(catching_up(context), expiring(context.store)):
-            if _ready(questions, 0):
+            if _ready(listener, 0):
                 break
         else:
             _chores(context, time.time() // _CHORES_EVERY_SECONDS)
@@ -113,25 +117,23 @@ def spare_the_collector() -> None:
     gc.set_threshold(100_000)
 
 
-def serve(questions: BinaryIO, pipe: BinaryIO) -> None:
+def serve(listener: socket.socket) -> None:
     configure_logs()
     os.nice(_NICENESS)
     spare_the_collector()
-    context = Context(Store.open(pickle.load(questions), migrated=True))
-    pipe.write(pickle.dumps(b""))
-    pipe.flush()
+    context = Context(Store.open(pickle.load(sys.stdin.buffer), migrated=True))
     answers, fault = _Answers(context), None
     while True:
-        if _ready(questions, _UPKEEP_EVERY_SECONDS):
-            pipe.write(pickle.dumps(answers.to(pickle.load(questions))))
-            pipe.flush()
-        known, fault = fault, _keep_up(context, questions)
+        if _ready(listener, _UPKEEP_EVERY_SECONDS):
+            # The worker that asks may die meanwhile.
+            gone = EOFError, OSError, pickle.UnpicklingError
+            with suppress(*gone), listener.accept()[0] as line, line.makefile("rb") as question:
+                line.sendall(pickle.dumps(answers.to(pickle.load(question))))
+        known, fault = fault, _keep_up(context, listener)
         if fault and not known:
             logger.warning("The audit's upkeep is waiting. %s", fault)
 
 
 if __name__ == "__main__":
-    try:
-        serve(sys.stdin.buffer, sys.stdout.buffer)
-    except (EOFError, BrokenPipeError):
-        os._exit(0)
+    with suppress(EOFError):
+        serve(socket.socket(fileno=int(sys.argv[1])))

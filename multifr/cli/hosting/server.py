@@ -1,5 +1,6 @@
 """The API and its embedded trainer, on a socket that is already listening."""
 
+import gc
 import multiprocessing
 import os
 import resource
@@ -15,22 +16,28 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import uvicorn
-from uvicorn.supervisors import Multiprocess
+from uvicorn import _subprocess
+from uvicorn.supervisors.multiprocess import SIGNALS, Multiprocess
 
 from multifr.logs import configure_logs
 from multifr.processes import start_child, stop_child
+from multifr.service.app import create_app
 from multifr.settings import Settings
 
 _RESTART_CHECK_SECONDS = 1
 _STARTUP_FAILED = 3
 _OPEN_FILES = 16_384
 
+# A worker that was forked while the trainer starts would inherit the pipe on which that start is awaited.
+_starting_trainer = threading.Lock()
+
 
 def run_service(listener: socket.socket, *, workers: int = 1, trainer: bool) -> None:
     """Until SIGTERM or Ctrl-C, after which requests in progress are finished. The store must have been migrated."""
     _allow_more_connections()
     if workers > 1:
-        with TemporaryDirectory(prefix="multifr-metrics-") as folder:
+        _fork_workers()
+        with TemporaryDirectory(prefix="multifr-") as folder:
             # It takes the signals from here on.
             supervisor = Multiprocess(_config(workers, Path(folder)), [listener])
             with _embedded_trainer() if trainer else nullcontext():
@@ -46,6 +53,23 @@ def run_service(listener: socket.socket, *, workers: int = 1, trainer: bool) -> 
         sys.exit(_STARTUP_FAILED)
 
 
+def _fork_workers() -> None:
+    """Forked workers share the 130 MB that the imports take. Only on Linux do the system's libraries allow that."""
+
+    def forget_signals() -> None:
+        for number in SIGNALS:
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+
+    if sys.platform == "linux":
+        # uvicorn has no option for it.
+        _subprocess.spawn = multiprocessing.get_context("fork")  # type: ignore[assignment]
+        os.register_at_fork(
+            before=_starting_trainer.acquire, after_in_parent=_starting_trainer.release, after_in_child=forget_signals
+        )
+        # A collection writes to every object that it walks, which would copy their pages.
+        gc.freeze()
+
+
 def _allow_more_connections() -> None:
     """At the usual 1,024 files, a crowd of callers would leave none for the database or a new version."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -53,9 +77,9 @@ def _allow_more_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
 
 
-def _config(workers: int, metrics_folder: Path | None) -> uvicorn.Config:
+def _config(workers: int, folder: Path | None) -> uvicorn.Config:
     return uvicorn.Config(
-        partial(_app, metrics_folder),
+        partial(_app, folder),
         factory=True,
         workers=workers,
         loop="multifr.cli.hosting.loop:Loop",
@@ -73,10 +97,7 @@ def _config(workers: int, metrics_folder: Path | None) -> uvicorn.Config:
     )
 
 
-def _app(metrics_folder: Path | None) -> Any:
-    # Imported here so that the supervisor of several workers stays small.
-    from multifr.service.app import create_app
-
+def _app(folder: Path | None) -> Any:
     def end_with(supervisor: multiprocessing.process.BaseProcess) -> None:
         supervisor.join()
         os.kill(os.getpid(), signal.SIGTERM)
@@ -85,7 +106,7 @@ def _app(metrics_folder: Path | None) -> Any:
     # Workers that outlived a killed supervisor would keep the port from its successor.
     if supervisor := multiprocessing.parent_process():
         threading.Thread(target=end_with, args=[supervisor], daemon=True).start()
-    return create_app(Settings.load(), metrics_folder)
+    return create_app(Settings.load(), folder)
 
 
 @contextmanager
@@ -94,7 +115,8 @@ def _embedded_trainer() -> Iterator[None]:
 
     def keep_running() -> None:
         while not stopping.is_set():
-            child = start_child("multifr.trainer.worker")
+            with _starting_trainer:
+                child = start_child("multifr.trainer.worker")
             while not stopping.wait(_RESTART_CHECK_SECONDS) and child.poll() is None:
                 pass
             stop_child(child)
