@@ -4,6 +4,7 @@ import numpy as np
 
 from multifr.data.catalogue import Catalogue
 from multifr.data.events import Events
+from multifr.data.groups import Grouping
 from multifr.fairness.policy import Policy
 from multifr.ranking.model import ServingModel
 from multifr.ranking.ranker import ListQuery, Ranker
@@ -15,10 +16,16 @@ _warm: set[str] = set()
 def warm_up(model: ServingModel) -> None:
     if _warm >= model.scoring.signals.keys():
         return
-    scorer, catalogue = Scorer(model.scoring), Catalogue(np.ones(model.n_items, np.bool_), {})
+    # The first item shares a label with one that the version has not met, since cold items have code of their own.
+    labels = np.full(model.n_items + 1, -1, np.int32)
+    labels[[0, -1]] = 0
+    catalogue = Catalogue(np.ones(len(labels), np.bool_), {"kind": Grouping.from_codes(("any",), labels)})
+    scorer = Scorer(model.scoring)
     ranker = Ranker(scorer, model.fairness, catalogue, Policy.model_validate({}))
     scorer.observe(Events.of(0, np.arange(min(model.n_items, 2)), 0.0))
     history = scorer.histories.of(0)
     scorer.propose(history, ranker.pool)
+    with ranker.pool.among(np.flatnonzero(labels == 0)) as candidates:
+        scorer.features(history, candidates)
     ranker.rank([ListQuery(history, repeats=repeats) for repeats in (False, True)])
     _warm.update(model.scoring.signals)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import Self
 
@@ -12,11 +13,16 @@ from multifr.data.arrays import Floats
 from multifr.data.events import UNDATED
 from multifr.data.kernels import kernel
 from multifr.scoring.history import History
+from multifr.scoring.scored import INELIGIBLE
 from multifr.scoring.signals import Popularity, Signal
 
 N_TRAITS = 5
 NO_HISTORY = 1
+# The score of an item that must not count at all. Not -inf, which fast arithmetic may mistake.
+RULED_OUT = -1e30
+
 _LEAST_LOG = -60.0
+_EXP_SERIES = tuple(np.float32(1 / math.factorial(power)) for power in range(6, -1, -1))
 
 
 def traits(history: History, now: float) -> tuple[float, ...]:
@@ -47,31 +53,69 @@ class Blend:
         return cls(weights, none, none, (np.arange(N_TRAITS) <= NO_HISTORY).astype(np.float32), none)
 
     def bounded(self, raw: Sequence[Sequence[float]] | Floats) -> Floats:
-        values = np.array(raw, np.float32)
-        return np.where(values == values, np.minimum(np.maximum(values, self.lows), self.highs) - self.usual, 0)
+        return self._apply(raw)[0]
+
+    def weigh(self, raw: Sequence[Sequence[float]]) -> tuple[Floats, Floats]:
+        """For each row of traits: the features' weights, and the log of how many items are chosen."""
+        return self._apply(raw)[1:]
+
+    def _apply(self, raw: Sequence[Sequence[float]] | Floats) -> tuple[Floats, Floats, Floats]:
+        return _apply(np.array(raw, np.float32), *self._arrays)
+
+    @cached_property
+    def _arrays(self) -> list[Floats]:
+        arrays = self.lows, self.highs, self.usual, self.weights, self.sizes
+        return [np.array(array, np.float32, order="C") for array in arrays]
 
 
-def to_chances(scores: Floats, sizes: Floats, mass: Floats | None = None) -> Floats:
-    """Turns (queries, candidates) scores into chances, in place.
+@kernel("values")
+def _apply(
+    values: Floats, lows: Floats, highs: Floats, usual: Floats, weights: Floats, sizes: Floats
+) -> tuple[Floats, Floats, Floats]:
+    weighed, sized = np.zeros((len(values), weights.shape[1]), np.float32), np.zeros(len(values), np.float32)
+    for row in range(len(values)):
+        for trait in range(N_TRAITS):
+            value = values[row, trait]
+            value = min(max(value, lows[trait]), highs[trait]) - usual[trait] if value == value else np.float32(0)
+            values[row, trait] = value
+            sized[row] += value * sizes[trait]
+            for feature in range(weights.shape[1]):
+                weighed[row, feature] += value * weights[trait, feature]
+    return values, weighed, sized
 
-    `sizes` are the log of how many items each query's user chooses. `mass` is how many items
-    each candidate stands for, where not all are scored.
+
+@kernel("scores", fastmath=True)
+def to_chances(scores: Floats, sizes: Floats, mass: Floats) -> None:
+    """Turns (queries, candidates) scores into chances, in place. What is `RULED_OUT` becomes `INELIGIBLE`.
+
+    `sizes` are the log of how many items each query's user chooses. A chance's odds are those of the item's share of
+    the softmax, times that many. `mass`, unless it is empty, is how many items each candidate stands for.
     """
-    scores -= scores.max(axis=1, keepdims=True, initial=-1e30)
-    # Even the least likely keep a chance above 0.
-    shares = np.exp(np.maximum(scores, _LEAST_LOG, out=scores), out=scores)
-    _scale_odds(shares, shares.sum(axis=1) if mass is None else shares @ mass, np.exp(sizes))
-    return shares
-
-
-@kernel("shares", fastmath=True)
-def _scale_odds(shares: Floats, totals: Floats, sizes: Floats) -> None:
-    """The odds of each share of the total, times the size. For one item a moment, that leaves the share itself."""
-    for row in range(len(shares)):
-        total, size = totals[row], sizes[row]
-        for column in range(shares.shape[1]):
-            scaled = size * shares[row, column]
-            shares[row, column] = scaled / (scaled + max(total - shares[row, column], np.float32(1e-6)))
+    for query in range(len(scores)):
+        row, size, total = scores[query], np.exp(sizes[query]), np.float32(0)
+        # Read as whole numbers, floats keep their order once the negative ones are flipped, and `max` is vectorised.
+        bits, most = row.view(np.int32), np.int32(-(2**31))
+        for place in range(len(row)):
+            most = max(most, np.int32(bits[place] ^ ((bits[place] >> 31) & 0x7FFFFFFF)))
+        highest = np.int32(most ^ ((most >> 31) & 0x7FFFFFFF)).view(np.float32)
+        for place in range(len(row)):
+            # Even the least likely keep a chance above 0. A call to `exp` would not be vectorised.
+            log = max(row[place] - highest, np.float32(_LEAST_LOG))
+            twos = np.floor(log * np.float32(1 / math.log(2)) + np.float32(0.5))
+            rest, share = log - twos * np.float32(math.log(2)), np.float32(0)
+            for term in _EXP_SERIES:
+                share = share * rest + term
+            share *= np.int32((np.int32(twos) + 127) << 23).view(np.float32)
+            row[place] = share if row[place] > np.float32(RULED_OUT) else np.float32(0)
+            total += row[place]
+        if len(mass):
+            total = np.float32(0)
+            for place in range(len(row)):
+                total += row[place] * mass[place]
+        for place in range(len(row)):
+            scaled = size * row[place]
+            chance = scaled / (scaled + max(total - row[place], np.float32(1e-6)))
+            row[place] = chance if row[place] > 0 else np.float32(INELIGIBLE)
 
 
 def feature_spans(signals: Mapping[str, Signal]) -> dict[str, slice]:

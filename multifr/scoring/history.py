@@ -1,12 +1,11 @@
 """One user's past, as signals read it."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from multifr.data.arrays import GUEST, Floats, Ints, distinct
+from multifr.data.arrays import GUEST, Floats, Ints
 from multifr.data.events import BROWSED, CHOSEN, REJECTED, UNDATED, Events
 from multifr.data.kernels import kernel
 from multifr.data.timelines import Timelines
@@ -22,7 +21,9 @@ _ACTION_FADE = 1
 class History:
     """Events, oldest first. It never changes: a new event makes a new one.
 
-    `trained` is the part that the version was trained on, or None where that is all of it.
+    `trained` is the part that the version was trained on, or None where that is all of it. `liked` are the items with
+    a positive, sorted. `chosen` are those that the user is done with, unless they choose things again, and `done` holds
+    both those and the `rejected`.
     """
 
     def __init__(self, user: int, timelines: Timelines, span: slice, trained: "History | None" = None) -> None:
@@ -32,6 +33,9 @@ class History:
         self.times: Floats = timelines.times[span]
         self.effects: Ints = timelines.effects[span]
         self.actions: Ints = timelines.actions[span]
+        self.last_time: float = self.times.item(-1) if len(self.times) else UNDATED
+        self.liked, self.done, n_chosen = _by_effect(self.items, self.effects, self.items.argsort())
+        self.chosen, self.rejected = self.done[:n_chosen], self.done[n_chosen:]
         self._derived: dict[str, Any] = {}
 
     @classmethod
@@ -57,24 +61,6 @@ class History:
             self._derived[name] = make(self)
         return self._derived[name]
 
-    @cached_property
-    def liked(self) -> Ints:
-        """The items with a positive, sorted."""
-        return distinct(self.items[self.effects >= BROWSED])
-
-    @cached_property
-    def chosen(self) -> Ints:
-        """The liked items that the user is done with, unless they choose things again."""
-        return self.items[self.effects == CHOSEN]
-
-    @cached_property
-    def rejected(self) -> Ints:
-        return self.items[self.effects == REJECTED]
-
-    @cached_property
-    def last_time(self) -> float:
-        return float(self.times[-1]) if len(self.times) else UNDATED
-
     def recent(self, n_actions: int) -> tuple[Ints, Floats]:
         """The latest events' items, and rows of weights for them that each add up to at most 1.
 
@@ -84,6 +70,22 @@ class History:
             f"recent {n_actions}",
             lambda _: _recent(self.items, self.times, self.effects, self.actions, FADES, n_actions),
         )
+
+
+@kernel()
+def _by_effect(items: Ints, effects: Ints, order: Ints) -> tuple[Ints, Ints, int]:
+    """The liked items, the chosen and then the rejected, and how many are chosen. `order` sorts the items."""
+    liked, done = np.empty(len(items), np.int32), np.empty(len(items), np.int32)
+    n_liked = n_done = n_chosen = 0
+    for event in order:
+        if effects[event] >= BROWSED and not (n_liked and liked[n_liked - 1] == items[event]):
+            liked[n_liked], n_liked = items[event], n_liked + 1
+    for effect in (CHOSEN, REJECTED):
+        n_chosen = n_done
+        for event in range(len(items)):
+            if effects[event] == effect:
+                done[n_done], n_done = items[event], n_done + 1
+    return liked[:n_liked], done[:n_done], n_chosen
 
 
 @kernel()

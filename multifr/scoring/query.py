@@ -11,9 +11,7 @@ from multifr.scoring.pool import Candidates
 
 def ruled_out(history: History, repeats: bool) -> Ints:
     """What the user's own past keeps out of a list. A view or a cart rules nothing out; a dislike always does."""
-    if repeats:
-        return history.rejected
-    return history.derived("done", lambda past: np.concatenate([past.chosen, past.rejected]))
+    return history.rejected if repeats else history.done
 
 
 @dataclass(slots=True)
@@ -32,12 +30,10 @@ class Query:
     candidates: Ints | None = None
     context: Ints = field(default_factory=lambda: NO_ITEMS)
 
-    def mark_ineligible(self, candidates: Candidates, values: Floats, mark: float) -> None:
-        candidates.put(values, ruled_out(self.history, self.repeats), mark)
+    def mark_unwanted(self, candidates: Candidates, values: Floats, mark: float) -> None:
+        """Marks what the caller's `excluded`, `allowed` and `candidates` leave out."""
         if len(self.excluded):
             candidates.put(values, self.excluded, mark)
-        if len(self.context):
-            candidates.put(values, self.context, mark)
         if self.allowed is not None:
             np.putmask(values, ~self.allowed.take(candidates.keys), mark)
         if self.candidates is not None:

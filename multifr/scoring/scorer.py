@@ -1,6 +1,7 @@
 """From a query to the chance of each candidate, following live events."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask, distinct
 from multifr.data.catalogue import Catalogue
 from multifr.data.events import Events
 from multifr.data.flat import flatten, restore
-from multifr.scoring.blend import Blend, to_chances, traits
+from multifr.scoring.blend import RULED_OUT, Blend, to_chances, traits
 from multifr.scoring.context import Context, as_baskets
 from multifr.scoring.history import History
 from multifr.scoring.live import LiveHistories
@@ -28,7 +29,12 @@ _LOOKED_BACK = 3000
 # Of a larger import, histories get every event at once, and trends and neighbours wait for the next training.
 _MOST_OBSERVED = 200_000
 
-_NOBODY = History.of_guest(NO_ITEMS, 0.0)
+_ALL_SCORED: Floats = np.empty(0, np.float32)
+
+
+@cache
+def _nobody() -> History:
+    return History.of_guest(NO_ITEMS, 0.0)
 
 
 class Scorer:
@@ -82,16 +88,16 @@ class Scorer:
         """A chance does not depend on what the caller has left out. In a large pool, `wanted` items are scored too."""
         if not pool.small:
             return [self._score_proposed(query, pool, wanted) for query in queries]
-        whole = pool.whole
-        scored: dict[int, Floats] = {}
-        at_once = max(_SCORES_AT_ONCE // max(len(pool.keys), 1), 1)
+        whole, at_once = pool.whole, max(_SCORES_AT_ONCE // max(len(pool.keys), 1), 1)
+        scored: dict[int, Scored] = {}
         for repeats in {query.repeats for query in queries}:
             places = [place for place, query in enumerate(queries) if query.repeats == repeats]
             for start in range(0, len(places), at_once):
                 part = places[start : start + at_once]
                 chances = self._chances([queries[place] for place in part], whole)
-                scored.update(zip(part, chances, strict=True))
-        return [Scored(whole.keys, scored[place]) for place in range(len(queries))]
+                for row, place in enumerate(part):
+                    scored[place] = Scored(whole.keys, chances[row])
+        return [scored[place] for place in range(len(queries))]
 
     def propose(self, history: History, pool: Pool, count: int = PROPOSED, repeats: bool = True) -> Ints:
         """Distinct items of the pool."""
@@ -125,7 +131,7 @@ class Scorer:
             return []
         history, repeats = (self._items_of(query), False) if len(query.context) else (query.history, query.repeats)
         blend, weighed = self._blends[repeats], self._weighed[repeats]
-        weights = blend.bounded([traits(history, self.now)]) @ blend.weights
+        weights, _ = blend.weigh([traits(history, self.now)])
         keys, _ = pool.sample(items, pool.probes)
         parts = np.zeros((len(weighed), 1, len(keys)), np.float32)
         with pool.among(keys) as candidates:
@@ -146,37 +152,33 @@ class Scorer:
         return History.of_guest(np.unique(query.context), self.now)
 
     def _in_context(self, query: Query, items: History, own: Floats, candidates: Candidates, weights: Floats) -> Floats:
-        (along, anyone), _ = self._scores([items, _NOBODY], candidates, False)
+        (along, anyone), _ = self._scores([items, _nobody()], candidates, False)
         user = own - anyone if len(query.history.liked) else np.zeros_like(own)
         return self._context.combine(items, np.array([along, user, anyone]), candidates, weights)
 
     def _scores(self, histories: Sequence[History], candidates: Candidates, repeats: bool) -> tuple[Floats, Floats]:
-        """The blend's scores, and the traits that weighed them."""
-        blend = self._blends[repeats]
-        bounded = blend.bounded([traits(history, self.now) for history in histories])
-        weights = bounded @ blend.weights
+        """The blend's scores, and the log of how many items each user chooses."""
+        weights, sizes = self._blends[repeats].weigh([traits(history, self.now) for history in histories])
         scores = np.zeros((len(histories), len(candidates.keys)), np.float32)
         for signal, span in self._weighed[repeats]:
             signal.add_scores(histories, candidates, weights[:, span].copy(), scores)
-        return scores, bounded
+        return scores, sizes
 
-    def _chances(self, queries: Sequence[Query], candidates: Candidates, mass: Floats | None = None) -> Floats:
+    def _chances(self, queries: Sequence[Query], candidates: Candidates, mass: Floats = _ALL_SCORED) -> Floats:
         repeats, histories = queries[0].repeats, [query.history for query in queries]
-        scores, bounded = self._scores(histories, candidates, repeats)
-        sizes = bounded @ self._blends[repeats].sizes
+        scores, sizes = self._scores(histories, candidates, repeats)
         for place, query in enumerate(queries):
+            row = scores[place]
             if len(query.context):
-                blend, items = self._context.blend, self._items_of(query)
-                own = blend.bounded([traits(items, self.now)])
-                scores[place] = self._in_context(query, items, scores[place], candidates, own @ blend.weights)
-                sizes[place] = own[0] @ blend.sizes
-                candidates.put(scores[place], query.context, -np.inf)
-        for history, row in zip(histories, scores, strict=True):
-            candidates.put(row, ruled_out(history, repeats), -np.inf)
-        chances = to_chances(scores, sizes, mass)
-        for query, row in zip(queries, chances, strict=True):
-            query.mark_ineligible(candidates, row, INELIGIBLE)
-        return chances
+                items = self._items_of(query)
+                weights, (sizes[place],) = self._context.blend.weigh([traits(items, self.now)])
+                row[:] = self._in_context(query, items, row, candidates, weights)
+                candidates.put(row, query.context, RULED_OUT)
+            candidates.put(row, ruled_out(query.history, repeats), RULED_OUT)
+        to_chances(scores, sizes, mass)
+        for place, query in enumerate(queries):
+            query.mark_unwanted(candidates, scores[place], INELIGIBLE)
+        return scores
 
     def _score_proposed(self, query: Query, pool: Pool, wanted: Ints) -> Scored:
         history, repeats = query.history, query.repeats

@@ -12,6 +12,7 @@ from multifr.data.catalogue import Catalogue
 from multifr.data.kernels import kernel
 from multifr.scoring.history import FADES, History
 from multifr.scoring.pool import SCORED_WHOLE, Candidates, Pool, best
+from multifr.scoring.products import products
 from multifr.scoring.signals.base import Reason, Signal
 from multifr.scoring.signals.foldin import FoldIn
 from multifr.scoring.signals.index import BLOCK, BlockIndex
@@ -81,28 +82,19 @@ class Factors(Signal):
         return ItemVectors(self.items, self.positives, self.typical, catalogue, previous)
 
     def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
-        vectors = [history.derived(self.kind, self._vectors) for history in histories]
-        matrix = candidates.derived(self.kind, lambda: self._matrix(candidates))
-        n, recent = len(vectors), weights[:, _RECENT:].any()
-        rows = [each[_OWN] for each in vectors]
-        rows += [weight @ each[_RECENT:] for weight, each in zip(weights[:, _RECENT:], vectors, strict=True) if recent]
-        # BLAS repacks the matrix for each product, which pays only from about five rows.
-        products = np.array(rows) @ matrix if len(rows) > 4 else (np.array(rows)[:, None] @ matrix)[:, 0]
-        _add(products[:n], products[n:], weights, scores)
+        vectors = np.array([history.derived(self.kind, self._vectors) for history in histories])
+        _add(products(_weighed(vectors, weights), self._matrix(candidates)), weights, scores)
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
         if not len(history.liked):
             return NO_ITEMS
-        vectors = history.derived(self.kind, self._vectors)
-        own, recent = vectors[_OWN], vectors[_RECENT + 1]
-        both = own + np.float32(np.sqrt(own @ own / (recent @ recent + 1e-20)) / 2) * recent
-        return best(*self.near(both, pool, 2 * count), 2 * count)
+        return best(*self.near(_heading(history.derived(self.kind, self._vectors)), pool, 2 * count), 2 * count)
 
     def near(self, vector: Floats, pool: Pool, wanted: int, by_angle: bool = False) -> tuple[Ints, Floats]:
         """The pool's items with their scores for a vector: all of them, or at least `wanted` likely ones."""
         index = self.index
         if pool.small:
-            return pool.keys, vector @ pool.whole.derived(self.kind, lambda: self._matrix(pool.whole))
+            return pool.keys, self._matrix(pool.whole) @ vector
         head, matrix = pool.whole.derived("head", lambda: self._head(pool))
         if index is None:
             return head, vector @ matrix
@@ -125,10 +117,8 @@ class Factors(Signal):
     def _vectors(self, history: History) -> Floats:
         """One for each feature."""
         items, weights = history.recent(self.n_actions)
-        trained = items < len(self.items)
-        vectors = np.zeros((_RECENT + len(weights), self.items.shape[1]), np.float32)
+        vectors = _recent_vectors(items, weights, self.items, self.whitening)
         vectors[_OWN] = self._own(history) / self.spread
-        vectors[_RECENT:] = weights[:, trained] @ self.items[items[trained]] @ self.whitening
         return vectors
 
     def _own(self, history: History) -> Floats | float:
@@ -147,8 +137,7 @@ class Factors(Signal):
         return self.fold_in.vector(self.items[liked]) if len(liked) else 0.0
 
     def _matrix(self, candidates: Candidates) -> Floats:
-        matrix: Floats = candidates.prepared[self.kind].of(candidates.keys).T
-        return matrix.copy() if candidates.shared else matrix
+        return candidates.derived(self.kind, lambda: candidates.prepared[self.kind].of(candidates.keys))
 
     def _head(self, pool: Pool) -> tuple[Ints, Floats]:
         """The items of a large pool that are scored for everyone, and their vectors."""
@@ -173,25 +162,73 @@ def _spread(users: Floats, items: Floats) -> float:
     return float(np.median([spread for spread in spreads if spread > 0] or [1.0]))
 
 
+@kernel(fastmath=True)
+def _recent_vectors(items: Ints, weights: Floats, factors: Floats, whitening: Floats) -> Floats:
+    """After an empty first row, a user vector for each row of weights over the items."""
+    width = factors.shape[1]
+    vectors, mean = np.zeros((_RECENT + len(weights), width), np.float32), np.empty(width, np.float32)
+    for row in range(len(weights)):
+        mean[:] = 0
+        for event, item in enumerate(items):
+            weight = weights[row, event]
+            for column in range(width if weight and item < len(factors) else 0):
+                mean[column] += weight * factors[item, column]
+        for inner in range(width):
+            weight = mean[inner]
+            for column in range(width):
+                vectors[_RECENT + row, column] += weight * whitening[inner, column]
+    return vectors
+
+
+@kernel(fastmath=True)
+def _heading(vectors: Floats) -> Floats:
+    """Where to search: along the user's own vector, and half as far along that of their recent events."""
+    own, recent, heading = vectors[_OWN], vectors[_RECENT + 1], np.empty(vectors.shape[1], np.float32)
+    own_square, recent_square = 0.0, 1e-20
+    for column in range(len(own)):
+        own_square, recent_square = own_square + own[column] ** 2, recent_square + recent[column] ** 2
+    for column in range(len(own)):
+        heading[column] = own[column] + np.sqrt(own_square / recent_square) / 2 * recent[column]
+    return heading
+
+
+@kernel(fastmath=True)
+def _weighed(vectors: Floats, weights: Floats) -> Floats:
+    """Each user's own vector and then, unless they count for nobody, each user's weighted sum of the others."""
+    n_users, n_features, width = vectors.shape
+    rows, recent = np.zeros((2 * n_users, width), np.float32), False
+    for user in range(n_users):
+        for feature in range(n_features):
+            row, weight = (user, np.float32(1)) if feature == _OWN else (n_users + user, weights[user, feature])
+            recent |= feature != _OWN and weight != 0
+            for column in range(width):
+                rows[row, column] += weight * vectors[user, feature, column]
+    return rows[: n_users * (1 + recent)]
+
+
 @kernel("scores", fastmath=True)
-def _add(own: Floats, recent: Floats, weights: Floats, scores: Floats) -> None:
+def _add(found: Floats, weights: Floats, scores: Floats) -> None:
     """Factors predict a chance, and the blend adds up logarithms. So the own score is bent, much as by a root."""
     for row in range(len(scores)):
         weight = weights[row, _OWN]
         for column in range(scores.shape[1]):
-            scores[row, column] += weight * own[row, column] / np.sqrt(np.abs(own[row, column]) + _BEND)
-        for column in range(scores.shape[1] if len(recent) else 0):
-            scores[row, column] += recent[row, column]
+            scores[row, column] += weight * found[row, column] / np.sqrt(np.abs(found[row, column]) + _BEND)
+        for column in range(scores.shape[1] if len(found) > len(scores) else 0):
+            scores[row, column] += found[len(scores) + row, column]
 
 
 @kernel(fastmath=True)
 def _scan(blocks: Ints, keys: Ints, vectors: Floats, listable: Mask, vector: Floats) -> tuple[Ints, Floats]:
     found, scores, n = np.empty(len(blocks) * BLOCK, np.int32), np.empty(len(blocks) * BLOCK, np.float32), 0
     for block in blocks:
+        # Apart from the products, so that the look-ups need not wait for each other.
+        first = n
         for place in range(BLOCK):
-            if 0 <= keys[block, place] < len(listable) and listable[keys[block, place]]:
-                score = np.float32(0)
-                for column in range(len(vector)):
-                    score += vectors[block, place, column] * vector[column]
-                found[n], scores[n], n = keys[block, place], score, n + 1
+            key = keys[block, place]
+            found[n], n = place, n + (0 <= key < len(listable) and listable[key])
+        for at in range(first, n):
+            place, score = found[at], np.float32(0)
+            for column in range(len(vector)):
+                score += vectors[block, place, column] * vector[column]
+            found[at], scores[at] = keys[block, place], score
     return found[:n], scores[:n]

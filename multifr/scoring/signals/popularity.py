@@ -75,7 +75,7 @@ class Popularity(Signal):
         return {"most popular": [0], "trending": range(1, len(self.half_lives))}
 
     def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
-        scores += weights @ candidates.derived(self.kind, lambda: self._features(candidates.keys), self._observed)
+        _add(candidates.derived(self.kind, lambda: self._features(candidates.keys), self._observed), weights, scores)
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
         each, deepest = min(count, _PROPOSED_TRENDS), max(count, _LEAST_PROPOSED)
@@ -117,20 +117,42 @@ class Popularity(Signal):
         return np.exp2(-self._clock / self.half_lives).astype(np.float32)
 
     def _features(self, keys: Ints) -> Floats:
-        counts = self._counts.take(keys, 0, mode="clip")
-        features = np.empty((len(self.half_lives) + 1, len(keys)), np.float32)
-        np.multiply(counts.T, self._fading[:, None], out=features[:-1])
-        # The blend never meets an item without events, and where few events mean a hot new item it would take none
-        # for hotter still. So such an item passes for a little-known one that nobody has chosen lately.
-        np.putmask(features[0], features[0] == 0, self._little_known)
-        np.log(features[:-1] + _SMOOTHING, out=features[:-1])
-        features[-1] = (counts[:, 0] > 0) & (self.counts[np.minimum(keys, len(self.counts) - 1), 0] == 0)
+        features = _faded(keys, self._counts, self.counts, self.half_lives, self._clock, self._little_known)
+        np.log(logs := features[:-1], out=logs)
         return features
 
     @cached_property
     def _little_known(self) -> float:
         users = self.counts[:, 0]
         return float(np.quantile(users[users > 0], _LITTLE_KNOWN, method="lower")) if users.any() else 0.0
+
+
+@kernel()
+def _faded(
+    keys: Ints, counts: Floats, trained: Floats, half_lives: Floats, clock: float, little_known: float
+) -> Floats:
+    """The features, before their logs are taken."""
+    features = np.empty((len(half_lives) + 1, len(keys)), np.float32)
+    for column in range(len(half_lives)):
+        fading = np.float32(2 ** (-clock / half_lives[column]))
+        for place in range(len(keys)):
+            features[column, place] = counts[min(keys[place], len(counts) - 1), column] * fading + _SMOOTHING
+    for place in range(len(keys)):
+        chosen = counts[min(keys[place], len(counts) - 1), 0] > 0
+        # The blend never meets an item without events, and where few events mean a hot new item it would take none
+        # for hotter still. So such an item passes for a little-known one that nobody has chosen lately.
+        features[0, place] = features[0, place] if chosen else np.float32(little_known) + _SMOOTHING
+        features[-1, place] = chosen & (trained[min(keys[place], len(trained) - 1), 0] == 0)
+    return features
+
+
+@kernel("scores", fastmath=True)
+def _add(features: Floats, weights: Floats, scores: Floats) -> None:
+    for row in range(len(scores)):
+        for feature in range(len(features)):
+            weight = weights[row, feature]
+            for place in range(scores.shape[1] if weight else 0):
+                scores[row, place] += weight * features[feature, place]
 
 
 @kernel("counts")

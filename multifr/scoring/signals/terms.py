@@ -100,13 +100,6 @@ class TermVectors:
         self.mean: Floats = by_term.sum(axis=1) / np.float32(max(self.described.sum(), 1))
         self._scratch = np.zeros(by_term.shape[0], np.float32)
 
-    def warm_up(self) -> None:
-        """Loads the compiled code, so that no request waits for it."""
-        if self.described.any():
-            first = np.zeros(1, np.int32)
-            for among in (first, self.postings_among(first)):
-                self.along(*self.profile(first, np.ones(1, np.float32)), among)
-
     def profile(self, items: Ints, weights: Floats) -> tuple[Ints, Floats]:
         """The weighted sum of these items' vectors, as its columns and their values."""
         rows = self.by_item
@@ -121,18 +114,12 @@ class TermVectors:
         if isinstance(among, csr_array):
             return _spread(among.indptr, among.indices, among.data, columns, values, among.shape[1])
         rows = self.by_item
-        self._scratch[columns] = values
-        products = _multiply_rows(rows.indptr, rows.indices, rows.data, among.astype(np.int32), self._scratch)
-        self._scratch[columns] = 0
-        return products
+        keys = np.ascontiguousarray(among, np.int32)
+        return _multiply_rows(rows.indptr, rows.indices, rows.data, keys, columns, values, self._scratch)
 
     def sharing(self, columns: Ints, values: Floats, count: int) -> Ints:
         """About `count` items with the profile's weightiest terms, and of a common term the newest. Some may repeat."""
-        columns = columns[np.argsort(-values)[:count]]
-        ends = self.by_term.indptr[columns + 1]
-        lengths = np.minimum(ends - self.by_term.indptr[columns], max(count // 4, 1))
-        lengths[lengths.cumsum() - lengths >= count] = 0
-        return self.by_term.indices[(ends - lengths.cumsum()).repeat(lengths) + np.arange(lengths.sum())]
+        return _newest(self.by_term.indptr, self.by_term.indices, columns.take(np.argsort(-values)[:count]), count)
 
 
 @kernel("scratch")
@@ -140,14 +127,18 @@ def _sum_rows(
     starts: Ints, columns: Ints, values: Floats, rows: Ints, weights: Floats, scratch: Floats
 ) -> tuple[Ints, Floats]:
     """Values and weights must be positive. `scratch` is zeros before and after."""
-    found, size = np.empty((starts[rows + 1] - starts[rows]).sum(), np.int32), 0
+    room = size = 0
+    for row in rows:
+        room += starts[row + 1] - starts[row]
+    found = np.empty(room, np.int32)
     for place, row in enumerate(rows):
         for entry in range(starts[row], starts[row + 1]):
             found[size] = columns[entry]
             size += scratch[columns[entry]] == 0
             scratch[columns[entry]] += weights[place] * values[entry]
-    sums = scratch[found[:size]]
-    scratch[found[:size]] = 0
+    sums = np.empty(size, np.float32)
+    for place in range(size):
+        sums[place], scratch[found[place]] = scratch[found[place]], 0
     return found[:size], sums
 
 
@@ -160,10 +151,35 @@ def _spread(starts: Ints, columns: Ints, values: Floats, rows: Ints, weights: Fl
     return sums
 
 
-@kernel()
-def _multiply_rows(starts: Ints, columns: Ints, values: Floats, rows: Ints, vector: Floats) -> Floats:
-    products = np.zeros(len(rows), np.float32)
+@kernel("scratch")
+def _multiply_rows(
+    starts: Ints, columns: Ints, values: Floats, rows: Ints, held: Ints, weights: Floats, scratch: Floats
+) -> Floats:
+    """Some rows times the vector that has `weights` in the columns `held`. `scratch` is zeros before and after."""
+    products, spans = np.empty(len(rows), np.float32), np.empty((len(rows), 2), np.uint64)
+    for place, column in enumerate(held):
+        scratch[column] = weights[place]
+    # Apart from the sums, so that the look-ups need not wait for each other.
     for place, row in enumerate(rows):
-        for entry in range(starts[row], starts[row + 1]):
-            products[place] += values[entry] * vector[columns[entry]]
+        spans[place, 0], spans[place, 1] = starts[row], starts[row + 1]
+    for place in range(len(rows)):
+        product = np.float32(0)
+        for entry in range(spans[place, 0], spans[place, 1]):
+            product += values[entry] * scratch[np.uint32(columns[entry])]
+        products[place] = product
+    for column in held:
+        scratch[column] = 0
     return products
+
+
+@kernel()
+def _newest(starts: Ints, items: Ints, terms: Ints, count: int) -> Ints:
+    """Up to a quarter of `count` from the end of each term's items, until there are `count`."""
+    each = max(count // 4, 1)
+    found, size = np.empty(count + each, np.int32), 0
+    for term in terms:
+        for entry in range(max(starts[term], starts[term + 1] - each), starts[term + 1]):
+            found[size], size = items[entry], size + 1
+        if size >= count:
+            break
+    return found[:size]

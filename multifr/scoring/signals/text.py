@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask, indicator
+from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask, distinct, indicator
 from multifr.data.catalogue import Catalogue
+from multifr.data.kernels import kernel
 from multifr.scoring.history import History
 from multifr.scoring.pool import Candidates, Pool, best
 from multifr.scoring.signals.base import Past, Reason, Signal
@@ -47,8 +48,8 @@ class Likeness:
         columns, values = self.terms.profile(items, weights)
         if len(columns):
             cosines = self.terms.along(columns, values, keys if postings is None else postings)
-            lifts = np.log(0.5 + cosines * (0.5 / (values @ self.terms.mean[columns])))
-            np.multiply(lifts, self.terms.described[keys], out=found[0])
+            lifts = np.log(0.5 + cosines * (0.5 / (values @ self.terms.mean.take(columns))))
+            np.multiply(lifts, self.terms.described.take(keys), out=found[0])
         if (direction := self._direction(items, weights)) is not None:
             spread = np.sqrt(max(direction @ self._covariance @ direction, 1e-12))
             found[1] = self._along(direction / np.float32(spread), keys)
@@ -125,21 +126,18 @@ class Text(Signal):
         likeness = self._latest
         if likeness is None or not _same_text(catalogue, likeness.catalogue):
             terms = TermVectors(Postings.of(catalogue), self.loyalties)
-            terms.warm_up()
             self._latest = likeness = Likeness(catalogue, terms, self.proven)
         return likeness
 
     def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
         likeness: Likeness = candidates.prepared[self.kind]
-        for feature, cold in enumerate((True, False)):
-            if not weights[:, feature].any():
-                continue
-            places, keys, postings = candidates.derived(f"text-{cold}", lambda: _part(likeness, candidates, cold))  # noqa: B023
-            for history, weight, row in zip(histories, weights[:, feature], scores, strict=True) if len(keys) else ():
-                if weight:
-                    row[places] += (
-                        weight * self.strengths @ likeness.evidence(*_profile(history, likeness), keys, postings)
-                    )
+        cold, proven = np.logical_or.reduce(weights).tolist()
+        places, keys, features, postings = candidates.derived(
+            f"text {cold} {proven}", lambda: _part(likeness, candidates, cold, proven)
+        )
+        for row, history in enumerate(histories if len(keys) else ()):
+            evidence = likeness.evidence(*_profile(history, likeness), keys, postings)
+            _add(evidence, self.strengths, weights[row], features, places, scores[row])
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
         likeness: Likeness = pool.prepared[self.kind]
@@ -164,24 +162,45 @@ def _same_text(catalogue: Catalogue, other: Catalogue) -> bool:
     return same_groups and catalogue.contents is other.contents and len(catalogue.available) == len(other.available)
 
 
-def _part(likeness: Likeness, candidates: Candidates, cold: bool) -> tuple[Ints, Ints, csr_array | None]:
-    """The cold or the proven candidates that have something to go on: their places, keys and postings."""
-    keys = candidates.keys
-    places = np.flatnonzero((likeness.cold[keys] == cold) & likeness.described[keys])
-    return places, keys[places], likeness.terms.postings_among(keys[places]) if candidates.shared else None
+def _part(likeness: Likeness, candidates: Candidates, cold: bool, proven: bool) -> tuple[Ints, Ints, Ints, Any]:
+    """The wanted candidates that have something to go on: their places, keys, features, and postings if shared."""
+    places, keys, features = _described(candidates.keys, likeness.described, likeness.cold, cold, proven)
+    return places, keys, features, likeness.terms.postings_among(keys) if candidates.shared else None
 
 
 def _profile(history: History, likeness: Likeness) -> tuple[Ints, Floats]:
-    def weigh(_: History) -> tuple[Ints, Floats]:
-        remembered = np.unique(history.items[history.effects > 0][-_REMEMBERED:])
-        latest, fades = history.recent(0)
-        counted = fades[_FADE] > 1e-6
-        evenly = np.full(len(remembered), 1 / max(len(remembered), 1), np.float32)
-        return np.append(remembered, latest[counted]), np.append(evenly, fades[_FADE, counted]) / 2
+    def remember(_: History) -> Ints:
+        whole = len(history.items) <= _REMEMBERED
+        return history.liked if whole else distinct(history.items[history.effects > 0][-_REMEMBERED:])
 
-    items, weights = history.derived(Text.kind, weigh)
-    known = items < len(likeness.cold)
-    return items[known], weights[known]
+    latest, fades = history.recent(0)
+    return _weigh(history.derived(Text.kind, remember), latest, fades[_FADE], len(likeness.cold))
+
+
+@kernel()
+def _weigh(remembered: Ints, latest: Ints, fades: Floats, n_items: int) -> tuple[Ints, Floats]:
+    room, size = len(remembered) + len(latest), 0
+    items, weights = np.empty(room, np.int32), np.empty(room, np.float32)
+    for item in remembered:
+        items[size], weights[size], size = item, 0.5 / len(remembered), size + (item < n_items)
+    for event, item in enumerate(latest):
+        items[size], weights[size], size = item, 0.5 * fades[event], size + (item < n_items and fades[event] > 1e-6)
+    return items[:size], weights[:size]
+
+
+@kernel()
+def _described(keys: Ints, described: Mask, is_cold: Mask, cold: bool, proven: bool) -> tuple[Ints, Ints, Ints]:
+    found, size = np.empty((3, len(keys)), np.int32), 0
+    for place, key in enumerate(keys):
+        found[0, size], found[1, size], found[2, size] = place, key, not is_cold[key]
+        size += described[key] & (cold if is_cold[key] else proven)
+    return found[0, :size], found[1, :size], found[2, :size]
+
+
+@kernel("scores", fastmath=True)
+def _add(evidence: Floats, strengths: Floats, weights: Floats, features: Ints, places: Ints, scores: Floats) -> None:
+    for at, place in enumerate(places):
+        scores[place] += weights[features[at]] * (strengths[0] * evidence[0, at] + strengths[1] * evidence[1, at])
 
 
 def _strengths(likeness: Likeness, liked: csr_array) -> Floats:

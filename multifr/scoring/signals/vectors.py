@@ -37,12 +37,10 @@ class ItemVectors:
             self._offsets[name] = known[name] if unchanged else (grouping, self._group_offsets(grouping))
 
     def of(self, keys: Ints) -> Floats:
-        vectors = self._factors.take(keys, axis=0, mode="clip")
-        cold = np.flatnonzero(self.cold.take(keys))
-        if len(cold):
-            vectors[cold] = self._typical
-            for _, offsets in self._offsets.values():
-                _move(vectors, cold, keys[cold].astype(np.int64), *offsets, 1 / len(self._offsets))
+        keys = np.ascontiguousarray(keys, np.int32)
+        vectors, cold = _gather(keys, self._factors, self.cold, np.asarray(self._typical, np.float32))
+        for _, offsets in self._offsets.values() if len(cold) else ():
+            _move(vectors, cold, keys, *offsets, 1 / len(self._offsets))
         return vectors
 
     def similarity(self, keys: Ints, others: Ints) -> Floats:
@@ -73,13 +71,28 @@ class ItemVectors:
         return *sparse, np.ascontiguousarray(offsets, np.float32)
 
 
-@kernel("vectors")
+@kernel()
+def _gather(keys: Ints, factors: Floats, cold: Mask, typical: Floats) -> tuple[Floats, Ints]:
+    """The items' vectors, and the rows of the cold ones, which are left at the typical vector."""
+    vectors, rows, n_cold = np.empty((len(keys), len(typical)), np.float32), np.empty(len(keys), np.int32), 0
+    for row, key in enumerate(keys):
+        rows[n_cold], n_cold = row, n_cold + cold[key]
+        key = min(key, len(factors) - 1)
+        for column in range(len(typical)):
+            vectors[row, column] = factors[key, column]
+    for row in rows[:n_cold]:
+        for column in range(len(typical)):
+            vectors[row, column] = typical[column]
+    return vectors, rows[:n_cold]
+
+
+@kernel("vectors", fastmath=True)
 def _move(
     vectors: Floats, rows: Ints, keys: Ints, starts: Ints, groups: Ints, parts: Floats, offsets: Floats, share: float
 ) -> None:
-    for place in range(len(rows)):
+    for row in rows:
         # An item may be newer than the grouping.
-        for entry in range(starts[min(keys[place], len(starts) - 1)], starts[min(keys[place] + 1, len(starts) - 1)]):
-            weight = np.float32(share * parts[entry])
+        for entry in range(starts[min(keys[row], len(starts) - 1)], starts[min(keys[row] + 1, len(starts) - 1)]):
+            weight, group = np.float32(share * parts[entry]), groups[entry]
             for column in range(vectors.shape[1]):
-                vectors[rows[place], column] += weight * offsets[groups[entry], column]
+                vectors[row, column] += weight * offsets[group, column]
