@@ -1,15 +1,20 @@
 """Connections and transactions that behave alike on SQLite and PostgreSQL."""
 
+import fcntl
+import os
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
+import orjson
 from sqlalchemy import (
+    ARRAY,
     URL,
     ColumnElement,
     Connection,
@@ -17,9 +22,11 @@ from sqlalchemy import (
     Engine,
     Executable,
     Table,
+    any_,
     create_engine,
     event,
     func,
+    literal,
     literal_column,
     make_url,
     select,
@@ -35,6 +42,9 @@ T = TypeVar("T")
 
 _WRITER_WAIT_SECONDS = 30
 _PARAMETERS_PER_QUERY = 10_000
+_ROWS_PER_INSERT = 128
+# A writer that waits for SQLite tries again at least every 0.1 s.
+_GIVING_WAY_SECONDS = 0.15
 # Writers mostly wait for each other, and must leave the pool's other connections to readers.
 _WRITERS = 4
 # A frozen or cut-off process must not hold up every other one's writes for ever.
@@ -124,10 +134,32 @@ class Database:
         try:
             with self._transaction() as connection:
                 # On SQLite, taking the lock later would fail at once, without waiting, if another writer came between.
-                connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _WRITE_LIMITS)
+                with self._queue(fcntl.LOCK_SH) if self.is_sqlite else nullcontext():
+                    connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _WRITE_LIMITS)
                 yield connection
         finally:
             self._writers.release()
+
+    def give_way(self) -> None:
+        """Between the transactions of a long series, lets the writers that wait go first."""
+        deadline = time.monotonic() + _GIVING_WAY_SECONDS
+        while self.is_sqlite and time.monotonic() < deadline:
+            with suppress(BlockingIOError), self._queue(fcntl.LOCK_EX | fcntl.LOCK_NB):
+                return
+            time.sleep(0.002)
+
+    @contextmanager
+    def _queue(self, lock: int) -> Iterator[None]:
+        """SQLite has none, so its writers share a lock on its folder while they wait."""
+        try:
+            folder = os.open(Path(str(self.engine.url.database)).parent, os.O_RDONLY)
+        except OSError as error:
+            raise _unavailable(str(error.strerror)) from error
+        try:
+            fcntl.flock(folder, lock)
+            yield
+        finally:
+            os.close(folder)
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
@@ -218,7 +250,9 @@ def bulk_insert(connection: Connection, table: str, columns: Sequence[str], rows
     """Values go to the driver as they are, so a JSON column takes text."""
     target = f"{_quoted(connection, [table])} ({_quoted(connection, columns)})"
     if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql(f"INSERT INTO {target} VALUES ({','.join('?' * len(columns))})", [*map(tuple, rows)])
+        insert_cells(
+            connection, f"INSERT INTO {target}", f"({','.join('?' * len(columns))})", [*chain.from_iterable(rows)]
+        )
         return
     driver: Any = connection.connection.driver_connection
     try:
@@ -229,8 +263,25 @@ def bulk_insert(connection: Connection, table: str, columns: Sequence[str], rows
         raise DBAPIError.instance(None, None, error, driver.Error) from error
 
 
+def insert_cells(connection: Connection, insert: str, row: str, cells: list[Any]) -> int:
+    """On SQLite, where a statement costs more than a row. The `cells` fill the ? of one `row` after another."""
+    width, added = row.count("?"), 0
+    even = len(cells) - len(cells) % (width * _ROWS_PER_INSERT)
+    for start, end, count in ((0, even, _ROWS_PER_INSERT), (even, len(cells), 1)):
+        if parameters := [tuple(cells[place : place + count * width]) for place in range(start, end, count * width)]:
+            added += connection.exec_driver_sql(f"{insert} VALUES {', '.join([row] * count)}", parameters).rowcount
+    return added
+
+
 def _quoted(connection: Connection, names: Sequence[str]) -> str:
     return ", ".join(map(connection.dialect.identifier_preparer.quote_identifier, names))
+
+
+def one_of(connection: Connection, column: ColumnElement[T], values: Sequence[T]) -> ColumnElement[bool]:
+    """IN with a single parameter, which takes any number of values and far less time for each."""
+    if connection.dialect.name == "sqlite":
+        return column.in_(select(func.json_each(orjson.dumps(values).decode()).table_valued("value")))
+    return column == any_(literal(values, ARRAY(column.type)))
 
 
 def in_chunks(values: Sequence[T], size: int = _PARAMETERS_PER_QUERY) -> Iterator[Sequence[T]]:

@@ -11,7 +11,7 @@ from multifr.data.groups import fold
 from multifr.errors import InvalidInput
 from multifr.store import history, schema
 from multifr.store.changelog import take_numbers
-from multifr.store.database import bulk_insert, in_chunks
+from multifr.store.database import bulk_insert, in_chunks, one_of
 from multifr.store.import_tables import staged_labels
 from multifr.store.rows import MAX_ATTRIBUTES, MAX_GROUPS_PER_ATTRIBUTE
 from multifr.store.schema import imports, labels
@@ -33,10 +33,11 @@ def ensure_keys(connection: Connection, side: Side, ids: Iterable[str], batch: i
     table, wanted = side.members, list(dict.fromkeys(ids))
     staged = set(connection.scalars(select(imports.c.batch))) - {batch}
     keys: dict[str, int] = {}
+    stored = select(table.c.id, table.c.key, table.c.batch)
     for chunk in in_chunks(wanted):
-        found = connection.execute(select(table.c.id, table.c.key, table.c.batch).where(table.c.id.in_(chunk))).all()
-        keys.update((row.id, row.key) for row in found)
-        if hidden := [row.key for row in found if row.batch in staged]:
+        found = connection.execute(stored.where(one_of(connection, table.c.id, chunk))).all()
+        keys.update((member, key) for member, key, _ in found)
+        if hidden := [key for _, key, its_batch in found if its_batch in staged]:
             _adopt(connection, side, hidden, batch)
     if new := [member for member in wanted if member not in keys]:
         first = take_numbers(connection, side.name, len(new))

@@ -91,7 +91,7 @@ _LOOK_UP = {
 
 def look_up(connection: Connection, wanted: Iterable[Sequence[Any]], but_batch: int = 0) -> list[Event]:
     """The events, staged ones too, that begin as one of these does: with a user, an item and perhaps a `detail`."""
-    if not (beginnings := list(set(wanted))):
+    if not (beginnings := list(dict.fromkeys(wanted))):
         return []
     source, same = _LOOK_UP[connection.dialect.name]
     where = [same.format(IDENTITY[place], place) for place in range(len(beginnings[0]))]

@@ -109,7 +109,7 @@ def insert_and_signal(*arguments):
         signal.raise_signal(number)
     return insert(*arguments)
 
-events.bulk.insert_events, events.ROWS_PER_TURN = insert_and_signal, 10
+events.bulk.insert_events, events._ROWS_AT_ONCE = insert_and_signal, 10
 main()
 """
 
@@ -143,7 +143,7 @@ def test_a_stopped_import_leaves_nothing_once_the_next_has_run(
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 @pytest.mark.parametrize("moment", ["checkout", "after_cursor_execute", "commit", "checkin"])
 def test_a_signal_inside_a_transaction_stops_the_import_after_it(embedded_store, saved, monkeypatch, number, moment):
-    monkeypatch.setattr("multifr.importing.staging.events.ROWS_PER_TURN", 10)
+    monkeypatch.setattr("multifr.importing.staging.events._ROWS_AT_ONCE", 10)
     monkeypatch.setenv("MULTIFR_HOME", str(embedded_store.settings.home))
     outcomes = []
 

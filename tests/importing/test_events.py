@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from sqlalchemy import select
 
@@ -65,7 +65,7 @@ def test_only_a_named_column_stops_the_import_with_a_bad_cell(read):
 
 @pytest.mark.parametrize("rows_per_turn", [1, 100])
 def test_a_file_that_was_stored_without_its_types_counts_once(store, load, monkeypatch, rows_per_turn):
-    monkeypatch.setattr(events, "ROWS_PER_TURN", rows_per_turn)
+    monkeypatch.setattr(events, "_ROWS_AT_ONCE", rows_per_turn)
     content = f"user,item,date,action,order_id,price\nu,a,{DAY},cart,,5\nu,a,{DAY},purchase,7,5\nu,b,{DAY},view,,5\n"
     assert load(content, ignore_col=["action", "order_id", "price"]).new_interactions == 2
     counts = [(again.new_interactions, again.completed_interactions) for again in (load(content), load(content))]
@@ -134,16 +134,21 @@ def test_a_guest_who_has_been_joined_over_http_is_that_user_in_a_file_too(store,
 
 NUMBERS = st.none() | st.floats(allow_nan=False, allow_infinity=False).map(lambda number: number + 0.0)
 NAMES = st.sampled_from([None, None, "é'"])
+TIMES = NUMBERS | st.builds(lambda count, places: count / 10**places, st.integers(0, 10**16), st.integers(0, 6))
 
 
-@given(st.lists(st.tuples(NUMBERS, NUMBERS, st.booleans(), st.booleans(), NAMES, NAMES), min_size=1, max_size=8))
+@given(st.lists(st.tuples(TIMES, NUMBERS, st.booleans(), st.booleans(), NAMES, NAMES), min_size=1, max_size=8))
+@example([(1e9 / 7**n // 1 / 10 ** (n % 7), -1.2345678901234567e-300, False, False, None, None) for n in range(12)])
+@example([((1_700_000_000_000_000 + 125 * n**3) / 10**6, n % 3 / 2, n % 2 > 0, False, None, None) for n in range(130)])
 def test_events_are_told_apart_in_bulk_as_they_are_one_by_one(rows):
     times, values, positive, returned, requests, ids = zip(*rows, strict=True)
     columns = {"occurred_at": np.array(times, float), "value": np.array(values, float), "user_key": np.zeros(len(rows))}
     columns |= {"positive": np.array(positive), "returned": np.array(returned)}
     for field, texts in (("request_id", requests), ("event_id", ids)):
-        columns[field] = np.array([text or "" for text in texts], object)
-    assert bulk.details(columns).tolist() == [event_detail(*row) for row in rows]
+        if any(texts):
+            columns[field] = np.array([text or "" for text in texts], object)
+    for compiled in (False, True):
+        assert bulk.details(columns, compiled).tolist() == [event_detail(*row) for row in rows]
 
 
 def test_every_field_arrives_whether_rows_share_it_or_not(store, load):

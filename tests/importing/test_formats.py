@@ -291,3 +291,25 @@ def test_a_json_array_reads_like_json_lines_up_to_its_limit(read, monkeypatch):
     monkeypatch.setattr("multifr.importing.files.json_records.MAX_ARRAY_CHARACTERS", 20)
     with pytest.raises(InvalidInput, match="one object per line"):
         read(json.dumps(RECORDS))
+
+
+CELLS = st.sampled_from(["a", "7", "", "é b", "c ", "\0", "\x0c\u2028"] * 6 + [" a", '"a"', "a,b", "\r", "\n"])
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=4), st.sampled_from(",\t "), st.sampled_from(["\n", "\r\n"])
+)
+def test_lines_that_are_split_at_once_are_read_as_csv_reads_them(rows, separator, ending):
+    lines = io.StringIO("".join(separator.join(row) + ending for row in rows), newline="").readlines()
+    assert list(text.split_plain([f"a{separator}b{ending}"], separator)) == [("a", "b")]
+    assert text.split_plain(["a,b\n", "c\n", "d,e,f\n"], ",") is None
+    if columns := text.split_plain(lines, separator):
+        assert list(map(list, columns)) == list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+
+
+def test_lines_keep_their_numbers_between_plain_and_quoted_stretches(read, small_chunks):
+    lines = ["u,a,x\n"] * 12 + ['u,b,"one\ntwo\nthree"\n'] + ["u,c,x\n"] * 150 + ["u,,x\n"] + ["u,d,x\n"] * 30
+    found = read("user,item,remark\n" + "".join(lines))
+    assert "".join(found.items) == "a" * 12 + "b" + "c" * 150 + "d" * 30
+    assert found.report.skipped["missing item id"].first_line == 167

@@ -4,12 +4,12 @@ import threading
 import time
 
 import pytest
-from sqlalchemy import func, select, update
+from sqlalchemy import event, func, select, update
 
 from multifr.errors import Conflict, InvalidInput, NotFound
 from multifr.importing.staging import batch, events, profiles
 from multifr.store import members, schema
-from multifr.store.changelog import head
+from multifr.store.changelog import head, numbers_taken
 from multifr.store.erasure import erase_user
 from multifr.store.import_tables import STAGING_TABLES
 from multifr.store.interactions import add_interactions
@@ -22,8 +22,8 @@ ORDERS = "user,item,date,gender\nann,a,2024-01-01,F\nann,b,2024-01-02,F\nbo,a,20
 
 @pytest.fixture(autouse=True)
 def _several_turns(monkeypatch):
-    for module in (batch, events):
-        monkeypatch.setattr(module, "ROWS_PER_TURN", 2)
+    monkeypatch.setattr(batch, "ROWS_PER_TURN", 2)
+    monkeypatch.setattr(events, "_ROWS_AT_ONCE", 2)
     for module in (batch, profiles):
         monkeypatch.setattr(module, "MEMBERS_PER_TURN", 2)
 
@@ -249,3 +249,31 @@ def test_a_user_who_is_erased_in_mid_import_stays_erased(store, load, stage, aft
     assert [rows(store, table) for table in (schema.users, schema.interactions, schema.user_groups, schema.labels)] == [
         1
     ] * 4
+
+
+def test_a_writer_who_waits_goes_before_the_imports_next_turn(embedded_store, monkeypatch):
+    monkeypatch.setattr("multifr.store.database._GIVING_WAY_SECONDS", 60)
+    records, begun = embedded_store.records, threading.Event()
+    writer = threading.Thread(target=upsert_users, args=(records, [User(user_id="ann")]))
+    with batch.open_batch(records, fail) as staged:
+        with staged.turn():
+            event.listen(records.engine, "before_cursor_execute", lambda *_: begun.set())
+            writer.start()
+            assert begun.wait(60)
+        with staged.turn() as connection:
+            assert connection.scalars(select(schema.users.c.id)).all() == ["ann"]
+    writer.join()
+
+
+def test_a_turn_ends_when_its_time_is_up(store, monkeypatch):
+    monkeypatch.setattr(batch, "_ROWS_PER_STEP", 2)
+
+    def write(connection, part):
+        turns.setdefault(numbers_taken(connection, "position"), []).extend(range(5)[part])
+        return len(range(5)[part])
+
+    with batch.open_batch(store.records, fail) as staged:
+        for seconds, expected in ((0, [[0, 1], [2, 3], [4]]), (60, [[0, 1, 2, 3, 4]])):
+            monkeypatch.setattr(batch, "TURN_SECONDS", seconds)
+            turns = {}
+            assert (staged.in_turns(5, write), list(turns.values())) == (5, expected)

@@ -10,7 +10,7 @@ Cell = Any
 
 Row = Sequence[Cell]
 Rows = Iterator[tuple[int, Row]]
-Block = tuple[Sequence[int], Sequence[Row]]
+Block = tuple[Sequence[int], "Sequence[Row] | Columns"]
 """Some rows' numbers, and those rows."""
 
 HEADER_WITHIN_ROWS = 100
@@ -20,6 +20,16 @@ BLOCK_ROWS = 500
 
 class Record(tuple[tuple[str, Cell], ...]):
     """An object within an array, as its names and values."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Rows of one width, kept as tables read them."""
+
+    cells: Sequence[Sequence[Cell]]
+
+    def __iter__(self) -> Iterator[Row]:
+        return zip(*self.cells, strict=True)
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ _UNDO = """
     UPDATE events SET revenue = NULL WHERE undone AND NOT returned"""
 _SHARE_TOTALS = """
     UPDATE events SET revenue = share FROM (
-        SELECT rowid AS place, any_value(revenue) OVER lines / count(*) OVER lines AS share FROM events
+        SELECT rowid AS place, arg_min(revenue, rowid) OVER lines / count(*) OVER lines AS share FROM events
         WINDOW lines AS (PARTITION BY user_id, order_id, timestamp, event_type, returned))
     WHERE events.rowid = place"""
 
@@ -138,14 +138,14 @@ class _TableReader:
             ids["user"] = with_guests(
                 ids["user"], self._not_missing, *(partial(self._optional.ids, chunk, of) for of in ("session", "order"))
             )
-        keep = np.logical_and.reduce([column.astype(np.bool_) for column in ids.values()])
-        if keep.all():
+        if all(map(all, ids.values())):
             return chunk, ids
+        keep = np.logical_and.reduce([column.astype(np.bool_) for column in ids.values()])
         for place in np.flatnonzero(~keep).tolist():
             side = next(side for side in ids if ids[side][place] is None)
             empty = all(is_blank(cells[place]) for cells in chunk.columns)
-            self.reading.skip(EMPTY_ROW if empty else f"missing {side} id", chunk.numbers[place])
-        return chunk.only(keep.tolist()), {side: column[keep] for side, column in ids.items()}
+            self.reading.skip(EMPTY_ROW if empty else f"missing {side} id", int(chunk.numbers[place]))
+        return chunk.only(keep), {side: column[keep] for side, column in ids.items()}
 
     def _read_times(self, chunk: Chunk) -> Floats:
         if (column := self._column.get("time")) is None:
@@ -160,13 +160,13 @@ class _TableReader:
         orders = self._optional.ids(chunk, "order")
         verdicts = self._judge.judge(chunk, orders != "")
         columns = {f"{side}_id": column for side, column in ids.items()} | vars(verdicts)
-        columns |= {"line": np.array(chunk.numbers), "timestamp": times, "order_id": orders}
+        columns |= {"line": chunk.numbers, "timestamp": times, "order_id": orders}
         if "session" in self._column:
             columns["session_id"] = self._optional.ids(chunk, "session")
         for role in ("request id", "event id"):
             if role in self._column:
                 columns[role.replace(" ", "_")] = self._read_ids(chunk, role)
-        self._workspace.append("events", columns | {"revenue": self._optional.revenue(chunk, verdicts)})
+        self._workspace.append_events(columns | {"revenue": self._optional.revenue(chunk, verdicts)})
 
     def _add_items(self, chunk: Chunk, ids: _Texts) -> None:
         fields = self._availability.judge(chunk) | self._optional.of_items(chunk)
@@ -254,10 +254,12 @@ class _TableReader:
 
     def _count_members(self, side: str) -> None:
         ids = f"SELECT {side}_id AS id FROM events" if self._kind == "interactions" else "SELECT id FROM members"
-        count = self._workspace.number(f"SELECT count(*) FROM (SELECT DISTINCT id FROM ({ids}))")
+        counts = f"""
+            SELECT count(*), list((id, uses) ORDER BY id) FILTER (list_contains(?, lower(id)))
+            FROM (SELECT id, count(*) AS uses FROM ({ids}) GROUP BY id)"""
+        count, placeholders = self._workspace.run(counts, sorted(PLACEHOLDER_IDS))[0]
         setattr(self.reading, f"{side}s", count - (self.reading.guests if side == "user" else 0))
-        placeholders = f"SELECT id, count(*) FROM ({ids}) WHERE list_contains(?, lower(id)) GROUP BY id ORDER BY id"
-        for member, rows in self._workspace.run(placeholders, sorted(PLACEHOLDER_IDS)):
+        for member, rows in placeholders or ():
             self.reading.notes.append(
                 f"The {side} id {member!r} is on {rows:,} rows. If it means no {side}, pass --missing={member!r}."
             )
@@ -294,9 +296,10 @@ class _TableReader:
     def _count_events(self) -> None:
         reading = self.reading
         totals = """
-            SELECT count_if(positive), count_if(returned), count(DISTINCT nullif(order_id, '')), round(sum(revenue), 6),
+            SELECT count(*) FILTER (positive), count(*) FILTER (returned), round(sum(revenue), 6),
                 min(timestamp), max(timestamp) FROM events"""
-        reading.positive, reading.returned, reading.orders, reading.revenue, *span = self._workspace.run(totals)[0]
+        reading.positive, reading.returned, reading.revenue, *span = self._workspace.run(totals)[0]
+        reading.orders = self._workspace.number("SELECT count(DISTINCT order_id) FROM events WHERE order_id != ''")
         types = "SELECT event_type, count(*) FROM events WHERE event_type != '' GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?"
         reading.event_types = dict(self._workspace.run(types, _MAX_TYPES_SHOWN))
         reading.first_time, reading.last_time = map(_iso, span)

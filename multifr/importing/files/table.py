@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from multifr.data.arrays import Ints
+from multifr.data.arrays import Ints, Mask
 from multifr.errors import InvalidInput
 from multifr.importing.files.columns import ColumnFinder, listed
 from multifr.importing.files.grid import (
@@ -18,6 +18,7 @@ from multifr.importing.files.grid import (
     HEADER_WITHIN_ROWS,
     Block,
     Cell,
+    Columns,
     Grid,
     Row,
     blocks_of,
@@ -46,16 +47,16 @@ _RULE = re.compile(r"\s*-{2,}[-+\s]*")
 class Chunk:
     """Some rows of a table, by column."""
 
-    def __init__(self, table: "Table", numbers: Sequence[int], columns: Sequence[list[Cell]]) -> None:
+    def __init__(self, table: "Table", numbers: Ints, columns: Sequence[list[Cell]]) -> None:
         self.table, self.numbers, self.columns = table, numbers, columns
         self._distinct: dict[int, tuple[list[Cell], Ints]] = {}
 
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def only(self, keep: Sequence[bool]) -> "Chunk":
-        numbers, *columns = (list(compress(cells, keep)) for cells in (self.numbers, *self.columns))
-        return Chunk(self.table, numbers, columns)
+    def only(self, keep: Mask) -> "Chunk":
+        kept = keep.tolist()
+        return Chunk(self.table, self.numbers[keep], [list(compress(cells, kept)) for cells in self.columns])
 
     def rows(self) -> list[Row]:
         return list(zip(*self.columns, strict=True))
@@ -76,7 +77,7 @@ class Chunk:
             for cell in cells:
                 converted.append(convert(cell))
         except ValueError as error:
-            place = self.table.grid.place(self.numbers[int(np.argmax(codes == len(converted)))])
+            place = self.table.grid.place(int(self.numbers[np.argmax(codes == len(converted))]))
             raise InvalidInput(f"{place}: {shown(cell)} in {self.table.header[column]!r} {error}") from error
         return np.fromiter(converted, dtype, len(converted))[codes]
 
@@ -111,17 +112,17 @@ class Table:
             yield from chunk.columns[column]
 
     def chunks(self, skip: Skip, size: int | None = None) -> Iterator[Chunk]:
-        numbers: list[int] = []
+        numbers: list[Sequence[int]] = []
         columns: list[list[Cell]] = [[] for _ in self.header]
         for block in self._body(skip):
             more_numbers, more_columns = self._by_column(block, skip)
-            numbers += more_numbers
+            numbers.append(more_numbers)
             for cells, more in zip(columns, more_columns, strict=False):
                 cells += more
-            if len(numbers) >= (size or self._chunk_rows):
-                yield Chunk(self, numbers, columns)
+            if len(columns[0]) >= (size or self._chunk_rows):
+                yield Chunk(self, _joined(numbers), columns)
                 numbers, columns = [], [[] for _ in self.header]
-        yield Chunk(self, numbers, columns)
+        yield Chunk(self, _joined(numbers), columns)
 
     def _body(self, skip: Skip) -> Iterator[Block]:
         """What stands between the header and the footer."""
@@ -162,13 +163,16 @@ class Table:
         above = (row for _, row in reversed(entries[-_FOOTER_WITHIN_ROWS:]) if not _is_lone_prose(row))
         return next((not _filled(row) for row in above), False)
 
-    def _by_column(self, block: Block, skip: Skip) -> tuple[Sequence[int], list[Sequence[Cell]]]:
+    def _by_column(self, block: Block, skip: Skip) -> tuple[Sequence[int], Sequence[Sequence[Cell]]]:
         """Without the rows that are no data."""
         width, id_column, names, first = len(self.header), self._id_column, self._header_cells, self.header_number + 1
-        if block[0][0] > first and set(map(len, block[1])) == {width}:
-            columns: list[Sequence[Cell]] = list(zip(*block[1], strict=True))
-            if names.isdisjoint(columns[id_column]):
-                return block[0], columns
+        columns: Sequence[Sequence[Cell]] = ()
+        if isinstance(block[1], Columns):
+            columns = block[1].cells
+        elif set(map(len, block[1])) == {width}:
+            columns = list(zip(*block[1], strict=True))
+        if block[0][0] > first and len(columns) == width and names.isdisjoint(columns[id_column]):
+            return block[0], columns
         numbers, rows = [], []
         for number, row in zip(*block, strict=True):
             if len(row) != width or row[id_column] in names or number == first:
@@ -203,6 +207,11 @@ class Table:
         else:
             return [*row[:width], *[None] * (width - len(row))]
         raise InvalidInput(f"{self.grid.place(number)}: {width} fields were expected, not {len(row)}. {remedy}")
+
+
+def _joined(parts: Sequence[Sequence[int]]) -> Ints:
+    arrays = (np.arange(part.start, part.stop) if isinstance(part, range) else np.array(part, int) for part in parts)
+    return np.concatenate([np.zeros(0, int), *arrays])
 
 
 def _is_lone_prose(row: Row) -> bool:

@@ -4,7 +4,7 @@ import csv
 import gzip
 import io
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain, islice
@@ -14,7 +14,7 @@ from typing import IO, Any, cast
 from charset_normalizer import from_bytes
 
 from multifr.errors import InvalidInput
-from multifr.importing.files.grid import BLOCK_ROWS, HEADER_WITHIN_ROWS, Block, Grid, Row
+from multifr.importing.files.grid import BLOCK_ROWS, HEADER_WITHIN_ROWS, Block, Columns, Grid, Row
 from multifr.importing.files.options import Options
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "pipes", "::": "double colons"}
@@ -126,17 +126,36 @@ def _fit(head: list[str], separator: str, options: Options, known_names: Callabl
 
 
 def _delimited_blocks(file: TextFile, separator: str, options: Options) -> Iterator[Block]:
-    reader = _reader(file.lines(), separator, options, strict=True)
-    while True:
-        first, rows = reader.line_num + 1, list[Row]()
+    lines, first = file.lines(), 1
+    while taken := list(islice(lines, BLOCK_ROWS)):
+        if columns := split_plain(taken, separator):
+            yield range(first, first + len(taken)), columns
+            first += len(taken)
+            continue
+        # A row may run over several lines, and so past those that were taken.
+        reader, rows = _reader(chain(taken, lines), separator, options, strict=True), list[Row]()
         try:
             rows.extend(islice(reader, BLOCK_ROWS))
         except csv.Error as error:
             raise _misquoted(file, _line_numbers(file, separator, first, rows)[-1], error) from error
-        if not rows:
-            return
-        a_line_each = reader.line_num + 1 == first + len(rows)
+        a_line_each = reader.line_num == len(rows)
         yield range(first, first + len(rows)) if a_line_each else _line_numbers(file, separator, first, rows)[:-1], rows
+        first += reader.line_num
+
+
+def split_plain(lines: Sequence[str], separator: str) -> Columns | None:
+    """What `csv` reads, far sooner, if the lines are of one width and no cell has a quote or begins with a space."""
+    text, step = "".join(lines), lines[0].count(separator) + 2
+    if len(separator) > 1 or step < 3 or '"' in text or len(text) > csv.field_size_limit():
+        return None
+    # Each line's end becomes a cell of its own.
+    text = (text.replace("\r\n", "\n") if "\r" in text else text).replace("\n", f"{separator}\n{separator}")
+    if " " in text and f"{separator} " in separator + text:
+        return None
+    cells = text.split(separator)
+    if cells.pop() or len(cells) != step * len(lines) or cells[step - 1 :: step].count("\n") != len(lines):
+        return None
+    return Columns([cells[column::step] for column in range(step - 1)])
 
 
 def _line_numbers(file: TextFile, separator: str, first: int, rows: Iterable[Row]) -> list[int]:

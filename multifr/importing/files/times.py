@@ -95,9 +95,15 @@ class TimeReader:
         if not self._has_defaults:
             return None
         try:
-            shapes = set("\n".join(cells).encode("ascii").translate(_DIGITS_AS_ZEROS).split(b"\n"))
+            lines = "\n".join(cells).encode("ascii") + b"\n"
+            zeroed = lines.translate(_DIGITS_AS_ZEROS)
+            first = zeroed[: len(cells[0]) + 1]
+            if zeroed.count(b"\n") != len(cells):
+                return None
+            is_even = len(zeroed) == len(first) * len(cells) and zeroed == first * len(cells)
+            shapes = {first[:-1]} if is_even else set(zeroed[:-1].split(b"\n"))
             if shapes <= {b"0" * 9, b"0" * 10} or shapes == {b"0" * 13}:
-                seconds = np.array(cells, np.float64) / (1000 if shapes == {b"0" * 13} else 1)
+                seconds = np.fromstring(lines, np.int64, sep="\n") / (1000 if shapes == {b"0" * 13} else 1)
                 return seconds if _EVIDENT_SECONDS[0] <= seconds.min() <= seconds.max() < _EVIDENT_SECONDS[1] else None
             if all(map(_ISO_SHAPE.fullmatch, shapes)):
                 moments = pd.to_datetime(pd.Index(cells, dtype=object), format="ISO8601", utc=True, cache=False)

@@ -109,12 +109,15 @@ class CellReader:
             lines = b"\n%b\n" % "\n".join(cells).encode("ascii")
         except (TypeError, UnicodeError):
             return False
-        lengths = set((np.unique(np.diff(np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n")))) - 1).tolist())
+        codes = np.frombuffer(lines, np.uint8)
+        ends = np.flatnonzero(codes == ord("\n"))
+        lengths, initials = np.bincount(np.diff(ends) - 1), np.bincount(codes[ends[:-1] + 1], minlength=256)
+        suspects = (f"\n{text}\n".encode() for text in self._missing_ids if lengths[len(text) : len(text) + 1].any())
         return (
             lines.translate(None, _PLAIN_BYTES) == b"\n" * (len(cells) + 1)
-            and b".0\n" not in lines
-            and max(lengths) <= MAX_ID_LENGTH
-            and not any(f"\n{text}\n".encode() in lines for text in self._missing_ids if len(text) in lengths)
+            and not (b"." in lines and b".0\n" in lines)
+            and len(lengths) <= MAX_ID_LENGTH + 1
+            and not any(initials[line[1]] and line in lines for line in suspects)
         )
 
     def id(self, cell: Cell) -> str | None:

@@ -5,18 +5,22 @@ import os
 import shutil
 import tempfile
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 
 from multifr.errors import Unavailable
 
 _PREFIX = "multifr-import-"
+_MOST_PENDING = 4
 
 # `guest` is whose an event was before it was given to a customer.
 # `members` are `listed` by a file of users or items, or only described beside an interaction.
@@ -37,24 +41,50 @@ _TABLES = """
 
 class Workspace:
     def __init__(self, connection: duckdb.DuckDBPyConnection, folder: Path) -> None:
-        self.connection = connection
+        self._connection = connection
         self.folder = folder
+        self._writer = ThreadPoolExecutor(1, "import-workspace")
+        self._pending: deque[Future[None]] = deque()
         connection.execute(_TABLES)
+
+    @property
+    def connection(self) -> duckdb.DuckDBPyConnection:
+        """Once all that was handed over has been written."""
+        self._wait(0)
+        return self._connection
+
+    def _wait(self, pending: int) -> None:
+        while len(self._pending) > pending:
+            self._pending[0].result()
+            self._pending.popleft()
+
+    def close(self) -> None:
+        self._writer.shutdown(cancel_futures=True)
 
     def append(self, table: str, columns: Mapping[str, Any] | pd.DataFrame) -> None:
         self.run_on(columns, f"INSERT INTO {table} BY NAME FROM given")
 
+    def append_events(self, columns: Mapping[str, npt.NDArray[Any]]) -> None:
+        """Texts are slow to hand over, so columns without any are left to their defaults."""
+        filled = (name for name, cells in columns.items() if cells.dtype != object or cells[0] or cells.any())
+        self.append("events", {name: columns[name] for name in filled})
+
     def run_on(self, columns: Mapping[str, Any] | pd.DataFrame, query: str, *parameters: object) -> None:
-        """The query knows the columns as the table `given`. One value may stand for all rows of a column."""
+        """The query knows the columns as the table `given`. One value may stand for all rows of a column.
+
+        It runs while the caller reads on, who must leave the columns as they are.
+        """
         frame = columns
         if not isinstance(frame, pd.DataFrame):
             rows = pd.RangeIndex(next(len(cells) for cells in frame.values() if isinstance(cells, list | np.ndarray)))
             # Left to pandas, objects would be searched for a narrower type, and None would become NaN.
             series = {name: pd.Series(cells, rows, getattr(cells, "dtype", object)) for name, cells in frame.items()}
             frame = pd.DataFrame(series, copy=False)
-        self.connection.register("given", frame)
-        self.run(query, *parameters)
-        self.connection.unregister("given")
+        self._wait(_MOST_PENDING - 1)
+        self._pending.append(self._writer.submit(self._run_on, frame, query, parameters))
+
+    def _run_on(self, frame: pd.DataFrame, query: str, parameters: Sequence[object]) -> None:
+        self._connection.register("given", frame).execute(query, parameters).unregister("given")
 
     def append_rows(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
         self.connection.append(table, pd.DataFrame(rows, dtype=object))
@@ -86,7 +116,7 @@ def open_workspace() -> Iterator[Workspace]:
         config: dict[str, Any] = {
             "memory_limit": "900MB",
             # The other cores are the service's.
-            "threads": 1,
+            "threads": 2,
             "temp_directory": folder,
             # A checkpoint compresses the tables, which takes longer than spilling them.
             "checkpoint_threshold": "1TB",
@@ -97,7 +127,8 @@ def open_workspace() -> Iterator[Workspace]:
         try:
             with closing(duckdb.connect(config=config)) as connection:
                 connection.execute("SET enable_progress_bar = false")
-                yield Workspace(connection, Path(folder))
+                with closing(Workspace(connection, Path(folder))) as workspace:
+                    yield workspace
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
             cause = str(error).partition("\n")[0]
             raise Unavailable(f"The import ran out of room ({cause}). Point TMPDIR at a larger disk.") from error

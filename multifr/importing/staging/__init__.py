@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import except_, func, select
+import numpy as np
+from sqlalchemy import select
 
+from multifr.data.arrays import Mask
 from multifr.data.event_types import RATING
 from multifr.importing.files.frames import Frames
 from multifr.importing.files.workspace import Workspace, open_workspace
@@ -14,10 +16,11 @@ from multifr.importing.staging.keys import assign_keys, count_new
 from multifr.importing.staging.profiles import apply_profiles, stage_labels
 from multifr.importing.staging.sessions import join_sessions
 from multifr.store.changelog import visible
-from multifr.store.database import Database
+from multifr.store.database import Database, read_integers
 from multifr.store.guests import IS_GUEST
 from multifr.store.members import ITEMS, USERS
-from multifr.store.schema import interactions, items
+from multifr.store.schema import interactions
+from multifr.store.snapshot import read_available
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,8 @@ def store_workspace(
     """`min_value` is the threshold by which the interactions were judged. `only_known` adds no user and no item."""
     with open_batch(database, progress) as batch:
         of_erased = assign_keys(batch, workspace, only_known, progress)
-        added = stage_events(batch, workspace, min_value is not None, progress)
-        stage_items(batch, workspace, progress)
+        events = stage_events(batch, workspace, min_value is not None, progress)
+        stage_items(batch, workspace, events.earliest, progress)
         for side in (USERS, ITEMS):
             stage_labels(batch, workspace, side, progress)
         new_users, new_items = count_new(batch, USERS, ~IS_GUEST), count_new(batch, ITEMS)
@@ -66,9 +69,9 @@ def store_workspace(
                 remember_threshold(connection, min_value)
     completed = complete_events(batch, workspace)
     join_sessions(batch, workspace)
-    available, unchosen, has_interactions = _count_catalogue(database)
+    available, unchosen, has_interactions = _count_catalogue(database, batch.number, events.chosen)
     return Stored(
-        new_interactions=max(added - replaced, 0),
+        new_interactions=max(events.added - replaced, 0),
         corrected_interactions=replaced + updated,
         completed_interactions=completed,
         new_users=new_users,
@@ -88,12 +91,13 @@ def import_frames(database: Database, frames: Frames, progress: Progress = _sile
         return store_workspace(database, workspace, progress)
 
 
-def _count_catalogue(database: Database) -> tuple[int, int, bool]:
-    available = select(items.c.key).where(items.c.available, ~items.c.deleted, visible(items))
-    chosen = select(interactions.c.item_key).where(interactions.c.positive, visible(interactions))
+def _count_catalogue(database: Database, batch: int, chosen: Mask) -> tuple[int, int, bool]:
+    """The items that the batch has `chosen` are known, so its own rows are not read."""
+    liked = select(interactions.c.item_key).where(interactions.c.positive, visible(interactions))
     with database.read() as connection:
-        total, unchosen = (
-            connection.execute(select(func.count()).select_from(keys.subquery())).scalar_one()
-            for keys in (available, except_(available, chosen))
-        )
-        return total, unchosen, connection.scalar(chosen.limit(1)) is not None
+        available = read_available(connection)
+        unchosen = available & ~np.pad(chosen, (0, len(available) - len(chosen)))
+        for others in (interactions.c.batch > batch, interactions.c.batch < batch):
+            if unchosen.any():
+                unchosen[read_integers(connection, liked.where(others).distinct())[0]] = False
+        return int(available.sum()), int(unchosen.sum()), connection.scalar(liked.limit(1)) is not None

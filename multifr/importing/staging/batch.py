@@ -19,6 +19,8 @@ Progress = Callable[[str, int, int | None], None]
 
 LEASE_SECONDS = 15.0
 ROWS_PER_TURN = 30_000
+TURN_SECONDS = 0.12
+_ROWS_PER_STEP = 8192
 MEMBERS_PER_TURN = 10_000
 _GIVEN_UP = 0.0
 
@@ -28,24 +30,34 @@ class StagedImport:
         self.database = database
         self.number = change.position
         self._first_keys = {side.name: numbers_taken(change.connection, side.name) for side in (USERS, ITEMS)}
-        self._next_turn = 0.0
+        self._is_revealed = False
 
     @contextmanager
     def turn(self) -> Iterator[Connection]:
         with self.paced() as change:
-            self.renew(change.connection)
             yield change.connection
 
     @contextmanager
     def paced(self, *, is_logged: bool = False) -> Iterator[Change]:
-        """A short transaction, which other writers can follow before the next one starts."""
-        time.sleep(max(0.0, self._next_turn - time.monotonic()))
+        """A short transaction, which follows the writers that have waited for the last."""
+        self.database.give_way()
         with logged(self.database) if is_logged else exclusive(self.database) as change:
-            started = time.monotonic()
+            if not self._is_revealed:
+                self.renew(change.connection)
             yield change
-        # SQLite has no queue. A waiting writer tries again at intervals of up to half its wait, and at most 0.1 s.
-        if self.database.is_sqlite:
-            self._next_turn = time.monotonic() + min(0.6 * (time.monotonic() - started), 0.11)
+
+    def in_turns(self, count: int, write: Callable[[Connection, slice], int]) -> int:
+        """Writes `count` rows, as many in a turn as its time allows. Returns the sum of what `write` returns."""
+        done = total = 0
+        while done < count:
+            with self.turn() as connection:
+                deadline = time.monotonic() + TURN_SECONDS
+                for start in range(done, count, _ROWS_PER_STEP):
+                    done = start + _ROWS_PER_STEP
+                    total += write(connection, slice(start, done))
+                    if time.monotonic() >= deadline:
+                        break
+        return total
 
     @contextmanager
     def reveal(self) -> Iterator[Connection]:
@@ -54,10 +66,12 @@ class StagedImport:
             with self.database.write() as connection:
                 names = ", ".join(table.name for table in (*STAGING_TABLES, users, items))
                 connection.exec_driver_sql(f"ANALYZE (SKIP_LOCKED) {names}")
+        self.database.give_way()
         with logged(self.database, self.number) as change:
             self.renew(change.connection)
             yield change.connection
             _forget(change.connection, self.number)
+        self._is_revealed = True
 
     def hidden(self, connection: Connection, side: Side, lowest: int, highest: int) -> list[int]:
         """The keys in this range of the members that this import has created, and no other write has touched."""

@@ -1,67 +1,126 @@
 """Staging an import's interactions."""
 
-import numpy as np
-from sqlalchemy import ColumnElement, Connection, delete, select, tuple_, update
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
+import pandas as pd
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, select, tuple_, update
+
+from multifr.data.arrays import Floats, Mask
 from multifr.data.event_types import RATING
 from multifr.importing.files.workspace import Workspace
 from multifr.importing.staging import bulk
 from multifr.importing.staging.batch import ROWS_PER_TURN, Progress, StagedImport
 from multifr.importing.staging.repeats import Plan, plan
 from multifr.store import twins
+from multifr.store.changelog import numbers_taken
 from multifr.store.database import bulk_insert, upsert
-from multifr.store.erasure import erased_keys
 from multifr.store.import_tables import staged_corrections
-from multifr.store.members import USERS
-from multifr.store.schema import interactions, thresholds
+from multifr.store.members import ITEMS, USERS
+from multifr.store.schema import erasures, interactions, thresholds
 from multifr.store.twins import Event
 
+_ROWS_AT_ONCE = 65_536
+_COMPILED_FROM = 400_000
+
+_EVENTS = "(SELECT *, rowid AS place, timestamp AS occurred_at FROM events)"
 # In the order of the index, which then grows at one place.
-_SORTED = """
-    SELECT u.key AS user_key, i.key AS item_key, event_type, order_id, positive, returned, value, revenue,
-        timestamp AS occurred_at, timestamp IS NOT NULL AS dated,
-        coalesce(request_id, '') AS request_id, coalesce(event_id, '') AS event_id
-    FROM events
+_SORTED = f"""
+    SELECT u.key AS user_key, i.key AS item_key {{}} FROM {_EVENTS}
     JOIN keys u ON u.side = 'user' AND u.id = user_id
     JOIN keys i ON i.side = 'item' AND i.id = item_id
-    ORDER BY u.key, i.key, line"""
+    ORDER BY u.key, i.key, place"""
+_ERASED = select(erasures.c.user_key).where(erasures.c.user_key.between(bindparam("lowest"), bindparam("highest")))
 
 
-def stage_events(batch: StagedImport, workspace: Workspace, has_threshold: bool, progress: Progress) -> int:
-    """Returns how many were not stored yet."""
-    total, done, added = workspace.number("SELECT count(*) FROM events"), 0, 0
+@dataclass
+class StagedEvents:
+    """How many were not stored yet. By item key: when the first happened, and whether a new one chose the item."""
+
+    added: int
+    earliest: Floats
+    chosen: Mask
+
+
+def stage_events(batch: StagedImport, workspace: Workspace, has_threshold: bool, progress: Progress) -> StagedEvents:
+    total, done = workspace.number("SELECT count(*) FROM events"), 0
     workspace.run(
         "CREATE TABLE completions (user_key INTEGER, item_key INTEGER, detail BIGINT, event_type TEXT, order_id TEXT, "
         "new_type TEXT, new_order TEXT, revenue DOUBLE)"
     )
+    with batch.database.read() as connection:
+        items = numbers_taken(connection, ITEMS.name)
+    staged = StagedEvents(0, np.full(items, np.nan), np.zeros(items, np.bool_))
     if total:
         progress("Storing interactions", 0, total)
-    for events in bulk.by_whole_pairs(workspace.stream_columns(_SORTED, size=ROWS_PER_TURN), ROWS_PER_TURN):
-        events["detail"] = bulk.details(events)
-        new, planned = _sift(batch, events, has_threshold)
-        if planned.completed:
-            workspace.append_rows("completions", planned.completed)
-        if len(new["detail"]) or planned.corrected:
-            with batch.turn() as connection:
-                if len(erased := erased_keys(connection, after=batch.number)):
-                    new = bulk.some(new, ~np.isin(new["user_key"], erased))
-                added += bulk.insert_events(connection, new, batch.number)
-                if corrections := [(*old[:5], positive) for old, positive in planned.corrected.items()]:
+    with closing(_sorted_events(workspace, compiled=total >= _COMPILED_FROM)) as chunks:
+        for events in chunks:
+            new, planned = _sift(batch, events, has_threshold)
+            if planned.completed:
+                workspace.append_rows("completions", planned.completed)
+            staged.added += batch.in_turns(len(new["detail"]), partial(_insert, new, batch.number))
+            if corrections := [(*old[:5], positive) for old, positive in planned.corrected.items()]:
+                with batch.turn() as connection:
                     bulk_insert(connection, staged_corrections.name, staged_corrections.c.keys(), corrections)
-        done += len(events["detail"])
-        progress("Storing interactions", done, total)
-    return added
+            np.fmin.at(staged.earliest, events["item_key"], bulk.column(events, "occurred_at"))
+            staged.chosen[new["item_key"][bulk.column(new, "positive")]] = True
+            done += len(events["detail"])
+            progress("Storing interactions", done, total)
+    return staged
+
+
+def _sorted_events(workspace: Workspace, compiled: bool) -> Generator[bulk.Columns, None, None]:
+    """Each chunk is made ready while the one before it is written."""
+    frames = workspace.stream_columns(_SORTED.format(_fields_in_use(workspace)), size=_ROWS_AT_ONCE)
+    chunks = bulk.by_whole_pairs(frames, _ROWS_AT_ONCE)
+
+    def following() -> bulk.Columns:
+        events = next(chunks, {})
+        return events and events | {"detail": bulk.details(events, compiled)}
+
+    # The first waits for the sorting, which a signal can interrupt only on this thread.
+    events = following()
+    with ThreadPoolExecutor(1, "import-ahead") as ahead:
+        while events:
+            coming = ahead.submit(following)
+            yield events
+            events = coming.result()
+
+
+def _fields_in_use(workspace: Workspace) -> str:
+    """Most files fill few of them, and the others would only weigh on the sorting."""
+    selected = ""
+    for field, usual in bulk.USUAL.items():
+        differs = f"{field} IS NOT NULL" if isinstance(usual, float) else f"{field} != {usual!r}"
+        if workspace.run(f"SELECT 1 FROM {_EVENTS} WHERE {differs} LIMIT 1"):
+            selected += f", coalesce({field}, '') AS {field}" if usual == "" else f", {field}"
+    return selected
+
+
+def _insert(events: bulk.Columns, batch: int, connection: Connection, part: slice) -> int:
+    """Without the events of users who have been erased since they got their keys."""
+    events = bulk.some(events, part)
+    users = events["user_key"]
+    if erased := connection.scalars(_ERASED, {"lowest": int(users.min()), "highest": int(users.max())}).all():
+        events = bulk.some(events, ~np.isin(users, erased))
+    return bulk.insert_events(connection, events, batch)
 
 
 def _sift(batch: StagedImport, events: bulk.Columns, has_threshold: bool) -> tuple[bulk.Columns, Plan]:
     """The events that are new, and what becomes of the stored ones. The import's own users have none of those."""
+    pairs = bulk.pairs(events)
     with batch.database.read() as connection:
         known = ~np.isin(events["user_key"], batch.hidden(connection, USERS, *events["user_key"][[0, -1]].tolist()))
-        old = bulk.some(events, known)
-        pairs = zip(old["user_key"].tolist(), old["item_key"].tolist(), strict=True)
-        stored = twins.look_up(connection, pairs, batch.number)
+        users, items = np.divmod(pd.unique(pairs[known]), 1 << 32)
+        stored = twins.look_up(connection, zip(users.tolist(), items.tolist(), strict=True), batch.number)
     if not stored:
         return events, Plan([], [])
+    met = np.isin(pairs, [row.user_key << 32 | row.item_key for row in stored])
+    old = bulk.some(events, met)
     rows = list(zip(*(bulk.as_stored(old, field) for field in Event._fields), strict=True))
     # A full export is mostly what was imported last time.
     differing = {row[:2] for row in set(rows).symmetric_difference(stored)}
@@ -70,10 +129,11 @@ def _sift(batch: StagedImport, events: bulk.Columns, has_threshold: bool) -> tup
         [row for row in stored if row[:2] in differing],
         has_threshold,
     )
-    new = bulk.some(events, ~known)
-    for field, values in zip(Event._fields, zip(*planned.new, strict=True), strict=False):
-        cells = [cell or "" for cell in values] if new[field].dtype == object else values
-        new[field] = np.concatenate([np.array(cells, new[field].dtype), new[field]])
+    new = bulk.some(events, ~met)
+    for field, others in new.items():
+        cells = [getattr(event, field) for event in planned.new]
+        cells = [cell or "" for cell in cells] if others.dtype == object else cells
+        new[field] = np.concatenate([np.array(cells, others.dtype), others])
     return new, planned
 
 

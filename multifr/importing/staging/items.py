@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from sqlalchemy import Connection, bindparam, delete, exists, func, insert, literal, select, update
 
+from multifr.data.arrays import Floats
 from multifr.data.groups import fold
 from multifr.importing.files.workspace import Workspace
 from multifr.importing.staging.batch import MEMBERS_PER_TURN, Progress, StagedImport
 from multifr.store import contents
-from multifr.store.database import bulk_insert, upsert
+from multifr.store.database import bulk_insert, in_chunks, one_of, upsert
 from multifr.store.import_tables import staged_items, staged_numbers
 from multifr.store.schema import item_contents, item_numbers, items
 from multifr.store.stock import note_stock
@@ -19,16 +21,13 @@ _DESCRIBED = """
     SELECT key, title, offered, in_stock, created_at, NULL, description, vector, listed, count(*) OVER () FROM (
         SELECT id, bool_or(offered) AS offered, min(created_at) AS created_at, bool_or(listed) AS listed,
             coalesce(bool_or(in_stock) FILTER (offered IS NOT false), bool_or(in_stock)) AS in_stock,
-            any_value(description) AS description, unhex(any_value(vector)) AS vector
+            arg_min(description, rowid) AS description, unhex(arg_min(vector, rowid)) AS vector
         FROM members WHERE side = 'item' GROUP BY id)
     LEFT JOIN (
         SELECT id, first(title ORDER BY votes DESC, title) AS title
         FROM (SELECT id, title, count(*) AS votes FROM members WHERE title IS NOT NULL GROUP BY ALL) GROUP BY id)
         USING (id)
     JOIN keys USING (id) WHERE side = 'item' ORDER BY key"""
-_FIRST_EVENTS = """
-    SELECT key, earliest FROM (SELECT item_id AS id, min(timestamp) AS earliest FROM events GROUP BY id)
-    JOIN keys USING (id) WHERE side = 'item' AND earliest IS NOT NULL ORDER BY key"""
 # Of an item's rows the lowest counts, as in "from 9.90".
 _NUMBERS = "SELECT key, min(value) FROM numbers JOIN keys USING (id) WHERE side = 'item' AND name = ? GROUP BY key"
 
@@ -37,7 +36,8 @@ _FIELDS = staged_items.c.keys()[1:]
 _ITEMS_PER_TURN = 2000
 
 
-def stage_items(batch: StagedImport, workspace: Workspace, progress: Progress) -> None:
+def stage_items(batch: StagedImport, workspace: Workspace, earliest: Floats, progress: Progress) -> None:
+    """`earliest` is the time of each item's first event in the import, by key."""
     done, whole = 0, select(items, item_contents.c.description, item_contents.c.vector)
     whole = whole.outerjoin(item_contents, item_contents.c.key == items.c.key)
     for rows in workspace.stream(_DESCRIBED, size=_ITEMS_PER_TURN):
@@ -49,8 +49,8 @@ def stage_items(batch: StagedImport, workspace: Workspace, progress: Progress) -
                 bulk_insert(connection, staged_items.name, staged_items.c.keys(), changed)
         done += len(rows)
         progress("Storing titles and availability", done, rows[0][-1])
-    for rows in workspace.stream(_FIRST_EVENTS, size=MEMBERS_PER_TURN):
-        _stage_first_seen(batch, dict(rows))
+    for keys in in_chunks(np.flatnonzero(~np.isnan(earliest)).tolist(), MEMBERS_PER_TURN):
+        _stage_first_seen(batch, dict(zip(keys, earliest[keys].tolist(), strict=True)))
     for (name,) in workspace.run("SELECT DISTINCT name FROM numbers ORDER BY name"):
         for rows in workspace.stream(_NUMBERS, name, size=MEMBERS_PER_TURN):
             _stage_numbers(batch, name, dict(rows))
@@ -66,13 +66,14 @@ def _changes(stored: Mapping[Any, Any], given: tuple[Any, ...], listed: bool) ->
 
 def _stage_first_seen(batch: StagedImport, earliest: dict[int, float]) -> None:
     """An item that this import has created is still hidden, and is written at once."""
-    known = select(items.c.key, items.c.first_seen, items.c.batch).where(items.c.key.in_(earliest), ~items.c.deleted)
+    known = select(items.c.key, items.c.first_seen, items.c.batch).where(~items.c.deleted)
     with batch.turn() as connection:
-        later = [item for item in connection.execute(known) if item.first_seen > earliest[item.key]]
-        if new := [{"item": key, "moment": earliest[key]} for key, _, number in later if number == batch.number]:
+        found = connection.execute(known.where(one_of(connection, items.c.key, list(earliest)))).all()
+        later = [(key, number) for key, first_seen, number in found if first_seen > earliest[key]]
+        if new := [{"item": key, "moment": earliest[key]} for key, number in later if number == batch.number]:
             backdate = update(items).where(items.c.key == bindparam("item")).values(first_seen=bindparam("moment"))
             connection.execute(backdate, new)
-        if old := [{"key": key, "first_seen": earliest[key]} for key, _, number in later if number != batch.number]:
+        if old := [{"key": key, "first_seen": earliest[key]} for key, number in later if number != batch.number]:
             write = upsert(connection, staged_items)
             write = write.on_conflict_do_update(index_elements=["key"], set_={"first_seen": write.excluded.first_seen})
             connection.execute(write, old)
