@@ -1,20 +1,25 @@
 """An import's time over pandas' `read_csv` and `drop_duplicates`, and how a service with a model answers meanwhile.
 
-    python -m benchmarks.importing [--rows 1000000 10000000] [--numeric]
+    python -m benchmarks.importing [--rows 1000000 10000000] [--numeric] [--cache FOLDER]
 
 The order lines are synthetic: twenty rows a user and a hundred an item on average, both skewed, in order of time.
 `--numeric` keeps only user, item and time, as whole numbers, which is the file that pandas reads fastest.
+
+Requests go on until the service has taken in the whole import. A write's lag runs from its reply to its user's first
+personal list, and the import's from the start of its reveal to that of the user whom the service would come to last.
 """
 
 import argparse
 import itertools
 import os
+import shutil
+import sqlite3
 import subprocess
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -28,14 +33,15 @@ from tests.servers import MULTIFR, Server, environment, wait_for
 STARTING_ROWS = 20_000
 GROUPS = ("--user-groups", "country", "--item-groups", "category")
 PROBES_PER_SECOND = 20
+LAST_USER = 999_999_999
 
 
 def write_orders(path: Path, rows: int, numeric: bool = False) -> None:
-    """Only the larger files have the customer -1, whose first personal list shows that the service has read them."""
+    """Only the larger files have the `LAST_USER`."""
     with duckdb.connect(config={"threads": 1}) as connection:
         connection.execute("SELECT setseed(0); SET enable_progress_bar = false")
         lines = f"""
-            SELECT n, if(n < 3 AND {rows > STARTING_ROWS}, -1, (random() ^ 2 * {rows // 20})::INT) AS u,
+            SELECT n, if(n < 3 AND {rows > STARTING_ROWS}, {LAST_USER}, (random() ^ 2 * {rows // 20})::INT) AS u,
                 if(n < 3, n, (random() ^ 3 * {rows // 100})::INT) AS i FROM range({rows}) AS t(n)"""
         columns = """
             n // 3 AS order_id, 'customer-' || u AS customer_id, 'SKU-' || i AS sku, 1 + n % 3 AS quantity,
@@ -54,18 +60,16 @@ def run_peer(path: Path) -> tuple[float, float]:
 
 
 @contextmanager
-def probing(url: str, request: Callable[[httpx.Client, int], httpx.Response]) -> Iterator[list[float]]:
-    """Collects the seconds that each request took; one that failed counts as infinite."""
+def probing(server: Server, request: Callable[[httpx.Client, int], float]) -> Iterator[list[float]]:
+    """Collects the seconds that each request gives; one that failed counts as infinite."""
     seconds: list[float] = []
     finished = threading.Event()
 
     def probe() -> None:
-        with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
+        with server.new_client() as client:
             for number in itertools.takewhile(lambda _: not finished.wait(1 / PROBES_PER_SECOND), itertools.count()):
-                started = time.perf_counter()
                 try:
-                    request(client, number).raise_for_status()
-                    seconds.append(time.perf_counter() - started)
+                    seconds.append(request(client, number))
                 except httpx.HTTPError:
                     seconds.append(np.inf)
 
@@ -78,13 +82,26 @@ def probing(url: str, request: Callable[[httpx.Client, int], httpx.Response]) ->
         thread.join()
 
 
-def read(user: str, client: httpx.Client, number: int) -> httpx.Response:
-    return client.get(f"/recommend/{user}{number % 500}")
+def read(user: str, client: httpx.Client, number: int) -> float:
+    return client.get(f"/recommend/{user}{number % 500}").raise_for_status().elapsed.total_seconds()
 
 
-def write(user: str, client: httpx.Client, number: int) -> httpx.Response:
-    row = {"user_id": f"{user}{number % 500}", "item_id": f"SKU-{number % 97}", "event_id": f"probe-{number}"}
-    return client.post("/interactions", json={"interactions": [row]})
+def write(user: str, item: str, client: httpx.Client, number: int) -> float:
+    row = {"user_id": f"{user}{number % 500}", "item_id": f"{item}{number % 97}", "event_id": f"{user}-{number}"}
+    return client.post("/interactions", json={"interactions": [row]}).raise_for_status().elapsed.total_seconds()
+
+
+def is_personal(client: httpx.Client, user: str) -> bool:
+    return bool(client.get(f"/recommend/{user}").raise_for_status().json()["source"] != "popular")
+
+
+def lag_of_a_write(item: str, client: httpx.Client, number: int) -> float:
+    write(f"new-{number}-", item, client, 0)
+    written = time.perf_counter()
+    wait_for(partial(is_personal, client, f"new-{number}-0"))
+    lag = time.perf_counter() - written
+    time.sleep(0.25)
+    return lag
 
 
 def run_import(server: Server, path: Path, numeric: bool) -> tuple[float, float, float]:
@@ -101,31 +118,53 @@ def run_import(server: Server, path: Path, numeric: bool) -> tuple[float, float,
     return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
-def measure(rows: int, numeric: bool) -> tuple[float, float]:
-    user = "" if numeric else "customer-"
-    with tempfile.TemporaryDirectory() as folder:
-        orders = Path(folder, "orders.csv")
-        server = Server(Path(folder, "home")).start()
+def prepare(rows: int, numeric: bool, cache: Path) -> tuple[Path, Path]:
+    """The file, and the folder of a service that was trained on a small one."""
+    cache.mkdir(parents=True, exist_ok=True)
+    small, orders, home = cache / f"{STARTING_ROWS}.csv", cache / f"{rows}.csv", cache / "home"
+    for path, count in ((small, STARTING_ROWS), (orders, rows)):
+        if not path.exists():
+            write_orders(path, count, numeric)
+    if not home.exists():
+        server = Server(home).start()
         try:
-            write_orders(orders, STARTING_ROWS, numeric)
-            run_import(server, orders, numeric)
+            run_import(server, small, numeric)
             server.train()
-            write_orders(orders, rows, numeric)
-            peer_seconds, peer_cpu_seconds = run_peer(orders)
-            with probing(server.url, partial(read, user)) as reads, probing(server.url, partial(write, user)) as writes:
-                seconds, cpu_seconds, megabytes = run_import(server, orders, numeric)
-                revealed = time.perf_counter()
-                wait_for(lambda: server.get(f"/recommend/{user}-1")["source"] == "fold_in", seconds=600)
-                lag = time.perf_counter() - revealed
         finally:
             server.stop()
-        print(
-            f"{rows:,} rows, {orders.stat().st_size / 1e6:,.0f} MB: {seconds:.1f} s, {cpu_seconds:.1f} CPU s, ", end=""
-        )
-    print(f"{megabytes:,.0f} MB at most; in lists {lag:.1f} s later")
+    return orders, home
+
+
+def revealed_at(home: Path) -> float:
+    with closing(sqlite3.connect(home / "records.db")) as records:
+        return float(records.execute("SELECT max(received_at) FROM changes WHERE batch != position").fetchone()[0])
+
+
+def measure(rows: int, numeric: bool, cache: Path) -> tuple[float, float]:
+    user, item = ("", "") if numeric else ("customer-", "SKU-")
+    orders, trained = prepare(rows, numeric, cache)
+    peer_seconds, peer_cpu_seconds = run_peer(orders)
+    requests = {
+        "reads": partial(read, user),
+        "writes": partial(write, user, item),
+        "lags of a write": partial(lag_of_a_write, item),
+    }
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        server = Server(shutil.copytree(trained, Path(folder, "home"))).start()
+        stack.callback(server.stop)
+        probes = {name: stack.enter_context(probing(server, request)) for name, request in requests.items()}
+        seconds, cpu_seconds, megabytes = run_import(server, orders, numeric)
+        revealed = revealed_at(server.home)
+        wait_for(partial(is_personal, server.http, f"{user}{LAST_USER}"))
+        lag = time.time() - revealed
+        wait_for(lambda: "import is taken in" in server.log_path.read_text(), seconds=3600)
+        caught_up = time.time() - revealed
+    print(f"{rows:,} rows, {orders.stat().st_size / 1e6:,.0f} MB: {seconds:.1f} s, {cpu_seconds:.1f} CPU s, ", end="")
+    print(f"{megabytes:,.0f} MB at most")
     print(f"  pandas: {peer_seconds:.1f} s. The ratio is {seconds / peer_seconds:.1f}, ", end="")
     print(f"and {cpu_seconds / peer_cpu_seconds:.1f} in CPU time")
-    for name, taken in (("reads", np.array(reads)), ("writes", np.array(writes))):
+    print(f"  The import's lag: at most {lag:.1f} s. The service had taken in all of it after {caught_up:.1f} s")
+    for name, taken in ((name, np.array(taken)) for name, taken in probes.items()):
         median, p99, worst = np.percentile(taken[np.isfinite(taken)], [50, 99, 100]) * 1000
         print(f"  {len(taken):,} {name}, {np.isinf(taken).sum()} failed: ", end="")
         print(f"median {median:,.0f} ms, p99 {p99:,.0f} ms, worst {worst:,.0f} ms", flush=True)
@@ -136,8 +175,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 10_000_000])
     parser.add_argument("--numeric", action="store_true")
+    parser.add_argument("--cache", type=Path, help="Keeps the files and the trained service for the next run.")
     arguments = parser.parse_args()
-    times = np.array([measure(rows, arguments.numeric) for rows in arguments.rows])
+    with tempfile.TemporaryDirectory() as folder:
+        cache = (arguments.cache or Path(folder)) / ("numeric" if arguments.numeric else "orders")
+        times = np.array([measure(rows, arguments.numeric, cache) for rows in arguments.rows])
     if len(times) > 1:
         print(
             "The last took {:.1f} times the time of the first, and {:.1f} times its CPU time.".format(

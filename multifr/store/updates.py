@@ -30,9 +30,9 @@ class Span:
     after: int
     upto: int
 
-    def written(self, side: Side) -> ColumnElement[bool]:
+    def written(self, side: Side, *only: ColumnElement[bool]) -> ColumnElement[bool]:
         """The members that were created or changed."""
-        return written_between(side.members, self.after, self.upto)
+        return written_between(side.members, self.after, self.upto, *only)
 
     def keys(self, connection: Connection, side: Side) -> Ints:
         """Of those members, guests aside."""

@@ -49,6 +49,7 @@ async def look_up_user(user_id: Annotated[Id, Query(examples=["7"])], runtime: R
     """A user's recent events, and their fair list beside the plain one, with reasons. No exposure is logged."""
     user = await runtime.read(_stored, user_id)
     named = {event["item_id"] for event in user["events"]}
+    await runtime.live.read_imports_of([user_id])
     lists = runtime.recommender.many([Order(user_id, each) for each in _OPTIONS]) if runtime.live.serving else []
     listed = [item for each in lists for item in each["items"]]
     # A reason that names an item ends with its id.

@@ -20,7 +20,8 @@ from multifr.service.live.loader import Loader
 from multifr.service.live.records import Records, Update, read_update
 from multifr.service.live.serving import Serving
 from multifr.service.live.sessions import Sessions
-from multifr.store.changelog import head
+from multifr.store.changelog import IS_IMPORT, head
+from multifr.store.members import ITEMS, USERS
 from multifr.store.pseudonyms import Pseudonyms
 from multifr.store.publishing import prune_cache
 from multifr.store.store import Store
@@ -36,7 +37,7 @@ log = structlog.get_logger()
 class Live:
     """Reads and builds in threads, and applies the result in one step on the event loop.
 
-    Writes wait on `catch_up`, so the slow work, versions and imports, has a lock and a loop of its own.
+    Writes wait on `catch_up`, so the slow work, versions and imports, has loops of its own.
     """
 
     # Read with the first version, since a request must not depend on the database. Until then no id is needed.
@@ -64,7 +65,8 @@ class Live:
         with suppress(Unavailable):
             await self.catch_up()
             await self.wait_for((*self.records.activations, *self.records.pinned))
-        self._loops = [asyncio.create_task(_repeat(step)) for step in (self.catch_up, self._load_slow_parts)]
+        steps = self.catch_up, self._load_versions, self._take_in_imports
+        self._loops = [asyncio.create_task(_repeat(step)) for step in steps]
 
     async def close(self) -> None:
         for loop in self._loops:
@@ -92,7 +94,7 @@ class Live:
             return
         deadline = None if patient else self.loader.patience and time.monotonic() + self.loader.patience
         while True:
-            await self._load_slow_parts()
+            await self._load_versions()
             loading = [outcome for name, outcome in self.loader.under_way().items() if name in names]
             if not loading or (await asyncio.wait(loading, timeout=deadline and deadline - time.monotonic()))[1]:
                 return
@@ -124,7 +126,7 @@ class Live:
                 self.serving = serving
 
     async def catch_up_unless_importing(self) -> None:
-        """A large import's users and items take a second or two to read, and a write need not wait for that."""
+        """A large import's items can take a second to read, and a write need not wait for that."""
         task = asyncio.create_task(self.catch_up())
         self._catching_up.add(task)
         task.add_done_callback(self._catching_up.discard)
@@ -135,9 +137,9 @@ class Live:
 
     async def read_imports_of(self, user_ids: Iterable[str | None]) -> None:
         """Comes before these users' lists. Only just after an import has it anything to do."""
-        if self._unread_imports and (users := self.users.known(filter(None, user_ids)).tolist()):
+        if self._unread_imports and (named := list(filter(None, user_ids))):
             for unread in list(self._unread_imports):
-                await unread.observe_early(users)
+                await unread.observe_early(named)
 
     def _read_update(self) -> tuple[Update | None, list[NewIds], Serving | None]:
         serving, new_ids = self.serving, []
@@ -147,7 +149,9 @@ class Live:
                 connection, self.records, with_events=serving is not None, sessions_since=self.sessions.kept_since
             )
             if update and serving:
-                new_ids = [ids.read_new(connection, update.span.written(ids.side)) for ids in (self.users, self.items)]
+                # An import's users are left to `UnreadImport`.
+                users = self.users.read_new(connection, update.span.written(USERS, ~IS_IMPORT))
+                new_ids = [users, self.items.read_new(connection, update.span.written(ITEMS))]
         if update and serving and not serving.reflects(update.records):
             serving = Serving(update.records, serving.version, serving.models, serving.scorers, self.ledgers, serving)
         return update, new_ids, serving
@@ -167,16 +171,18 @@ class Live:
             for scorer in scorers:
                 scorer.observe(update.events)
         if update.has_import:
-            self._unread_imports.append(UnreadImport(self._store.records, update.span, scorers))
+            self._unread_imports.append(UnreadImport(self._store.records, update.span, self.users, scorers))
         self.records = update.records
 
-    async def _load_slow_parts(self) -> None:
+    async def _load_versions(self) -> None:
         async with self._slow_lock:
             while not await self._swap_versions():
                 pass
-            while self._unread_imports:
-                await self._unread_imports[0].observe()
-                del self._unread_imports[0]
+
+    async def _take_in_imports(self) -> None:
+        while self._unread_imports:
+            await self._unread_imports[0].observe(lambda: list(self.require_serving().scorers.values()))
+            del self._unread_imports[0]
 
     async def _swap_versions(self) -> bool:
         """False if other versions came to be wanted meanwhile: a caller may have been told that those serve."""

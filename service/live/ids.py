@@ -1,6 +1,6 @@
 """Between callers' ids and keys. A version's mapped files have most of them, and a process holds only the newer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, func, select
@@ -70,7 +70,14 @@ class UserIds(Ids):
         self._erased = erased
         self._ids: dict[int, str] = {}
 
+    def look_up(self, connection: Connection, ids: Sequence[str]) -> NewIds:
+        """For `add`: these few, ahead of the rest of an import's."""
+        return dict(connection.execute(ids_where(USERS, USERS.members.c.id.in_(ids) & visible(USERS.members))).all())
+
     def add(self, new: NewIds) -> None:
+        if isinstance(new, dict):
+            # An id may have been erased, and have come back, since it was read.
+            new = {user_id: key for user_id, key in new.items() if key not in self._erased}
         super().add(new)
         if isinstance(new, dict):
             self._ids.update(zip(new.values(), new, strict=True))

@@ -10,9 +10,11 @@ import pytest
 
 from multifr.importing.files.frames import Frames
 from multifr.importing.staging import import_frames
+from multifr.scoring.scorer import Scorer
 from multifr.service.live import follower, imports
 from multifr.service.live.follower import Live
 from multifr.settings import Settings
+from multifr.store.erasure import erase_user
 from multifr.store.store import Store
 
 USERS, ITEMS = ["ann", "bo", "cy"], ["i1", "i2", "i3", "i4"]
@@ -26,8 +28,9 @@ async def after_an_import(trained_home, tmp_path):
         await live.ledgers.start()
         await live.catch_up()
         await live.wait_for(live.records.activations, patient=True)
-        rows = [(user, item, 1.7e9 + day) for day, item in enumerate(ITEMS) for user in USERS]
-        import_frames(store.records, Frames(pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"])))
+        rows = [(user, item, 1.7e9 + day, f"of {user}") for day, item in enumerate(ITEMS) for user in USERS]
+        frame = pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp", "event_type"])
+        import_frames(store.records, Frames(frame))
         try:
             yield live
         finally:
@@ -36,31 +39,61 @@ async def after_an_import(trained_home, tmp_path):
 
 def history(live, user):
     (scorer,) = live.serving.scorers.values()
-    return live.items.of(scorer.histories.of(live.users.key(user)).items)
+    key = live.users.key(user)
+    return [] if key is None else live.items.of(scorer.histories.of(key).items)
 
 
-def test_each_event_is_observed_once_whenever_its_user_asks(trained_home, tmp_path, monkeypatch):
-    monkeypatch.setattr(imports, "_EVENTS_PER_STEP", 2)
-    monkeypatch.setattr(imports, "_PATIENCE_SECONDS", 60)
+@pytest.mark.parametrize("newest", [3, 100])
+def test_each_event_is_observed_once_whenever_its_user_asks(trained_home, tmp_path, monkeypatch, newest):
+    limits = {"_EVENTS_PER_READ": 2, "_NEWEST": newest, "_NEWEST_PER_STEP": 1, "_PATIENCE_SECONDS": 60}
+    for name, limit in limits.items():
+        monkeypatch.setattr(imports, name, limit)
+    observed, observing = [], Scorer.observing
+
+    def noting(scorer, events):
+        observed.extend(
+            (int(user), events.type_names[code]) for user, code in zip(events.users, events.types, strict=True)
+        )
+        return observing(scorer, events)
 
     async def ask():
         async with after_an_import(trained_home, tmp_path) as live:
+            monkeypatch.setattr(Scorer, "observing", noting)
             await live.catch_up()
-            await asyncio.gather(*(live.read_imports_of(["ann", "stranger", None]) for _ in range(2)))
-            assert [history(live, user) for user in USERS] == [ITEMS, [], []]
-            whole = asyncio.create_task(live._load_slow_parts())
-            while not history(live, "bo"):
+            assert live.users.key("bo") is None
+            await asyncio.gather(*(live.read_imports_of(["bo", "stranger", None]) for _ in range(2)))
+            assert [history(live, user) for user in USERS] == [[], ITEMS, []]
+            whole = asyncio.create_task(live._take_in_imports())
+            while not history(live, "cy"):
                 await asyncio.sleep(0)
-            await live.read_imports_of(["bo"])
-            assert history(live, "bo") == ITEMS != history(live, "cy")
+            await live.read_imports_of(["cy"])
+            assert history(live, "cy") == ITEMS
             await whole
             assert [history(live, user) for user in USERS] == [ITEMS] * 3
+            assert set(observed) == {(live.users.key(user), f"of {user}") for user in USERS}
+            assert len(observed) == 4 + 2 * min(newest, 4)
 
     asyncio.run(ask())
 
 
+def test_a_user_who_is_erased_before_the_import_is_taken_in_stays_unknown(trained_home, tmp_path):
+    async def follow():
+        async with after_an_import(trained_home, tmp_path) as live:
+            await live.catch_up()
+            with live._store.records.read() as connection:
+                found = live.users.look_up(connection, ["ann"])
+            erase_user(live._store.records, "ann")
+            await live.catch_up()
+            live.users.add(found)
+            await live._take_in_imports()
+            assert [history(live, user) for user in USERS] == [[], ITEMS, ITEMS]
+
+    asyncio.run(follow())
+
+
 @pytest.mark.parametrize("importing", [True, False])
 def test_a_write_waits_for_a_slow_update_unless_it_holds_an_import(trained_home, tmp_path, monkeypatch, importing):
+    monkeypatch.setattr(imports, "_PATIENCE_SECONDS", 60)
     may_go_on, read_update = threading.Event(), follower.read_update
 
     async def write():
@@ -74,6 +107,7 @@ def test_a_write_waits_for_a_slow_update_unless_it_holds_an_import(trained_home,
             may_go_on.set()
             await answered
             await live.catch_up()
-            assert live.users.key("ann") is not None
+            await live.read_imports_of(["ann"])
+            assert history(live, "ann") == ITEMS
 
     asyncio.run(write())
