@@ -25,7 +25,7 @@ _PASSED_OVER = 12
 _EXCHANGED_RANKS = 24
 _EXCHANGE_SWEEPS = 3
 _MOST_RELATIVE_WEIGHT = 1.5
-_LANES = 64
+_LANES, _WIDE_LANES = 64, 256
 _TINY = 1e-12
 _OFFERS_IN_PRIOR = 2.0
 # For each unit of exposure, of which a whole list has 5.
@@ -91,44 +91,48 @@ def _uniform(seed: int, stream: int) -> float:
 
 
 @njit(fastmath={"nnan", "nsz"})
-def _bar(values: Floats, count: int) -> np.float32:
-    """A value that at least `count` reach, and not many more: the best of each lane stands for the lane."""
-    maxima = values[:_LANES].copy()
-    for start in range(_LANES, len(values) - _LANES + 1, _LANES):
-        block = values[start : start + _LANES]
-        for lane in range(_LANES):
-            maxima[lane] = block[lane] if block[lane] > maxima[lane] else maxima[lane]
-    bar = _OUT
+def _maxima(values: Floats, lanes: int) -> Floats:
+    """The best of each lane, where the values are dealt out to the lanes in turn."""
+    maxima = np.full(lanes, _OUT)
+    for start in range(0, len(values), lanes):
+        for lane in range(np.uint64(min(lanes, len(values) - start))):
+            value = values[np.uint64(start) + lane]
+            maxima[lane] = value if value > maxima[lane] else maxima[lane]
+    return maxima
+
+
+@njit
+def _contenders(values: Floats, count: int) -> Ints:
+    """The places of all values that may be among the best, and not many more. They are in no order."""
+    # If `count` lanes reach a bar, so do the best values, and the other lanes need not be read again.
+    wide = _maxima(values, _WIDE_LANES)
+    maxima, bar = _maxima(wide, _LANES), _OUT
     for value in maxima:
         reached = np.int32(0)
         for lane in range(_LANES):
-            reached += np.int32(maxima[lane] >= value)
+            reached = np.int32(reached + np.int32(maxima[lane] >= value))
         bar = max(bar, value if reached >= count else _OUT)
-    return bar
+    places, size = np.empty(len(values), np.uint32), np.uint64(0)
+    for lane in range(_WIDE_LANES):
+        place = lane if wide[lane] >= bar else len(values)
+        while place < len(values):
+            places[size] = place
+            size += np.uint64(values[np.uint64(place)] >= bar)
+            place += _WIDE_LANES
+    return places[:size]
 
 
 @njit
 def _best(values: Floats, count: int, floor: np.float32) -> Ints:
     """The places of the highest values above `floor`, in falling order. Ties go to the earlier."""
-    places, best, size = np.empty(count, np.int32), np.empty(count, np.float32), 0
-    if count <= _LANES < len(values):
-        floor = max(floor, np.nextafter(_bar(values, count), _OUT))
-    # Most values fall short, and this loop passes over them without a branch.
-    reaching, n_reaching = np.empty(len(values), np.uint32), np.uint64(0)
-    for place in range(len(values)):
-        reaching[n_reaching] = place
-        n_reaching += np.uint64(values[place] > floor)
-    for place in reaching[:n_reaching]:
-        value = values[place]
+    places, best, size = np.empty(count + 1, np.int32), np.empty(count + 1, np.float32), 0
+    for place in _contenders(values, count):
+        value, at = values[place], size
         if value > floor:
-            size = min(size + 1, count)
-            at = size - 1
-            while at > 0 and best[at - 1] < value:
+            while at > 0 and (best[at - 1] < value or (best[at - 1] == value and places[at - 1] > place)):
                 places[at], best[at] = places[at - 1], best[at - 1]
                 at -= 1
-            places[at], best[at] = place, value
-            if size == count:
-                floor = best[count - 1]
+            places[at], best[at], size = place, value, min(size + 1, count)
     return places[:size]
 
 

@@ -70,12 +70,11 @@ class Neighbours(Signal):
         return {"neighbours of recent events": range(_SUMS)}
 
     def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
-        sums = np.empty((_SUMS + 1, len(candidates.keys)), np.float32)
         tables = self.offsets, self.targets, self.counts, self._rows, self._live_targets, self._live_counts
         scales = candidates.derived(f"scales {id(self)}", lambda: self._scales_of(candidates.keys), self._observed)
-        for history, weight, row in zip(histories, weights, scores, strict=True):
+        for row, history in enumerate(histories):
             items, recency = history.recent(self.n_actions)
-            _add(items, recency, *tables, self._scales, candidates.columns, scales, weight, sums, row)
+            _add(items, recency, *tables, self._scales, candidates.columns, scales, weights[row], scores[row])
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
         items, weights = history.recent(self.n_actions)
@@ -240,7 +239,7 @@ def _follow(
     return n_rows
 
 
-@kernel("sums", "scores", fastmath=True)
+@kernel("scores", fastmath=True)
 def _add(
     items: Ints,
     recency: Floats,
@@ -254,11 +253,11 @@ def _add(
     columns: Ints,
     candidate_scales: Floats,
     weights: Floats,
-    sums: Floats,
     scores: Floats,
 ) -> None:
     """Each of four faded sums gives three features: its root, itself, and its root by the candidate's rarity."""
-    sums[:] = 0
+    # By a candidate's column plus 1, so that the other items add to the first entry and need no branch.
+    sums, by_actions = np.zeros(_SUMS * (len(scores) + 1), np.float32), np.zeros(len(scores) + 1, np.float32)
     for event in range(len(items)):
         source = items[event]
         if source >= len(rows):
@@ -271,29 +270,25 @@ def _add(
         by_action *= scale
         first, end = offsets[min(source, len(offsets) - 1)], offsets[min(source + 1, len(offsets) - 1)]
         row = rows[source]
-        # Unsigned indices spare the check for negative ones, which would cost as much as the sums.
-        for place in range(np.uint64(first), np.uint64(end + LIVE_NEIGHBOURS * (row > 0))):
-            if place < np.uint64(end):
-                target, after, around = targets[place], counts[place, _AFTER], counts[place, _AROUND]
-            else:
-                slot = place - np.uint64(end)
-                target, after, around = live_targets[row, slot], live_counts[row, slot, 0], live_counts[row, slot, 1]
-            if target >= len(columns) or columns[np.uint32(target)] < 0:
-                continue
-            column = np.uint32(columns[np.uint32(target)])
-            sums[0, column] += last * after
-            sums[1, column] += lately * after
-            sums[2, column] += lately * around
-            sums[3, column] += long * around
-            if by_action:
-                sums[4, column] += by_action * around
-    for each in range(_SUMS):
-        of_root, of_sum, of_rarity = weights[each], weights[_SUMS + each], weights[2 * _SUMS + each]
-        for place in range(len(scores) if of_root or of_sum or of_rarity else 0):
-            root = np.sqrt(sums[each, place] * candidate_scales[0, place])
-            scores[place] += root * (of_root + root * of_sum + candidate_scales[1, place] * of_rarity)
+        for live in range(1 + (row > 0)):
+            others, pairs = (live_targets[row], live_counts[row]) if live else (targets[first:end], counts[first:end])
+            for place in range(len(others)):
+                # Unsigned indices spare the check for negative ones, which would cost as much as the sums.
+                column = np.uint32(columns[np.uint32(others[place])] + 1 if others[place] < len(columns) else 0)
+                at, after, around = _SUMS * column, pairs[place, _AFTER], pairs[place, _AROUND]
+                sums[at] += last * after
+                sums[at + 1] += lately * after
+                sums[at + 2] += lately * around
+                sums[at + 3] += long * around
+                if by_action:
+                    by_actions[column] += by_action * around
     for place in range(len(scores)):
-        scores[place] += sums[_SUMS, place] * candidate_scales[0, place]
+        scale, rarity = candidate_scales[0, place], candidate_scales[1, place]
+        score = by_actions[place + 1] * scale
+        for each in range(_SUMS):
+            root = np.sqrt(sums[_SUMS * (place + 1) + each] * scale)
+            score += root * (weights[each] + root * weights[_SUMS + each] + rarity * weights[2 * _SUMS + each])
+        scores[place] += score
 
 
 @kernel()
