@@ -20,6 +20,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import httpx
 import numpy as np
@@ -28,9 +29,16 @@ import pandas as pd
 from benchmarks.serving_peer import PEER_FILE, K, Peer, overlap
 from benchmarks.serving_shops import install_public, install_synthetic, running
 from multifr.data.arrays import Ints
+from multifr.data.catalogue import Catalogue
+from multifr.scoring import pool
 from multifr.scoring.model import ScoringModel
+from multifr.scoring.pool import best
+from multifr.scoring.query import Query
+from multifr.scoring.scorer import Scorer
 from multifr.settings import Settings
 from multifr.store import versions
+from multifr.store.members import ITEMS
+from multifr.store.snapshot import read_available, read_groupings
 from multifr.store.store import Store
 from tests.scale.cluster import descendants
 from tests.servers import environment, free_port, wait_for
@@ -111,27 +119,26 @@ class Bench:
         print_medians({"multifr": ours, "peer": theirs})
 
     def _peer(self) -> Peer:
-        """It scans where we do, and otherwise has an index of our recall."""
+        """It scans where we do, and otherwise may have an index of the lower of our two recalls."""
         peer = Peer.like(self._model)
         if self._model.factors.index is None:
             return peer
         users = np.random.default_rng(0).permutation(np.flatnonzero(np.diff(peer.seen.indptr)))[:RECALL_USERS]
-        recall = self._our_recall(peer, users)
-        print(f"Our recall of the best {K}: {recall:.3f}")
-        return peer.indexed(recall, users)
+        of_blend, of_factors = self._our_recalls(peer, users)
+        print(f"Our recall of a full scan's best {K}: {of_blend:.3f} by the blend, {of_factors:.3f} by factors alone")
+        return peer.indexed(min(of_blend, of_factors), users)
 
-    def _our_recall(self, peer: Peer, users: Ints) -> float:
-        """Against /rank, which scores all that it is given: our list, the best by a scan, and the most chosen."""
-        popular = np.argsort(-self._model.factors.positives)[:4000].tolist()
-        found, exact = [], []
-        with running(self._home, "--no-trainer") as server:
-            for user in users.tolist():
-                found.append(set(server.listed(user, k=K, policy="top_k", record=False)))
-                scanned = peer.model.recommend(user, peer.seen[user], N=4000)[0].tolist()
-                given = {"user_id": user, "item_ids": [*found[-1], *scanned, *popular]}
-                ranked = server.post("/rank", given | {"k": K, "policy": "top_k", "record": False})
-                exact.append({item["item_id"] for item in ranked["items"]})
-        return overlap(found, exact)
+    def _our_recalls(self, peer: Peer, users: Ints) -> tuple[float, float]:
+        """How much of two exact lists our candidates hold: our own, from scoring every item, and the peer's."""
+        with Store.open(Settings(home=self._home)) as store, store.records.read() as connection:
+            catalogue = Catalogue(read_available(connection), read_groupings(connection, ITEMS))
+        scorer = Scorer(self._model)
+        stock = scorer.stock(catalogue, catalogue.available)
+        queries = [Query(scorer.histories.of(user), K, self._model.repeats) for user in users.tolist()]
+        found = [set(scored.keys.tolist()) for scored in scorer.score(queries, stock)]
+        with patch.object(pool, "SCORED_WHOLE", len(catalogue.available)):
+            exact = [set(best(*scorer.score([query], stock)[0], K).tolist()) for query in queries]
+        return overlap(found, exact), overlap(found, peer.lists(users))
 
     @contextmanager
     def _running_peer(self) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:

@@ -2,9 +2,12 @@
 
 import os
 import pickle
-import time
+from bisect import bisect_left
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from time import process_time
+from timeit import timeit
 from typing import Any, Self
 
 import faiss
@@ -44,12 +47,12 @@ class Peer:
         return [set(self.model.recommend(user, self.seen[user], N=K)[0].tolist()) for user in users.tolist()]
 
     def indexed(self, recall: float, users: Ints) -> "Peer":
-        """The quickest inverted file that finds this share of the exact lists.
+        """The quickest of the scan and of the inverted files that find this share of its lists.
 
         implicit assigns items to cells by distance, and faiss's own factory by inner product. Both are tried.
         """
-        items, exact, found = self.model.item_factors, self.lists(users), []
-        cells = int(4 * np.sqrt(len(items)))
+        items, exact = self.model.item_factors, self.lists(users)
+        cells, options = int(4 * np.sqrt(len(items))), {"a scan": self}
         for assigner in (faiss.IndexFlatL2, faiss.IndexFlatIP):
             index = faiss.IndexIVFFlat(assigner(items.shape[1]), items.shape[1], cells, faiss.METRIC_INNER_PRODUCT)
             index.cp.max_points_per_centroid = 40
@@ -58,15 +61,27 @@ class Peer:
             faiss.omp_set_num_threads(1)
             peer = Peer(FaissModel(self.model, approximate_similar_items=False, use_gpu=False), self.seen)
             peer.model.recommend_index = index
-            for probes in np.unique(np.geomspace(1, cells, 50).round()):
-                index.nprobe, started = int(probes), time.process_time()
-                if (reached := overlap(peer.lists(users), exact)) >= recall:
-                    break
-            label = f"{cells} cells by {assigner.__name__}, {index.nprobe} read, recall {reached:.3f}"
-            found.append((time.process_time() - started, label, peer))
-        _, label, peer = min(found)
-        print(f"The peer's index: {label}")
-        return peer
+            reached = peer._tune(recall, users, exact)
+            options[f"{cells} cells by {assigner.__name__}, {index.nprobe} read, recall {reached:.3f}"] = peer
+        times = {
+            label: timeit(partial(peer.lists, users), timer=process_time, number=1) for label, peer in options.items()
+        }
+        for label, seconds in times.items():
+            print(f"The peer with {label}: {1e6 * seconds / len(users):.0f} µs a list")
+        return options[min(times, key=times.__getitem__)]
+
+    def _tune(self, recall: float, users: Ints, exact: list[set[int]]) -> float:
+        """Reads the fewest cells that reach the recall."""
+        index = self.model.recommend_index
+
+        def reached(probes: int) -> float:
+            index.nprobe = probes
+            return overlap(self.lists(users), exact)
+
+        enough = 1
+        while enough < index.nlist and reached(enough) < recall:
+            enough *= 2
+        return reached(bisect_left(range(enough), recall, enough // 2 + 1, key=reached))
 
 
 def overlap(lists: list[set[Any]], exact: list[set[Any]]) -> float:

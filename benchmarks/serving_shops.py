@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from benchmarks import public_data, synthetic
 from benchmarks.over_http import as_rows, labels_of
+from multifr.ranking.model import ServingModel
 from multifr.recipe import Recipe
+from multifr.scoring.signals import Factors
 from multifr.settings import Settings
 from multifr.store import jobs
 from multifr.store.changelog import head
@@ -64,4 +67,14 @@ def install_synthetic(home: Path, size: int) -> None:
         jobs.enqueue(store.records, {})
         lease = jobs.claim(store.records, 600)
         assert lease is not None
-        publish(store, lease, position, trained.model, trained.card, None)
+        publish(store, lease, position, with_factors(trained.model), trained.card, None)
+
+
+def with_factors(model: ServingModel) -> ServingModel:
+    """The blend drops factors that so few events taught little. Lists would then search no index, unlike the peer's."""
+    scoring, span = model.scoring, model.scoring.spans[Factors.kind]
+    if scoring.discovery.weights[:, span].any():
+        return model
+    weights = scoring.discovery.weights.copy()
+    weights[0, span] = scoring.factors.prior
+    return replace(model, scoring=replace(scoring, discovery=replace(scoring.discovery, weights=weights)))
