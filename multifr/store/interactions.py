@@ -1,9 +1,10 @@
 """Writing interactions."""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, Text, bindparam, delete, exists, select, update
+from sqlalchemy import Connection, bindparam, delete, exists, select, update
 
 from multifr.data.event_types import DEFAULT_MIN_RATING, MAX_STARS, OPINIONS, RATING, UNTYPED
 from multifr.errors import InvalidInput
@@ -127,15 +128,12 @@ def _was_taken_back(connection: Connection, event: Event) -> bool:
 def _displace_staged(connection: Connection, events: Sequence[Event]) -> None:
     """An acknowledged event must not rest on its twin in an import that may yet be abandoned."""
     for batch in connection.scalars(select(imports.c.batch)).all():
+        alike = defaultdict(list)
+        for row in twins.look_up(connection, (event[:3] for event in events), f"= {batch}"):
+            alike[row[:3]].append(row)
         # Adding zero keeps the planner off the index of batches, where the whole import would match.
         staged = delete(interactions).where(_ROW.batch + 0 == batch)
-        fitting = (
-            (_ROW[field] == "") | (bindparam(f"its_{field}", type_=Text) == "") | same
-            for field, same in zip(twins.IDENTITY[3:], twins.SAME_EVENT[3:], strict=True)
-        )
-        alike = staged.where(*twins.SAME_EVENT[:3], *fitting)
-        for by_order, twin in ((False, alike), (True, alike.where(_ROW.order_id != ""))):
-            if some := [event for event in events if event.is_known_by_order == by_order]:
-                connection.execute(twin, twins.identities(some))
+        if displaced := {row for event in events for row in alike[event[:3]] if row.fits(event)}:
+            connection.execute(staged.where(*twins.SAME_EVENT), twins.identities(displaced))
         if named := [{"its_id": event.event_id} for event in events if event.event_id]:
             connection.execute(staged.where(_ROW.event_id == bindparam("its_id")), named)

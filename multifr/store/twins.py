@@ -1,8 +1,8 @@
 """Which stored event a new one repeats, so that an event counts once however it arrives.
 
 Twins have the same user, item and `detail`, and differ in neither type nor order where both have one. So an event that
-was stored without its type is completed when it comes again with one. An undated event over HTTP is happening now, so
-its order is never that of an earlier event which had none.
+was stored without its type is completed when it comes again with one. An undated event over HTTP is happening now, and
+its retry would say the same, so it gives neither its type nor its order to an earlier event.
 """
 
 import json
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, update
 
+from multifr.data.event_types import NOT_RULING_OUT, RATING
 from multifr.store.rows import event_detail
 from multifr.store.schema import interactions
 
@@ -34,14 +35,17 @@ class Event(NamedTuple):
     event_id: str | None
 
     @property
-    def is_known_by_order(self) -> bool:
-        """Sent over HTTP with neither a time nor an id, so that only its order tells it from earlier ones."""
-        return bool(self.order_id) and not self.dated and self.occurred_at is not None and not self.event_id
+    def is_live(self) -> bool:
+        """Sent over HTTP with neither a time nor an id, so that only its type and order tell it from earlier ones."""
+        return not self.dated and self.occurred_at is not None and not self.event_id
 
     def fits(self, other: "Event") -> bool:
         """Whether the `other`, which came later, may be this one again."""
-        if not self.order_id and other.is_known_by_order:
-            return False
+        if other.is_live:
+            # A rating is known by its value, and an event without a type is more than a view.
+            typed_apart = self.event_type in NOT_RULING_OUT if self.event_type else other.event_type != RATING
+            if (other.order_id and not self.order_id) or (self.event_type != other.event_type and typed_apart):
+                return False
         return all(not ours or not theirs or ours == theirs for ours, theirs in zip(self[3:5], other[3:5], strict=True))
 
     def completed_by(self, other: "Event") -> "Event":
@@ -89,13 +93,16 @@ _LOOK_UP = {
 }
 
 
-def look_up(connection: Connection, wanted: Iterable[Sequence[Any]], but_batch: int = 0) -> list[Event]:
-    """The events, staged ones too, that begin as one of these does: with a user, an item and perhaps a `detail`."""
+def look_up(connection: Connection, wanted: Iterable[Sequence[Any]], batch: str = "!= 0") -> list[Event]:
+    """The events, staged ones too, that begin as one of these does: with a user, an item and perhaps a `detail`.
+
+    `batch` is the rest of a condition on theirs.
+    """
     if not (beginnings := list(dict.fromkeys(wanted))):
         return []
     source, same = _LOOK_UP[connection.dialect.name]
     where = [same.format(IDENTITY[place], place) for place in range(len(beginnings[0]))]
-    query = f"SELECT {_COLUMNS} FROM {source.format(' AND '.join([*where, f'batch != {but_batch:d}']))}"
+    query = f"SELECT {_COLUMNS} FROM {source.format(' AND '.join([*where, f'batch + 0 {batch}']))}"
     return list(map(Event._make, connection.exec_driver_sql(query, (json.dumps(beginnings),))))
 
 
