@@ -1,5 +1,8 @@
 """Guests whom a file identifies, and what erasure then reaches."""
 
+import time
+
+import pytest
 from sqlalchemy import select
 
 from multifr.importing import staging
@@ -57,6 +60,40 @@ def test_a_shared_sessions_past_is_the_first_users_and_an_old_file_does_not_take
     assert pasts(store) == {"cy": "i0 i1 i2 i3", "bo": "i4 i5 i6", "di": "i7 i8"}
 
 
+@pytest.mark.parametrize("ann_is_first", [False, True])
+@pytest.mark.parametrize("file", [visits(",s,i1"), "session_id,item_id\ns,i1\n"], ids=["dated", "undated"])
+def test_a_guests_file_that_comes_again_gives_nothing_to_the_sessions_next_user(store, load, file, ann_is_first):
+    if not ann_is_first:
+        load(file)
+    send(store, session_id="s", user_id="ann", item_id="i2")
+    load(file)
+    send(store, session_id="s", user_id="bo", item_id="i3")
+    assert load(file).new_interactions == 0
+    assert pasts(store) == {"ann": "i1 i2", "bo": "i3"}
+
+
+def test_a_guests_row_is_that_of_whoever_has_it_already_or_else_had_the_session_then(store, load):
+    send(store, session_id="s", user_id="ann", item_id="i1")
+    send(store, session_id="s", user_id="bo", item_id="i2")
+    send(store, session_id="s", item_id="late", timestamp=1_700_000_000)
+    between = time.time()
+    send(store, session_id="s", user_id="cy", item_id="i3")
+    times = {"old": 1_600_000_000, "late": 1_700_000_000, "between": between, "new": time.time()}
+    file = "session_id,item_id,timestamp,country\n" + "".join(f"s,{item},{at},DE\n" for item, at in times.items())
+    assert [load(file, user_groups=["country"]).new_interactions for _ in range(2)] == [3, 0]
+    assert pasts(store) == {"ann": "i1 old", "bo": "between i2 late", "cy": "i3 new"}
+    with store.records.read() as connection:
+        assert connection.scalars(select(schema.user_groups.c.member)).all() == []
+
+
+def test_a_file_that_names_only_the_sessions_next_user_gives_them_nothing_of_the_firsts(store, load):
+    load(visits(",s,i1"))
+    send(store, session_id="s", user_id="ann", item_id="i2")
+    for _ in range(2):
+        load(visits(",s,i1", "bo,s,i3", ",s,i4"))
+        assert pasts(store) == {"ann": "i1 i2", "bo": "i3 i4"}
+
+
 def test_an_erased_guests_rows_come_back_neither_as_theirs_nor_as_a_customers(store, load):
     load(visits(",s,i1"))
     erase_guest(store.records, guest_id("s"))
@@ -71,10 +108,11 @@ def test_a_user_who_is_erased_before_the_join_gets_no_past(store, load, monkeypa
     assert pasts(store) == {"~s": "i1"}
 
 
-def test_a_new_order_over_http_displaces_no_staged_row_that_has_none(store, load):
+@pytest.mark.parametrize("fields", [{"order_id": "7"}, {"event_type": "purchase"}])
+def test_a_new_purchase_over_http_displaces_no_staged_row_that_says_less(store, load, fields):
     def buy(stage, *_):
         if stage == "Finishing":
-            send(store, user_id="ann", item_id="i1", order_id="7")
+            send(store, user_id="ann", item_id="i1", **fields)
 
     load("user_id,item_id\nann,i1\n", progress=buy)
     assert pasts(store) == {"ann": "i1 i1"}

@@ -11,6 +11,7 @@ from multifr.importing.files.frames import Frames
 from multifr.importing.files.workspace import Workspace, open_workspace
 from multifr.importing.staging.batch import Progress, open_batch
 from multifr.importing.staging.events import apply_corrections, complete_events, remember_threshold, stage_events
+from multifr.importing.staging.holders import hand_back_to_holders
 from multifr.importing.staging.items import stage_items
 from multifr.importing.staging.keys import assign_keys, count_new
 from multifr.importing.staging.profiles import apply_profiles, stage_labels
@@ -55,6 +56,7 @@ def store_workspace(
     """`min_value` is the threshold by which the interactions were judged. `only_known` adds no user and no item."""
     with open_batch(database, progress) as batch:
         of_erased = assign_keys(batch, workspace, only_known, progress)
+        hand_back_to_holders(database, workspace)
         events = stage_events(batch, workspace, min_value is not None, progress)
         stage_items(batch, workspace, events.earliest, progress)
         for side in (USERS, ITEMS):

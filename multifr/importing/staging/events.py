@@ -116,7 +116,7 @@ def _sift(batch: StagedImport, events: bulk.Columns, has_threshold: bool) -> tup
     with batch.database.read() as connection:
         known = ~np.isin(events["user_key"], batch.hidden(connection, USERS, *events["user_key"][[0, -1]].tolist()))
         users, items = np.divmod(pd.unique(pairs[known]), 1 << 32)
-        stored = twins.look_up(connection, zip(users.tolist(), items.tolist(), strict=True), batch.number)
+        stored = twins.look_up(connection, zip(users.tolist(), items.tolist(), strict=True), f"!= {batch.number}")
     if not stored:
         return events, Plan([], [])
     met = np.isin(pairs, [row.user_key << 32 | row.item_key for row in stored])
