@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
+import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
@@ -42,11 +43,12 @@ class GroupShifts:
         self._problem, self._backbone = problem, backbone
         self._groups = self._upload(problem.train.liked)
         # Whitened, so that a unit of any parameter moves scores by about one spread.
-        sample = backbone.users[problem.runtime.tensor(problem.users)].double()
-        powers, directions = torch.linalg.eigh(sample.T @ sample / len(sample))
+        runtime = problem.runtime
+        sample = backbone.users[runtime.tensor(problem.rows[problem.own])].double()
+        powers, directions = torch.linalg.eigh(runtime.sum_in_place(sample.T @ sample) / len(problem.users))
         strengths = powers[-TASTES:].clamp_min(1e-4 * powers[-1] + 1e-30).sqrt()
         self._scales = (spread / strengths).float()
-        self._basis = directions[:, -TASTES:].float() * self._scales
+        self._basis = runtime.of_leader(directions[:, -TASTES:].float().contiguous()) * self._scales
         self._sizes = [groups.n_groups * len(strengths) for groups in self._groups]
         self.size = sum(self._sizes)
 
@@ -121,18 +123,22 @@ class OwnVectors:
     """The thesis's parameters: every user's and item's own vector. Only the users of the sample get a gradient."""
 
     def __init__(self, problem: Problem, backbone: Factors, spread: Tensor) -> None:
-        self._keys = problem.runtime.tensor(problem.users, torch.int64)
+        runtime = problem.runtime
+        self._keys = runtime.tensor(problem.rows[problem.own], torch.int64)
+        self._own = runtime.tensor(np.flatnonzero(problem.own))
         self._users, self._items = backbone.users[self._keys], backbone.items
-        self._sizes = [self._users.numel(), self._items.numel()]
+        self._sizes = [len(problem.users) * self._items.shape[1], self._items.numel()]
+        lengths = self._items.norm(dim=1).mean(), runtime.total(self._users.norm(dim=1).sum()) / len(problem.users)
         # A step is spread over all rows and factors, and should still move a score by a part of one spread.
         self._scales = [
-            VECTOR_STEP * spread * own.numel() ** 0.5 / other.norm(dim=1).mean().clamp_min(1e-12)
-            for own, other in ((self._users, self._items), (self._items, self._users))
+            VECTOR_STEP * spread * size**0.5 / others.clamp_min(1e-12)
+            for size, others in zip(self._sizes, lengths, strict=True)
         ]
         self.size = sum(self._sizes)
 
     def users(self, parameters: Tensor, users: Tensor) -> Tensor:
-        return (self._users + self._changes(parameters, 0)).index_select(0, torch.searchsorted(self._keys, users))
+        moved = self._users + self._changes(parameters, 0)[self._own]
+        return moved.index_select(0, torch.searchsorted(self._keys, users))
 
     def items(self, parameters: Tensor, items: Tensor) -> Tensor:
         return (self._items + self._changes(parameters, 1)).index_select(0, items)
@@ -141,7 +147,7 @@ class OwnVectors:
         return row_scores(vectors, self._items + self._changes(parameters, 1), items)
 
     def apply(self, parameters: Tensor, factors: Factors, liked: csr_array | None = None) -> Factors:
-        users = factors.users.index_add(0, self._keys, self._changes(parameters, 0))
+        users = factors.users.index_add(0, self._keys, self._changes(parameters, 0)[self._own])
         return Factors(users, factors.items + self._changes(parameters, 1) * factors.items.any(1, keepdim=True))
 
     def _changes(self, parameters: Tensor, side: int) -> Tensor:

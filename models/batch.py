@@ -27,7 +27,8 @@ USERS_AT_ONCE = 256
 class Sample(ABC):
     """The problem's users on the device, and the `size` parameters that move their lists.
 
-    `candidates` is (users, candidates) item keys. Where a user has too few, the rest are not `real`.
+    `candidates` is (users, candidates) item keys. Where a user has too few, the rest are not `real`. Every rank knows
+    all users' candidates, and takes the gradient through its `own`, whose rows in the backbone `users` gives.
     """
 
     size: int
@@ -36,7 +37,7 @@ class Sample(ABC):
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.users = problem.runtime.tensor(problem.users, torch.int64)
+        self.users, self.own = problem.runtime.tensor(problem.rows, torch.int64), problem.runtime.tensor(problem.own)
         most_hits = np.clip(np.diff(problem.held_out.indptr)[:, None], 1, np.arange(1, K + 1))
         self.ideal_dcg = problem.runtime.tensor(np.cumsum(metrics.discounts(K))[most_hits - 1], torch.float32)
 
@@ -53,7 +54,7 @@ class JudgedUsers(Sample):
     def __init__(self, problem: Problem, fit: Fit) -> None:
         super().__init__(problem)
         self.fit, runtime = fit, problem.runtime
-        self.liked = Sparse.upload(problem.train.liked[problem.users], runtime)
+        self.liked = Sparse.upload(problem.liked, runtime)
         self.chosen_items = runtime.tensor(np.flatnonzero(problem.positives))
         self.start = problem.judge(fit.factors, CANDIDATES)
         self.refresh(self.start)
@@ -76,16 +77,17 @@ class JudgedUsers(Sample):
         ranking = runtime.tensor(outcome.ranking)
         self.candidates, self.real = ranking.clamp_min(0), ranking >= 0
         self.labels = runtime.tensor(outcome.hits, torch.float32)
-        factors = self.fit.factors
-        parts = zip(self.users.split(USERS_AT_ONCE), self.candidates.split(USERS_AT_ONCE), strict=True)
-        self.backbone_scores = torch.cat([row_scores(factors.users[u], factors.items, items) for u, items in parts])
+        factors, scores = self.fit.factors, torch.zeros_like(self.labels)
+        for rows in runtime.tensor(np.flatnonzero(self.problem.own)).split(USERS_AT_ONCE):
+            scores[rows] = row_scores(factors.users[self.users[rows]], factors.items, self.candidates[rows])
+        self.backbone_scores = runtime.sum_in_place(scores)
 
 
 @dataclass(frozen=True)
 class Batch(ABC):
-    """`drawn` are rows of the sample, of which this process takes its share, `rows`.
+    """`drawn` are rows of the sample, of which this rank takes its own users', `rows`.
 
-    A loss sums over users through `total`, and draws through `uniform`, to be the same on any number of processes.
+    A loss sums over users through `total`, to be the same on any number of ranks.
     """
 
     sample: Sample
@@ -94,7 +96,8 @@ class Batch(ABC):
 
     @cached_property
     def rows(self) -> Tensor:
-        return self.sample.problem.runtime.share(self.drawn)
+        # A mask makes the device wait, which a rank that is alone can spare.
+        return self.drawn if self.sample.problem.runtime.ranks.size == 1 else self.drawn[self.sample.own[self.drawn]]
 
     @cached_property
     def candidates(self) -> Tensor:
@@ -126,11 +129,10 @@ class Batch(ABC):
         return metrics.PATIENCE ** (ranks - 1) * self.real
 
     def uniform(self, n: int) -> Tensor:
-        runtime = self.sample.problem.runtime
-        return runtime.share(runtime.uniform(len(self.drawn), n))
+        return self.sample.problem.runtime.local.uniform(len(self.rows), n)
 
     def total(self, part: Tensor) -> Tensor:
-        """From a sum over this process's users to the sum over the whole batch."""
+        """From a sum over this rank's users to the sum over the whole batch."""
         return self.sample.problem.runtime.total(part)
 
 
@@ -142,7 +144,7 @@ class Minibatch(Batch):
 
     @cached_property
     def users(self) -> Tensor:
-        """User keys."""
+        """Their rows in the backbone."""
         return self.sample.users[self.rows]
 
     @cached_property
@@ -186,4 +188,4 @@ class Minibatch(Batch):
     def random_items(self, n: int) -> Tensor:
         """n items for each user, out of those that anyone has chosen."""
         runtime, chosen = self.sample.problem.runtime, self.sample.chosen_items
-        return chosen[runtime.share(runtime.integers(len(chosen), len(self.drawn), n))]
+        return chosen[runtime.local.integers(len(chosen), len(self.rows), n)]

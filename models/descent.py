@@ -33,7 +33,7 @@ class Descent:
         return alpha
 
     def gradients(self, drawn: Tensor) -> Tensor:
-        """(objectives, parameters), summed over the processes."""
+        """(objectives, parameters), summed over the ranks."""
         parameters = self.parameters.detach().requires_grad_()
         batch = self._sample.batch(parameters, drawn)
         losses = [objective.loss(batch) for objective in self._objectives]

@@ -40,28 +40,32 @@ def row_scores(vectors: Tensor, table: Tensor, items: Tensor) -> Tensor:
 
 
 class TopItems:
-    """Finds the best available, unseen items of a fixed set of users, a few users at a time."""
+    """Finds the best available, unseen items of a fixed set of users, a few users at a time.
+
+    `users` are this rank's rows. The lists are those of all ranks, in their order.
+    """
 
     def __init__(self, users: Ints, seen: csr_array, available: Mask, runtime: Runtime) -> None:
         self._runtime = runtime
         self._users = runtime.tensor(users, torch.int64)
         self._unavailable = runtime.tensor(np.flatnonzero(~available))
         size = max(FEWEST_USERS_AT_ONCE, SCORES_AT_ONCE.get(runtime.device.type, 2**21) // len(available))
-        size = min(size, -(-len(users) // runtime.processes))
+        self._first, self._n_lists = runtime.ranks.before(len(users)), runtime.ranks.total(len(users))
         self._blocks = []
-        for start in range(runtime.rank * size, len(users), runtime.processes * size):
+        for start in range(0, len(users), size):
             history = Sparse.upload(seen[users[start : start + size]], runtime)
             self._blocks.append((slice(start, start + size), history.rows().long() * len(available) + history.columns))
 
     def __call__(self, factors: Factors, k: int) -> Tensor:
         """(users, k) item keys, best first, padded with -1."""
-        keys_from_one = torch.zeros((len(self._users), k), dtype=torch.int64, device=self._users.device)
+        keys_from_one = torch.zeros((self._n_lists, k), dtype=torch.int64, device=self._users.device)
+        own = keys_from_one[self._first : self._first + len(self._users)]
         for block, seen in self._blocks:
             scores = factors.users[self._users[block]] @ factors.items.T
             scores.view(-1).index_fill_(0, seen, -torch.inf)
             scores.index_fill_(1, self._unavailable, -torch.inf)
             best, items = largest(scores, min(k, scores.shape[1]))
-            keys_from_one[block, : items.shape[1]] = (items + 1) * (best > -torch.inf)
+            own[block, : items.shape[1]] = (items + 1) * (best > -torch.inf)
             self._runtime.tick(0)
         return self._runtime.sum_in_place(keys_from_one) - 1
 

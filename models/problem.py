@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.dataset import Dataset
 from multifr.data.groups import POPULARITY, Grouping, popularity_groups
+from multifr.data.ranks import ALONE, Ranks
 from multifr.measurement import metrics
 from multifr.models.factors import Factors, TopItems
 from multifr.models.runtime import Runtime
@@ -18,13 +19,16 @@ from multifr.recipe import Recipe
 K = 20
 
 
-def positives_per_item(liked: csr_array) -> Ints:
-    return np.bincount(liked.indices, minlength=liked.shape[1])
+def positives_per_item(liked: csr_array, ranks: Ranks = ALONE) -> Ints:
+    return ranks.total(np.bincount(liked.indices, minlength=liked.shape[1]))
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`users` are the sample's keys, and `held_out` has one row for each of them. Consumer groups are pooled."""
+    """`users` are the keys of all ranks' sample, in the ranks' order, and `held_out` has one row for each of them.
+
+    `train` and the consumer groups, which are pooled, have a row for each of this rank's users.
+    """
 
     train: Dataset
     users: Ints
@@ -35,8 +39,28 @@ class Problem:
     runtime: Runtime
 
     @cached_property
+    def rows(self) -> Ints:
+        """Each of the sample's row in `train`. It means something only for this rank's `own`."""
+        return self.users - self.runtime.ranks.before(self.train.n_users)
+
+    @cached_property
+    def own(self) -> Mask:
+        return (self.rows >= 0) & (self.rows < self.train.n_users)
+
+    @cached_property
+    def liked(self) -> csr_array:
+        """A row for each of the sample, empty for the other ranks' users."""
+        own, lengths = self.train.liked[self.rows[self.own]], np.zeros(len(self.users), np.int32)
+        lengths[self.own] = np.diff(own.indptr)
+        return csr_array((own.data, own.indices, np.append(0, lengths.cumsum())), (len(self.users), own.shape[1]))
+
+    def codes(self, grouping: Grouping) -> Ints:
+        """The group of each of the sample."""
+        return np.concatenate(self.runtime.ranks.gather(grouping.codes[self.rows[self.own]]))
+
+    @cached_property
     def positives(self) -> Ints:
-        return positives_per_item(self.train.liked)
+        return positives_per_item(self.train.liked, self.runtime.ranks)
 
     @cached_property
     def catalogue(self) -> Mask:
@@ -45,11 +69,11 @@ class Problem:
 
     @cached_property
     def top_items(self) -> TopItems:
-        return TopItems(self.users, self.train.seen, self.catalogue, self.runtime)
+        return TopItems(self.rows[self.own], self.train.seen, self.catalogue, self.runtime)
 
     def shifted_groups(self, liked: csr_array) -> dict[str, Grouping]:
         """The item groups that Multi-FR may move, with popularity counted on `liked`."""
-        return {**self.producer_groups, POPULARITY: popularity_groups(positives_per_item(liked))}
+        return {**self.producer_groups, POPULARITY: popularity_groups(positives_per_item(liked, self.runtime.ranks))}
 
     def judge(self, factors: Factors, depth: int = K) -> "Outcome":
         factors.require_finite()

@@ -10,7 +10,6 @@ from multifr.service.app import create_app
 from multifr.settings import Settings
 from multifr.store import jobs
 from multifr.store.store import Store
-from multifr.trainer.distributed import ProcessGroup
 from multifr.trainer.job import attempt
 from tests.servers import Server, wait_for
 
@@ -39,5 +38,5 @@ class Api(Server):
     def finished(self, job_id, seconds=600):
         with Store.open(Settings(home=self.home, **self.settings), migrated=True) as store:
             while lease := jobs.claim(store.records, seconds):
-                attempt(store, lease, ProcessGroup(0, 1))
+                attempt(store, lease)
         return super().finished(job_id, seconds)

@@ -1,96 +1,116 @@
-"""The processes that run one job together: how the worker starts them, and how they find each other."""
+"""The processes that run one job together: how the workers start them, and how they find each other."""
 
+import ipaddress
 import os
+import socket
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self, TypeVar
+from typing import Self
 
+from multifr.data.ranks import ALONE, Ranks
 from multifr.errors import InvalidInput
 from multifr.processes import start_child, stop_child
 
-T = TypeVar("T")
+_INIT_METHOD = "MULTIFR_INIT_METHOD"
+_RENDEZVOUS_SECONDS = 120
 
-_MEETING_PLACE = "MULTIFR_TEAM_FILE"
+
+@dataclass(frozen=True)
+class Layout:
+    """A job runs on so many `nodes`, and on this one in so many `processes`. The others reach it at `address`."""
+
+    processes: int = 1
+    nodes: int = 1
+    address: str = "127.0.0.1"
+
+    @classmethod
+    def checked(cls, processes: int, nodes: int, address: str | None) -> Self:
+        if (nodes > 1) != bool(address):
+            raise InvalidInput(
+                "--nodes and --address go together: the other machines must know where to reach this one."
+            )
+        try:
+            layout = cls(processes, nodes, socket.gethostbyname(address or cls.address))
+            layout.new_rendezvous()
+        except (OSError, UnicodeError) as error:
+            raise InvalidInput(f"--address: {address} is no IPv4 address or name of this machine ({error}).") from error
+        if ipaddress.ip_address(layout.address).is_unspecified:
+            raise InvalidInput(f"--address: the other machines cannot reach {address}. Give this one's own address.")
+        return layout
+
+    def new_rendezvous(self) -> str | None:
+        """A port for each attempt, so that no node can meet what is left of an earlier one."""
+        if self.nodes == 1:
+            return None
+        with socket.create_server((self.address, 0)) as free:
+            return f"{self.address}:{free.getsockname()[1]}"
+
+
+ONE_PROCESS = Layout()
 
 
 @contextmanager
-def running(module: str, arguments: Sequence[str], processes: int) -> Iterator[subprocess.Popen[bytes]]:
+def running(
+    module: str, arguments: Sequence[str], layout: Layout, node: int, rendezvous: str | None
+) -> Iterator[subprocess.Popen[bytes]]:
     """torchrun hands its standard input to every rank, so each ends with this process, whatever befalls torchrun."""
     with ExitStack() as stack:
-        if processes == 1:
+        if layout.processes == layout.nodes == 1:
             child = start_child(module, arguments)
         else:
-            child = _torchrun(module, arguments, processes, stack.enter_context(TemporaryDirectory(prefix="multifr-")))
+            folder = stack.enter_context(TemporaryDirectory(prefix="multifr-"))
+            options, variables = _between(layout, node, rendezvous) if rendezvous else _within(folder)
+            defaults = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // layout.processes))}
+            if ipaddress.ip_address(layout.address).is_loopback:
+                loopback = "lo0" if sys.platform == "darwin" else "lo"
+                variables |= {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
+            options += [f"--nproc-per-node={layout.processes}", f"--local-addr={layout.address}", f"--log-dir={folder}"]
+            command = [*options, "--no-python", sys.executable, "-P", "-m", module, *arguments]
+            child = start_child("torch.distributed.run", command, env=defaults | os.environ | variables)
         stack.callback(stop_child, child)
         yield child
 
 
-def _torchrun(module: str, arguments: Sequence[str], processes: int, folder: str) -> subprocess.Popen[bytes]:
-    """The ranks meet through files and talk over loopback, because torch's own ports ask for no password."""
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    defaults = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // processes))}
-    variables = {
-        _MEETING_PLACE: str(Path(folder, "ranks")),
-        "GLOO_SOCKET_IFNAME": loopback,
-        "NCCL_SOCKET_IFNAME": loopback,
-        "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
-    }
-    options = [
-        *(f"--nproc-per-node={processes}", "--local-addr=127.0.0.1", f"--log-dir={folder}"),
-        *("--rdzv-backend=c10d", f"--rdzv-endpoint={folder}/agent", "--rdzv-conf=store_type=file"),
-        *("--no-python", sys.executable, "-P", "-m", module),
-    ]
-    return start_child("torch.distributed.run", [*options, *arguments], env=defaults | os.environ | variables)
+def _within(folder: str) -> tuple[list[str], dict[str, str]]:
+    """One machine's ranks meet through files and talk over loopback, because torch's own ports ask for no password."""
+    options = ["--rdzv-backend=c10d", f"--rdzv-endpoint={folder}/agent", "--rdzv-conf=store_type=file"]
+    return options, {_INIT_METHOD: f"file://{Path(folder, 'ranks')}", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
 
 
-@dataclass(frozen=True)
-class ProcessGroup:
-    """Only the leader touches the store."""
+def _between(layout: Layout, node: int, rendezvous: str) -> tuple[list[str], dict[str, str]]:
+    """The static kind keeps the nodes' order, so rank 0 lives and dies with the worker that holds the lease."""
+    meeting = ["--rdzv-backend=static", f"--rdzv-endpoint={rendezvous}", f"--rdzv-conf=timeout={_RENDEZVOUS_SECONDS}"]
+    return [*meeting, f"--nnodes={layout.nodes}", f"--node-rank={node}"], {_INIT_METHOD: "env://"}
 
-    rank: int
-    size: int
 
-    @classmethod
-    def of_this_process(cls) -> Self:
-        together = _MEETING_PLACE in os.environ
-        return cls(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if together else cls(0, 1)
+def is_a_rank() -> bool:
+    return _INIT_METHOD in os.environ
 
-    @property
-    def leads(self) -> bool:
-        return self.rank == 0
 
-    @contextmanager
-    def joined(self) -> Iterator[None]:
-        if self.size == 1:
-            yield
-            return
-        import torch
+@contextmanager
+def joined() -> Iterator[Ranks]:
+    if not is_a_rank():
+        yield ALONE
+        return
+    import torch
 
-        if gpus := torch.cuda.is_available() and torch.cuda.device_count():
-            if gpus < self.size:
-                raise InvalidInput(f"The worker has {self.size} processes, but {gpus} GPU(s). Lower --processes.")
-            torch.cuda.set_device(self.rank)
-        torch.distributed.init_process_group(
-            "cpu:gloo,cuda:nccl" if gpus else "gloo",
-            init_method=f"file://{os.environ[_MEETING_PLACE]}",
-            rank=self.rank,
-            world_size=self.size,
-        )
-        yield
-        torch.distributed.destroy_process_group()
+    from multifr.models.ranks import TorchRanks
 
-    def from_leader(self, read: Callable[[], T]) -> T:
-        """Snapshots that the ranks took for themselves would differ by the writes that came between."""
-        if self.size == 1:
-            return read()
-        import torch
-
-        parcel: list[Any] = [read() if self.leads else None]
-        torch.distributed.broadcast_object_list(parcel, src=0, device=torch.device("cpu"))
-        received: T = parcel[0]
-        return received
+    rank, size, own, here = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"))
+    if gpus := torch.cuda.is_available() and torch.cuda.device_count():
+        if gpus < here:
+            raise InvalidInput(f"The worker has {here} processes, but {gpus} GPU(s). Lower --processes.")
+        torch.cuda.set_device(own)
+    backend = "cpu:gloo,cuda:nccl" if gpus else "gloo"
+    torch.distributed.init_process_group(backend, os.environ[_INIT_METHOD], rank=rank, world_size=size)
+    ranks = TorchRanks()
+    if len(kinds := set(ranks.gather(f"multifr {version('multifr')} on {'GPUs' if gpus else 'the CPU'}"))) > 1:
+        raise InvalidInput(f"A job's machines must be alike, but these have {' and '.join(sorted(kinds))}.")
+    yield ranks
+    torch.distributed.destroy_process_group()

@@ -29,21 +29,22 @@ def clearly_worse(new: Trained, active: ScoringModel, position: int, card: Mappi
     """The reason, where the new version falls short by more than the tolerance and sampling noise together.
 
     Both are judged on the held-out events that came after `position`, the active version's snapshot. With next to no
-    new events, both versions held out the same ones, and the active one's `card` can be compared.
+    new events, both versions held out the same ones, and the active one's `card` can be compared. `active` has
+    the same users as `new`.
     """
-    holdout, metrics = new.holdout, new.card["metrics"]
+    holdout, metrics, ranks = new.holdout, new.card["metrics"], new.holdout.ranks
     unseen = [moment for moment in holdout.moments if (moment.positions > position).any()]
-    if len(unseen) >= FEWEST_MOMENTS:
-        holdout = replace(holdout, moments=unseen[:: len(unseen) // MOST_MOMENTS + 1])
+    if (n_unseen := ranks.total(len(unseen))) >= FEWEST_MOMENTS:
+        holdout = replace(holdout, moments=unseen[:: n_unseen // MOST_MOMENTS + 1])
         missed = replace(holdout, later=_after(holdout.later, position))
         judging = position, new.catalogue, new.judged.repeats
-        ours = _judge(new.judged, holdout, holdout.past[:0], *judging)
+        ours = _judge(new.judged, holdout, None, *judging)
         theirs = _judge(active, missed, _after(holdout.past, position), *judging)
         error = float((ours - (1 - TOLERATED_LOSS) * theirs).std()) / math.sqrt(len(ours))
         return _reason(float(ours.mean()), float(theirs.mean()), error)
-    fresh = sum(len(_after(part, position)) for part in (holdout.past, holdout.later))
+    fresh = sum(ranks.count(part.positions > position) for part in (holdout.past, holdout.later))
     comparable = all(new.card[name] == card.get(name) for name in ("judged_on", "goal_events"))
-    if fresh > _SAME_DATA * len(holdout.past) or not comparable:
+    if fresh > _SAME_DATA * ranks.total(len(holdout.past)) or not comparable:
         return None
     error = math.hypot(metrics["ndcg_standard_error"], card["metrics"]["ndcg_standard_error"])
     return _reason(metrics["ndcg"], card["metrics"]["ndcg"], error)
@@ -54,10 +55,9 @@ def _after(events: Events, position: int) -> Events:
 
 
 def _judge(
-    model: ScoringModel, holdout: Holdout, first: Events, position: int, catalogue: Catalogue, repeats: bool
+    model: ScoringModel, holdout: Holdout, missed: Events | None, position: int, catalogue: Catalogue, repeats: bool
 ) -> Floats:
     scorer = Scorer(model)
-    scorer.observe(first)
     pool = scorer.stock(catalogue, catalogue.available | holdout.future)
 
     def judged(moment: Moment) -> float:
@@ -66,7 +66,8 @@ def _judge(
         query = Query(scorer.histories.of(moment.user), repeats=repeats, excluded=moment.relevant[~new])
         return ndcg(top_k(scorer.score([query], pool)[0]), moment.relevant[new])
 
-    return np.array([judged(moment) for moment, _ in replay(scorer, holdout, lambda done: None)])
+    own = [judged(moment) for moment, _ in replay(scorer, holdout, lambda done: None, missed)]
+    return np.array(holdout.ranks.joined(own))
 
 
 def _reason(new: float, active: float, error: float) -> str | None:

@@ -2,31 +2,29 @@
 
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any
 
 import structlog
 
+from multifr.data.ranks import Ranks
 from multifr.errors import MultifrError, Unavailable
 from multifr.logs import configure_logs
 from multifr.processes import end_with_parent
 from multifr.recipe import Recipe
+from multifr.scoring.model import ScoringModel
 from multifr.settings import Settings
 from multifr.store import jobs
 from multifr.store.artifacts import Artifacts
-from multifr.store.database import DatabaseUnavailable
+from multifr.store.database import DatabaseUnavailable, outlasting_outages
 from multifr.store.jobs import Lease
 from multifr.store.publishing import publish
-from multifr.store.snapshot import Snapshot, take_snapshot
 from multifr.store.store import Store
-from multifr.store.versions import activations, get_card, load_version
-from multifr.trainer.distributed import ProcessGroup
+from multifr.store.versions import Version, activations, get_card, load_version
+from multifr.trainer.distributed import is_a_rank, joined
+from multifr.trainer.reading import read_share
 
-T = TypeVar("T")
-
-_RETRY_SECONDS = 5
 _REPORT_EVERY_SECONDS = 0.5
 
 log = structlog.get_logger()
@@ -50,71 +48,72 @@ class Progress:
         self._next_report = time.monotonic() + _REPORT_EVERY_SECONDS
 
 
-def run_job(store: Store, lease: Lease, group: ProcessGroup) -> None:
+def run_job(store: Store, lease: Lease, ranks: Ranks) -> None:
     # Imported here so that a process whose parent dies does not first spend seconds on loading torch.
     from multifr.trainer.gate import clearly_worse
     from multifr.trainer.pipeline import RunOptions, train
 
     progress = Progress(store, lease)
 
-    def read() -> tuple[Recipe, Snapshot]:
-        progress(0, "reading the data")
+    def begin() -> Recipe:
+        progress(0, jobs.READING)
         with store.records.read() as connection:
-            recipe = Recipe.model_validate(jobs.get_job(connection, lease.job_id).recipe)
-        return recipe, take_snapshot(store.records)
+            return Recipe.model_validate(jobs.get_job(connection, lease.job_id).recipe)
 
     def objection() -> str | None:
         if not recipe.activate:
             return "Not activated, as requested."
-        with store.records.read() as connection:
-            active = next(iter(activations(connection)), None)
-            if active is None:
-                return None
-            card = get_card(connection, active.version)
-        try:
-            rival = load_version(store.records, store.artifacts, active.version).scoring
-        except MultifrError:
-            # A version that cannot be loaded is no reason to keep another from serving.
+        if not (active := ranks.of(0, lambda: outlasting_outages(lambda: _active(store)))):
             return None
-        reason = clearly_worse(trained, rival, active.position, card)
+        version, card = active
+        rival = outlasting_outages(lambda: _loaded(store, version.version))
+        # A version that cannot be loaded is no reason to keep another from serving.
+        if any(ranks.gather(rival is None)) or rival is None:
+            return None
+        reason = clearly_worse(trained, rival.of_users(share.users), version.position, card)
         return reason and f"Not activated: {reason}. POST /models/{{version}}/activate serves it anyway."
 
-    with group.joined():
-        recipe, snapshot = group.from_leader(lambda: _outlasting_outages(read))
-        options = RunOptions(progress=progress) if group.leads else RunOptions()
-        trained = train(snapshot.data, recipe, options, snapshot.events)
-    if group.leads:
-        note = _outlasting_outages(objection)
-        _outlasting_outages(lambda: publish(store, lease, snapshot.position, trained.model, trained.card, note))
+    recipe = ranks.of(0, lambda: outlasting_outages(begin))
+    share = read_share(store, ranks)
+    if ranks.leads:
+        log.info("snapshot read", job_id=lease.job_id, events_from_sql=share.snapshot.rows_read)
+    options = RunOptions(progress=progress, ranks=ranks) if ranks.leads else RunOptions(ranks=ranks)
+    trained = train(share.data, recipe, options, share.events)
+    publish(store, lease, share.snapshot.manifest.position, trained.model, trained.card, objection(), ranks)
 
 
-def _outlasting_outages(step: Callable[[], T]) -> T:
-    """Hours of training are not thrown away for a restart of the database."""
-    while True:
-        try:
-            return step()
-        except DatabaseUnavailable as error:
-            log.warning("job is waiting", cause=str(error))
-            time.sleep(_RETRY_SECONDS)
+def _active(store: Store) -> tuple[Version, dict[str, Any]] | None:
+    with store.records.read() as connection:
+        active = next(iter(activations(connection)), None)
+        return (active, get_card(connection, active.version)) if active else None
 
 
-def attempt(store: Store, lease: Lease, group: ProcessGroup) -> None:
+def _loaded(store: Store, name: str) -> ScoringModel | None:
+    try:
+        return load_version(store.records, store.artifacts, name).scoring
+    except DatabaseUnavailable:
+        raise
+    except MultifrError:
+        return None
+
+
+def attempt(store: Store, lease: Lease) -> None:
     """Runs the job, and records why it failed if it did."""
     store = replace(store, artifacts=Artifacts.open(store.settings, patient=True))
     try:
-        return run_job(store, lease, group)
+        with joined() as ranks:
+            return run_job(store, lease, ranks)
     except LeaseLost:
         return
     except MultifrError as error:
         cause = str(error)
     except Exception as error:
         log.exception("training crashed", job_id=lease.job_id)
-        if group.size > 1:
+        if is_a_rank():
             # Another rank's death looks just like this, and deserves another attempt.
             sys.exit(1)
         cause = f"Training crashed: {type(error).__name__}: {error}"
-    if group.leads:
-        _outlasting_outages(lambda: jobs.fail(store.records, lease, cause))
+    outlasting_outages(lambda: jobs.fail(store.records, lease, cause))
 
 
 def main() -> None:
@@ -122,7 +121,7 @@ def main() -> None:
     end_with_parent(at_once=True)
     configure_logs()
     with Store.open(Settings.load(), migrated=True) as store:
-        attempt(store, Lease(sys.argv[1], int(sys.argv[2])), ProcessGroup.of_this_process())
+        attempt(store, Lease(sys.argv[1], int(sys.argv[2])))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from multifr.store import jobs, publishing
 from multifr.store.forgetting import forgetting
 from multifr.store.jobs import Lease
 from multifr.store.store import Store
-from multifr.trainer import distributed
+from multifr.trainer.distributed import ONE_PROCESS, Layout, running
 from multifr.trainer.schedule import queue_if_due
 
 _POLL_SECONDS = 0.25
@@ -28,11 +29,23 @@ _EMBEDDED_NICENESS = 10
 log = structlog.get_logger()
 
 
-class Worker:
-    """A job runs in `processes` processes. The `heartbeat` file is touched whenever the queue has been reached."""
+@dataclass(frozen=True)
+class _Place:
+    """This worker's part in an attempt."""
 
-    def __init__(self, store: Store, processes: int = 1, heartbeat: Path | None = None) -> None:
-        self.store, self._processes, self._heartbeat = store, processes, heartbeat
+    lease: Lease
+    node: int
+    rendezvous: str | None
+
+
+class Worker:
+    """The `heartbeat` file is touched whenever the queue has been reached.
+
+    With several nodes, the worker that claims a job holds its lease and is node 0. Any others that are idle join it.
+    """
+
+    def __init__(self, store: Store, layout: Layout = ONE_PROCESS, heartbeat: Path | None = None) -> None:
+        self.store, self._layout, self._heartbeat = store, layout, heartbeat
         # Not an Event, whose lock the signal's handler could find held by the thread that it has interrupted.
         self._stopping = False
         self._next_chores = 0.0
@@ -47,10 +60,10 @@ class Worker:
     def _work(self) -> None:
         while not self._stopping:
             try:
-                lease = jobs.claim(self.store.records, self.store.settings.job_lease_seconds)
+                place = self._take_place()
                 self._beat()
-                if lease:
-                    self._attend(lease)
+                if place:
+                    self._attend(place)
                     self._next_chores = 0
                 self._do_chores()
                 self._pause(_POLL_SECONDS)
@@ -63,24 +76,44 @@ class Worker:
         while not self._stopping and time.monotonic() < end:
             time.sleep(_POLL_SECONDS)
 
-    def _attend(self, lease: Lease) -> None:
-        log.info("job started", job_id=lease.job_id, attempt=lease.attempt)
-        with distributed.running("multifr.trainer.job", [lease.job_id, str(lease.attempt)], self._processes) as child:
-            while child.poll() is None and not self._stopping and self._still_held(lease):
-                with suppress(subprocess.TimeoutExpired):
-                    child.wait(min(1, self.store.settings.job_lease_seconds / 4))
-        # This does nothing where the job has ended or moved on.
-        jobs.release(self.store.records, lease, count_attempt=not self._stopping)
+    def _take_place(self) -> _Place | None:
+        records, nodes = self.store.records, self._layout.nodes
+        if nodes > 1 and (job := jobs.join(records, nodes)):
+            return _Place(Lease(job.id, job.attempt), job.joined - 1, job.rendezvous)
+        rendezvous = self._layout.new_rendezvous()
+        lease = jobs.claim(records, self.store.settings.job_lease_seconds, nodes, rendezvous)
+        return _Place(lease, 0, rendezvous) if lease else None
+
+    def _attend(self, place: _Place) -> None:
+        lease = place.lease
+        log.info("job started", job_id=lease.job_id, attempt=lease.attempt, node=place.node)
+        while (lacking := self._machines_lacking(place)) and not self._stopping:
+            time.sleep(_POLL_SECONDS)
+        if lacking == 0:
+            arguments = [lease.job_id, str(lease.attempt)]
+            with running("multifr.trainer.job", arguments, self._layout, place.node, place.rendezvous) as child:
+                while child.poll() is None and not self._stopping and self._machines_lacking(place) is not None:
+                    with suppress(subprocess.TimeoutExpired):
+                        child.wait(min(1, self.store.settings.job_lease_seconds / 4))
+        if place.node == 0:
+            # This does nothing where the job has ended or moved on.
+            jobs.release(self.store.records, lease, count_attempt=not self._stopping)
         log.info("job left", job_id=lease.job_id, attempt=lease.attempt)
 
-    def _still_held(self, lease: Lease) -> bool:
+    def _machines_lacking(self, place: _Place) -> int | None:
+        """None once the attempt is over. Node 0 renews the lease with this."""
+        records, lease = self.store.records, place.lease
         try:
-            held = jobs.renew(self.store.records, lease, self.store.settings.job_lease_seconds)
+            if place.node == 0 and not jobs.renew(records, lease, self.store.settings.job_lease_seconds):
+                return None
+            with records.read() as connection:
+                job = jobs.get_job(connection, lease.job_id)
         except Unavailable:
             # Publishing checks the lease again, so training on in doubt is safe.
-            return True
+            return 0
         self._beat()
-        return held
+        current = (job.status, job.attempt, job.rendezvous) == ("running", lease.attempt, place.rendezvous)
+        return job.nodes - job.joined if current else None
 
     def _beat(self) -> None:
         if self._heartbeat:

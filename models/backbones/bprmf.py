@@ -13,6 +13,7 @@ from torch import Tensor
 
 from multifr.models.backbones.base import Fit, Score
 from multifr.models.factors import Factors
+from multifr.models.problem import positives_per_item
 from multifr.models.runtime import Runtime
 from multifr.models.sparse import Sparse
 from multifr.recipe import BprmfSettings
@@ -63,11 +64,11 @@ class Bprmf:
 
     def fit(self, liked: csr_array, score: Score, runtime: Runtime) -> Fit:
         settings = self._settings
-        self._load(liked, self._initial(sum(liked.shape), runtime), runtime)
+        self._load(liked, self._initial(liked.shape[0], liked.shape[1], runtime), runtime)
         regularisation = settings.regularisation
         if regularisation is None:
-            rows = np.count_nonzero(np.diff(liked.indptr)) + len(self._chosen_items)
-            regularisation = self.first_regularisation * math.sqrt(rows / (2 * liked.nnz))
+            rows = runtime.ranks.count(np.diff(liked.indptr)) + len(self._chosen_items)
+            regularisation = self.first_regularisation * math.sqrt(rows / (2 * self._n_pairs))
         best, misses = -math.inf, 0
         for epoch in range(1, settings.epochs + 1):
             self._epoch(regularisation, runtime)
@@ -97,8 +98,11 @@ class Bprmf:
     def _shape(self) -> dict[str, float]:
         return {"factors": self._settings.factors}
 
-    def _initial(self, n_rows: int, runtime: Runtime) -> list[Tensor]:
-        return [0.01 * runtime.normal(n_rows, self._settings.factors)]
+    def _initial(self, n_users: int, n_items: int, runtime: Runtime) -> list[Tensor]:
+        """The first has this rank's users and then the items. All but those users' rows are the same on every rank."""
+        vectors = 0.01 * runtime.local.normal(n_users + n_items, self._settings.factors)
+        runtime.of_leader(vectors[n_users:])
+        return [vectors]
 
     def _vectors(self) -> Tensor:
         """The users' vectors, then the items'."""
@@ -108,9 +112,10 @@ class Bprmf:
         self._n_users = liked.shape[0]
         positives = Sparse.upload(liked, runtime)
         self._pairs = torch.stack([positives.rows(), positives.columns + self._n_users])
-        per_user, per_item = np.diff(liked.indptr), np.bincount(liked.indices, minlength=liked.shape[1])
-        weights = np.maximum(per_user, 1) ** self.activity_power
-        self._user_weights = runtime.tensor(weights / np.average(weights, weights=per_user), torch.float32)
+        per_user, per_item = np.diff(liked.indptr), positives_per_item(liked, runtime.ranks)
+        weights, self._n_pairs = np.maximum(per_user, 1) ** self.activity_power, int(per_item.sum())
+        mean_weight = runtime.ranks.total(float(weights @ per_user)) / self._n_pairs
+        self._user_weights = runtime.tensor(weights / mean_weight, torch.float32)
         self._chosen_items = runtime.tensor(np.flatnonzero(per_item) + self._n_users)
         self._has_positives = runtime.tensor(np.concatenate([per_user, per_item]) > 0)
         self._parameters = [parameter.requires_grad_() for parameter in parameters]
@@ -118,19 +123,21 @@ class Bprmf:
         self._average = self._vectors().detach().clone()
 
     def _epoch(self, regularisation: float, runtime: Runtime) -> None:
-        n_pairs = self._pairs.shape[1]
+        n_pairs, own = self._n_pairs, self._pairs.shape[1]
         size = self._settings.batch_size or min(math.ceil(n_pairs / STEPS_PER_EPOCH), LARGEST_BATCH)
-        shape = (math.ceil(size / SHARING), SHARING)
+        shape = (math.ceil(size * own / n_pairs / SHARING), SHARING)
         for _ in range(math.ceil(n_pairs / size)):
-            pairs = self._pairs[:, runtime.share(runtime.integers(n_pairs, *shape))]
-            negatives = self._chosen_items[runtime.share(runtime.integers(len(self._chosen_items), *shape))]
+            pairs = self._pairs[:, runtime.local.integers(max(own, 1), *shape)]
+            negatives = self._chosen_items[runtime.local.integers(len(self._chosen_items), *shape)]
             vectors = self._vectors()
             self._average.lerp_(vectors.detach(), AVERAGING)
             triples = torch.cat([pairs, negatives[None]])
             slopes = bpr_gradient(vectors.detach(), triples, self._user_weights, regularisation)
-            gradients = torch.autograd.grad(vectors, self._parameters, slopes)
+            gradients = [each.contiguous() for each in torch.autograd.grad(vectors, self._parameters, slopes)]
+            for shared in (gradients[0][self._n_users :], *gradients[1:]):
+                runtime.sum_in_place(shared)
             for parameter, gradient in zip(self._parameters, gradients, strict=True):
-                parameter.grad = runtime.sum_in_place(gradient.contiguous())
+                parameter.grad = gradient
             self._optimiser.step()
             runtime.tick(0)
 

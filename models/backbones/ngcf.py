@@ -5,7 +5,7 @@ Departures, each of which measured better: no dropout; the penalty is on those f
 identity; the weights learn slowly; and a pair counts 1/√(its user's positives).
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,7 +13,9 @@ from scipy.sparse import block_array, csr_array, diags_array
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
+from multifr.data.ranks import ALONE, Ranks
 from multifr.models.backbones.bprmf import Bprmf
+from multifr.models.problem import positives_per_item
 from multifr.models.runtime import Runtime
 from multifr.models.sparse import Sparse
 from multifr.recipe import NgcfSettings
@@ -23,27 +25,39 @@ LEAK = 0.2
 WEIGHT_PACE = 0.1
 
 
-def normalised_graph(liked: csr_array) -> csr_array:
-    """L, over the users and then the items."""
+def normalised_graph(liked: csr_array, ranks: Ranks = ALONE) -> csr_array:
+    """This rank's edges of L, over its users and then the items."""
     adjacency = block_array([[None, liked], [liked.T, None]], format="csr")
-    scale = diags_array(np.maximum(np.diff(adjacency.indptr), 1).astype(np.float32) ** -0.5)
+    degrees = np.append(np.diff(liked.indptr), positives_per_item(liked, ranks))
+    scale = diags_array(np.maximum(degrees, 1).astype(np.float32) ** -0.5)
     return csr_array(scale @ adjacency @ scale)
+
+
+class Graph(NamedTuple):
+    edges: Sparse
+    n_users: int
+    runtime: Runtime
+
+    def with_items_summed(self, rows: Tensor) -> Tensor:
+        self.runtime.sum_in_place(rows[self.n_users :])
+        return rows
 
 
 class _SymmetricProduct(torch.autograd.Function):
     """A symmetric matrix is its own transpose, so the fast forward product serves for the gradient too."""
 
     @staticmethod
-    def forward(ctx: Any, graph: Sparse, dense: Tensor) -> Tensor:
+    def forward(ctx: Any, graph: Graph, dense: Tensor) -> Tensor:
         ctx.graph = graph
-        return graph.times(dense.detach())
+        return graph.with_items_summed(graph.edges.times(dense.detach()))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
-        return None, ctx.graph.times(gradient.contiguous())
+        own = gradient.clone(memory_format=torch.contiguous_format)
+        return None, ctx.graph.edges.times(ctx.graph.with_items_summed(own))
 
 
-def propagate(graph: Sparse, embeddings: Tensor, weights: Tensor) -> Tensor:
+def propagate(graph: Graph, embeddings: Tensor, weights: Tensor) -> Tensor:
     """`weights` is (layers, 2, factors, factors): each layer's W₁ and W₂."""
     layers = [embeddings]
     for first, second in weights:
@@ -61,14 +75,14 @@ class Ngcf(Bprmf):
     def _shape(self) -> dict[str, float]:
         return {**super()._shape(), "layers": self._settings.layers}
 
-    def _initial(self, n_rows: int, runtime: Runtime) -> list[Tensor]:
+    def _initial(self, n_users: int, n_items: int, runtime: Runtime) -> list[Tensor]:
         size = self._settings.factors
         weights = 0.1 / size**0.5 * runtime.normal(self._settings.layers, 2, size, size)
         weights[:, 0] += torch.eye(size, device=runtime.device)
-        return [*super()._initial(n_rows, runtime), weights / WEIGHT_PACE]
+        return [*super()._initial(n_users, n_items, runtime), weights / WEIGHT_PACE]
 
     def _load(self, liked: csr_array, parameters: list[Tensor], runtime: Runtime) -> None:
-        self._graph = Sparse.upload(normalised_graph(liked), runtime)
+        self._graph = Graph(Sparse.upload(normalised_graph(liked, runtime.ranks), runtime), liked.shape[0], runtime)
         super()._load(liked, parameters, runtime)
 
     def _vectors(self) -> Tensor:

@@ -5,16 +5,20 @@ falls as 1/√(the user's positives × the item's), which measures as both more 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from multifr.data.arrays import Floats
+from multifr.data.arrays import Floats, Ints
+from multifr.data.ranks import ALONE, Ranks
 from multifr.models.backbones.base import Fit, Score
 from multifr.models.factors import Factors
+from multifr.models.problem import positives_per_item
 from multifr.models.runtime import Runtime
 from multifr.models.sparse import Sparse
 from multifr.recipe import WrmfSettings
@@ -36,73 +40,87 @@ NOISE = 3.0
 LEAST_GAIN = 0.002
 
 
-def raw_confidence(liked: csr_array) -> Floats:
-    """1/√(the user's positives × the item's), for each positive."""
-    per_user, per_item = np.diff(liked.indptr), np.bincount(liked.indices, minlength=liked.shape[1])
+def raw_confidence(liked: csr_array, per_item: Ints, ranks: Ranks) -> tuple[Floats, float]:
+    """1/√(the user's positives × the item's) for each positive, and its mean."""
+    per_user = np.diff(liked.indptr)
     weights = np.repeat(per_user.astype(np.float32), per_user)
     weights *= per_item.astype(np.float32)[liked.indices]
-    return np.reciprocal(np.sqrt(weights, out=weights), out=weights)
+    np.reciprocal(np.sqrt(weights, out=weights), out=weights)
+    return weights, ranks.total(float(weights.sum(dtype=np.float64))) / ranks.total(liked.nnz)
 
 
-def extra_confidence(liked: csr_array) -> csr_array:
+def extra_confidence(liked: csr_array, ranks: Ranks = ALONE) -> csr_array:
     """Each positive's share of the confidence above 1, with mean 1."""
-    weights = raw_confidence(liked)
-    weights /= weights.mean(dtype=np.float64)
+    weights, mean = raw_confidence(liked, positives_per_item(liked, ranks), ranks)
+    weights /= mean
     return csr_array((weights, liked.indices, liked.indptr), shape=liked.shape)
 
 
+class _Block(NamedTuple):
+    """Rows that are solved at once. `known` says which have a positive on any rank."""
+
+    rows: slice
+    positives: Sparse
+    known: Tensor
+
+
 class AlternatingLeastSquares:
-    """The solver for one matrix of positives. Each process solves its own blocks of rows."""
+    """The solver for one matrix of positives. A rank solves its own users, and all ranks the items together."""
 
     def __init__(self, liked: csr_array, runtime: Runtime) -> None:
-        self._runtime = runtime
-        weights = extra_confidence(liked)
-        by_item = weights.T.tocsr()
-        self._user_blocks, self._item_blocks = self._blocks(weights), self._blocks(by_item)
-        self._shape = liked.shape
-        self.noise_level = sum(math.sqrt(liked.nnz / np.count_nonzero(np.diff(m.indptr))) for m in (liked, by_item))
+        self._runtime, self._shape, ranks = runtime, liked.shape, runtime.ranks
+        weights = extra_confidence(liked, ranks)
+        per_user, per_item = np.diff(liked.indptr), positives_per_item(liked, ranks)
+        self._user_blocks = self._blocks(weights, per_user, 1)
+        self._item_blocks = self._blocks(weights.T.tocsr(), per_item, ranks.size)
+        self.n_positives = ranks.total(liked.nnz)
+        sizes = ranks.count(per_user), np.count_nonzero(per_item)
+        self.noise_level = sum(math.sqrt(self.n_positives / size) for size in sizes)
 
     def start(self, factors: int) -> Factors:
         n_users, n_items = self._shape
-        users = torch.zeros((n_users, factors), device=self._runtime.device)
+        users = torch.zeros(factors, device=self._runtime.device).expand(n_users, -1)
         return Factors(users, 0.1 * self._runtime.normal(n_items, factors))
 
     def run(self, start: Factors, confidence: float, regularisation: float, iterations: int) -> Factors:
-        users, items = start.users, start.items
+        users, items = start.users.clone(), start.items.clone()
         for _ in range(iterations):
-            users = self._half_step(self._user_blocks, users, items, confidence, regularisation)
-            items = self._half_step(self._item_blocks, items, users, confidence, regularisation)
+            self._half_step(self._user_blocks, users, items, confidence, regularisation, self._runtime.local)
+            self._half_step(self._item_blocks, items, users, confidence, regularisation, self._runtime)
         return Factors(users, items)
 
-    def _blocks(self, weights: csr_array) -> list[tuple[slice, Sparse]]:
-        runtime = self._runtime
-        work = weights.indptr + ROW_WORK * np.arange(len(weights.indptr))
-        each = math.ceil(work[-1] / runtime.processes / WORK_AT_ONCE.get(runtime.device.type, 2**17))
-        edges = np.unique(np.searchsorted(work, np.linspace(0, work[-1], each * runtime.processes + 1))).tolist()
-        blocks = list(map(slice, edges[:-1], edges[1:]))[runtime.rank :: runtime.processes]
-        parts = ((rows, weights[rows]) for rows in blocks)
-        return [(rows, Sparse.upload(part, runtime)) for rows, part in parts if part.nnz]
+    def _blocks(self, weights: csr_array, counts: Ints, sharing: int) -> list[_Block]:
+        """`counts` are the rows' positives on the so many ranks that are `sharing` them."""
+        runtime, work = self._runtime, np.append(0, np.cumsum(counts + ROW_WORK))
+        n_blocks = math.ceil(work[-1] / sharing / WORK_AT_ONCE.get(runtime.device.type, 2**17))
+        edges = np.unique(np.searchsorted(work, np.linspace(0, work[-1], n_blocks + 1))).tolist()
+        return [
+            _Block(rows, Sparse.upload(weights[rows], runtime), runtime.tensor(counts[rows, None] > 0))
+            for rows in map(slice, edges[:-1], edges[1:])
+        ]
 
+    @staticmethod
     def _half_step(
-        self, blocks: list[tuple[slice, Sparse]], moving: Tensor, fixed: Tensor, confidence: float, ridge: float
-    ) -> Tensor:
-        gram = fixed.T @ fixed
+        blocks: list[_Block], moving: Tensor, fixed: Tensor, confidence: float, ridge: float, runtime: Runtime
+    ) -> None:
+        """The ranks of `runtime` each hold a part of `fixed`."""
+        gram = runtime.sum_in_place(fixed.T @ fixed)
         gram.diagonal().add_(ridge)
-        solved = torch.zeros_like(moving)
-        for rows, positives in blocks:
-            solved[rows] = _solve(positives, (confidence - 1) * positives.values, moving[rows], fixed, gram)
-            self._runtime.tick(0)
-        return self._runtime.sum_in_place(solved)
+        for rows, positives, known in blocks:
+            extra = (confidence - 1) * positives.values
+            moving[rows] = _solve(positives, extra, moving[rows] * known, fixed, gram, runtime.sum_in_place)
+            runtime.tick(0)
 
 
-def _solve(positives: Sparse, extra: Tensor, start: Tensor, fixed: Tensor, gram: Tensor) -> Tensor:
-    """A few conjugate-gradient steps on every row's normal equations at once."""
-    solution = start * (positives.offsets.diff() > 0)[:, None]
+def _solve(
+    positives: Sparse, extra: Tensor, solution: Tensor, fixed: Tensor, gram: Tensor, total: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """A few conjugate-gradient steps on every row's normal equations at once, from a `solution` that it changes."""
     errors = 1 + extra * (1 - positives.dots(solution, fixed))
-    residual = positives.times(fixed, errors).addmm_(solution, gram, alpha=-1)
+    residual = total(positives.times(fixed, errors)).addmm_(solution, gram, alpha=-1)
     direction, size = residual.clone(), _row_dots(residual, residual)
     for step in range(CG_STEPS):
-        image = positives.times(fixed, extra * positives.dots(direction, fixed)).addmm_(direction, gram)
+        image = total(positives.times(fixed, extra * positives.dots(direction, fixed))).addmm_(direction, gram)
         length = size / _row_dots(direction, image)
         solution.addcmul_(length, direction)
         if step + 1 < CG_STEPS:
@@ -126,7 +144,7 @@ class Wrmf:
     def fit(self, liked: csr_array, score: Score, runtime: Runtime) -> Fit:
         solver = AlternatingLeastSquares(liked, runtime)
         self._noise_level = solver.noise_level
-        self._least_gain = max(NOISE / math.sqrt(liked.nnz), LEAST_GAIN)
+        self._least_gain = max(NOISE / math.sqrt(solver.n_positives), LEAST_GAIN)
         start = solver.start(self._settings.factors)
         self._factors = solver.run(start, *self._weights(self._point), self._settings.iterations)
         self._best, self._trials = score(self._factors), 1

@@ -3,6 +3,7 @@
 It reads no held-out label, so the held-out NDCG by which a checkpoint is judged stays honest.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
@@ -46,8 +47,9 @@ class SquaredAccuracy(Accuracy):
     def __init__(self, problem: Problem) -> None:
         super().__init__()
         self._per_item = problem.runtime.tensor(problem.positives, torch.float32)
-        self._mean_confidence = float(raw_confidence(problem.train.liked).mean(dtype=float))
-        self._n_users = int((problem.train.liked.indptr[1:] > problem.train.liked.indptr[:-1]).sum())
+        liked, ranks = problem.train.liked, problem.runtime.ranks
+        self._mean_confidence = raw_confidence(liked, problem.positives, ranks)[1]
+        self._n_users = ranks.count(np.diff(liked.indptr))
 
     def loss(self, batch: Minibatch) -> Tensor:
         sample, settings = batch.sample, batch.sample.fit.settings

@@ -43,7 +43,7 @@ class BeyondParity(Objective):
             :SAMPLED_ITEMS
         ]
         self._items = problem.runtime.tensor(items)
-        self._truth = problem.runtime.tensor(problem.train.liked[problem.users][:, items].toarray())
+        self._truth = problem.runtime.tensor(problem.liked[:, items].toarray())
         self._pointwise = problem.recipe.backbone == "wrmf"
 
     def loss(self, batch: Minibatch) -> Tensor:

@@ -9,24 +9,23 @@ import torch
 from torch import Tensor
 
 from multifr.data.arrays import Ints
-from multifr.data.groups import SMALLEST_NAMED_GROUP, Grouping
+from multifr.data.groups import SMALLEST_NAMED_GROUP
 from multifr.measurement import metrics
 from multifr.models.batch import Batch
 from multifr.models.objectives.base import Objective
 from multifr.models.problem import Outcome, Problem
 
 
-def judged_groups(grouping: Grouping, users: Ints) -> Ints:
+def judged_groups(codes: Ints) -> Ints:
     """The groups with enough users in the sample to have a level."""
-    codes = grouping.codes[users]
     return np.flatnonzero(np.bincount(codes[codes >= 0]) >= SMALLEST_NAMED_GROUP)
 
 
 class ConsumerFairness(Objective):
     def __init__(self, attribute: str, problem: Problem) -> None:
         super().__init__("consumer", attribute)
-        grouping, self._runtime = problem.consumer_groups[attribute], problem.runtime
-        members = grouping.codes[problem.users] == judged_groups(grouping, problem.users)[:, None]
+        codes, self._runtime = problem.codes(problem.consumer_groups[attribute]), problem.runtime
+        members = codes == judged_groups(codes)[:, None]
         self._averaging = members / members.sum(axis=1, keepdims=True)
         self._weights = self._runtime.tensor(self._averaging.T, torch.float32)
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from multifr.data.groups import POPULARITY, fold, popularity_groups
+from multifr.data.ranks import ALONE
 from multifr.errors import InvalidInput
 from multifr.models.problem import Problem
 from multifr.recipe import ExtraObjective
@@ -47,12 +48,15 @@ def sensitive_variable(wanted: ExtraObjective, problem: Problem, sides: tuple[Si
         raise InvalidInput(f"extra_objectives: {wanted.kind} is given twice for {attribute!r}. Keep one.")
     grouping = groupings[side][attribute]
     positives = np.diff(train.liked.indptr) if side == "user" else problem.positives
-    group = int(grouping.totals(positives).argmax()) if wanted.group is None else grouping.find(wanted.group)
+    ranks = problem.runtime.ranks if side == "user" else ALONE
+    group = (
+        int(ranks.total(grouping.totals(positives)).argmax()) if wanted.group is None else grouping.find(wanted.group)
+    )
     if group is None:
         raise InvalidInput(f"extra_objectives: {attribute!r} has no group {wanted.group!r}. Check its spelling.")
     inside = np.isin(np.arange(len(positives)), grouping.members(group))
     outside = (grouping.codes >= 0) & ~inside
-    if not (positives[inside].any() and positives[outside].any()):
+    if not (ranks.count(positives[inside]) and ranks.count(positives[outside])):
         raise InvalidInput(f"extra_objectives: {attribute!r} needs positives in two groups. Leave it out.")
     groups = np.column_stack([inside, outside] if wanted.group is None else [outside, inside])
     return Sensitive(side, attribute, problem.runtime.tensor(groups, torch.float32))

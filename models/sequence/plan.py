@@ -59,12 +59,12 @@ class Plan:
     def choose(cls, sequences: Sequences, work: float = FULL_WORK) -> Self | None:
         """The best plan whose fit and refit stay within `work`. None if no user has two moments."""
         owners, items = sequences.owners[sequences.usable], sequences.items[sequences.usable]
-        if not (events := len(items)):
+        ranks, known = sequences.ranks, int(np.count_nonzero(sequences.counts))
+        if not (events := int(sequences.counts.sum())):
             return None
-        usual_length = max(int(np.quantile(np.diff(sequences.offsets)[owners], 0.75)), 8)
+        usual_length = max(int(np.quantile(ranks.sample(np.diff(sequences.offsets)[owners]), 0.75)), 8)
         pairs = np.sort(owners * sequences.n_items + items)
-        hide_seen = bool(np.mean(pairs[1:] == pairs[:-1]) < RARE_REPEATS)
-        known = int(np.count_nonzero(np.bincount(items)))
+        hide_seen = ranks.count(pairs[1:] == pairs[:-1]) < RARE_REPEATS * events
         for size in SIZES:
             shape = replace(size.shape, window=min(size.shape.window, usual_length))
             rows = math.ceil(min(max(events / 64, 512), size.largest_batch) / shape.window)

@@ -8,17 +8,24 @@ import torch
 from torch import Tensor
 
 from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.ranks import ALONE, Ranks
 from multifr.models.runtime import Runtime
 
 
 @dataclass(frozen=True)
 class Sequences:
-    """Each user's item keys in time order. Neighbours with equal `moments` are one basket, and have no order."""
+    """This rank's users' items in time order. Neighbours with equal `moments` are one basket, and have no order."""
 
     offsets: Ints
     items: Ints
     n_items: int
     moments: Ints | Floats | None = None
+    ranks: Ranks = ALONE
+
+    @cached_property
+    def counts(self) -> Ints:
+        """Each item's usable events, on all ranks."""
+        return self.ranks.total(np.bincount(self.items[self.usable], minlength=self.n_items))
 
     @cached_property
     def owners(self) -> Ints:

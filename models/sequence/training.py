@@ -1,6 +1,7 @@
 """Fits the sequence model by softmax over the next item, keeping a running average of the weights."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +37,9 @@ class SequenceFit:
 def fit(sequences: Sequences, plan: Plan, runtime: Runtime) -> SequenceFit:
     """Holds out the last moment of some users, and stops when their likelihood no longer rises."""
     users = len(np.unique(sequences.owners[sequences.usable]))
-    stream = Stream(sequences, min(math.ceil(HELD_OUT_SHARE * users), HELD_OUT_USERS), runtime)
+    stream = Stream(
+        sequences, min(math.ceil(HELD_OUT_SHARE * users), runtime.ranks.quota(users, HELD_OUT_USERS)), runtime.local
+    )
     learner = _Learner(sequences, stream, Weights.initial(sequences.n_items, plan.shape, runtime), plan, runtime)
     best, best_loss, best_step = learner.average, math.inf, 0
     for step in range(1, plan.steps + 1):
@@ -59,7 +62,7 @@ def refit(earlier: SequenceFit, sequences: Sequences, runtime: Runtime) -> Trans
     items = Weights.initial(sequences.n_items, plan.shape, runtime).items
     known = items[: len(weights.items)]
     known.copy_(weights.items.where(weights.items.any(1, keepdim=True), known))
-    learner = _Learner(sequences, Stream(sequences, 0, runtime), weights._replace(items=items), plan, runtime)
+    learner = _Learner(sequences, Stream(sequences, 0, runtime.local), weights._replace(items=items), plan, runtime)
     for step in range(1, steps + 1):
         learner.step(min(step / WARM_UP, 1), min(3 / steps, 1))
         runtime.tick(step / steps)
@@ -82,40 +85,45 @@ class _Learner:
         self._adam = [
             (torch.zeros_like(weight), torch.zeros_like(weight), weight.new_zeros(())) for weight in self.average
         ]
-        counts = np.bincount(sequences.items[sequences.usable], minlength=sequences.n_items)
+        counts = sequences.counts
+        # A rank takes its share of each step's windows from its own users, and the gradients are summed.
+        self._rows = math.ceil(plan.rows * len(stream) / counts.sum())
+        self._n_targets = runtime.ranks.total(self._rows) * plan.shape.window
         self._known = runtime.tensor(np.flatnonzero(counts))
         self._is_known = runtime.tensor(counts > 0)
         # Half of the negatives are drawn by popularity and half evenly.
         chances = (counts / counts.sum() + 1 / len(self._known)) / 2
         self._log_draws = runtime.tensor(np.log(plan.negatives * chances), torch.float32)
-        self._held_out_negatives = self._negatives()
+        self._held_out_negatives = self._negatives() if self._rows else None
         halved = runtime.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self._precision = torch.autocast(runtime.device.type, torch.bfloat16, enabled=halved)
 
     def step(self, pace: float, averaging: float) -> None:
         """Nothing is read back from the device."""
         plan, runtime = self._plan, self._runtime
-        ends = runtime.share(runtime.integers(len(self._stream), plan.rows))
-        windows = self._stream.windows(ends, plan.shape.window, plan.shape.window)
-        with self._precision:
-            losses = self._losses(
-                self._weights, queries(self._weights, windows, self._drop), windows, self._negatives()
-            )
-        loss = (losses * windows.counted).sum() / (plan.rows * plan.shape.window)
-        gradients = torch.autograd.grad(loss, self._weights)
+        gradients = self._gradients() if self._rows else map(torch.zeros_like, self._weights)
         for name, weight, gradient, state in zip(Weights._fields, self._weights, gradients, self._adam, strict=True):
             decay = 0 if name in ("recency", "head") else plan.weight_decay
             _descend(weight, runtime.sum_in_place(gradient.contiguous()), state, pace * plan.learning_rate, decay)
         for average, weight in zip(self.average, self._weights, strict=True):
             average.lerp_(weight.detach(), averaging)
 
+    def _gradients(self) -> Iterable[Tensor]:
+        window, ends = self._plan.shape.window, self._runtime.local.integers(len(self._stream), self._rows)
+        windows = self._stream.windows(ends, window, window)
+        with self._precision:
+            vectors = queries(self._weights, windows, self._drop)
+            losses = self._losses(self._weights, vectors, windows, self._negatives())
+        return torch.autograd.grad((losses * windows.counted).sum() / self._n_targets, self._weights)
+
     def held_out_loss(self) -> float:
         """In parts that take no more memory than a step."""
-        weights, losses = self.average, []
-        for ends in self._stream.held_out.split(self._plan.rows):
-            windows = self._stream.windows(ends, self._plan.shape.window, 1)
-            losses.append(self._losses(weights, queries(weights, windows), windows, self._held_out_negatives))
-        return float(torch.cat(losses).mean())
+        weights, held_out, ranks, loss = self.average, self._stream.held_out, self._runtime.ranks, 0.0
+        for ends in held_out.split(self._plan.rows):
+            if self._held_out_negatives and len(ends):
+                windows = self._stream.windows(ends, self._plan.shape.window, 1)
+                loss += float(self._losses(weights, queries(weights, windows), windows, self._held_out_negatives).sum())
+        return ranks.total(loss) / ranks.total(len(held_out))
 
     def export(self, weights: Weights) -> Transformer:
         if not all(weight.isfinite().all() for weight in weights):
@@ -124,14 +132,14 @@ class _Learner:
 
     def _drop(self, vectors: Tensor) -> Tensor:
         share = self._plan.dropout
-        kept = self._runtime.share(self._runtime.uniform(self._plan.rows, *vectors.shape[1:])) >= share
+        kept = self._runtime.local.uniform(*vectors.shape) >= share
         return vectors * kept / (1 - share)
 
     def _negatives(self) -> tuple[Tensor, Tensor]:
         """Items, and the log of how often each is expected among them."""
         if len(self._known) <= self._plan.negatives:
             return self._known, self._log_draws.new_zeros(len(self._known))
-        half, draw = self._plan.negatives // 2, self._runtime.integers
+        half, draw = self._plan.negatives // 2, self._runtime.local.integers
         popular, even = self._stream.items[draw(len(self._stream), half)], self._known[draw(len(self._known), half)]
         items = torch.cat([popular, even])
         return items, self._log_draws[items]

@@ -1,6 +1,6 @@
 """Interactions as columns, and what a later dislike or a return does to earlier likes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -59,6 +59,11 @@ class Events:
         )
 
     @classmethod
+    def of_columns(cls, columns: Iterable[Any], type_names: Sequence[str]) -> Self:
+        values: list[Any] = [*columns, tuple(type_names)]
+        return cls(*values)
+
+    @classmethod
     def from_matrices(cls, liked: csr_array, seen: csr_array) -> Self:
         pairs = (seen + liked).tocoo()
         return cls.of(pairs.row, pairs.col, effects=np.where(pairs.data > 1, CHOSEN, REJECTED))
@@ -67,8 +72,11 @@ class Events:
         return len(self.items)
 
     def __getitem__(self, rows: Ints | Mask | slice) -> Self:
-        columns = [getattr(self, field.name)[rows] for field in fields(self)[:-1]]
-        return type(self)(*columns, type_names=self.type_names)  # type: ignore[misc]
+        return self.of_columns((column[rows] for column in self.columns), self.type_names)
+
+    @property
+    def columns(self) -> list[Any]:
+        return [getattr(self, field.name) for field in fields(self)[:-1]]
 
     def in_time_order(self) -> Self:
         """The undated ones first."""

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array, hstack, vstack
 
 from multifr.data.arrays import Floats, Ints, Mask, indicator
+from multifr.data.ranks import ALONE, Ranks
 
 POPULARITY = "popularity"
 POPULARITY_LABELS = ("0", "1", "2", "3", "4", "5")
@@ -94,12 +95,12 @@ class Grouping:
         members = np.concatenate([old.row[kept], new.row])
         return Grouping.from_pairs(list(labels.values()), members, renumbered[groups], newer.membership.shape[0])
 
-    def pooled(self) -> "Grouping":
+    def pooled(self, ranks: Ranks = ALONE) -> "Grouping":
         """For consumers: groups too small to name become one, and empty ones go.
 
         A caller's own `(unknown)` means no label, and its own `(pooled)` is one of those that are pooled.
         """
-        sizes, unknown = self.sizes(), self._is(UNKNOWN)
+        sizes, unknown = ranks.total(self.sizes()), self._is(UNKNOWN)
         named = (sizes >= SMALLEST_NAMED_GROUP) & ~unknown & ~self._is(POOLED)
         labels = [self.labels[group] for group in np.flatnonzero(named)]
         renumbered = np.select([named, unknown], [np.cumsum(named) - 1, -1], len(labels))

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 
 from multifr.data.arrays import NO_ITEMS, Floats, Histories, Ints, Mask
 from multifr.data.groups import Grouping
+from multifr.data.ranks import Ranks
 from multifr.fairness.lists import ListRequest, group_label
 from multifr.measurement.metrics import discounts
 from multifr.scoring.pool import highest
@@ -100,6 +101,10 @@ class Recorder:
         spread = np.union1d(spread, self._rng.integers(len(keys), size=_AT_RANDOM)) if len(keys) else spread
         kept = np.concatenate([best, spread[fresh[spread] >= 0], again[_best_eligible(chances[again], _BEST_REPEATS)]])
         self._rows.append((user, history_length, keys[kept], chances[kept], repeated[kept], np.unique(relevant)))
+
+    def join(self, ranks: Ranks) -> None:
+        """Takes in the other ranks' moments, since prices depend on everybody's lists."""
+        self._rows, self._merit = ranks.joined(self._rows), ranks.total(self._merit)
 
     def merit(self) -> Floats:
         """Each item's mean chance. Cold items get the median."""

@@ -2,6 +2,7 @@
 
 from multifr.data.arrays import Ints
 from multifr.data.catalogue import Catalogue
+from multifr.data.ranks import ALONE, Ranks
 from multifr.fairness.moments import Recorder
 from multifr.scoring.model import ScoringModel
 from multifr.scoring.query import Query
@@ -10,12 +11,14 @@ from multifr.scoring.scorer import Scorer
 _USERS_AT_ONCE = 32
 
 
-def record_traffic(model: ScoringModel, catalogue: Catalogue, users: Ints) -> Recorder:
+def record_traffic(model: ScoringModel, catalogue: Catalogue, users: Ints, ranks: Ranks = ALONE) -> Recorder:
     scorer, traffic = Scorer(model), Recorder(model.factors.positives, model.repeats)
     pool = scorer.stock(catalogue, catalogue.available)
+    first = ranks.before(len(model.timelines))
     for start in range(0, len(users), _USERS_AT_ONCE):
         histories = [scorer.histories.of(user) for user in users[start : start + _USERS_AT_ONCE].tolist()]
         queries = [Query(history, repeats=model.repeats) for history in histories]
         for history, scored in zip(histories, scorer.score(queries, pool), strict=True):
-            traffic.add(history.user, len(history.liked), scored, history.chosen)
+            traffic.add(first + history.user, len(history.liked), scored, history.chosen)
+    traffic.join(ranks)
     return traffic

@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 
 from multifr.data.arrays import Floats, Ints
 from multifr.data.events import Events
+from multifr.data.ranks import ALONE, Ranks
 
 MOST_ACTIONS = 7
 _FEWEST_EVENTS = 50
 _FEWEST_SHARE = 0.001
 _DISTINCT_VALUES = 5
+_SAMPLED_VALUES = 100_000
 
 
 @dataclass(frozen=True)
@@ -28,14 +30,15 @@ class Actions:
     highs: Floats
 
     @classmethod
-    def fit(cls, events: Events) -> Self:
+    def fit(cls, events: Events, ranks: Ranks = ALONE) -> Self:
         kinds: list[tuple[Any, ...]] = []
-        fewest = max(_FEWEST_EVENTS, _FEWEST_SHARE * len(events))
+        fewest = max(_FEWEST_EVENTS, _FEWEST_SHARE * ranks.total(len(events)))
         codes = events.types * 2 + (events.effects > 0)
-        for code in np.flatnonzero(np.bincount(codes) >= fewest).tolist():
+        sizes = ranks.total(np.bincount(codes, minlength=2 * len(events.type_names)))
+        for code in np.flatnonzero(sizes >= fewest).tolist():
             values = _comparable(events.values[codes == code])
-            edges = _edges(values)
-            counts = np.bincount(np.searchsorted(edges, values, "right") - 1, minlength=len(edges) - 1)
+            edges = _edges(ranks.sample(values, _SAMPLED_VALUES))
+            counts = ranks.total(np.bincount(np.searchsorted(edges, values, "right") - 1, minlength=len(edges) - 1))
             name = events.type_names[code // 2]
             kinds += [(n, name, code % 2, *edges[band : band + 2]) for band, n in enumerate(counts) if n >= fewest]
         kinds.sort(key=lambda kind: (-kind[2], -kind[0]))
@@ -58,9 +61,8 @@ def _comparable(values: Floats) -> Floats:
     return np.where(np.isnan(values), 1, values)
 
 
-def _edges(values: Floats) -> Floats:
+def _edges(sample: Floats) -> Floats:
     """A band for each of a few values, such as stars, or else three bands of about equal size."""
-    sample = values[:: len(values) // 100_000 + 1]
     distinct = np.unique(sample)
     if len(distinct) > _DISTINCT_VALUES:
         distinct = np.unique(np.quantile(sample, [0, 1 / 3, 2 / 3], method="lower"))

@@ -31,7 +31,7 @@ class Context:
 
     @classmethod
     def prior(cls, past: Past | None = None) -> Self:
-        together = Neighbours.fit(Past(as_baskets(past.timelines), past.catalogue)) if past else None
+        together = Neighbours.fit(replace(past, timelines=as_baskets(past.timelines), n_actions=0)) if past else None
         weights = np.zeros((N_TRAITS, BLENDED + (len(together.prior) if together else 0)), np.float32)
         weights[0, :BLENDED] = _PRIOR
         return cls(Blend.untrained(weights), together)

@@ -1,11 +1,12 @@
 """What a version knows about relevance."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from multifr.data.arrays import Ints
 from multifr.data.events import Events
@@ -49,8 +50,23 @@ class ScoringModel:
         return feature_spans(self.signals)
 
     def without_users(self, users: Ints) -> Self:
-        signals = {kind: signal.without_users(users) for kind, signal in self.signals.items()}
-        return replace(self, timelines=self.timelines.without(users), signals=signals)
+        def emptied(rows: NDArray[Any]) -> NDArray[Any]:
+            rows = rows.copy()
+            rows[users[users < len(rows)]] = 0
+            return rows
+
+        return self._with_users(self.timelines.without(users), emptied)
+
+    def of_users(self, users: range) -> Self:
+        """A view in which the first of these is user 0."""
+        offsets = self.timelines.offsets[min(users.start, len(self.timelines)) : users.stop + 1]
+        return self._with_users(replace(self.timelines, offsets=offsets), lambda rows: rows[users.start : users.stop])
+
+    def _with_users(self, timelines: Timelines, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Self:
+        signals: dict[str, Any] = dict(self.signals)
+        for kind, signal in signals.items():
+            signals[kind] = replace(signal, **{name: change(getattr(signal, name)) for name in signal.by_user})
+        return replace(self, timelines=timelines, signals=signals)
 
 
 def arrange(events: Events, n_users: int, actions: Actions | None = None) -> tuple[Timelines, Actions]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask, distinct
 from multifr.data.catalogue import Catalogue
-from multifr.data.events import Events
+from multifr.data.events import UNDATED, Events
 from multifr.data.flat import flatten, restore
 from multifr.scoring.blend import RULED_OUT, Blend, to_chances, traits
 from multifr.scoring.context import Context, as_baskets
@@ -18,7 +19,7 @@ from multifr.scoring.pool import Candidates, Pool
 from multifr.scoring.query import Query, ruled_out
 from multifr.scoring.scored import INELIGIBLE, Scored
 from multifr.scoring.signals import Repeats, Signal
-from multifr.scoring.signals.base import Reason
+from multifr.scoring.signals.base import Reason, Tally
 
 PROPOSED = 150
 _MOST_PROPOSED = 1200
@@ -35,6 +36,13 @@ _ALL_SCORED: Floats = np.empty(0, np.float32)
 @cache
 def _nobody() -> History:
     return History.of_guest(NO_ITEMS, 0.0)
+
+
+class Observed(NamedTuple):
+    """What some events tell each signal, and the time of the newest. It names no user."""
+
+    tallies: list[Tally]
+    newest: float
 
 
 class Scorer:
@@ -62,22 +70,32 @@ class Scorer:
 
     def observing(self, events: Events) -> Iterator[None]:
         """Observes in short steps, between which lists may be scored."""
+        for observed in self.tallying(events, self.histories):
+            self.absorb(observed)
+            yield
+
+    def tallying(self, events: Events, histories: LiveHistories, sharing: int = 1) -> Iterator[list[Observed]]:
+        """Adds the events to these histories, and says what they tell of items. So many ranks are `sharing` that."""
         if len(events) > _OBSERVED_AT_ONCE:
             events = events.in_time_order()
-        unobserved = max(len(events) - _MOST_OBSERVED, 0)
+        unobserved = max(len(events) - _MOST_OBSERVED // sharing, 0)
         for start in range(0, unobserved, _MOST_OBSERVED):
-            self.histories.add(events[start : min(start + _MOST_OBSERVED, unobserved)])
-            yield
+            histories.add(events[start : min(start + _MOST_OBSERVED, unobserved)])
+            yield []
         for start in range(unobserved, len(events), _OBSERVED_AT_ONCE):
             part = events[start : start + _OBSERVED_AT_ONCE]
-            first_row = self.histories.add(part).start
-            timelines, fresh = self.histories.timelines(distinct(part.users), first_row, _LOOKED_BACK)
-            for signal in self.signals.values():
-                signal.observe(timelines, fresh)
+            first_row = histories.add(part).start
+            timelines, fresh = histories.timelines(distinct(part.users), first_row, _LOOKED_BACK)
+            tallies = [signal.tally(timelines, fresh) for signal in self.signals.values()]
             if self._context.together:
-                self._context.together.observe(as_baskets(timelines), fresh)
-            self.now = float(part.times.max(where=part.dated, initial=self.now))
-            yield
+                tallies.append(self._context.together.tally(as_baskets(timelines), fresh))
+            yield [Observed(tallies, float(part.times.max(where=part.dated, initial=UNDATED)))]
+
+    def absorb(self, observed: Sequence[Observed]) -> None:
+        followers = *self.signals.values(), *filter(None, [self._context.together])
+        for signal, tallies in zip(followers, zip(*(each.tallies for each in observed), strict=True), strict=False):
+            signal.absorb(tallies[0] if len(tallies) == 1 else list(map(np.concatenate, zip(*tallies, strict=True))))
+        self.now = max([self.now, *(each.newest for each in observed)])
 
     def stock(self, catalogue: Catalogue, listable: Mask, previous: Pool | None = None) -> Pool:
         """May run in another thread. `previous` must be this scorer's."""

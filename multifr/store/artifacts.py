@@ -1,4 +1,7 @@
-"""A version's files: one .npy per array, and a manifest of their checksums that is written last."""
+"""A version's files: one .npy per array, and a manifest of their checksums that is written last.
+
+An array of which several processes hold rows lies in the object store as their pieces. On a machine it is one file.
+"""
 
 import hashlib
 import json
@@ -7,7 +10,9 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import timedelta
+from itertools import chain
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
@@ -24,15 +29,27 @@ from multifr.settings import Settings
 
 T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
+# The one folder that is no version.
+SNAPSHOT = "snapshot"
+
+# A file's consecutive pieces: the bytes and the checksum of each.
+Pieces = Sequence[tuple[int, str]]
 
 # A stalled transfer is given up soon, but a large one may take its time. Only an http:// endpoint gets plain HTTP.
 _CLIENT: Any = {"read_timeout": "30s", "timeout": "1h", "allow_http": True}
 _TRANSFERS = 4
+_CHUNK_BYTES = 1 << 20
 _RETRIES: Any = {"max_retries": 2}
 # A retry is not signed anew, so obstore asks for less than five minutes.
 _PATIENT_RETRIES: Any = {"max_retries": 1000, "retry_timeout": timedelta(minutes=4)}
+
+
+@dataclass
+class Added:
+    path: Path
+    checksum: str = ""
 
 
 class Artifacts:
@@ -56,25 +73,82 @@ class Artifacts:
             return cls(Path(unquote(url.path)).absolute())
         raise InvalidInput("MULTIFR_ARTIFACT_URL must be s3://bucket/prefix or file:///folder.")
 
-    def write(self, version: str, arrays: Mapping[str, NDArray[Any]]) -> str:
-        """Returns the manifest's checksum, which vouches for the whole version."""
-        folder, files = self.folder / version, {}
+    def write(
+        self, version: str, arrays: Mapping[str, NDArray[Any]], pieces: Mapping[str, Pieces] | None = None
+    ) -> str:
+        """Returns the manifest's checksum, which vouches for the whole version. `pieces` come from `write_piece`."""
+        folder, files = self.folder / version, dict[str, str | Pieces]()
         with _failing_as(f"Version {version} could not be written"):
-            folder.mkdir(parents=True)
+            folder.mkdir(parents=True, exist_ok=True)
             for name, array in arrays.items():
                 path = folder / f"{name}.npy"
                 np.save(path, array, allow_pickle=False)
                 files[path.name] = _checksum(path)
+            whole = list(files)
+            for name, parts in (pieces or {}).items():
+                files[name := f"{name}.npy"] = parts
+                if not self.remote:
+                    paths = [folder / each for each in _piece_names(name, parts)]
+                    _replace(folder / name, chain.from_iterable(map(_consumed, paths)))
+                    whole.append(name)
             (folder / MANIFEST).write_text(json.dumps({"format": FORMAT, "files": files}, indent=1))
-            self._make_durable(version, [*files, MANIFEST])
+            self._make_durable(version, [*whole, MANIFEST])
             return _checksum(folder / MANIFEST)
+
+    def write_piece(self, version: str, name: str, number: int, rows: NDArray[Any], n_rows: int) -> tuple[int, str]:
+        """Some of an array's `n_rows`."""
+        with self.adding(version, f"{name}.npy.{number}") as added, added.path.open("wb") as file:
+            if number == 0:
+                header = {"descr": rows.dtype.str, "fortran_order": False, "shape": (n_rows, *rows.shape[1:])}
+                np.lib.format.write_array_header_1_0(file, header)
+            file.write(np.ascontiguousarray(rows).data)
+            size = file.tell()
+        return size, added.checksum
+
+    @contextmanager
+    def adding(self, folder: str, name: str) -> Iterator[Added]:
+        """A file to be written in the block. With an object store, this machine keeps no copy."""
+        added = Added(self.folder / folder / name)
+        with _failing_as(f"{folder}/{name} could not be written"):
+            added.path.parent.mkdir(parents=True, exist_ok=True)
+            yield added
+            added.checksum = _checksum(added.path)
+            self._make_durable(folder, [name])
+            if self.remote:
+                added.path.unlink()
+
+    @contextmanager
+    def borrowed(self, folder: str, name: str, checksum: str) -> Iterator[Path]:
+        """A verified file, for the time of the block."""
+        with _failing_as(f"{folder}/{name} could not be read"):
+            if not self.remote:
+                yield self._verified(folder, name, checksum)
+                return
+            (self.folder / folder).mkdir(parents=True, exist_ok=True)
+            # Of its own, since another process of this machine may be reading the same one.
+            with tempfile.TemporaryDirectory(dir=self.folder / folder) as scratch:
+                yield Artifacts(Path(scratch), self.remote)._verified(folder, name, checksum)
+
+    def stored(self, folder: str) -> set[str]:
+        with _failing_as(f"{folder} could not be listed"):
+            if self.remote:
+                return {file["path"].rpartition("/")[2] for file in obstore.list(self.remote, folder).collect()}
+            return {path.name for path in (self.folder / folder).glob("*")}
+
+    def delete(self, folder: str, names: Iterable[str]) -> None:
+        with _failing_as(f"Files of {folder} could not be removed"):
+            paths = [f"{folder}/{name}" for name in names]
+            for path in paths:
+                (self.folder / path).unlink(missing_ok=True)
+            if self.remote:
+                obstore.delete(self.remote, paths)
 
     def copy_in(self, version: str, names: Sequence[str], open_file: Callable[[str], IO[bytes]]) -> None:
         """Stores files that `files` listed elsewhere."""
         with _failing_as(f"Version {version} could not be written"):
             for name in names:
                 with open_file(name) as source:
-                    _replace(self.folder / version / name, iter(lambda: source.read(1 << 20), b""))
+                    _replace(self.folder / version / name, iter(lambda: source.read(_CHUNK_BYTES), b""))
             self._make_durable(version, names)
 
     def _make_durable(self, version: str, names: Sequence[str]) -> None:
@@ -104,25 +178,24 @@ class Artifacts:
             return [*_side_by_side(lambda name: self._verified(version, name, expected[name]), expected), path]
 
     def holds(self, version: str) -> bool:
-        with _failing_as(f"Version {version} could not be looked for"):
-            return (
-                bool(obstore.list(self.remote, version).collect()) if self.remote else (self.folder / version).exists()
-            )
+        return bool(self.stored(version))
 
-    def _verified(self, version: str, name: str, checksum: str) -> Path:
+    def _verified(self, version: str, name: str, expected: str | Pieces) -> Path:
         path = self.folder / version / name
-        if path.exists() and _checksum(path) == checksum:
+        if _matches(path, expected):
             return path
-        if self.remote:
-            with suppress(FileNotFoundError):
-                _replace(path, obstore.get(self.remote, f"{version}/{name}"))
-                if _checksum(path) == checksum:
-                    return path
+        if remote := self.remote:
+            # A restore stores a file whole.
+            for names in [[name]] if isinstance(expected, str) else [_piece_names(name, expected), [name]]:
+                with suppress(FileNotFoundError):
+                    _replace(path, chain.from_iterable(obstore.get(remote, f"{version}/{each}") for each in names))
+                    if _matches(path, expected):
+                        return path
         fault = "does not match its checksum" if path.exists() else "is missing"
         raise Conflict(f"Version {version} is corrupt: {name} {fault}. Restore it from a backup, or train again.")
 
     def local_versions(self) -> set[str]:
-        return {path.name for path in self.folder.glob("*/")}
+        return {path.name for path in self.folder.glob("*/")} - {SNAPSHOT}
 
     def remove_local(self, version: str) -> None:
         shutil.rmtree(self.folder / version, ignore_errors=True)
@@ -185,6 +258,31 @@ def _replace(path: Path, chunks: Iterable[Any]) -> None:
 def _checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _matches(path: Path, expected: str | Pieces) -> bool:
+    if not path.exists():
+        return False
+    if isinstance(expected, str):
+        return _checksum(path) == expected
+    with path.open("rb") as file:
+        for size, checksum in expected:
+            digest = hashlib.sha256()
+            for start in range(0, size, _CHUNK_BYTES):
+                digest.update(file.read(min(_CHUNK_BYTES, size - start)))
+            if digest.hexdigest() != checksum:
+                return False
+        return not file.read(1)
+
+
+def _piece_names(name: str, pieces: Pieces) -> list[str]:
+    return [f"{name}.{number}" for number in range(len(pieces))]
+
+
+def _consumed(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
+    path.unlink()
 
 
 def flush(path: Path) -> None:

@@ -2,14 +2,14 @@
 
 import time
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, Table, func, insert, select
 
 from multifr.store.database import Database, upsert
-from multifr.store.schema import changes, counters, imports
+from multifr.store.schema import changes, counters, imports, rewritten_users
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,14 @@ def logged(database: Database, batch: int | None = None) -> Iterator[Change]:
         yield change
         entry = {"position": change.position, "batch": batch or change.position, "received_at": change.received_at}
         change.connection.execute(insert(changes), entry)
+
+
+def note_rewritten(connection: Connection, users: Iterable[int]) -> None:
+    """Due in any change that alters or removes visible events, an erasure aside. The log tells only of new ones."""
+    if rows := [{"user_key": key} for key in set(users)]:
+        position = numbers_taken(connection, "position")
+        write = upsert(connection, rewritten_users).values(position=position)
+        connection.execute(write.on_conflict_do_update(index_elements=["user_key"], set_={"position": position}), rows)
 
 
 def head(connection: Connection) -> int:

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 import orjson
+import structlog
 from sqlalchemy import (
     ARRAY,
     URL,
@@ -41,6 +42,7 @@ from multifr.errors import InvalidInput, MultifrError, Unavailable
 T = TypeVar("T")
 
 _WRITER_WAIT_SECONDS = 30
+_RETRY_SECONDS = 5
 _PARAMETERS_PER_QUERY = 10_000
 _ROWS_PER_INSERT = 128
 # A writer that waits for SQLite tries again at least every 0.1 s.
@@ -67,6 +69,16 @@ _USE_UTF8 = (
 
 class DatabaseUnavailable(Unavailable):
     """An outage of the database itself, as against the artifact store or Redis."""
+
+
+def outlasting_outages(step: Callable[[], T]) -> T:
+    """Hours of training are not thrown away for a restart of the database."""
+    while True:
+        try:
+            return step()
+        except DatabaseUnavailable as error:
+            structlog.get_logger().warning("job is waiting", cause=str(error))
+            time.sleep(_RETRY_SECONDS)
 
 
 class Database:

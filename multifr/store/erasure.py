@@ -17,7 +17,7 @@ from multifr.store.database import Database, in_chunks, read_integers
 from multifr.store.guests import links_of, take_sessions_of
 from multifr.store.members import USERS
 from multifr.store.pseudonyms import Pseudonyms
-from multifr.store.schema import dates_ahead, erasures, interactions, tombstones, users
+from multifr.store.schema import dates_ahead, erasures, interactions, rewritten_users, tombstones, users
 
 # A time is rounded differently in a file and in a request.
 _SAME_MOMENT_SECONDS = 0.001
@@ -47,6 +47,7 @@ def erase_user(database: Database, user_id: str) -> int:
                 theirs = delete(dates.table).where(dates.table.c.user_key.in_(chunk)).returning(dates)
                 # Local time that was read as UTC can lie hours ahead.
                 ahead.update(moment for moment in connection.scalars(theirs) if moment and moment > change.received_at)
+            connection.execute(delete(rewritten_users).where(rewritten_users.c.user_key.in_(chunk)))
         members.drop_unused_labels(connection, USERS, members.leave_groups(connection, USERS, [key]))
         history.forget_labels(connection, USERS.name, key)
         connection.execute(delete(users).where(users.c.key == key))

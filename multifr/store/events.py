@@ -1,15 +1,15 @@
 """Reading interactions as columns."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import count
+from collections.abc import Iterator, Sequence
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, case, select
+from sqlalchemy import ColumnElement, Connection, case, func, select
 
-from multifr.data.arrays import Floats, Ints, Mask
-from multifr.data.event_types import meaning
+from multifr.data.arrays import Floats, Ints
+from multifr.data.event_types import NOT_RULING_OUT, meaning
 from multifr.data.events import BROWSED, CHOSEN, REJECTED, RETURNED, VOID, Events
 from multifr.store.changelog import IS_IMPORT
 from multifr.store.database import in_chunks
@@ -20,6 +20,7 @@ _LIVE_BATCH = 100
 # Local time, read as UTC, can be this far ahead.
 _CLOCK_ERROR = 86_400
 _MOST_TYPES = 10_000
+_ROWS_AT_ONCE = 50_000
 
 _row = interactions.c
 _COLUMNS = select(
@@ -38,34 +39,42 @@ _CHANGES = select(changes.c.batch, changes.c.position, changes.c.received_at)
 
 def read_events(connection: Connection, which: ColumnElement[bool]) -> Events:
     """Without those that say nothing, such as impressions. No event is later than its receipt."""
-    codes: defaultdict[str, int] = defaultdict(count().__next__)
-    parts = []
-    with connection.execute(_COLUMNS.where(which), execution_options={"yield_per": 50_000}) as result:
+    parts = list(stream_events(connection, which, []))
+    if len(parts) < 2:
+        return parts[0] if parts else Events.of([], [])
+    columns = map(np.concatenate, zip(*(part.columns for part in parts), strict=True))
+    return Events.of_columns(columns, parts[-1].type_names)
+
+
+def stream_events(connection: Connection, which: ColumnElement[bool], type_names: list[str]) -> Iterator[Events]:
+    """As `read_events`, in parts. Their types are places in `type_names`, to which new ones are added."""
+    codes = defaultdict(count(len(type_names)).__next__, {name: code for code, name in enumerate(type_names)})
+    with connection.execute(_COLUMNS.where(which), execution_options={"yield_per": _ROWS_AT_ONCE}) as result:
         for rows in result.partitions():
             *numbers, names = zip(*rows, strict=True)
-            columns: list[Any] = [np.array(column, dtype) for column, dtype in zip(numbers, _DTYPES, strict=True)]
-            parts.append([*columns, np.fromiter(map(codes.__getitem__, names), np.int32)])
-    if not parts:
-        return Events.of([], [])
-    users, items, signs, dated, times, values, batches, types = map(np.concatenate, zip(*parts, strict=True))
-    del parts
-    effects = np.array([_effects(name) for name in codes], np.int8)[types, signs]
-    # A skip or a cancelled order is a return of nothing: it rejects only what the user does not have.
-    values = np.where((signs == 0) & (effects == RETURNED), 0, values.clip(-1e30, 1e30))
-    positions, received, change = _changes(connection, batches)
-    dated = _believed(dated, times, received, change, effects != VOID)
-    events = Events.of(
-        users,
-        items,
-        np.where(dated, np.minimum(times, received), received),
-        effects,
-        dated=dated,
-        types=np.minimum(types, _MOST_TYPES),
-        values=values,
-        positions=positions,
-        type_names=list(codes)[: _MOST_TYPES + 1],
-    )
-    return events if effects.all() else events[effects != VOID]
+            columns: list[Any] = list(map(np.array, numbers, _DTYPES))
+            users, items, signs, dated, times, values, batches = columns
+            types = np.fromiter(map(codes.__getitem__, names), np.int32)
+            type_names[:] = islice(codes, _MOST_TYPES + 1)
+            effects = np.array([_effects(name) for name in codes], np.int8)[types, signs]
+            # A skip or a cancelled order is a return of nothing: it rejects only what the user does not have.
+            values = np.where((signs == 0) & (effects == RETURNED), 0, values.clip(-1e30, 1e30))
+            positions, received = _changes(connection, batches)
+            untimed = ~dated & ~np.isnan(times)
+            live = untimed & ~np.isin(batches, _loads(connection, batches[untimed]))
+            dated = live | (dated & (times <= received + _CLOCK_ERROR))
+            events = Events.of(
+                users,
+                items,
+                np.where(dated, np.minimum(times, received), received),
+                effects,
+                dated=dated,
+                types=np.minimum(types, _MOST_TYPES),
+                values=values,
+                positions=positions,
+                type_names=type_names,
+            )
+            yield events if effects.all() else events[effects != VOID]
 
 
 def read_imported(connection: Connection, after: int, upto: int, users: Sequence[int]) -> Events:
@@ -82,8 +91,8 @@ def _effects(event_type: str) -> tuple[int, int, int]:
     return negative, CHOSEN if known.rules_out else BROWSED, RETURNED
 
 
-def _changes(connection: Connection, batches: Ints) -> tuple[Ints, Floats, Ints]:
-    """For each event: the position of its change, when that was received, and a number for it."""
+def _changes(connection: Connection, batches: Ints) -> tuple[Ints, Floats]:
+    """For each event: the position of its change, and when that was received."""
     wanted = np.unique(batches).tolist()
     direct = _CHANGES.where(changes.c.batch == changes.c.position)
     found = [
@@ -95,10 +104,13 @@ def _changes(connection: Connection, batches: Ints) -> tuple[Ints, Floats, Ints]
         found.append(connection.execute(reveal.limit(1)).one())
     known, positions, received = map(np.array, zip(*sorted(map(tuple, found)), strict=True))
     change = known.searchsorted(batches)
-    return positions[change], received[change], change
+    return positions[change], received[change]
 
 
-def _believed(dated: Mask, times: Floats, received: Floats, change: Ints, telling: Mask) -> Mask:
-    untimed = ~dated & ~np.isnan(times) & telling
-    live = untimed & (np.bincount(change, untimed)[change] <= _LIVE_BATCH)
-    return live | (dated & (times <= received + _CLOCK_ERROR))
+def _loads(connection: Connection, batches: Ints) -> list[int]:
+    """Those of the batches that are a past being loaded, whichever of their events are being read."""
+    telling = _row.positive | _row.returned | _row.event_type.not_in(NOT_RULING_OUT)
+    untimed = select(_row.batch).where(~_row.dated, _row.occurred_at.is_not(None), telling)
+    many = untimed.group_by(_row.batch).having(func.count() > _LIVE_BATCH)
+    chunks = in_chunks(np.unique(batches).tolist())
+    return [batch for chunk in chunks for batch in connection.scalars(many.where(_row.batch.in_(chunk)))]

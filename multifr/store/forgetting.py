@@ -1,4 +1,4 @@
-"""What must leave the store in time, whether or not anybody trains: erased users' vectors, and idle guests."""
+"""What must leave the store in time, whether or not anybody trains: what is kept of erased users, and idle guests."""
 
 import threading
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 from multifr.errors import MultifrError
 from multifr.store.guests import expire_guests
+from multifr.store.partitioning import tidy_snapshot
 from multifr.store.scrubbing import scrub_versions
 from multifr.store.store import Store
 
@@ -24,6 +25,7 @@ def forgetting(store: Store) -> Iterator[None]:
             with suppress(MultifrError):
                 expired_to = expire_guests(store.records, store.settings.guest_retention_days, expired_to)
                 scrub_versions(store)
+                tidy_snapshot(store)
 
     # A daemon, so that a hanging artifact store cannot keep the process from ending.
     threading.Thread(target=keep_forgetting, name="forgetting", daemon=True).start()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, update
 
 from multifr.data.event_types import PURCHASE
-from multifr.store.changelog import IS_IMPORT, Change, exclusive, position_at, visible, written_between
+from multifr.store.changelog import IS_IMPORT, Change, exclusive, note_rewritten, position_at, visible, written_between
 from multifr.store.database import Database, in_chunks
 from multifr.store.members import USERS, drop_unused_labels, ensure_keys, leave_groups, touch
 from multifr.store.rows import GUEST_PREFIX, Interaction
@@ -151,4 +151,5 @@ def _remove(connection: Connection, which: ColumnElement[bool]) -> dict[str, int
     """These guests' keys, by the ids that they no longer have. An import may have given them labels."""
     keys = dict(connection.execute(delete(users).where(which).returning(users.c.id, users.c.key)).all())
     drop_unused_labels(connection, USERS, leave_groups(connection, USERS, list(keys.values())))
+    note_rewritten(connection, keys.values())
     return keys

@@ -5,7 +5,7 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, case, func, select, update
+from sqlalchemy import ColumnElement, Connection, Select, case, exists, func, select, update
 
 from multifr.errors import Conflict, NotFound
 from multifr.store.database import Database, clock, upsert
@@ -13,7 +13,10 @@ from multifr.store.schema import jobs
 
 MAX_ATTEMPTS = 3
 MAX_WAITING = 100
+# The stages in which a job may be writing or reading the snapshot's files.
+STARTING, READING = "starting", "reading the data"
 
+_CLAIMING = 0x6A6F6273
 _OPEN = jobs.c.status.in_(["queued", "running"])
 _QUEUED = {"status": "queued", "progress": 0.0, "stage": None}
 
@@ -34,6 +37,9 @@ class Job:
     created_at: float
     started_at: float | None
     finished_at: float | None
+    rendezvous: str | None
+    nodes: int
+    joined: int
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,15 @@ def enqueue(database: Database, recipe: dict[str, Any], scheduled_for: float | N
 
 def count_open(connection: Connection) -> int:
     return connection.execute(select(func.count()).where(_OPEN)).scalar_one()
+
+
+def any_reading(connection: Connection) -> bool:
+    reading = jobs.c.stage.in_([STARTING, READING]) & _held(connection)
+    return bool(connection.scalar(select(exists().where(reading))))
+
+
+def _held(connection: Connection) -> ColumnElement[bool]:
+    return (jobs.c.status == "running") & (jobs.c.lease_until >= clock(connection))
 
 
 def _as_they_stand(connection: Connection) -> Select[*tuple[Any, ...]]:
@@ -110,13 +125,20 @@ def cancel(database: Database, job_id: str) -> Job:
     return job
 
 
-def claim(database: Database, lease_seconds: float) -> Lease | None:
-    """The oldest job that is queued, or whose worker has stopped renewing its lease."""
+def claim(database: Database, lease_seconds: float, nodes: int = 1, rendezvous: str | None = None) -> Lease | None:
+    """The oldest job that is queued, or whose worker has stopped renewing its lease.
+
+    With several `nodes`, none while another such job waits for machines, or each worker might wait with one.
+    """
     free = _OPEN & (jobs.c.lease_until < database.now())
     with database.read() as connection:
         if connection.scalar(select(jobs.c.id).where(free).limit(1)) is None:
             return None
     with database.write() as connection:
+        if nodes > 1:
+            database.take_turns(connection, _CLAIMING)
+            if connection.scalar(select(exists().where(_lacks_machines(connection, nodes)))):
+                return None
         error = f"The trainer died {MAX_ATTEMPTS} times on this job, perhaps for lack of memory. See the worker's log."
         spent = update(jobs).where(free, jobs.c.attempt >= MAX_ATTEMPTS)
         connection.execute(spent.values(status="failed", error=error, finished_at=time.time()))
@@ -127,11 +149,31 @@ def claim(database: Database, lease_seconds: float) -> Lease | None:
             attempt=jobs.c.attempt + 1,
             lease_until=database.now() + lease_seconds,
             progress=0,
-            stage="starting",
+            stage=STARTING if nodes == 1 else f"waiting for {nodes} machines",
+            rendezvous=rendezvous,
+            nodes=nodes,
+            joined=1,
             started_at=time.time(),
         )
         row = connection.execute(take.returning(jobs.c.id, jobs.c.attempt)).one_or_none()
     return Lease(*row) if row else None
+
+
+def join(database: Database, nodes: int) -> Job | None:
+    """A job that lacks machines. The caller is the last of those that have `joined` it."""
+    with database.read() as connection:
+        if not connection.scalar(select(exists().where(_lacks_machines(connection, nodes)))):
+            return None
+    with database.write() as connection:
+        database.take_turns(connection, _CLAIMING)
+        lacking = select(jobs.c.id).where(_lacks_machines(connection, nodes)).limit(1).scalar_subquery()
+        joining = update(jobs).where(jobs.c.id == lacking).values(joined=jobs.c.joined + 1)
+        row = connection.execute(joining.returning(jobs)).mappings().one_or_none()
+    return Job(**row) if row else None
+
+
+def _lacks_machines(connection: Connection, nodes: int) -> ColumnElement[bool]:
+    return _held(connection) & (jobs.c.nodes == nodes) & (jobs.c.joined < nodes)
 
 
 def update_held(connection: Connection, lease: Lease, **values: Any) -> bool:

@@ -169,6 +169,26 @@ interactions = Table(
     ),
 )
 
+# Users some of whose stored events were changed or removed, and the last position at which that happened.
+rewritten_users = Table(
+    "rewritten_users",
+    RECORDS,
+    Column("user_key", Integer, primary_key=True, autoincrement=False),
+    Column("position", BigInteger, nullable=False, index=True),
+)
+
+# One row: the Parquet snapshot. It lacks the users who were erased up to `scrubbed_to`, and `is_tidy` once the
+# artifact store holds no other files of it.
+snapshot = Table(
+    "snapshot",
+    RECORDS,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("manifest", JSON, nullable=False),
+    Column("scrubbed_to", BigInteger, nullable=False),
+    Column("is_tidy", Boolean, nullable=False),
+    Column("tidying_until", Double, nullable=False),
+)
+
 # The lowest value that is liked, as the last import of such events gave it.
 thresholds = Table(
     "thresholds",
@@ -207,6 +227,7 @@ erasures = Table(
     info={"sorted": True},
 )
 
+# An attempt of several machines starts at its `rendezvous` once as many workers have `joined` as it needs `nodes`.
 jobs = Table(
     "jobs",
     RECORDS,
@@ -224,6 +245,9 @@ jobs = Table(
     Column("created_at", Double, nullable=False),
     Column("started_at", Double),
     Column("finished_at", Double),
+    Column("rendezvous", Text),
+    Column("nodes", Integer, nullable=False, server_default="1"),
+    Column("joined", Integer, nullable=False, server_default="1"),
 )
 
 # `position` is the snapshot's place in the change log. The active version was `activated` at the latest position.

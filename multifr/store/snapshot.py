@@ -8,6 +8,7 @@ import numpy as np
 from sqlalchemy import Connection, Select, exists, select
 
 from multifr.data.arrays import Floats, Mask
+from multifr.data.catalogue import Catalogue
 from multifr.data.contents import Contents
 from multifr.data.dataset import Dataset
 from multifr.data.events import Events, pair_numbers
@@ -31,14 +32,14 @@ def take_snapshot(database: Database) -> Snapshot:
     with database.read() as connection:
         shape = numbers_taken(connection, USERS.name), numbers_taken(connection, ITEMS.name)
         events = read_events(connection, visible(interactions))
-        data = Dataset(
-            *events.matrices(shape),
-            available=read_available(connection),
-            user_groups=read_groupings(connection, USERS),
-            item_groups=read_groupings(connection, ITEMS),
-            contents=read_contents(connection, visible(items), Contents()),
-        )
+        catalogue, user_groups = read_catalogue(connection), read_groupings(connection, USERS)
+        data = Dataset(*events.matrices(shape), catalogue.available, user_groups, catalogue.groups, catalogue.contents)
         return Snapshot(head(connection), data, events)
+
+
+def read_catalogue(connection: Connection) -> Catalogue:
+    contents = read_contents(connection, visible(items), Contents())
+    return Catalogue(read_available(connection), read_groupings(connection, ITEMS), contents)
 
 
 def read_available(connection: Connection) -> Mask:

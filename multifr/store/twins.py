@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, delete, update
 
 from multifr.data.event_types import NOT_RULING_OUT, RATING
+from multifr.store.changelog import note_rewritten
 from multifr.store.rows import event_detail
 from multifr.store.schema import interactions
 
@@ -145,8 +146,10 @@ def complete(connection: Connection, completions: Sequence[Completion]) -> None:
     if completions:
         changes = [dict(zip(names, row, strict=True)) for row in completions]
         connection.execute(update(interactions).where(*SAME_EVENT), changes)
+        note_rewritten(connection, (row[0] for row in completions))
 
 
 def remove(connection: Connection, events: Sequence[Event]) -> None:
     if events:
         connection.execute(delete(interactions).where(*SAME_EVENT), identities(events))
+        note_rewritten(connection, (event.user_key for event in events))

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from multifr.data.arrays import indicator
 from multifr.models.backbones import BACKBONES, wrmf
 from multifr.models.backbones.bprmf import bpr_gradient
-from multifr.models.backbones.ngcf import LEAK, normalised_graph, propagate
+from multifr.models.backbones.ngcf import LEAK, Graph, normalised_graph, propagate
 from multifr.models.factors import Factors, TopItems, largest
 from multifr.models.runtime import Runtime
 from multifr.models.sparse import Sparse
@@ -102,7 +102,8 @@ def test_ngcf_and_its_gradient_match_a_dense_computation():
         z = (laplacian + torch.eye(12, device=DEVICE)) @ e @ w1 + ((laplacian @ e) * e) @ w2
         layers.append(torch.where(z > 0, z, LEAK * z))
     expected = torch.cat(layers, 1)
-    found = propagate(Sparse.upload(normalised_graph(liked), runtime), embeddings, weights)
+    graph = Graph(Sparse.upload(normalised_graph(liked), runtime), liked.shape[0], runtime)
+    found = propagate(graph, embeddings, weights)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
     gradients = [torch.autograd.grad(result.square().sum(), [embeddings, weights]) for result in (found, expected)]
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)

@@ -1,33 +1,133 @@
-import json
+"""Whole jobs on three processes, of which one has no users."""
+
+import multiprocessing
 import os
-import subprocess
 import sys
-from pathlib import Path
+from dataclasses import replace
 
+import numpy as np
 import pytest
+import torch
+import torch.distributed as distributed
 
-from tests.pipeline.ranks import cards
+from benchmarks.public_data import split
+from multifr.data.events import Events
+from multifr.data.groups import Grouping
+from multifr.data.ranks import ALONE
+from multifr.measurement import metrics
+from multifr.models.backbones import BACKBONES
+from multifr.models.backbones.ngcf import Graph, normalised_graph, propagate
+from multifr.models.ranks import TorchRanks
+from multifr.models.runtime import Runtime
+from multifr.models.sequence import training
+from multifr.models.sequence.plan import Plan
+from multifr.models.sequence.stream import Sequences
+from multifr.models.sparse import Sparse
+from multifr.trainer.pipeline import RunOptions, train
+from tests.models.planted import small_data, small_recipe
+
+SHARES = range(0, 150), range(150, 150), range(150, 400)
+BRIEF = {"steps": 4, "checkpoints": 1, "accuracy_floors": [0.5]}
+FIXED = {"factors": 8, "regularisation": 5, "confidence": 3}
+EXTRA = [{"kind": "mean_matching", "attribute": "segment"}, {"kind": "value_unfairness", "attribute": "segment"}]
+FORMS = {
+    "groups": {},
+    "groups_and_burden": {"extra_objectives": [{"kind": "pairwise", "attribute": "seller"}]},
+    "vectors": {"extra_objectives": EXTRA},
+}
+DATA = small_data()
+LIKED, TEST = split(DATA.liked, 0)
+
+
+def everything(users, ranks):
+    rows = slice(users.start, users.stop)
+    groups = {name: Grouping(each.labels, each.membership[rows]) for name, each in DATA.user_groups.items()}
+    data, found = replace(DATA, liked=LIKED[rows], seen=LIKED[rows], user_groups=groups), {}
+    for name, backbone in BACKBONES.items():
+        scores = iter(range(1000))
+        fitting = backbone(small_recipe(wrmf=FIXED))
+        found[name] = fitting.fit(
+            data.liked, lambda _, s=scores: next(s), Runtime.create("cpu", 0, ranks)
+        ).factors.to_numpy()
+    runtime, rng = Runtime.create("cpu", 0, ranks), np.random.default_rng(0)
+    graph = Graph(Sparse.upload(normalised_graph(data.liked, ranks), runtime), len(users), runtime)
+    vectors, weights = (torch.tensor(rng.normal(size=size)).float() for size in ((sum(LIKED.shape), 3), (2, 2, 3, 3)))
+    own = torch.cat([vectors[rows], vectors[DATA.n_users :]]).requires_grad_()
+    losses = propagate(graph, own, weights / 2).square().sum(1)
+    (losses[: len(users)].sum() + losses[len(users) :].sum() / ranks.size).backward()
+    found["graph"] = own.grad.numpy()
+    for form, more in FORMS.items():
+        recipe = small_recipe(wrmf=FIXED, accuracy_budget=0.5, multi_fr=BRIEF | {"trains": form}, **more)
+        found[form] = train(
+            data, recipe, RunOptions("cpu", ranks=ranks), Events.from_matrices(data.liked, data.seen)
+        ).card
+    # Only the last rank's users walk through the upper items.
+    walks = np.array([user % 20 + np.arange(8) + 30 * (user >= 150) for user in users], np.int32).reshape(-1)
+    sequences = Sequences(np.arange(len(users) + 1) * 8, walks, 60, None, ranks)
+    plan = replace(Plan.choose(sequences, 1e9), steps=80)
+    found["sequence"] = training.fit(sequences, plan, Runtime.create("cpu", 0, ranks)).model
+    return found
+
+
+def as_rank(rank, meeting):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    distributed.init_process_group("gloo", meeting, rank=rank, world_size=len(SHARES))
+    return everything(SHARES[rank], TorchRanks())
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    meeting = (tmp_path_factory.mktemp("ranks") / "meeting").as_uri()
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+    with context.Pool(len(SHARES)) as pool:
+        together = pool.starmap_async(as_rank, [(rank, meeting) for rank in range(len(SHARES))], 1)
+        return everything(range(DATA.n_users), ALONE), together.get(900)
+
+
+def ndcg(users, items):
+    return metrics.ndcg(np.argsort(LIKED.toarray() * 1e9 - users @ items.T)[:, :20], TEST).mean()
 
 
 @pytest.mark.slow
-def test_two_processes_match_one_although_their_generators_differ(tmp_path):
-    meeting = ["--rdzv-backend=c10d", f"--rdzv-endpoint={tmp_path}/agent", "--rdzv-conf=store_type=file"]
-    launch = ["--nproc-per-node=2", *meeting]
-    command = [sys.executable, "-m", "torch.distributed.run", *launch, "--local-addr=127.0.0.1"]
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    environment["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
-    root = Path(__file__).parents[2]
-    subprocess.run(
-        [*command, "-m", "tests.pipeline.ranks", tmp_path], cwd=root, env=environment, check=True, timeout=600
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_a_backbone_is_as_accurate_and_a_rank_holds_only_its_users(results, backbone):
+    alone, together = results
+    users, items = zip(*(each[backbone] for each in together), strict=True)
+    assert list(map(len, users)) == list(map(len, SHARES))
+    np.testing.assert_allclose(items[0], items[2], atol=1e-5)
+    # The others sample their pairs, and these data are few.
+    assert ndcg(np.vstack(users), items[0]) > (0.998 if backbone == "wrmf" else 0.92) * ndcg(*alone[backbone])
+
+
+@pytest.mark.slow
+def test_messages_pass_through_the_whole_graph_and_back(results):
+    alone, together = results[0]["graph"], [each["graph"] for each in results[1]]
+    np.testing.assert_allclose(
+        np.vstack([each[: -DATA.n_items] for each in together]), alone[: -DATA.n_items], atol=1e-4
     )
-    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
-    for alone, shared, other in zip(cards(), first, second, strict=True):
-        assert (alone["processes"], shared["processes"]) == (1, 2)
-        assert shared["pareto"] == other["pareto"]
-        assert shared["metrics"]["ndcg"] == pytest.approx(alone["metrics"]["ndcg"], rel=0.02)
-        assert shared["metrics"]["fair_exposure_gini"] == pytest.approx(
-            alone["metrics"]["fair_exposure_gini"], abs=0.03
-        )
-        # On served lists, rounding changes which items are drawn, and with them the first gradients.
-        if alone["recipe"]["multi_fr"]["trains"] != "groups":
-            assert shared["alpha_history"][0]["alpha"] == pytest.approx(alone["alpha_history"][0]["alpha"], abs=0.02)
+    np.testing.assert_allclose(sum(each[-DATA.n_items :] for each in together), alone[-DATA.n_items :], atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", FORMS)
+def test_multi_fr_takes_the_same_turns_on_every_rank(results, form):
+    alone, (first, *others) = results[0][form], [each[form] for each in results[1]]
+    assert (alone["processes"], first["processes"]) == (1, 3)
+    assert all(first[name] == other[name] for other in others for name in ("pareto", "metrics", "data", "signals"))
+    assert first["data"] == alone["data"]
+    assert first["alpha_history"][0]["alpha"].keys() == alone["alpha_history"][0]["alpha"].keys()
+    # Each holds out other pairs.
+    error = np.hypot(first["metrics"]["ndcg_standard_error"], alone["metrics"]["ndcg_standard_error"])
+    assert first["metrics"]["ndcg"] == pytest.approx(alone["metrics"]["ndcg"], abs=2 * error)
+    assert first["metrics"]["fair_exposure_gini"] < first["metrics"]["exposure_gini"] - 0.1
+
+
+@pytest.mark.slow
+def test_the_sequence_model_learns_from_every_rank(results):
+    first, *others = (each["sequence"] for each in results[1])
+    for other in others:
+        np.testing.assert_array_equal(first.items, other.items)
+    for start in (5, 35):
+        vector = first.encode(np.arange(start, start + 4, dtype=np.int32), np.arange(4.0))
+        assert np.delete(first.items @ vector, range(start, start + 4)).argmax() == start

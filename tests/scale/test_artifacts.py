@@ -1,5 +1,6 @@
 """One contract for versions in a folder and in S3."""
 
+import io
 import json
 
 import numpy as np
@@ -37,6 +38,24 @@ def test_what_one_machine_writes_another_reads(machines):
     for name, array in ARRAYS.items():
         np.testing.assert_array_equal(read[name], array, strict=True)
     assert not read["large"].flags.writeable
+
+
+def test_an_array_that_ranks_wrote_in_pieces_is_one_file_and_can_be_restored(machines):
+    trainer, replica = machines
+    whole = np.arange(21, dtype=np.float32).reshape(7, 3)
+    writers = zip((trainer, replica, replica), np.split(whole, [4, 4]), strict=True)
+    pieces = [each.write_piece("v1", "rows", number, rows, 7) for number, (each, rows) in enumerate(writers)]
+    checksum = trainer.write("v1", {"small": ARRAYS["small"]}, {"rows": pieces})
+    np.testing.assert_array_equal(replica.read("v1", checksum)["rows"], whole, strict=True)
+    saved = {path.name: path.read_bytes() for path in replica.files("v1", checksum)}
+    for machine in machines:
+        machine.remove("v1")
+    trainer.copy_in("v1", list(saved), lambda name: io.BytesIO(saved[name]))
+    np.testing.assert_array_equal(replica.read("v1", checksum)["rows"], whole)
+    replica.remove_local("v1" if replica.remote else "none")
+    overwrite(trainer, "v1/rows.npy", saved["rows.npy"][:-1] + b"!")
+    with pytest.raises(Conflict, match=r"rows\.npy does not match"):
+        replica.read("v1", checksum)
 
 
 @pytest.mark.parametrize("name", ["small.npy", MANIFEST])

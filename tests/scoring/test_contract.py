@@ -26,7 +26,7 @@ pytestmark = pytest.mark.parametrize("kind", sorted(SIGNALS))
 def model(model):
     """With a sequence model too, for which its random start will do."""
     start = Weights.initial(N_ITEMS, Shape(8, 1, 2, 10), Runtime.create("cpu")).export(10)
-    signals = {**model.signals, NextItem.kind: NextItem.of(start, np.arange(N_ITEMS))}
+    signals = {**model.signals, NextItem.kind: NextItem.of(start, np.ones(N_ITEMS))}
     return replace(model, signals=signals, discovery=prior_blend(signals), everything=prior_blend(signals))
 
 

@@ -36,6 +36,23 @@ def publish(store, objection=None):
     return job(store, lease.job_id).model_version
 
 
+def test_idle_workers_fill_one_job_of_several_machines_before_they_claim_the_next(store):
+    for _ in range(3):
+        jobs.enqueue(store.records, {})
+
+    def take_place(worker):
+        for _ in range(20):
+            if joined := jobs.join(store.records, 3):
+                return joined.id, joined.joined - 1
+            if lease := jobs.claim(store.records, 60, 3, f"machine-{worker}:1"):
+                return lease.job_id, 0
+
+    with ThreadPoolExecutor(6) as pool:
+        places = set(pool.map(take_place, range(6)))
+    assert len(places) == 6 and len({job_id for job_id, _ in places}) == 2 and {node for _, node in places} == {0, 1, 2}
+    assert jobs.claim(store.records, 60, 2, "a:1") and not jobs.join(store.records, 3)
+
+
 def test_each_job_goes_to_one_worker(store):
     queued = {jobs.enqueue(store.records, {}).id for _ in range(6)}
     with ThreadPoolExecutor(4) as pool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from multifr.data.arrays import Floats, Mask
+from multifr.data.ranks import ALONE, Ranks
 from multifr.scoring.blend import NO_HISTORY, Blend, feature_spans, prior_blend
 from multifr.scoring.signals import Factors, Popularity, Repeats, Signal
 from multifr.trainer.pipeline.replay import Example
@@ -35,17 +36,22 @@ class Blended:
 
 
 def fit_blend(
-    examples: Sequence[Example], signals: Mapping[str, Signal], repeats: bool, reported: bool, tick: Callable[[], None]
+    examples: Sequence[Example],
+    signals: Mapping[str, Signal],
+    repeats: bool,
+    reported: bool,
+    ranks: Ranks,
+    tick: Callable[[], None],
 ) -> Blended:
     """Gains and rules are judged only for a blend that is `reported`."""
     examples = [example for example in examples if example.n_relevant[repeats]]
     start, spans = prior_blend(signals), feature_spans(signals)
-    if not examples:
+    if not ranks.total(len(examples)):
         return Blended(start, [start] * FOLDS, {}, {}, frozenset())
-    bounds = with_bounds(start, np.array([example.traits for example in examples]))
+    bounds = with_bounds(start, examples, ranks)
     standing = np.zeros(start.weights.shape, np.bool_)
     standing[:, [spans[kind].start + feature for kind in spans for feature in signals[kind].standing]] = True
-    fit = SoftmaxFit(list(chunked(examples, bounds, repeats)), start.weights, standing[0], tick)
+    fit = SoftmaxFit(list(chunked(examples, bounds, repeats)), start.weights, standing[0], ranks, tick)
     # Popularity is all there is for a user without a history.
     standing[NO_HISTORY, spans[Popularity.kind]] = True
     if repeats and Repeats.kind in spans:
@@ -62,7 +68,7 @@ def fit_blend(
         free = _drop_if_useless(fit, free, whole & (start.weights[0] == 0) & ~standing)
     dropped = frozenset(kind for kind, span in spans.items() if not free[:, span].any())
     gains = {kind: _gain(fit, free, np.isin(features, features[spans[kind]])) for kind in spans if reported}
-    sizes = fit_sizes(fit.chunks, fit.weights)
+    sizes = fit_sizes(fit)
 
     def blend(weights: Floats) -> Blend:
         weights = weights.astype(np.float32)
@@ -71,15 +77,15 @@ def fit_blend(
         return Blend(weights, sizes, bounds.lows, bounds.highs, bounds.usual)
 
     by_fold = [blend(weights) for weights in fit.by_fold(free)]
-    return Blended(blend(fit.weights), by_fold, gains, _rules(fit.chunks, signals) if reported else {}, dropped)
+    return Blended(blend(fit.weights), by_fold, gains, _rules(fit.chunks, signals, ranks) if reported else {}, dropped)
 
 
-def fit_weights(examples: Sequence[Example], start: Blend) -> Blend:
+def fit_weights(examples: Sequence[Example], start: Blend, ranks: Ranks) -> Blend:
     """With nothing dropped, and nothing judged."""
-    bounds = with_bounds(start, np.array([example.traits for example in examples]))
-    fit = SoftmaxFit(list(chunked(examples, bounds, True)), start.weights, np.zeros(1, np.bool_), lambda: None)
+    bounds = with_bounds(start, examples, ranks)
+    fit = SoftmaxFit(list(chunked(examples, bounds, True)), start.weights, np.zeros(1, np.bool_), ranks, lambda: None)
     fit.solve(np.ones(start.weights.shape, np.bool_))
-    return replace(bounds, weights=fit.weights.astype(np.float32), sizes=fit_sizes(fit.chunks, fit.weights))
+    return replace(bounds, weights=fit.weights.astype(np.float32), sizes=fit_sizes(fit))
 
 
 def _drop_if_useless(fit: SoftmaxFit, free: Mask, doubted: Mask, errors: float = 0) -> Mask:
@@ -109,17 +115,17 @@ def _gain(fit: SoftmaxFit, free: Mask, features: Mask) -> float:
 
 def judge_rules(examples: Sequence[Example], signals: Mapping[str, Signal], repeats: bool) -> dict[str, float]:
     judged = [example for example in examples if example.n_relevant[repeats]]
-    return _rules(list(chunked(judged, prior_blend(signals), repeats)), signals)
+    return _rules(list(chunked(judged, prior_blend(signals), repeats)), signals, ALONE)
 
 
-def _rules(chunks: Sequence[Chunk], signals: Mapping[str, Signal]) -> dict[str, float]:
+def _rules(chunks: Sequence[Chunk], signals: Mapping[str, Signal], ranks: Ranks) -> dict[str, float]:
     """Each rule at its best setting, with ties broken by popularity."""
     spans = feature_spans(signals)
     popular = spans[Popularity.kind].start
 
     def ndcg(feature: int) -> float:
         found = [chunk.ndcg(chunk.features[:, feature] + 1e-5 * chunk.features[:, popular]) for chunk in chunks]
-        return float(np.concatenate(found).mean())
+        return float(np.concatenate(ranks.joined(found)).mean())
 
     return {
         name: max(ndcg(spans[kind].start + feature) for feature in features)

@@ -24,12 +24,13 @@ _PROPOSED = 30
 
 def fit_context(model: ScoringModel, past: Past, holdout: Holdout, seed: int, tick: Callable[[float], None]) -> Context:
     baskets = [moment for moment in holdout.moments if len(moment.relevant) > 1]
-    if not holdout.future or len(baskets) < _FEWEST_BASKETS:
+    n_baskets = holdout.ranks.total(len(baskets))
+    if not holdout.future or n_baskets < _FEWEST_BASKETS:
         return Context.prior()
     rng, context, examples = np.random.default_rng(seed), Context.prior(past), []
     scorer = Scorer(replace(model, context=context))
     pool = scorer.stock(past.catalogue, np.ones(past.n_items, np.bool_))
-    for moment, known in replay(scorer, replace(holdout, moments=baskets[:: len(baskets) // _MOST_BASKETS + 1]), tick):
+    for moment, known in replay(scorer, replace(holdout, moments=baskets[:: n_baskets // _MOST_BASKETS + 1]), tick):
         items = rng.permutation(moment.relevant)
         shown, hidden = np.split(items, [1 if rng.random() < _PRODUCT_PAGE_SHARE else rng.integers(1, len(items))])
         history = scorer.histories.of(-1 if rng.random() < _GUEST_SHARE else moment.user)
@@ -41,4 +42,4 @@ def fit_context(model: ScoringModel, past: Past, holdout: Holdout, seed: int, ti
         relevant, described = np.isin(keys[kept], hidden), traits(History.of_guest(shown, scorer.now), scorer.now)
         counts = len(hidden), len(hidden)
         examples.append(Example(moment.user, described, features, mass[kept], relevant, relevant & False, counts, True))
-    return replace(context, blend=fit_weights(examples, context.blend))
+    return replace(context, blend=fit_weights(examples, context.blend, holdout.ranks))

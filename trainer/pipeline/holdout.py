@@ -8,11 +8,14 @@ import numpy as np
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.event_types import PURCHASE, UNTYPED, stored_type
 from multifr.data.events import CHOSEN, UNDATED, Events, pair_numbers, settled
+from multifr.data.ranks import ALONE, Ranks
 from multifr.errors import InvalidInput, TrainingFailed
 from multifr.scoring.history import History
 from multifr.scoring.query import ruled_out
 
 FUTURE_SHARE = 0.1
+# Every rank follows all that these events say of items, and a large shop retrains long before it has more.
+MOST_LATER_EVENTS = 1_000_000
 RANDOM_SHARE = 0.15
 JUDGED_MOMENTS = 6000
 # A job with few events and items would spend most of its time on so many.
@@ -42,20 +45,21 @@ class Moment:
 
 @dataclass(frozen=True)
 class Holdout:
-    """Signals are fitted on `past`. `later`, in time order, is what they follow from one moment to the next."""
+    """Signals are fitted on `past`. `later`, in time order, is what they follow from one moment to the next.
+
+    All three are of this rank's users.
+    """
 
     past: Events
     later: Events
     moments: Sequence[Moment]
-
-    @property
-    def future(self) -> bool:
-        return len(self.later) > 0
+    future: bool
+    ranks: Ranks
 
 
-def goal_types(events: Events, named: Sequence[str] | None) -> list[str]:
+def goal_types(events: Events, named: Sequence[str] | None, ranks: Ranks = ALONE) -> list[str]:
     """The types that lists should predict: purchases where there are enough, and otherwise every positive one."""
-    counts = np.bincount(events.types[events.effects > 0], minlength=len(events.type_names))
+    counts = ranks.total(np.bincount(events.types[events.effects > 0], minlength=len(events.type_names)))
     present = {name: count for name, count in zip(events.type_names, counts.tolist(), strict=True) if count}
     if named is None:
         enough = present.get(PURCHASE, 0) >= FEWEST_PURCHASES
@@ -67,7 +71,7 @@ def goal_types(events: Events, named: Sequence[str] | None) -> list[str]:
     return sorted(map(stored_type, named))
 
 
-def chooses_again(events: Events) -> bool:
+def chooses_again(events: Events, ranks: Ranks = ALONE) -> bool:
     """Whether enough events repeat a user's earlier one of the same type on the same item."""
     events = events[events.dated & (events.effects == CHOSEN)]
     pairs = pair_numbers(events.users, events.items)
@@ -76,31 +80,35 @@ def chooses_again(events: Events) -> bool:
     again = order[1:][same & (np.diff(events.times[order]) >= _LEAST_REPEAT_SECONDS)]
     # Many users must do so: one robot does not make a habit.
     by_user = np.unique(events.users[again], return_counts=True)[1]
-    if len(by_user) < 5:
+    if ranks.total(len(by_user)) < 5:
         return False
-    return bool(
-        np.minimum(by_user, np.quantile(by_user, 0.95, method="lower")).sum() >= LEAST_REPEAT_SHARE * len(events)
+    counted = np.minimum(by_user, np.quantile(ranks.sample(by_user), 0.95, method="lower"))
+    return ranks.total(int(counted.sum())) >= LEAST_REPEAT_SHARE * ranks.total(len(events))
+
+
+def hold_out(
+    events: Events, goals: Sequence[str], available: Mask, repeats: bool, seed: int = 0, ranks: Ranks = ALONE
+) -> Holdout:
+    if not available.any() and ranks.total(len(events)):
+        raise TrainingFailed("No item is available, so no list could hold one. Make some available, then train.")
+    positive = settled(events.users, events.items, events.times, events.effects, events.values) > 0
+    if not ranks.count(positive):
+        raise TrainingFailed("There are no positive interactions to train on. Send or import some first.")
+    goal, rng = positive & events.of_types(goals), np.random.default_rng(seed)
+    return _future(events, goal, repeats, rng, ranks) or at_random(
+        events, positive, goal & available[events.items], rng, ranks
     )
 
 
-def hold_out(events: Events, goals: Sequence[str], available: Mask, repeats: bool, seed: int = 0) -> Holdout:
-    if not available.any() and len(events):
-        raise TrainingFailed("No item is available, so no list could hold one. Make some available, then train.")
-    positive = settled(events.users, events.items, events.times, events.effects, events.values) > 0
-    if not positive.any():
-        raise TrainingFailed("There are no positive interactions to train on. Send or import some first.")
-    goal, rng = positive & events.of_types(goals), np.random.default_rng(seed)
-    return _future(events, goal, repeats, rng) or at_random(events, positive, goal & available[events.items], rng)
-
-
-def _future(events: Events, goal: Mask, repeats: bool, rng: np.random.Generator) -> Holdout | None:
+def _future(events: Events, goal: Mask, repeats: bool, rng: np.random.Generator, ranks: Ranks) -> Holdout | None:
     """None where too little is dated, or too few of the latest goal events follow an earlier one of their user's."""
-    times = events.times[events.dated & goal]
-    if len(times) <= FUTURE_SHARE * np.count_nonzero(goal):
+    if ranks.count(events.dated & goal) <= FUTURE_SHARE * ranks.count(goal):
         return None
-    cut = np.quantile(times, 1 - FUTURE_SHARE, method="higher")
+    n_events = ranks.total(len(events))
+    share = min(FUTURE_SHARE, MOST_LATER_EVENTS / n_events)
+    cut = np.quantile(ranks.sample(events.times[events.dated & goal]), 1 - share, method="higher")
     is_later = events.dated & (events.times >= cut)
-    if np.count_nonzero(~is_later & goal) < np.count_nonzero(is_later & goal):
+    if ranks.count(~is_later & goal) < ranks.count(is_later & goal):
         return None
     order = np.flatnonzero(is_later)
     order = order[np.argsort(events.times[order], kind="stable")]
@@ -109,13 +117,13 @@ def _future(events: Events, goal: Mask, repeats: bool, rng: np.random.Generator)
     if not repeats:
         chosen = np.flatnonzero((events.effects == CHOSEN) & np.isin(events.users, events.users[rows]))
         rows = rows[_earliest(pair_numbers(events.users, events.items), times, chosen, rows) >= times[rows]]
-    affordable = max(len(events) // EVENTS_PER_MOMENT, int(events.items.max()), ENOUGH_MOMENTS)
-    moments = _moments(events[rows], affordable, rng)
-    began = np.full(events.users.max() + 1, np.inf)
+    affordable = max(n_events // EVENTS_PER_MOMENT, *ranks.gather(int(events.items.max(initial=0))), ENOUGH_MOMENTS)
+    moments = _moments(events[rows], affordable, rng, ranks)
+    began = np.full(events.users.max(initial=0) + 1, np.inf)
     np.minimum.at(began, events.users, times)
-    if sum(began[moment.user] < moment.time for moment in moments) < FEWEST_MOMENTS:
+    if ranks.count(np.array([began[moment.user] < moment.time for moment in moments])) < FEWEST_MOMENTS:
         return None
-    return Holdout(events[~is_later], events[order], moments)
+    return Holdout(events[~is_later], events[order], moments, True, ranks)
 
 
 def _earliest(pairs: Ints, times: Floats, among: Ints, asked: Ints) -> Floats:
@@ -126,14 +134,14 @@ def _earliest(pairs: Ints, times: Floats, among: Ints, asked: Ints) -> Floats:
     return earliest[places[: len(asked)]]
 
 
-def _moments(events: Events, most: int, rng: np.random.Generator) -> list[Moment]:
+def _moments(events: Events, most: int, rng: np.random.Generator, ranks: Ranks) -> list[Moment]:
     """A sample, in time order, in which no user has more than a few."""
     events = events[np.lexsort((events.positions, events.times, events.users))]
     starts = np.flatnonzero((np.diff(events.users, prepend=-1) != 0) | (np.diff(events.times, prepend=np.nan) != 0))
     ends, users = np.append(starts[1:], len(events)), events.users[starts]
     shuffled = np.lexsort((rng.random(len(starts)), users))
     few = shuffled[np.arange(len(starts)) - users.searchsorted(users) < MOMENTS_PER_USER]
-    kept = rng.permutation(few)[: min(most, JUDGED_MOMENTS)]
+    kept = rng.permutation(few)[: ranks.quota(len(few), min(most, JUDGED_MOMENTS))]
     kept = kept[np.argsort(events.times[starts[kept]], kind="stable")]
     moments = []
     for start, end in zip(starts[kept].tolist(), ends[kept].tolist(), strict=True):
@@ -144,20 +152,21 @@ def _moments(events: Events, most: int, rng: np.random.Generator) -> list[Moment
     return moments
 
 
-def at_random(events: Events, positive: Mask, wanted: Mask, rng: np.random.Generator) -> Holdout:
+def at_random(events: Events, positive: Mask, wanted: Mask, rng: np.random.Generator, ranks: Ranks) -> Holdout:
     """The last `wanted` events of some pairs, of a sample of users. Each user keeps a positive on another item.
 
     A pair's carts and earlier purchases stay, or the blend would learn that nobody wants what they have met before.
     """
     pairs = pair_numbers(events.users, events.items)
-    sizes = np.bincount(np.unique(pairs[positive]) >> 32, minlength=events.users.max() + 1)
+    sizes = np.bincount(np.unique(pairs[positive]) >> 32, minlength=events.users.max(initial=0) + 1)
     options = np.unique(pairs[wanted & (sizes[events.users] > 1)])
-    if not len(options):
+    if not ranks.total(len(options)):
         raise TrainingFailed(
             "There is too little data: no user has two positive interactions, one of them on an available item, so "
             "none can be held out to judge a model. Add more interactions."
         )
-    options = options[np.isin(options >> 32, rng.permutation(np.unique(options >> 32))[:JUDGED_MOMENTS])]
+    users = rng.permutation(np.unique(options >> 32))
+    options = options[np.isin(options >> 32, users[: ranks.quota(len(users), JUDGED_MOMENTS)])]
     users = options >> 32
     options = options[np.lexsort((rng.random(len(options)), users))]
     place = np.arange(len(users)) - users.searchsorted(users)
@@ -170,4 +179,4 @@ def at_random(events: Events, positive: Mask, wanted: Mask, rng: np.random.Gener
     held[last] = True
     judged = events[last]
     judged = Events.of(judged.users, judged.items, np.full(len(judged), 0.0), positions=judged.positions)
-    return Holdout(events[~held], events[:0], _moments(judged, JUDGED_MOMENTS, rng))
+    return Holdout(events[~held], events[:0], _moments(judged, JUDGED_MOMENTS, rng, ranks), False, ranks)

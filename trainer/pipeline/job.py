@@ -11,7 +11,7 @@ from multifr.data.events import Events
 from multifr.fairness.calibration import fit_fairness
 from multifr.models.backbones import BACKBONES
 from multifr.models.backbones.base import Backbone, Fit
-from multifr.models.problem import Problem
+from multifr.models.problem import Problem, positives_per_item
 from multifr.models.runtime import Runtime
 from multifr.ranking.model import ServingModel
 from multifr.ranking.recording import record_traffic
@@ -52,15 +52,15 @@ def fit_backbone(problem: Problem) -> tuple[Backbone, Fit]:
 def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | None = None) -> Trained:
     """`events` are those that `data` sums up; without them, its pairs are taken for undated events.
 
-    Where torch.distributed is initialised, every process must call this with the same data and recipe.
+    Each of several ranks gives the next range of users, numbered from 0, and gets a model with only those users' rows.
     """
-    stage, seed = Stages(options.progress), recipe.seed
-    runtime = replace(Runtime.create(options.device, seed), tick=stage.tick)
+    stage, seed, ranks = Stages(options.progress), recipe.seed, options.ranks
+    runtime = replace(Runtime.create(options.device, seed, ranks), tick=stage.tick)
     catalogue = Catalogue(data.available, data.item_groups, data.contents)
     with stage("split"):
         events = Events.from_matrices(data.liked, data.seen) if events is None else events
-        goals, repeats = goal_types(events, recipe.goal_events), chooses_again(events)
-        holdout = hold_out(events, goals, data.available, repeats, seed)
+        goals, repeats = goal_types(events, recipe.goal_events, ranks), chooses_again(events, ranks)
+        holdout = hold_out(events, goals, data.available, repeats, seed, ranks)
         known = part_of(data, holdout.past)
         problem = pose(*backbone_split(known, holdout, seed), recipe, runtime)
         multi_fr = MultiFr(problem)
@@ -68,13 +68,14 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         backbone, fit = fit_backbone(problem)
         moved = None if trains_served_lists(recipe) else select(multi_fr.run(fit), recipe)
     with stage("sequence"):
-        past, actions = past_of(holdout.past, data.n_users, catalogue)
+        past, actions = past_of(holdout.past, data.n_users, catalogue, None, ranks)
         sequence = SequenceModel(recipe, runtime)
         next_item = sequence.fit(past)
     with stage("blend"):
         fitted = fit.factors if problem.train is known else backbone.refit(known.liked, runtime)
         fitted = multi_fr.carry_over(moved.chosen, fitted, known) if moved else fitted
-        signals = fit_signals(past, [Factors.of(*fitted.to_numpy(), known.liked, len(actions), seed), *next_item])
+        factors = Factors.of(*fitted.to_numpy(), known.liked, len(actions), seed, ranks)
+        signals = fit_signals(past, [factors, *next_item])
         scoring = Scoring.fit(past, actions, signals, holdout, repeats, seed, stage.tick)
     with stage("judge"):
         judged = scoring.judge(holdout, catalogue, stage.tick)
@@ -84,16 +85,15 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         served = backbone.refit(data.liked, runtime)
         served = multi_fr.carry_over(moved.chosen, served, data) if moved else served
         served.require_finite()
-        factors = Factors.of(*served.to_numpy(), data.liked, len(actions), seed)
-        past = past_of(events, data.n_users, catalogue, actions)[0]
+        factors = Factors.of(*served.to_numpy(), data.liked, len(actions), seed, ranks)
+        past = past_of(events, data.n_users, catalogue, actions, ranks)[0]
         model = scoring.refitted(past, [factors, *sequence.refit(past, scoring.kept)])
     with stage("calibrate"):
         users = np.random.default_rng(seed).permutation([moment.user for moment in holdout.moments])
-        traffic = record_traffic(model, catalogue, users[:_TRAFFIC_USERS])
+        traffic = record_traffic(model, catalogue, users[: ranks.quota(len(users), _TRAFFIC_USERS)], ranks)
         spent = moved.ndcg_lost if moved else 0.0
-        fairness = fit_fairness(
-            judged.recorder, traffic, catalogue, recipe.accuracy_budget, seed, stage.tick, tilt, spent
-        )
+        calibrating = judged.recorder, traffic, catalogue, recipe.accuracy_budget, seed, stage.tick, tilt, spent
+        fairness = ranks.of(0, lambda: fit_fairness(*calibrating))
     fair = fairness.figures()
     card = {
         "recipe": recipe.model_dump(mode="json"),
@@ -111,17 +111,18 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         "calibration": fair,
         "seconds": stage.seconds,
         "device": runtime.device.type,
-        "processes": runtime.processes,
+        "processes": ranks.size,
     }
     return Trained(ServingModel(model, fairness), plain(card), scoring.model, holdout, catalogue)
 
 
 def _sizes(data: Dataset, holdout: Holdout) -> dict[str, int]:
+    ranks, moments = holdout.ranks, holdout.moments
     return {
-        "users": int(np.count_nonzero(np.diff(data.liked.indptr))),
-        "items": int(np.count_nonzero(np.bincount(data.liked.indices))),
-        "positives": data.liked.nnz,
-        "held_out": sum(len(moment.relevant) for moment in holdout.moments),
-        "judged_moments": len(holdout.moments),
-        "judged_users": len({moment.user for moment in holdout.moments}),
+        "users": ranks.count(np.diff(data.liked.indptr)),
+        "items": int(np.count_nonzero(positives_per_item(data.liked, ranks))),
+        "positives": ranks.total(data.liked.nnz),
+        "held_out": ranks.total(sum(len(moment.relevant) for moment in moments)),
+        "judged_moments": ranks.total(len(moments)),
+        "judged_users": ranks.total(len({moment.user for moment in moments})),
     }

@@ -123,7 +123,9 @@ class Rounds(ABC):
 
     def _measure(self, parameters: Tensor, outcome: Outcome) -> dict[str, float]:
         batch = self._sample.batch(parameters, self._measured)
-        return {objective.name: objective.measure(outcome, batch) for objective in self.objectives}
+        values = {objective.name: objective.measure(outcome, batch) for objective in self.objectives}
+        # Ranks on different CPUs may round differently, and must still take the same turns.
+        return self._problem.runtime.ranks.of(0, lambda: values)
 
 
 class MultiFr(Rounds):

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from multifr.data.ranks import ALONE, Ranks
+
 Progress = Callable[[float, str], None]
 
 
@@ -19,3 +21,4 @@ class RunOptions:
 
     device: str | None = None
     progress: Progress = _unwatched
+    ranks: Ranks = ALONE

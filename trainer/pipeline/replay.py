@@ -1,13 +1,17 @@
 """Meeting the held-out moments as the service would: with every earlier event observed, and no other."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
-from multifr.data.arrays import Floats, Mask
+from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
+from multifr.data.events import Events
 from multifr.scoring.blend import traits
 from multifr.scoring.history import History
+from multifr.scoring.live import LiveHistories
 from multifr.scoring.pool import Pool
 from multifr.scoring.query import ruled_out
 from multifr.scoring.scorer import Scorer
@@ -17,6 +21,7 @@ _PROPOSED = 40
 _FEWEST_NEWCOMERS = 400
 _SHORT = 5
 _MOST_EXAMPLES = 3000
+_EVENTS_AHEAD, _STEPS_AHEAD = 10_000, 256
 
 
 @dataclass(frozen=True)
@@ -37,22 +42,60 @@ class Example:
     real: bool
 
 
-def replay(scorer: Scorer, holdout: Holdout, tick: Callable[[float], None]) -> Iterator[tuple[Moment, Mask]]:
-    """Each moment, with the items that somebody had chosen before it.
+def replay(
+    scorer: Scorer, holdout: Holdout, tick: Callable[[float], None], missed: Events | None = None
+) -> Iterator[tuple[Moment, Mask]]:
+    """Each of this rank's moments, with the items that somebody had chosen before it. Every rank must read to the end.
 
     A shop may store an item only with its first event, so an item's mere presence would give that event away.
+    `missed` are events of the past that the scorer's model lacks.
     """
-    later, done = holdout.later, 0
-    known = np.zeros(max(holdout.past.items.max(initial=0), later.items.max(initial=0)) + 2, np.bool_)
-    known[holdout.past.items[holdout.past.effects > 0]] = True
-    for place, moment in enumerate(holdout.moments):
-        if (upto := int(later.times.searchsorted(moment.time))) > done:
-            fresh, done = later[done:upto], upto
-            scorer.observe(fresh)
-            known[fresh.items[fresh.effects > 0]] = True
+    past, later, ranks = holdout.past, holdout.later, holdout.ranks
+    n_items = max(ranks.gather(int(max(past.items.max(initial=0), later.items.max(initial=0))))) + 2
+    known = ranks.total(np.bincount(past.items[past.effects > 0], minlength=n_items)) > 0
+    follow = _alone if ranks.size == 1 else _together
+    for place, (moment, chosen) in enumerate(follow(scorer, holdout, past[:0] if missed is None else missed)):
+        known[chosen] = True
         if place % 64 == 0:
             tick(place / len(holdout.moments))
         yield moment, known
+
+
+def _alone(scorer: Scorer, holdout: Holdout, missed: Events) -> Iterator[tuple[Moment, Ints]]:
+    """Each moment, with the items that were chosen since the one before."""
+    scorer.observe(missed)
+    done = 0
+    for moment in holdout.moments:
+        upto = int(holdout.later.times.searchsorted(moment.time))
+        fresh, done = holdout.later[done:upto], upto
+        scorer.observe(fresh)
+        yield moment, fresh.items[fresh.effects > 0]
+
+
+def _together(scorer: Scorer, holdout: Holdout, missed: Events) -> Iterator[tuple[Moment, Ints]]:
+    """Ranks exchange what their users' events tell of items, between any two moments of anybody's.
+
+    They tally many such steps ahead, on a second copy of the histories, or each would wait for every other's moment.
+    """
+    ranks, later, moments = holdout.ranks, holdout.later, deque(holdout.moments)
+    times = np.append(-np.inf, np.unique(ranks.joined([moment.time for moment in moments])))
+    ends, ahead = later.times.searchsorted(times), LiveHistories(scorer.model.timelines, scorer.model.actions)
+    work = ranks.total(ends) // _EVENTS_AHEAD + np.arange(len(times)) // _STEPS_AHEAD
+    chosen: list[Ints] = []
+    for steps in np.split(np.arange(len(times)), np.flatnonzero(np.diff(work)) + 1):
+        parts = [later[ends[step - 1] : ends[step]] if step else missed for step in steps.tolist()]
+        told = [
+            (list(chain.from_iterable(scorer.tallying(part, ahead, ranks.size))), part.items[part.effects > 0])
+            for part in parts
+        ]
+        for time, part, *by_rank in zip(times[steps].tolist(), parts, *ranks.gather(told), strict=True):
+            if len(part):
+                scorer.histories.add(part)
+            scorer.absorb([each for observed, _ in by_rank for each in observed])
+            chosen += [items for _, items in by_rank]
+            while moments and moments[0].time == time:
+                yield moments.popleft(), np.concatenate([NO_ITEMS, *chosen])
+                chosen = []
 
 
 def examples(scorer: Scorer, pool: Pool, holdout: Holdout, seed: int, tick: Callable[[float], None]) -> list[Example]:
@@ -60,11 +103,12 @@ def examples(scorer: Scorer, pool: Pool, holdout: Holdout, seed: int, tick: Call
     rng, found, counts = np.random.default_rng(seed), [], dict.fromkeys((0, _SHORT), 0)
     if not holdout.future:
         # Such a moment holds many items, so fewer of them tell as much.
-        holdout = replace(holdout, moments=holdout.moments[:_MOST_EXAMPLES])
+        holdout = replace(holdout, moments=holdout.moments[: holdout.ranks.quota(len(holdout.moments), _MOST_EXAMPLES)])
+    n_moments = holdout.ranks.total(len(holdout.moments))
     for place, (moment, known) in enumerate(replay(scorer, holdout, tick)):
         history = scorer.histories.of(moment.user)
         found.append(_describe(scorer, pool, moment, history, history, known, rng))
-        length, due = len(history.liked), _FEWEST_NEWCOMERS * (place + 1) / len(holdout.moments)
+        length, due = len(history.liked), _FEWEST_NEWCOMERS * (place + 1) / n_moments
         for shortest, longest in ((0, 0), (1, _SHORT)):
             counts[longest] += shortest <= length <= longest
             if counts[longest] < due and length > longest:

@@ -9,7 +9,7 @@ import numpy as np
 from multifr.data.arrays import Floats, Ints
 from multifr.data.catalogue import Catalogue
 from multifr.data.events import UNDATED, Events
-from multifr.data.timelines import Timelines
+from multifr.data.ranks import ALONE, Ranks
 from multifr.fairness.moments import Recorder
 from multifr.measurement import metrics
 from multifr.scoring.actions import Actions
@@ -31,9 +31,11 @@ from multifr.trainer.pipeline.softmax import FOLDS, K
 Tick = Callable[[float], None]
 
 
-def past_of(events: Events, n_users: int, catalogue: Catalogue, actions: Actions | None = None) -> tuple[Past, Actions]:
-    timelines, actions = arrange(events, n_users, actions)
-    return Past(timelines, catalogue, len(actions)), actions
+def past_of(
+    events: Events, n_users: int, catalogue: Catalogue, actions: Actions | None = None, ranks: Ranks = ALONE
+) -> tuple[Past, Actions]:
+    timelines, actions = arrange(events, n_users, Actions.fit(events, ranks) if actions is None else actions)
+    return Past(timelines, catalogue, len(actions), ranks), actions
 
 
 def fit_signals(past: Past, trained: Sequence[Signal], kinds: Collection[str] = tuple(SIGNALS)) -> dict[str, Signal]:
@@ -63,8 +65,8 @@ class Scoring:
         tick: Tick,
     ) -> Self:
         model, found = _described(past, actions, signals, holdout, repeats, seed, lambda done: tick(0.7 * done))
-        discovery = fit_blend(found, signals, False, not repeats, lambda: tick(0))
-        everything = fit_blend(found, signals, True, True, lambda: tick(0)) if repeats else discovery
+        discovery = fit_blend(found, signals, False, not repeats, past.ranks, lambda: tick(0))
+        everything = fit_blend(found, signals, True, True, past.ranks, lambda: tick(0)) if repeats else discovery
         model = replace(model, discovery=discovery.blend, everything=everything.blend)
         context = fit_context(model, past, holdout, seed, lambda done: tick(0.8 + 0.2 * done))
         return cls(replace(model, context=context), discovery, everything)
@@ -77,14 +79,15 @@ class Scoring:
         """The kept signals, fitted on all the data, under the same blends."""
         model = self.model
         signals = {signal.kind: signal for signal in trained if signal.kind in self.kept}
-        signals |= {kind: model.signals[kind].refit(past) for kind in self.kept - signals.keys()}
+        # Sorted, because a set's order differs from rank to rank.
+        signals |= {kind: model.signals[kind].refit(past) for kind in sorted(self.kept - signals.keys())}
         features = np.r_[*(model.spans[kind] for kind in sorted(signals))]
 
         def trimmed(blend: Blend) -> Blend:
             return replace(blend, weights=np.ascontiguousarray(blend.weights[:, features]))
 
         blends = trimmed(model.discovery), trimmed(model.everything)
-        newest, context = _newest(past.timelines), model.context.refit(past)
+        newest, context = _newest(past), model.context.refit(past)
         return ScoringModel(past.timelines, model.actions, signals, *blends, model.repeats, newest, context)
 
     def judge(self, holdout: Holdout, catalogue: Catalogue, tick: Tick) -> "Judged":
@@ -92,21 +95,23 @@ class Scoring:
         model, scorer = self.model, Scorer(replace(self.model, context=Context.prior()))
         pool = scorer.stock(catalogue, catalogue.available | holdout.future)
         recorder, lists, relevant = Recorder(model.factors.positives, model.repeats), [], []
+        ranks, first_user = holdout.ranks, holdout.ranks.before(len(model.timelines))
         for moment, _ in replay(scorer, holdout, tick):
             fold, history = moment.user % FOLDS, scorer.histories.of(moment.user)
             scorer.use(self.discovery.by_fold[fold], self.everything.by_fold[fold])
             (scored,) = scorer.score([Query(history, repeats=model.repeats)], pool)
             wanted = moment.wanted(history, model.repeats)
             if len(wanted):
-                recorder.add(moment.user, len(history.liked), scored, history.chosen, wanted)
+                recorder.add(first_user + moment.user, len(history.liked), scored, history.chosen, wanted)
                 lists.append(top_k(scored))
                 relevant.append(wanted)
-        return Judged(recorder, np.array(lists).reshape(-1, K), relevant)
+        recorder.join(ranks)
+        return Judged(recorder, np.array(ranks.joined(lists)).reshape(-1, K), ranks.joined(relevant))
 
 
 @dataclass(frozen=True)
 class Judged:
-    """Each moment's plain list, padded with -1, and its relevant items."""
+    """Each moment's plain list, padded with -1, and its relevant items, for all ranks' moments."""
 
     recorder: Recorder
     lists: Ints
@@ -125,7 +130,7 @@ def _described(
 ) -> tuple[ScoringModel, list[Example]]:
     """The signals under their prior weights, and their features for the held-out moments."""
     prior = prior_blend(signals)
-    model = ScoringModel(past.timelines, actions, signals, prior, prior, repeats, _newest(past.timelines))
+    model = ScoringModel(past.timelines, actions, signals, prior, prior, repeats, _newest(past))
     scorer = Scorer(model)
     # What is sold out today could be had at the time.
     pool = scorer.stock(past.catalogue, past.catalogue.available | holdout.future)
@@ -145,5 +150,5 @@ def ndcg(listed: Ints, relevant: Ints) -> float:
     return float(discounts @ (listed[:, None] == relevant).any(axis=1) / discounts[: len(relevant)].sum())
 
 
-def _newest(timelines: Timelines) -> float:
-    return float(timelines.times.max(initial=UNDATED))
+def _newest(past: Past) -> float:
+    return max(past.ranks.gather(float(past.timelines.times.max(initial=UNDATED))))

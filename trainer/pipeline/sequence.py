@@ -31,7 +31,7 @@ class SequenceModel:
         if self._wanted == "never":
             return []
         sequences = _sequences(past)
-        events = int(np.count_nonzero(sequences.usable))
+        events = int(sequences.counts.sum())
         plan = Plan.choose(sequences, self.work(events, past.n_items))
         if plan is None:
             self.status = "not trained: no user has events at two different times"
@@ -44,7 +44,7 @@ class SequenceModel:
             self.status = (
                 f"trained for {fit.steps:,} steps, {plan.shape.width} wide, on {plan.shape.window} items a user"
             )
-            return [NextItem.of(fit.model, sequences.items, not plan.hide_seen, self._forced)]
+            return [NextItem.of(fit.model, sequences.counts, not plan.hide_seen, self._forced)]
         return []
 
     def refit(self, past: Past, kept: set[str]) -> list[NextItem]:
@@ -52,7 +52,7 @@ class SequenceModel:
             return []
         sequences = _sequences(past)
         model = training.refit(self._fit, sequences, self._runtime)
-        return [NextItem.of(model, sequences.items, not self._fit.plan.hide_seen, self._forced)]
+        return [NextItem.of(model, sequences.counts, not self._fit.plan.hide_seen, self._forced)]
 
     def work(self, events: int, items: int) -> float:
         if self._runtime.device.type != "cpu":
@@ -66,4 +66,4 @@ def _sequences(past: Past) -> Sequences:
     timelines = past.timelines
     positive = timelines.effects > 0
     offsets = np.append(0, positive.cumsum())[timelines.offsets]
-    return Sequences(offsets, timelines.items[positive], past.n_items, timelines.times[positive])
+    return Sequences(offsets, timelines.items[positive], past.n_items, timelines.times[positive], past.ranks)

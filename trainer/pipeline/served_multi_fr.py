@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
@@ -73,11 +72,10 @@ class ServedMultiFr(Rounds):
         model = draft_model(held_out, held_out, problem.recipe.accuracy_budget)
         moments, self._sacrifice = model.held_out.moments, min(_SACRIFICE * model.accuracy_budget, 0.5)
         self._market = market = Market(model, moments, catalogue, problem.recipe.seed)
-        consumers = {
-            name: each for name, each in problem.consumer_groups.items() if len(judged_groups(each, moments.users)) > 1
-        }
         relevant = moments.relevance(len(catalogue.available))
-        problem = replace(problem, users=moments.users, held_out=relevant, consumer_groups=consumers)
+        problem = replace(problem, users=moments.users, held_out=relevant)
+        groupings = problem.consumer_groups.items()
+        consumers = [name for name, each in groupings if len(judged_groups(problem.codes(each))) > 1]
         fairness = [*(ServedConsumerFairness(name, problem) for name in consumers), *producer_objectives(problem)]
         super().__init__(problem, [ServedAccuracy(), *fairness])
         self._moments = ServedMoments(problem, market)
@@ -98,17 +96,14 @@ class ServedMultiFr(Rounds):
         return self._judge(parameters)
 
     def _judge(self, parameters: Tensor) -> dict[str, float]:
-        market, runtime = self._market, self._problem.runtime
+        market = self._market
         # The same order of arrival each time, so that checkpoints differ by less noise.
         market.rng = np.random.default_rng(self._problem.recipe.seed)
         market.model = replace(market.model, tilt=self._moments.tilt(parameters))
         settled = market.settle(self._sacrifice, self._point, _RESETTLING)
         self._point, passes = market.serve(self._sacrifice, settled, _LISTS)
         self._moments.refresh(parameters, self._point)
-        values = self._measure(parameters, self._outcome(passes))
-        # Processes on different CPUs may round differently, and must still take the same turns.
-        agreed = runtime.of_leader(runtime.tensor(np.array(list(values.values())), torch.float64))
-        return dict(zip(values, agreed.tolist(), strict=True))
+        return self._measure(parameters, self._outcome(passes))
 
     def _outcome(self, passes: Passes) -> Outcome:
         chances, plain = np.mean([chances_of(lists) for lists in passes], axis=0), self._plain_chances

@@ -7,6 +7,7 @@ import numpy as np
 
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.kernels import kernel
+from multifr.data.ranks import Ranks
 from multifr.measurement.metrics import discounts
 from multifr.scoring.blend import N_TRAITS, Blend
 from multifr.trainer.pipeline.replay import Example
@@ -84,19 +85,24 @@ def _dcg(scores: Floats, mass: Floats, targets: Floats) -> Floats:
 
 
 class SoftmaxFit:
-    def __init__(self, chunks: Sequence[Chunk], prior: Floats, standing: Mask, tick: Callable[[], None]) -> None:
-        self.chunks, self._prior, self._tick = chunks, prior.astype(np.float64), tick
+    """Each rank has its own users' `chunks`, and they sum the loss and its derivatives."""
+
+    def __init__(
+        self, chunks: Sequence[Chunk], prior: Floats, standing: Mask, ranks: Ranks, tick: Callable[[], None]
+    ) -> None:
+        self.chunks, self.ranks, self._prior, self._tick = chunks, ranks, prior.astype(np.float64), tick
         self.weights: Floats = self._prior.copy()
         self._solved = False
-        entries = max(sum(np.count_nonzero(chunk.mass) for chunk in chunks), 1)
-        means = sum(chunk.features.sum(axis=(0, 2), dtype=np.float64) for chunk in chunks) / entries
-        squares = (
-            sum(np.vecdot(chunk.features, chunk.features).sum(axis=0, dtype=np.float64) for chunk in chunks) / entries
-        )
-        spreads = np.append([1, 1], np.concatenate([chunk.traits for chunk in chunks]).std(axis=0)[2:] + 1e-3)
+        sums = np.zeros((2, prior.shape[1]))
+        for chunk in chunks:
+            sums[0] += chunk.features.sum(axis=(0, 2), dtype=np.float64)
+            sums[1] += np.vecdot(chunk.features, chunk.features).sum(axis=0, dtype=np.float64)
+        means, squares = ranks.total(sums) / max(ranks.total(sum(int(np.count_nonzero(c.mass)) for c in chunks)), 1)
+        traits = np.concatenate(ranks.joined([chunk.traits for chunk in chunks]))
+        spreads = np.append([1, 1], traits.std(axis=0)[2:] + 1e-3)
         scales = np.maximum(np.sqrt(np.maximum(squares - means**2, 0)) + 1e-4, _STANDING_SPREAD * standing)
         self._ridge = np.outer(_RIDGE * spreads**2, scales.astype(np.float64) ** 2).ravel()
-        self.count = sum(len(chunk.mass) for chunk in chunks)
+        self.count = len(traits)
 
     def solve(self, free: Mask, steps: int = _MOST_STEPS) -> None:
         # Where weights have just been taken away, the others' first guess is known.
@@ -122,14 +128,15 @@ class SoftmaxFit:
         """The log loss and each moment's NDCG, by weights that were fitted without its fold."""
         if (key := free.tobytes()) not in self._judged:
             weights = self.by_fold(free)
-            ndcg = np.concatenate([chunk.ndcg(chunk.scores(weights[chunk.fold])) for chunk in self.chunks])
-            self._judged[key] = sum(chunk.loss(weights[chunk.fold]) for chunk in self.chunks), ndcg
+            ndcg = self.ranks.joined([chunk.ndcg(chunk.scores(weights[chunk.fold])) for chunk in self.chunks])
+            loss = self.ranks.total(sum((chunk.loss(weights[chunk.fold]) for chunk in self.chunks), 0.0))
+            self._judged[key] = loss, np.concatenate(ndcg)
         return self._judged[key]
 
     def _loss(self, weights: Floats) -> float:
         self._tick()
         penalty = float(self._ridge @ (weights - self._prior).ravel() ** 2) / 2
-        return penalty + sum(chunk.loss(weights) for chunk in self.chunks)
+        return self.ranks.total(penalty / self.ranks.size + sum(chunk.loss(weights) for chunk in self.chunks))
 
     def _differentiate(self) -> None:
         size = self.weights.size
@@ -139,6 +146,7 @@ class SoftmaxFit:
             slopes, hessian = chunk.derivatives(self.weights)
             self._slopes[chunk.fold] += slopes
             self._hessians[chunk.fold] += hessian
+        self._slopes, self._hessians = self.ranks.total(self._slopes), self.ranks.total(self._hessians)
 
     def _stepped(self, free: Mask, folds: Floats) -> Floats:
         """The optimum of the loss's quadratic model on these folds, with the weights that are not `free` at 0."""
@@ -150,7 +158,8 @@ class SoftmaxFit:
         return stepped.reshape(self.weights.shape)
 
 
-def with_bounds(start: Blend, traits: Floats) -> Blend:
+def with_bounds(start: Blend, examples: Sequence[Example], ranks: Ranks) -> Blend:
+    traits = np.array(ranks.joined([example.traits for example in examples]))
     lows, highs, usual = start.lows.copy(), start.highs.copy(), start.usual.copy()
     for trait in range(2, N_TRAITS):
         if len(known := traits[~np.isnan(traits[:, trait]), trait]):
@@ -176,19 +185,18 @@ def chunked(examples: Sequence[Example], bounds: Blend, repeats: bool) -> Iterat
             yield Chunk(fold, traits, features, mass, targets, n_relevant, real > 0)
 
 
-def fit_sizes(chunks: Sequence[Chunk], weights: Floats) -> Floats:
+def fit_sizes(fit: SoftmaxFit) -> Floats:
     """Logistic regression of being chosen on the traits, with the softmax's log odds as an offset."""
-    sizes, shares = np.zeros(N_TRAITS), [chunk.shares(weights)[0] for chunk in chunks]
-    traits = np.concatenate([chunk.traits for chunk in chunks])
-    chosen = np.concatenate([np.count_nonzero(chunk.targets, axis=1) for chunk in chunks])
-    sizes[:2] = np.log(max(chosen.mean(), 0.01))
+    chunks, total = fit.chunks, fit.ranks.total
+    sizes, shares = np.zeros(N_TRAITS), [chunk.shares(fit.weights)[0] for chunk in chunks]
+    chosen = [np.count_nonzero(chunk.targets, axis=1) for chunk in chunks]
+    sizes[:2] = np.log(max(total(sum(int(each.sum()) for each in chosen)) / fit.count, 0.01))
     for _ in range(6):
-        moments = []
-        for chunk, share in zip(chunks, shares, strict=True):
+        slopes, hessian = np.zeros(N_TRAITS), np.zeros((N_TRAITS, N_TRAITS))
+        for chunk, share, counts in zip(chunks, shares, chosen, strict=True):
             odds = share / (1.000001 - share) * np.exp(chunk.traits @ sizes.astype(np.float32))[:, None]
             chances = odds / (1 + odds)
-            moments.append([np.vecdot(chances, chunk.mass), np.vecdot(chances * (1 - chances), chunk.mass)])
-        expected, variances = np.concatenate(moments, axis=1)
-        step = np.linalg.solve(traits.T * variances @ traits + np.eye(N_TRAITS), traits.T @ (chosen - expected))
-        sizes += step.clip(-1, 1)
+            slopes += chunk.traits.T @ (counts - np.vecdot(chances, chunk.mass))
+            hessian += chunk.traits.T * np.vecdot(chances * (1 - chances), chunk.mass) @ chunk.traits
+        sizes += np.linalg.solve(total(hessian) + np.eye(N_TRAITS), total(slopes)).clip(-1, 1)
     return sizes.astype(np.float32)

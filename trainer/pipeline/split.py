@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
-from multifr.data.arrays import Ints, indicator
+from multifr.data.arrays import NO_ITEMS, indicator
 from multifr.data.dataset import Dataset
 from multifr.data.events import Events
 from multifr.data.groups import POPULARITY, SMALLEST_NAMED_GROUP, Grouping, fold, popularity_groups
+from multifr.data.ranks import ALONE, Ranks
 from multifr.errors import InvalidInput
 from multifr.models.objectives.consumer import judged_groups
 from multifr.models.problem import Problem, positives_per_item
@@ -32,37 +33,40 @@ def backbone_split(known: Dataset, holdout: Holdout, seed: int) -> tuple[Dataset
     pairs = part_of(known, holdout.later).liked if holdout.future else _pairs(holdout, known)
     new = pairs - pairs.multiply(known.seen)
     lengths, listable = np.diff(known.liked.indptr), known.available.astype(np.float32)
-    returning = np.count_nonzero((lengths > 0) & (new @ listable > 0))
-    if returning < (FEWEST_RETURNING if holdout.future else 1) and ((lengths > 1) & (known.liked @ listable > 0)).any():
-        return hold_out(known, seed)
+    ranks = holdout.ranks
+    returning, spare = ranks.count((lengths > 0) & (new @ listable > 0)), (lengths > 1) & (known.liked @ listable > 0)
+    if returning < (FEWEST_RETURNING if holdout.future else 1) and ranks.count(spare):
+        return hold_out(known, seed, ranks)
     # With nothing to foresee, all settings score 0 and the first ones stand.
     return known, new if returning else known.liked
 
 
-def hold_out(data: Dataset, seed: int = 0) -> tuple[Dataset, csr_array]:
+def hold_out(data: Dataset, seed: int = 0, ranks: Ranks = ALONE) -> tuple[Dataset, csr_array]:
     """The data without some positives, taken at random, and those."""
     events = Events.from_matrices(data.liked, data.seen)
     positive = events.effects > 0
-    holdout = at_random(events, positive, positive & data.available[events.items], np.random.default_rng(seed))
+    holdout = at_random(events, positive, positive & data.available[events.items], np.random.default_rng(seed), ranks)
     return part_of(data, holdout.past), _pairs(holdout, data)
 
 
 def _pairs(holdout: Holdout, data: Dataset) -> csr_array:
     moments = holdout.moments
-    users = np.repeat([moment.user for moment in moments], [len(moment.relevant) for moment in moments])
-    return indicator(users, np.concatenate([moment.relevant for moment in moments]), data.liked.shape)
+    users = np.array([moment.user for moment in moments for _ in moment.relevant], np.int32)
+    return indicator(users, np.concatenate([NO_ITEMS, *(moment.relevant for moment in moments)]), data.liked.shape)
 
 
 def pose(train: Dataset, held_out: csr_array, recipe: Recipe, runtime: Runtime) -> Problem:
     """`held_out` has the shape of the data, and `train` holds none of its pairs."""
     judged = np.flatnonzero((np.diff(held_out.indptr) > 0) & (np.diff(train.liked.indptr) > 0))
-    users = _some(judged, np.random.default_rng(recipe.seed))
-    positives = positives_per_item(train.liked)
+    ranks, rng = runtime.ranks, np.random.default_rng(recipe.seed)
+    users = np.sort(rng.permutation(judged)[: ranks.quota(len(judged), JUDGED_USERS)])
+    positives = positives_per_item(train.liked, ranks)
     consumers = _balanced(
         "consumer_groups",
         recipe.consumer_groups,
-        {attribute: grouping.pooled() for attribute, grouping in train.user_groups.items()},
-        lambda grouping: len(judged_groups(grouping, users)),
+        {attribute: grouping.pooled(ranks) for attribute, grouping in train.user_groups.items()},
+        lambda grouping: len(judged_groups(np.concatenate(ranks.gather(grouping.codes[users])))),
+        lambda grouping: len(grouping.labels),
         f"{SMALLEST_NAMED_GROUP} users who have two positives",
     )
     producers = _balanced(
@@ -70,13 +74,11 @@ def pose(train: Dataset, held_out: csr_array, recipe: Recipe, runtime: Runtime) 
         recipe.producer_groups,
         {**train.item_groups, POPULARITY: popularity_groups(positives)},
         lambda grouping: int(np.count_nonzero(grouping.sizes(train.available & (positives > 0)))),
+        lambda grouping: int(np.count_nonzero(grouping.sizes())),
         "an available item that somebody has chosen",
     )
-    return Problem(train, users, held_out[users], consumers, producers, recipe, runtime)
-
-
-def _some(users: Ints, rng: np.random.Generator) -> Ints:
-    return np.sort(rng.permutation(users)[:JUDGED_USERS])
+    keys, labels = ranks.gather(ranks.before(train.n_users) + users), ranks.gather(held_out[users])
+    return Problem(train, np.concatenate(keys), vstack(labels, format="csr"), consumers, producers, recipe, runtime)
 
 
 def _balanced(
@@ -84,10 +86,11 @@ def _balanced(
     wanted: Sequence[str] | None,
     groupings: Mapping[str, Grouping],
     usable_groups: Callable[[Grouping], int],
+    all_groups: Callable[[Grouping], int],
     requirement: str,
 ) -> dict[str, Grouping]:
     if wanted is None:
-        few = {name: each for name, each in groupings.items() if np.count_nonzero(each.sizes()) <= MOST_DEFAULT_GROUPS}
+        few = {name: each for name, each in groupings.items() if all_groups(each) <= MOST_DEFAULT_GROUPS}
         return {name: grouping for name, grouping in few.items() if usable_groups(grouping) >= 2}
     names, chosen = {fold(name): name for name in groupings}, {}
     for attribute in wanted:

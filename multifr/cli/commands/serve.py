@@ -49,6 +49,12 @@ def worker(
     processes: Annotated[
         int | None, typer.Option(min=1, help="Run each job in this many processes, on the CPU if there is no GPU.")
     ] = None,
+    nodes: Annotated[
+        int, typer.Option(min=1, help="Run each job on this many machines, whose workers all give the same number.")
+    ] = 1,
+    address: Annotated[
+        str | None, typer.Option(help="With --nodes: where the other machines reach this one, on a private network.")
+    ] = None,
     heartbeat: Annotated[
         Path | None, typer.Option(help="For health checks: a file to touch whenever the queue is reached.")
     ] = None,
@@ -57,6 +63,7 @@ def worker(
     from multifr.logs import configure_logs
     from multifr.settings import Settings
     from multifr.store.store import Store
+    from multifr.trainer.distributed import Layout
     from multifr.trainer.gpus import require_gpus
     from multifr.trainer.worker import Worker
 
@@ -64,8 +71,13 @@ def worker(
         raise InvalidInput(f"--heartbeat: {heartbeat.parent} is not a folder that can be written to. Choose another.")
     if gpus and processes:
         raise InvalidInput("Give --gpus or --processes, not both: each GPU gets one process.")
+    layout = Layout.checked(gpus or processes or 1, nodes, address)
     if gpus:
         require_gpus(gpus)
     configure_logs()
     with Store.open(Settings.load()) as store:
-        Worker(store, gpus or processes or 1, heartbeat).run()
+        if nodes > 1 and (store.records.is_sqlite or not store.settings.artifact_url):
+            raise InvalidInput(
+                "--nodes: the machines must share a store. Set MULTIFR_DATABASE_URL and MULTIFR_ARTIFACT_URL."
+            )
+        Worker(store, layout, heartbeat).run()

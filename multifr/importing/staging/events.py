@@ -17,7 +17,7 @@ from multifr.importing.staging import bulk
 from multifr.importing.staging.batch import ROWS_PER_TURN, Progress, StagedImport
 from multifr.importing.staging.repeats import Plan, plan
 from multifr.store import twins
-from multifr.store.changelog import numbers_taken
+from multifr.store.changelog import note_rewritten, numbers_taken
 from multifr.store.database import bulk_insert, upsert
 from multifr.store.import_tables import staged_corrections
 from multifr.store.members import ITEMS, USERS
@@ -145,6 +145,7 @@ def apply_corrections(connection: Connection) -> tuple[int, int]:
         staged = staged_corrections.c
         return identity.in_(select(*staged[twins.IDENTITY]).where(staged.positive.is_(positive)))
 
+    note_rewritten(connection, connection.scalars(select(staged_corrections.c.user_key).distinct()))
     replaced = connection.execute(delete(interactions).where(marked(None))).rowcount
     judged = (update(interactions).where(marked(flag)).values(positive=flag, returned=False) for flag in (True, False))
     return replaced, sum(connection.execute(change).rowcount for change in judged)

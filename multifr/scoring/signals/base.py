@@ -5,20 +5,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+from numpy.typing import NDArray
+
 from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
+from multifr.data.ranks import ALONE, Ranks
 from multifr.data.timelines import Timelines
 from multifr.scoring.history import History
 from multifr.scoring.pool import Candidates, Pool
 
+Tally = Sequence[NDArray[Any]]
+
 
 @dataclass(frozen=True)
 class Past:
-    """What a signal is fitted on. The timelines' rows are user keys."""
+    """What a signal is fitted on. The timelines hold this rank's users, so counts need `ranks.total`."""
 
     timelines: Timelines
     catalogue: Catalogue
     n_actions: int = 0
+    ranks: Ranks = ALONE
 
     @property
     def n_items(self) -> int:
@@ -37,10 +43,12 @@ class Signal(ABC):
     """A dataclass of arrays and numbers, which is all that a version stores of it. It must not import torch.
 
     It gives each candidate one or more features. The blend learns their weights, and drops a signal that earns nothing.
-    Each process works on a copy of its own, so `observe` may keep live state in attributes that are not fields.
+    Each process works on a copy of its own, so `absorb` may keep live state in attributes that are not fields.
     """
 
     kind: ClassVar[str]
+    by_user: ClassVar[Sequence[str]] = ()
+    """The fields that have a row for each user. A rank holds only its own of those, and an erasure empties one."""
 
     @classmethod
     def fit(cls, past: Past) -> Self | None:
@@ -77,8 +85,12 @@ class Signal(ABC):
         """About `count` promising items, for catalogues too large to score whole. Only the pool's are kept."""
         return NO_ITEMS
 
-    def observe(self, timelines: Timelines, fresh: Mask) -> None:  # noqa: B027
-        """Follows live events. Gets the timelines of the users who have `fresh` ones."""
+    def tally(self, timelines: Timelines, fresh: Mask) -> Tally:
+        """What live events say of items. Gets the timelines of the users who have `fresh` ones, and changes nothing."""
+        return ()
+
+    def absorb(self, tally: Tally) -> None:  # noqa: B027
+        """Follows live events. Several tallies, such as other ranks', may have been joined into this one."""
 
     def prepare(self, catalogue: Catalogue, previous: Any) -> Any:
         """Slow work on a changed catalogue, done in another thread. Pools and candidates have it in `prepared`."""
@@ -87,7 +99,3 @@ class Signal(ABC):
     def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
         """Why the item is listed, where this signal did most for it."""
         return Reason(self.kind)
-
-    def without_users(self, users: Ints) -> Self:
-        """With nothing left that belongs to one of these users alone."""
-        return self

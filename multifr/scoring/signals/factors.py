@@ -1,7 +1,7 @@
 """Taste, as the dot product of a user's and an item's vector."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from multifr.data.arrays import NO_ITEMS, Floats, Histories, Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.kernels import kernel
+from multifr.data.ranks import ALONE, Ranks
 from multifr.scoring.history import FADES, History
 from multifr.scoring.pool import SCORED_WHOLE, Candidates, Pool, best
 from multifr.scoring.products import products
@@ -36,6 +37,7 @@ class Factors(Signal):
     """
 
     kind = "factors"
+    by_user = ("users",)
 
     users: Floats
     items: Floats
@@ -48,13 +50,16 @@ class Factors(Signal):
     n_actions: int
 
     @classmethod
-    def of(cls, users: Floats, items: Floats, liked: csr_array, n_actions: int = 0, seed: int = 0) -> Self:
+    def of(
+        cls, users: Floats, items: Floats, liked: csr_array, n_actions: int = 0, seed: int = 0, ranks: Ranks = ALONE
+    ) -> Self:
         """From a backbone that was fitted on `liked`."""
         rng = np.random.default_rng(seed)
         users, items = np.ascontiguousarray(users, np.float32), np.ascontiguousarray(items, np.float32)
-        positives = np.bincount(liked.indices, minlength=len(items)).astype(np.int32)
+        positives = ranks.total(np.bincount(liked.indices, minlength=len(items))).astype(np.int32)
         trained, weights = np.flatnonzero(positives), typicality(positives)
-        sample = users[rng.permutation(np.flatnonzero(np.diff(liked.indptr)))[:_SAMPLED_USERS]]
+        active = rng.permutation(np.flatnonzero(np.diff(liked.indptr)))
+        sample, largest = users[active[:_SAMPLED_USERS]], int(np.argmax(ranks.gather(len(active))))
         gram = (items.T @ items).astype(np.float64)
         ridge = _RIDGE * np.trace(gram) / len(gram) + 1e-12
         indexed = len(items) > SCORED_WHOLE and len(trained) > _FEWEST_INDEXED
@@ -63,10 +68,10 @@ class Factors(Signal):
             items,
             positives,
             weights @ items / weights.sum(),
-            _spread(sample[:64], items),
-            FoldIn.fit(users, items, Histories.from_matrix(liked), rng),
+            _spread(sample[: ranks.quota(len(active), 64)], items, ranks),
+            FoldIn.fit(users, items, Histories.from_matrix(liked), rng, ranks),
             np.linalg.inv(gram + ridge * np.eye(len(gram))).astype(np.float32),
-            BlockIndex.build(items, trained, sample, rng) if indexed else None,
+            ranks.of(largest, lambda: BlockIndex.build(items, trained, sample, rng)) if indexed else None,
             n_actions,
         )
 
@@ -108,11 +113,6 @@ class Factors(Signal):
     def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
         (nearest,) = pool.prepared[self.kind].nearest(np.array([item]), history.liked)
         return Reason("similar to {}", int(nearest[0])) if len(nearest) else Reason("suits this user's taste")
-
-    def without_users(self, users: Ints) -> Self:
-        vectors = self.users.copy()
-        vectors[users[users < len(vectors)]] = 0
-        return replace(self, users=vectors)
 
     def _vectors(self, history: History) -> Floats:
         """One for each feature."""
@@ -156,9 +156,9 @@ def _stocked_blocks(index: BlockIndex, pool: Pool) -> tuple[Ints, Floats, float]
     return blocks, centres, max(sizes.sum(), 1) / max(len(blocks), 1)
 
 
-def _spread(users: Floats, items: Floats) -> float:
+def _spread(users: Floats, items: Floats, ranks: Ranks) -> float:
     depth = min(_SPREAD_DEPTH, len(items))
-    spreads = [np.partition(items @ user, -depth)[-depth:].std() for user in users]
+    spreads = ranks.joined([np.partition(items @ user, -depth)[-depth:].std() for user in users])
     return float(np.median([spread for spread in spreads if spread > 0] or [1.0]))
 
 

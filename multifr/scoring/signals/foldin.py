@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from multifr.data.arrays import Floats, Histories
+from multifr.data.ranks import ALONE, Ranks
 
 _SIZES = (1, 3, 10, 30, 100, 300)
 _EXAMPLES = 8000
@@ -27,20 +28,28 @@ class FoldIn:
     maps: Floats
 
     @classmethod
-    def fit(cls, user_factors: Floats, item_factors: Floats, liked: Histories, rng: np.random.Generator) -> Self:
+    def fit(
+        cls,
+        user_factors: Floats,
+        item_factors: Floats,
+        liked: Histories,
+        rng: np.random.Generator,
+        ranks: Ranks = ALONE,
+    ) -> Self:
         lengths = np.diff(liked.offsets)
-        users = rng.choice(np.flatnonzero(lengths), _EXAMPLES)
-        sizes = [size for size in _SIZES if size == 1 or size <= 3 * np.quantile(lengths[users], 0.5)]
+        users = rng.choice(active := np.flatnonzero(lengths), ranks.quota(len(active), _EXAMPLES))
+        usual = np.median(ranks.sample(lengths[users]))
+        sizes = [size for size in _SIZES if size == 1 or size <= 3 * usual]
         # Each example reads its user's history from a random place, with a stride that visits every item once.
         lengths, start = lengths[users], rng.integers(lengths[users])
-        stride = rng.choice([1_000_003, 1_299_709, 15_485_863, 32_452_843, 49_979_687], _EXAMPLES)
-        sums, maps = np.zeros((_EXAMPLES, item_factors.shape[1]), np.float32), []
+        stride = rng.choice([1_000_003, 1_299_709, 15_485_863, 32_452_843, 49_979_687], len(users))
+        sums, maps = np.zeros((len(users), item_factors.shape[1]), np.float32), []
         for step in range(sizes[-1]):
             rows = np.flatnonzero(lengths > step)
             place = (start[rows] + step * stride[rows]) % lengths[rows]
             sums[rows] += item_factors[liked.items[liked.offsets[users[rows]] + place]]
             if step + 1 in sizes:
-                maps.append(_regress(sums / np.minimum(lengths, step + 1)[:, None], user_factors[users]))
+                maps.append(_regress(sums / np.minimum(lengths, step + 1)[:, None], user_factors[users], ranks))
         return cls(np.array(sizes, np.float64), np.array(maps, np.float32))
 
     def vector(self, liked: Floats) -> Floats:
@@ -60,11 +69,11 @@ class FoldIn:
         return vectors[0] + part * (vectors[-1] - vectors[0])
 
 
-def _regress(inputs: Floats, outputs: Floats) -> Floats:
+def _regress(inputs: Floats, outputs: Floats, ranks: Ranks) -> Floats:
     """Ridge regression, with the intercept as the last row."""
-    centre = inputs.mean(axis=0)
+    centre, mean = (ranks.total(each.sum(axis=0)) / _EXAMPLES for each in (inputs, outputs))
     centred = (inputs - centre).astype(np.float64)
-    gram = centred.T @ centred
+    gram = ranks.total(centred.T @ centred)
     ridge = _RIDGE * np.trace(gram) / len(gram) + 1e-9
-    slopes = np.linalg.solve(gram + ridge * np.eye(len(gram)), centred.T @ outputs)
-    return np.vstack([slopes, outputs.mean(axis=0) - centre @ slopes])
+    slopes = np.linalg.solve(gram + ridge * np.eye(len(gram)), ranks.total(centred.T @ outputs))
+    return np.vstack([slopes, mean - centre @ slopes])

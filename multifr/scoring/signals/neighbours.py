@@ -11,16 +11,11 @@ from multifr.data.kernels import kernel
 from multifr.data.timelines import Timelines
 from multifr.scoring.history import FADES, History
 from multifr.scoring.pool import Candidates, Pool, best
-from multifr.scoring.signals.base import Past, Reason, Signal
+from multifr.scoring.signals.base import Past, Reason, Signal, Tally
+from multifr.scoring.signals.pairs import AFTER, AROUND, NEIGHBOURS, SHRINKAGE, fresh_pairs, tabulate
 
-NEIGHBOURS = 100
 LIVE_NEIGHBOURS = 32
-WINDOW = 30
-_SHRINKAGE = 1
 _TYPICAL_USERS = 50
-_AFTER_FADE = 0.6
-_AROUND_HALF = 8
-_AFTER, _AROUND = 0, 1
 _SUMS = 4
 _FEATURES = 3 * _SUMS
 _PROPOSING_EVENTS = 20
@@ -30,7 +25,7 @@ _PROPOSING_EVENTS = 20
 class Neighbours(Signal):
     """Item i's best neighbours are `targets[offsets[i]:offsets[i + 1]]`, so size grows in step with the catalogue.
 
-    `counts` has two columns for each: how often it came soon after, and how often within `WINDOW` events either way.
+    `counts` has two columns for each: how often it came soon after, and how often within 30 events either way.
     Only a user's first event on an item counts. `users` are each item's, by which counts are scaled as in a cosine.
     """
 
@@ -44,22 +39,14 @@ class Neighbours(Signal):
 
     def __post_init__(self) -> None:
         # Live pairs have a table of their own, with a row only for the items that have some. Row 0 stays empty.
-        self._users, self._scales = self.users, (self.users + _SHRINKAGE) ** -0.5
+        self._users, self._scales = self.users, (self.users + SHRINKAGE) ** -0.5
         self._rows, self._n_rows, self._observed = np.zeros(len(self.users), np.int32), 1, 0
         self._live_targets = np.zeros((1, LIVE_NEIGHBOURS), np.int32)
         self._live_counts = np.zeros((1, LIVE_NEIGHBOURS, 2), np.float32)
 
     @classmethod
     def fit(cls, past: Past) -> Self:
-        offsets, items, places, sizes, _ = _firsts(past.timelines)
-        users = np.bincount(items, minlength=past.n_items)
-        rows = np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
-        by_item, item_offsets = np.argsort(items, kind="stable"), np.append(0, users.cumsum())
-        room = np.append(0, np.minimum(users * 2 * WINDOW, NEIGHBOURS).cumsum())
-        targets, counts = np.empty(room[-1], np.int32), np.empty((room[-1], 2), np.float32)
-        scales = ((users + _SHRINKAGE) ** -0.5).astype(np.float32)
-        found = _tabulate(offsets, items, places, sizes, rows, item_offsets, by_item, scales, _WEIGHTS, targets, counts)
-        return cls(found, targets[: found[-1]], counts[: found[-1]], users.astype(np.float32), past.n_actions)
+        return cls(*tabulate(past.timelines, past.n_items, past.ranks), past.n_actions)
 
     @property
     def prior(self) -> Sequence[float]:
@@ -83,20 +70,22 @@ class Neighbours(Signal):
         found, promise = _gather(items[-_PROPOSING_EVENTS:], shares, *tables, self._scales, pool.mask)
         return best(found, promise, 2 * count)
 
-    def observe(self, timelines: Timelines, fresh: Mask) -> None:
-        offsets, items, places, sizes, first = _firsts(timelines, fresh)
-        fresh, n_items = fresh[first], timelines.n_items
+    def tally(self, timelines: Timelines, fresh: Mask) -> Tally:
+        return fresh_pairs(timelines, fresh)
+
+    def absorb(self, tally: Tally) -> None:
+        items, sources, targets, amounts = tally
+        n_items = int(max(items.max(initial=0), sources.max(initial=0))) + 1
         self._users, self._rows = grown(self._users, n_items), grown(self._rows, n_items)
-        self._scales = grown(self._scales, n_items, _SHRINKAGE**-0.5)
-        np.add.at(self._users, items[fresh], 1)
-        self._scales[items[fresh]] = (self._users[items[fresh]] + _SHRINKAGE) ** -0.5
-        most_rows = min(self._n_rows + len(items), len(self._rows) + 1)
-        self._live_targets, self._live_counts = (
-            grown(self._live_targets, most_rows),
-            grown(self._live_counts, most_rows),
+        self._scales = grown(self._scales, n_items, SHRINKAGE**-0.5)
+        np.add.at(self._users, items, 1)
+        self._scales[items] = (self._users[items] + SHRINKAGE) ** -0.5
+        most_rows = self._n_rows + len(np.unique(sources[self._rows[sources] == 0]))
+        self._live_targets = grown(self._live_targets, most_rows)
+        self._live_counts = grown(self._live_counts, most_rows)
+        self._n_rows = _follow(
+            sources, targets, amounts, self._rows, self._live_targets, self._live_counts, self._n_rows
         )
-        tables = self._rows, self._live_targets, self._live_counts
-        self._n_rows = _follow(offsets, items, places, sizes, fresh, _WEIGHTS, *tables, self._n_rows)
         self._observed += 1
 
     def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
@@ -120,122 +109,26 @@ class Neighbours(Signal):
         return (self.counts[fitted][self.targets[fitted] == item].sum(axis=0) + live) * self._scales[source]
 
 
-def _pair_weights() -> Floats:
-    """By twice the distance between two events: what their pair adds to each of the two counts."""
-    distances = np.arange(4 * WINDOW) / 2
-    after = _AFTER_FADE ** np.maximum(distances - 1, 0)
-    return np.column_stack([after, 1 / (1 + distances / _AROUND_HALF)]).astype(np.float32)
-
-
-_WEIGHTS = _pair_weights()
-
-
-def _firsts(timelines: Timelines, fresh: Mask | None = None) -> tuple[Ints, Ints, Ints, Ints, Mask]:
-    """Each user's first positive on each item: offsets, items, where each one's moment starts, and its size."""
-    first = timelines.firsts(fresh)
-    offsets = np.append(0, first.cumsum())[timelines.offsets]
-    times = timelines.times[first]
-    starts = np.ones(len(times) + 1, np.bool_)
-    starts[1:-1] = times[1:] != times[:-1]
-    starts[offsets] = True
-    edges = np.flatnonzero(starts)
-    sizes = np.diff(edges)
-    return offsets, timelines.items[first], edges[:-1].repeat(sizes), sizes.repeat(sizes), first
-
-
-@kernel("targets", "counts")
-def _tabulate(
-    offsets: Ints,
-    items: Ints,
-    starts: Ints,
-    sizes: Ints,
-    rows: Ints,
-    item_offsets: Ints,
-    by_item: Ints,
-    scales: Floats,
-    weights: Floats,
-    targets: Ints,
-    counts: Floats,
-) -> Ints:
-    n_items = len(scales)
-    found, sums, touched = (
-        np.zeros(n_items + 1, np.int64),
-        np.zeros((n_items, 2), np.float32),
-        np.empty(n_items, np.int32),
-    )
-    promise = np.empty(NEIGHBOURS, np.float32)
-    for source in range(n_items):
-        n_touched = 0
-        for event in by_item[item_offsets[source] : item_offsets[source + 1]]:
-            row = rows[event]
-            for other in range(max(event - WINDOW, offsets[row]), min(event + WINDOW + 1, offsets[row + 1])):
-                if other == event:
-                    continue
-                # Twice the distance between the two moments' middles; within a moment, twice the mean distance.
-                apart = 2 * (starts[other] - starts[event]) + sizes[other] - sizes[event]
-                weight = weights[min(abs(apart) if apart else 2 * (sizes[event] + 1) // 3, len(weights) - 1)]
-                if not sums[items[other], _AROUND]:
-                    touched[n_touched], n_touched = items[other], n_touched + 1
-                sums[items[other], _AFTER] += weight[_AFTER] * (1.0 if apart > 0 else 0.0 if apart else 0.5)
-                sums[items[other], _AROUND] += weight[_AROUND]
-        first, kept = found[source], 0
-        for target in touched[:n_touched]:
-            value = (3 * sums[target, _AFTER] + sums[target, _AROUND]) * scales[target]
-            if kept < NEIGHBOURS or value > promise[kept - 1]:
-                kept = min(kept + 1, NEIGHBOURS)
-                place = kept - 1
-                while place and promise[place - 1] < value:
-                    promise[place], targets[first + place] = promise[place - 1], targets[first + place - 1]
-                    place -= 1
-                promise[place], targets[first + place] = value, target
-        for place in range(first, first + kept):
-            counts[place, _AFTER], counts[place, _AROUND] = sums[targets[place], _AFTER], sums[targets[place], _AROUND]
-        for target in touched[:n_touched]:
-            sums[target, _AFTER] = sums[target, _AROUND] = 0
-        found[source + 1] = first + kept
-    return found
-
-
 @kernel("rows", "targets", "counts")
 def _follow(
-    offsets: Ints,
-    items: Ints,
-    starts: Ints,
-    sizes: Ints,
-    fresh: Mask,
-    weights: Floats,
-    rows: Ints,
-    targets: Ints,
-    counts: Floats,
-    n_rows: int,
+    sources: Ints, others: Ints, amounts: Floats, rows: Ints, targets: Ints, counts: Floats, n_rows: int
 ) -> int:
-    """Counts the pairs that have a fresh event, as `_tabulate` would. In a full row the rarest pair gives way."""
-    for user in range(len(offsets) - 1):
-        for event in range(offsets[user], offsets[user + 1]):
-            if not fresh[event]:
-                continue
-            for other in range(max(event - WINDOW, offsets[user]), min(event + WINDOW + 1, offsets[user + 1])):
-                for turn in range(0 if other == event else 1 if fresh[other] else 2):
-                    source, target = (other, event) if turn else (event, other)
-                    apart = 2 * (starts[target] - starts[source]) + sizes[target] - sizes[source]
-                    weight = weights[min(abs(apart) if apart else 2 * (sizes[source] + 1) // 3, len(weights) - 1)]
-                    if not rows[items[source]]:
-                        rows[items[source]], n_rows = n_rows, n_rows + 1
-                    row, place = rows[items[source]], 0
-                    for slot in range(LIVE_NEIGHBOURS):
-                        if targets[row, slot] == items[target]:
-                            place = slot
-                            break
-                        if counts[row, slot, _AROUND] < counts[row, place, _AROUND]:
-                            place = slot
-                    if targets[row, place] != items[target]:
-                        targets[row, place], counts[row, place, _AFTER], counts[row, place, _AROUND] = (
-                            items[target],
-                            0,
-                            0,
-                        )
-                    counts[row, place, _AFTER] += weight[_AFTER] * (1.0 if apart > 0 else 0.0 if apart else 0.5)
-                    counts[row, place, _AROUND] += weight[_AROUND]
+    """Adds pairs to the live table. In a full row the rarest pair gives way."""
+    for pair in range(len(sources)):
+        source, target = sources[pair], others[pair]
+        if not rows[source]:
+            rows[source], n_rows = n_rows, n_rows + 1
+        row, place = rows[source], 0
+        for slot in range(LIVE_NEIGHBOURS):
+            if targets[row, slot] == target:
+                place = slot
+                break
+            if counts[row, slot, AROUND] < counts[row, place, AROUND]:
+                place = slot
+        if targets[row, place] != target:
+            targets[row, place], counts[row, place, AFTER], counts[row, place, AROUND] = target, 0, 0
+        counts[row, place, AFTER] += amounts[pair, AFTER]
+        counts[row, place, AROUND] += amounts[pair, AROUND]
     return n_rows
 
 
@@ -275,7 +168,7 @@ def _add(
             for place in range(len(others)):
                 # Unsigned indices spare the check for negative ones, which would cost as much as the sums.
                 column = np.uint32(columns[np.uint32(others[place])] + 1 if others[place] < len(columns) else 0)
-                at, after, around = _SUMS * column, pairs[place, _AFTER], pairs[place, _AROUND]
+                at, after, around = _SUMS * column, pairs[place, AFTER], pairs[place, AROUND]
                 sums[at] += last * after
                 sums[at + 1] += lately * after
                 sums[at + 2] += lately * around
@@ -315,7 +208,7 @@ def _gather(
         row = rows[source]
         for place in range(first, end + LIVE_NEIGHBOURS * (row > 0)):
             if place < end:
-                target, after, around = targets[place], counts[place, _AFTER], counts[place, _AROUND]
+                target, after, around = targets[place], counts[place, AFTER], counts[place, AROUND]
             else:
                 slot = place - end
                 target, after, around = live_targets[row, slot], live_counts[row, slot, 0], live_counts[row, slot, 1]

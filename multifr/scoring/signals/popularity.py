@@ -10,20 +10,24 @@ import numpy as np
 from multifr.data.arrays import Floats, Ints, Mask, grown
 from multifr.data.events import UNDATED
 from multifr.data.kernels import kernel
+from multifr.data.ranks import Ranks
 from multifr.data.timelines import Timelines
 from multifr.scoring.history import History
 from multifr.scoring.pool import Candidates, Pool, best
-from multifr.scoring.signals.base import Past, Reason, Signal
+from multifr.scoring.signals.base import Past, Reason, Signal, Tally
 
 _SHORTEST_HALF_LIFE = 100
 _HALF_LIFE_STEP = 6
 _SMOOTHING = np.float32(0.5)
 _LITTLE_KNOWN = 0.1
 _RESCALE_AFTER = 90
+_FORGOTTEN_AFTER = 30
 _TRENDING_LIFT = 1.5
 _REPROPOSE_EVERY = 50
 _LEAST_PROPOSED = 2000
 _PROPOSED_TRENDS = 30
+# Another rank tells the ages of its events to within this share.
+_AGE_ERROR = 0.002
 
 
 @dataclass
@@ -49,7 +53,7 @@ class Popularity(Signal):
 
     @classmethod
     def fit(cls, past: Past) -> Self:
-        dated = np.count_nonzero(past.timelines.times > UNDATED)
+        dated = past.ranks.count(past.timelines.times > UNDATED)
         steps = np.log(max(dated / 2 / _SHORTEST_HALF_LIFE, 0.5)) // np.log(_HALF_LIFE_STEP) + 1
         return cls._counted(past, np.append(np.inf, _SHORTEST_HALF_LIFE * _HALF_LIFE_STEP ** np.arange(steps)))
 
@@ -58,13 +62,22 @@ class Popularity(Signal):
 
     @classmethod
     def _counted(cls, past: Past, half_lives: Floats) -> Self:
-        timelines = past.timelines
-        times = np.sort(timelines.times[timelines.times > UNDATED])
-        later = times[len(times) // 2 :]
-        rate = len(later) / max(later[-1] - later[0], 1.0) if len(later) else 1.0
-        empty = cls(np.zeros((past.n_items + 1, len(half_lives)), np.float32), half_lives, UNDATED, rate)
-        empty.observe(timelines, np.ones(len(timelines.items), np.bool_))
-        return cls(empty._counts * empty._fading, half_lives, empty._newest, rate)
+        timelines, ranks, size = past.timelines, past.ranks, past.n_items + 1
+        dated, first = timelines.times > UNDATED, timelines.firsts()
+        all_times = ranks.sample(timelines.times[dated])
+        later = np.sort(all_times)[len(all_times) // 2 :]
+        rate = (
+            len(later) * (ranks.count(dated) / len(all_times)) / max(later[-1] - later[0], 1.0) if len(later) else 1.0
+        )
+        order = np.argsort(times := timelines.times[first & dated])
+        items, times = timelines.items[first & dated][order], times[order]
+        ages, counts = _ages(times, ranks), np.zeros((size, len(half_lives)))
+        counts[:, 0] = np.bincount(timelines.items[first], minlength=size)
+        for column, half_life in enumerate(half_lives[1:], 1):
+            recent = slice(len(ages) - np.count_nonzero(ages < _FORGOTTEN_AFTER * half_life), None)
+            counts[:, column] = np.bincount(items[recent], np.exp2(-ages[recent] / half_life), size)
+        newest = max(ranks.gather(float(times.max(initial=UNDATED))))
+        return cls(ranks.total(counts).astype(np.float32), half_lives, newest, float(rate))
 
     @property
     def prior(self) -> Sequence[float]:
@@ -90,21 +103,19 @@ class Popularity(Signal):
         found = pool.whole.derived("leaders", leaders, stamp)
         return np.concatenate([found[0, :count], found[1:, :each].ravel()])
 
-    def observe(self, timelines: Timelines, fresh: Mask) -> None:
-        rows = np.flatnonzero(fresh & timelines.firsts(fresh))
-        rows = rows[np.argsort(timelines.times[rows], kind="stable")]
+    def tally(self, timelines: Timelines, fresh: Mask) -> Tally:
+        counted = fresh & timelines.firsts(fresh)
+        return timelines.items[counted], timelines.times[counted]
+
+    def absorb(self, tally: Tally) -> None:
+        items, times = tally
+        order = np.argsort(times, kind="stable")
         # The last row stays zero, for the items beyond it.
-        self._counts = grown(self._counts, timelines.n_items + 1)
+        self._counts = grown(self._counts, int(items.max(initial=0)) + 2)
         self._clock, self._newest = _count(
-            self._counts,
-            self.half_lives,
-            timelines.items[rows],
-            timelines.times[rows],
-            self.events_per_second,
-            self._clock,
-            self._newest,
+            self._counts, self.half_lives, items[order], times[order], self.events_per_second, self._clock, self._newest
         )
-        self._observed += len(rows)
+        self._observed += len(items)
 
     def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
         totals = pool.whole.derived("totals", lambda: self._counts.sum(axis=0) + 1e-20, self._observed // 1000)
@@ -153,6 +164,17 @@ def _add(features: Floats, weights: Floats, scores: Floats) -> None:
             weight = weights[row, feature]
             for place in range(scores.shape[1] if weight else 0):
                 scores[row, place] += weight * features[feature, place]
+
+
+def _ages(times: Floats, ranks: Ranks) -> Ints:
+    """For each of the sorted times, how many of all ranks' are later."""
+    ages = len(times) - times.searchsorted(times, "right")
+    back = np.unique(np.geomspace(1, len(times) + 1, int(np.log1p(len(times)) / _AGE_ERROR) + 1).astype(int))
+    places = len(times) - back[back <= len(times)][::-1]
+    for rank, (marks, later, whole) in enumerate(ranks.gather((times[places], ages[places], len(times)))):
+        if rank != ranks.rank:
+            ages += np.append(whole, later)[marks.searchsorted(times, "right")]
+    return ages
 
 
 @kernel("counts")

@@ -38,15 +38,17 @@ class Repeats(Signal):
 
     @classmethod
     def fit(cls, past: Past) -> Self | None:
-        timelines = past.timelines
+        timelines, ranks = past.timelines, past.ranks
         first = np.isinf(timelines.since)
         again = (timelines.since > 0) & (timelines.since < -UNDATED / 2)
-        if not ((timelines.effects > 0) & ~first).any():
+        if not ranks.count((timelines.effects > 0) & ~first):
             return None
-        users, returns = (np.bincount(timelines.items[which], minlength=past.n_items + 1) for which in (first, again))
+        users, returns = (
+            ranks.total(np.bincount(timelines.items[which], minlength=past.n_items + 1)) for which in (first, again)
+        )
         average = max(returns.sum(), 1) / users.sum()
         rates = np.log((returns / average + _PRIOR_USERS) / (users + _PRIOR_USERS))
-        gap = float(np.median(timelines.since[again])) if again.any() else 1.0
+        gap = float(np.median(ranks.sample(timelines.since[again]))) if returns.any() else 1.0
         return cls(rates.astype(np.float32), gap, past.n_actions)
 
     @property

@@ -32,10 +32,10 @@ class NextItem(Signal):
     forced: bool
 
     @classmethod
-    def of(cls, model: Transformer, chosen: Ints, judges_repeats: bool = False, forced: bool = False) -> Self:
-        """`chosen` are the items of the events that it was trained on."""
+    def of(cls, model: Transformer, counts: Ints, judges_repeats: bool = False, forced: bool = False) -> Self:
+        """`counts` are each item's events that it was trained on."""
         known = np.flatnonzero(model.items.any(axis=1)).astype(np.int32)
-        most_chosen = best(known, np.bincount(chosen)[known].astype(np.float64), _PROPOSED_FROM)
+        most_chosen = best(known, counts[known].astype(np.float64), _PROPOSED_FROM)
         return cls(model, model.items[known].mean(axis=0), most_chosen, judges_repeats, forced)
 
     @property

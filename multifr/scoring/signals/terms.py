@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from multifr.data.arrays import Floats, Ints
 from multifr.data.catalogue import Catalogue
 from multifr.data.kernels import kernel
+from multifr.data.ranks import ALONE, Ranks
 from multifr.data.terms import KINDS, label_terms
 
 # By kind of term: its loyalty until behaviour says otherwise, which counts as `_PRIOR_CHOICES` choices.
@@ -55,10 +56,10 @@ class Loyalties:
     values: Floats
 
     @classmethod
-    def fit(cls, postings: Postings, liked: csr_array) -> Self:
-        liked = liked[:: max(liked.nnz // _MOST_CHOICES, 1)]
+    def fit(cls, postings: Postings, liked: csr_array, ranks: Ranks = ALONE) -> Self:
+        liked = liked[:: max(ranks.total(liked.nnz) // _MOST_CHOICES, 1)]
         liked = liked[np.diff(liked.indptr) > 1]
-        popularity = liked.sum(axis=0, dtype=np.float64)
+        popularity = ranks.total(liked.sum(axis=0, dtype=np.float64))
         chosen_items = postings.items @ (popularity > 0)
         shared = chosen_items > 1
         terms, has = postings.terms[shared], postings.items[shared]
@@ -69,9 +70,9 @@ class Loyalties:
             counts.data *= counts.data - 1
             together += counts.T @ (1 / (np.diff(users.indptr) - 1))
         choices = has @ popularity
-        by_chance = (choices**2 - has @ popularity**2) / max(liked.nnz, 1)
+        by_chance = (choices**2 - has @ popularity**2) / max(popularity.sum(), 1)
         evidence = choices * (1 - 1 / chosen_items[shared])
-        excess = np.maximum(together - by_chance, 0) + _PRIOR_CHOICES * _PRIOR_LOYALTY[terms % KINDS]
+        excess = np.maximum(ranks.total(together) - by_chance, 0) + _PRIOR_CHOICES * _PRIOR_LOYALTY[terms % KINDS]
         return cls(terms, (excess / (evidence + _PRIOR_CHOICES)).astype(np.float32))
 
     def of(self, terms: Ints) -> Floats:

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask, distinct, indicator
 from multifr.data.catalogue import Catalogue
 from multifr.data.kernels import kernel
+from multifr.data.ranks import Ranks
 from multifr.scoring.history import History
 from multifr.scoring.pool import Candidates, Pool, best
 from multifr.scoring.signals.base import Past, Reason, Signal
@@ -109,9 +110,11 @@ class Text(Signal):
         timelines, postings = past.timelines, Postings.of(past.catalogue)
         users, positive = np.arange(len(timelines)).repeat(np.diff(timelines.offsets)), timelines.effects > 0
         liked = indicator(users[positive], timelines.items[positive], (len(timelines), past.n_items))
-        text = cls(Loyalties.fit(postings, liked), _PRIOR_STRENGTHS, liked.sum(axis=0) > 0)
+        text = cls(
+            Loyalties.fit(postings, liked, past.ranks), _PRIOR_STRENGTHS, past.ranks.total(liked.sum(axis=0)) > 0
+        )
         likeness = Likeness(past.catalogue, TermVectors(postings, text.loyalties), text.proven)
-        return replace(text, strengths=_strengths(likeness, liked)) if likeness.described.any() else text
+        return replace(text, strengths=_strengths(likeness, liked, past.ranks)) if likeness.described.any() else text
 
     @property
     def prior(self) -> Sequence[float]:
@@ -203,11 +206,12 @@ def _add(evidence: Floats, strengths: Floats, weights: Floats, features: Ints, p
         scores[place] += weights[features[at]] * (strengths[0] * evidence[0, at] + strengths[1] * evidence[1, at])
 
 
-def _strengths(likeness: Likeness, liked: csr_array) -> Floats:
+def _strengths(likeness: Likeness, liked: csr_array, ranks: Ranks) -> Floats:
     """By a softmax that is to pick one of a user's items from random ones, knowing only the user's others."""
     rng, proven = np.random.default_rng(0), np.flatnonzero(~likeness.cold)
     trials = [np.zeros((2, 1 + _RIVALS), np.float32)]
-    for user in rng.permutation(np.flatnonzero(np.diff(liked.indptr) > 1))[:_TRIALS]:
+    users = rng.permutation(np.flatnonzero(np.diff(liked.indptr) > 1))
+    for user in users[: ranks.quota(len(users), _TRIALS)]:
         own = rng.permutation(liked.indices[liked.indptr[user] : liked.indptr[user + 1]])
         others, keys = own[1:_REMEMBERED], np.append(own[0], rng.choice(proven, _RIVALS))
         evidence = likeness.evidence(others, np.full(len(others), 1 / len(others), np.float32), keys)
@@ -219,8 +223,8 @@ def _strengths(likeness: Likeness, liked: csr_array) -> Floats:
         shares = np.exp(logits - logits.max(axis=1, keepdims=True))
         shares /= shares.sum(axis=1, keepdims=True)
         centred = features - features @ shares[:, :, None]
-        slopes = centred[:, :, 0].sum(axis=0) - _RIDGE * (strengths - _PRIOR_STRENGTHS)
-        curvature = ((centred * shares[:, None]) @ centred.mT).sum(axis=0) + _RIDGE * np.eye(2)
+        slopes = ranks.total(centred[:, :, 0].sum(axis=0)) - _RIDGE * (strengths - _PRIOR_STRENGTHS)
+        curvature = ranks.total(((centred * shares[:, None]) @ centred.mT).sum(axis=0)) + _RIDGE * np.eye(2)
         strengths += np.linalg.solve(curvature, slopes).clip(-0.4, 0.4)
     # Where behaviour cannot tell, a little is left, so that new items are still ordered by their text.
     return np.maximum(strengths, 0.05).astype(np.float32)
