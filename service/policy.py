@@ -19,7 +19,7 @@ from multifr.fairness.changes import describe_changes
 from multifr.fairness.checks import check_policy
 from multifr.fairness.policy import Policy
 from multifr.fairness.preview import Preview, preview
-from multifr.fairness.targets import Bound, item_groupings
+from multifr.fairness.targets import Bound
 from multifr.service.access import CallerDep
 from multifr.service.lists.placements import check_defaults
 from multifr.service.lists.rules import RuleBook
@@ -151,7 +151,8 @@ async def preview_policy(
     live_users = np.zeros(sampled.max(initial=0) + 1, np.bool_)
     live_users[list(set(sampled.tolist()) - runtime.live.erased)] = True
     async with runtime.admission.previews.turn():
-        expected = await run_in_threadpool(preview, model.fairness, serving.catalogue, policy, groups, live_users)
+        catalogue = (await runtime.read(runtime.live.read_items)).catalogue
+        expected = await run_in_threadpool(preview, model.fairness, catalogue, policy, groups, live_users)
     return PolicyPreview(**dict(expected), **dict(check))
 
 
@@ -216,10 +217,9 @@ async def _check(policy: Policy, runtime: Runtime) -> list[Bound]:
     await live.catch_up()
     await runtime.read(_check_references, policy)
     model = live.serving.model if live.serving else None
-    if policy.placements:
-        groupings = item_groupings(live.records.catalogue, model)
-        await run_in_threadpool(check_defaults, policy, RuleBook(groupings, live.records.numbers))
-    return await run_in_threadpool(check_policy, policy, live.records.catalogue, model)
+    items = await runtime.read(live.read_items)
+    await run_in_threadpool(check_defaults, policy, RuleBook(items.catalogue, items.numbers, model))
+    return await run_in_threadpool(check_policy, policy, items.catalogue, model)
 
 
 def _check_references(connection: Connection, policy: Policy) -> None:

@@ -1,7 +1,9 @@
 """The items as they are now."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from multifr.data.arrays import Mask
 from multifr.data.contents import Contents
@@ -13,8 +15,15 @@ class Catalogue:
     """The items as they are now, indexed by item key. It may hold items that are newer than the model.
 
     `available` is false for deleted items too. `groups` does not include popularity, which the model knows.
+    `stored_at` is its position in the change log if a version stores it, and otherwise 0.
     """
 
     available: Mask
     groups: Mapping[str, Grouping]
     contents: Contents = field(default_factory=Contents)
+    stored_at: int = 0
+
+    def padded(self, n_items: int) -> "Catalogue":
+        """With rows for items to come, which are unavailable and in no group."""
+        groups = {name: grouping.padded(n_items) for name, grouping in self.groups.items()}
+        return replace(self, available=np.pad(self.available, (0, n_items - len(self.available))), groups=groups)

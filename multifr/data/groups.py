@@ -1,6 +1,6 @@
 """Which users or items belong to which group of one attribute."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -54,7 +54,8 @@ class Grouping:
 
     @cached_property
     def _by_group(self) -> csr_array:
-        return self.membership.T.tocsr()
+        rows = self.membership
+        return csr_array((np.ones(rows.nnz, np.bool_), rows.indices, rows.indptr), shape=rows.shape).T.tocsr()
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -73,7 +74,20 @@ class Grouping:
 
     def totals(self, values: Floats | Ints | Mask) -> Floats:
         """Per-member values summed by group."""
-        return self._by_group @ values.astype(np.float64, copy=False)
+        return self.membership.T @ values.astype(np.float64, copy=False)
+
+    def padded(self, n_members: int) -> "Grouping":
+        """With more members, who have no label."""
+        starts = self.membership.indptr
+        return self._sharing_entries(self.labels, np.pad(starts, (0, n_members + 1 - len(starts)), "edge"))
+
+    def widened(self, more: int) -> "Grouping":
+        """With so many more groups, which are nameless and empty."""
+        return self._sharing_entries(self.labels + ("",) * more, self.membership.indptr)
+
+    def _sharing_entries(self, labels: tuple[str, ...], starts: Ints) -> "Grouping":
+        rows = self.membership
+        return Grouping(labels, csr_array((rows.data, rows.indices, starts), shape=(len(starts) - 1, len(labels))))
 
     def replacing(self, changed: Ints, newer: "Grouping") -> "Grouping":
         """This grouping with the `changed` members' groups taken from `newer`, which may have more members."""
@@ -119,6 +133,11 @@ class Grouping:
 
     def _is(self, label: str) -> Mask:
         return np.arange(len(self.labels)) == self._positions.get(label, -1)
+
+
+def same_groupings(groups: Mapping[str, Grouping], others: Mapping[str, Grouping]) -> bool:
+    """Whether they are the very same objects."""
+    return groups.keys() == others.keys() and all(groups[name] is others[name] for name in groups)
 
 
 def popularity_groups(positives: Floats | Ints) -> Grouping:

@@ -28,9 +28,9 @@ class Rules(NamedTuple):
     def attributes(self) -> set[str]:
         return set(by_attribute((*self.filters, *self.without)))
 
-    def mask(self, groupings: Mapping[str, Grouping], numbers: ItemNumbers) -> Mask:
-        """By item key. `groupings` has all of `attributes`, by folded name."""
-        allowed = self.within(numbers)
+    def mask(self, groupings: Mapping[str, Grouping], numbers: ItemNumbers, n_items: int) -> Mask:
+        """By item key. `groupings` has all of `attributes`, by folded name. Items beyond `numbers` do not exist yet."""
+        allowed = np.pad(self.within(numbers), (0, n_items - len(numbers.dates)))
         for attribute, labels in by_attribute(self.filters).items():
             allowed &= _members(groupings[attribute], labels)
         for attribute, labels in by_attribute(self.without).items():

@@ -52,7 +52,7 @@ class Ledger:
     def reserve(self, size: int) -> None:
         """Make room for this many counts, which may replace the arrays."""
         if size > len(self.counts):
-            added = (0, size + size // 8 - len(self.counts))
+            added = (0, size + size // 64 - len(self.counts))
             self.counts, self.unsent = np.pad(self.counts, added), np.pad(self.unsent, added)
 
     def advance(self, exposure: float, lists: float, half_life: float) -> None:

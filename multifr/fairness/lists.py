@@ -9,6 +9,7 @@ from scipy.sparse import hstack
 
 from multifr.data.arrays import GUEST, Floats, Ints, runs
 from multifr.data.groups import Grouping, fold
+from multifr.data.splicing import replace_rows
 from multifr.fairness import kernel
 from multifr.fairness.targets import Bound
 from multifr.scoring.scored import Scored
@@ -36,6 +37,12 @@ class MaxPer(NamedTuple):
             for place, (grouping, _) in enumerate(limits)
         )
         return cls(matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), most.astype(np.int32), firsts)
+
+    def replacing(self, keys: Ints, rows: "MaxPer") -> Self:
+        """With these items' groups as in `rows`, which numbers them alike. This one is spent."""
+        for firsts, new in zip(self.firsts, rows.firsts, strict=True):
+            firsts[keys] = new
+        return self._replace(groups=replace_rows(self.starts, [self.groups], keys, rows.starts, [rows.groups])[0])
 
     def after(self, listed: Ints) -> Self:
         """The room that is left beside these items."""

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import expit
 
 from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.splicing import KeySet
 from multifr.fairness.kernel import PRICE_ENTRIES, PRICE_RESOLUTION, Items
 from multifr.fairness.ledger import Ledger
 
@@ -30,8 +31,8 @@ class ItemPrices:
         self, steady: Floats, offsets: Floats, listable: Mask, cold: Mask, ledger: Ledger, narrowed_ledger: Ledger
     ) -> None:
         self._ledger, self._narrowed_ledger, self._cold = ledger, narrowed_ledger, cold
-        self.priced: Ints = np.flatnonzero(listable & ~cold).astype(np.int32)
-        self._n_priced = max(len(self.priced), 1)
+        self.priced = KeySet(listable & ~cold)
+        self._n_priced = max(len(priced := self.priced.keys), 1)
         self.half_life = max(_MIN_HALF_LIFE, _HALF_LIFE_PER_ITEM * self._n_priced)
         self._steady_total = float(steady.sum())
         self._steady = np.zeros(len(listable), np.float32)
@@ -42,7 +43,7 @@ class ItemPrices:
         self._offsets[cold] = np.minimum(self._offsets[cold], 0)
         self._least = _LEAST_OF_STEADY * np.minimum(self._steady, _TAIL_EXPOSURE)
         self._least[cold] = _COLD_EXPOSURE
-        self._compared = np.random.default_rng(0).choice(self.priced, min(len(self.priced), _COMPARED_ITEMS), False)
+        self._compared = np.random.default_rng(0).choice(priced, min(len(priced), _COMPARED_ITEMS), False)
         self._table = np.zeros(PRICE_ENTRIES, np.float32)
         self._refreshed_at = -np.inf
         self._items: list[Items | None] = [None, None]

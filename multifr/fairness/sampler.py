@@ -3,13 +3,14 @@
 import random
 from bisect import bisect_left
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
-from multifr.data.groups import Grouping
+from multifr.data.groups import Grouping, fold
+from multifr.data.patch import Patch
 from multifr.fairness import kernel
 from multifr.fairness.budget import Strength, shared_burdens
 from multifr.fairness.ledger import Ledger
@@ -19,7 +20,14 @@ from multifr.fairness.moments import JUDGED_RANKS
 from multifr.fairness.policy import Policy
 from multifr.fairness.prices import ItemPrices
 from multifr.fairness.steering import Steering
-from multifr.fairness.targets import bound_membership, item_groupings, listable_items, resolve_targets
+from multifr.fairness.targets import (
+    VersionOfRows,
+    attribute_name,
+    bound_membership,
+    listable_items,
+    named_groupings,
+    resolve_targets,
+)
 from multifr.fairness.wanted import Wanted
 from multifr.measurement.metrics import PATIENCE, discounts, exposure_weights
 
@@ -56,9 +64,10 @@ class Sampler:
         self._band_ends: list[int] = fairness.steady.band_ends.tolist()
         cold, offsets = fairness.cold(len(self.listable)), fairness.tilt.offsets
         self._prices = ItemPrices(fairness.steady.exposure, offsets, self.listable, cold, ledger, narrowed_ledger)
+        self._fairness, self._policy, self._cold, self.bounds_outdated = fairness, policy, cold, False
         self._steering = None
         if self.bounds:
-            membership = bound_membership(self.bounds, item_groupings(catalogue, fairness), len(cold))
+            membership = bound_membership(self.bounds, named_groupings(policy, catalogue, fairness), len(cold))
             self._steering = Steering(self.bounds, membership, self.listable)
         self._wanted = Wanted(self._prices, self.listable & cold, self._steering, self._ledgers, seed)
         self.strengths = _strengths(fairness, policy, consumer_groups, bool(self.bounds))
@@ -76,6 +85,28 @@ class Sampler:
                 ranked.plain_ranks = _plain_ranks(ranked.items, request)
             lists.append(ranked)
         return lists
+
+    def patch(self, patch: Patch) -> Mask:
+        """Returns which of its items are listable. Bounds stay as they were resolved, and may become outdated."""
+        keys, policy, model = patch.keys, self._policy, VersionOfRows(self._fairness, patch.keys)
+        listable = listable_items(policy, patch.catalogue, model)
+        groupings = named_groupings(policy, patch.catalogue, model)
+        if self._steering:
+            rows = bound_membership(self.bounds, groupings, len(keys))
+            self.bounds_outdated |= not self._steering.patch(keys, rows, listable)
+        for target in policy.targets:
+            name = attribute_name(target.attribute, groupings)
+            if target.group is None and name in groupings:
+                listed = {fold(groupings[name].labels[group]) for group in groupings[name].sizes(listable).nonzero()[0]}
+                covered = listed if target.weights is None else listed & set(map(fold, target.weights))
+                self.bounds_outdated |= any((name, label, target.placement) not in self._bounded for label in covered)
+        self.listable[keys] = listable
+        self._wanted.patch(keys, listable, self._cold[keys])
+        return listable
+
+    @cached_property
+    def _bounded(self) -> set[tuple[str, str, str | None]]:
+        return {(bound.attribute, fold(bound.group), bound.placement) for bound in self.bounds}
 
     def wanted(self) -> Ints:
         """Items that prices favour, which retrieval must add to a large catalogue's candidates. They rotate."""

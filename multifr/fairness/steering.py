@@ -5,6 +5,7 @@ from scipy.sparse import csr_array
 
 from multifr.data.arrays import NO_ITEMS, Ints, Mask
 from multifr.data.groups import fold
+from multifr.data.splicing import replace_rows
 from multifr.fairness.choice import had_choice, room
 from multifr.fairness.kernel import Bounds, Memberships, count_eligible
 from multifr.fairness.ledger import GroupKey, Ledger
@@ -20,6 +21,7 @@ _MOST_FOR_SMALL = 10
 _MARGIN = 0.004
 _LIFTED_GROUPS = 16
 _REPORTED_CHOICES = 200
+_MOST_DRIFT = 0.02
 
 
 class Steering:
@@ -35,6 +37,7 @@ class Steering:
         self._listable, self._n_listable = listable, int(listable.sum())
         self._sizes = np.diff(self._by_bound.indptr)
         self._fewest = int(np.minimum(self._sizes, self._n_listable - self._sizes).min())
+        self._drift, self._listable_drift = np.zeros(len(bounds), np.int64), 0
         self._low = low = np.array([bound.min_share or 0.0 for bound in bounds])
         self._high = high = np.array([1.0 if bound.max_share is None else bound.max_share for bound in bounds])
         # Aim a little inside the bounds, so that a share which wavers stays on the right side.
@@ -49,6 +52,18 @@ class Steering:
         self._everywhere = placements == ""
         self._in_placement = {name: self._everywhere | (placements == name) for name in set(placements.tolist())}
         self._fixed = (*aims, -most * (high < 1), most * (low > 0), scales, np.zeros(len(bounds)))
+
+    def patch(self, keys: Ints, rows: csr_array, listable: Mask) -> bool:
+        """Comes before the sampler's own mask changes. Returns whether the groups' sizes still suit the bounds."""
+        before = count_eligible(keys, self._listable[keys] - np.float32(1), self.members, len(self._sizes))
+        starts, *entries = self.members
+        self.members = Memberships(starts, *replace_rows(starts, entries, keys, rows.indptr, (rows.indices, rows.data)))
+        after = count_eligible(keys, listable - np.float32(1), self.members, len(self._sizes))
+        self._drift += after[0] - before[0]
+        self._listable_drift += after[1] - before[1]
+        inside = abs(self._drift) <= _MOST_DRIFT * self._sizes
+        outside = abs(self._listable_drift - self._drift) <= _MOST_DRIFT * (self._n_listable - self._sizes)
+        return bool((inside & outside).all())
 
     def bounds(self, request: ListRequest, ledger: Ledger, regular: bool) -> Bounds:
         """A list is steered by, and steers, the bounds that cover its placement and on which it has a choice."""

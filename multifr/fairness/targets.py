@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from multifr.data.arrays import Floats, Mask
+from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import POPULARITY, POPULARITY_LABELS, Grouping, fold
 from multifr.fairness.policy import Policy, Target
@@ -48,20 +49,46 @@ class Bound:
 
 
 def item_groupings(catalogue: Catalogue, model: Version | None) -> dict[str, Grouping]:
-    """The catalogue's attributes and popularity, in which items newer than the model are "0"."""
-    n_items = len(catalogue.available)
+    """The catalogue's attributes and popularity."""
+    return {**catalogue.groups, POPULARITY: popularity_of(model, len(catalogue.available))}
+
+
+def named_groupings(policy: Policy, catalogue: Catalogue, model: Version | None) -> Mapping[str, Grouping]:
+    """With popularity only where the policy has a rule on it, since that takes time and memory."""
+    named = {fold(rule.attribute) for rules in (policy.targets, policy.blocked) for rule in rules}
+    return item_groupings(catalogue, model) if POPULARITY in named else catalogue.groups
+
+
+def popularity_of(model: Version | None, n_items: int) -> Grouping:
+    """Items newer than the model are "0"."""
     if model is not None and model.n_items == n_items:
-        return {**catalogue.groups, POPULARITY: model.popularity}
+        return model.popularity
     codes = np.zeros(n_items, np.int32)
     if model is not None:
         codes[: model.n_items] = model.popularity.codes[:n_items]
-    return {**catalogue.groups, POPULARITY: Grouping.from_codes(POPULARITY_LABELS, codes)}
+    return Grouping.from_codes(POPULARITY_LABELS, codes)
+
+
+class VersionOfRows:
+    """A version as it is to a patch's catalogue, whose rows are those of `keys`."""
+
+    def __init__(self, model: Version, keys: Ints) -> None:
+        self._model, self._keys, self.n_items = model, keys, len(keys)
+
+    @cached_property
+    def popularity(self) -> Grouping:
+        codes = self._model.popularity.codes.take(self._keys, mode="clip") * (self._keys < self._model.n_items)
+        return Grouping.from_codes(POPULARITY_LABELS, codes)
+
+    @property
+    def merit(self) -> Floats:
+        return self._model.merit.take(self._keys, mode="clip")
 
 
 def listable_items(policy: Policy, catalogue: Catalogue, model: Version | None) -> Mask:
     """Available, and in no blocked group."""
     listable = catalogue.available.copy()
-    groupings = item_groupings(catalogue, model) if policy.blocked else {}
+    groupings = named_groupings(policy, catalogue, model) if policy.blocked else {}
     for blocked in policy.blocked:
         grouping = groupings.get(attribute_name(blocked.attribute, groupings))
         if grouping is not None and (group := grouping.find(blocked.group)) is not None:
@@ -73,7 +100,7 @@ def resolve_targets(policy: Policy, catalogue: Catalogue, model: Version | None)
     """One bound per group and placement, the tightest of its rules. A vanished group is kept, as unreachable."""
     if not policy.targets:
         return []
-    groupings = item_groupings(catalogue, model)
+    groupings = named_groupings(policy, catalogue, model)
     listable = listable_items(policy, catalogue, model)
     nothing = Grouping.from_codes((), np.full(len(listable), -1))
     used: dict[tuple[str, str | None], _Attribute] = {}

@@ -3,6 +3,7 @@
 import numpy as np
 
 from multifr.data.arrays import NO_ITEMS, Ints, Mask
+from multifr.data.splicing import KeySet
 from multifr.fairness.kernel import OWED
 from multifr.fairness.ledger import Ledger
 from multifr.fairness.prices import ItemPrices
@@ -20,22 +21,28 @@ class Wanted:
         self, prices: ItemPrices, cold: Mask, steering: Steering | None, ledgers: list[Ledger], seed: int | None
     ) -> None:
         self._prices, self._steering, self._ledgers = prices, steering, ledgers
-        # Newest first, so that today's arrival does not queue behind old dead stock.
-        self._cold = np.flatnonzero(cold)[::-1]
+        self._cold = KeySet(cold)
         self._rng = np.random.default_rng(seed)
         self._items, self._chosen_at = NO_ITEMS, -np.inf
 
     def items(self) -> Ints:
         lists = self._ledgers[0].lists + self._ledgers[1].lists
         if lists - self._chosen_at >= _ROTATE_EVERY:
-            cold = self._cold[:_LOOKED_AT], self._some(self._cold[_LOOKED_AT:])
+            # Newest first, so that today's arrival does not queue behind old dead stock.
+            newest = self._cold.keys[::-1]
+            cold = newest[:_LOOKED_AT], self._some(newest[_LOOKED_AT:])
             parts = [
-                self._least_shown(self._some(self._prices.priced), _UNDEREXPOSED, 1.0),
+                self._least_shown(self._some(self._prices.priced.keys), _UNDEREXPOSED, 1.0),
                 self._least_shown(np.concatenate(cold), _COLD, OWED),
                 self._steering.lifted(self._ledgers, _LIFTED, self._rng) if self._steering else NO_ITEMS,
             ]
             self._items, self._chosen_at = np.unique(np.concatenate(parts)).astype(np.int32), lists
         return self._items
+
+    def patch(self, keys: Ints, listable: Mask, cold: Mask) -> None:
+        self._prices.priced.set(keys, listable & ~cold)
+        self._cold.set(keys, listable & cold)
+        self._chosen_at = -np.inf
 
     def _some(self, keys: Ints) -> Ints:
         return keys if len(keys) <= _LOOKED_AT else keys[self._rng.integers(len(keys), size=_LOOKED_AT)]

@@ -9,6 +9,7 @@ from multifr.data.arrays import Floats, Ints
 from multifr.data.flat import ENTRY, Arrays, flatten, restore
 from multifr.data.groups import Grouping
 from multifr.data.ids import StoredIds
+from multifr.data.inventory import StoredInventory
 from multifr.errors import Conflict
 from multifr.fairness.model import FairnessModel
 from multifr.scoring.model import ScoringModel
@@ -19,11 +20,12 @@ FORMAT = 2
 
 @dataclass(frozen=True)
 class ServingModel:
-    """No user's attributes are held. `ids` are added when it is published, and a version of format 1 has none."""
+    """No user's attributes are held. Publishing adds the `ids`, and the `inventory` of a large catalogue."""
 
     scoring: ScoringModel
     fairness: FairnessModel
     ids: StoredIds | None = None
+    inventory: StoredInventory | None = None
 
     @property
     def n_items(self) -> int:

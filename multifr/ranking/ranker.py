@@ -8,6 +8,7 @@ import numpy as np
 from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
+from multifr.data.patch import Patch
 from multifr.fairness.ledger import Ledger
 from multifr.fairness.lists import Drawing, ListRequest, MaxPer, RankedList
 from multifr.fairness.model import FairnessModel
@@ -79,6 +80,12 @@ class Ranker:
                 scored[place] = self._widened(query, query.max_per, scored[place], wanted)
         return self.sampler.draw([query.request(each) for query, each in zip(queries, scored, strict=True)])
 
+    def patch(self, patch: Patch) -> None:
+        """Its keys must lie within the catalogue, and the masks and limits that queries bring must have it already."""
+        for prepared in filter(None, self.pool.prepared.values()):
+            prepared.patch(patch)
+        self.pool.patch(patch.keys, self.sampler.patch(patch))
+
     def similar(
         self, item: int, k: int, excluded: Ints = NO_ITEMS, allowed: Mask | None = None, max_per: MaxPer | None = None
     ) -> tuple[Ints, Floats]:
@@ -96,8 +103,8 @@ class Ranker:
             keys = np.union1d(keys, likeness.near(asked, np.ones(1, np.float32), pool, wanted + _TEXT_CANDIDATES))
         barred = np.append(excluded, item)
         if max_per and not pool.small:
-            keys = np.union1d(keys, self._reserves.of(pool, max_per).fitting(max_per, barred, 2 * k))
-        keys = keys[~np.isin(keys, barred)]
+            keys = np.union1d(keys, self._reserves.of(pool, max_per).fitting(max_per, barred, 2 * k, pool.fresh))
+        keys = pool.distinct(keys[~np.isin(keys, barred)])
         if not len(keys):
             return NO_ITEMS, np.zeros(0, np.float32)
         similarity = vectors.similarity(asked, keys)[0]
@@ -126,7 +133,7 @@ class Ranker:
                 room, taken = max_per.after(keys[places]), np.concatenate([barred, keys])
             else:
                 return scored
-            spare = self._reserves.of(pool, max_per).fitting(room, taken, 2 * query.k)
+            spare = self._reserves.of(pool, max_per).fitting(room, taken, 2 * query.k, pool.fresh)
             if not len(spare):
                 return scored
             wanted, first = np.concatenate([wanted, spare]), False

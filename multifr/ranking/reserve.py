@@ -20,7 +20,7 @@ class Reserve:
     """
 
     def __init__(self, by_merit: Ints, pool: Mask, max_per: MaxPer) -> None:
-        self._keys = by_merit[pool[by_merit]]
+        self._keys, self._pool = by_merit[pool[by_merit]], pool
         # Items without a label make up a last group, which is never full.
         n_groups, room = len(max_per.limits) + 1, np.append(max_per.limits, len(self._keys))
         tightest = min(
@@ -33,13 +33,16 @@ class Reserve:
         held = np.flatnonzero(self._sizes)
         self._groups = held[np.argsort(self._places[self._starts[held]])]
 
-    def fitting(self, max_per: MaxPer, barred: Ints, count: int) -> Ints:
-        """So many items that fit `max_per` together and are not `barred`, or as many as there are."""
+    def fitting(self, max_per: MaxPer, barred: Ints, count: int, fresh: Ints = NO_ITEMS) -> Ints:
+        """So many items that fit `max_per` together and are not `barred`, or as many as there are.
+
+        `fresh` are the items that have come into the pool, or changed, since this was made.
+        """
         groups, depth, found = self._groups, _FIRST_DEPTH, NO_ITEMS
         while len(groups := groups[np.append(max_per.limits, 1)[groups] > 0]):
             first, others = groups[:depth], groups[depth:]
             places = self._places[runs(self._starts[first], np.minimum(self._sizes[first], depth))]
-            places = places[~np.isin(self._keys[places], np.append(barred, found))]
+            places = places[self._pool[self._keys[places]] & ~np.isin(self._keys[places], np.append(barred, found))]
             merits: Floats = (len(self._keys) - places).astype(np.float32)
             more = self._keys[places[max_per.best(self._keys[places], merits, count - len(found))]]
             found = np.append(found, more)
@@ -47,6 +50,8 @@ class Reserve:
                 break
             groups = np.append(first[self._sizes[first] > depth], others)
             max_per, depth = max_per.after(more), depth * _GROWTH
+        if len(found) < count and len(fresh := fresh[~np.isin(fresh, np.append(barred, found))]):
+            found = np.append(found, fresh[max_per.best(fresh, np.ones(len(fresh), np.float32), count - len(found))])
         return found
 
 

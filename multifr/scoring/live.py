@@ -36,7 +36,7 @@ class LiveHistories:
         for column, values in zip(self._log, columns, strict=True):
             column[rows] = values
         self._before, self._latest = grown(self._before, rows.stop), grown(self._latest, int(events.users.max()) + 1)
-        _link(events.users, rows.start, self._before, self._latest)
+        link(events.users, rows.start, self._before, self._latest)
         self._length = rows.stop
         if len(events) > len(self._cache):
             self._cache.clear()
@@ -69,9 +69,10 @@ class LiveHistories:
 
 
 @kernel("before", "latest")
-def _link(users: Ints, first_row: int, before: Ints, latest: Ints) -> None:
-    for place in range(len(users)):
-        before[first_row + place], latest[users[place]] = latest[users[place]], first_row + place
+def link(owners: Ints, first_row: int, before: Ints, latest: Ints) -> None:
+    """Points each new row of a log to its owner's row before."""
+    for place in range(len(owners)):
+        before[first_row + place], latest[owners[place]] = latest[owners[place]], first_row + place
 
 
 @kernel()

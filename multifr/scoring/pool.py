@@ -8,15 +8,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.kernels import kernel
+from multifr.data.splicing import KeySet
 
 T = TypeVar("T")
 
 SCORED_WHOLE = 20_000
 _CACHED_FILTERS = 16
 _PROBES = 100
+_ITEMS_PER_PATCH = 64
 
 
 @dataclass(eq=False)
@@ -38,19 +40,21 @@ class Candidates:
 
     def derived(self, name: str, make: Callable[[], T], stamp: object = None) -> T:
         """Keeps what a signal works out for these items, until it asks with another `stamp`."""
-        kept = self._derived.get(name)
-        if kept is None or kept[0] != stamp:
-            kept = self._derived[name] = stamp, make()
-        return kept[1]
+        return _kept(self._derived, name, make, stamp)
 
 
 class Pool:
-    """The listable items of one catalogue. `prepared` has what each signal made of that catalogue, by kind."""
+    """The listable items of one catalogue. `prepared` has what each signal made of that catalogue, by kind.
+
+    It counts its `patches`, and `fresh` has those of its items that came or changed in them, the latest last.
+    """
 
     def __init__(self, catalogue: Catalogue, mask: Mask, prepared: dict[str, Any] | None = None) -> None:
         self.catalogue, self.mask = catalogue, np.ascontiguousarray(mask)
         self.prepared = {} if prepared is None else prepared
-        self.keys: Ints = np.flatnonzero(mask).astype(np.int32)
+        self._members = KeySet(mask)
+        self.keys, self.fresh, self.patches = self._members.keys, NO_ITEMS, 0
+        self._derived: dict[str, Any] = {}
         self._narrowed: dict[int, tuple[Mask, Pool]] = {}
 
     @property
@@ -63,6 +67,29 @@ class Pool:
         columns = np.full(len(self.mask), -1, np.int32)
         columns[self.keys] = np.arange(len(self.keys))
         return Candidates(self.prepared, self.keys, columns, shared=True)
+
+    def derived(self, name: str, make: Callable[[], T], stamp: object = None) -> T:
+        """As a candidates' does. In a large pool it outlasts patches, so its user must mind `mask` and `fresh`."""
+        return _kept(self._derived, name, make, stamp)
+
+    def patch(self, keys: Ints, listable: Mask) -> None:
+        """Some items have come, gone or changed. The masks of narrowed pools must have been patched before."""
+        self.mask[keys] = listable
+        if not (listable.any() or self._members.holds(keys).any()):
+            return
+        if whole := vars(self).get("whole"):
+            _number(whole.columns, whole.keys, True)
+        self._members.set(keys, listable)
+        self.keys, self.patches = self._members.keys, self.patches + 1
+        self.fresh = np.append(self.fresh[~np.isin(self.fresh, keys)], keys[listable])
+        vars(self).pop("probes", None)
+        if whole:
+            _number(whole.columns, self.keys, False)
+            self.whole = Candidates(self.prepared, self.keys, whole.columns, shared=True)
+        if self.small:
+            self._derived.clear()
+        for allowed, pool in self._narrowed.values():
+            pool.patch(keys, listable & allowed[keys])
 
     def holds(self, keys: Ints) -> Ints:
         """Those of the keys that are in the pool."""
@@ -100,10 +127,9 @@ class Pool:
 
     def narrowed(self, allowed: Mask) -> "Pool":
         # The entry holds on to the mask, so that no other can take its id.
-        entry = self._narrowed.pop(id(allowed), None) or (
-            allowed,
-            Pool(self.catalogue, self.mask & allowed, self.prepared),
-        )
+        if (entry := self._narrowed.pop(id(allowed), None)) is None:
+            entry = allowed, Pool(self.catalogue, self.mask & allowed, self.prepared)
+            entry[1]._columns = self._columns
         if len(self._narrowed) >= _CACHED_FILTERS:
             del self._narrowed[next(iter(self._narrowed))]
         self._narrowed[id(allowed)] = entry
@@ -112,6 +138,21 @@ class Pool:
     @cached_property
     def _columns(self) -> Ints:
         return np.full(len(self.mask), -1, np.int32)
+
+
+def _kept(kept: dict[str, Any], name: str, make: Callable[[], T], stamp: object) -> T:
+    entry = kept.get(name)
+    if entry is None or entry[0] != stamp:
+        entry = kept[name] = stamp, make()
+    return entry[1]
+
+
+def room_for_patches(catalogue: Catalogue) -> int:
+    """How many items may be patched before all is built afresh, which so costs each the same in any catalogue.
+
+    A small catalogue is quickly built, and gets none.
+    """
+    return -(-len(catalogue.available) // _ITEMS_PER_PATCH) if len(catalogue.available) > SCORED_WHOLE else 0
 
 
 def best(keys: Ints, scores: Floats, count: int) -> Ints:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select
 
+from multifr.data.arrays import Ints
 from multifr.data.contents import Contents
 from multifr.data.groups import fold
 from multifr.data.terms import DESCRIPTION_CHARACTERS
@@ -100,6 +101,11 @@ def forget_contents(connection: Connection, key: int) -> None:
 
 def read_contents(connection: Connection, written: ColumnElement[bool], before: Contents) -> Contents:
     """`before`, with the text and vectors of the `written` items as they are now."""
+    return before.replacing(read_parts(connection, written))
+
+
+def read_parts(connection: Connection, written: ColumnElement[bool]) -> list[tuple[Ints, Contents]]:
+    """Those items' keys and contents, some thousands at a time."""
     description = func.substr(item_contents.c.description, 1, DESCRIPTION_CHARACTERS)
     wanted = select(items.c.key, items.c.title, description, item_contents.c.vector).where(written)
     joined = wanted.outerjoin_from(items, item_contents, item_contents.c.key == items.c.key)
@@ -109,4 +115,4 @@ def read_contents(connection: Connection, written: ColumnElement[bool], before: 
             keys, titles, descriptions, stored = zip(*part, strict=True)
             vectors = [None if vector is None else np.frombuffer(vector, VECTOR_TYPE) for vector in stored]
             parts.append((np.array(keys), Contents.of(titles, descriptions, vectors)))
-    return before.replacing(parts)
+    return parts

@@ -12,14 +12,14 @@ from multifr.store.database import read_integers
 from multifr.store.members import ITEMS
 from multifr.store.schema import item_numbers, items
 
-_DATE = func.coalesce(items.c.created_at, items.c.first_seen, 0.0)
+DATE = func.coalesce(items.c.created_at, items.c.first_seen, 0.0)
 _NONE = np.zeros(0)
 
 
 def follow_numbers(connection: Connection, written: ColumnElement[bool], before: ItemNumbers) -> ItemNumbers:
     """With the `written` items read again. It is `before` itself where that changes nothing."""
     size = numbers_taken(connection, ITEMS.name)
-    changed, dates = _read(connection, select(items.c.key, _DATE).where(written))
+    changed, dates = _read(connection, select(items.c.key, DATE).where(written))
     if not len(changed) and size == len(before.dates):
         return before
 
@@ -47,7 +47,7 @@ def numbers_of(connection: Connection, key: int) -> ItemNumbers:
     """As if the item were the only one."""
     named = connection.execute(select(item_numbers.c.name, item_numbers.c.value).where(item_numbers.c.key == key))
     by_name = {fold(name): np.array([value]) for name, value in named}
-    return ItemNumbers(by_name, np.array([connection.scalar(select(_DATE).where(items.c.key == key))], np.float64))
+    return ItemNumbers(by_name, np.array([connection.scalar(select(DATE).where(items.c.key == key))], np.float64))
 
 
 def _read(connection: Connection, query: Executable) -> tuple[Ints, Floats]:

@@ -13,7 +13,7 @@ from multifr.store import jobs, schema, versions
 from multifr.store.artifacts import SNAPSHOT, Pieces
 from multifr.store.changelog import logged
 from multifr.store.database import outlasting_outages
-from multifr.store.ids import id_arrays
+from multifr.store.inventory import record_arrays
 from multifr.store.jobs import Lease
 from multifr.store.partitioning import snapshot_in_use
 from multifr.store.policies import current_policy, pinned_versions
@@ -44,7 +44,8 @@ def publish(
     if not ranks.leads:
         return
     arrays = {key: array for key, array in model.to_arrays().items() if key not in pieces}
-    checksum = store.artifacts.write(name, {**arrays, **outlasting_outages(lambda: id_arrays(store.records))}, pieces)
+    arrays |= outlasting_outages(lambda: record_arrays(store.records, model))
+    checksum = store.artifacts.write(name, arrays, pieces)
 
     def register() -> bool:
         with logged(store.records) as change:

@@ -32,8 +32,8 @@ def list_attributes(
     search: Annotated[str, Query(max_length=MAX_ID_LENGTH, description="Only the groups that hold this text.")] = "",
 ) -> Attributes:
     """The attributes of items and of users."""
-    text, groupings = fold(search), item_groupings(runtime.live.records.catalogue, None)
     with runtime.store.records.read() as connection:
+        text, groupings = fold(search), item_groupings(runtime.live.read_items(connection).catalogue, None)
         of_users = stored_attributes(connection, USERS)
     return Attributes(
         items={

@@ -10,6 +10,7 @@ from pydantic import Field
 from sqlalchemy import Connection, select
 
 from multifr.audit.words import percent
+from multifr.data.catalogue import Catalogue
 from multifr.data.groups import POPULARITY, fold
 from multifr.fairness.targets import item_groupings
 from multifr.ranking.ranker import ListQuery, Ranker
@@ -60,7 +61,7 @@ async def look_up_item(item_id: Annotated[Id, Query(examples=["50"])], runtime: 
         ranker = serving.arms[NO_ARM].ranker
         listable = bool(ranker.sampler.listable[key])
         similar = live.items.of(ranker.similar(key, _SIMILAR)[0])
-        findings += _of_policy_and_model(serving, key)
+        findings += _of_policy_and_model(serving, (await runtime.read(live.read_items)).catalogue, key)
         if listable:
             async with runtime.admission.previews.turn():
                 findings += await _tried(ranker, live, key)
@@ -68,8 +69,8 @@ async def look_up_item(item_id: Annotated[Id, Query(examples=["50"])], runtime: 
     return ItemLookup(**stored, listable=listable, findings=findings, similar=similar, titles=titles)
 
 
-def _of_policy_and_model(serving: Serving, key: int) -> Iterator[str]:
-    groupings = item_groupings(serving.catalogue, serving.model)
+def _of_policy_and_model(serving: Serving, catalogue: Catalogue, key: int) -> Iterator[str]:
+    groupings = item_groupings(catalogue, serving.model)
     groups = {
         (fold(name), fold(grouping.labels[group]))
         for name, grouping in groupings.items()

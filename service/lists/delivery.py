@@ -5,7 +5,7 @@ from typing import Any
 
 from multifr.audit.log import ListLog, ServedList, new_request_id
 from multifr.audit.log.choices import pack_choices
-from multifr.data.arrays import GUEST, Floats, Ints, Mask
+from multifr.data.arrays import GUEST, Floats, Ints
 from multifr.fairness.lists import RankedList
 from multifr.service.lists.cursors import write_cursor
 from multifr.service.lists.drafts import Draft, joined
@@ -18,8 +18,6 @@ Reply = dict[str, Any]
 class Delivery:
     def __init__(self, live: Live, list_log: ListLog) -> None:
         self._live, self._list_log = live, list_log
-        self._counted: Mask | None = None
-        self._count = 0
         self.served = {"model": 0, "fold_in": 0, "popular": 0}
 
     def deliver(self, draft: Draft, ranked: RankedList, serving: Serving) -> Reply:
@@ -41,7 +39,7 @@ class Delivery:
                     source=draft.source,
                     utility_kept=ranked.utility_kept,
                     weight=ranked.weight,
-                    known_items=self._known_items(serving.catalogue.available),
+                    known_items=serving.known_items,
                     limits=draft.limits(),
                     stranger=draft.visitor if query.user < 0 else None,
                     placement=query.placement,
@@ -87,9 +85,3 @@ class Delivery:
                 "plain_rank": plain_rank,
                 "moved_by_fairness": plain_rank - entry["rank"],
             }
-
-    def _known_items(self, available: Mask) -> int:
-        if available is not self._counted:
-            # Not its length: an import that is still running has taken keys for items that do not exist yet.
-            self._counted, self._count = available, len(available) - int(available[::-1].argmax())
-        return self._count

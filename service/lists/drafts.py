@@ -13,7 +13,7 @@ from multifr.fairness.lists import group_label
 from multifr.ranking.ranker import ListQuery
 from multifr.scoring.history import History
 from multifr.service.lists.cursors import read_cursor
-from multifr.service.lists.rules import RuleBook, rules_of
+from multifr.service.lists.rules import rules_of
 from multifr.service.lists.schemas import ListOptions
 from multifr.service.live.follower import Live
 from multifr.service.live.serving import Arm, Serving
@@ -83,14 +83,14 @@ def _packed(rules: Rules, repeats: bool | None) -> bytes:
     return b"" if rules is NO_RULES and repeats is None else Limits(rules, NO_ITEMS, False, repeats).pack()
 
 
-def draft(order: Order, live: Live, serving: Serving, rule_book: RuleBook) -> Draft:
+def draft(order: Order, live: Live, serving: Serving) -> Draft:
     options, visitor, user = order.options, order.user_id, None
     if visitor:
         user = live.users.key(visitor)
     elif order.session_id:
         visitor, user = live.sessions.owner(order.session_id)
     arm = serving.arm_of(visitor)
-    scorer = arm.ranker.scorer
+    scorer, rule_book = arm.ranker.scorer, serving.rule_book
     if visitor is None:
         user, history = GUEST, History.of_guest(np.unique(live.items.known(order.history)), scorer.now)
     else:

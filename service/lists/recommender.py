@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from multifr.audit.log import ListLog
 from multifr.data.arrays import NO_ITEMS
 from multifr.errors import InvalidInput, MultifrError, NotFound
-from multifr.fairness.targets import item_groupings
 from multifr.ranking.ranker import ListQuery
 from multifr.service.lists.delivery import Delivery, Reply
 from multifr.service.lists.drafts import Draft, Order, draft, joined
 from multifr.service.lists.placements import Defaults, Options
-from multifr.service.lists.rules import RuleBook, rules_of
+from multifr.service.lists.rules import rules_of
 from multifr.service.lists.schemas import Selection
 from multifr.service.live.follower import Live
 from multifr.service.live.serving import NO_ARM, Arm, Serving
@@ -27,7 +26,6 @@ class Recommender:
         self._delivery = Delivery(live, list_log)
         self.served = self._delivery.served
         self._defaults = Defaults(live.records.policy)
-        self._rule_book, self._read_from = RuleBook({}, live.records.numbers), (live.records.catalogue, "")
         self._waiting: list[tuple[Order, asyncio.Future[Reply]]] = []
 
     def with_defaults(self, options: Options) -> Options:
@@ -48,17 +46,17 @@ class Recommender:
         return reply
 
     def many(self, orders: Sequence[Order]) -> list[Reply]:
-        serving = self._current()
-        drafts = [draft(order, self._live, serving, self._rule_book) for order in orders]
+        serving = self._live.require_serving()
+        drafts = [draft(order, self._live, serving) for order in orders]
         self._admit(drafts)
         return self._draw(serving, drafts)
 
     def page(self, rows: Sequence[Order]) -> list[Reply]:
         """One visitor's lists, each without the items of those before it. None is drawn unless all are in order."""
-        serving, drafts = self._current(), []
+        serving, drafts = self._live.require_serving(), []
         for number, row in enumerate(rows):
             try:
-                drafts.append(draft(row, self._live, serving, self._rule_book))
+                drafts.append(draft(row, self._live, serving))
             except InvalidInput as error:
                 raise InvalidInput(f"rows[{number}].{error}") from None
         self._admit(drafts)
@@ -73,22 +71,14 @@ class Recommender:
         return replies
 
     def similar(self, item_id: str, selection: Selection) -> Reply:
-        serving = self._current()
+        serving = self._live.require_serving()
         item = self._live.items.key(item_id)
         if item is None:
             raise NotFound(f"There is no item {item_id!r}. Check the id, or add it with POST /items.")
-        rules = self._rule_book.allowed(rules_of(selection)), self._rule_book.max_per(selection)
+        rules = serving.rule_book.allowed(rules_of(selection)), serving.rule_book.max_per(selection)
         excluded = self._live.items.known(selection.exclude)
         items, scores = serving.arms[NO_ARM].ranker.similar(item, selection.k, excluded, *rules)
         return {"item_id": item_id, "model_version": serving.version, "items": self._delivery.listed(items, scores, 1)}
-
-    def _current(self) -> Serving:
-        serving, numbers = self._live.require_serving(), self._live.records.numbers
-        catalogue, version = self._read_from
-        if catalogue is not serving.catalogue or version != serving.version or numbers is not self._rule_book.numbers:
-            self._rule_book = RuleBook(item_groupings(serving.catalogue, serving.model.fairness), numbers)
-            self._read_from = serving.catalogue, serving.version
-        return serving
 
     def _admit(self, drafts: Sequence[Draft]) -> None:
         self._placements.admit(*(each.query.placement for each in drafts if each.query.record))
@@ -101,10 +91,10 @@ class Recommender:
     def _serve(self, waiting: Sequence[tuple[Order, asyncio.Future[Reply]]]) -> None:
         drafts, replies = [], []
         try:
-            serving = self._current()
+            serving = self._live.require_serving()
             for order, reply in waiting:
                 try:
-                    drafted = draft(order, self._live, serving, self._rule_book)
+                    drafted = draft(order, self._live, serving)
                     if drafted.query.placement:
                         self._admit([drafted])
                 except MultifrError as error:

@@ -6,12 +6,16 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
 import structlog
+from sqlalchemy import Connection
 
 from multifr.data.events import Events
 from multifr.data.ids import Digests
+from multifr.data.inventory import Inventory
+from multifr.data.patch import Patch
 from multifr.errors import Unavailable
 from multifr.ranking.model import ServingModel
 from multifr.ranking.warming import warm_up
+from multifr.scoring.pool import room_for_patches
 from multifr.scoring.scorer import Scorer
 from multifr.service.live.ids import ItemIds, NewIds, UserIds
 from multifr.service.live.imports import UnreadImport
@@ -21,6 +25,7 @@ from multifr.service.live.records import Records, Update, read_update
 from multifr.service.live.serving import Serving
 from multifr.service.live.sessions import Sessions
 from multifr.store.changelog import IS_IMPORT, head
+from multifr.store.inventory import read_inventory, read_patch
 from multifr.store.members import ITEMS, USERS
 from multifr.store.pseudonyms import Pseudonyms
 from multifr.store.publishing import prune_cache
@@ -30,6 +35,10 @@ from multifr.store.versions import Version
 
 _POLL_SECONDS = 0.25
 _BEHIND_IMPORT_SECONDS = 0.15
+# Lists wait while a patch is applied.
+_MOST_PATCHED_AT_ONCE = 2000
+# Targets that have drifted wait for a rebuild until this many times as long as the last one took has passed.
+_RESTED_FOR = 50
 
 log = structlog.get_logger()
 
@@ -56,6 +65,7 @@ class Live:
         self._store = store
         self._unread_imports: list[UnreadImport] = []
         self._meets_import = False
+        self._next_rebuild = 0.0
         self._catching_up: set[asyncio.Task[None]] = set()
         self._log_lock, self._slow_lock = asyncio.Lock(), asyncio.Lock()
         self._loops: list[asyncio.Task[None]] = []
@@ -112,7 +122,7 @@ class Live:
         """Applies the writes that are committed by now. In an outage, serving goes on with what it has."""
         async with self._log_lock:
             try:
-                update, new_ids, serving = await asyncio.to_thread(self._read_update)
+                update, new_ids, serving, patch = await asyncio.to_thread(self._read_update)
             except Unavailable as error:
                 if self.store_fault is None:
                     log.warning("cannot follow the records", cause=str(error))
@@ -123,7 +133,9 @@ class Live:
             self.store_fault = None
             if update is not None:
                 self._apply(update, new_ids)
-                self.serving = serving
+            if update and serving and patch:
+                serving.patch(patch, update.span.upto)
+            self.serving = serving
 
     async def catch_up_unless_importing(self) -> None:
         """A large import's items can take a second to read, and a write need not wait for that."""
@@ -141,8 +153,13 @@ class Live:
             for unread in list(self._unread_imports):
                 await unread.observe_early(named)
 
-    def _read_update(self) -> tuple[Update | None, list[NewIds], Serving | None]:
-        serving, new_ids = self.serving, []
+    def read_items(self, connection: Connection) -> Inventory:
+        """As they are now, but for their text and vectors. It takes time in step with the catalogue, in a thread."""
+        serving = self.serving
+        return read_inventory(connection, serving.inventory if serving else Inventory(), contents=False)
+
+    def _read_update(self) -> tuple[Update | None, list[NewIds], Serving | None, Patch | None]:
+        serving, new_ids, started = self.serving, [], time.thread_time()
         with self._store.records.read() as connection:
             self._meets_import = Span(self.records.position, head(connection)).has_import(connection)
             update = read_update(
@@ -152,9 +169,20 @@ class Live:
                 # An import's users are left to `UnreadImport`.
                 users = self.users.read_new(connection, update.span.written(USERS, ~IS_IMPORT))
                 new_ids = [users, self.items.read_new(connection, update.span.written(ITEMS))]
-        if update and serving and not serving.reflects(update.records):
-            serving = Serving(update.records, serving.version, serving.models, serving.scorers, self.ledgers, serving)
-        return update, new_ids, serving
+            records = update.records if update else self.records
+            due = serving and serving.bounds_outdated and time.monotonic() >= self._next_rebuild
+            if serving is None or not (update or due):
+                return update, new_ids, serving, None
+            as_built = serving.reflects(records) and not due
+            room = min(room_for_patches(serving.inventory.catalogue) - serving.patched, _MOST_PATCHED_AT_ONCE)
+            if update and as_built and (patch := read_patch(connection, update.span, serving.inventory, room)):
+                return update, new_ids, serving, patch
+            inventory = read_inventory(connection, serving.inventory)
+        if as_built and not serving.patched and inventory.catalogue is serving.inventory.catalogue:
+            return update, new_ids, serving.with_numbers(inventory), None
+        serving = Serving(records, inventory, serving.version, serving.models, serving.scorers, self.ledgers, serving)
+        self._next_rebuild = time.monotonic() + _RESTED_FOR * (time.thread_time() - started)
+        return update, new_ids, serving, None
 
     def _apply(self, update: Update, new_ids: list[NewIds]) -> None:
         erased = set(update.erased_users) - self.erased
@@ -203,9 +231,8 @@ class Live:
             events = await asyncio.to_thread(self._read_events, Span(records.position, self.records.position))
             for scorer in scorers.values():
                 await asyncio.to_thread(scorer.observe, events)
-            await asyncio.to_thread(self._add_ids_since, ids, records.position)
-            parts = self.records, active, models, kept | scorers, self.ledgers, self.serving
-            self.serving, (self.users, self.items) = await asyncio.to_thread(Serving, *parts), ids
+            self.serving = await asyncio.to_thread(self._serving, active, models, kept | scorers, ids, records.position)
+            self.users, self.items = ids
         log.info("version is serving", model_version=active)
         await asyncio.to_thread(prune_cache, self._store)
         return True
@@ -235,13 +262,32 @@ class Live:
                 ids.add(ids.read_new(connection))
         return both
 
-    def _add_ids_since(self, both: tuple[UserIds, ItemIds], position: int) -> None:
-        if position < self.records.position:
-            with self._store.records.read() as connection:
-                # Up to the head, since a member that is written again is no longer among an earlier span's.
-                span = Span(position, head(connection))
-                for ids in both:
-                    ids.add(ids.read_new(connection, span.written(ids.side)))
+    def _serving(
+        self,
+        active: str,
+        models: dict[str, ServingModel],
+        scorers: dict[str, Scorer],
+        ids: tuple[UserIds, ItemIds],
+        ids_read_after: int,
+    ) -> Serving:
+        """On the active version's own inventory, which the workers share, where a patch brings that up to date."""
+        previous, stored = self.serving, models[active].inventory
+        inventory = stored.unpacked() if stored else previous.inventory if previous else Inventory()
+        parts = active, models, scorers, self.ledgers, previous
+        with self._store.records.read() as connection:
+            # Up to the head, since a member that is written again is no longer among an earlier span's.
+            position, patch = head(connection), None
+            for each in ids:
+                each.add(each.read_new(connection, Span(ids_read_after, position).written(each.side)))
+            if stored and len(stored.available) >= max(model.n_items for model in models.values()):
+                room = room_for_patches(inventory.catalogue)
+                patch = read_patch(connection, Span(inventory.position, position), inventory, room)
+            if patch is None:
+                inventory = read_inventory(connection, inventory)
+        serving = Serving(self.records, inventory, *parts)
+        if patch:
+            serving.patch(patch, position)
+        return serving
 
     def _read_events(self, span: Span) -> Events:
         if span.upto <= span.after:

@@ -1,4 +1,4 @@
-"""The parts of the stored records that serving needs, and how they follow the change log."""
+"""The parts of the stored records that serving needs, the items aside, and how they follow the change log."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,14 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 from sqlalchemy import Connection
 
-from multifr.data.catalogue import Catalogue
 from multifr.data.events import Events
-from multifr.data.groups import Grouping, fold
-from multifr.data.numbers import ItemNumbers
+from multifr.data.groups import Grouping, fold, same_groupings
 from multifr.fairness.policy import Policy
-from multifr.store.changelog import head, numbers_taken
+from multifr.store.changelog import head
 from multifr.store.guests import Session, sessions_between
-from multifr.store.members import ITEMS, USERS, stored_attributes
+from multifr.store.members import USERS, stored_attributes
 from multifr.store.policies import current_policy, pinned_versions
 from multifr.store.updates import Span
 from multifr.store.versions import Version, list_versions
@@ -27,8 +25,6 @@ class Records:
     """
 
     position: int = 0
-    catalogue: Catalogue = field(default_factory=lambda: Catalogue(np.zeros(0, np.bool_), {}))
-    numbers: ItemNumbers = field(default_factory=ItemNumbers)
     consumer_groups: Mapping[str, Grouping] = field(default_factory=dict)
     policy: Policy = field(default_factory=lambda: Policy.model_validate({}))
     revision: int = 0
@@ -60,8 +56,6 @@ def read_update(
     kept, pinned = list_versions(connection), pinned_versions(stored.policy)
     records = Records(
         position=span.upto,
-        catalogue=_catalogue(connection, span, before.catalogue),
-        numbers=span.numbers(connection, before.numbers),
         consumer_groups=_consumer_groups(connection, span, before.consumer_groups, policy, erased),
         policy=policy,
         revision=stored.revision,
@@ -71,21 +65,6 @@ def read_update(
     events = span.events(connection, imported=False) if with_events else None
     sessions = sessions_between(connection, span.after, span.upto, sessions_since)
     return Update(records, span, erased, events, with_events and span.has_import(connection), sessions)
-
-
-def _catalogue(connection: Connection, span: Span, before: Catalogue) -> Catalogue:
-    keys = span.keys(connection, ITEMS)
-    # An unfinished or abandoned import takes keys and changes no item, and a version has a row for every key.
-    if not len(keys) and len(before.available) == numbers_taken(connection, ITEMS.name):
-        return before
-    groups = {
-        attribute: span.grouping(connection, ITEMS, attribute, before.groups.get(attribute), keys)
-        for attribute in sorted(stored_attributes(connection, ITEMS).values())
-    }
-    labelled = {attribute: grouping for attribute, grouping in groups.items() if grouping.labels}
-    available, contents = span.available(connection, before.available), span.contents(connection, before.contents)
-    unchanged = available is before.available and contents is before.contents and _same(labelled, before.groups)
-    return before if unchanged else Catalogue(available, labelled, contents)
 
 
 def _consumer_groups(
@@ -101,8 +80,4 @@ def _consumer_groups(
         name: span.grouping(connection, USERS, spellings.get(fold(name), name), before.get(name), keys)
         for name in wanted
     }
-    return before if _same(groups, before) else groups
-
-
-def _same(groups: Mapping[str, Grouping], before: Mapping[str, Grouping]) -> bool:
-    return groups.keys() == before.keys() and all(groups[name] is before[name] for name in groups)
+    return before if same_groupings(groups, before) else groups

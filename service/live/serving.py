@@ -1,16 +1,22 @@
-"""Everything that lists are drawn from at one moment. It is replaced whole, so a request never sees a mixture."""
+"""Everything that lists are drawn from at one moment. It changes in one step, so a request never sees a mixture."""
 
 import hashlib
 import random
 from collections.abc import Mapping
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 
+from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
+from multifr.data.inventory import Inventory
+from multifr.data.patch import Patch
 from multifr.fairness.ledger import NARROWED
 from multifr.fairness.policy import Policy
 from multifr.ranking.model import ServingModel
 from multifr.ranking.ranker import Ranker
+from multifr.scoring.pool import room_for_patches
 from multifr.scoring.scorer import Scorer
+from multifr.service.lists.rules import RuleBook
 from multifr.service.live.ledgers import Ledgers
 from multifr.service.live.records import Records
 
@@ -28,9 +34,12 @@ class Arm:
 
 
 class Serving:
+    """`inventory` is what it was built on, without the patches. `catalogue` has spare rows beyond that, for patches."""
+
     def __init__(
         self,
         records: Records,
+        inventory: Inventory,
         version: str,
         models: Mapping[str, ServingModel],
         scorers: Mapping[str, Scorer],
@@ -39,7 +48,16 @@ class Serving:
     ) -> None:
         self.version, self.models, self.model = version, models, models[version]
         self.scorers = scorers
-        self.catalogue, self.policy, self.revision = records.catalogue, records.policy, records.revision
+        self.policy, self.revision = records.policy, records.revision
+        self.inventory, catalogue, self.patched = inventory, inventory.catalogue, 0
+        if previous and previous.inventory.catalogue is catalogue:
+            catalogue = previous.catalogue
+        elif room := room_for_patches(catalogue):
+            catalogue = catalogue.padded(len(catalogue.available) + room)
+        self.catalogue: Catalogue = catalogue
+        self.rule_book = RuleBook(catalogue, inventory.numbers, self.model.fairness)
+        # Not the length: an import that is still running has taken keys for items that do not exist yet.
+        self.known_items = len(available := inventory.catalogue.available) - int(available[::-1].argmax())
         self.consumer_groups = records.consumer_groups
         self._shares = [(arm.name, arm.share) for arm in self.policy.arms]
         # Another set of arms is another experiment, and splits the users afresh.
@@ -57,11 +75,30 @@ class Serving:
         return Arm(name, version, model, policy, ranker, groups)
 
     def reflects(self, records: Records) -> bool:
-        return (
-            self.catalogue is records.catalogue
-            and self.policy is records.policy
-            and self.consumer_groups is records.consumer_groups
-        )
+        return self.policy is records.policy and self.consumer_groups is records.consumer_groups
+
+    @property
+    def bounds_outdated(self) -> bool:
+        return any(arm.ranker.sampler.bounds_outdated for arm in self.arms.values())
+
+    def patch(self, patch: Patch, position: int) -> None:
+        """On the event loop, once it serves."""
+        if len(patch.keys):
+            self.patched += len(patch.keys)
+            self.known_items = max(self.known_items, int(patch.keys[patch.catalogue.available].max(initial=0)) + 1)
+            self.rule_book.patch(patch)
+            for arm in self.arms.values():
+                arm.ranker.patch(patch)
+        elif not self.patched:
+            self.inventory = replace(self.inventory, position=position)
+
+    def with_numbers(self, inventory: Inventory) -> "Serving":
+        """For an inventory whose catalogue is the same."""
+        serving = copy(self)
+        serving.inventory = inventory
+        if inventory.numbers is not self.inventory.numbers:
+            serving.rule_book = RuleBook(self.catalogue, inventory.numbers, self.model.fairness)
+        return serving
 
     def arm_of(self, user_id: str | None) -> Arm:
         """The same for one user in every process. A guest's is drawn."""

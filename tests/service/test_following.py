@@ -6,12 +6,14 @@ import shutil
 import pytest
 from sqlalchemy import insert, select
 
+from multifr.data.inventory import Inventory
 from multifr.service.live.follower import Live
 from multifr.service.live.records import Records, read_update
 from multifr.settings import Settings
 from multifr.store import profiles, schema, versions
 from multifr.store.changelog import exclusive, head, logged, take_numbers, written_between
 from multifr.store.interactions import add_interactions
+from multifr.store.inventory import read_inventory
 from multifr.store.policies import set_policy
 from multifr.store.rows import Interaction, Item, User
 from multifr.store.snapshot import take_snapshot
@@ -21,7 +23,7 @@ from tests.scale.cluster import register_copy
 
 def followed(store, before=None):
     with store.records.read() as connection:
-        return read_update(connection, before or Records(), with_events=True).records
+        return read_inventory(connection, before or Inventory())
 
 
 def upsert(store, item_id, **fields):
@@ -53,6 +55,8 @@ def test_a_write_rebuilds_only_what_it_changed(store):
     profiles.upsert_users(store.records, [User(user_id="u", groups={"gender": "F"})])
     set_policy(store.records, {"burden_sharing": "gender"})
     first = followed(store)
+    with store.records.read() as connection:
+        earlier = read_update(connection, Records(), with_events=True).records
 
     upsert(store, "i", title="Teapot", groups={"colour": ["Blue", "red"]})
     profiles.upsert_users(store.records, [User(user_id="u", groups={"age": "old"})])
@@ -60,7 +64,8 @@ def test_a_write_rebuilds_only_what_it_changed(store):
     # A title is part of the catalogue too, but needs no new groups or stock.
     assert records.catalogue.available is first.catalogue.available
     assert all(records.catalogue.groups[name] is grouping for name, grouping in first.catalogue.groups.items())
-    assert records.consumer_groups is first.consumer_groups
+    with store.records.read() as connection:
+        assert read_update(connection, earlier, with_events=True).records.consumer_groups is earlier.consumer_groups
 
     for fields in ({"available": False}, {"groups": {"colour": "red"}}, {"groups": {"colour": None}}):
         upsert(store, "i", **fields)

@@ -93,7 +93,10 @@ class Signal(ABC):
         """Follows live events. Several tallies, such as other ranks', may have been joined into this one."""
 
     def prepare(self, catalogue: Catalogue, previous: Any) -> Any:
-        """Slow work on a changed catalogue, done in another thread. Pools and candidates have it in `prepared`."""
+        """Slow work on a changed catalogue, done in another thread. Pools and candidates have it in `prepared`.
+
+        Where a few items of a large catalogue change, the result's own `patch(patch)` is called instead.
+        """
         return None
 
     def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:

@@ -97,13 +97,21 @@ class Factors(Signal):
 
     def near(self, vector: Floats, pool: Pool, wanted: int, by_angle: bool = False) -> tuple[Ints, Floats]:
         """The pool's items with their scores for a vector: all of them, or at least `wanted` likely ones."""
-        index = self.index
         if pool.small:
             return pool.keys, self._matrix(pool.whole) @ vector
-        head, matrix = pool.whole.derived("head", lambda: self._head(pool))
+        keys, scores = self._searched(vector, pool, wanted, by_angle)
+        if not pool.patches:
+            return keys, scores
+        fresh, vectors = pool.derived("fresh", lambda: self._fresh(pool), pool.patches)
+        listable = pool.mask.take(keys)
+        return np.concatenate([keys[listable], fresh]), np.concatenate([scores[listable], vectors @ vector])
+
+    def _searched(self, vector: Floats, pool: Pool, wanted: int, by_angle: bool) -> tuple[Ints, Floats]:
+        index = self.index
+        head, matrix = pool.derived("head", lambda: self._head(pool))
         if index is None:
             return head, vector @ matrix
-        blocks, centres, per_block = pool.whole.derived("blocks", lambda: _stocked_blocks(index, pool))
+        blocks, centres, per_block = pool.derived("blocks", lambda: _stocked_blocks(index, pool))
         promise = vector @ centres / index.centre_lengths[blocks] if by_angle else vector @ centres
         # A filter thins the blocks out, so more of them are read.
         read = best(blocks, promise, int((index.probes * BLOCK + wanted) / per_block))
@@ -146,6 +154,16 @@ class Factors(Signal):
         trained = pool.keys[~cold] if self.index is None else pool.holds(self.index.head)
         head = np.concatenate([trained, pool.keys[cold][-_NEWEST_COLD:]])
         return head, vectors.of(head).T.copy()
+
+    def _fresh(self, pool: Pool) -> tuple[Ints, Floats]:
+        """What the head, and the choice of blocks, may lack since the pool was patched."""
+        vectors: ItemVectors = pool.prepared[self.kind]
+        cold = vectors.cold[pool.fresh]
+        trained = pool.fresh[~cold]
+        if self.index is not None:
+            trained = np.union1d(trained[np.isin(trained, self.index.head)], trained[-_NEWEST_COLD:])
+        fresh = np.concatenate([trained, pool.fresh[cold][-_NEWEST_COLD:]])
+        return fresh, vectors.of(fresh)
 
 
 def _stocked_blocks(index: BlockIndex, pool: Pool) -> tuple[Ints, Floats, float]:

@@ -93,14 +93,18 @@ class Popularity(Signal):
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
         each, deepest = min(count, _PROPOSED_TRENDS), max(count, _LEAST_PROPOSED)
 
-        def leaders() -> Ints:
-            found = [best(pool.keys, row, deepest) for row in self._counts.take(pool.keys, 0, mode="clip").T]
+        def leaders(among: Ints) -> Ints:
+            found = [best(among, row, deepest) for row in self._counts.take(among, 0, mode="clip").T]
             orders = (np.argsort(-self._counts.take(keys, 0, mode="clip")[:, at]) for at, keys in enumerate(found))
             return np.array([keys[order] for keys, order in zip(found, orders, strict=True)])
 
         # Reading a large catalogue's counts is worth it only after many events.
         stamp = deepest, self._observed // max(_REPROPOSE_EVERY, len(pool.keys) // 200)
-        found = pool.whole.derived("leaders", leaders, stamp)
+        found = known = pool.derived("leaders", lambda: leaders(pool.keys), stamp)
+        if pool.patches:
+            found = pool.derived(
+                "leaders now", lambda: leaders(pool.distinct(*known, pool.fresh)), (stamp, pool.patches)
+            )
         return np.concatenate([found[0, :count], found[1:, :each].ravel()])
 
     def tally(self, timelines: Timelines, fresh: Mask) -> Tally:
@@ -118,7 +122,7 @@ class Popularity(Signal):
         self._observed += len(items)
 
     def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
-        totals = pool.whole.derived("totals", lambda: self._counts.sum(axis=0) + 1e-20, self._observed // 1000)
+        totals = pool.derived("totals", lambda: self._counts.sum(axis=0) + 1e-20, self._observed // 1000)
         own = self._counts[min(item, len(self._counts) - 1)]
         rising = (own / totals > _TRENDING_LIFT * own[0] / totals[0]) & (own * self._fading >= 2)
         return Reason("trending" if rising.any() else "popular")

@@ -59,8 +59,9 @@ class NextItem(Signal):
             return NO_ITEMS
         if pool.small:
             return best(pool.keys, vector @ self._matrix_of(pool.whole), count)
-        keys = pool.whole.derived("sequence-keys", lambda: pool.holds(self.most_chosen))
-        return best(keys, vector @ pool.whole.derived("sequence-head", lambda: self._vectors(keys).T.copy()), count)
+        keys = pool.derived("sequence-keys", lambda: pool.holds(self.most_chosen), pool.patches)
+        matrix = pool.derived("sequence-head", lambda: self._vectors(keys).T.copy(), pool.patches)
+        return best(keys, vector @ matrix, count)
 
     def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
         latest = history.items[history.effects > 0][-1:]

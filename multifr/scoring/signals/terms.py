@@ -6,11 +6,13 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from multifr.data.arrays import Floats, Ints
+from multifr.data.arrays import Floats, Ints, Mask, grown
 from multifr.data.catalogue import Catalogue
 from multifr.data.kernels import kernel
+from multifr.data.patch import Overrides, Patch
 from multifr.data.ranks import ALONE, Ranks
 from multifr.data.terms import KINDS, label_terms
+from multifr.scoring.live import link
 
 # By kind of term: its loyalty until behaviour says otherwise, which counts as `_PRIOR_CHOICES` choices.
 _PRIOR_LOYALTY = np.array([0.01, 0.004, 0.02, 0.0005])
@@ -78,49 +80,140 @@ class Loyalties:
     def of(self, terms: Ints) -> Floats:
         """Of sorted terms."""
         values = _PRIOR_LOYALTY[terms % KINDS]
-        _, theirs, ours = np.intersect1d(terms, self.terms, assume_unique=True, return_indices=True)
-        values[theirs] = self.values[ours]
+        places, known = _places(self.terms, terms)
+        values[known] = self.values[places[known]]
         return values
+
+    def weights(self, terms: Ints, counts: Ints | int) -> Floats:
+        """Of sorted terms that so many items have."""
+        weights = np.cbrt(self.of(terms)) / np.sqrt(np.where(np.greater(counts, 1), counts, _UNSHARED_AS) - 1)
+        return weights.astype(np.float32)
+
+
+@dataclass(frozen=True)
+class TermTable:
+    """Each item's vector has length 1. A term weighs more the more loyal and the rarer it is in today's catalogue.
+
+    Only the `terms` that two items share get a column. `starts`, `columns` and `values` are the items' rows, and
+    `term_starts` and `items` the columns' items. `mean` is that of the items that are `described` by any term.
+    """
+
+    stored_at: int
+    terms: Ints
+    weights: Floats
+    starts: Ints
+    columns: Ints
+    values: Floats
+    term_starts: Ints
+    items: Ints
+    described: Mask
+    mean: Floats
+
+    @classmethod
+    def of(cls, postings: Postings, loyalties: Loyalties, stored_at: int = 0) -> Self:
+        counts = np.diff(postings.items.indptr)
+        shared, weights = counts > 1, loyalties.weights(postings.terms, counts)
+        lengths = np.sqrt(weights**2 @ postings.items)
+        by_term = postings.items[shared]
+        by_term.data = weights[shared].repeat(counts[shared]) / lengths[by_term.indices]
+        by_item, described = by_term.T.tocsr(), lengths > 0
+        arrays = by_item.indptr, by_item.indices, by_item.data, by_term.indptr, by_term.indices, described
+        mean = by_term.sum(axis=1) / np.float32(max(described.sum(), 1))
+        return cls(stored_at, postings.terms[shared], weights[shared], *arrays, mean)
 
 
 class TermVectors:
-    """Each item's vector has length 1. A term weighs more the more loyal and the rarer it is in today's catalogue.
+    """A table, and rows of their own for the items that were patched since.
 
-    Only terms that two items share get a column. `mean` is that of the items that have any term.
+    Those match each other by any term, but the table's items only by a term that has a column there.
     """
 
-    def __init__(self, postings: Postings, loyalties: Loyalties) -> None:
-        counts = np.diff(postings.items.indptr)
-        shared = counts > 1
-        weights = np.cbrt(loyalties.of(postings.terms)) / np.sqrt(np.where(shared, counts, _UNSHARED_AS) - 1)
-        lengths = np.sqrt(weights.astype(np.float32) ** 2 @ postings.items)
-        self.by_term = by_term = postings.items[shared]
-        by_term.data = weights[shared].astype(np.float32).repeat(counts[shared]) / lengths[by_term.indices]
-        self.by_item = by_term.T.tocsr()
-        self.described = lengths > 0
-        self.mean: Floats = by_term.sum(axis=1) / np.float32(max(self.described.sum(), 1))
-        self._scratch = np.zeros(by_term.shape[0], np.float32)
+    def __init__(self, table: TermTable, loyalties: Loyalties) -> None:
+        self._table, self._loyalties = table, loyalties
+        self.described, self.mean = table.described.copy(), table.mean
+        self._n_described = max(int(self.described.sum()), 1)
+        self._rows = table.starts, table.columns, table.values
+        self._scratch = np.zeros(len(table.terms), np.float32)
+        self._patched, self._new_terms = Overrides(len(self.described)), dict[int, int]()
+        # Entry 0 stands for none. Each of the others points to the one before it in its column.
+        self._new_rows: tuple[Ints, Ints, Floats] = np.ones(2, np.int32), np.zeros(1, np.int32), np.zeros(1, np.float32)
+        self._owners, self._before, self._latest = (np.zeros(size, np.int32) for size in (1, 1, len(table.terms)))
 
     def profile(self, items: Ints, weights: Floats) -> tuple[Ints, Floats]:
         """The weighted sum of these items' vectors, as its columns and their values."""
-        rows = self.by_item
-        return _sum_rows(rows.indptr, rows.indices, rows.data, items.astype(np.int32), weights, self._scratch)
+        items = items.astype(np.int32)
+        if not (found := self._patched.among(items)):
+            return _sum_rows(*self._rows, items, weights, self._scratch)
+        old = _sum_rows(*self._rows, np.delete(items, found[0]), np.delete(weights, found[0]), self._scratch)
+        new = _sum_rows(*self._new_rows, found[1], weights[found[0]], self._scratch)
+        starts = np.array([0, len(old[0]), len(old[0]) + len(new[0])], np.int32)
+        both = starts, np.append(old[0], new[0]), np.append(old[1], new[1])
+        return _sum_rows(*both, np.arange(2, dtype=np.int32), np.ones(2, np.float32), self._scratch)
 
-    def postings_among(self, keys: Ints) -> csr_array:
-        """(columns, keys), for `along` to score the same items many times."""
-        return self.by_item[keys].T.tocsr()
+    def postings_among(self, keys: Ints) -> csr_array | None:
+        """(columns, keys), for `along` to score the same items many times. None once there are patched rows."""
+        if self._patched.end > 1:
+            return None
+        return csr_array(self._rows[::-1], shape=(len(self.described), len(self._table.terms)))[keys].T.tocsr()
 
-    def along(self, columns: Ints, values: Floats, among: Ints | csr_array) -> Floats:
-        """A profile's product with the vectors of some items, given as keys or as their `postings_among`."""
-        if isinstance(among, csr_array):
-            return _spread(among.indptr, among.indices, among.data, columns, values, among.shape[1])
-        rows = self.by_item
-        keys = np.ascontiguousarray(among, np.int32)
-        return _multiply_rows(rows.indptr, rows.indices, rows.data, keys, columns, values, self._scratch)
+    def along(self, columns: Ints, values: Floats, keys: Ints, postings: csr_array | None = None) -> Floats:
+        """A profile's product with the vectors of some items, maybe with their `postings_among`."""
+        if postings is not None and self._patched.end == 1:
+            return _spread(postings.indptr, postings.indices, postings.data, columns, values, len(keys))
+        keys = np.ascontiguousarray(keys, np.int32)
+        products = _multiply_rows(*self._rows, keys, columns, values, self._scratch)
+        if found := self._patched.among(keys):
+            products[found[0]] = _multiply_rows(*self._new_rows, found[1], columns, values, self._scratch)
+        return products
 
     def sharing(self, columns: Ints, values: Floats, count: int) -> Ints:
         """About `count` items with the profile's weightiest terms, and of a common term the newest. Some may repeat."""
-        return _newest(self.by_term.indptr, self.by_term.indices, columns.take(np.argsort(-values)[:count]), count)
+        table, weightiest = self._table, columns.take(np.argsort(-values)[:count])
+        return _newest(table.term_starts, table.items, self._owners, self._before, self._latest, weightiest, count)
+
+    def patch(self, patch: Patch) -> None:
+        table, postings = self._table, Postings.of(patch.catalogue)
+        columns, known = _places(table.terms, postings.terms)
+        weights, new = self._loyalties.weights(postings.terms, 1), self._new_terms
+        weights[known] = table.weights[columns[known]]
+        by_item = postings.items.T.tocsr()
+        lengths, changed = np.sqrt(by_item @ weights**2), []
+        for row, key in enumerate(patch.keys.tolist()):
+            # A change of stock or price leaves the table's row as good as it was.
+            own = by_item.indices[by_item.indptr[row] : by_item.indptr[row + 1]]
+            same = np.array_equal(columns[own[known[own]]], table.columns[table.starts[key] : table.starts[key + 1]])
+            if key in self._patched or not same or table.described[key] != bool(len(own)):
+                changed.append(row)
+        by_item = by_item[changed]
+        for term in np.unique(by_item.indices[~known[by_item.indices]]).tolist():
+            columns[term] = new.setdefault(int(postings.terms[term]), len(table.terms) + len(new))
+        values = weights[by_item.indices] / lengths[changed].repeat(np.diff(by_item.indptr))
+        self._add_rows(patch.keys[changed], by_item.indptr, columns[by_item.indices].astype(np.int32), values)
+
+    def _add_rows(self, keys: Ints, starts: Ints, columns: Ints, values: Floats) -> None:
+        rows, n_columns = self._patched.add(keys), len(self._table.terms) + len(self._new_terms)
+        first = int(self._new_rows[0][rows.start])
+        entries = slice(first, first + len(columns))
+        all_starts, all_columns, all_values = map(grown, self._new_rows, (rows.stop + 1, entries.stop, entries.stop))
+        all_starts[rows.start : rows.stop + 1], all_columns[entries], all_values[entries] = (
+            first + starts,
+            columns,
+            values,
+        )
+        self._new_rows = all_starts, all_columns, all_values
+        self._scratch, self.mean, self._latest = (
+            grown(each, n_columns) for each in (self._scratch, self.mean, self._latest)
+        )
+        self._owners, self._before = grown(self._owners, entries.stop), grown(self._before, entries.stop)
+        self._owners[entries], self.described[keys] = keys.repeat(np.diff(starts)), np.diff(starts) > 0
+        np.add.at(self.mean, columns, values / np.float32(self._n_described))
+        link(columns, first, self._before, self._latest)
+
+
+def _places(known: Ints, terms: Ints) -> tuple[Ints, Mask]:
+    """Where each of the terms is among the sorted `known` ones, and whether it is."""
+    places = known.searchsorted(terms)
+    return places, known.searchsorted(terms, "right") > places
 
 
 @kernel("scratch")
@@ -174,13 +267,17 @@ def _multiply_rows(
 
 
 @kernel()
-def _newest(starts: Ints, items: Ints, terms: Ints, count: int) -> Ints:
-    """Up to a quarter of `count` from the end of each term's items, until there are `count`."""
+def _newest(starts: Ints, items: Ints, owners: Ints, before: Ints, latest: Ints, terms: Ints, count: int) -> Ints:
+    """Up to a quarter of `count` from each term's patched items, and as many from the end of its others."""
     each = max(count // 4, 1)
-    found, size = np.empty(count + each, np.int32), 0
+    found, size = np.empty(count + 2 * each, np.int32), 0
     for term in terms:
-        for entry in range(max(starts[term], starts[term + 1] - each), starts[term + 1]):
-            found[size], size = items[entry], size + 1
+        entry, most = latest[term], size + each
+        while entry and size < most:
+            found[size], size, entry = owners[entry], size + 1, before[entry]
+        if term < len(starts) - 1:
+            for entry in range(max(starts[term], starts[term + 1] - each), starts[term + 1]):
+                found[size], size = items[entry], size + 1
         if size >= count:
             break
     return found[:size]

@@ -9,12 +9,14 @@ from scipy.sparse import csr_array
 
 from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask, distinct, indicator
 from multifr.data.catalogue import Catalogue
+from multifr.data.groups import same_groupings
 from multifr.data.kernels import kernel
+from multifr.data.patch import DenseOverrides, Patch
 from multifr.data.ranks import Ranks
 from multifr.scoring.history import History
 from multifr.scoring.pool import Candidates, Pool, best
 from multifr.scoring.signals.base import Past, Reason, Signal
-from multifr.scoring.signals.terms import Loyalties, Postings, TermVectors
+from multifr.scoring.signals.terms import Loyalties, Postings, TermTable, TermVectors
 
 # Half of a user's profile is this many of their latest events, and half the very latest, by one of the fades.
 _REMEMBERED = 256
@@ -35,6 +37,8 @@ class Likeness:
         self.has_vector: Mask = np.pad(vectors.any(axis=1), (0, max(n_items - len(vectors), 0)))[:n_items]
         self.described: Mask = terms.described | self.has_vector
         self.described_cold: Mask = self.described & self.cold
+        self.last_patch: Patch | None = None
+        self._patched = DenseOverrides(n_items, vectors.shape[1])
         keys = np.flatnonzero(self.has_vector)
         self.vectors = vectors if len(keys) > 1 else None
         if self.vectors is not None:
@@ -43,12 +47,24 @@ class Likeness:
             self._centre = sample.mean(axis=0)
             self._covariance = (sample - self._centre).T @ (sample - self._centre) / np.float32(len(sample))
 
+    def patch(self, patch: Patch) -> None:
+        """Only once, though each arm that shares this asks."""
+        if patch is self.last_patch:
+            return
+        self.last_patch, keys, vectors = patch, patch.keys, patch.catalogue.contents.vectors
+        self.terms.patch(patch)
+        self.has_vector[keys] = given = vectors.any(axis=1) if vectors.size else np.zeros(len(keys), np.bool_)
+        if given.any():
+            self._patched.set(keys[given], vectors[given])
+        self.described[keys] = self.terms.described[keys] | given
+        self.described_cold[keys] = self.described[keys] & self.cold[keys]
+
     def evidence(self, items: Ints, weights: Floats, keys: Ints, postings: csr_array | None = None) -> Floats:
         """(2, keys): by terms and by vectors, about the log of how much likelier the profile makes each item."""
         found = np.zeros((2, len(keys)), np.float32)
         columns, values = self.terms.profile(items, weights)
         if len(columns):
-            cosines = self.terms.along(columns, values, keys if postings is None else postings)
+            cosines = self.terms.along(columns, values, keys, postings)
             lifts = np.log(0.5 + cosines * (0.5 / (values @ self.terms.mean.take(columns))))
             np.multiply(lifts, self.terms.described.take(keys), out=found[0])
         if (direction := self._direction(items, weights)) is not None:
@@ -62,8 +78,7 @@ class Likeness:
         cosines = self.terms.along(*self.terms.profile(asked, whole), keys)
         if (direction := self._direction(asked, whole)) is None:
             return cosines
-        assert self.vectors is not None
-        lengths = np.linalg.norm(self.vectors.take(keys, axis=0, mode="clip") - self._centre, axis=1)
+        lengths = np.linalg.norm(self._vectors_of(keys) - self._centre, axis=1)
         return (cosines + self._along(direction, keys) / (lengths * np.linalg.norm(direction) + 1e-12)) / 2
 
     def near(self, items: Ints, weights: Floats, pool: Pool, count: int) -> Ints:
@@ -71,21 +86,28 @@ class Likeness:
         found = pool.holds(self.terms.sharing(*self.terms.profile(items, weights), count))
         if (direction := self._direction(items, weights)) is None:
             return found
-        vectored = pool.whole.derived("text-vectored", lambda: pool.keys[self.has_vector[pool.keys]])
+        vectored = pool.derived("text-vectored", lambda: pool.keys[self.has_vector[pool.keys]])
         newest = vectored[-_VECTORS_PER_PROPOSAL * count :]
+        if pool.patches:
+            fresh = pool.derived("text-fresh", lambda: pool.fresh[self.has_vector[pool.fresh]], pool.patches)
+            newest = pool.distinct(newest, fresh[-_VECTORS_PER_PROPOSAL * count :])
         return np.append(found, best(newest, self._along(direction, newest), count))
 
     def _direction(self, items: Ints, weights: Floats) -> Floats | None:
         if self.vectors is None or not (given := self.has_vector[items]).any():
             return None
-        return weights[given] @ (self.vectors[items[given]] - self._centre)
+        return weights[given] @ (self._vectors_of(items[given]) - self._centre)
+
+    def _vectors_of(self, keys: Ints) -> Floats:
+        assert self.vectors is not None
+        return self._patched.applied(keys, self.vectors.take(keys, axis=0, mode="clip"))
 
     def _along(self, direction: Floats, keys: Ints) -> Floats:
         assert self.vectors is not None
-        if 4 * len(keys) > len(self.vectors):
+        if 4 * len(keys) > len(self.vectors) and self.last_patch is None:
             products = (self.vectors @ direction).take(keys, mode="clip")
         else:
-            products = self.vectors.take(keys, axis=0, mode="clip") @ direction
+            products = self._vectors_of(keys) @ direction
         return (products - self._centre @ direction) * self.has_vector[keys]
 
 
@@ -93,7 +115,8 @@ class Likeness:
 class Text(Signal):
     """The two features are one measure: for cold items, which are those not `proven`, and for the others.
 
-    `strengths` weigh the terms' evidence and the vectors'. Items' text is not stored here: it is the live catalogue's.
+    `strengths` weigh the terms' evidence and the vectors'. Items' text is the live catalogue's. `table` is that
+    of the catalogue which the version stores, where it stores one.
     """
 
     kind = "text"
@@ -101,6 +124,7 @@ class Text(Signal):
     loyalties: Loyalties
     strengths: Floats
     proven: Mask
+    table: TermTable | None = None
 
     def __post_init__(self) -> None:
         self._latest: Likeness | None = None
@@ -113,7 +137,8 @@ class Text(Signal):
         text = cls(
             Loyalties.fit(postings, liked, past.ranks), _PRIOR_STRENGTHS, past.ranks.total(liked.sum(axis=0)) > 0
         )
-        likeness = Likeness(past.catalogue, TermVectors(postings, text.loyalties), text.proven)
+        terms = TermVectors(TermTable.of(postings, text.loyalties), text.loyalties)
+        likeness = Likeness(past.catalogue, terms, text.proven)
         return replace(text, strengths=_strengths(likeness, liked, past.ranks)) if likeness.described.any() else text
 
     @property
@@ -126,10 +151,14 @@ class Text(Signal):
 
     def prepare(self, catalogue: Catalogue, previous: Likeness | None) -> Likeness:
         # Kept here rather than taken from `previous`, so that an experiment's arms share one.
-        likeness = self._latest
-        if likeness is None or not _same_text(catalogue, likeness.catalogue):
-            terms = TermVectors(Postings.of(catalogue), self.loyalties)
-            self._latest = likeness = Likeness(catalogue, terms, self.proven)
+        likeness, table = self._latest, self.table
+        if likeness is None or likeness.last_patch or not _same_text(catalogue, likeness.catalogue):
+            if table is None or (table.stored_at, len(table.described)) != (
+                catalogue.stored_at,
+                len(catalogue.available),
+            ):
+                table = TermTable.of(Postings.of(catalogue), self.loyalties)
+            self._latest = likeness = Likeness(catalogue, TermVectors(table, self.loyalties), self.proven)
         return likeness
 
     def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
@@ -146,7 +175,10 @@ class Text(Signal):
         likeness: Likeness = pool.prepared[self.kind]
         # In a large pool each proposal costs every list time, and other signals find the proven items.
         needed = likeness.described if pool.small else likeness.described_cold
-        if not (len(history.liked) and pool.whole.derived("text-needed", lambda: needed[pool.keys].any())):
+        if not len(history.liked) or not (
+            pool.derived("text-needed", lambda: needed[pool.keys].any())
+            or pool.derived("text-needed now", lambda: needed[pool.fresh].any(), pool.patches)
+        ):
             return NO_ITEMS
         return likeness.near(*_profile(history, likeness), pool, count)
 
@@ -160,8 +192,7 @@ class Text(Signal):
 
 
 def _same_text(catalogue: Catalogue, other: Catalogue) -> bool:
-    groups = catalogue.groups
-    same_groups = groups.keys() == other.groups.keys() and all(groups[name] is other.groups[name] for name in groups)
+    same_groups = same_groupings(catalogue.groups, other.groups)
     return same_groups and catalogue.contents is other.contents and len(catalogue.available) == len(other.available)
 
 

@@ -6,6 +6,7 @@ from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
 from multifr.data.kernels import kernel
+from multifr.data.patch import DenseOverrides, Patch
 
 # A group counts as if it had this many typical items too, so that one hit does not vouch for a seller's next item.
 _TYPICAL_ITEMS = 2
@@ -30,6 +31,7 @@ class ItemVectors:
         self._factors, self._positives, self._typical = factors, positives, typical
         self.cold: Mask = np.ones(len(catalogue.available), np.bool_)
         self.cold[: len(positives)] = positives == 0
+        self._patched = DenseOverrides(len(self.cold), len(typical))
         known = previous._offsets if previous is not None else {}
         self._offsets: dict[str, tuple[Grouping, tuple[Ints, Ints, Floats, Floats]]] = {}
         for name, grouping in catalogue.groups.items() if self.cold.any() else ():
@@ -41,7 +43,21 @@ class ItemVectors:
         vectors, cold = _gather(keys, self._factors, self.cold, np.asarray(self._typical, np.float32))
         for _, offsets in self._offsets.values() if len(cold) else ():
             _move(vectors, cold, keys, *offsets, 1 / len(self._offsets))
-        return vectors
+        return self._patched.applied(keys, vectors)
+
+    def patch(self, patch: Patch) -> None:
+        """The groups' offsets stay, though a trained item has changed its groups."""
+        vectors = np.tile(self._typical, (len(patch.keys), 1))
+        for name, (grouping, (*_, offsets)) in self._offsets.items():
+            rows = patch.catalogue.groups[name]
+            known = [
+                (place, group) for place, text in enumerate(rows.labels) if (group := grouping.find(text)) is not None
+            ]
+            theirs = np.zeros((len(rows.labels), offsets.shape[1]), np.float32)
+            theirs[[place for place, _ in known]] = offsets[[group for _, group in known]]
+            vectors += rows.membership @ theirs / len(self._offsets)
+        cold = self.cold[patch.keys]
+        self._patched.set(patch.keys[cold], vectors[cold])
 
     def similarity(self, keys: Ints, others: Ints) -> Floats:
         """(keys, others): cosines, damped for very short vectors, whose direction is mostly noise."""
@@ -67,7 +83,11 @@ class ItemVectors:
         sizes = trained.sum(axis=0)[:, None]
         offsets = (trained.T @ self._factors - sizes * self._typical) / (sizes + _TYPICAL_ITEMS)
         groups = grouping.membership
-        sparse = groups.indptr.astype(np.int64), groups.indices.astype(np.int32), groups.data.astype(np.float32)
+        sparse = (
+            np.asarray(groups.indptr, np.int32),
+            np.asarray(groups.indices, np.int32),
+            np.asarray(groups.data, np.float64),
+        )
         return *sparse, np.ascontiguousarray(offsets, np.float32)
 
 
