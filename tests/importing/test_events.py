@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sqlalchemy import select
 
 from multifr.errors import InvalidInput
-from multifr.importing.staging import bulk, events
+from multifr.importing.staging import batch, bulk, events
 from multifr.store import schema
 from multifr.store.guests import guest_id
 from multifr.store.interactions import add_interactions
@@ -149,6 +149,16 @@ def test_events_are_told_apart_in_bulk_as_they_are_one_by_one(rows):
             columns[field] = np.array([text or "" for text in texts], object)
     for compiled in (False, True):
         assert bulk.details(columns, compiled).tolist() == [event_detail(*row) for row in rows]
+
+
+@pytest.mark.parametrize("rows_per_step", [3, 1000])
+def test_repeated_rows_count_once_wherever_a_step_ends(store, load, monkeypatch, rows_per_step):
+    monkeypatch.setattr(batch, "_ROWS_PER_STEP", rows_per_step)
+    rows = [f"u{n % 3},i{n % 2},{1700000000 + n % 5}.25,{n % 5 or ''}\n" for n in range(70)]
+    assert load("user,item,timestamp,qty\n" + "".join(rows[:12] * 2)).new_interactions == 12
+    assert load("user,item,timestamp,qty\n" + "".join(rows)).new_interactions == 18
+    expected = [(1700000000.25 + n, n or None) for n in range(5) for _ in range(6)]
+    assert stored(store, "occurred_at", "value") == expected
 
 
 def test_every_field_arrives_whether_rows_share_it_or_not(store, load):

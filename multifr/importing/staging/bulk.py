@@ -1,18 +1,21 @@
 """Events by the column: telling them apart and inserting them with little work for each."""
 
 from collections.abc import Iterable, Iterator
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+import orjson
 import pandas as pd
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select, tuple_
 
 from multifr.data.arrays import Ints, Mask
 from multifr.importing.staging.details import have_plain_times, unnamed_details
-from multifr.store.database import insert_cells
+from multifr.store.database import bulk_insert, insert_cells
 from multifr.store.rows import event_detail
 from multifr.store.schema import interactions
+from multifr.store.twins import IDENTITY
 
 Columns = dict[str, npt.NDArray[Any]]
 """By the fields of an `Event`. NaN stands for no number, and "" for no text. Those that are `USUAL` may be left out."""
@@ -84,23 +87,53 @@ def details(events: Columns, compiled: bool) -> Ints:
 
 
 def insert_events(connection: Connection, events: Columns, batch: int) -> int:
-    """Returns how many were not stored yet. What all of them share is not sent for each."""
+    """In an exclusive transaction. Returns how many were not stored yet."""
     if not len(events["user_key"]):
         return 0
     events = events | {field: column(events, field) for field in ("positive", "returned", "dated")}
-    shared = {
-        field: str(flags[0]) for field, flags in events.items() if flags.dtype == bool and flags.all() == flags.any()
-    }
-    shared["batch"] = str(batch)
+    if connection.dialect.name != "sqlite" and _are_all_new(connection, events):
+        return _copy(connection, events, batch)
+    # What all of them share is not sent for each.
+    flags = {field: values for field, values in events.items() if values.dtype == bool}
+    shared = {field: str(values[0]) for field, values in flags.items() if values.all() == values.any()}
     own = [field for field in events if field not in shared]
-    into, constants = f"INTO interactions ({', '.join([*own, *shared])})", ", ".join(shared.values())
+    into, constants = (
+        f"INTO interactions ({', '.join([*own, *shared])}, batch)",
+        ", ".join([*shared.values(), f"{batch}"]),
+    )
     if connection.dialect.name != "sqlite":
         arrays = ", ".join(f"%s::{interactions.c[field].type.compile(connection.dialect)}[]" for field in own)
         statement = f"INSERT {into} SELECT *, {constants} FROM unnest({arrays}) ON CONFLICT DO NOTHING"
-        return connection.exec_driver_sql(statement, tuple(as_stored(events, field) for field in own)).rowcount
+        return connection.exec_driver_sql(statement, tuple(_as_array(events, field) for field in own)).rowcount
     cells: list[Any] = [None] * (len(events["user_key"]) * len(own))
     for place, field in enumerate(own):
         # The driver is slow to bind None and bools, and SQLite stores NaN as null.
-        values = events[field].view(np.int8) if events[field].dtype == bool else events[field]
+        values = events[field].view(np.int8) if field in flags else events[field]
         cells[place :: len(own)] = as_stored(events, field) if field in _NULLABLE_TEXTS else values.tolist()
     return insert_cells(connection, f"INSERT OR IGNORE {into}", f"({'?, ' * len(own)}{constants})", cells)
+
+
+def _are_all_new(connection: Connection, events: Columns) -> bool:
+    """True only if nothing is stored where they will lie in the index, as with new users."""
+    if "event_id" in events:
+        return False
+    pair, numbers = interactions.c["user_key", "item_key"], pairs(events)
+    first, last = (divmod(int(number), 1 << 32) for number in (numbers.min(), numbers.max()))
+    between = select(*pair).where(tuple_(*pair) >= first, tuple_(*pair) <= last)
+    return connection.execute(between.order_by(*pair).limit(1)).first() is None
+
+
+def _copy(connection: Connection, events: Columns, batch: int) -> int:
+    """PostgreSQL's COPY takes half the time of an INSERT, but cannot pass over an event that is stored."""
+    identities = pd.DataFrame({field: events[field] for field in IDENTITY if field in events})
+    events = some(events, ~identities.duplicated().to_numpy())
+    rows = list(zip(*(as_stored(events, field) for field in events), repeat(batch)))
+    bulk_insert(connection, interactions.name, [*events, "batch"], rows)
+    return len(rows)
+
+
+def _as_array(events: Columns, field: str) -> list[Any] | str:
+    """The driver is slow to spell numbers, and PostgreSQL spells them as JSON does."""
+    if events[field].dtype == object:
+        return as_stored(events, field)
+    return "{" + orjson.dumps(events[field].tolist())[1:-1].decode() + "}"
