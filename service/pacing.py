@@ -23,7 +23,7 @@ class Pacer:
 
     def __init__(self, clock: Callable[[], float] = perf_counter) -> None:
         self._clock = clock
-        self._per_turn, self._most_queued = _FEWEST_PER_TURN, _FEWEST_QUEUED
+        self.per_turn, self._most_queued = _FEWEST_PER_TURN, _FEWEST_QUEUED
         self._seconds = self._lists = self._noted_at = 0.0
         self._started = 0
         self._queue: deque[asyncio.Future[bool]] = deque()
@@ -31,7 +31,7 @@ class Pacer:
 
     async def admit(self) -> bool:
         """False where the request would have to wait too long."""
-        if self._started < self._per_turn and not self._queue:
+        if self._started < self.per_turn and not self._queue:
             if not self._started:
                 self._forget_after_pause()
                 asyncio.get_running_loop().call_soon(self._next_turn)
@@ -53,7 +53,7 @@ class Pacer:
         kept = 0.5 ** (seconds / _HALF_LIFE_SECONDS)
         self._seconds, self._lists = kept * self._seconds + seconds, kept * self._lists + lists
         cost = self._seconds / max(self._lists, 1) + _OVERHEAD_SECONDS
-        self._per_turn = min(max(int(_TURN_SECONDS / cost), _FEWEST_PER_TURN), _MOST_PER_TURN)
+        self.per_turn = min(max(int(_TURN_SECONDS / cost), _FEWEST_PER_TURN), _MOST_PER_TURN)
         self._most_queued = max(int(_QUEUE_SECONDS / cost), _FEWEST_QUEUED)
 
     def _forget_after_pause(self) -> None:
@@ -63,7 +63,7 @@ class Pacer:
 
     def _next_turn(self) -> None:
         """Due whenever a request has started in this turn."""
-        self._started = min(len(self._queue), self._per_turn)
+        self._started = min(len(self._queue), self.per_turn)
         for _ in range(self._started):
             _answer(self._queue.popleft(), True)
         # Lists may have turned out dearer than they seemed. Twice the limit leaves room for the estimate's noise.

@@ -167,7 +167,7 @@ def _best_within(values: Floats, count: int, keys: Ints, limited: Memberships, r
 
 
 @njit(inline="always")
-def _exposure(key: int, counts: Floats, steady: Floats, narrowed: bool, per_count: float, per_steady: float) -> float:
+def _exposure(key: Any, counts: Floats, steady: Floats, narrowed: bool, per_count: float, per_steady: float) -> float:
     """Recent exposure over the mean item's."""
     at = np.uint64(key)
     if narrowed:
@@ -177,7 +177,7 @@ def _exposure(key: int, counts: Floats, steady: Floats, narrowed: bool, per_coun
 
 
 @njit(error_model="numpy")
-def _lifts(keys: Ints, items: Items, narrowed: bool, per_count: float, per_steady: float, weight: float) -> Floats:
+def _lifts(keys: Ints, items: Items, narrowed: bool, per_count: float, per_steady: float, weight: Any) -> Floats:
     """Each item's price and offset, times the weight. The middle loop stands alone so that it is vectorised."""
     counts, steady, least, offsets, table = items.counts, items.steady, items.least, items.offsets, items.price_table
     lifts, entries = np.empty(len(keys), np.float32), np.empty(len(keys), np.int32)

@@ -177,7 +177,7 @@ def _highest(bits: Ints, count: int) -> Ints:
         middle, passed = np.int32((low + high) >> 1), np.int32(0)
         for place in range(len(values)):
             passed = np.int32(passed + np.int32(values[place] > middle))
-        low, high, above = (middle, high, above) if passed > count else (low, middle, passed)
+        low, high, above = (middle, high, above) if passed > count else (low, middle, passed)  # type: ignore[assignment]
     places, size, ties = np.empty(min(count, len(values)) + 1, np.int64), np.uint64(0), count - above
     for place in range(len(values)):
         places[size] = place

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
+from time import perf_counter
 
 from multifr.audit.log import ListLog
 from multifr.data.arrays import NO_ITEMS
@@ -16,6 +17,8 @@ from multifr.service.lists.schemas import Selection
 from multifr.service.live.follower import Live
 from multifr.service.live.serving import NO_ARM, Arm, Serving
 from multifr.service.pacing import Pacer
+
+_GATHERING_TURNS, _GATHERING_SECONDS = 3, 0.001
 
 
 class Recommender:
@@ -37,10 +40,10 @@ class Recommender:
         return self._defaults.fill(options)
 
     def one(self, order: Order) -> asyncio.Future[Reply]:
-        """Waits only for the other requests that this turn of the event loop has already read."""
+        """Drawn together with the others that arrive within a few turns of the event loop."""
         loop = asyncio.get_running_loop()
         if not self._waiting:
-            loop.call_soon(self._take_turn)
+            loop.call_soon(self._gather, _GATHERING_TURNS, perf_counter() + _GATHERING_SECONDS)
         reply: asyncio.Future[Reply] = loop.create_future()
         self._waiting.append((order, reply))
         return reply
@@ -83,7 +86,14 @@ class Recommender:
     def _admit(self, drafts: Sequence[Draft]) -> None:
         self._placements.admit(*(each.query.placement for each in drafts if each.query.record))
 
-    def _take_turn(self) -> None:
+    def _gather(self, turns: int, deadline: float) -> None:
+        """A request takes four turns to pass, so under load there would be four small batches for each large one.
+
+        An idle loop's turns take microseconds. A busy one's are not waited for.
+        """
+        if turns and 2 * len(self._waiting) <= self._pacer.per_turn and perf_counter() < deadline:
+            asyncio.get_running_loop().call_soon(self._gather, turns - 1, deadline)
+            return
         waiting, self._waiting = [(order, reply) for order, reply in self._waiting if not reply.done()], []
         with self._pacer.timing(len(waiting)):
             self._serve(waiting)
