@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import orjson
@@ -22,6 +22,7 @@ from sqlalchemy import (
     Double,
     Engine,
     Executable,
+    SelectBase,
     Table,
     any_,
     create_engine,
@@ -302,8 +303,22 @@ def in_chunks(values: Sequence[T], size: int = _PARAMETERS_PER_QUERY) -> Iterato
         yield values[start : start + size]
 
 
-def read_integers(connection: Connection, query: Executable, dtype: Any = np.int32) -> Ints:
+def stream_rows(connection: Connection, query: Executable, size: int = 50_000) -> Iterator[list[tuple[Any, ...]]]:
+    """A large result in parts, with its values as the driver gives them."""
+    if connection.dialect.name != "sqlite":
+        with connection.execute(query, execution_options={"yield_per": size}) as result:
+            yield from (list(map(tuple, rows)) for rows in result.partitions())
+        return
+    # Making SQLAlchemy's rows takes longer than reading them.
+    with connection.execute(query) as result:
+        try:
+            while rows := result.cursor.fetchmany(size):
+                yield cast(list[tuple[Any, ...]], rows)
+        except sqlite3.Error as error:
+            raise DBAPIError.instance(None, None, error, sqlite3.Error) from error
+
+
+def read_integers(connection: Connection, query: SelectBase, dtype: Any = np.int32) -> Ints:
     """A result of integers as (columns, rows), streamed so that no list of Python rows builds up."""
-    with connection.execute(query, execution_options={"yield_per": 50_000}) as result:
-        width = len(result.keys())
-        return np.fromiter(chain.from_iterable(result), dtype).reshape(-1, width).T
+    cells = chain.from_iterable(chain.from_iterable(stream_rows(connection, query)))
+    return np.fromiter(cells, dtype).reshape(-1, len(query.selected_columns)).T

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import count, islice
-from typing import Any
 
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, case, func, select
@@ -12,7 +11,7 @@ from multifr.data.arrays import Floats, Ints
 from multifr.data.event_types import NOT_RULING_OUT, meaning
 from multifr.data.events import BROWSED, CHOSEN, REJECTED, RETURNED, VOID, Events
 from multifr.store.changelog import IS_IMPORT
-from multifr.store.database import in_chunks
+from multifr.store.database import in_chunks, stream_rows
 from multifr.store.schema import changes, interactions
 
 # Up to so many events without a time, in one request, are live traffic. More are a past that is being loaded.
@@ -33,7 +32,7 @@ _COLUMNS = select(
     _row.batch,
     _row.event_type,
 )
-_DTYPES = (np.int32, np.int32, np.int8, np.bool_, np.float64, np.float64, np.int64)
+_DTYPE = np.dtype("int32, int32, int8, bool, float64, float64, int64, object")
 _CHANGES = select(changes.c.batch, changes.c.position, changes.c.received_at)
 
 
@@ -49,32 +48,30 @@ def read_events(connection: Connection, which: ColumnElement[bool]) -> Events:
 def stream_events(connection: Connection, which: ColumnElement[bool], type_names: list[str]) -> Iterator[Events]:
     """As `read_events`, in parts. Their types are places in `type_names`, to which new ones are added."""
     codes = defaultdict(count(len(type_names)).__next__, {name: code for code, name in enumerate(type_names)})
-    with connection.execute(_COLUMNS.where(which), execution_options={"yield_per": _ROWS_AT_ONCE}) as result:
-        for rows in result.partitions():
-            *numbers, names = zip(*rows, strict=True)
-            columns: list[Any] = list(map(np.array, numbers, _DTYPES))
-            users, items, signs, dated, times, values, batches = columns
-            types = np.fromiter(map(codes.__getitem__, names), np.int32)
-            type_names[:] = islice(codes, _MOST_TYPES + 1)
-            effects = np.array([_effects(name) for name in codes], np.int8)[types, signs]
-            # A skip or a cancelled order is a return of nothing: it rejects only what the user does not have.
-            values = np.where((signs == 0) & (effects == RETURNED), 0, values.clip(-1e30, 1e30))
-            positions, received = _changes(connection, batches)
-            untimed = ~dated & ~np.isnan(times)
-            live = untimed & ~np.isin(batches, _loads(connection, batches[untimed]))
-            dated = live | (dated & (times <= received + _CLOCK_ERROR))
-            events = Events.of(
-                users,
-                items,
-                np.where(dated, np.minimum(times, received), received),
-                effects,
-                dated=dated,
-                types=np.minimum(types, _MOST_TYPES),
-                values=values,
-                positions=positions,
-                type_names=type_names,
-            )
-            yield events if effects.all() else events[effects != VOID]
+    for rows in stream_rows(connection, _COLUMNS.where(which), _ROWS_AT_ONCE):
+        table = np.fromiter(rows, _DTYPE, len(rows))
+        users, items, signs, dated, times, values, batches, names = (table[field] for field in _DTYPE.names or ())
+        types = np.fromiter(map(codes.__getitem__, names.tolist()), np.int32)
+        type_names[:] = islice(codes, _MOST_TYPES + 1)
+        effects = np.array([_effects(name) for name in codes], np.int8)[types, signs]
+        # A skip or a cancelled order is a return of nothing: it rejects only what the user does not have.
+        values = np.where((signs == 0) & (effects == RETURNED), 0, values.clip(-1e30, 1e30))
+        positions, received = _changes(connection, batches)
+        untimed = ~dated & ~np.isnan(times)
+        live = untimed & ~np.isin(batches, _loads(connection, batches[untimed]))
+        dated = live | (dated & (times <= received + _CLOCK_ERROR))
+        events = Events.of(
+            users,
+            items,
+            np.where(dated, np.minimum(times, received), received),
+            effects,
+            dated=dated,
+            types=np.minimum(types, _MOST_TYPES),
+            values=values,
+            positions=positions,
+            type_names=type_names,
+        )
+        yield events if effects.all() else events[effects != VOID]
 
 
 def read_imported(connection: Connection, after: int, upto: int, users: Sequence[int]) -> Events:

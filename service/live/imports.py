@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -136,5 +136,4 @@ class UnreadImport:
 def _joined(first: Events, second: Events) -> Events:
     codes = {name: code for code, name in enumerate(dict.fromkeys([*first.type_names, *second.type_names]))}
     second = replace(second, types=np.array([codes[name] for name in second.type_names], np.int16)[second.types])
-    columns = {f.name: np.concatenate([getattr(first, f.name), getattr(second, f.name)]) for f in fields(Events)[:-1]}
-    return replace(first, type_names=tuple(codes), **columns)
+    return Events.of_columns(map(np.concatenate, zip(first.columns, second.columns, strict=True)), list(codes))
