@@ -18,13 +18,12 @@ from rectools.models import SASRecModel
 
 from benchmarks.sequence_data import accuracy, read_sequences
 
-EPOCHS_PER_CHECK = 10
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sequences", type=Path)
     parser.add_argument("--epochs", type=int, default=100)
+    parser.add_argument("--width", type=int, default=256, help="256 is its default.")
     parser.add_argument("--workers", type=int, default=0, help="Processes that build the batches.")
     arguments = parser.parse_args()
     users = read_sequences(arguments.sequences)
@@ -32,17 +31,17 @@ def main() -> None:
     events = pd.DataFrame(rows, columns=[Columns.User, Columns.Item, Columns.Datetime]).assign(weight=1)
     dataset = Dataset.construct(events)
     seed_everything(0, verbose=False)
-    # Its defaults (softmax, 256 factors, 2 blocks, 4 heads), with the papers' window for this data.
-    model = SASRecModel(session_max_len=200, dataloader_num_workers=arguments.workers)
+    # Its defaults (softmax, 2 blocks, 4 heads), with the papers' window for this data.
+    model = SASRecModel(n_factors=arguments.width, session_max_len=200, dataloader_num_workers=arguments.workers)
     seconds = 0.0
-    for epochs in range(EPOCHS_PER_CHECK, arguments.epochs + 1, EPOCHS_PER_CHECK):
-        start = time.perf_counter()
-        model.fit_partial(dataset, EPOCHS_PER_CHECK, EPOCHS_PER_CHECK)
-        seconds += time.perf_counter() - start
+    for epochs in range(1, arguments.epochs + 1):
+        start = time.process_time()
+        model.fit_partial(dataset, 1, 1)
+        seconds += time.process_time() - start
         ranked = model.recommend(np.arange(len(users)), dataset, 10, filter_viewed=True)
         lists = ranked.pivot(index=Columns.User, columns=Columns.Rank, values=Columns.Item).to_numpy()
         figures = accuracy(lists, np.array([items[-1] for items in users]))
-        print(json.dumps({"epochs": epochs, **figures, "seconds": round(seconds)}), flush=True)
+        print(json.dumps({"epochs": epochs, **figures, "cpu_seconds": round(seconds)}), flush=True)
 
 
 if __name__ == "__main__":

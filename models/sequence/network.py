@@ -32,6 +32,11 @@ class Shape:
     def hidden(self) -> int:
         return 2 * self.width
 
+    @property
+    def targets(self) -> int:
+        """How many of a window's last events training predicts. The earlier ones would have little to read."""
+        return min(self.window, 32)
+
 
 class Weights(NamedTuple):
     """The arrays of a `Transformer`, on the device."""

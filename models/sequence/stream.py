@@ -60,6 +60,18 @@ class Windows:
     """(rows, targets): whether the target has anything to read, and is not held out from training."""
 
 
+@dataclass(frozen=True)
+class Seen:
+    """What the first user of each row chose before the row begins."""
+
+    items: Tensor
+    """(rows, reach)"""
+    real: Tensor
+    """(rows, reach): false where the item is another user's."""
+    applies: Tensor
+    """(rows, targets): whether the target is that user's."""
+
+
 class Stream:
     """`held_out` are the places of up to so many users' last events, whose moments are no targets of training."""
 
@@ -86,3 +98,12 @@ class Stream:
         ages *= self._owners[predicted][:, :, None] == self._owners[read][:, None]
         counted = (ages.amax(2) > 0) & self._taught[predicted]
         return Windows(self.items[read], ages, self.items[predicted], counted)
+
+    def seen(self, ends: Tensor, window: int, targets: int, reach: int) -> Seen:
+        """Up to `reach` events before the rows that `windows` cuts."""
+        starts = ends[:, None] - window
+        before = starts + torch.arange(-reach, 0, device=ends.device)
+        predicted = ends[:, None] + torch.arange(1 - targets, 1, device=ends.device)
+        owner, places = self._owners[starts % len(self)], before.clamp(min=0)
+        real = (self._owners[places] == owner) & (before >= 0)
+        return Seen(self.items[places], real, self._owners[predicted % len(self)] == owner)

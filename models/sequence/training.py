@@ -1,20 +1,20 @@
 """Fits the sequence model by softmax over the next item, keeping a running average of the weights."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, embedding, linear
-from torch.optim.adamw import adamw
 
 from multifr.errors import TrainingFailed
 from multifr.models.runtime import Runtime
-from multifr.models.sequence.network import HIDDEN_LOGIT, Weights, queries
+from multifr.models.sequence.network import Weights, queries
+from multifr.models.sequence.optimisers import AdamW, Muon
 from multifr.models.sequence.plan import REFIT_SHARE, Plan
-from multifr.models.sequence.stream import Sequences, Stream, Windows
+from multifr.models.sequence.softmax import Negatives, NegativeSampler, losses
+from multifr.models.sequence.stream import Sequences, Stream
 from multifr.scoring.signals.transformer import Transformer
 
 HELD_OUT_USERS = 2048
@@ -24,6 +24,8 @@ WARM_UP = 20
 AVERAGING = 0.1
 PATIENCE = 4
 LEAST_GAIN = 0.001
+# How many events before a window are still left out of the softmax, where the plan hides what was seen.
+SEEN_REACH = 1024
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,8 @@ class SequenceFit:
 def fit(sequences: Sequences, plan: Plan, runtime: Runtime) -> SequenceFit:
     """Holds out the last moment of some users, and stops when their likelihood no longer rises."""
     users = len(np.unique(sequences.owners[sequences.usable]))
-    stream = Stream(
-        sequences, min(math.ceil(HELD_OUT_SHARE * users), runtime.ranks.quota(users, HELD_OUT_USERS)), runtime.local
-    )
+    held_out = min(math.ceil(HELD_OUT_SHARE * users), runtime.ranks.quota(users, HELD_OUT_USERS))
+    stream = Stream(sequences, held_out, runtime.local)
     learner = _Learner(sequences, stream, Weights.initial(sequences.n_items, plan.shape, runtime), plan, runtime)
     best, best_loss, best_step = learner.average, math.inf, 0
     for step in range(1, plan.steps + 1):
@@ -56,7 +57,7 @@ def fit(sequences: Sequences, plan: Plan, runtime: Runtime) -> SequenceFit:
 
 
 def refit(earlier: SequenceFit, sequences: Sequences, runtime: Runtime) -> Transformer:
-    """Goes on for a little on more data, which may have more items, with nothing held out."""
+    """Goes on for a little on more data, which may have more items, with nothing held out and a falling rate."""
     plan, steps = earlier.plan, math.ceil(REFIT_SHARE * earlier.steps)
     weights = Weights(*(runtime.tensor(getattr(earlier.model, name)) for name in Weights._fields))
     items = Weights.initial(sequences.n_items, plan.shape, runtime).items
@@ -64,17 +65,9 @@ def refit(earlier: SequenceFit, sequences: Sequences, runtime: Runtime) -> Trans
     known.copy_(weights.items.where(weights.items.any(1, keepdim=True), known))
     learner = _Learner(sequences, Stream(sequences, 0, runtime.local), weights._replace(items=items), plan, runtime)
     for step in range(1, steps + 1):
-        learner.step(min(step / WARM_UP, 1), min(3 / steps, 1))
+        learner.step(min(step / WARM_UP, 1, 2 * (steps + 1 - step) / steps), min(3 / steps, 1))
         runtime.tick(step / steps)
     return learner.export(learner.average)
-
-
-@torch.no_grad()
-def _descend(weight: Tensor, gradient: Tensor, state: tuple[Tensor, Tensor, Tensor], rate: float, decay: float) -> None:
-    """A step of AdamW. torch's optimiser classes import its compiler, which takes as long as a small fit."""
-    mean, square, count = state
-    fixed = {"amsgrad": False, "maximize": False, "fused": True, "beta1": 0.9, "beta2": 0.98, "eps": 1e-8}
-    adamw([weight], [gradient], [mean], [square], [], [count], lr=rate, weight_decay=decay, **fixed)  # type: ignore[arg-type]
 
 
 class _Learner:
@@ -82,47 +75,38 @@ class _Learner:
         self._stream, self._plan, self._runtime = stream, plan, runtime
         self._weights = Weights._make(weight.requires_grad_() for weight in weights)
         self.average = weights.copy()
-        self._adam = [
-            (torch.zeros_like(weight), torch.zeros_like(weight), weight.new_zeros(())) for weight in self.average
-        ]
+        rate, decay = plan.learning_rate, plan.weight_decay
+        self._optimisers = (
+            AdamW(weights.items, rate, decay),
+            Muon(weights.attention, rate, decay),
+            AdamW(weights.recency, rate, 0),
+            Muon(weights.feed_forward, rate, decay),
+            AdamW(weights.head, rate, 0),
+        )
         counts = sequences.counts
         # A rank takes its share of each step's windows from its own users, and the gradients are summed.
         self._rows = math.ceil(plan.rows * len(stream) / counts.sum())
-        self._n_targets = runtime.ranks.total(self._rows) * plan.shape.window
-        self._known = runtime.tensor(np.flatnonzero(counts))
+        self._n_targets = runtime.ranks.total(self._rows) * plan.shape.targets
         self._is_known = runtime.tensor(counts > 0)
-        # Half of the negatives are drawn by popularity and half evenly.
-        chances = (counts / counts.sum() + 1 / len(self._known)) / 2
-        self._log_draws = runtime.tensor(np.log(plan.negatives * chances), torch.float32)
-        self._held_out_negatives = self._negatives() if self._rows else None
+        self._reach = min(int(np.diff(sequences.offsets).max(initial=0)), SEEN_REACH)
+        self._sampler = NegativeSampler(counts, plan.negatives, runtime.local)
+        self._held_out_negatives = self._sampler.draw()
         halved = runtime.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self._precision = torch.autocast(runtime.device.type, torch.bfloat16, enabled=halved)
 
     def step(self, pace: float, averaging: float) -> None:
         """Nothing is read back from the device."""
-        plan, runtime = self._plan, self._runtime
         gradients = self._gradients() if self._rows else map(torch.zeros_like, self._weights)
-        for name, weight, gradient, state in zip(Weights._fields, self._weights, gradients, self._adam, strict=True):
-            decay = 0 if name in ("recency", "head") else plan.weight_decay
-            _descend(weight, runtime.sum_in_place(gradient.contiguous()), state, pace * plan.learning_rate, decay)
+        for optimiser, gradient in zip(self._optimisers, gradients, strict=True):
+            optimiser.step(self._runtime.sum_in_place(gradient.contiguous()), pace)
         for average, weight in zip(self.average, self._weights, strict=True):
             average.lerp_(weight.detach(), averaging)
 
-    def _gradients(self) -> Iterable[Tensor]:
-        window, ends = self._plan.shape.window, self._runtime.local.integers(len(self._stream), self._rows)
-        windows = self._stream.windows(ends, window, window)
-        with self._precision:
-            vectors = queries(self._weights, windows, self._drop)
-            losses = self._losses(self._weights, vectors, windows, self._negatives())
-        return torch.autograd.grad((losses * windows.counted).sum() / self._n_targets, self._weights)
-
     def held_out_loss(self) -> float:
         """In parts that take no more memory than a step."""
-        weights, held_out, ranks, loss = self.average, self._stream.held_out, self._runtime.ranks, 0.0
-        for ends in held_out.split(self._plan.rows):
-            if self._held_out_negatives and len(ends):
-                windows = self._stream.windows(ends, self._plan.shape.window, 1)
-                loss += float(self._losses(weights, queries(weights, windows), windows, self._held_out_negatives).sum())
+        held_out, ranks, loss = self._stream.held_out, self._runtime.ranks, 0.0
+        for ends in held_out.split(self._plan.rows) if len(held_out) else ():
+            loss += float(self._losses(self.average, ends, 1, self._held_out_negatives, lambda kept: kept)[0].sum())
         return ranks.total(loss) / ranks.total(len(held_out))
 
     def export(self, weights: Weights) -> Transformer:
@@ -130,31 +114,25 @@ class _Learner:
             raise TrainingFailed("The sequence model diverged. Train again with another seed, or without it.")
         return weights._replace(items=weights.items * self._is_known[:, None]).export(self._plan.shape.window)
 
+    def _gradients(self) -> Iterable[Tensor]:
+        ends, targets = self._runtime.local.integers(len(self._stream), self._rows), self._plan.shape.targets
+        with self._precision:
+            each, counted = self._losses(self._weights, ends, targets, self._sampler.draw(), self._drop)
+        return torch.autograd.grad((each * counted).sum() / self._n_targets, self._weights)
+
     def _drop(self, vectors: Tensor) -> Tensor:
-        share = self._plan.dropout
-        kept = self._runtime.local.uniform(*vectors.shape) >= share
-        return vectors * kept / (1 - share)
+        if not (dropped := round(128 * self._plan.dropout)):
+            return vectors
+        # Random numbers are dear on a CPU, so each gives eight draws of seven bits.
+        numbers = self._runtime.local.integers(2**63 - 1, *vectors.shape[:2], vectors.shape[2] // 8)
+        draws = numbers.view(torch.uint8) & 127
+        return vectors * draws.to(vectors.dtype).sub_(dropped - 1).clamp_(0, 1).mul_(128 / (128 - dropped))
 
-    def _negatives(self) -> tuple[Tensor, Tensor]:
-        """Items, and the log of how often each is expected among them."""
-        if len(self._known) <= self._plan.negatives:
-            return self._known, self._log_draws.new_zeros(len(self._known))
-        half, draw = self._plan.negatives // 2, self._runtime.local.integers
-        popular, even = self._stream.items[draw(len(self._stream), half)], self._known[draw(len(self._known), half)]
-        items = torch.cat([popular, even])
-        return items, self._log_draws[items]
-
-    def _losses(self, weights: Weights, vectors: Tensor, windows: Windows, negatives: tuple[Tensor, Tensor]) -> Tensor:
-        items, log_draws = negatives
-        own = (vectors * embedding(windows.targets, weights.items)).sum(2, keepdim=True)
-        others = linear(vectors, embedding(items, weights.items), -log_draws)
-        with torch.no_grad():
-            # A target is not its own negative. Nor, where people do not choose things again, is what it has read.
-            row = torch.cat([windows.items, windows.targets[:, -1:]], 1)
-            barred = (row[:, None] == windows.targets[:, :, None]).to(others.dtype)
-            if self._plan.hide_seen:
-                barred[:, :, :-1] += windows.ages > 0
-            others.baddbmm_(barred, (row[:, :, None] == items).to(others.dtype), alpha=HIDDEN_LOGIT)
-        logits = torch.cat([own.to(others.dtype), others], 2).flatten(0, 1)
-        first = torch.zeros_like(windows.targets).flatten()
-        return cross_entropy(logits, first, reduction="none").view_as(windows.targets)
+    def _losses(
+        self, weights: Weights, ends: Tensor, targets: int, negatives: Negatives, drop: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """Each target's loss, and whether it counts in training."""
+        window = self._plan.shape.window
+        windows = self._stream.windows(ends, window, targets)
+        seen = self._stream.seen(ends, window, targets, self._reach) if self._plan.hide_seen else None
+        return losses(queries(weights, windows, drop), weights.items, windows, negatives, seen), windows.counted

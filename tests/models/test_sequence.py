@@ -7,12 +7,15 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn.functional import cross_entropy
 from torch.utils.flop_counter import FlopCounterMode
 
 from multifr.errors import TrainingFailed
 from multifr.models.runtime import Runtime
 from multifr.models.sequence.network import Shape, Weights, queries
-from multifr.models.sequence.plan import CORE_SECOND, REFIT_SHARE, Plan, step_work
+from multifr.models.sequence.optimisers import Muon
+from multifr.models.sequence.plan import CORE_SECOND, MOST_STEPS, REFIT_SHARE, Plan, step_work
+from multifr.models.sequence.softmax import NegativeSampler, losses
 from multifr.models.sequence.stream import Sequences, Stream
 from multifr.models.sequence.training import fit, refit
 from tests.models.test_devices import Synchronisations
@@ -79,6 +82,41 @@ def test_a_target_reads_only_earlier_moments_of_its_own_user():
 def test_a_held_out_basket_is_no_target():
     stream = Stream(from_rows(np.arange(5)[None], moments=[0, 1, 1, 2, 2]), 1, cpu())
     assert stream.windows(stream.held_out, 4, 4).counted.tolist() == [[True, True, False, False]]
+
+
+@pytest.mark.parametrize("hide_seen", [False, True])
+def test_the_loss_and_its_gradients_are_those_of_a_plain_softmax(hide_seen):
+    rng, runtime = np.random.default_rng(0), cpu()
+    rows = np.array([rng.permutation(12)[:9] for _ in range(4)])
+    stream, ends = Stream(from_rows(rows, 12), 0, runtime), torch.arange(7, 36)
+    vectors, items = runtime.normal(len(ends), 3, 4).requires_grad_(), runtime.normal(12, 4).requires_grad_()
+    negatives = NegativeSampler(np.ones(12, int), 12, runtime).draw()
+    seen = stream.seen(ends, 4, 3, 9) if hide_seen else None
+    found = losses(vectors, items, stream.windows(ends, 4, 3), negatives, seen)
+    places, hidden = ends[:, None] + torch.arange(-2, 1), torch.zeros(len(ends), 3, 12)
+    for (row, column), place in np.ndenumerate(places.numpy()) if hide_seen else ():
+        hidden[row, column, rows[place // 9, : place % 9]] = -torch.inf
+    expected = cross_entropy((vectors @ items.T + hidden).mT, stream.items[places], reduction="none")
+    torch.testing.assert_close(found, expected)
+    weights = runtime.uniform(*found.shape)
+    torch.testing.assert_close(*(torch.autograd.grad(each, (vectors, items), weights) for each in (found, expected)))
+
+
+def test_negatives_are_distinct_and_stand_for_the_known_items_without_bias():
+    counts = np.array([500, 0, 90, 30, 10, 5, 2, 1, 1, 1])
+    sampler, stood_for = NegativeSampler(counts, 5, cpu()), np.zeros(10)
+    for _ in range(1000):
+        items, log_chances, columns = sampler.draw()
+        assert columns[items].tolist() == list(range(6)) and columns.count_nonzero() == 5
+        stood_for[items[1:]] += np.exp(-log_chances[1:].numpy()) / 1000
+    np.testing.assert_allclose(stood_for, counts > 0, atol=0.15)
+
+
+def test_muon_steps_along_the_gradients_singular_vectors_at_one_size():
+    gradient, weight = cpu().normal(2, 3, 16, 8) * torch.logspace(0, 1, 8), torch.zeros(2, 3, 16, 8)
+    Muon(weight, 1, 0).step(gradient, 1)
+    left, _, right = torch.linalg.svd(gradient, full_matrices=False)
+    torch.testing.assert_close(left.mT @ -weight @ right.mT / 0.8, torch.eye(8).expand(2, 3, 8, 8), atol=0.35, rtol=0)
 
 
 def test_it_learns_what_takes_two_items_to_predict(fitted):
@@ -170,6 +208,12 @@ def test_the_estimate_of_work_covers_the_matrix_products():
     with FlopCounterMode(display=False) as counter:
         fit(from_rows(rings(users=10)), plan, cpu())
     assert 1 < step_work(plan.shape, plan.rows, ITEMS, ITEMS) / counter.get_total_flops() < 2
+
+
+def test_batches_grow_only_where_the_steps_would_be_too_many():
+    sequences = from_rows(np.random.default_rng(0).integers(5000, size=(4000, 100)), 5000)
+    on_cpu, on_gpu = Plan.choose(sequences, 150 * CORE_SECOND), Plan.choose(sequences)
+    assert on_cpu.shape == on_gpu.shape and on_cpu.rows < on_gpu.rows and MOST_STEPS / 2 < on_gpu.steps < MOST_STEPS
 
 
 def test_a_plan_reads_the_data():

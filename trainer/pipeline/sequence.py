@@ -12,7 +12,7 @@ from multifr.scoring.signals.base import Past
 
 # What it may take of a CPU core unasked, in step with the rest of the job, and when the recipe asks for it.
 _SECONDS_PER_ITEM, _SECONDS_PER_EVENT = 400e-6, 5e-6
-_FORCED_SECONDS, _FORCED_SECONDS_PER_EVENT = 600.0, 500e-6
+_FORCED_SECONDS, _FORCED_SECONDS_PER_EVENT = 60.0, 250e-6
 # With fewer, the other signals have all there is to learn, and the blend could not tell if this one did harm.
 _FEWEST_EVENTS = 20_000
 
