@@ -45,6 +45,11 @@ class ModelCard(Model):
         [], description="Simple rules' `name` and `ndcg` on the same events, best first."
     )
     signals: list[dict[str, Any]] = Field([], description="Each signal's `name`, `adds_ndcg` and whether it is `used`.")
+    event_worth: list[dict[str, Any]] = Field(
+        [],
+        description="Each kind of event's `type`, range of `values` and `share`, and the chance after one that the "
+        "`same_item`, or one of ten `similar_items`, is chosen next.",
+    )
     objectives: list[dict[str, Any]] = Field(description="Each one's held-out value before and after Multi-FR.")
     pareto: list[dict[str, Any]] = Field(description="Every checkpoint, with the non-dominated and the chosen marked.")
     alpha_history: list[dict[str, Any]] = Field(description="MGDA's weights over training.")

@@ -56,11 +56,11 @@ def everything(users, ranks):
     losses = propagate(graph, own, weights / 2).square().sum(1)
     (losses[: len(users)].sum() + losses[len(users) :].sum() / ranks.size).backward()
     found["graph"] = own.grad.numpy()
+    events = Events.from_matrices(data.liked, data.seen)
+    events = replace(events, values=(events.items % 3 == 0) + np.float32(1))
     for form, more in FORMS.items():
         recipe = small_recipe(wrmf=FIXED, accuracy_budget=0.5, multi_fr=BRIEF | {"trains": form}, **more)
-        found[form] = train(
-            data, recipe, RunOptions("cpu", ranks=ranks), Events.from_matrices(data.liked, data.seen)
-        ).card
+        found[form] = train(data, recipe, RunOptions("cpu", ranks=ranks), events).card
     # Only the last rank's users walk through the upper items.
     walks = np.array([user % 20 + np.arange(8) + 30 * (user >= 150) for user in users], np.int32).reshape(-1)
     sequences = Sequences(np.arange(len(users) + 1) * 8, walks, 60, None, ranks)
@@ -116,6 +116,7 @@ def test_multi_fr_takes_the_same_turns_on_every_rank(results, form):
     assert (alone["processes"], first["processes"]) == (1, 3)
     assert all(first[name] == other[name] for other in others for name in ("pareto", "metrics", "data", "signals"))
     assert first["data"] == alone["data"]
+    assert len(first["event_worth"]) == 2 and all(first["event_worth"] == other["event_worth"] for other in others)
     assert first["alpha_history"][0]["alpha"].keys() == alone["alpha_history"][0]["alpha"].keys()
     # Each holds out other pairs.
     error = np.hypot(first["metrics"]["ndcg_standard_error"], alone["metrics"]["ndcg_standard_error"])

@@ -121,6 +121,9 @@ def test_training_learns_that_a_cart_says_more_than_a_view():
     scorer.observe(Events.of(N_USERS, [5, 6, 7], scorer.now, BROWSED, types=[1, 0, 1], type_names=("cart", "view")))
     viewed, in_cart, other = chances(scorer, N_USERS, SHAPE[1])[[5, 6, 8]]
     assert in_cart > 2 * viewed > 4 * other
+    worth = {kind["type"]: kind for kind in trained.card["event_worth"]}
+    assert {name: kind["share"] for name, kind in worth.items()} == {"cart": 0.2, "view": 0.6, "purchase": 0.2}
+    assert worth["cart"]["same_item"] > 2 * worth["view"]["same_item"] > 2 * worth["purchase"]["same_item"]
     assert goal_types(events, ["Add to Cart"]) == ["cart"]
     with pytest.raises(InvalidInput, match=r"goal_events: .*'like'.*cart, purchase, view"):
         goal_types(events, ["like"])

@@ -28,6 +28,7 @@ from multifr.trainer.pipeline.sequence import SequenceModel
 from multifr.trainer.pipeline.served_multi_fr import train_tilt, trains_served_lists
 from multifr.trainer.pipeline.split import backbone_split, part_of, pose
 from multifr.trainer.pipeline.stages import Stages
+from multifr.trainer.pipeline.worth import event_worth
 
 _TRAFFIC_USERS = 3000
 
@@ -107,6 +108,7 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
             **{f"fair_{name}": fair[name] for name in ("ndcg", "exposure_gini", "gini", "coverage")},
         },
         **scoring_sections(scoring),
+        "event_worth": event_worth(model, events, catalogue, ranks),
         **multi_fr_sections(multi_fr.objectives, selection),
         "calibration": fair,
         "seconds": stage.seconds,

@@ -30,6 +30,18 @@ def show_version(job: Json, card: Json) -> None:
         adds = [[each["name"], figure(each["adds_ndcg"], "+.3f"), "yes" if each["used"] else "no"] for each in signals]
         print_table(["Signal", "Adds to NDCG@20", "Used"], adds)
         say(f"Users {'do' if card['repeats'] else 'do not'} choose things again, and by default lists follow that.")
+    if kinds := card["event_worth"]:
+        say("What an event is worth, as the chance of being chosen next that it gives:")
+        worth = [
+            [_kind(each), percent(each["share"]), *(figure(each[of], ".2%") for of in ("same_item", "similar_items"))]
+            for each in kinds
+        ]
+        print_table(["Event", "Share of events", "The same item", "Ten similar items"], worth)
+
+
+def _kind(worth: Json) -> str:
+    values = " to ".join(f"{value:g}" for value in sorted(set(worth["values"] or [])))
+    return f"{worth['type'] or 'no type'} {values}".strip()
 
 
 def show_replay(replayed: "Replayed") -> None:

@@ -2,8 +2,8 @@
 
 import { shareBar } from "../audit/targets.js";
 import { bars, dots, drawChart, seriesColour } from "../lib/charts.js";
-import { byId, h, render, table } from "../lib/dom.js";
-import { capital, count, decimal, wholePercent } from "../lib/format.js";
+import { byId, h, named, render, table } from "../lib/dom.js";
+import { capital, count, decimal, percent, wholePercent } from "../lib/format.js";
 import { field, select } from "../lib/forms.js";
 import { choose } from "../lib/view.js";
 
@@ -15,7 +15,7 @@ export function showCard({ view, card }) {
   if (!card) return;
   const heldOut = card.judged_on === "future" ? "the newest, which it had not seen" : "a random part that was held out";
   byId("card").textContent = `Version ${card.version}, from ${count(card.data.positives)} interactions. Accuracy is NDCG@20 on ${heldOut}.`;
-  render(byId("accuracy"), accuracy(card), card.signals && signals(card));
+  render(byId("accuracy"), accuracy(card), card.signals && signals(card), card.event_worth?.length > 0 && eventWorth(card));
   drawPareto(card, view.objective);
   drawWeights(card);
 }
@@ -37,6 +37,13 @@ function signals({ signals }) {
   const signed = (gain) => `${gain > 0 ? "+" : ""}${decimal(gain)}`;
   const words = "The accuracy that the blend would lose without it. One that earns nothing is not used.";
   return h("div.card", h("h3", "What each signal adds"), h("p.quiet", words), barTable("Signal", "NDCG", rows.sort((a, b) => b[1] - a[1]), signed));
+}
+
+function eventWorth({ event_worth: kinds }) {
+  const name = ({ type, values }) => named(`${capital(type || "no type")} ${[...new Set(values)].join(" to ")}`.trim());
+  const columns = [["Event", name], ["The same item", (kind) => percent(kind.same_item)], ["Ten similar items", (kind) => percent(kind.similar_items)]];
+  const words = "The chance of being chosen next that one such event gives.";
+  return h("div.card", h("h3", "What an event is worth"), h("p.quiet", words), table("Events", columns, kinds));
 }
 
 function objectiveName(card, name) {
