@@ -49,6 +49,8 @@ class Runtime:
             stack.enter_context(threadpool_limits(1))
             # A full collection would otherwise walk every imported module, and hold up the requests meanwhile.
             gc.freeze()
+            # At the default of 700, every batch of lists would set one off.
+            gc.set_threshold(10_000)
             self.auditor.start()
             stack.callback(self.auditor.close)
             self.list_log.start()

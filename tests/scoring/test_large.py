@@ -8,7 +8,7 @@ from multifr.data.events import Events
 from multifr.scoring import pool as pools
 from multifr.scoring.query import Query
 from multifr.scoring.scorer import Scorer
-from multifr.scoring.signals.index import BlockIndex
+from multifr.scoring.signals.index import BLOCK, BlockIndex, StockedBlocks
 from tests.scoring.planted import catalogue, following, model_of
 
 pytestmark = pytest.mark.slow
@@ -79,3 +79,15 @@ def test_the_head_grows_where_length_and_not_direction_makes_the_best_items():
         found.append(np.sort(factors[np.append(index.head, read[read >= 0])] @ user)[-20:])
         wanted.append(np.sort(factors @ user)[-20:])
     assert np.mean(found) >= 0.995 * np.mean(wanted)
+
+
+@pytest.mark.parametrize("stocked", [1, 0.5, 0.01, 0])
+def test_passing_over_short_centres_loses_no_promising_block(stocked):
+    rng, n_blocks = np.random.default_rng(0), 9000
+    centres = np.float32(rng.standard_normal((16, n_blocks)) * rng.lognormal(0, 0.3, n_blocks))
+    index = BlockIndex(np.arange(0), np.arange(n_blocks * BLOCK).reshape(-1, BLOCK), np.zeros(0), centres, 200)
+    held = rng.random(n_blocks) < stocked
+    blocks = StockedBlocks(index, held.repeat(BLOCK))
+    for vector in rng.standard_normal((10, 16), np.float32):
+        expected = np.flatnonzero(held)[np.argsort(-vector @ centres[:, held])[:200]]
+        assert sorted(blocks.promising(vector, 0, by_angle=False)) == sorted(expected)

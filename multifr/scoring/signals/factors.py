@@ -16,7 +16,7 @@ from multifr.scoring.pool import SCORED_WHOLE, Candidates, Pool, best
 from multifr.scoring.products import products
 from multifr.scoring.signals.base import Reason, Signal
 from multifr.scoring.signals.foldin import FoldIn
-from multifr.scoring.signals.index import BLOCK, BlockIndex
+from multifr.scoring.signals.index import BLOCK, BlockIndex, StockedBlocks
 from multifr.scoring.signals.vectors import ItemVectors, typicality
 
 _SAMPLED_USERS = 512
@@ -111,10 +111,7 @@ class Factors(Signal):
         head, matrix = pool.derived("head", lambda: self._head(pool))
         if index is None:
             return head, vector @ matrix
-        blocks, centres, per_block = pool.derived("blocks", lambda: _stocked_blocks(index, pool))
-        promise = vector @ centres / index.centre_lengths[blocks] if by_angle else vector @ centres
-        # A filter thins the blocks out, so more of them are read.
-        read = best(blocks, promise, int((index.probes * BLOCK + wanted) / per_block))
+        read = pool.derived("blocks", lambda: StockedBlocks(index, pool.mask)).promising(vector, wanted, by_angle)
         keys, scores = _scan(read, index.keys, index.vectors, pool.mask, np.ascontiguousarray(vector, np.float32))
         return np.concatenate([head, keys]), np.concatenate([vector @ matrix, scores])
 
@@ -164,14 +161,6 @@ class Factors(Signal):
             trained = np.union1d(trained[np.isin(trained, self.index.head)], trained[-_NEWEST_COLD:])
         fresh = np.concatenate([trained, pool.fresh[cold][-_NEWEST_COLD:]])
         return fresh, vectors.of(fresh)
-
-
-def _stocked_blocks(index: BlockIndex, pool: Pool) -> tuple[Ints, Floats, float]:
-    """The blocks that have items of the pool, their centres, and how many they have on average."""
-    sizes = (pool.mask.take(index.keys, mode="clip") & (index.keys >= 0)).sum(axis=1)
-    blocks = np.flatnonzero(sizes)
-    centres = index.centres if sizes.all() else np.ascontiguousarray(index.centres[:, blocks])
-    return blocks, centres, max(sizes.sum(), 1) / max(len(blocks), 1)
 
 
 def _spread(users: Floats, items: Floats, ranks: Ranks) -> float:

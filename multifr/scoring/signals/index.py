@@ -7,16 +7,18 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from multifr.data.arrays import Floats, Ints
+from multifr.data.arrays import Floats, Ints, Mask
+from multifr.scoring.pool import best
 
 BLOCK = 64
 
 _BLOCKS_PER_CLUSTER = 6
 _ROUNDS = 6
+_FIRST_CENTRES = 2048
 _TRAINING_ITEMS_PER_CLUSTER = 40
 _PROBE_CHOICES = (16, 24, 32, 48, 64, 96, 128, 192, 256)
 _HEAD_CHOICES = (1024, 2048, 4096, 8192, 16_384, 32_768)
-# The head's vectors are read once for a batch of requests, and a block's for each.
+# The head's vectors stay in the processor's cache, and a block's come from memory.
 _PROBED_ITEM_COST = 6
 _JUDGED_USERS = 200
 _SPREAD_DEPTH = 100
@@ -41,8 +43,11 @@ class BlockIndex:
     probes: int
 
     @cached_property
-    def centre_lengths(self) -> Floats:
-        return np.linalg.norm(self.centres, axis=0) + 1e-20
+    def by_length(self) -> tuple[Ints, Floats, Floats]:
+        """The blocks, their centres and the lengths of those, the longest first."""
+        lengths = np.linalg.norm(self.centres, axis=0) + 1e-20
+        order = np.argsort(-lengths)
+        return order, self.centres.take(order, axis=1), lengths[order]
 
     @classmethod
     def build(cls, factors: Floats, items: Ints, users: Floats, rng: np.random.Generator) -> Self:
@@ -62,6 +67,30 @@ class BlockIndex:
         vectors[keys < 0] = 0
         centres = np.ascontiguousarray(_centres(factors, keys).T)
         return cls(np.sort(items[by_length[:head]]).astype(np.int32), keys, vectors, centres, min(probes, len(keys)))
+
+
+class StockedBlocks:
+    """Those that hold some of a pool's items."""
+
+    def __init__(self, index: BlockIndex, listable: Mask) -> None:
+        self._blocks, self._centres, self._lengths = index.by_length
+        sizes = (listable.take(index.keys, mode="clip") & (index.keys >= 0)).sum(axis=1)[self._blocks]
+        if not sizes.all():
+            self._blocks, self._centres, self._lengths = (each.compress(sizes, axis=-1) for each in index.by_length)
+        self._probed, self._per_block = index.probes * BLOCK, max(sizes.sum(), 1) / max(len(self._blocks), 1)
+
+    def promising(self, vector: Floats, wanted: int, by_angle: bool) -> Ints:
+        """The blocks to read for `wanted` items. A filter thins them out, so more of them are read."""
+        count = int((self._probed + wanted) / self._per_block)
+        if by_angle:
+            return best(self._blocks, vector @ self._centres / self._lengths, count)
+        first = max(_FIRST_CENTRES, count)
+        promise = vector @ self._centres[:, :first]
+        if first < len(self._blocks):
+            # A centre scores at most its length times the vector's, so the short ones cannot get among the best.
+            least = np.partition(promise, -count)[-count] / np.sqrt(vector @ vector + 1e-20)
+            promise = np.append(promise, vector @ self._centres[:, first : np.count_nonzero(self._lengths > least)])
+        return best(self._blocks[: len(promise)], promise, count)
 
 
 def _cluster(directions: Floats, n_clusters: int, rng: np.random.Generator) -> Ints:

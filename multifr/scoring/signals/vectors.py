@@ -40,7 +40,9 @@ class ItemVectors:
 
     def of(self, keys: Ints) -> Floats:
         keys = np.ascontiguousarray(keys, np.int32)
-        vectors, cold = _gather(keys, self._factors, self.cold, np.asarray(self._typical, np.float32))
+        vectors = self._factors.take(keys, axis=0, mode="clip")
+        cold = self.cold.take(keys).nonzero()[0]
+        vectors[cold] = self._typical
         for _, offsets in self._offsets.values() if len(cold) else ():
             _move(vectors, cold, keys, *offsets, 1 / len(self._offsets))
         return self._patched.applied(keys, vectors)
@@ -89,21 +91,6 @@ class ItemVectors:
             np.asarray(groups.data, np.float64),
         )
         return *sparse, np.ascontiguousarray(offsets, np.float32)
-
-
-@kernel()
-def _gather(keys: Ints, factors: Floats, cold: Mask, typical: Floats) -> tuple[Floats, Ints]:
-    """The items' vectors, and the rows of the cold ones, which are left at the typical vector."""
-    vectors, rows, n_cold = np.empty((len(keys), len(typical)), np.float32), np.empty(len(keys), np.int32), 0
-    for row, key in enumerate(keys):
-        rows[n_cold], n_cold = row, n_cold + cold[key]
-        key = min(key, len(factors) - 1)
-        for column in range(len(typical)):
-            vectors[row, column] = factors[key, column]
-    for row in rows[:n_cold]:
-        for column in range(len(typical)):
-            vectors[row, column] = typical[column]
-    return vectors, rows[:n_cold]
 
 
 @kernel("vectors", fastmath=True)
