@@ -19,6 +19,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from unittest.mock import patch
 
@@ -63,7 +64,6 @@ class Bench:
             with store.records.read() as connection:
                 active = versions.activations(connection)[0].version
             self._model: ScoringModel = versions.load_version(store.records, store.artifacts, active).scoring
-        self._peer_file = home.parent / "peer.pickle"
 
     def plain(self) -> None:
         self._beside_peer("")
@@ -106,27 +106,35 @@ class Bench:
 
     def _beside_peer(self, options: str) -> None:
         """In turns, each alone on the machine."""
-        if not self._peer_file.exists():
-            self._peer_file.write_bytes(pickle.dumps(self._peer()))
-        ours, theirs = [], []
+        rounds: dict[str, list[pd.Series]] = {name: [] for name in ("multifr", *self._peer_files)}
         for _ in range(self._rounds):
             with running(self._home, "--no-trainer") as server:
                 self._under_load(server.url, server.process, options, seconds=2)
-                ours.append(self._under_load(server.url, server.process, options))
-            with self._running_peer() as (url, process):
-                self._under_load(url, process, seconds=2)
-                theirs.append(self._under_load(url, process))
-        print_medians({"multifr": ours, "peer": theirs})
+                rounds["multifr"].append(self._under_load(server.url, server.process, options))
+            for name, file in self._peer_files.items():
+                with self._running_peer(file) as (url, process):
+                    self._under_load(url, process, seconds=2)
+                    rounds[name].append(self._under_load(url, process))
+        for name in self._peer_files:
+            print_medians({"multifr": rounds["multifr"], name: rounds[name]})
 
-    def _peer(self) -> Peer:
-        """It scans where we do, and otherwise may have an index of the lower of our two recalls."""
+    @cached_property
+    def _peer_files(self) -> dict[str, Path]:
+        files = {}
+        for name, peer in self._peers().items():
+            files[name] = self._home.parent / f"{name}.pickle"
+            files[name].write_bytes(pickle.dumps(peer))
+        return files
+
+    def _peers(self) -> dict[str, Peer]:
+        """One that scans where we do, and otherwise two that are held to the lower of our two recalls."""
         peer = Peer.like(self._model)
         if self._model.factors.index is None:
-            return peer
+            return {"peer": peer}
         users = np.random.default_rng(0).permutation(np.flatnonzero(np.diff(peer.seen.indptr)))[:RECALL_USERS]
-        of_blend, of_factors = self._our_recalls(peer, users)
+        of_blend, of_factors = recalls = self._our_recalls(peer, users)
         print(f"Our recall of a full scan's best {K}: {of_blend:.3f} by the blend, {of_factors:.3f} by factors alone")
-        return peer.indexed(min(of_blend, of_factors), users)
+        return {"peer": peer.indexed(min(recalls), users), "pruned peer": peer.pruned(min(recalls), users)}
 
     def _our_recalls(self, peer: Peer, users: Ints) -> tuple[float, float]:
         """How much of two exact lists our candidates hold: our own, from scoring every item, and the peer's."""
@@ -141,11 +149,11 @@ class Bench:
         return overlap(found, exact), overlap(found, peer.lists(users))
 
     @contextmanager
-    def _running_peer(self) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
+    def _running_peer(self, file: Path) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
         port = free_port()
         options = ["--port", str(port), "--no-access-log", "--no-proxy-headers", "--no-server-header"]
         command = [sys.executable, "-m", "uvicorn", "--factory", "benchmarks.serving_peer:create_app", *options]
-        variables, url = environment(self._home) | {PEER_FILE: str(self._peer_file)}, f"http://127.0.0.1:{port}"
+        variables, url = environment(self._home) | {PEER_FILE: str(file)}, f"http://127.0.0.1:{port}"
 
         def answers() -> bool:
             assert peer.poll() is None

@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -58,30 +58,54 @@ class Peer:
             index.cp.max_points_per_centroid = 40
             index.train(items)
             index.add(items)
-            faiss.omp_set_num_threads(1)
-            peer = Peer(FaissModel(self.model, approximate_similar_items=False, use_gpu=False), self.seen)
-            peer.model.recommend_index = index
-            reached = peer._tune(recall, users, exact)
-            options[f"{cells} cells by {assigner.__name__}, {index.nprobe} read, recall {reached:.3f}"] = peer
+            peer = self._with(index)
+
+            def reached(probes: int, peer: Peer = peer) -> float:
+                peer.model.recommend_index.nprobe = probes
+                return overlap(peer.lists(users), exact)
+
+            found = reached(_fewest(reached, recall, cells))
+            options[f"{cells} cells by {assigner.__name__}, {index.nprobe} read, recall {found:.3f}"] = peer
         times = {
-            label: timeit(partial(peer.lists, users), timer=process_time, number=1) for label, peer in options.items()
+            name: timeit(partial(peer.lists, users), timer=process_time, number=1) for name, peer in options.items()
         }
-        for label, seconds in times.items():
-            print(f"The peer with {label}: {1e6 * seconds / len(users):.0f} µs a list")
+        for name, seconds in times.items():
+            print(f"The peer with {name}: {1e6 * seconds / len(users):.0f} µs a list")
         return options[min(times, key=times.__getitem__)]
 
-    def _tune(self, recall: float, users: Ints, exact: list[set[int]]) -> float:
-        """Reads the fewest cells that reach the recall."""
-        index = self.model.recommend_index
+    def pruned(self, recall: float, users: Ints) -> "Peer":
+        """It scans only the longest vectors, as few as find this share of its lists.
 
-        def reached(probes: int) -> float:
-            index.nprobe = probes
-            return overlap(self.lists(users), exact)
+        implicit has no such index. But where popular items have much longer vectors, it beats an inverted file by far.
+        """
+        items, exact = self.model.item_factors, self.lists(users)
+        by_length = np.argsort(-np.linalg.norm(items, axis=1))
 
-        enough = 1
-        while enough < index.nlist and reached(enough) < recall:
-            enough *= 2
-        return reached(bisect_left(range(enough), recall, enough // 2 + 1, key=reached))
+        def peer(count: int) -> Peer:
+            index = faiss.IndexIDMap(faiss.IndexFlatIP(items.shape[1]))
+            index.add_with_ids(items[by_length[:count]], by_length[:count])
+            return self._with(index)
+
+        count = _fewest(lambda count: overlap(peer(count).lists(users), exact), recall, len(items))
+        print(f"The pruned peer scans {count} items")
+        return peer(count)
+
+    def _with(self, index: Any) -> "Peer":
+        faiss.omp_set_num_threads(1)
+        model = FaissModel(self.model, approximate_similar_items=False, use_gpu=False)
+        model.recommend_index = index
+        return Peer(model, self.seen)
+
+
+def _fewest(reached: Callable[[int], float], recall: float, most: int) -> int:
+    """The least effort that reaches the recall, to within a twentieth."""
+    short, enough = 0, 1
+    while enough < most and reached(enough) < recall:
+        short, enough = enough, min(2 * enough, most)
+    while enough - short > max(enough // 20, 1):
+        middle = (short + enough) // 2
+        short, enough = (middle, enough) if reached(middle) < recall else (short, middle)
+    return enough
 
 
 def overlap(lists: list[set[Any]], exact: list[set[Any]]) -> float:
