@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
@@ -22,7 +22,7 @@ from sqlalchemy import (
     Double,
     Engine,
     Executable,
-    SelectBase,
+    Select,
     Table,
     any_,
     create_engine,
@@ -46,8 +46,8 @@ _WRITER_WAIT_SECONDS = 30
 _RETRY_SECONDS = 5
 _PARAMETERS_PER_QUERY = 10_000
 _ROWS_PER_INSERT = 128
-# A writer that waits for SQLite tries again at least every 0.1 s.
-_GIVING_WAY_SECONDS = 0.15
+# Under steady traffic somebody is always waiting.
+_GIVING_WAY_SECONDS = 0.1
 # Writers mostly wait for each other, and must leave the pool's other connections to readers.
 _WRITERS = 4
 # A frozen or cut-off process must not hold up every other one's writes for ever.
@@ -146,9 +146,11 @@ class Database:
             raise _unavailable("other writes hold it")
         try:
             with self._transaction() as connection:
-                # On SQLite, taking the lock later would fail at once, without waiting, if another writer came between.
-                with self._queue(fcntl.LOCK_SH) if self.is_sqlite else nullcontext():
-                    connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _WRITE_LIMITS)
+                if self.is_sqlite:
+                    with self._queue(fcntl.LOCK_SH):
+                        _take_sqlite_lock(connection)
+                else:
+                    connection.exec_driver_sql(_WRITE_LIMITS)
                 yield connection
         finally:
             self._writers.release()
@@ -202,6 +204,27 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+
+
+def _take_sqlite_lock(connection: Connection) -> None:
+    """Taking it later would fail at once, without waiting, if another writer came between.
+
+    SQLite's pauses between tries grow to 0.1 s, for which the lock would lie idle, so they start afresh every 8 ms.
+    """
+    driver: Any = connection.connection.driver_connection
+    deadline = time.monotonic() + _WRITER_WAIT_SECONDS
+    driver.execute("PRAGMA busy_timeout = 8")
+    try:
+        while not driver.in_transaction:
+            try:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            except OperationalError as error:
+                is_busy = getattr(error.orig, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+                if not is_busy or time.monotonic() > deadline:
+                    raise
+    finally:
+        if not connection.invalidated:
+            driver.execute(f"PRAGMA busy_timeout = {_WRITER_WAIT_SECONDS * 1000:.0f}")
 
 
 def _unavailable(cause: str) -> DatabaseUnavailable:
@@ -318,7 +341,7 @@ def stream_rows(connection: Connection, query: Executable, size: int = 50_000) -
             raise DBAPIError.instance(None, None, error, sqlite3.Error) from error
 
 
-def read_integers(connection: Connection, query: SelectBase, dtype: Any = np.int32) -> Ints:
+def read_integers(connection: Connection, query: Select[*tuple[Any, ...]], dtype: Any = np.int32) -> Ints:
     """A result of integers as (columns, rows), streamed so that no list of Python rows builds up."""
     cells = chain.from_iterable(chain.from_iterable(stream_rows(connection, query)))
     return np.fromiter(cells, dtype).reshape(-1, len(query.selected_columns)).T

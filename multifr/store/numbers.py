@@ -1,7 +1,9 @@
 """The items' numbers and dates as arrays."""
 
+from typing import Any
+
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Executable, func, select
+from sqlalchemy import ColumnElement, Connection, Select, func, select
 
 from multifr.data.arrays import Floats, Ints
 from multifr.data.groups import fold
@@ -50,6 +52,6 @@ def numbers_of(connection: Connection, key: int) -> ItemNumbers:
     return ItemNumbers(by_name, np.array([connection.scalar(select(DATE).where(items.c.key == key))], np.float64))
 
 
-def _read(connection: Connection, query: Executable) -> tuple[Ints, Floats]:
+def _read(connection: Connection, query: Select[*tuple[Any, ...]]) -> tuple[Ints, Floats]:
     keys, values = read_integers(connection, query, np.float64)
     return keys.astype(np.int32), values

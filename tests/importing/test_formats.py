@@ -302,9 +302,9 @@ CELLS = st.sampled_from(["a", "7", "", "é b", "c ", "\0", "\x0c\u2028"] * 6 + [
 )
 def test_lines_that_are_split_at_once_are_read_as_csv_reads_them(rows, separator, ending):
     lines = io.StringIO("".join(separator.join(row) + ending for row in rows), newline="").readlines()
-    assert list(text.split_plain([f"a{separator}b{ending}"], separator)) == [("a", "b")]
-    assert text.split_plain(["a,b\n", "c\n", "d,e,f\n"], ",") is None
-    if columns := text.split_plain(lines, separator):
+    assert list(text.split_plain(f"a{separator}b{ending}", separator)) == [("a", "b")]
+    assert text.split_plain("a,b\nc\nd,e,f\n", ",") is None
+    if columns := text.split_plain("".join(lines), separator):
         assert list(map(list, columns)) == list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
 
 

@@ -6,7 +6,7 @@ import time
 import pytest
 from sqlalchemy import event, func, select, update
 
-from multifr.errors import Conflict, InvalidInput, NotFound
+from multifr.errors import Conflict, InvalidInput, NotFound, Unavailable
 from multifr.importing.staging import batch, events, profiles
 from multifr.store import members, schema
 from multifr.store.changelog import head, numbers_taken
@@ -277,3 +277,13 @@ def test_a_turn_ends_when_its_time_is_up(store, monkeypatch):
             monkeypatch.setattr(batch, "TURN_SECONDS", seconds)
             turns = {}
             assert (staged.in_turns(5, write), list(turns.values())) == (5, expected)
+
+
+def test_a_writer_who_waits_too_long_is_refused_and_holds_nothing(embedded_store, monkeypatch):
+    monkeypatch.setattr("multifr.store.database._WRITER_WAIT_SECONDS", 0.05)
+    with embedded_store.records.write(), pytest.raises(Unavailable, match="locked"):
+        upsert_users(embedded_store.records, [User(user_id="ann")])
+    monkeypatch.setattr("multifr.store.database._GIVING_WAY_SECONDS", 3600)
+    embedded_store.records.give_way()
+    upsert_users(embedded_store.records, [User(user_id="bo")])
+    assert rows(embedded_store, schema.users) == 1

@@ -11,7 +11,7 @@ from multifr.store.rows import GUEST_PREFIX
 
 _Texts = npt.NDArray[np.object_]
 
-_NOBODY = {"guest", "Guest", "GUEST", "anonymous", "Anonymous", "ANONYMOUS"}
+NOBODY = {"guest", "Guest", "GUEST", "anonymous", "Anonymous", "ANONYMOUS"}
 # An order's number could equal a session's id.
 _OF_ORDER = "order "
 _JOIN = f"""
@@ -40,7 +40,7 @@ def with_guests(
 ) -> _Texts:
     """None stays where a row has neither a visit nor an order. The `real` ids are no placeholders."""
     nobody = np.equal(users, None)  # type: ignore[call-overload]
-    if placeholders := _NOBODY.intersection(users).difference(real):
+    if placeholders := NOBODY.intersection(users).difference(real):
         nobody |= np.isin(users, list(placeholders))
     if nobody.any():
         users = users.copy()

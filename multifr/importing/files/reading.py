@@ -18,7 +18,7 @@ from multifr.importing.files.columns import ColumnFinder
 from multifr.importing.files.evidence import Evidence, Known
 from multifr.importing.files.formats import open_grids
 from multifr.importing.files.grid import is_blank
-from multifr.importing.files.guests import join_guests, with_guests
+from multifr.importing.files.guests import NOBODY, join_guests, with_guests
 from multifr.importing.files.judging import Judge
 from multifr.importing.files.lines import unnested
 from multifr.importing.files.optional import OptionalFields
@@ -134,13 +134,16 @@ class _TableReader:
     def _identified(self, chunk: Chunk) -> tuple[Chunk, dict[str, _Texts]]:
         """The rows that have their ids, and those ids."""
         ids = {side: self._read_ids(chunk, side) for side in self._sides}
+        plain = chunk.with_plain_ids.issuperset(map(self._column.get, ids))
+        if plain and ("user" not in ids or NOBODY.isdisjoint(chunk.columns[self._column["user"]])):
+            return chunk, ids
         if self._kind == "interactions":
             ids["user"] = with_guests(
                 ids["user"], self._not_missing, *(partial(self._optional.ids, chunk, of) for of in ("session", "order"))
             )
-        if all(map(all, ids.values())):
-            return chunk, ids
         keep = np.logical_and.reduce([column.astype(np.bool_) for column in ids.values()])
+        if keep.all():
+            return chunk, ids
         for place in np.flatnonzero(~keep).tolist():
             side = next(side for side in ids if ids[side][place] is None)
             empty = all(is_blank(cells[place]) for cells in chunk.columns)

@@ -50,6 +50,7 @@ class Chunk:
     def __init__(self, table: "Table", numbers: Ints, columns: Sequence[list[Cell]]) -> None:
         self.table, self.numbers, self.columns = table, numbers, columns
         self._distinct: dict[int, tuple[list[Cell], Ints]] = {}
+        self.with_plain_ids: set[int] = set()
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -83,7 +84,10 @@ class Chunk:
 
     def ids(self, column: int, reader: CellReader, slowly: Callable[[], npt.NDArray[Any]]) -> npt.NDArray[Any]:
         cells = self.columns[column]
-        return np.fromiter(cells, object, len(cells)) if reader.are_plain_ids(cells) else slowly()
+        if not reader.are_plain_ids(cells):
+            return slowly()
+        self.with_plain_ids.add(column)
+        return np.fromiter(cells, object, len(cells))
 
 
 class Table:

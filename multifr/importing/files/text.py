@@ -3,8 +3,9 @@
 import csv
 import gzip
 import io
+import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain, islice
@@ -19,7 +20,9 @@ from multifr.importing.files.options import Options
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "pipes", "::": "double colons"}
 _ENCODING_SAMPLE_BYTES = 16 << 20
-_BATCH_CHARACTERS = 1 << 16
+_BUFFER_BYTES = 1 << 20
+# Files that were joined end to end have one each.
+_BYTE_ORDER_MARK = re.compile("(?<![^\r\n])\ufeff")
 # Shops' exports hold whole product pages in a cell.
 csv.field_size_limit(16 << 20)
 
@@ -33,7 +36,7 @@ class TextFile:
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
         try:
-            with gzip.open(self.path) if self._gzipped else self.path.open("rb") as stream:
+            with gzip.open(self.path) if self._gzipped else self.path.open("rb", _BUFFER_BYTES) as stream:
                 yield cast(IO[bytes], stream)
         except (OSError, EOFError, zlib.error) as error:
             raise InvalidInput(f"{self.path.name} is damaged or cut short ({error}). Export it again.") from error
@@ -67,14 +70,15 @@ class TextFile:
         return self.path.stat().st_size * (5 if self._gzipped else 1) * len(head) // (sum(map(len, head)) or 1)
 
     def lines(self) -> Iterator[str]:
-        return chain.from_iterable(self._batches())
+        with self.reading() as stream:
+            while text := _some_lines(stream):
+                yield from io.StringIO(text, newline="")
 
-    def _batches(self) -> Iterator[list[str]]:
+    @contextmanager
+    def reading(self) -> Iterator[IO[str]]:
         try:
             with self._open() as stream:
-                text = io.TextIOWrapper(stream, self.encoding, newline="")
-                while lines := text.readlines(_BATCH_CHARACTERS):
-                    yield [line.removeprefix("\ufeff") for line in lines] if "\ufeff" in "".join(lines) else lines
+                yield io.TextIOWrapper(stream, self.encoding, newline="")
         except LookupError as error:
             raise InvalidInput(f"--encoding {self.encoding} is unknown. Give one such as utf-8 or cp1250.") from error
         except UnicodeError as error:
@@ -92,6 +96,19 @@ class TextFile:
             except UnicodeError as error:
                 line += error.object.count(b"\n", 0, error.start) if isinstance(error, UnicodeDecodeError) else 0
         return line
+
+
+def _some_lines(stream: IO[str]) -> str:
+    """Whole ones, and at least a block's worth while there are so many."""
+    parts, lines = [], 0
+    while lines < BLOCK_ROWS and (part := stream.read(32 * BLOCK_ROWS) + stream.readline()):
+        parts.append(part)
+        lines += part.count("\n") or part.count("\r")
+    return _unmarked("".join(parts))
+
+
+def _unmarked(text: str) -> str:
+    return _BYTE_ORDER_MARK.sub("", text) if "\ufeff" in text else text
 
 
 def open_delimited(file: TextFile, head: list[str], options: Options, known_names: Callable[[Row], int]) -> Grid:
@@ -126,34 +143,38 @@ def _fit(head: list[str], separator: str, options: Options, known_names: Callabl
 
 
 def _delimited_blocks(file: TextFile, separator: str, options: Options) -> Iterator[Block]:
-    lines, first = file.lines(), 1
-    while taken := list(islice(lines, BLOCK_ROWS)):
-        if columns := split_plain(taken, separator):
-            yield range(first, first + len(taken)), columns
-            first += len(taken)
-            continue
-        # A row may run over several lines, and so past those that were taken.
-        reader, rows = _reader(chain(taken, lines), separator, options, strict=True), list[Row]()
-        try:
-            rows.extend(islice(reader, BLOCK_ROWS))
-        except csv.Error as error:
-            raise _misquoted(file, _line_numbers(file, separator, first, rows)[-1], error) from error
-        a_line_each = reader.line_num == len(rows)
-        yield range(first, first + len(rows)) if a_line_each else _line_numbers(file, separator, first, rows)[:-1], rows
-        first += reader.line_num
+    first = 1
+    with file.reading() as stream:
+        while text := _some_lines(stream):
+            if columns := split_plain(text, separator):
+                yield range(first, first := first + len(columns.cells[0])), columns
+                continue
+            lines, rows = io.StringIO(text, newline="").readlines(), list[Row]()
+            # A row may run over several lines, and so past these.
+            reader = _reader(chain(lines, map(_unmarked, stream)), separator, options, strict=True)
+            try:
+                rows.extend(islice(reader, len(lines)))
+            except csv.Error as error:
+                raise _misquoted(file, _line_numbers(file, separator, first, rows)[-1], error) from error
+            if reader.line_num == len(rows):
+                yield range(first, first + len(rows)), rows
+            else:
+                yield _line_numbers(file, separator, first, rows)[:-1], rows
+            first += reader.line_num
 
 
-def split_plain(lines: Sequence[str], separator: str) -> Columns | None:
+def split_plain(text: str, separator: str) -> Columns | None:
     """What `csv` reads, far sooner, if the lines are of one width and no cell has a quote or begins with a space."""
-    text, step = "".join(lines), lines[0].count(separator) + 2
+    step = text.count(separator, 0, text.find("\n")) + 2
     if len(separator) > 1 or step < 3 or '"' in text or len(text) > csv.field_size_limit():
         return None
+    text = text.replace("\r\n", "\n") if "\r" in text else text
     # Each line's end becomes a cell of its own.
-    text = (text.replace("\r\n", "\n") if "\r" in text else text).replace("\n", f"{separator}\n{separator}")
-    if " " in text and f"{separator} " in separator + text:
+    marked = text.replace("\n", f"{separator}\n{separator}")
+    if "\r" in text or (" " in marked and f"{separator} " in separator + marked):
         return None
-    cells = text.split(separator)
-    if cells.pop() or len(cells) != step * len(lines) or cells[step - 1 :: step].count("\n") != len(lines):
+    cells, lines = marked.split(separator), (len(marked) - len(text)) // 2
+    if cells.pop() or len(cells) != step * lines or cells[step - 1 :: step].count("\n") != lines:
         return None
     return Columns([cells[column::step] for column in range(step - 1)])
 

@@ -116,6 +116,7 @@ class CellReader:
         return (
             lines.translate(None, _PLAIN_BYTES) == b"\n" * (len(cells) + 1)
             and not (b"." in lines and b".0\n" in lines)
+            and not lengths[0]
             and len(lengths) <= MAX_ID_LENGTH + 1
             and not any(initials[line[1]] and line in lines for line in suspects)
         )

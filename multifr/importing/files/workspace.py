@@ -78,7 +78,10 @@ class Workspace:
         if not isinstance(frame, pd.DataFrame):
             rows = pd.RangeIndex(next(len(cells) for cells in frame.values() if isinstance(cells, list | np.ndarray)))
             # Left to pandas, objects would be searched for a narrower type, and None would become NaN.
-            series = {name: pd.Series(cells, rows, getattr(cells, "dtype", object)) for name, cells in frame.items()}
+            series = {
+                name: pd.Series(cells, rows, getattr(cells, "dtype", object), copy=False)
+                for name, cells in frame.items()
+            }
             frame = pd.DataFrame(series, copy=False)
         self._wait(_MOST_PENDING - 1)
         self._pending.append(self._writer.submit(self._run_on, frame, query, parameters))

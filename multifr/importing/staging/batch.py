@@ -7,9 +7,10 @@ from contextlib import contextmanager, suppress
 
 from sqlalchemy import ColumnClause, Connection, delete, insert, literal_column, select, update
 
+from multifr.data.arrays import Ints
 from multifr.errors import Conflict, MultifrError
 from multifr.store.changelog import Change, exclusive, logged, numbers_taken
-from multifr.store.database import Database
+from multifr.store.database import Database, read_integers
 from multifr.store.import_tables import STAGING_TABLES
 from multifr.store.members import ITEMS, USERS, Side, drop_unused_labels, leave_groups
 from multifr.store.schema import imports, interactions, items, labels, users
@@ -73,11 +74,11 @@ class StagedImport:
             _forget(change.connection, self.number)
         self._is_revealed = True
 
-    def hidden(self, connection: Connection, side: Side, lowest: int, highest: int) -> list[int]:
+    def hidden(self, connection: Connection, side: Side, lowest: int, highest: int) -> Ints:
         """The keys in this range of the members that this import has created, and no other write has touched."""
         key = side.members.c.key
         within = key.between(max(lowest, self._first_keys[side.name]), highest)
-        return list(connection.scalars(select(key).where(within, side.members.c.batch + 0 == self.number)).all())
+        return read_integers(connection, select(key).where(within, side.members.c.batch + 0 == self.number))[0]
 
     def renew(self, connection: Connection) -> None:
         held = update(imports).where(imports.c.batch == self.number, imports.c.lease_until > _GIVEN_UP)

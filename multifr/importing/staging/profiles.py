@@ -47,7 +47,7 @@ def _stage_differences(batch: StagedImport, side: Side, attribute: str, wanted: 
     """The import's own members are hidden with their labels, so those are written at once."""
     folded = {label: fold(label) for label in {label for texts in wanted.values() for label in texts}}
     with batch.turn() as connection:
-        hidden = wanted.keys() & batch.hidden(connection, side, min(wanted), max(wanted))
+        hidden = wanted.keys() & batch.hidden(connection, side, min(wanted), max(wanted)).tolist()
         spelling = members.stored_attributes(connection, side).get(fold(attribute), attribute)
         if new := [(member, label) for member in sorted(hidden) for label in wanted[member]]:
             keys = members.ensure_labels(connection, side, spelling, dict.fromkeys(label for _, label in new))
