@@ -1,8 +1,9 @@
 """What training works on: the data, the groups to balance, and the held-out labels of a sample of users."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -70,6 +71,14 @@ class Problem:
     @cached_property
     def top_items(self) -> TopItems:
         return TopItems(self.rows[self.own], self.train.seen, self.catalogue, self.runtime)
+
+    def thinned(self, share: float) -> Self:
+        """With the sample's users and this share of the others, for a backbone alone."""
+        ranks, train, own = self.runtime.ranks, self.train, self.rows[self.own]
+        rows = np.union1d(own, np.flatnonzero(np.random.default_rng(self.recipe.seed).random(train.n_users) < share))
+        users = np.concatenate(ranks.gather(ranks.before(len(rows)) + rows.searchsorted(own)))
+        train = replace(train, liked=train.liked[rows], seen=train.seen[rows], user_groups={})
+        return replace(self, train=train, users=users, consumer_groups={})
 
     def shifted_groups(self, liked: csr_array) -> dict[str, Grouping]:
         """The item groups that Multi-FR may move, with popularity counted on `liked`."""

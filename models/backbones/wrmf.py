@@ -25,6 +25,7 @@ from multifr.recipe import WrmfSettings
 
 CG_STEPS = 2
 WARM_ITERATIONS = 3
+WIDENING_ITERATIONS = 4
 # Entries and rows solved at once: the rows' working set should stay within a CPU's cache, and should fill a GPU.
 WORK_AT_ONCE = {"cpu": 2**17, "cuda": 2**26}
 ROW_WORK = 32
@@ -161,6 +162,19 @@ class Wrmf:
         solver = AlternatingLeastSquares(liked, runtime)
         return solver.run(self._factors, *self._weights(self._point, solver.noise_level), WARM_ITERATIONS)
 
+    def widen(self, liked: csr_array, runtime: Runtime) -> Fit:
+        """From a fit on a sample of the users to one on all, with the settings that were found."""
+        solver = AlternatingLeastSquares(liked, runtime)
+        self._noise_level = solver.noise_level
+        start = replace(solver.start(self._settings.factors), items=self._shaken(runtime))
+        self._factors = solver.run(start, *self._weights(self._point), WIDENING_ITERATIONS)
+        return Fit(self._factors, self._chosen())
+
+    def _shaken(self, runtime: Runtime) -> Tensor:
+        """The items' vectors, such that directions that shrank to nothing can grow back."""
+        items = self._factors.items
+        return items + 0.1 * items.std() * runtime.normal(*items.shape)
+
     def _chosen(self) -> dict[str, float]:
         confidence, regularisation = self._weights(self._point)
         return {"factors": self._settings.factors, "confidence": confidence, "regularisation": regularisation}
@@ -177,9 +191,7 @@ class Wrmf:
             point = {**self._point, name: self._point[name] * step}
             if point["confidence"] < 1:
                 break
-            # Directions that shrank to nothing must be able to grow back.
-            items = self._factors.items
-            start = replace(self._factors, items=items + 0.1 * items.std() * runtime.normal(*items.shape))
+            start = replace(self._factors, items=self._shaken(runtime))
             factors = solver.run(start, *self._weights(point), WARM_ITERATIONS)
             result = score(factors)
             self._trials += 1

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from multifr.data.events import UNDATED, pair_numbers, settled
 from multifr.data.kernels import kernel
 
 _SHUFFLE = np.uint64(0x9E3779B97F4A7C15)
+_SORTED_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,15 @@ class Timelines:
         """From columns in any order. Also gives the place in them of each arranged event."""
         effects = settled(rows, items, times, effects, values)
         times = np.where(dated, times, UNDATED)
-        scrambled = (pair_numbers(times.astype(np.int64) & 0xFFFF, items) * 8 + actions).astype(np.uint64) * _SHUFFLE
-        order = np.lexsort((scrambled, times, rows))
-        offsets = np.zeros(n_rows + 1, np.int64)
+        order, offsets = np.argsort(rows, kind="stable"), np.zeros(n_rows + 1, np.int64)
         np.cumsum(np.bincount(rows, minlength=n_rows), out=offsets[1:])
+        # A few rows at a time, which stay in the cache.
+        edges = offsets[offsets.searchsorted(np.arange(0, len(order), _SORTED_AT_ONCE))].tolist()
+        for start, end in pairwise([*edges, len(order)]):
+            part = order[start:end]
+            when = times[part]
+            numbers = pair_numbers(when.astype(np.int64) & 0xFFFF, items[part]) * 8 + actions[part]
+            order[start:end] = part[np.lexsort((numbers.astype(np.uint64) * _SHUFFLE, when, rows[part]))]
         return cls(offsets, items[order], times[order], effects[order], actions[order], values[order]), order
 
     def __len__(self) -> int:

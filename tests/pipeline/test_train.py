@@ -18,7 +18,8 @@ from multifr.measurement import metrics
 from multifr.models.backbones import BACKBONES
 from multifr.recipe import Recipe
 from multifr.trainer.pipeline import RunOptions, train
-from tests.models.planted import DEVICE, small_data, small_recipe
+from multifr.trainer.pipeline.job import fit_backbone
+from tests.models.planted import DEVICE, small_data, small_problem, small_recipe
 
 pytestmark = pytest.mark.slow
 
@@ -173,3 +174,13 @@ def test_a_bad_recipe_names_its_field(body):
     with pytest.raises(ValidationError) as error:
         Recipe(**body)
     assert error.value.errors()[0]["loc"][0] == next(iter(body))
+
+
+def test_with_many_positives_the_search_runs_on_a_sample_and_every_user_gets_a_vector(monkeypatch):
+    problem = small_problem()
+    problem = replace(problem, users=problem.users[::5], held_out=problem.held_out[::5])
+    whole = problem.judge(fit_backbone(problem)[1].factors).ndcg
+    monkeypatch.setattr("multifr.trainer.pipeline.job.MOST_SEARCHED", problem.train.liked.nnz / 5)
+    factors = fit_backbone(problem)[1].factors
+    assert factors.users.any(1).tolist() == (np.diff(problem.train.liked.indptr) > 0).tolist()
+    assert problem.judge(factors).ndcg > 0.9 * whole

@@ -118,7 +118,7 @@ def _future(events: Events, goal: Mask, repeats: bool, rng: np.random.Generator,
         chosen = np.flatnonzero((events.effects == CHOSEN) & np.isin(events.users, events.users[rows]))
         rows = rows[_earliest(pair_numbers(events.users, events.items), times, chosen, rows) >= times[rows]]
     affordable = max(n_events // EVENTS_PER_MOMENT, *ranks.gather(int(events.items.max(initial=0))), ENOUGH_MOMENTS)
-    moments = _moments(events[rows], affordable, rng, ranks)
+    moments = sample_moments(events[rows], min(affordable, JUDGED_MOMENTS), rng, ranks)
     began = np.full(events.users.max(initial=0) + 1, np.inf)
     np.minimum.at(began, events.users, times)
     if ranks.count(np.array([began[moment.user] < moment.time for moment in moments])) < FEWEST_MOMENTS:
@@ -134,14 +134,14 @@ def _earliest(pairs: Ints, times: Floats, among: Ints, asked: Ints) -> Floats:
     return earliest[places[: len(asked)]]
 
 
-def _moments(events: Events, most: int, rng: np.random.Generator, ranks: Ranks) -> list[Moment]:
+def sample_moments(events: Events, most: int, rng: np.random.Generator, ranks: Ranks) -> list[Moment]:
     """A sample, in time order, in which no user has more than a few."""
     events = events[np.lexsort((events.positions, events.times, events.users))]
     starts = np.flatnonzero((np.diff(events.users, prepend=-1) != 0) | (np.diff(events.times, prepend=np.nan) != 0))
     ends, users = np.append(starts[1:], len(events)), events.users[starts]
     shuffled = np.lexsort((rng.random(len(starts)), users))
     few = shuffled[np.arange(len(starts)) - users.searchsorted(users) < MOMENTS_PER_USER]
-    kept = rng.permutation(few)[: ranks.quota(len(few), min(most, JUDGED_MOMENTS))]
+    kept = rng.permutation(few)[: ranks.quota(len(few), most)]
     kept = kept[np.argsort(events.times[starts[kept]], kind="stable")]
     moments = []
     for start, end in zip(starts[kept].tolist(), ends[kept].tolist(), strict=True):
@@ -179,4 +179,4 @@ def at_random(events: Events, positive: Mask, wanted: Mask, rng: np.random.Gener
     held[last] = True
     judged = events[last]
     judged = Events.of(judged.users, judged.items, np.full(len(judged), 0.0), positions=judged.positions)
-    return Holdout(events[~held], events[:0], _moments(judged, JUDGED_MOMENTS, rng, ranks), False, ranks)
+    return Holdout(events[~held], events[:0], sample_moments(judged, JUDGED_MOMENTS, rng, ranks), False, ranks)

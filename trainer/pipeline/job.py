@@ -1,9 +1,11 @@
 """The steps of training, in order."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from multifr.data.catalogue import Catalogue
 from multifr.data.dataset import Dataset
@@ -11,6 +13,7 @@ from multifr.data.events import Events
 from multifr.fairness.calibration import fit_fairness
 from multifr.models.backbones import BACKBONES
 from multifr.models.backbones.base import Backbone, Fit
+from multifr.models.backbones.wrmf import Wrmf
 from multifr.models.problem import Problem, positives_per_item
 from multifr.models.runtime import Runtime
 from multifr.ranking.model import ServingModel
@@ -31,6 +34,8 @@ from multifr.trainer.pipeline.stages import Stages
 from multifr.trainer.pipeline.worth import event_worth
 
 _TRAFFIC_USERS = 3000
+# A search for WRMF's settings takes up to seven fits' time, so with far more positives it works on a sample of users.
+MOST_SEARCHED = 1_500_000
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,11 @@ class Trained:
 
 def fit_backbone(problem: Problem) -> tuple[Backbone, Fit]:
     """Fit for accuracy alone, choosing the open settings by held-out NDCG."""
-    backbone = BACKBONES[problem.recipe.backbone](problem.recipe)
+    backbone, share = BACKBONES[problem.recipe.backbone](problem.recipe), MOST_SEARCHED / problem.positives.sum()
+    if isinstance(backbone, Wrmf) and share < 1 / 2:
+        sample = problem.thinned(share)
+        backbone.fit(sample.train.liked, lambda factors: sample.judge(factors).ndcg, problem.runtime)
+        return backbone, backbone.widen(problem.train.liked, problem.runtime)
     return backbone, backbone.fit(problem.train.liked, lambda factors: problem.judge(factors).ndcg, problem.runtime)
 
 
@@ -77,8 +86,9 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         fitted = multi_fr.carry_over(moved.chosen, fitted, known) if moved else fitted
         factors = Factors.of(*fitted.to_numpy(), known.liked, len(actions), seed, ranks)
         signals = fit_signals(past, [factors, *next_item])
-        scoring = Scoring.fit(past, actions, signals, holdout, repeats, seed, stage.tick)
-    with stage("judge"):
+        with _small_products():
+            scoring = Scoring.fit(past, actions, signals, holdout, repeats, seed, stage.tick)
+    with stage("judge"), _small_products():
         judged = scoring.judge(holdout, catalogue, stage.tick)
     with stage("multi_fr"):
         selection, tilt = (moved, None) if moved else train_tilt(problem, judged.recorder, catalogue, data.liked)
@@ -89,7 +99,7 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         factors = Factors.of(*served.to_numpy(), data.liked, len(actions), seed, ranks)
         past = past_of(events, data.n_users, catalogue, actions, ranks)[0]
         model = scoring.refitted(past, [factors, *sequence.refit(past, scoring.kept)])
-    with stage("calibrate"):
+    with stage("calibrate"), _small_products():
         users = np.random.default_rng(seed).permutation([moment.user for moment in holdout.moments])
         traffic = record_traffic(model, catalogue, users[: ranks.quota(len(users), _TRAFFIC_USERS)], ranks)
         spent = moved.ndcg_lost if moved else 0.0
@@ -116,6 +126,11 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         "processes": ranks.size,
     }
     return Trained(ServingModel(model, fairness), plain(card), scoring.model, holdout, catalogue)
+
+
+def _small_products() -> AbstractContextManager[object]:
+    """BLAS's threads gain nothing on those, and on a busy machine they wait for each other at every one."""
+    return threadpool_limits(1, "blas")
 
 
 def _sizes(data: Dataset, holdout: Holdout) -> dict[str, int]:
