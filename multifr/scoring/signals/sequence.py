@@ -9,6 +9,7 @@ import numpy as np
 from multifr.data.arrays import NO_ITEMS, Floats, Ints
 from multifr.scoring.history import History
 from multifr.scoring.pool import Candidates, Pool, best
+from multifr.scoring.products import products
 from multifr.scoring.signals.base import Reason, Signal
 from multifr.scoring.signals.transformer import Transformer
 
@@ -48,8 +49,7 @@ class NextItem(Signal):
 
     def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
         vectors = weights * np.array([history.derived(self.kind, self._encode) for history in histories])
-        matrix = self._matrix_of(candidates)
-        logits = vectors @ matrix if len(vectors) > 4 else (vectors[:, None] @ matrix)[:, 0]
+        logits = products(vectors, self._matrix_of(candidates))
         for history, row in () if self.judges_repeats else zip(histories, logits, strict=True):
             candidates.put(row, history.liked, 0)
         scores += logits
@@ -58,7 +58,7 @@ class NextItem(Signal):
         if not (vector := history.derived(self.kind, self._encode)).any():
             return NO_ITEMS
         if pool.small:
-            return best(pool.keys, vector @ self._matrix_of(pool.whole), count)
+            return best(pool.keys, self._matrix_of(pool.whole) @ vector, count)
         keys = pool.derived("sequence-keys", lambda: pool.holds(self.most_chosen), pool.patches)
         matrix = pool.derived("sequence-head", lambda: self._vectors(keys).T.copy(), pool.patches)
         return best(keys, vector @ matrix, count)
@@ -72,11 +72,7 @@ class NextItem(Signal):
         return self.model.encode(history.items[positive], history.times[positive])
 
     def _matrix_of(self, candidates: Candidates) -> Floats:
-        def make() -> Floats:
-            matrix = self._vectors(candidates.keys).T
-            return matrix.copy() if candidates.shared else matrix
-
-        return candidates.derived(self.kind, make)
+        return candidates.derived(self.kind, lambda: self._vectors(candidates.keys))
 
     def _vectors(self, keys: Ints) -> Floats:
         vectors = self.model.items.take(keys, axis=0, mode="clip")
