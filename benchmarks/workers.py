@@ -31,8 +31,8 @@ from tests.servers import Server, wait_for
 WORDS, WORDS_PER_TITLE = 50_000, 6
 RULES = {"filter": ["category:c0", "category:c1", "category:c2"], "range": ["price:..80"], "max_per": ["category:8"]}
 TARGET = {"attribute": "seller", "group": "independent", "min_share": 0.35}
-WRITES = 100
-VISITS, USERS_PER_VISIT = 200, 100
+WRITES = 60
+VISITS, USERS_PER_VISIT = 100, 100
 
 
 def titles(count: int, rng: np.random.Generator) -> list[str]:

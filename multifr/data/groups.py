@@ -10,6 +10,7 @@ from scipy.sparse import csr_array, hstack, vstack
 
 from multifr.data.arrays import Floats, Ints, Mask, indicator
 from multifr.data.ranks import ALONE, Ranks
+from multifr.data.sharing import shared
 
 POPULARITY = "popularity"
 POPULARITY_LABELS = ("0", "1", "2", "3", "4", "5")
@@ -53,9 +54,10 @@ class Grouping:
         return codes
 
     @cached_property
-    def _by_group(self) -> csr_array:
+    def _by_group(self) -> tuple[Ints, Ints]:
         rows = self.membership
-        return csr_array((np.ones(rows.nnz, np.bool_), rows.indices, rows.indptr), shape=rows.shape).T.tocsr()
+        columns = csr_array((np.ones(rows.nnz, np.bool_), rows.indices, rows.indptr), shape=rows.shape).tocsc()
+        return columns.indptr, shared(columns.indices)
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -65,7 +67,8 @@ class Grouping:
         return self._positions.get(fold(label))
 
     def members(self, group: int) -> Ints:
-        return self._by_group.indices[self._by_group.indptr[group] : self._by_group.indptr[group + 1]]
+        starts, members = self._by_group
+        return members[starts[group] : starts[group + 1]]
 
     def sizes(self, among: Mask | None = None) -> Ints:
         """Members per group; one in several groups counts in each."""
@@ -79,7 +82,7 @@ class Grouping:
     def padded(self, n_members: int) -> "Grouping":
         """With more members, who have no label."""
         starts = self.membership.indptr
-        return self._sharing_entries(self.labels, np.pad(starts, (0, n_members + 1 - len(starts)), "edge"))
+        return self._sharing_entries(self.labels, shared(np.pad(starts, (0, n_members + 1 - len(starts)), "edge")))
 
     def widened(self, more: int) -> "Grouping":
         """With so many more groups, which are nameless and empty."""

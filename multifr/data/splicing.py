@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from multifr.data.arrays import Ints, Mask, grown, runs
+from multifr.data.sharing import shared
 
 Array = NDArray[Any]
 
@@ -29,6 +30,11 @@ class KeySet:
         places, size = self.keys.searchsorted(keys), len(self.keys)
         self._room = _spliced(self._room, size, places, 1 - lengths, keys[lengths > 0], lengths)
         self.keys = self._room[: size + 2 * int(lengths.sum()) - len(keys)]
+
+
+def shared_rows(starts: Ints, *entries: Array) -> list[Array]:
+    """A sparse matrix's arrays, with room for the entries of new rows."""
+    return [shared(starts), *(shared(each, len(each) // 32) for each in entries)]
 
 
 def replace_rows(

@@ -9,7 +9,8 @@ from scipy.sparse import hstack
 
 from multifr.data.arrays import GUEST, Floats, Ints, runs
 from multifr.data.groups import Grouping, fold
-from multifr.data.splicing import replace_rows
+from multifr.data.sharing import shared
+from multifr.data.splicing import replace_rows, shared_rows
 from multifr.fairness import kernel
 from multifr.fairness.targets import Bound
 from multifr.scoring.scored import Scored
@@ -36,13 +37,15 @@ class MaxPer(NamedTuple):
             np.where(grouping.codes < 0, len(most), grouping.codes + sum(sizes[:place])).astype(np.int32)
             for place, (grouping, _) in enumerate(limits)
         )
-        return cls(matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), most.astype(np.int32), firsts)
+        starts, groups = shared_rows(matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32))
+        return cls(starts, groups, most.astype(np.int32), tuple(map(shared, firsts)))
 
     def replacing(self, keys: Ints, rows: "MaxPer") -> Self:
         """With these items' groups as in `rows`, which numbers them alike. This one is spent."""
         for firsts, new in zip(self.firsts, rows.firsts, strict=True):
             firsts[keys] = new
-        return self._replace(groups=replace_rows(self.starts, [self.groups], keys, rows.starts, [rows.groups])[0])
+        groups = rows.groups[: rows.starts[-1]]
+        return self._replace(groups=replace_rows(self.starts, [self.groups], keys, rows.starts, [groups])[0])
 
     def after(self, listed: Ints) -> Self:
         """The room that is left beside these items."""

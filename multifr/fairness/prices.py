@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import expit
 
 from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.sharing import shared
 from multifr.data.splicing import KeySet
 from multifr.fairness.kernel import PRICE_ENTRIES, PRICE_RESOLUTION, Items
 from multifr.fairness.ledger import Ledger
@@ -43,6 +44,7 @@ class ItemPrices:
         self._offsets[cold] = np.minimum(self._offsets[cold], 0)
         self._least = _LEAST_OF_STEADY * np.minimum(self._steady, _TAIL_EXPOSURE)
         self._least[cold] = _COLD_EXPOSURE
+        self._steady, self._offsets, self._least = map(shared, (self._steady, self._offsets, self._least))
         self._compared = np.random.default_rng(0).choice(priced, min(len(priced), _COMPARED_ITEMS), False)
         self._table = np.zeros(PRICE_ENTRIES, np.float32)
         self._refreshed_at = -np.inf

@@ -5,7 +5,8 @@ from scipy.sparse import csr_array
 
 from multifr.data.arrays import NO_ITEMS, Ints, Mask
 from multifr.data.groups import fold
-from multifr.data.splicing import replace_rows
+from multifr.data.sharing import shared
+from multifr.data.splicing import replace_rows, shared_rows
 from multifr.fairness.choice import had_choice, room
 from multifr.fairness.kernel import Bounds, Memberships, count_eligible
 from multifr.fairness.ledger import GroupKey, Ledger
@@ -31,11 +32,12 @@ class Steering:
         self._bounds = bounds
         self._keys = tuple(map(_key, bounds))
         rows = membership.indptr.astype(np.int32), membership.indices.astype(np.int32)
-        self.members = Memberships(*rows, membership.data.astype(np.float32))
-        self._by_bound = membership.multiply(listable[:, None]).T.tocsr()
-        self._by_bound.eliminate_zeros()
+        self.members = Memberships(*shared_rows(*rows, membership.data.astype(np.float32)))
+        by_bound = membership.multiply(listable[:, None]).T.tocsr()
+        by_bound.eliminate_zeros()
+        self._by_bound = by_bound.indptr, shared(by_bound.indices)
         self._listable, self._n_listable = listable, int(listable.sum())
-        self._sizes = np.diff(self._by_bound.indptr)
+        self._sizes = np.diff(by_bound.indptr)
         self._fewest = int(np.minimum(self._sizes, self._n_listable - self._sizes).min())
         self._drift, self._listable_drift = np.zeros(len(bounds), np.int64), 0
         self._low = low = np.array([bound.min_share or 0.0 for bound in bounds])
@@ -107,7 +109,7 @@ class Steering:
     def lifted(self, ledgers: list[Ledger], count: int, rng: np.random.Generator) -> Ints:
         """Some items of the dearest groups, which a search by relevance alone might never come across."""
         every = [ledger.pressures(self._keys, regulars) for ledger in ledgers for regulars in (False, True)]
-        pressures, members = np.max(every, axis=0), self._by_bound
+        pressures, (starts, members) = np.max(every, axis=0), self._by_bound
         # A floor that holds without a price still needs its items found, or no narrowed list would have a choice.
         weights = (np.maximum(pressures, 0) ** 2 + 1e-4) * (self._low > 0) * (self._sizes > 0)
         wanted = np.flatnonzero(weights)
@@ -115,8 +117,8 @@ class Steering:
             return NO_ITEMS
         if len(wanted) > _LIFTED_GROUPS:
             wanted = rng.choice(len(weights), _LIFTED_GROUPS, p=weights / weights.sum())
-        places = rng.integers(members.indptr[wanted], members.indptr[wanted + 1], (count // len(wanted), len(wanted)))
-        return members.indices[places].ravel()
+        places = rng.integers(starts[wanted], starts[wanted + 1], (count // len(wanted), len(wanted)))
+        return members[places].ravel()
 
 
 def _key(bound: Bound) -> GroupKey:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask, runs
+from multifr.data.sharing import shared
 from multifr.fairness.lists import MaxPer
 from multifr.scoring.pool import Pool
 
@@ -20,7 +21,7 @@ class Reserve:
     """
 
     def __init__(self, by_merit: Ints, pool: Mask, max_per: MaxPer) -> None:
-        self._keys, self._pool = by_merit[pool[by_merit]], pool
+        self._keys, self._pool = shared(by_merit[pool[by_merit]]), pool
         # Items without a label make up a last group, which is never full.
         n_groups, room = len(max_per.limits) + 1, np.append(max_per.limits, len(self._keys))
         tightest = min(
@@ -29,7 +30,7 @@ class Reserve:
         )
         places = np.arange(len(self._keys), dtype=np.int32)
         by_group = csr_array((np.ones(len(places), np.bool_), (tightest, places)), (n_groups, len(places)))
-        self._places, self._starts, self._sizes = by_group.indices, by_group.indptr, np.diff(by_group.indptr)
+        self._places, self._starts, self._sizes = shared(by_group.indices), by_group.indptr, np.diff(by_group.indptr)
         held = np.flatnonzero(self._sizes)
         self._groups = held[np.argsort(self._places[self._starts[held]])]
 
@@ -75,4 +76,4 @@ class Reserves:
     def _by_merit(self) -> Ints:
         """Items that the version has not met come last."""
         known = np.argsort(-self._merit[: self._n_items])
-        return np.concatenate([known, np.arange(len(known), self._n_items)]).astype(np.int32)
+        return shared(np.concatenate([known, np.arange(len(known), self._n_items)]).astype(np.int32))

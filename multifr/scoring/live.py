@@ -14,6 +14,8 @@ from multifr.scoring.actions import Actions
 from multifr.scoring.history import History
 
 _CACHED_HISTORIES = 8192
+# Among this many users, those who ask again soon are the few in the middle of a visit.
+_MANY_USERS, _CACHED_AMONG_MANY = 100_000, 2048
 _COLUMNS = (np.int32, np.float64, np.bool_, np.int8, np.uint8, np.float32)
 
 
@@ -27,6 +29,7 @@ class LiveHistories:
         self._before: Ints = np.zeros(1, np.int32)
         self._latest: Ints = np.zeros(1, np.int32)
         self._cache: OrderedDict[int, History] = OrderedDict()
+        self._most_cached = _CACHED_HISTORIES if len(stored) < _MANY_USERS else _CACHED_AMONG_MANY
 
     def add(self, events: Events) -> slice:
         """Gives the rows of the log that they took."""
@@ -49,7 +52,7 @@ class LiveHistories:
             history = History(user, self._stored, self._stored.span(user))
             if 0 <= user < len(self._latest) and self._latest[user]:
                 history = History(user, self.timelines(np.array([user], np.int32))[0], slice(None), history)
-            if len(self._cache) >= _CACHED_HISTORIES:
+            if len(self._cache) >= self._most_cached:
                 self._cache.popitem(last=False)
             self._cache[user] = history
         return history

@@ -23,6 +23,7 @@ from multifr.service.lists.schemas import RuleOptions, read_max_per, read_range
 
 K = TypeVar("K")
 V = TypeVar("V")
+Labels = tuple[str, ...]
 
 _SPARE_GROUPS = 16
 _CACHED_MASKS = 32
@@ -49,7 +50,7 @@ class RuleBook:
         self._catalogue, self._numbers, self._model = catalogue, numbers, model
         self._attributes = {fold(name): name for name in (*catalogue.groups, POPULARITY)}
         self._masks: dict[Rules, Mask] = {}
-        self._limits: dict[tuple[str, ...], tuple[MaxPer, list[Grouping]]] = {}
+        self._limits: dict[tuple[str, ...], tuple[MaxPer, list[Labels]]] = {}
         self._patched: dict[int, ItemRow] = {}
         # By attribute, the numbers of the groups that only patched items have.
         self._new_groups: defaultdict[str, dict[str, int]] = defaultdict(dict)
@@ -72,9 +73,9 @@ class RuleBook:
                     new.setdefault(fold(label), len(known.labels) + len(new))
         for rules, mask in self._masks.items():
             mask[patch.keys] = self._rows_mask(rules, patch)
-        for limits, (max_per, groupings) in list(self._limits.items()):
-            if all(self._n_groups(each) <= len(wide.labels) for each, wide in zip(limits, groupings, strict=True)):
-                self._limits[limits] = self._with_rows(max_per, limits, groupings, patch), groupings
+        for limits, (max_per, columns) in list(self._limits.items()):
+            if all(self._n_groups(each) <= len(labels) for each, labels in zip(limits, columns, strict=True)):
+                self._limits[limits] = self._with_rows(max_per, limits, columns, patch), columns
             else:
                 del self._limits[limits]
 
@@ -130,21 +131,22 @@ class RuleBook:
         groupings = {name: self._rows_grouping(self._attributes[name], patch) for name in rules.attributes}
         return rules.mask(groupings, patch.numbers, len(patch.keys))
 
-    def _max_per(self, limits: tuple[str, ...]) -> tuple[MaxPer, list[Grouping]]:
-        """Also the groupings that it was made from, which have spare groups."""
+    def _max_per(self, limits: tuple[str, ...]) -> tuple[MaxPer, list[Labels]]:
+        """Also the labels of its groups by attribute, with the spare ones that new labels take."""
         names = [self._attribute("max_per", each) for each in limits]
         groupings = [self._grouping(name).widened(2 * len(self._new_groups[name]) + _SPARE_GROUPS) for name in names]
         max_per = MaxPer.of(list(zip(groupings, map(read_max_per, limits), strict=True)))
-        return self._with_rows(max_per, limits, groupings, self._all_patched()) if self._patched else max_per, groupings
+        columns = [grouping.labels for grouping in groupings]
+        return self._with_rows(max_per, limits, columns, self._all_patched()) if self._patched else max_per, columns
 
-    def _with_rows(self, max_per: MaxPer, limits: tuple[str, ...], groupings: list[Grouping], patch: Patch) -> MaxPer:
+    def _with_rows(self, max_per: MaxPer, limits: tuple[str, ...], columns: list[Labels], patch: Patch) -> MaxPer:
         rows = []
-        for limit, wide in zip(limits, groupings, strict=True):
+        for limit, labels in zip(limits, columns, strict=True):
             name = self._attribute("max_per", limit)
             own, known, new = self._rows_grouping(name, patch), self._grouping(name), self._new_groups[name]
             numbers = np.array([new.get(fold(label), known.find(label)) for label in own.labels], np.int32)
             members, groups = own.membership.nonzero()
-            rows.append((Grouping.from_pairs(wide.labels, members, numbers[groups], len(patch.keys)), 1))
+            rows.append((Grouping.from_pairs(labels, members, numbers[groups], len(patch.keys)), 1))
         return max_per.replacing(patch.keys, MaxPer.of(rows))
 
     def _n_groups(self, limit: str) -> int:

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
+from multifr.data import sharing
 from multifr.data.arrays import indicator
 from multifr.data.splicing import KeySet, replace_rows
 from multifr.errors import NotFound
@@ -70,6 +71,8 @@ def large(trained_home, tmp_path, monkeypatch):
     monkeypatch.setattr(pool, "SCORED_WHOLE", 100)
     monkeypatch.setattr(pool, "_ITEMS_PER_PATCH", 2)
     monkeypatch.setattr(follower, "_RESTED_FOR", 1e9)
+    monkeypatch.setattr(sharing, "_folder", tmp_path)
+    monkeypatch.setattr(sharing, "_LEAST_BYTES", 400)
     with Store.open(Settings(home=shutil.copytree(trained_home, tmp_path / "home"))) as store:
         priced = [{"numbers": {"price": n % 10}, "vector": [1, n % 4, n % 3]} for n in range(shop.N_ITEMS)]
         write(store, *({"item_id": f"i{n}"} | fields for n, fields in enumerate(priced)))

@@ -1,8 +1,10 @@
 """The API and its embedded trainer, on a socket that is already listening."""
 
+import ctypes
 import gc
 import multiprocessing
 import os
+import platform
 import resource
 import signal
 import socket
@@ -19,6 +21,7 @@ import uvicorn
 from uvicorn import _subprocess
 from uvicorn.supervisors.multiprocess import SIGNALS, Multiprocess
 
+from multifr.data.sharing import share_through
 from multifr.logs import configure_logs
 from multifr.processes import start_child, stop_child
 from multifr.service.app import create_app
@@ -27,6 +30,8 @@ from multifr.settings import Settings
 _RESTART_CHECK_SECONDS = 1
 _STARTUP_FAILED = 3
 _OPEN_FILES = 16_384
+# M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX. A list's own arrays are smaller, and so stay cheap to make.
+_MALLOC_OPTIONS = {-1: 8 << 20, -3: 3 << 20, -8: 2}
 
 # A worker that was forked while the trainer starts would inherit the pipe on which that start is awaited.
 _starting_trainer = threading.Lock()
@@ -35,6 +40,7 @@ _starting_trainer = threading.Lock()
 def run_service(listener: socket.socket, *, workers: int = 1, trainer: bool) -> None:
     """Until SIGTERM or Ctrl-C, after which requests in progress are finished. The store must have been migrated."""
     _allow_more_connections()
+    _return_freed_memory()
     if workers > 1:
         _fork_workers()
         with TemporaryDirectory(prefix="multifr-") as folder:
@@ -70,6 +76,13 @@ def _fork_workers() -> None:
         gc.freeze()
 
 
+def _return_freed_memory() -> None:
+    """Left to itself, glibc keeps the large arrays that each thread has freed: some 60 MB at a million items."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
+
+
 def _allow_more_connections() -> None:
     """At the usual 1,024 files, a crowd of callers would leave none for the database or a new version."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -103,6 +116,7 @@ def _app(folder: Path | None) -> Any:
         os.kill(os.getpid(), signal.SIGTERM)
 
     configure_logs()
+    share_through(folder)
     # Workers that outlived a killed supervisor would keep the port from its successor.
     if supervisor := multiprocessing.parent_process():
         threading.Thread(target=end_with, args=[supervisor], daemon=True).start()
