@@ -22,6 +22,8 @@ LEASE_SECONDS = 15.0
 ROWS_PER_TURN = 30_000
 TURN_SECONDS = 0.12
 _ROWS_PER_STEP = 8192
+# It holds the pages to which a turn comes back.
+_CACHE_KILOBYTES = 32_000
 MEMBERS_PER_TURN = 10_000
 _GIVEN_UP = 0.0
 
@@ -52,6 +54,8 @@ class StagedImport:
         done = total = 0
         while done < count:
             with self.turn() as connection:
+                if self.database.is_sqlite:
+                    connection.exec_driver_sql(f"PRAGMA cache_size = -{_CACHE_KILOBYTES}")
                 deadline = time.monotonic() + TURN_SECONDS
                 for start in range(done, count, _ROWS_PER_STEP):
                     done = start + _ROWS_PER_STEP

@@ -34,7 +34,7 @@ USUAL: dict[str, Any] = {
 _NULLABLE_TEXTS = ("request_id", "event_id")
 
 
-def some(events: Columns, which: Mask | slice) -> Columns:
+def some(events: Columns, which: Mask | Ints | slice) -> Columns:
     return {field: values[which] for field, values in events.items()}
 
 

@@ -62,6 +62,9 @@ def stage_events(batch: StagedImport, workspace: Workspace, has_threshold: bool,
             new, planned = _sift(batch, events, has_threshold)
             if planned.completed:
                 workspace.append_rows("completions", planned.completed)
+            if "event_id" in new:
+                # Else each row would rewrite another page of their index.
+                new = bulk.some(new, np.argsort(new["event_id"], kind="stable"))
             staged.added += batch.in_turns(len(new["detail"]), partial(_insert, new, batch.number))
             if corrections := [(*old[:5], positive) for old, positive in planned.corrected.items()]:
                 with batch.turn() as connection:
@@ -75,8 +78,10 @@ def stage_events(batch: StagedImport, workspace: Workspace, has_threshold: bool,
 
 def _sorted_events(workspace: Workspace, compiled: bool) -> Generator[bulk.Columns, None, None]:
     """Each chunk is made ready while the one before it is written."""
-    frames = workspace.stream_columns(_SORTED.format(_fields_in_use(workspace)), size=_ROWS_AT_ONCE)
-    chunks = bulk.by_whole_pairs(frames, _ROWS_AT_ONCE)
+    fields = _fields_in_use(workspace)
+    # Each chunk passes once over the index of event ids.
+    size = _ROWS_AT_ONCE * (4 if "event_id" in fields else 1)
+    chunks = bulk.by_whole_pairs(workspace.stream_columns(_SORTED.format(fields), size=size), size)
 
     def following() -> bulk.Columns:
         events = next(chunks, {})
