@@ -33,6 +33,8 @@ def terms_of(titles: Sequence[str | None], descriptions: Sequence[str | None]) -
     parts = [np.empty(0, np.uint64)]
     for first in range(0, len(titles), _ITEMS_AT_ONCE):
         batch = slice(first, first + _ITEMS_AT_ONCE)
+        if not any(titles[batch]) and not any(descriptions[batch]):
+            continue
         rows, words, stems = _words([title or "" for title in titles[batch]], TITLE_WORDS)
         opens = np.diff(rows, prepend=-1) != 0
         plain = [_TAG.sub(" ", (text or "")[:DESCRIPTION_CHARACTERS]) for text in descriptions[batch]]

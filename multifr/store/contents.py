@@ -11,7 +11,7 @@ from multifr.data.contents import Contents
 from multifr.data.groups import fold
 from multifr.data.terms import DESCRIPTION_CHARACTERS
 from multifr.errors import InvalidInput
-from multifr.store.database import upsert
+from multifr.store.database import stream_rows, upsert
 from multifr.store.members import spellings
 from multifr.store.rows import MAX_NUMBERS
 from multifr.store.schema import item_contents, item_numbers, items
@@ -110,9 +110,8 @@ def read_parts(connection: Connection, written: ColumnElement[bool]) -> list[tup
     wanted = select(items.c.key, items.c.title, description, item_contents.c.vector).where(written)
     joined = wanted.outerjoin_from(items, item_contents, item_contents.c.key == items.c.key)
     parts = []
-    with connection.execute(joined, execution_options={"yield_per": 5000}) as rows:
-        for part in rows.partitions():
-            keys, titles, descriptions, stored = zip(*part, strict=True)
-            vectors = [None if vector is None else np.frombuffer(vector, VECTOR_TYPE) for vector in stored]
-            parts.append((np.array(keys), Contents.of(titles, descriptions, vectors)))
+    for part in stream_rows(connection, joined, 5000):
+        keys, titles, descriptions, stored = zip(*part, strict=True)
+        vectors = [None if vector is None else np.frombuffer(vector, VECTOR_TYPE) for vector in stored]
+        parts.append((np.array(keys), Contents.of(titles, descriptions, vectors)))
     return parts
