@@ -107,13 +107,12 @@ class Worker:
             if place.node == 0 and not jobs.renew(records, lease, self.store.settings.job_lease_seconds):
                 return None
             with records.read() as connection:
-                job = jobs.get_job(connection, lease.job_id)
+                lacking = jobs.machines_lacking(connection, lease, place.rendezvous)
         except Unavailable:
-            # Publishing checks the lease again, so training on in doubt is safe.
-            return 0
+            # In doubt it waits on or trains on. Publishing checks the lease again.
+            return self._layout.nodes - 1
         self._beat()
-        current = (job.status, job.attempt, job.rendezvous) == ("running", lease.attempt, place.rendezvous)
-        return job.nodes - job.joined if current else None
+        return lacking
 
     def _beat(self) -> None:
         if self._heartbeat:

@@ -172,6 +172,11 @@ def join(database: Database, nodes: int) -> Job | None:
     return Job(**row) if row else None
 
 
+def machines_lacking(connection: Connection, lease: Lease, rendezvous: str | None) -> int | None:
+    """None once the attempt is over. It outlasts its lease, which any long outage ends, until the job is claimed."""
+    return connection.scalar(select(jobs.c.nodes - jobs.c.joined).where(lease.held, jobs.c.rendezvous == rendezvous))
+
+
 def _lacks_machines(connection: Connection, nodes: int) -> ColumnElement[bool]:
     return _held(connection) & (jobs.c.nodes == nodes) & (jobs.c.joined < nodes)
 

@@ -3,6 +3,7 @@
 Its manifest is a row in SQL, so it changes in one commit and goes back with a restore. No file is ever changed.
 """
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -37,6 +38,8 @@ from multifr.store.schema import interactions, rewritten_users, snapshot
 from multifr.store.snapshot import read_catalogue
 from multifr.store.store import Store
 
+logger = logging.getLogger(__name__)
+
 _MOST_FILES = 8
 _TIDYING_SECONDS = 600
 _NO_ROWS: Rows = np.empty(0, ROW)
@@ -68,8 +71,9 @@ def update_snapshot(store: Store, *, anew: bool = False) -> Snapshot:
             wanted: list[ColumnElement[bool]] = [visible(interactions)]
             if old.position:
                 new = written_between(interactions, old.position, position)
-                # Adding zero keeps the planner on the index of batches.
-                wanted = [new & (_USER + 0).not_in(rewritten), _USER.in_(rewritten) & visible(interactions)]
+                # For each row, PostgreSQL would scan a NOT IN's keys once they outgrow its working memory.
+                is_rewritten = rewritten.where(rewritten_users.c.user_key == _USER).exists()
+                wanted = [new & ~is_rewritten, _USER.in_(rewritten) & visible(interactions)]
             for which in wanted:
                 for events in stream_events(connection, which, names):
                     spill.add(as_rows(events))
@@ -119,13 +123,13 @@ def tidy_snapshot(store: Store) -> None:
         change(manifest=manifest.model_dump(), scrubbed_to=erasure)
         stored = store.artifacts.stored(SNAPSHOT)
         with store.records.read() as connection:
-            if jobs.any_reading(connection):
-                return
-            kept = {file.name for file in _manifest(connection).files}
-        store.artifacts.delete(SNAPSHOT, stored - kept)
-        change(is_tidy=True)
-    finally:
-        change(tidying_until=0)
+            unread, kept = not jobs.any_reading(connection), {file.name for file in _manifest(connection).files}
+        if unread:
+            store.artifacts.delete(SNAPSHOT, stored - kept)
+        change(is_tidy=unread, tidying_until=0)
+    except Unavailable as error:
+        # The claim stays, so that the next try waits: each may leave more files behind.
+        logger.error("The snapshot may still hold erased users, and will be tried again. %s", error)
 
 
 def snapshot_in_use(connection: Connection) -> bool:

@@ -8,12 +8,13 @@ from itertools import pairwise
 import duckdb
 import obstore
 import pytest
+from sqlalchemy import update
 
 from multifr.data.ranks import ALONE
-from multifr.errors import NotFound
+from multifr.errors import NotFound, Unavailable
 from multifr.settings import Settings
 from multifr.store import events as stored_events
-from multifr.store import jobs, partitioning
+from multifr.store import jobs, partitioning, schema
 from multifr.store.artifacts import SNAPSHOT, Artifacts
 from multifr.store.changelog import visible
 from multifr.store.erasure import erase_user
@@ -136,6 +137,24 @@ def test_an_erasure_reaches_the_files_without_a_job_but_waits_for_one_that_is_re
     assert users_on_disk(store) == set(range(10)) - {key}
     snapshot = update_snapshot(store)
     assert snapshot.rows_read == 0 and in_files(store, snapshot) == in_sql(store)
+
+
+def test_an_erasure_that_cannot_reach_the_files_is_logged_and_tried_again_later(embedded_store, monkeypatch, caplog):
+    def refused(*_):
+        raise Unavailable("Access denied")
+
+    shop(store := embedded_store)
+    update_snapshot(store)
+    key = erase_user(store.records, "u5")
+    with monkeypatch.context() as patch:
+        patch.setattr(Artifacts, "delete", refused)
+        tidy_snapshot(store)
+        tidy_snapshot(store)
+    assert caplog.text.count("may still hold erased users") == 1 and "Access denied" in caplog.text
+    with store.records.write() as connection:
+        connection.execute(update(schema.snapshot).values(tidying_until=0))
+    tidy_snapshot(store)
+    assert key not in users_on_disk(store)
 
 
 @pytest.mark.parametrize("then", ["nothing", "erasure", "tidying"])
