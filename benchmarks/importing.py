@@ -95,6 +95,11 @@ def is_personal(client: httpx.Client, user: str) -> bool:
     return bool(client.get(f"/recommend/{user}").raise_for_status().json()["source"] != "popular")
 
 
+def time_if_personal(user: str, client: httpx.Client, _number: int) -> float:
+    time.sleep(0.1)
+    return time.time() if is_personal(client, user) else np.inf
+
+
 def lag_of_a_write(item: str, client: httpx.Client, number: int) -> float:
     write(f"new-{number}-", item, client, 0)
     written = time.perf_counter()
@@ -153,17 +158,18 @@ def measure(rows: int, numeric: bool, cache: Path) -> tuple[float, float]:
         server = Server(shutil.copytree(trained, Path(folder, "home"))).start()
         stack.callback(server.stop)
         probes = {name: stack.enter_context(probing(server, request)) for name, request in requests.items()}
-        seconds, cpu_seconds, megabytes = run_import(server, orders, numeric)
+        with probing(server, partial(time_if_personal, f"{user}{LAST_USER}")) as moments:
+            seconds, cpu_seconds, megabytes = run_import(server, orders, numeric)
+            wait_for(lambda: np.isfinite(moments).any())
         revealed = revealed_at(server.home)
-        wait_for(partial(is_personal, server.http, f"{user}{LAST_USER}"))
-        lag = time.time() - revealed
+        lag = min(moments) - revealed
         wait_for(lambda: "import is taken in" in server.log_path.read_text(), seconds=3600)
         caught_up = time.time() - revealed
     print(f"{rows:,} rows, {orders.stat().st_size / 1e6:,.0f} MB: {seconds:.1f} s, {cpu_seconds:.1f} CPU s, ", end="")
     print(f"{megabytes:,.0f} MB at most")
     print(f"  pandas: {peer_seconds:.1f} s. The ratio is {seconds / peer_seconds:.1f}, ", end="")
     print(f"and {cpu_seconds / peer_cpu_seconds:.1f} in CPU time")
-    print(f"  The import's lag: at most {lag:.1f} s. The service had taken in all of it after {caught_up:.1f} s")
+    print(f"  The import's lag: {lag:.1f} s. The service had taken in all of it after {caught_up:.1f} s")
     for name, taken in ((name, np.array(taken)) for name, taken in probes.items()):
         median, p99, worst = np.percentile(taken[np.isfinite(taken)], [50, 99, 100]) * 1000
         print(f"  {len(taken):,} {name}, {np.isinf(taken).sum()} failed: ", end="")
