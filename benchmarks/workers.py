@@ -10,7 +10,8 @@ import argparse
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from multifr.store.database import bulk_insert
 from multifr.store.policies import set_policy
 from multifr.store.publishing import publish
 from multifr.store.store import Store
+from tests.scale.cluster import descendants
 from tests.servers import Server, wait_for
 
 WORDS, WORDS_PER_TITLE = 50_000, 6
@@ -67,6 +69,15 @@ class Shop:
         self._home, self._size, self._rng = home, size, np.random.default_rng(1)
         self._titles = titles(1000, self._rng)
 
+    @contextmanager
+    def _running(self, workers: int) -> Iterator[Server]:
+        """On a copy of the databases, so that each measurement starts alike."""
+        with tempfile.TemporaryDirectory() as scratch:
+            home = shutil.copytree(self._home, Path(scratch) / "home", ignore=shutil.ignore_patterns("versions"))
+            (home / "versions").symlink_to(self._home / "versions")
+            with running(home, "--no-trainer", "--workers", str(workers)) as server:
+                yield server
+
     def new_item(self) -> dict[str, Any]:
         groups = {"category": f"c{self._rng.integers(8)}", "seller": self._rng.choice(["large", "independent"])}
         title, name = self._rng.choice(self._titles), f"new-{self._rng.integers(2**62)}"
@@ -80,7 +91,7 @@ class Shop:
 
     def items(self) -> dict[str, float]:
         """The write itself, following it, and what it adds to the next plain list and the next with rules."""
-        with running(self._home, "--no-trainer") as server:
+        with self._running(1) as server:
             figures = {"CPU s to start": cpu_seconds(server.process)}
             self._cpu(server, self.new_item, 5)
             idle = self._cpu(server, None)
@@ -92,13 +103,17 @@ class Shop:
         """With their child processes, after the same lists, events, new items and audits."""
         used = []
         for workers in (1, 2):
-            with running(self._home, "--no-trainer", "--workers", str(workers)) as server:
+            with self._running(workers) as server:
                 wait_for(lambda n=workers: f"multifr_processes {n}" in server.http.get("/metrics").text, "the workers")
                 for visit in range(VISITS):
                     self._visit(server, visit)
                 time.sleep(2)
                 used.append(megabytes_in_use(server.process))
-        return {"MB, one worker": used[0], "MB more, a second": used[1] - used[0]}
+                pids = descendants(server.process) if workers > 1 else []
+                own = [
+                    _private_megabytes(pid) for pid in pids if "audit" not in Path(f"/proc/{pid}/cmdline").read_text()
+                ]
+        return {"MB, one worker": used[0], "MB more, a second": used[1] - used[0], "MB that one of two wrote": max(own)}
 
     def _visit(self, server: Server, visit: int) -> None:
         """On a connection of its own, so that the workers take turns."""
@@ -126,6 +141,10 @@ class Shop:
         return int(self._rng.integers(self._size))
 
 
+def _private_megabytes(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/smaps_rollup").read_text().partition("Private_Dirty:")[2].split()[0]) * 1024 / 1e6
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--items", type=int, nargs="+", default=[10_000, 1_000_000])
@@ -135,16 +154,14 @@ def main() -> None:
     figures = {}
     for size in arguments.items:
         plain, kept = (arguments.cache.absolute() / name for name in (str(size), f"{size}-described"))
-        with tempfile.TemporaryDirectory() as scratch:
-            home = Path(scratch) / "home"
-            if kept.exists():
-                shutil.copytree(kept, home)
-            else:
+        if not kept.exists():
+            with tempfile.TemporaryDirectory() as scratch:
+                home = Path(scratch) / "home"
                 shutil.copytree(plain, home) if plain.exists() else install_synthetic(home, size)
                 describe(home, size)
                 shutil.copytree(home, kept)
-            shop = Shop(home, size)
-            figures[size] = {name: value for row in arguments.rows for name, value in getattr(shop, row)().items()}
+        shop = Shop(kept, size)
+        figures[size] = {name: value for row in arguments.rows for name, value in getattr(shop, row)().items()}
     table = pd.DataFrame(figures)
     print(table.assign(ratio=table.iloc[:, -1] / table.iloc[:, 0]).round(1).to_string())
 

@@ -41,8 +41,10 @@ def record_arrays(database: Database, model: ServingModel) -> Arrays:
     return {**arrays, **id_arrays(database)}
 
 
-def read_inventory(connection: Connection, before: Inventory, *, contents: bool = True) -> Inventory:
-    """A part that has not changed stays the same object. Without `contents`, text and vectors stay as they were."""
+def read_inventory(
+    connection: Connection, before: Inventory, *, contents: bool = True, numbers: bool = True
+) -> Inventory:
+    """A part that has not changed stays the same object, as do the `contents` or `numbers` that are not wanted."""
     span, old = Span(before.position, head(connection)), before.catalogue
     keys = span.keys(connection, ITEMS)
     # An unfinished or abandoned import takes keys and changes no item, and a version has a row for every key.
@@ -58,7 +60,9 @@ def read_inventory(connection: Connection, before: Inventory, *, contents: bool 
         span.contents(connection, old.contents) if contents else old.contents,
     )
     same = new.available is old.available and new.contents is old.contents and same_groupings(new.groups, old.groups)
-    return Inventory(span.upto, old if same else new, span.numbers(connection, before.numbers))
+    return Inventory(
+        span.upto, old if same else new, span.numbers(connection, before.numbers) if numbers else before.numbers
+    )
 
 
 def read_patch(connection: Connection, span: Span, inventory: Inventory, most: int) -> Patch | None:

@@ -10,14 +10,16 @@ from multifr.audit.versions import read_summary
 from multifr.data.arrays import Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import POPULARITY, POPULARITY_LABELS, Grouping, fold
+from multifr.data.inventory import Inventory
 from multifr.errors import MultifrError, NotFound
 from multifr.fairness.policy import Policy
 from multifr.fairness.targets import listable_items
 from multifr.ranking.model import ServingModel
 from multifr.store.changelog import IS_IMPORT, head, written_between
-from multifr.store.members import ITEMS, USERS
+from multifr.store.inventory import read_inventory
+from multifr.store.members import USERS
 from multifr.store.schema import changes, items, policies, tombstones, users
-from multifr.store.snapshot import read_available, read_groupings
+from multifr.store.snapshot import read_groupings
 from multifr.store.store import Store
 from multifr.store.versions import load_version
 
@@ -27,7 +29,7 @@ class Context:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._position = 0
+        self._position, self._inventory = 0, Inventory()
         self._blocked: dict[tuple[object, ...], Mask] = {}
         self.model = lru_cache(2)(self._load_model)
         self.summary = lru_cache(64)(partial(read_summary, store))
@@ -59,7 +61,8 @@ class Context:
     @cached_property
     def catalogue(self) -> Catalogue:
         with self.store.records.read() as records:
-            return Catalogue(read_available(records), read_groupings(records, ITEMS))
+            self._inventory = read_inventory(records, self._inventory, contents=False, numbers=False)
+        return self._inventory.catalogue
 
     def blocked(self, policy: Policy, version: str | None) -> Mask:
         """The version matters only to blocked popularity groups, and is loaded only for them."""
