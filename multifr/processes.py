@@ -1,6 +1,8 @@
-"""Child processes that end with their parent, however it ends."""
+"""Child processes that end with their parent, however it ends, and the memory that a process keeps."""
 
+import ctypes
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -9,6 +11,21 @@ from collections.abc import Sequence
 from typing import Any
 
 _GRACE_SECONDS = 10
+# M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX. A list's own arrays are smaller, and so stay cheap to make.
+_MALLOC_OPTIONS = {-1: 8 << 20, -3: 3 << 20, -8: 2}
+
+
+def keep_little_freed_memory() -> None:
+    """Left to itself, glibc keeps the large arrays that each thread has freed: some 60 MB at a million items."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def return_freed_memory() -> None:
+    """For a process that works in bursts, and would be slower with `keep_little_freed_memory`."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def start_child(module: str, arguments: Sequence[str] = (), **options: Any) -> subprocess.Popen[bytes]:

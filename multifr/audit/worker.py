@@ -30,6 +30,7 @@ from multifr.audit.versions import summarise_served_versions
 from multifr.audit.view import View
 from multifr.errors import MultifrError
 from multifr.logs import configure_logs
+from multifr.processes import return_freed_memory
 from multifr.store.store import Store
 
 logger = logging.getLogger("multifr.audit.worker")
@@ -129,6 +130,7 @@ def serve(listener: socket.socket) -> None:
             gone = EOFError, OSError, pickle.UnpicklingError
             with suppress(*gone), listener.accept()[0] as line, line.makefile("rb") as question:
                 line.sendall(pickle.dumps(answers.to(pickle.load(question))))
+            return_freed_memory()
         known, fault = fault, _keep_up(context, listener)
         if fault and not known:
             logger.warning("The audit's upkeep is waiting. %s", fault)

@@ -56,7 +56,9 @@ def grown(array: NDArray[Any], rows: int, fill: float = 0) -> NDArray[Any]:
     """A private array with at least so many rows: this one, unless it is too short or is shared with a version."""
     if len(array) >= rows and array.flags.writeable:
         return array
-    larger = np.full((max(len(array), rows + rows // 4), *array.shape[1:]), fill, array.dtype)
+    shape = max(len(array), rows + rows // 4), *array.shape[1:]
+    # Zeros take no memory until they are written to.
+    larger = np.full(shape, fill, array.dtype) if fill else np.zeros(shape, array.dtype)
     larger[: len(array)] = array
     return larger
 

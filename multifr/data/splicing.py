@@ -15,10 +15,10 @@ Array = NDArray[Any]
 class KeySet:
     """Sorted `keys`, at first those of a mask. They are a view that the next change overwrites."""
 
-    def __init__(self, mask: Mask) -> None:
-        self._room, found = np.empty(len(mask), np.int32), np.flatnonzero(mask)
+    def __init__(self, mask: Mask, share: bool = True) -> None:
+        found = np.flatnonzero(mask).astype(np.int32)
+        self._room = shared(found, len(mask) // 32) if share else found
         self.keys: Ints = self._room[: len(found)]
-        self.keys[:] = found
 
     def holds(self, keys: Ints) -> Mask:
         return self.keys.searchsorted(keys, "right") > self.keys.searchsorted(keys)

@@ -44,7 +44,7 @@ class ItemPrices:
         self._offsets[cold] = np.minimum(self._offsets[cold], 0)
         self._least = _LEAST_OF_STEADY * np.minimum(self._steady, _TAIL_EXPOSURE)
         self._least[cold] = _COLD_EXPOSURE
-        self._steady, self._offsets, self._least = map(shared, (self._steady, self._offsets, self._least))
+        self._steady, self._offsets, self._least = shared(self._steady), shared(self._offsets), shared(self._least)
         self._compared = np.random.default_rng(0).choice(priced, min(len(priced), _COMPARED_ITEMS), False)
         self._table = np.zeros(PRICE_ENTRIES, np.float32)
         self._refreshed_at = -np.inf

@@ -49,10 +49,12 @@ class Pool:
     It counts its `patches`, and `fresh` has those of its items that came or changed in them, the latest last.
     """
 
-    def __init__(self, catalogue: Catalogue, mask: Mask, prepared: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, catalogue: Catalogue, mask: Mask, prepared: dict[str, Any] | None = None, share: bool = True
+    ) -> None:
         self.catalogue, self.mask = catalogue, np.ascontiguousarray(mask)
         self.prepared = {} if prepared is None else prepared
-        self._members = KeySet(mask)
+        self._members = KeySet(mask, share)
         self.keys, self.fresh, self.patches = self._members.keys, NO_ITEMS, 0
         self._derived: dict[str, Any] = {}
         self._narrowed: dict[int, tuple[Mask, Pool]] = {}
@@ -128,7 +130,8 @@ class Pool:
     def narrowed(self, allowed: Mask) -> "Pool":
         # The entry holds on to the mask, so that no other can take its id.
         if (entry := self._narrowed.pop(id(allowed), None)) is None:
-            entry = allowed, Pool(self.catalogue, self.mask & allowed, self.prepared)
+            # A list waits for it, and filters come and go, so it is not worth a file.
+            entry = allowed, Pool(self.catalogue, self.mask & allowed, self.prepared, share=False)
             entry[1]._columns = self._columns
         if len(self._narrowed) >= _CACHED_FILTERS:
             del self._narrowed[next(iter(self._narrowed))]

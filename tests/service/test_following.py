@@ -13,11 +13,12 @@ from multifr.settings import Settings
 from multifr.store import profiles, schema, versions
 from multifr.store.changelog import exclusive, head, logged, take_numbers, written_between
 from multifr.store.interactions import add_interactions
-from multifr.store.inventory import read_inventory
+from multifr.store.inventory import read_inventory, read_patch
 from multifr.store.policies import set_policy
 from multifr.store.rows import Interaction, Item, User
 from multifr.store.snapshot import take_snapshot
 from multifr.store.store import Store
+from multifr.store.updates import Span
 from tests.scale.cluster import register_copy
 
 
@@ -72,6 +73,26 @@ def test_a_write_rebuilds_only_what_it_changed(store):
         records = followed(store, records)
         assert records.catalogue.groups["maker"] is first.catalogue.groups["maker"]
         assert_equals_a_snapshot(store, records)
+
+
+def test_a_patch_has_the_written_items_unless_they_are_too_many_or_bring_a_new_name(store):
+    for item_id in "ijk":
+        upsert(store, item_id, groups={"maker": "Fox"}, numbers={"Price": 1})
+    before = followed(store)
+
+    def patch(most=2):
+        with store.records.read() as connection:
+            return read_patch(connection, Span(before.position, head(connection)), before, most)
+
+    upsert(store, "k", title="Teapot", groups={"maker": ["Owl", "fox"]}, numbers={"price": 2})
+    profiles.delete_item(store.records, "i")
+    found = patch()
+    assert (found.keys.tolist(), found.catalogue.available.tolist()) == ([0, 2], [False, True])
+    assert spelled_out(found.catalogue.groups) == {"maker": (("Fox", "Owl"), [[0, 0], [0.5, 0.5]])}
+    assert found.numbers.by_name["price"][1] == 2 and found.catalogue.contents.terms.nonzero()[0].min() == 1
+    assert patch(most=1) is None
+    upsert(store, "k", numbers={"weight": 3})
+    assert patch() is None
 
 
 @pytest.mark.parametrize("store", ["postgresql"], indirect=True)

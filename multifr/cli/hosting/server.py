@@ -1,10 +1,8 @@
 """The API and its embedded trainer, on a socket that is already listening."""
 
-import ctypes
 import gc
 import multiprocessing
 import os
-import platform
 import resource
 import signal
 import socket
@@ -23,15 +21,13 @@ from uvicorn.supervisors.multiprocess import SIGNALS, Multiprocess
 
 from multifr.data.sharing import share_through
 from multifr.logs import configure_logs
-from multifr.processes import start_child, stop_child
+from multifr.processes import keep_little_freed_memory, start_child, stop_child
 from multifr.service.app import create_app
 from multifr.settings import Settings
 
 _RESTART_CHECK_SECONDS = 1
 _STARTUP_FAILED = 3
 _OPEN_FILES = 16_384
-# M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX. A list's own arrays are smaller, and so stay cheap to make.
-_MALLOC_OPTIONS = {-1: 8 << 20, -3: 3 << 20, -8: 2}
 
 # A worker that was forked while the trainer starts would inherit the pipe on which that start is awaited.
 _starting_trainer = threading.Lock()
@@ -40,7 +36,7 @@ _starting_trainer = threading.Lock()
 def run_service(listener: socket.socket, *, workers: int = 1, trainer: bool) -> None:
     """Until SIGTERM or Ctrl-C, after which requests in progress are finished. The store must have been migrated."""
     _allow_more_connections()
-    _return_freed_memory()
+    keep_little_freed_memory()
     if workers > 1:
         _fork_workers()
         with TemporaryDirectory(prefix="multifr-") as folder:
@@ -74,13 +70,6 @@ def _fork_workers() -> None:
         )
         # A collection writes to every object that it walks, which would copy their pages.
         gc.freeze()
-
-
-def _return_freed_memory() -> None:
-    """Left to itself, glibc keeps the large arrays that each thread has freed: some 60 MB at a million items."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, value in _MALLOC_OPTIONS.items():
-            ctypes.CDLL(None).mallopt(option, value)
 
 
 def _allow_more_connections() -> None:
