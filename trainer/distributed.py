@@ -5,17 +5,19 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self
+from typing import Self, TypeVar
 
 from multifr.data.ranks import ALONE, Ranks
 from multifr.errors import InvalidInput
 from multifr.processes import start_child, stop_child
+
+T = TypeVar("T")
 
 _INIT_METHOD = "MULTIFR_INIT_METHOD"
 _RENDEZVOUS_SECONDS = 120
@@ -91,6 +93,13 @@ def _between(layout: Layout, node: int, rendezvous: str) -> tuple[list[str], dic
 
 def is_a_rank() -> bool:
     return _INIT_METHOD in os.environ
+
+
+def in_turn(ranks: Ranks, load: Callable[[], T]) -> T:
+    """Each machine's first rank goes ahead, so that its others find the files on disk and do not all download them."""
+    ahead = [load()] if os.environ.get("LOCAL_RANK", "0") == "0" else []
+    ranks.gather(None)
+    return ahead[0] if ahead else load()
 
 
 @contextmanager

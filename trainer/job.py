@@ -22,7 +22,7 @@ from multifr.store.jobs import Lease
 from multifr.store.publishing import publish
 from multifr.store.store import Store
 from multifr.store.versions import Version, activations, get_card, load_version
-from multifr.trainer.distributed import is_a_rank, joined
+from multifr.trainer.distributed import in_turn, is_a_rank, joined
 from multifr.trainer.reading import read_share
 
 _REPORT_EVERY_SECONDS = 0.5
@@ -66,7 +66,7 @@ def run_job(store: Store, lease: Lease, ranks: Ranks) -> None:
         if not (active := ranks.of(0, lambda: outlasting_outages(lambda: _active(store)))):
             return None
         version, card = active
-        rival = outlasting_outages(lambda: _loaded(store, version.version))
+        rival = in_turn(ranks, lambda: outlasting_outages(lambda: _loaded(store, version.version)))
         # A version that cannot be loaded is no reason to keep another from serving.
         if any(ranks.gather(rival is None)) or rival is None:
             return None

@@ -11,6 +11,7 @@ import torch
 import torch.distributed as distributed
 
 from benchmarks.public_data import split
+from multifr.data.dataset import Dataset
 from multifr.data.events import Events
 from multifr.data.groups import Grouping
 from multifr.data.ranks import ALONE
@@ -23,8 +24,12 @@ from multifr.models.sequence import training
 from multifr.models.sequence.plan import Plan
 from multifr.models.sequence.stream import Sequences
 from multifr.models.sparse import Sparse
+from multifr.scoring.scorer import Scorer
+from multifr.trainer.distributed import in_turn
+from multifr.trainer.gate import clearly_worse
 from multifr.trainer.pipeline import RunOptions, train
 from tests.models.planted import small_data, small_recipe
+from tests.scoring.planted import HOUR, N_ITEMS, N_USERS, START, chances, model_of
 
 SHARES = range(0, 150), range(150, 150), range(150, 400)
 BRIEF = {"steps": 4, "checkpoints": 1, "accuracy_floors": [0.5]}
@@ -69,15 +74,41 @@ def everything(users, ranks):
     return found
 
 
+def dated(users, ranks):
+    """Baskets are sets of three items. The active version lacks the later events, and the last hundred users."""
+    rng, rows = np.random.default_rng(0), []
+    for user, _ in np.ndindex(DATA.n_users, 4):
+        time, chosen = START + rng.random() * 1000 * HOUR, rng.integers(10) * 4 + user % 4
+        rows += [(user, 3 * chosen + piece, time) for piece in range(3)]
+    events = Events.of(*zip(*rows, strict=True))
+    known = (events.times < START + 800 * HOUR) & (events.users < N_USERS)
+    own = replace(events, users=events.users - users.start, positions=(~known).astype(np.int64))
+    own = own[(own.users >= 0) & (own.users < len(users))]
+    data = Dataset(*own.matrices((len(users), N_ITEMS)), np.ones(N_ITEMS, bool))
+    trained = train(data, small_recipe(wrmf=FIXED, multi_fr=BRIEF), RunOptions("cpu", ranks=ranks), own)
+    blind = replace(trained.judged.everything, weights=trained.judged.everything.weights * 0)
+    versions = trained, replace(trained, judged=replace(trained.judged, everything=blind))
+    active = model_of(events[known]).of_users(users)
+    on_page = chances(Scorer(trained.model.scoring), -1, repeats=True, context=np.array([30]))
+    return trained.card["judged_on"], [clearly_worse(each, active, 0, {}) for each in versions], on_page
+
+
 def as_rank(rank, meeting):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    distributed.init_process_group("gloo", meeting, rank=rank, world_size=len(SHARES))
-    return everything(SHARES[rank], TorchRanks())
+    os.environ.update(GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo", LOCAL_RANK=str(rank))
+    distributed.init_process_group("gloo", meeting.as_uri(), rank=rank, world_size=len(SHARES))
+    ranks, download = TorchRanks(), meeting.with_name("download")
+
+    def fetch():
+        there = download.exists()
+        download.touch()
+        return there
+
+    return {"was_there": in_turn(ranks, fetch), "dated": dated(SHARES[rank], ranks), **everything(SHARES[rank], ranks)}
 
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
-    meeting = (tmp_path_factory.mktemp("ranks") / "meeting").as_uri()
+    meeting = tmp_path_factory.mktemp("ranks") / "meeting"
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__])
     with context.Pool(len(SHARES)) as pool:
@@ -122,6 +153,21 @@ def test_multi_fr_takes_the_same_turns_on_every_rank(results, form):
     error = np.hypot(first["metrics"]["ndcg_standard_error"], alone["metrics"]["ndcg_standard_error"])
     assert first["metrics"]["ndcg"] == pytest.approx(alone["metrics"]["ndcg"], abs=2 * error)
     assert first["metrics"]["fair_exposure_gini"] < first["metrics"]["exposure_gini"] - 0.1
+
+
+@pytest.mark.slow
+def test_a_dated_job_learns_its_baskets_and_all_ranks_judge_it_alike(results):
+    (judged_on, (good, blind), on_page), *others = (each["dated"] for each in results[1])
+    assert judged_on == "future" and good is None and "on the same held-out events" in blind
+    assert set(np.argsort(-on_page)[:2]) == {31, 32} and on_page[31] > 0.3
+    for _, objections, theirs in others:
+        assert objections == [good, blind]
+        np.testing.assert_allclose(theirs, on_page, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_only_a_machines_first_rank_has_to_download(results):
+    assert [each["was_there"] for each in results[1]] == [False, True, True]
 
 
 @pytest.mark.slow
