@@ -12,6 +12,7 @@ from zipfile import BadZipFile, ZipFile
 from sqlalchemy import Connection, delete, literal, select, table
 
 from multifr.errors import Conflict, InvalidInput, MultifrError
+from multifr.store.artifacts import SNAPSHOT
 from multifr.store.backup.archive import (
     BRANCHES,
     FORMAT,
@@ -34,6 +35,8 @@ def restore(store: Store, path: Path, progress: Progress) -> Manifest:
     with store.records.read() as connection:
         _require_empty(connection)
     with _verified(path, progress) as (archive, manifest), ExitStack() as undo:
+        # One that a lost database has left may hold users whom no erasure would reach.
+        store.artifacts.remove(SNAPSHOT)
         for version in manifest.versions:
             progress(0, "versions")
             _restore_version(store, archive, version, undo)
