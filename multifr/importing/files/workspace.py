@@ -21,6 +21,9 @@ from multifr.errors import Unavailable
 
 _PREFIX = "multifr-import-"
 _MOST_PENDING = 4
+# DuckDB spills what does not fit, but each pass then reads it back, and a query's joins and groups must partly fit.
+_LEAST_MEMORY, _MEMORY_PER_ROW, _MEMORY_PER_MEMBER = 900_000_000, 40, 500
+_MOST_OF_ALL_MEMORY = 0.5
 
 # `guest` is whose an event was before it was given to a customer.
 # `members` are `listed` by a file of users or items, or only described beside an interaction.
@@ -46,6 +49,21 @@ class Workspace:
         self._writer = ThreadPoolExecutor(1, "import-workspace")
         self._pending: deque[Future[None]] = deque()
         connection.execute(_TABLES)
+        # DuckDB's own limit is 80% of what the machine, or the container, has.
+        self._most_memory = _MOST_OF_ALL_MEMORY * self.number(
+            "SELECT parse_formatted_bytes(current_setting('memory_limit'))"
+        )
+        self._memory = 0
+        self._allow(_LEAST_MEMORY)
+
+    def _allow(self, more_bytes: int) -> None:
+        self._memory += more_bytes
+        limit = max(min(self._memory, self._most_memory), _LEAST_MEMORY)
+        self._connection.execute(f"SET memory_limit = '{limit:.0f}B'")
+
+    def make_room_for(self, members: int) -> None:
+        self._wait(0)
+        self._allow(_MEMORY_PER_MEMBER * members)
 
     @property
     def connection(self) -> duckdb.DuckDBPyConnection:
@@ -87,6 +105,7 @@ class Workspace:
         self._pending.append(self._writer.submit(self._run_on, frame, query, parameters))
 
     def _run_on(self, frame: pd.DataFrame, query: str, parameters: Sequence[object]) -> None:
+        self._allow(_MEMORY_PER_ROW * len(frame))
         self._connection.register("given", frame).execute(query, parameters).unregister("given")
 
     def append_rows(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
@@ -117,7 +136,6 @@ def open_workspace() -> Iterator[Workspace]:
     _remove_abandoned_folders()
     with tempfile.TemporaryDirectory(prefix=_PREFIX) as folder, _locked(Path(folder)):
         config: dict[str, Any] = {
-            "memory_limit": "900MB",
             # The other cores are the service's.
             "threads": 2,
             "temp_directory": folder,
@@ -134,7 +152,11 @@ def open_workspace() -> Iterator[Workspace]:
                     yield workspace
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
             cause = str(error).partition("\n")[0]
-            raise Unavailable(f"The import ran out of room ({cause}). Point TMPDIR at a larger disk.") from error
+            if isinstance(error, duckdb.IOException) or "offload" in cause:
+                raise Unavailable(f"The import ran out of room ({cause}). Point TMPDIR at a larger disk.") from error
+            raise Unavailable(
+                f"The import ran out of memory ({cause}). Split the file, or import it on a machine with more."
+            ) from error
         except RuntimeError as error:
             # DuckDB replaces whatever a signal's handler raises during a query.
             if str(error) == "Query interrupted":

@@ -28,12 +28,13 @@ _ROWS_AT_ONCE = 65_536
 _COMPILED_FROM = 400_000
 
 _EVENTS = "(SELECT *, rowid AS place, timestamp AS occurred_at FROM events)"
-# In the order of the index, which then grows at one place.
-_SORTED = f"""
-    SELECT u.key AS user_key, i.key AS item_key {{}} FROM {_EVENTS}
+# Apart from the sorting, since DuckDB can spill either but runs out of memory with both at once.
+_KEYED = f"""
+    CREATE TABLE keyed AS SELECT u.key AS user_key, i.key AS item_key, place {{}} FROM {_EVENTS}
     JOIN keys u ON u.side = 'user' AND u.id = user_id
-    JOIN keys i ON i.side = 'item' AND i.id = item_id
-    ORDER BY u.key, i.key, place"""
+    JOIN keys i ON i.side = 'item' AND i.id = item_id"""
+# In the order of the index, which then grows at one place.
+_SORTED = "SELECT * EXCLUDE (place) FROM keyed ORDER BY user_key, item_key, place"
 _ERASED = select(erasures.c.user_key).where(erasures.c.user_key.between(bindparam("lowest"), bindparam("highest")))
 
 
@@ -81,7 +82,8 @@ def _sorted_events(workspace: Workspace, compiled: bool) -> Generator[bulk.Colum
     fields = _fields_in_use(workspace)
     # Each chunk passes once over the index of event ids.
     size = _ROWS_AT_ONCE * (4 if "event_id" in fields else 1)
-    chunks = bulk.by_whole_pairs(workspace.stream_columns(_SORTED.format(fields), size=size), size)
+    workspace.run(_KEYED.format(fields))
+    chunks = bulk.by_whole_pairs(workspace.stream_columns(_SORTED, size=size), size)
 
     def following() -> bulk.Columns:
         events = next(chunks, {})
@@ -94,6 +96,7 @@ def _sorted_events(workspace: Workspace, compiled: bool) -> Generator[bulk.Colum
             coming = ahead.submit(following)
             yield events
             events = coming.result()
+    workspace.run("DROP TABLE keyed")
 
 
 def _fields_in_use(workspace: Workspace) -> str:

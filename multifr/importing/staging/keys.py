@@ -58,6 +58,7 @@ def _assign(batch: StagedImport, workspace: Workspace, side: Side, only_known: b
         GROUP BY id ORDER BY length(id), id"""
     done = 0
     for rows in workspace.stream(ids, side.name, size=MEMBERS_PER_TURN):
+        workspace.make_room_for(len(rows))
         with batch.turn() as connection:
             admitted = _admit(connection, workspace, rows) if side is USERS else [row[0] for row in rows]
             if only_known:
