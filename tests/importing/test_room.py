@@ -6,11 +6,11 @@ from multifr.errors import Unavailable
 from multifr.importing.files import workspace as spaces
 from multifr.importing.staging import events
 
-USERS, ROWS = 500_000, 1_000_000
+USERS, ROWS = 400_000, 800_000
 
 
 def test_events_are_sorted_in_less_memory_than_they_and_their_ids_take(monkeypatch):
-    monkeypatch.setattr(spaces, "_LEAST_MEMORY", 60_000_000)
+    monkeypatch.setattr(spaces, "_LEAST_MEMORY", 44_000_000)
     monkeypatch.setattr(events.bulk, "details", lambda *_: None)
     with spaces.open_workspace() as workspace:
         workspace.run(f"""
