@@ -8,6 +8,7 @@ import numpy as np
 from multifr.data.arrays import Mask
 from multifr.data.contents import Contents
 from multifr.data.groups import Grouping
+from multifr.data.sharing import shared
 
 
 @dataclass(frozen=True)
@@ -26,4 +27,6 @@ class Catalogue:
     def padded(self, n_items: int) -> "Catalogue":
         """With rows for items to come, which are unavailable and in no group."""
         groups = {name: grouping.padded(n_items) for name, grouping in self.groups.items()}
-        return replace(self, available=np.pad(self.available, (0, n_items - len(self.available))), groups=groups)
+        return replace(
+            self, available=shared(np.pad(self.available, (0, n_items - len(self.available)))), groups=groups
+        )

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_LEAST_BYTES = 1 << 20
+_LEAST_BYTES = 1 << 19
 
 _folder: Path | None = None
 

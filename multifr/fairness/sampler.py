@@ -11,6 +11,7 @@ from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping, fold
 from multifr.data.patch import Patch
+from multifr.data.sharing import shared
 from multifr.fairness import kernel
 from multifr.fairness.budget import Strength, shared_burdens
 from multifr.fairness.ledger import Ledger
@@ -58,11 +59,11 @@ class Sampler:
         previous: "Sampler | None" = None,
         seed: int | None = None,
     ) -> None:
-        self.listable: Mask = listable_items(policy, catalogue, fairness)
+        self.listable: Mask = shared(listable_items(policy, catalogue, fairness))
         self.bounds = resolve_targets(policy, catalogue, fairness)
         self._ledgers, self._random = [ledger, narrowed_ledger], random.Random(seed)
         self._band_ends: list[int] = fairness.steady.band_ends.tolist()
-        cold, offsets = fairness.cold(len(self.listable)), fairness.tilt.offsets
+        cold, offsets = shared(fairness.cold(len(self.listable))), fairness.tilt.offsets
         self._prices = ItemPrices(fairness.steady.exposure, offsets, self.listable, cold, ledger, narrowed_ledger)
         self._fairness, self._policy, self._cold, self.bounds_outdated = fairness, policy, cold, False
         self._steering = None

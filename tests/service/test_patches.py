@@ -72,7 +72,7 @@ def large(trained_home, tmp_path, monkeypatch):
     monkeypatch.setattr(pool, "_ITEMS_PER_PATCH", 2)
     monkeypatch.setattr(follower, "_RESTED_FOR", 1e9)
     monkeypatch.setattr(sharing, "_folder", tmp_path)
-    monkeypatch.setattr(sharing, "_LEAST_BYTES", 400)
+    monkeypatch.setattr(sharing, "_LEAST_BYTES", 100)
     with Store.open(Settings(home=shutil.copytree(trained_home, tmp_path / "home"))) as store:
         priced = [{"numbers": {"price": n % 10}, "vector": [1, n % 4, n % 3]} for n in range(shop.N_ITEMS)]
         write(store, *({"item_id": f"i{n}"} | fields for n, fields in enumerate(priced)))

@@ -11,6 +11,7 @@ from multifr.data.catalogue import Catalogue
 from multifr.data.kernels import kernel
 from multifr.data.patch import Overrides, Patch
 from multifr.data.ranks import ALONE, Ranks
+from multifr.data.sharing import shared
 from multifr.data.terms import KINDS, label_terms
 from multifr.scoring.live import link
 
@@ -130,7 +131,7 @@ class TermVectors:
 
     def __init__(self, table: TermTable, loyalties: Loyalties) -> None:
         self._table, self._loyalties = table, loyalties
-        self.described, self.mean = table.described.copy(), table.mean
+        self.described, self.mean = shared(table.described.copy()), shared(table.mean, len(table.mean) // 4)
         self._n_described = max(int(self.described.sum()), 1)
         self._rows = table.starts, table.columns, table.values
         self._scratch = np.zeros(len(table.terms), np.float32)

@@ -13,6 +13,7 @@ from multifr.data.groups import same_groupings
 from multifr.data.kernels import kernel
 from multifr.data.patch import DenseOverrides, Patch
 from multifr.data.ranks import Ranks
+from multifr.data.sharing import shared
 from multifr.scoring.history import History
 from multifr.scoring.pool import Candidates, Pool, best
 from multifr.scoring.signals.base import Past, Reason, Signal
@@ -33,10 +34,10 @@ class Likeness:
     def __init__(self, catalogue: Catalogue, terms: TermVectors, proven: Mask) -> None:
         n_items, vectors = len(catalogue.available), catalogue.contents.vectors
         self.catalogue, self.terms = catalogue, terms
-        self.cold: Mask = ~np.pad(proven, (0, max(n_items - len(proven), 0)))[:n_items]
-        self.has_vector: Mask = np.pad(vectors.any(axis=1), (0, max(n_items - len(vectors), 0)))[:n_items]
-        self.described: Mask = terms.described | self.has_vector
-        self.described_cold: Mask = self.described & self.cold
+        self.cold: Mask = shared(~np.pad(proven, (0, max(n_items - len(proven), 0)))[:n_items])
+        self.has_vector: Mask = shared(np.pad(vectors.any(axis=1), (0, max(n_items - len(vectors), 0)))[:n_items])
+        self.described: Mask = shared(terms.described | self.has_vector)
+        self.described_cold: Mask = shared(self.described & self.cold)
         self.last_patch: Patch | None = None
         self._patched = DenseOverrides(n_items, vectors.shape[1])
         keys = np.flatnonzero(self.has_vector)

@@ -7,6 +7,7 @@ from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
 from multifr.data.kernels import kernel
 from multifr.data.patch import DenseOverrides, Patch
+from multifr.data.sharing import shared
 
 # A group counts as if it had this many typical items too, so that one hit does not vouch for a seller's next item.
 _TYPICAL_ITEMS = 2
@@ -31,6 +32,7 @@ class ItemVectors:
         self._factors, self._positives, self._typical = factors, positives, typical
         self.cold: Mask = np.ones(len(catalogue.available), np.bool_)
         self.cold[: len(positives)] = positives == 0
+        self.cold = shared(self.cold)
         self._patched = DenseOverrides(len(self.cold), len(typical))
         known = previous._offsets if previous is not None else {}
         self._offsets: dict[str, tuple[Grouping, tuple[Ints, Ints, Floats, Floats]]] = {}
