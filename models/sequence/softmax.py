@@ -57,7 +57,7 @@ def losses(vectors: Tensor, items: Tensor, windows: Windows, negatives: Negative
             earlier.scatter_(1, negatives.columns[seen.items] * seen.real, HIDDEN_LOGIT)
             logits.addcmul_(seen.applies[:, :, None].to(logits.dtype), earlier[:, None])
         logits[:, :, 0] = own
-    return _FirstColumnLoss.apply(own, logits)  # type: ignore[no-any-return]
+    return _FirstColumnLoss.apply(own, logits)
 
 
 class _FirstColumnLoss(torch.autograd.Function):

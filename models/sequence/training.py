@@ -76,7 +76,7 @@ class _Learner:
         self._weights = Weights._make(weight.requires_grad_() for weight in weights)
         self.average = weights.copy()
         rate, decay = plan.learning_rate, plan.weight_decay
-        self._optimisers = (
+        self._optimisers: tuple[AdamW | Muon, ...] = (
             AdamW(weights.items, rate, decay),
             Muon(weights.attention, rate, decay),
             AdamW(weights.recency, rate, 0),
