@@ -2,8 +2,11 @@
 
 import asyncio
 import json
+import os
 import re
+import signal
 import socket
+import time
 from pathlib import Path
 
 import httpx
@@ -83,10 +86,18 @@ def test_two_workers_count_as_one_service_and_lose_nothing_when_stopped(start_se
         assert ledgers.of("").lists == pytest.approx(served + 1)
 
 
-def test_workers_end_with_a_killed_supervisor(start_server):
+def test_killed_workers_are_replaced_at_once_and_all_end_with_a_killed_supervisor(start_server):
     server = start_server("--no-trainer", "--workers", "2")
+    killed = set(descendants(server.process))
+    # Stopped first, so that they die with a health check unanswered, as busy ones do.
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in killed:
+            os.kill(pid, number)
+        time.sleep(0.7)
+    wait_for(lambda: len(set(descendants(server.process)) - killed) >= 2, "new workers", seconds=30)
+    with server.new_client() as client:
+        assert client.get("/readyz").is_success
     children = descendants(server.process)
-    assert len(children) >= 2
     server.kill()
     wait_until_gone(children)
 

@@ -17,7 +17,7 @@ from typing import Any
 
 import uvicorn
 from uvicorn import _subprocess
-from uvicorn.supervisors.multiprocess import SIGNALS, Multiprocess
+from uvicorn.supervisors import multiprocess
 
 from multifr.data.sharing import share_through
 from multifr.logs import configure_logs
@@ -33,15 +33,23 @@ _OPEN_FILES = 16_384
 _starting_trainer = threading.Lock()
 
 
+class _Worker(multiprocess.Process):
+    def start(self) -> None:
+        super().start()
+        # While the supervisor holds this end too, it waits out the health check of a worker that has just died.
+        self.child_conn.close()
+
+
 def run_service(listener: socket.socket, *, workers: int = 1, trainer: bool) -> None:
     """Until SIGTERM or Ctrl-C, after which requests in progress are finished. The store must have been migrated."""
     _allow_more_connections()
     keep_little_freed_memory()
     if workers > 1:
+        multiprocess.Process = _Worker  # type: ignore[misc]
         _fork_workers()
         with TemporaryDirectory(prefix="multifr-") as folder:
             # It takes the signals from here on.
-            supervisor = Multiprocess(_config(workers, Path(folder)), [listener])
+            supervisor = multiprocess.Multiprocess(_config(workers, Path(folder)), [listener])
             with _embedded_trainer() if trainer else nullcontext():
                 supervisor.run()
         return
@@ -58,15 +66,16 @@ def run_service(listener: socket.socket, *, workers: int = 1, trainer: bool) -> 
 def _fork_workers() -> None:
     """Forked workers share the 130 MB that the imports take. Only on Linux do the system's libraries allow that."""
 
-    def forget_signals() -> None:
-        for number in SIGNALS:
+    def start_afresh() -> None:
+        _starting_trainer.release()
+        for number in multiprocess.SIGNALS:
             signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
 
     if sys.platform == "linux":
         # uvicorn has no option for it.
         _subprocess.spawn = multiprocessing.get_context("fork")  # type: ignore[assignment]
         os.register_at_fork(
-            before=_starting_trainer.acquire, after_in_parent=_starting_trainer.release, after_in_child=forget_signals
+            before=_starting_trainer.acquire, after_in_parent=_starting_trainer.release, after_in_child=start_afresh
         )
         # A collection writes to every object that it walks, which would copy their pages.
         gc.freeze()
