@@ -7,7 +7,6 @@ import gc
 import logging
 import os
 import pickle
-import select
 import socket
 import sys
 import time
@@ -17,6 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
+from multiprocessing.connection import wait
 
 import orjson
 
@@ -86,8 +86,9 @@ class _Answers:
 
 
 def _ready(listener: socket.socket, seconds: float) -> bool:
-    ready = select.select([listener, sys.stdin], [], [], seconds)[0]
-    if sys.stdin in ready:
+    # Not `select`: the listener keeps the number that it had in a busy worker, which may be past 1,023.
+    ready = wait([listener.fileno(), sys.stdin.fileno()], seconds)
+    if sys.stdin.fileno() in ready:
         os._exit(0)
     return bool(ready)
 

@@ -1,9 +1,10 @@
 """The audit of a real server."""
 
 import os
+import resource
 import signal
 import subprocess
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from math import log2
 from pathlib import Path
 from statistics import fmean
@@ -156,6 +157,16 @@ def test_the_audits_process_is_restarted_never_holds_up_lists_and_ends_with_its_
     server.kill()
     wait_for(lambda: has_ended(second), "it to end")
     assert server.start().get("/audit/fairness")["lists"] == 2
+
+
+def test_the_audits_process_starts_while_a_crowd_holds_the_low_descriptors(start_api):
+    server, (soft, hard) = start_api(), resource.getrlimit(resource.RLIMIT_NOFILE)
+    with ExitStack() as crowd:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+        crowd.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
+        for _ in range(1024):
+            crowd.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        assert server.get("/audit/fairness")["lists"] == 0
 
 
 def test_a_target_is_judged_on_the_open_lists_whatever_narrowed_ones_are_served(start_api, trained_home):
