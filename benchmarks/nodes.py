@@ -99,7 +99,9 @@ def measure(path: Path, processes: int, folder: Path, settings: dict[str, str]) 
     groups = ["--user-groups", "segment", "--item-groups", "seller"] if "segment" in rows else []
     command = [*MULTIFR, "import", "interactions", str(folder / "past.csv"), *groups]
     subprocess.run(command, env=environment(folder / "importer", **settings), check=True, capture_output=True)
-    libraries = peak_megabytes(subprocess.check_output([sys.executable, "-c", _LIBRARIES], text=True))
+    # The first may have to compile, which takes memory.
+    statuses = [subprocess.check_output([sys.executable, "-c", _LIBRARIES], text=True) for _ in range(2)]
+    libraries = min(map(peak_megabytes, statuses))
     print(f"{earlier.sum():,} events to train on. The libraries take {libraries:,.0f} MB", flush=True)
 
     together = "--nodes=2", "--address=127.0.0.1", f"--processes={processes}"

@@ -8,6 +8,7 @@ from sqlalchemy import inspect, select
 from multifr.errors import Conflict, InvalidInput, Unavailable
 from multifr.settings import Settings
 from multifr.store import versions
+from multifr.store.artifacts import SNAPSHOT
 from multifr.store.backup import back_up, restore, restoring
 from multifr.store.backup.archive import BRANCHES, MANIFEST
 from multifr.store.store import Store
@@ -71,8 +72,10 @@ def test_a_backup_covers_every_table_that_the_migrations_make(store):
 
 
 def test_every_row_survives_a_move_there_and_back(source, store, tmp_path):
+    with store.artifacts.adding(SNAPSHOT, "of-a-lost-database.parquet") as added:
+        added.path.touch()
     restore(store, source.still, unwatched)
-    assert contents(store) == source.contents
+    assert contents(store) == source.contents and not store.artifacts.stored(SNAPSHOT)
     back_up(store, tmp_path / "again.zip", unwatched)
     with Store.open(Settings(home=tmp_path / "back")) as back:
         restore(back, tmp_path / "again.zip", unwatched)
