@@ -6,6 +6,8 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from multifr.settings import Settings
+from multifr.store.artifacts import SNAPSHOT
+from multifr.store.partitioning import update_snapshot
 from multifr.store.store import Store
 from tests.scale.cluster import Worker, descendants, logged_lists, metric, move, stored_events, traffic
 from tests.servers import FAST_RECIPE, Server, wait_for
@@ -70,13 +72,14 @@ def test_a_version_that_finds_no_room_fails_its_job_and_leaves_no_files(disk, tr
     settings = {"database_url": database_url, "artifact_url": versions.as_uri()}
     with Store.open(Settings(home=disk.parent / "home", **settings)) as store:
         move(trained_home, store)
+        (good,) = versions.iterdir()
+        update_snapshot(store)
     server = start_server("--no-trainer", **settings)
-    (good,) = versions.iterdir()
     worker = Worker(server.home, **settings).start()
     try:
         with traffic(server) as flowing, filled(disk, worker.process, room=16 << 10):
             job = server.finished(server.post("/train", FAST_RECIPE)["job_id"])
-            wait_for(lambda: list(versions.iterdir()) == [good], "the partial version to be removed")
+            wait_for(lambda: set(versions.iterdir()) == {good, versions / SNAPSHOT}, "the partial version to be removed")
     finally:
         worker.stop()
     assert job["status"] == "failed" and "could not be written" in job["error"] and "Check the disk" in job["error"]
