@@ -79,7 +79,7 @@ def test_a_version_that_finds_no_room_fails_its_job_and_leaves_no_files(disk, tr
     try:
         with traffic(server) as flowing, filled(disk, worker.process, room=16 << 10):
             job = server.finished(server.post("/train", FAST_RECIPE)["job_id"])
-            wait_for(lambda: set(versions.iterdir()) == {good, versions / SNAPSHOT}, "the partial version to be removed")
+            wait_for(lambda: set(versions.iterdir()) == {good, versions / SNAPSHOT}, "the partial version to go")
     finally:
         worker.stop()
     assert job["status"] == "failed" and "could not be written" in job["error"] and "Check the disk" in job["error"]

@@ -114,16 +114,24 @@ def test_a_backup_that_cannot_be_read_is_not_called_damaged(embedded_store, tmp_
 
 @pytest.mark.slow
 def test_a_finished_job_outlasts_seconds_of_refusals_from_s3(start_api, monkeypatch):
-    requests = []
+    requests, files = [], {}
 
     class SlowDown(BaseHTTPRequestHandler):
         def do_PUT(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            requests.append(time.monotonic())
-            self.send_response(503 if requests[-1] < requests[0] + 2 else 200)
+            files[self.path] = self.rfile.read(int(self.headers["Content-Length"]))
+            if "/snapshot/" not in self.path:
+                requests.append(time.monotonic())
+            self.answer(503 if requests and requests[-1] < requests[0] + 2 else 200)
+
+        def do_GET(self):
+            self.answer(200, files.get(self.path, b"<ListBucketResult/>"))
+
+        def answer(self, status, body=b""):
+            self.send_response(status)
             self.send_header("ETag", '"1"')
-            self.send_header("Content-Length", "0")
+            self.send_header("Content-Length", str(len(body)))
             self.end_headers()
+            self.wfile.write(body)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), SlowDown) as s3:
         threading.Thread(target=s3.serve_forever, daemon=True).start()
