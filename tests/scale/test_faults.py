@@ -14,7 +14,8 @@ import pytest
 
 from multifr.fairness.ledger import Ledger
 from multifr.settings import Settings
-from multifr.store import versions
+from multifr.store import jobs, versions
+from multifr.store.artifacts import Artifacts
 from multifr.store.ledger import checkpoints
 from multifr.store.ledger.bundles import Bundle
 from multifr.store.store import Store
@@ -84,17 +85,24 @@ def wait_until_all_serve(cluster, version):
         wait_for(lambda r=replica: r.get("/recommend/u1", record=False)["model_version"] == version, "the version")
 
 
-def start_job(cluster, until):
-    """Returns the job's id once it has reached a stage that `until` accepts. The caller keeps it from ending."""
+def start_job(cluster):
+    """Returns the job's id once it needs S3 only to publish."""
+    rival = active(cluster)
+    for worker in cluster.workers:
+        cache = Path(worker.environment["MULTIFR_HOME"], "version-cache")
+        Artifacts(cache, cluster.store.artifacts.remote).files(rival.folder, rival.checksum)
     job_id = cluster.replicas[0].post("/train", FAST_RECIPE)["job_id"]
+    wait_for_stage(cluster, job_id, lambda stage: stage not in (jobs.STARTING, jobs.READING))
+    return job_id
 
+
+def wait_for_stage(cluster, job_id, until):
     def reached():
         job = cluster.replicas[0].get(f"/train/{job_id}")
         assert not job["finished_at"], job
         return until(job["stage"] or "starting")
 
     wait_for(reached, "the job's stage", 600)
-    return job_id
 
 
 def put_policy(cluster, policy):
@@ -197,11 +205,10 @@ def test_another_worker_finishes_a_killed_trainers_job(cluster, moment):
     before = registered(cluster)
     with traffic(*cluster.replicas) as flowing:
         with ExitStack() as held_back:
+            job_id = start_job(cluster)
             # While S3 is frozen, no job gets past publishing.
             with frozen(cluster.s3.process):
-                job_id = start_job(
-                    cluster, lambda stage: stage == moment if moment == "publishing" else stage != "starting"
-                )
+                wait_for_stage(cluster, job_id, lambda stage: moment == "training" or stage == moment)
                 (victim,) = [worker for worker in cluster.workers if job_id in worker.log_path.read_text()]
                 (heir,) = set(cluster.workers) - {victim}
                 held_back.enter_context(frozen(heir.process))
@@ -226,9 +233,9 @@ def test_another_worker_finishes_a_killed_trainers_job(cluster, moment):
 def test_postgresql_stops_for_longer_than_a_lease_during_a_job(cluster):
     first, before = cluster.replicas[0], registered(cluster)
     with traffic(*cluster.replicas) as flowing:
+        job_id = start_job(cluster)
         # While S3 is frozen, the job cannot end.
         with frozen(cluster.s3.process):
-            job_id = start_job(cluster, lambda stage: stage != "starting")
             cluster.postgresql.stop()
         try:
             lease_ended = time.time() + LEASE_SECONDS
