@@ -21,8 +21,8 @@ from multifr.errors import Unavailable
 
 _PREFIX = "multifr-import-"
 _MOST_PENDING = 4
-# DuckDB spills what does not fit, but each pass then reads it back, and a query's joins and groups must partly fit.
-_LEAST_MEMORY, _MEMORY_PER_ROW, _MEMORY_PER_MEMBER = 900_000_000, 40, 500
+# DuckDB spills what does not fit, but that holds up the commits on the same disk, and joins and groups must partly fit.
+_LEAST_MEMORY, _MEMORY_PER_ROW, _MEMORY_PER_MEMBER = 900_000_000, 90, 500
 _MOST_OF_ALL_MEMORY = 0.5
 
 # `guest` is whose an event was before it was given to a customer.
