@@ -156,15 +156,16 @@ class Scorer:
             for (signal, span), part in zip(weighed, parts, strict=True):
                 signal.add_scores([history], candidates, weights[:, span].copy(), part)
         lifts = parts[:, 0, : len(items)] - np.median(parts[:, 0], axis=1, keepdims=True)
-        leaders = [weighed[place][0] for place in lifts.argmax(axis=0).tolist()]
+        leaders = [weighed[place][0].kind for place in lifts.argmax(axis=0).tolist()]
         if Repeats.kind in self.signals:
             # The user's own past with an item is the plainest reason, whatever else speaks for it.
             own = np.isin(items, history.liked).tolist()
-            leaders = [self.signals[Repeats.kind] if known else each for known, each in zip(own, leaders, strict=True)]
-        return [
-            (signal.kind, signal.reason(history, item, pool, self.now))
-            for signal, item in zip(leaders, items.tolist(), strict=True)
-        ]
+            leaders = [Repeats.kind if known else each for known, each in zip(own, leaders, strict=True)]
+        reasons = {
+            kind: iter(self.signals[kind].reasons(history, items[np.array(leaders) == kind], pool, self.now))
+            for kind in set(leaders)
+        }
+        return [(kind, next(reasons[kind])) for kind in leaders]
 
     def _items_of(self, query: Query) -> History:
         return History.of_guest(np.unique(query.context), self.now)

@@ -71,8 +71,9 @@ def test_it_copes_with_no_history_and_with_users_and_items_that_it_never_saw(mod
     for history in (History.of_guest(NO_ITEMS, 0.0), *map(scorer.histories.of, (N_USERS + 9, 3, 10**7))):
         assert np.isfinite(scores_of(signal, [history], pool.whole, np.ones((1, len(signal.prior))))).all()
         assert signal.propose(history, pool, 10).dtype.kind == "i"
-        for item in (2, newer - 1):
-            reason = signal.reason(history, item, pool, scorer.now)
+        items = np.array([2, 40, 7, newer - 1])
+        for item, reason in zip(items, signal.reasons(history, items, pool, scorer.now), strict=True):
+            assert [reason] == signal.reasons(history, np.array([item]), pool, scorer.now)
             assert reason.words and ("{}" in reason.words) == (reason.item is not None)
 
 

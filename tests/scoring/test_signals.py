@@ -38,7 +38,8 @@ def test_many_users_make_a_new_item_trend(model):
     scorer = following(model, Events.of(np.arange(40), np.full(40, NEW), model.newest + np.arange(40)))
     assert counts(scorer, NEW)[1] == counts(scorer, slice(None))[1].max() > 30
     pool = scorer.stock(catalogue(WIDER), np.ones(WIDER, bool))
-    assert scorer.signals["popularity"].reason(scorer.histories.of(-1), NEW, pool, scorer.now).words == "trending"
+    (reason,) = scorer.signals["popularity"].reasons(scorer.histories.of(-1), np.array([NEW]), pool, scorer.now)
+    assert reason.words == "trending"
 
 
 def test_years_of_silence_fade_nothing_and_an_old_file_makes_no_trend(model):
@@ -83,7 +84,8 @@ def test_the_order_of_rows_within_a_moment_means_nothing():
 def test_a_repeat_is_explained_by_its_age(model):
     scorer = following(model, Events.of([2, 3], [NEW, 0], model.newest + np.array([0, 12.5 * 24 * HOUR])))
     pool = scorer.stock(catalogue(WIDER), np.ones(WIDER, bool))
-    assert scorer.signals["repeats"].reason(scorer.histories.of(2), NEW, pool, scorer.now).words == "bought 12 days ago"
+    (reason,) = scorer.signals["repeats"].reasons(scorer.histories.of(2), np.array([NEW]), pool, scorer.now)
+    assert reason.words == "bought 12 days ago"
 
 
 def test_a_dislike_withdraws_a_like_from_every_signal_at_once(model):

@@ -101,7 +101,7 @@ def test_the_cosines_are_those_of_dense_vectors(text):
 
 def test_a_reason_names_the_most_alike_item_of_the_history(text):
     pool = pool_of(text, catalogue([*TITLES, "a cairn"]))
-    assert text.reason(History.of_guest(np.array([0, 2, 3]), 0.0), OLD, pool, 0.0).item == 2
+    assert text.reasons(History.of_guest(np.array([0, 2, 3]), 0.0), np.array([OLD]), pool, 0.0)[0].item == 2
 
 
 def test_new_items_are_proposed(text):

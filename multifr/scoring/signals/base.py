@@ -99,6 +99,6 @@ class Signal(ABC):
         """
         return None
 
-    def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
-        """Why the item is listed, where this signal did most for it."""
-        return Reason(self.kind)
+    def reasons(self, history: History, items: Ints, pool: Pool, now: float) -> list[Reason]:
+        """Why each item is listed, where this signal did most for it."""
+        return [Reason(self.kind)] * len(items)

@@ -115,9 +115,11 @@ class Factors(Signal):
         keys, scores = _scan(read, index.keys, index.vectors, pool.mask, np.ascontiguousarray(vector, np.float32))
         return np.concatenate([head, keys]), np.concatenate([vector @ matrix, scores])
 
-    def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
-        (nearest,) = pool.prepared[self.kind].nearest(np.array([item]), history.liked)
-        return Reason("similar to {}", int(nearest[0])) if len(nearest) else Reason("suits this user's taste")
+    def reasons(self, history: History, items: Ints, pool: Pool, now: float) -> list[Reason]:
+        return [
+            Reason("similar to {}", int(nearest[0])) if len(nearest) else Reason("suits this user's taste")
+            for nearest in pool.prepared[self.kind].nearest(items, history.liked)
+        ]
 
     def _vectors(self, history: History) -> Floats:
         """One for each feature."""

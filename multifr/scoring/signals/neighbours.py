@@ -88,25 +88,32 @@ class Neighbours(Signal):
         )
         self._observed += 1
 
-    def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
-        items, weights = history.recent(self.n_actions)
-        links = np.array([self._link(source, item) for source in items.tolist()]).reshape(-1, 2) * weights[1, :, None]
-        if not links.any():
-            return Reason("like what this user chose")
-        after, around = links[source := links.sum(axis=1).argmax()]
-        return Reason("often follows {}" if after > around / 4 else "often chosen with {}", int(items[source]))
+    def reasons(self, history: History, items: Ints, pool: Pool, now: float) -> list[Reason]:
+        sources, weights = history.recent(self.n_actions)
+        reasons = [Reason("like what this user chose")] * len(items)
+        if not len(sources):
+            return reasons
+        links = np.array([self._links(source, items) for source in sources.tolist()]) * weights[1, :, None, None]
+        for place, strongest in enumerate(links.sum(axis=2).argmax(axis=0).tolist()):
+            after, around = links[strongest, place].tolist()
+            if after or around:
+                words = "often follows {}" if after > around / 4 else "often chosen with {}"
+                reasons[place] = Reason(words, int(sources[strongest]))
+        return reasons
 
     def _scales_of(self, keys: Ints) -> Floats:
         scales = self._scales.take(keys, mode="clip")
         return np.array([scales, np.log(scales * np.float32(_TYPICAL_USERS**0.5))])
 
-    def _link(self, source: int, item: int) -> Floats:
+    def _links(self, source: int, items: Ints) -> Floats:
+        """Its scaled counts with each of the items."""
         if source >= len(self._rows):
-            return np.zeros(2)
+            return np.zeros((len(items), 2), np.float32)
         fitted = slice(*self.offsets[source : source + 2]) if source < len(self.offsets) - 1 else slice(0)
         row = self._rows[source]
-        live = self._live_counts[row, self._live_targets[row] == item].sum(axis=0)
-        return (self.counts[fitted][self.targets[fitted] == item].sum(axis=0) + live) * self._scales[source]
+        targets = np.concatenate([self.targets[fitted], self._live_targets[row]])
+        counts = np.concatenate([self.counts[fitted], self._live_counts[row]])
+        return (items[:, None] == targets).astype(np.float32) @ counts * self._scales[source]
 
 
 @kernel("rows", "targets", "counts")

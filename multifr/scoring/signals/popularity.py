@@ -121,11 +121,11 @@ class Popularity(Signal):
         )
         self._observed += len(items)
 
-    def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
+    def reasons(self, history: History, items: Ints, pool: Pool, now: float) -> list[Reason]:
         totals = pool.derived("totals", lambda: self._counts.sum(axis=0) + 1e-20, self._observed // 1000)
-        own = self._counts[min(item, len(self._counts) - 1)]
-        rising = (own / totals > _TRENDING_LIFT * own[0] / totals[0]) & (own * self._fading >= 2)
-        return Reason("trending" if rising.any() else "popular")
+        own = self._counts.take(items, 0, mode="clip")
+        rising = (own / totals > _TRENDING_LIFT * own[:, :1] / totals[0]) & (own * self._fading >= 2)
+        return [Reason("trending" if rises else "popular") for rises in rising.any(axis=1).tolist()]
 
     @property
     def _fading(self) -> Floats:

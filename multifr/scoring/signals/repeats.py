@@ -67,7 +67,10 @@ class Repeats(Signal):
         items, features = history.derived(self.kind, self._features)
         return best(items, features[:, _LONG_COUNT], count)
 
-    def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
+    def reasons(self, history: History, items: Ints, pool: Pool, now: float) -> list[Reason]:
+        return [self._reason(history, item, now) for item in items.tolist()]
+
+    def _reason(self, history: History, item: int, now: float) -> Reason:
         own = np.flatnonzero((history.items == item) & (history.effects > 0))
         if not len(own):
             return Reason("new to this user")

@@ -63,9 +63,10 @@ class NextItem(Signal):
         matrix = pool.derived("sequence-head", lambda: self._vectors(keys).T.copy(), pool.patches)
         return best(keys, vector @ matrix, count)
 
-    def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
+    def reasons(self, history: History, items: Ints, pool: Pool, now: float) -> list[Reason]:
         latest = history.items[history.effects > 0][-1:]
-        return Reason("likely next after {}", int(latest[0])) if len(latest) else Reason("often chosen next")
+        reason = Reason("likely next after {}", int(latest[0])) if len(latest) else Reason("often chosen next")
+        return [reason] * len(items)
 
     def _encode(self, history: History) -> Floats:
         positive = history.effects > 0

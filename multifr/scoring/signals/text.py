@@ -183,13 +183,17 @@ class Text(Signal):
             return NO_ITEMS
         return likeness.near(*_profile(history, likeness), pool, count)
 
-    def reason(self, history: History, item: int, pool: Pool, now: float) -> Reason:
+    def reasons(self, history: History, items: Ints, pool: Pool, now: float) -> list[Reason]:
         likeness: Likeness = pool.prepared[self.kind]
-        others = history.liked[(history.liked < len(likeness.cold)) & (history.liked != item)]
-        cosines = likeness.cosines(item, others)
-        if not cosines.max(initial=0) > 0:
-            return Reason("its description suits this user")
-        return Reason("described much like {}", int(others[cosines.argmax()]))
+        liked = history.liked[history.liked < len(likeness.cold)]
+        return [_reason(likeness, item, liked[liked != item]) for item in items.tolist()]
+
+
+def _reason(likeness: Likeness, item: int, others: Ints) -> Reason:
+    cosines = likeness.cosines(item, others)
+    if not cosines.max(initial=0) > 0:
+        return Reason("its description suits this user")
+    return Reason("described much like {}", int(others[cosines.argmax()]))
 
 
 def _same_text(catalogue: Catalogue, other: Catalogue) -> bool:
