@@ -106,7 +106,8 @@ def _describe(places: Ints, times: Floats, effects: Ints, actions: Ints, usual_g
         if not item[_KNOWN]:
             item[_KNOWN], item[_MOMENTS_AGO] = 1, np.log1p(moment)
             item[_AGE] = np.log1p(min((times[-1] - times[event]) / usual_gap, 100))
-        item[_CHOSEN] = max(item[_CHOSEN], effects[event] == CHOSEN)
+        if effects[event] == CHOSEN:
+            item[_CHOSEN] = 1
         if 0 < actions[event] <= len(item) - _ACTIONS:
             item[_ACTIONS + actions[event] - 1] += long
         if counted_at[places[event]] != moment:
