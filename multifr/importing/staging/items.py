@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, bindparam, delete, exists, func, insert, literal, select, update
+from sqlalchemy import Connection, Integer, bindparam, delete, exists, func, insert, literal, select, update
 
 from multifr.data.arrays import Floats
 from multifr.data.groups import fold
@@ -96,9 +96,9 @@ def apply_items(connection: Connection) -> None:
     connection.execute(update(items).where(items.c.key == staged.key).values(deleted=False, **new))
     note_stock(connection, items.c.key.in_(select(staged.key)))
 
-    given = select(
-        staged.key, func.length(staged.vector) // contents.VECTOR_TYPE.itemsize, *staged["description", "vector"]
-    )
+    # Without its type, the division would go through SQLAlchemy's FLOOR for SQLite, which fails on null.
+    dimensions = func.length(staged.vector, type_=Integer) // contents.VECTOR_TYPE.itemsize
+    given = select(staged.key, dimensions, *staged["description", "vector"])
     given = given.where(staged.description.is_not(None) | staged.vector.is_not(None))
     write = upsert(connection, item_contents).from_select(item_contents.c.keys(), given)
     kept = {column.name: func.coalesce(write.excluded[column.name], column) for column in item_contents.c[1:]}
