@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, update
 
 from multifr.data.event_types import PURCHASE
-from multifr.store.changelog import IS_IMPORT, Change, exclusive, note_rewritten, position_at, visible, written_between
+from multifr.store.changelog import IS_IMPORT, Change, logged, note_rewritten, position_at, visible, written_between
 from multifr.store.database import Database, in_chunks
 from multifr.store.members import USERS, drop_unused_labels, ensure_keys, leave_groups, touch
 from multifr.store.rows import GUEST_PREFIX, Interaction
@@ -139,7 +139,7 @@ def expire_guests(database: Database, kept_days: float, after: int = 0) -> int:
             keys = connection.scalars(select(users.c.key).where(idle).limit(_EXPIRED_AT_ONCE)).all()
         if not keys:
             return upto
-        with exclusive(database) as change:
+        with logged(database) as change:
             # A running import may be adding rows under one of these keys.
             if change.connection.scalar(select(exists().where(imports.c.lease_until > database.now()))):
                 return after

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from multifr.data.catalogue import Catalogue
 from multifr.data.dataset import Dataset
 from multifr.data.events import Events
+from multifr.data.robots import thinned
 from multifr.fairness.calibration import fit_fairness
 from multifr.models.backbones import BACKBONES
 from multifr.models.backbones.base import Backbone, Fit
@@ -19,7 +20,7 @@ from multifr.models.runtime import Runtime
 from multifr.ranking.model import ServingModel
 from multifr.ranking.recording import record_traffic
 from multifr.recipe import Recipe
-from multifr.scoring.model import ScoringModel
+from multifr.scoring.model import ScoringModel, arrange
 from multifr.scoring.signals import Factors
 from multifr.trainer.pipeline.card import held_out_metrics, multi_fr_sections, plain, scoring_sections
 from multifr.trainer.pipeline.holdout import Holdout, chooses_again, goal_types, hold_out
@@ -68,7 +69,9 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
     runtime = replace(Runtime.create(options.device, seed, ranks), tick=stage.tick)
     catalogue = Catalogue(data.available, data.item_groups, data.contents)
     with stage("split"):
-        events = Events.from_matrices(data.liked, data.seen) if events is None else events
+        all_events = Events.from_matrices(data.liked, data.seen) if events is None else events
+        events = thinned(all_events, ranks)
+        data = data if events is all_events else part_of(data, events)
         goals, repeats = goal_types(events, recipe.goal_events, ranks), chooses_again(events, ranks)
         holdout = hold_out(events, goals, data.available, repeats, seed, ranks)
         known = part_of(data, holdout.past)
@@ -125,6 +128,9 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         "device": runtime.device.type,
         "processes": ranks.size,
     }
+    if events is not all_events:
+        # A user's own lists go by all that they did.
+        model = replace(model, timelines=arrange(all_events, data.n_users, actions)[0])
     return Trained(ServingModel(model, fairness), plain(card), scoring.model, holdout, catalogue)
 
 
