@@ -40,7 +40,7 @@ _DEEPEST_FIELD = 8
 Reason = Annotated[str | None, Query(max_length=1000, pattern=NO_NUL, description="Why, for the history.")]
 Unreachable = Annotated[
     list[Bound],
-    Field(description=f"Up to {_UNREACHABLE_SHOWN} targets that their groups have too few listable items to meet."),
+    Field(description=f"Up to {_UNREACHABLE_SHOWN} targets that cannot be met with the items that are listable now."),
 ]
 IfMatch = Annotated[
     str | None,
@@ -133,8 +133,9 @@ async def preview_policy(
 
     A key below `admin` gets `changes` and `unreachable` only.
     """
-    unreachable = (await _check(policy, runtime))[:_UNREACHABLE_SHOWN]
-    check = PolicyCheck(changes=describe_changes(runtime.live.records.policy, policy), unreachable=unreachable)
+    before = Policy.model_validate((await runtime.read(policies.current_policy)).policy)
+    unreachable = (await _check(policy, before, runtime))[:_UNREACHABLE_SHOWN]
+    check = PolicyCheck(changes=describe_changes(before, policy), unreachable=unreachable)
     chosen = next((each for each in policy.arms if each.name == arm), None)
     if arm is not None and chosen is None:
         raise InvalidInput(f"arm: the body has no arm '{arm}'. Name one of its `arms`, or leave `arm` out.")
@@ -143,8 +144,9 @@ async def preview_policy(
         return check
     serving = runtime.live.require_serving()
     model = serving.model
-    if chosen and chosen.model_version:
-        model = await runtime.live.loader.load(await runtime.read(versions.get_version, chosen.model_version))
+    for version in await runtime.read(versions.list_versions):
+        if chosen and chosen.model_version == version.version:
+            model = await runtime.live.loader.load(version)
     policy = policy.for_arm(arm)
     groups = await runtime.read(_consumer_groups, policy.burden_sharing) if policy.burden_sharing else None
     sampled = model.fairness.users
@@ -163,7 +165,7 @@ async def _save(
     while True:
         current = await runtime.read(policies.current_policy)
         policy = edit(current.policy)
-        unreachable = await _check(policy, runtime)
+        unreachable = await _check(policy, Policy.model_validate(current.policy), runtime)
         try:
             stored = await runtime.write(
                 policies.set_policy,
@@ -211,29 +213,33 @@ def _history(connection: Connection, limit: int, before: int | None) -> Revision
     )
 
 
-async def _check(policy: Policy, runtime: Runtime) -> list[Bound]:
-    """Raises for a policy that cannot be accepted, and returns its unreachable targets."""
+async def _check(policy: Policy, before: Policy, runtime: Runtime) -> list[Bound]:
+    """Raises for a change that cannot be accepted, and returns the policy's unreachable targets."""
     live = runtime.live
     await live.catch_up()
-    await runtime.read(_check_references, policy)
+    await runtime.read(_check_references, policy, before)
     model = live.serving.model if live.serving else None
     items = await runtime.read(live.read_items)
-    await run_in_threadpool(check_defaults, policy, RuleBook(items.catalogue, items.numbers, model))
-    return await run_in_threadpool(check_policy, policy, items.catalogue, model)
+    await run_in_threadpool(check_defaults, policy, RuleBook(items.catalogue, items.numbers, model, before))
+    return await run_in_threadpool(check_policy, policy, items.catalogue, model, before)
 
 
-def _check_references(connection: Connection, policy: Policy) -> None:
+def _check_references(connection: Connection, policy: Policy, before: Policy) -> None:
     attributes = stored_attributes(connection, USERS)
-    for name in [policy.burden_sharing, *(arm.burden_sharing for arm in policy.arms)]:
-        if name and fold(name) not in attributes:
+    for name in _sharing_burden(policy):
+        if fold(name) not in {*attributes, *map(fold, _sharing_burden(before))}:
             known = f"Use one of: {', '.join(attributes.values())}" if attributes else "Add groups with POST /users"
             raise InvalidInput(f"burden_sharing names the attribute '{name}', which no user has. {known}.")
-    kept = {version.version for version in versions.list_versions(connection)}
+    kept = {version.version for version in versions.list_versions(connection)} | {a.model_version for a in before.arms}
     for arm in policy.arms:
         if arm.model_version and arm.model_version not in kept:
             raise InvalidInput(
                 f"model_version of arm '{arm.name}': there is no version '{arm.model_version}'. See GET /models."
             )
+
+
+def _sharing_burden(policy: Policy) -> list[str]:
+    return [name for name in (policy.burden_sharing, *(arm.burden_sharing for arm in policy.arms)) if name]
 
 
 def _consumer_groups(connection: Connection, attribute: str) -> Grouping:

@@ -1,6 +1,6 @@
-"""Refusing a policy that names unknown groups or contradicts itself."""
+"""Refusing a change of policy that names unknown groups or brings in a contradiction."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 
 import numpy as np
@@ -10,7 +10,7 @@ from multifr.data.arrays import NO_ITEMS, Floats, Ints
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping, fold
 from multifr.errors import InvalidInput
-from multifr.fairness.policy import Policy
+from multifr.fairness.policy import Policy, Target
 from multifr.fairness.targets import (
     Bound,
     Version,
@@ -23,75 +23,109 @@ from multifr.fairness.targets import (
 
 _NAMED_IN_ERRORS = 5
 _SECONDS = 10
+_TOLERANCE = 1e-6
+_SUBJECT = "attribute", "group", "placement", "justification", "weights"
 
 
-def check_policy(policy: Policy, catalogue: Catalogue, model: Version | None) -> list[Bound]:
-    """Refuse unknown groups and contradictions, in every arm too, and return the bounds that are out of reach."""
-    unreachable = _check_one(policy, catalogue, model)
-    for arm in policy.arms:
+def check_policy(policy: Policy, catalogue: Catalogue, model: Version | None, before: Policy) -> list[Bound]:
+    """Returns the bounds that are out of reach, in any arm.
+
+    The catalogue moves under a stored rule, so what stood in the policy `before` is never a reason to refuse.
+    """
+    groupings, unreachable = item_groupings(catalogue, model), []
+    standing = {
+        (fold(attribute), group and fold(group))
+        for name in (None, *(arm.name for arm in before.arms))
+        for _, attribute, group in _names(before.for_arm(name))
+    }
+    for name in (None, *(arm.name for arm in policy.arms)):
+        own = policy.for_arm(name)
         try:
-            found = _check_one(policy.for_arm(arm.name), catalogue, model)
+            for field, attribute, group in _names(own):
+                if (fold(attribute), group and fold(group)) not in standing:
+                    _require(field, attribute, group, groupings)
+            _refuse_new_conflicts(own, _kept(own, before.for_arm(name)), catalogue, model)
         except InvalidInput as error:
-            raise InvalidInput(f"In arm '{arm.name}': {error}") from None
-        unreachable = list(dict.fromkeys(unreachable + found))
-    return unreachable
+            raise InvalidInput(f"In arm '{name}': {error}" if name else str(error)) from None
+        unreachable += [bound for bound in resolve_targets(own, catalogue, model) if not bound.reachable]
+    return list(dict.fromkeys(unreachable))
 
 
-def _check_one(policy: Policy, catalogue: Catalogue, model: Version | None) -> list[Bound]:
-    groupings = item_groupings(catalogue, model)
-    for blocked in policy.blocked:
-        _require("blocked", blocked.attribute, [blocked.group], groupings)
+def _names(policy: Policy) -> Iterator[tuple[str, str, str | None]]:
+    """The field, the attribute and the group, if any."""
+    yield from (("blocked", blocked.attribute, blocked.group) for blocked in policy.blocked)
     for target in policy.targets:
-        named = [target.group] if target.group else []
-        _require("targets", target.attribute, [*named, *(target.weights or ())], groupings)
-    listable = listable_items(policy, catalogue, model)
-    if policy.blocked and catalogue.available.any() and not listable.any():
-        raise InvalidInput("blocked covers every available item, so all lists would be empty. Block fewer groups.")
-    bounds = resolve_targets(policy, catalogue, model)
-    if not bounds:
-        return []
-    membership = bound_membership(bounds, groupings, len(listable))[np.flatnonzero(listable)]
-    # Each placement stands alone, since the other placements' lists can make up for it in the whole.
-    for placement in dict.fromkeys(bound.placement for bound in bounds):
-        places = [place for place, bound in enumerate(bounds) if bound.placement == placement]
-        _refuse_contradictions([bounds[place] for place in places], membership[:, places], policy)
-    return [bound for bound in bounds if not bound.reachable]
+        yield from (("targets", target.attribute, group) for group in (target.group, *(target.weights or ())))
 
 
-def _refuse_contradictions(bounds: list[Bound], membership: csr_array, policy: Policy) -> None:
-    low = np.array([bound.min_share or 0.0 for bound in bounds])
-    high = np.array([1.0 if bound.max_share is None else bound.max_share for bound in bounds])
-    blocked = {(fold(entry.attribute), fold(entry.group)) for entry in policy.blocked}
-    for bound in bounds:
-        if bound.min_share and (fold(bound.attribute), fold(bound.group)) in blocked:
-            raise InvalidInput(f"{_described(bound)} contradicts blocking that group. Remove one of the two.")
-    # A group with nothing to list may be restocked, so its floor is held against the others only by its size.
-    empty = np.flatnonzero(membership.sum(axis=0) == 0)
-    stand_ins = csr_array((np.ones(len(empty)), (empty, np.arange(len(empty)))), (len(bounds), len(empty)))
-    culprits: Ints = np.flatnonzero(low > high + 1e-9)
-    if not len(culprits) and membership.shape[0]:
-        culprits = _conflicting(hstack([membership.T, stand_ins], format="csc"), low, high)
-    if len(culprits) > 1 or any(low[culprits] > high[culprits]) or any(bounds[i].reachable for i in culprits):
-        named = "; ".join(_described(bounds[i]) for i in culprits[:_NAMED_IN_ERRORS])
-        more = f" and {len(culprits) - _NAMED_IN_ERRORS} more" if len(culprits) > _NAMED_IN_ERRORS else ""
-        raise InvalidInput(
-            f"These targets contradict each other, since no split of exposure meets them all: {named}{more}. "
-            "Lower a floor or raise a ceiling."
-        )
-
-
-def _require(field: str, attribute: str, groups: list[str], groupings: Mapping[str, Grouping]) -> None:
+def _require(field: str, attribute: str, group: str | None, groupings: Mapping[str, Grouping]) -> None:
     grouping = groupings.get(attribute_name(attribute, groupings))
     if grouping is None:
         known = ", ".join(sorted(groupings))
         raise InvalidInput(f"{field} names the attribute '{attribute}', which no item has. Use one of: {known}.")
-    for group in groups:
-        if grouping.find(group) is None:
-            labels = grouping.labels[:5000]
-            known = ", ".join(get_close_matches(group, labels, _NAMED_IN_ERRORS) or labels[:_NAMED_IN_ERRORS])
+    if group is not None and grouping.find(group) is None:
+        labels = grouping.labels[:5000]
+        known = ", ".join(get_close_matches(group, labels, _NAMED_IN_ERRORS) or labels[:_NAMED_IN_ERRORS])
+        raise InvalidInput(
+            f"{field} names the group '{group}', which '{attribute}' does not have. Use one such as: {known}."
+        )
+
+
+def _kept(policy: Policy, before: Policy) -> Policy:
+    """With only the rules that ask no more than they did."""
+    targets = [target for target in policy.targets if any(_asks_no_more(target, old) for old in before.targets)]
+    blocked = set(before.blocked)
+    return policy.model_copy(update={"targets": targets, "blocked": [b for b in policy.blocked if b in blocked]})
+
+
+def _asks_no_more(target: Target, old: Target) -> bool:
+    if any(getattr(target, field) != getattr(old, field) for field in _SUBJECT):
+        return False
+    (low, high), (old_low, old_high) = target.limits, old.limits
+    return (low or 0) <= (old_low or 0) and (high is None or (old_high is not None and high >= old_high))
+
+
+def _refuse_new_conflicts(policy: Policy, kept: Policy, catalogue: Catalogue, model: Version | None) -> None:
+    if policy == kept:
+        return
+    if not listable_items(policy, catalogue, model).any() and listable_items(kept, catalogue, model).any():
+        raise InvalidInput("blocked covers every available item, so all lists would be empty. Block fewer groups.")
+    blocked = {(fold(entry.attribute), fold(entry.group)) for entry in policy.blocked}
+    for bound in resolve_targets(policy, catalogue, model):
+        if bound.min_share and (fold(bound.attribute), fold(bound.group)) in blocked:
+            raise InvalidInput(f"{_described(bound)} contradicts blocking that group. Remove one of the two.")
+    # Each placement stands alone, since the other placements' lists can make up for it in the whole.
+    for placement in dict.fromkeys(target.placement for target in policy.targets):
+        missed, culprits = _conflict(policy, placement, catalogue, model)
+        if culprits and missed > _conflict(kept, placement, catalogue, model)[0] + _TOLERANCE:
+            named = "; ".join(map(_described, culprits[:_NAMED_IN_ERRORS]))
+            more = f" and {len(culprits) - _NAMED_IN_ERRORS} more" if len(culprits) > _NAMED_IN_ERRORS else ""
             raise InvalidInput(
-                f"{field} names the group '{group}', which '{attribute}' does not have. Use one such as: {known}."
+                f"These targets contradict each other, since no split of exposure meets them all: {named}{more}. "
+                "Lower a floor or raise a ceiling."
             )
+
+
+def _conflict(
+    policy: Policy, placement: str | None, catalogue: Catalogue, model: Version | None
+) -> tuple[float, list[Bound]]:
+    """By how much exposure one placement's bounds must be missed in all, and those that contradict each other."""
+    bounds = [bound for bound in resolve_targets(policy, catalogue, model) if bound.placement == placement]
+    listable = listable_items(policy, catalogue, model)
+    if not bounds or not listable.any():
+        return 0.0, []
+    membership = bound_membership(bounds, item_groupings(catalogue, model), len(listable))[np.flatnonzero(listable)]
+    low = np.array([bound.min_share or 0.0 for bound in bounds])
+    high = np.array([1.0 if bound.max_share is None else bound.max_share for bound in bounds])
+    # A group with nothing to list may be restocked, so its floor is held against the others only by its size.
+    empty = np.flatnonzero(membership.sum(axis=0) == 0)
+    stand_ins = csr_array((np.ones(len(empty)), (empty, np.arange(len(empty)))), (len(bounds), len(empty)))
+    missed, culprits = _conflicting(hstack([membership.T, stand_ins], format="csc"), low, high)
+    if len(crossed := np.flatnonzero(low > high + _TOLERANCE)):
+        culprits = crossed
+    elif len(culprits) == 1 and not bounds[culprits[0]].reachable:
+        culprits = NO_ITEMS
+    return missed, [bounds[place] for place in culprits]
 
 
 def _described(bound: Bound) -> str:
@@ -101,10 +135,10 @@ def _described(bound: Bound) -> str:
     return f"{bound.attribute} '{bound.group}' {words}{where}"
 
 
-def _conflicting(membership: csc_array, low: Floats, high: Floats) -> Ints:
-    """The bounds that cannot hold together, or none. `membership` is (bounds, items).
+def _conflicting(membership: csc_array, low: Floats, high: Floats) -> tuple[float, Ints]:
+    """The least total violation, and the bounds that force it. `membership` is (bounds, items).
 
-    A linear program finds the least total violation, and its dual prices name the bounds that force it.
+    A linear program finds the first, and its dual prices name the second.
     """
     from scipy.optimize import linprog  # Slow to load, and needed only when a policy changes.
 
@@ -114,7 +148,7 @@ def _conflicting(membership: csc_array, low: Floats, high: Floats) -> Ints:
     floors, ceilings = np.flatnonzero(low > 0), np.flatnonzero(high < 1)
     rows = np.concatenate([floors, ceilings])
     if not len(rows):
-        return NO_ITEMS
+        return 0.0, NO_ITEMS
     by_bound = membership.tocsr()
     is_violation = np.arange(len(kinds) + len(rows)) >= len(kinds)
     solution = linprog(
@@ -130,6 +164,6 @@ def _conflicting(membership: csc_array, low: Floats, high: Floats) -> Ints:
             f"These targets overlap in too many ways to be checked in {_SECONDS} seconds. Set rules for every group "
             "on fewer attributes."
         )
-    if solution.fun < 1e-6:
-        return NO_ITEMS
-    return np.unique(rows[np.abs(solution.ineqlin.marginals) > 1e-9])
+    if solution.fun < _TOLERANCE:
+        return 0.0, NO_ITEMS
+    return solution.fun, np.unique(rows[np.abs(solution.ineqlin.marginals) > 1e-9])

@@ -40,15 +40,14 @@ class Steering:
         self._sizes = np.diff(by_bound.indptr)
         self._fewest = int(np.minimum(self._sizes, self._n_listable - self._sizes).min())
         self._drift, self._listable_drift = np.zeros(len(bounds), np.int64), 0
-        self._low = low = np.array([bound.min_share or 0.0 for bound in bounds])
-        self._high = high = np.array([1.0 if bound.max_share is None else bound.max_share for bound in bounds])
+        self._low, self._high = low, high = np.array([bound.aims for bound in bounds]).T.copy()
         # Aim a little inside the bounds, so that a share which wavers stays on the right side.
         margin = np.clip((high - low) / 2, 0, _MARGIN)
         aims = np.minimum(low + np.minimum(margin, low / 20), high), high - np.minimum(margin, high / 20)
         # A small share is made of rare events, so its price must move further on each.
         size = np.where(low > 0, low, high)
         scales = _SCALE * np.clip(_SMALL_SHARE / np.maximum(size, 1e-9), 1, _MOST_FOR_SMALL)
-        limits = np.array([_LIMIT if bound.reachable else _UNREACHABLE_LIMIT for bound in bounds])
+        limits = np.array([_LIMIT if bound.reachable or bound.eased else _UNREACHABLE_LIMIT for bound in bounds])
         most = 8 * ((1 + limits / scales) ** (1 / 8) - 1)
         placements = np.array([bound.placement or "" for bound in bounds])
         self._everywhere = placements == ""

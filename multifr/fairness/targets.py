@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Annotated, Protocol
 
 import numpy as np
+from pydantic import Field
 from scipy.sparse import csr_array
 
 from multifr.data.arrays import Floats, Ints, Mask
@@ -13,6 +14,9 @@ from multifr.data.catalogue import Catalogue
 from multifr.data.groups import POPULARITY, POPULARITY_LABELS, Grouping, fold
 from multifr.fairness.policy import Policy, Target
 from multifr.measurement.metrics import PATIENCE
+
+# Limits that have outgrown the exposure are eased until this much is free, or prices would rise without end.
+_SLACK = 0.1
 
 
 class Version(Protocol):
@@ -30,7 +34,7 @@ class Version(Protocol):
 class Bound:
     """One group's limits, as shares of all exposure or of one placement's.
 
-    It is not `reachable` if too few items could meet it.
+    It is not `reachable` if too few items could meet it, or if its attribute's limits cannot all hold any more.
     """
 
     attribute: str
@@ -39,6 +43,12 @@ class Bound:
     max_share: float | None
     reachable: bool = True
     placement: str | None = None
+    eased: Annotated[tuple[float, float] | None, Field(exclude=True)] = None
+
+    @property
+    def aims(self) -> tuple[float, float]:
+        """The floor and the ceiling that lists are steered for."""
+        return self.eased or (self.min_share or 0.0, 1.0 if self.max_share is None else self.max_share)
 
     def status(self, share: float) -> str:
         """A target is met within 0.01, or a tenth of it if that is less."""
@@ -169,11 +179,31 @@ class _Attribute:
         least = 1 - np.minimum((1 - PATIENCE ** (n_listable - whole)) / everything, 1)
         reachable = ~((self._low > most + 1e-9) | (self._high < least - 1e-9))
         groups = np.flatnonzero(~(np.isnan(self._low) & np.isnan(self._high)))
+        eased = self._eased(reachable, bool(np.diff(by_group.indptr).all()))
         columns = (groups, self._low[groups], self._high[groups], reachable[groups])
         return self._vanished + [
-            Bound(self._name, self._grouping.labels[group], _optional(low), _optional(high), possible, self._placement)
+            Bound(
+                self._name,
+                self._grouping.labels[group],
+                _optional(low),
+                _optional(high),
+                possible and group not in eased,
+                self._placement,
+                eased.get(group),
+            )
             for group, low, high, possible in zip(*(column.tolist() for column in columns), strict=True)
         ]
+
+    def _eased(self, reachable: Mask, all_labelled: bool) -> dict[int, tuple[float, float]]:
+        """By group. Where sellers have come or gone until the limits cannot all hold, each gives way in proportion."""
+        stated = np.nan_to_num(self._low), np.nan_to_num(self._high, nan=1.0)
+        floors, ceilings = np.minimum(*stated), stated[1]
+        if (owed := floors[reachable].sum()) > 1 + 1e-9:
+            floors = floors * (1 - _SLACK) / owed
+        if all_labelled and 0 < (room := ceilings[self._sizes > 0].sum()) < 1 - 1e-9:
+            ceilings = np.minimum(ceilings * (1 + _SLACK) / room, 1)
+        changed = np.flatnonzero(reachable & ((floors < stated[0] - 1e-9) | (ceilings > stated[1])))
+        return {group: (floors.item(group), ceilings.item(group)) for group in changed.tolist()}
 
     def _reference(self, target: Target) -> Floats | float:
         if target.justification == "right":

@@ -14,8 +14,12 @@ Options = TypeVar("Options", bound=Selection)
 
 
 class Defaults:
+    """`named` are all the placements that the policy has defaults or targets for."""
+
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
+        targets = [*policy.targets, *(target for arm in policy.arms for target in arm.targets or ())]
+        self.named = {*policy.placements, *(target.placement for target in targets if target.placement)}
         self._read: dict[str, dict[str, Any]] = {}
 
     def fill(self, options: Options) -> Options:

@@ -84,7 +84,8 @@ class Recommender:
         return {"item_id": item_id, "model_version": serving.version, "items": self._delivery.listed(items, scores, 1)}
 
     def _admit(self, drafts: Sequence[Draft]) -> None:
-        self._placements.admit(*(each.query.placement for each in drafts if each.query.record))
+        names = (each.query.placement for each in drafts if each.query.record)
+        self._placements.admit(*names, reserved=self._defaults.named)
 
     def _gather(self, turns: int, deadline: float) -> None:
         """A request takes four turns to pass, so under load there would be four small batches for each large one.

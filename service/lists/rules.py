@@ -18,6 +18,7 @@ from multifr.data.patch import ItemRow, Patch
 from multifr.data.rules import NO_RULES, Rules
 from multifr.errors import InvalidInput
 from multifr.fairness.lists import MaxPer
+from multifr.fairness.policy import Policy
 from multifr.fairness.targets import Version, popularity_of
 from multifr.service.lists.schemas import RuleOptions, read_max_per, read_range
 
@@ -44,11 +45,16 @@ def rules_of(options: RuleOptions) -> Rules:
 
 
 class RuleBook:
-    """For one inventory and its patches. It refuses a name that no item has, which is nearly always a misspelling."""
+    """For one inventory and its patches. It refuses a name that no item has, which is nearly always a misspelling.
 
-    def __init__(self, catalogue: Catalogue, numbers: ItemNumbers, model: Version | None) -> None:
+    A name in the `policy`'s placements was checked when it was saved. It stays good, and may match nothing.
+    """
+
+    def __init__(self, catalogue: Catalogue, numbers: ItemNumbers, model: Version | None, policy: Policy) -> None:
         self._catalogue, self._numbers, self._model = catalogue, numbers, model
         self._attributes = {fold(name): name for name in (*catalogue.groups, POPULARITY)}
+        self._stored_attributes = _names_in(policy, "filter", "without", "max_per")
+        self._stored_numbers = _names_in(policy, "range")
         self._masks: dict[Rules, Mask] = {}
         self._limits: dict[tuple[str, ...], tuple[MaxPer, list[Labels]]] = {}
         self._patched: dict[int, ItemRow] = {}
@@ -89,7 +95,7 @@ class RuleBook:
             for each in groups:
                 self._attribute(option, each)
         for name, _, _ in rules.ranges:
-            if name not in self._numbers.by_name:
+            if name not in self._numbers.by_name and name not in self._stored_numbers:
                 known = ", ".join(self._numbers.by_name)
                 remedy = f"They have: {known}" if known else "Send it in `numbers` with POST /items"
                 raise InvalidInput(f"range: items have no number {name!r}. {remedy}.")
@@ -97,19 +103,19 @@ class RuleBook:
     def _attribute(self, option: str, value: str) -> str:
         """As it is stored."""
         attribute = value.partition(":")[0]
-        if fold(attribute) not in self._attributes:
+        if fold(attribute) not in self._attributes and fold(attribute) not in self._stored_attributes:
             raise InvalidInput(
                 f"{option}: items have no attribute {attribute!r}. They have: {', '.join(self._attributes)}."
             )
-        return self._attributes[fold(attribute)]
+        return self._attributes.get(fold(attribute), attribute)
 
     def _grouping(self, name: str) -> Grouping:
-        return self._popularity if name == POPULARITY else self._catalogue.groups[name]
+        return self._popularity if name == POPULARITY else _grouping_in(self._catalogue, name)
 
     def _rows_grouping(self, name: str, patch: Patch) -> Grouping:
         if name == POPULARITY:
             return Grouping.from_codes(POPULARITY_LABELS, self._popularity.codes[patch.keys])
-        return patch.catalogue.groups[name]
+        return _grouping_in(patch.catalogue, name)
 
     @cached_property
     def _popularity(self) -> Grouping:
@@ -120,7 +126,7 @@ class RuleBook:
 
     def _mask(self, rules: Rules) -> Mask:
         self._check(rules)
-        groupings = {name: self._grouping(self._attributes[name]) for name in rules.attributes}
+        groupings = {name: self._grouping(self._attributes.get(name, name)) for name in rules.attributes}
         mask = rules.mask(groupings, self._numbers, len(self._catalogue.available))
         if self._patched:
             patch = self._all_patched()
@@ -128,7 +134,7 @@ class RuleBook:
         return mask
 
     def _rows_mask(self, rules: Rules, patch: Patch) -> Mask:
-        groupings = {name: self._rows_grouping(self._attributes[name], patch) for name in rules.attributes}
+        groupings = {name: self._rows_grouping(self._attributes.get(name, name), patch) for name in rules.attributes}
         return rules.mask(groupings, patch.numbers, len(patch.keys))
 
     def _max_per(self, limits: tuple[str, ...]) -> tuple[MaxPer, list[Labels]]:
@@ -152,6 +158,15 @@ class RuleBook:
     def _n_groups(self, limit: str) -> int:
         name = self._attribute("max_per", limit)
         return len(self._grouping(name).labels) + len(self._new_groups[name])
+
+
+def _names_in(policy: Policy, *options: str) -> set[str]:
+    lists = (defaults.get(option) for defaults in policy.placements.values() for option in options)
+    return {fold(str(rule).partition(":")[0]) for rules in lists if isinstance(rules, list) for rule in rules}
+
+
+def _grouping_in(catalogue: Catalogue, name: str) -> Grouping:
+    return catalogue.groups.get(name) or Grouping.from_codes((), np.full(len(catalogue.available), -1))
 
 
 def _kept(kept: dict[K, V], key: K, make: Callable[[K], V], most: int) -> V:

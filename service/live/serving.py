@@ -55,7 +55,7 @@ class Serving:
         elif room := room_for_patches(catalogue):
             catalogue = catalogue.padded(len(catalogue.available) + room)
         self.catalogue: Catalogue = catalogue
-        self.rule_book = RuleBook(catalogue, inventory.numbers, self.model.fairness)
+        self.rule_book = RuleBook(catalogue, inventory.numbers, self.model.fairness, self.policy)
         # Not the length: an import that is still running has taken keys for items that do not exist yet.
         self.known_items = len(available := inventory.catalogue.available) - int(available[::-1].argmax())
         self.consumer_groups = records.consumer_groups
@@ -97,7 +97,7 @@ class Serving:
         serving = copy(self)
         serving.inventory = inventory
         if inventory.numbers is not self.inventory.numbers:
-            serving.rule_book = RuleBook(self.catalogue, inventory.numbers, self.model.fairness)
+            serving.rule_book = RuleBook(self.catalogue, inventory.numbers, self.model.fairness, self.policy)
         return serving
 
     def arm_of(self, user_id: str | None) -> Arm:

@@ -26,8 +26,8 @@ def target(attribute, group=None, **limits):
     return {"attribute": attribute, "group": group, **limits}
 
 
-def check(*targets, **policy):
-    return check_policy(Policy(targets=targets, **policy), CATALOGUE, None)
+def check(*targets, before=(), **policy):
+    return check_policy(Policy(targets=targets, **policy), CATALOGUE, None, Policy(targets=before))
 
 
 def floors(*targets, catalogue=CATALOGUE, model=None, **policy):
@@ -75,6 +75,21 @@ def test_unknown_groups_and_contradictions_are_refused_by_name(targets, cause):
         check(*targets)
     with pytest.raises(InvalidInput, match="In arm 'b'"):
         check(arms=[{"name": "b", "share": 0.5, "targets": targets}])
+
+
+def test_a_standing_contradiction_refuses_only_a_change_that_adds_to_it():
+    outgrown, unrelated = target("colour", min_share=0.6), target("star", "yes", max_share=0.1)
+    for targets in ([outgrown], [outgrown, unrelated], [target("colour", min_share=0.55)]):
+        found = check(*targets, before=[outgrown], arms=[{"name": "b", "share": 0.5}])
+        assert {bound.group: bound.aims[0] for bound in found} == pytest.approx({"Red": 0.45, "Blue": 0.45})
+    for targets in ([target("colour", min_share=0.7)], [outgrown, target("sale", "yes", min_share=0.9)]):
+        with pytest.raises(InvalidInput, match="contradict"):
+            check(*targets, before=[outgrown])
+
+
+def test_ceilings_that_no_longer_add_up_give_way_in_proportion():
+    shrunk = [target("colour", "red", max_share=0.2), target("colour", "blue", max_share=0.6)]
+    assert [bound.aims[1] for bound in check(*shrunk, before=shrunk)] == pytest.approx([0.275, 0.825])
 
 
 def test_blocking_must_leave_items_and_spare_floors():

@@ -1,6 +1,7 @@
 """The names of the places where lists are shown. Each has sums of its own, so their number is bounded."""
 
 import time
+from collections.abc import Set
 
 from sqlalchemy import Connection, select
 
@@ -21,14 +22,16 @@ class Placements:
         self._in_use: set[str] = set()
         self._used_here: dict[str, float] = {}
 
-    def admit(self, *names: str) -> None:
-        """All of them, or none."""
+    def admit(self, *names: str, reserved: Set[str] = frozenset()) -> None:
+        """All of them, or none. Those that the policy has `reserved` do not count, so no stray name keeps them out."""
         named = set(names) - {""}
         if new := named - self._in_use:
-            if len(self._in_use) + len(new) > MAX_PLACEMENTS:
+            counted, more = self._in_use - reserved, new - reserved
+            if more and len(counted) + len(more) > MAX_PLACEMENTS:
                 raise InvalidInput(
-                    f"placement: {len(self._in_use)} names are in use, and {max(new)!r} would pass the limit of "
-                    f"{MAX_PLACEMENTS}. Name a kind of place, such as product-page, and not each single page."
+                    f"placement: {len(counted)} names are in use, and {max(more)!r} would pass the limit of "
+                    f"{MAX_PLACEMENTS}. Name a kind of place, such as product-page, and not each single page. "
+                    "A name in the policy's `placements` is always taken."
                 )
             self._in_use |= new
         self._used_here.update(dict.fromkeys(named, time.time()))
