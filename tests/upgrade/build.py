@@ -114,15 +114,13 @@ def build(scratch, target):
         late = [server.get(f"/recommend/{user}", k=5, exclude="i2") for user in ("u200", "u201", "late-stranger")]
     finally:
         server.stop()
+    expected |= {"window": window, "keys": keys, "sent": EVENTS + clicks, "unanswered": unanswered, "late": late}
+    save(server, expected, target)
+
+
+def save(server, expected, target):
     assert count(server.home / "traffic.db", "list_inbox"), "The last lists were rolled up after all. Run this again."
-    expected |= {
-        "window": window,
-        "keys": keys,
-        "sent": EVENTS + clicks,
-        "unanswered": unanswered,
-        "late": late,
-        "rows": {table: count(server.home / "records.db", table) for table in ("users", "items", "interactions")},
-    }
+    expected["rows"] = {table: count(server.home / "records.db", table) for table in ("users", "items", "interactions")}
     (target / "backup.zip").unlink(missing_ok=True)
     server.run("backup", target / "backup.zip").check_returncode()
     (target / "backup.zip").chmod(0o644)
