@@ -8,12 +8,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Path, Query, Response
 
 from multifr.audit.arms import compare_arms, compare_placements
+from multifr.audit.experiments import all_experiments
 from multifr.audit.fairness import fairness
 from multifr.audit.groups import group_page, group_report
 from multifr.audit.item import ItemQuery, ItemSeries, item_series
-from multifr.audit.queries import FairnessQuery, Filters, GroupsQuery, Paged, SeriesQuery
+from multifr.audit.queries import ArmsQuery, FairnessQuery, Filters, GroupsQuery, Paged, SeriesQuery
 from multifr.audit.replies import (
     ArmComparison,
+    Experiments,
     FairnessAudit,
     GroupPage,
     GroupReport,
@@ -73,12 +75,22 @@ def audit_series(query: Annotated[SeriesQuery, Query()], audit: Audit) -> Respon
 
 
 @router.get("/arms", response_model=ArmComparison, openapi_extra=needs("audit"))
-def audit_arms(query: Annotated[Filters, Query()], audit: Audit) -> Response:
-    """The arms of an A/B split side by side, with tests of their NDCG and revenue. The arm "" is the main policy.
+def audit_arms(query: Annotated[ArmsQuery, Query()], audit: Audit) -> Response:
+    """One experiment's arms side by side, with tests of their NDCG and revenue. The arm "" is the main policy.
 
-    The window is by default the whole of the running split.
+    By default it is the whole of the latest experiment, running or ended. A change to the split starts a new one.
     """
-    return audit.answer(compare_arms, query, "arms")
+    return audit.answer(partial(compare_arms, number=query.experiment), query, "arms")
+
+
+@router.get("/experiments", responses={200: {}}, openapi_extra=needs("audit"))
+async def audit_experiments(
+    runtime: RuntimeDep,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    before: Annotated[int | None, Query(ge=1, lt=2**31, description="Only the experiments before this one.")] = None,
+) -> Experiments:
+    """What each A/B experiment compared and when, newest first. GET /audit/arms has their results."""
+    return await runtime.read(all_experiments, limit, before)
 
 
 @router.get("/placements", response_model=PlacementComparison, openapi_extra=needs("audit"))

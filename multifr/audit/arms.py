@@ -1,78 +1,125 @@
-"""An A/B split's arms side by side, and placements likewise."""
+"""An experiment's arms side by side, and placements likewise."""
 
 from collections.abc import Collection
-from itertools import takewhile
+from math import inf
 from typing import Any
 
 import numpy as np
 
 from multifr.audit.audience import Audience, ratio
 from multifr.audit.consumers import bounded, overall_quality
+from multifr.audit.experiments import describe, members_by_arm
 from multifr.audit.exposure import Exposure
 from multifr.audit.privacy import Release, release_for
+from multifr.audit.queries import Filters
 from multifr.audit.replies import ArmComparison, ArmResult, PlacementComparison, PlacementResult
-from multifr.audit.revenue import revenue_tests, spenders_by_arm
+from multifr.audit.revenue import Spenders, revenue_tests
 from multifr.audit.view import View, figure, figures, moment
+from multifr.data.arrays import Ints
 from multifr.data.groups import SMALLEST_NAMED_GROUP
-from multifr.measurement.sequential import Moments
-from multifr.measurement.statistics import Comparison, compare
-from multifr.store.policies import PolicyRevision, revisions_between
+from multifr.measurement.sequential import Moments, gap
+from multifr.measurement.statistics import Comparison
+from multifr.store.experiments import Experiment, experiments_between, get_experiment, read_result
+from multifr.store.spending import read_spending
 
 
-def compare_arms(view: View) -> ArmComparison:
-    view = _of_whole_split(view)
-    exposures, release = _exposures(view, "arm"), release_for(view)
-    results = _results(view, "arm", exposures, release)
-    # A verdict on revenue needs a window that grows from the split's start, which no fixed period is.
-    money: dict[str, dict[str, Any]] = {arm: release.spent_in(arm) for arm in results} if release else _revenue(view)
-    rows = [ArmResult(arm=arm, **found, **money.get(arm, {})) for arm, found in results.items()]
-    scope = view.scope(release.privacy() if release else None)
-    scope["arms"] = rows if view.filters.format == "json" else []
-    reply = ArmComparison(**scope, results=rows)
-    if not results:
-        reply.reason = reply.reason or "No list in this window was served under a policy with arms. See PUT /policy."
-    elif found := _released_test(release, exposures) if release else _test(view, exposures):
-        reply.gap, reply.gap_interval, reply.p_value = found.gap, bounded(found.gap_interval), found.p_value
+def compare_arms(view: View, number: int | None = None) -> ArmComparison:
+    """Of that experiment, or else the window's latest. Without a window it is read whole."""
+    filters = view.filters
+    start, end = (view.window.start if filters.window or filters.start else -inf), view.window.end
+    with view.context.store.records.read() as records:
+        found = [get_experiment(records, number)] if number else experiments_between(records, start, end, 1)
+        kept = read_result(records, found[0].id) if found and view.exact and not filters.of_segments else None
+    if not found:
+        scope = view.of_revisions(lambda _: False).scope() | {"arms": []}
+        return ArmComparison(
+            **scope | {"reason": "No experiment ran in this window. Start one with `arms` in the policy."}
+        )
+    (experiment,) = found
+    if kept and start <= experiment.started_at and not _stops_early(filters, experiment):
+        reply = ArmComparison.model_validate(kept[filters.policy] | {"final": True})
+    else:
+        reply = result_of(_from_the_start(view, experiment) if start == -inf else view, experiment)
+    return reply if filters.format == "json" else reply.model_copy(update={"arms": []})
+
+
+def each_experiment(view: View) -> list[ArmComparison]:
+    """Those that served any of the view's lists, newest first."""
+    with view.context.store.records.read() as records:
+        experiments = experiments_between(records, view.window.start, view.window.end)
+    return [found for experiment in experiments if (found := result_of(view, experiment)).results]
+
+
+def _stops_early(filters: Filters, experiment: Experiment) -> bool:
+    return filters.end is not None and (experiment.ended_at is None or filters.end < moment(experiment.ended_at))
+
+
+def _from_the_start(view: View, experiment: Experiment) -> View:
+    """Looks at a window that slides test ever new users, and one of them will mislead."""
+    whole = {"start": moment(experiment.started_at)}
+    if experiment.ended_at is not None and not _stops_early(view.filters, experiment):
+        whole["end"] = moment(experiment.ended_at)
+    return View(view.context, view.traffic, view.filters.model_copy(update=whole), view.active, view.exact)
+
+
+def result_of(view: View, experiment: Experiment) -> ArmComparison:
+    """From those of the view's lists that the experiment served."""
+    release, view = release_for(view), view.of_revisions(experiment.covers)
+    with view.context.store.records.read() as records:
+        entry = describe(records, experiment)
+    exposures = _exposures(view, "arm")
+    reply = ArmComparison(**view.scope(release.privacy() if release else None) | {"arms": []}, experiment=entry)
+    if not exposures:
+        reply.reason = f"Experiment {experiment.id} has served no {view.filters.policy} list in this window."
+    results = {arm: _of_lists(exposure, release, "arm", arm) for arm, exposure in exposures.items()}
+    if release:
+        results = {arm: found | release.quality("segment", "arm", arm) for arm, found in results.items()}
+        # A verdict on revenue needs a window that grows from the split's start, which no fixed period is.
+        results = {arm: found | release.spent_in(arm) for arm, found in results.items()}
+        if found := _released_test(release, exposures):
+            reply.gap, reply.gap_interval, reply.p_value = found.gap, bounded(found.gap_interval), found.p_value
+    else:
+        members = members_by_arm({arm: exposure.sums.visitors for arm, exposure in exposures.items()})
+        scores = []
+        for arm, keys in members.items():
+            audience, overall = view.audience.only(keys), view.breakdowns_among(keys).overall
+            results[arm] |= overall_quality(audience, overall)
+            scores += [Moments.of(audience.means["ndcg"][overall.counted])] if overall.counted.any() else []
+        if len(scores) > 1 and view.audience.has_feedback:
+            reply.gap, interval, reply.p_value = gap(scores)
+            reply.gap_interval = bounded(interval)
+        spenders = spenders_by_arm(view, experiment, members)
+        spenders = {arm: each for arm, each in spenders.items() if len(each.keys) >= SMALLEST_NAMED_GROUP}
+        tests = revenue_tests(spenders, entry.arms[0].arm, has_ended=experiment.ended_at is not None)
+        for arm, each in spenders.items():
+            results[arm] |= each.figures() | {"revenue_test": tests.get(arm)}
+    reply.arms = reply.results = [ArmResult(arm=arm, **found) for arm, found in results.items()]
     return reply
 
 
-def _of_whole_split(view: View) -> View:
-    """Unless a window was asked for. Looks at a sliding window test ever new users, and one will mislead."""
-    filters, start = view.filters, view.window.start
-    if filters.window or filters.start:
-        return view
+def spenders_by_arm(view: View, experiment: Experiment, members: dict[str, Ints]) -> dict[str, Spenders]:
+    """Empty if nobody bought anything."""
+    start = max(view.window.start, experiment.started_at)
+    # What was received before the end had happened by then, whatever the shop's clock says.
+    end = view.window.end if _stops_early(view.filters, experiment) else inf
     with view.context.store.records.read() as records:
-        latest_first = revisions_between(records, 0, view.window.end)[::-1]
-    names = _arm_names(latest_first[0])
-    *_, first = takewhile(lambda revision: _arm_names(revision) == names, latest_first)
-    if not names or (first.changed_at or start) >= start:
-        return view
-    whole = filters.model_copy(update={"start": moment(first.changed_at or start), "end": moment(view.window.end)})
-    return View(view.context, view.traffic, whole, view.active, view.exact)
-
-
-def _arm_names(revision: PolicyRevision) -> list[str]:
-    return [arm["name"] for arm in revision.policy.get("arms") or ()]
-
-
-def _revenue(view: View) -> dict[str, dict[str, Any]]:
-    arms = {arm: each for arm, each in spenders_by_arm(view).items() if len(each.keys) >= SMALLEST_NAMED_GROUP}
-    named = [name for revision in view.revisions[::-1] for name in _arm_names(revision) if name in arms]
-    tests = revenue_tests(
-        {arm: Moments.of(each.revenue) for arm, each in arms.items()},
-        {arm: float(np.count_nonzero(each.revenue)) for arm, each in arms.items()},
-        baseline="" if "" in view.parts_by("arm") else next(iter(named), ""),
-    )
-    return {arm: each.figures() | {"revenue_test": tests.get(arm)} for arm, each in arms.items()}
+        spent = read_spending(records, start, end, received_by=experiment.ended_at or inf)
+    spenders = {arm: Spenders.of(keys, spent) for arm, keys in members.items()}
+    return spenders if any(np.any(each.bought) for each in spenders.values()) else {}
 
 
 def compare_placements(view: View) -> PlacementComparison:
     """There is no test, since users are not assigned to placements by chance."""
     exposures, release = _exposures(view, "placement"), release_for(view)
     whole, results = sum(each.exposure.sum() for each in exposures.values()), []
-    for name, found in _results(view, "placement", exposures, release).items():
-        found |= {"lists": exposures[name].sums.lists, "users": None if release else found["users"]}
-        share = figure(float(ratio(exposures[name].exposure.sum(), whole)))
+    for name, exposure in exposures.items():
+        if release:
+            quality = release.quality("segment", "placement", name) | {"users": None}
+        else:
+            audience = Audience.of(exposure.sums)
+            quality = overall_quality(audience, view.breakdowns_among(audience.keys).overall)
+        found = quality | _of_lists(exposure, release, "placement", name) | {"lists": exposure.sums.lists}
+        share = figure(float(ratio(exposure.exposure.sum(), whole)))
         results.append(PlacementResult(placement=name, exposure_share=share, **found))
     return PlacementComparison(**view.scope(release.privacy() if release else None), results=results)
 
@@ -81,29 +128,13 @@ def _exposures(view: View, field: str) -> dict[str, Exposure]:
     return {name: Exposure(view, parts) for name, parts in view.parts_by(field).items()}
 
 
-def _results(view: View, field: str, exposures: dict[str, Exposure], release: Release | None) -> dict[str, Any]:
-    results = {}
-    for name, exposure in exposures.items():
-        if release:
-            quality = release.quality("segment", field, name)
-            rate = release.feedback_on("segment", field, [name])["click_through_rate"][0]
-        else:
-            audience = Audience.of(exposure.sums)
-            quality = overall_quality(audience, view.breakdowns_among(audience.keys).overall)
-            rate = ratio(exposure.clicks.sum(), exposure.slots.sum())
-        others = {f"uniform_{name}": value for name, value in exposure.uniform().items() if name != "coverage"}
-        others["click_through_rate"] = float(rate)
-        results[name] = quality | figures(exposure.headline() | others)
-    return results
-
-
-def _test(view: View, exposures: dict[str, Exposure]) -> Comparison | None:
-    audiences = [Audience.of(exposure.sums) for exposure in exposures.values()]
-    scores = (each.means["ndcg"][view.breakdowns_among(each.keys).overall.counted] for each in audiences)
-    large = [values for values in scores if len(values)]
-    if len(large) < 2 or not any(each.has_feedback for each in audiences):
-        return None
-    return compare(np.concatenate(large), np.repeat(np.arange(len(large)), list(map(len, large))))
+def _of_lists(exposure: Exposure, release: Release | None, field: str, name: str) -> dict[str, Any]:
+    if release:
+        rate = release.feedback_on("segment", field, [name])["click_through_rate"][0]
+    else:
+        rate = ratio(exposure.clicks.sum(), exposure.slots.sum())
+    uniform = {f"uniform_{name}": value for name, value in exposure.uniform().items() if name != "coverage"}
+    return figures(exposure.headline() | uniform | {"click_through_rate": float(rate)})
 
 
 def _released_test(release: Release, arms: Collection[str]) -> Comparison | None:

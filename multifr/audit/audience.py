@@ -53,6 +53,11 @@ class Audience:
         curves[np.searchsorted(visitors.keys, hit.keys)] = hit.values
         return cls(visitors.keys, lists, means, curves * weights[:, None])
 
+    def only(self, keys: Ints) -> "Audience":
+        rows = self.keys.searchsorted(keys)
+        means = {name: values[rows] for name, values in self.means.items()}
+        return Audience(keys, self.lists[rows], means, self.curves[rows])
+
     def __len__(self) -> int:
         return len(self.keys)
 

@@ -130,6 +130,11 @@ class GroupsQuery(Paged):
     """`worst`, `group` or a figure, rising; with a leading `-`, falling."""
 
 
+class ArmsQuery(Filters):
+    experiment: int | None = Field(None, ge=1, lt=2**31)
+    """An `experiment_id` from GET /audit/experiments. By default the latest that ran in the window."""
+
+
 class SeriesQuery(Filters):
     step: Duration | None = Field(None, examples=["1h"])
     """The least time per point. It is raised where the points would be too many, or finer than what is kept."""

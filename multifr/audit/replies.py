@@ -384,14 +384,44 @@ class RevenueTest(Reply):
 class ArmResult(Result):
     arm: str = Field(examples=["control"])
     revenue: float | None = Field(default=None, examples=[30800.0])
-    """All that its users spent while the split ran, less refunds. Null while nobody has bought anything."""
+    """All that its users spent during the experiment, less refunds of that. Null while nobody has bought anything."""
     revenue_per_user: float | None = Field(default=None, examples=[3.08])
     conversion: float | None = Field(default=None, examples=[0.05])
     """The share of its users who bought something."""
     revenue_test: RevenueTest | None = None
 
 
+class ExperimentArm(Reply):
+    arm: str = Field(examples=["bold"])
+    share: float = Field(examples=[0.1])
+    settings: list[str] = Field(examples=[["accuracy budget: 10%, was the version's own"]])
+    """How it differed from the main policy at the start."""
+
+
+class ExperimentEntry(Reply):
+    """A time for which an A/B split compared the same things in the same shares."""
+
+    experiment_id: int = Field(examples=[2])
+    status: Literal["running", "ended"]
+    started_at: datetime
+    ended_at: datetime | None = Field(examples=[None])
+    follows: int | None = Field(examples=[1])
+    """The experiment that ended as this one started afresh. None of its figures count here."""
+    changes: list[str] = Field(examples=[["arm bold, share of users: 50%, was 10%"]])
+    """What changed in the policy at the start."""
+    arms: list[ExperimentArm]
+    """The first is the baseline."""
+    summary: str = Field(examples=["Experiment 2 started on 2027-01-04 at 09:30 UTC and is running. It started…"])
+
+
+class Experiments(Reply):
+    experiments: list[ExperimentEntry]
+
+
 class ArmComparison(Scope):
+    experiment: ExperimentEntry | None = None
+    final: bool = False
+    """Whether this is the result that was kept at the experiment's end, which nothing changes."""
     arms: list[ArmResult] = []  # type: ignore[assignment]
     results: list[ArmResult] = []
     """The same as `arms`."""
@@ -399,6 +429,7 @@ class ArmComparison(Scope):
     """The best arm's `ndcg` less the worst's."""
     gap_interval: Interval | None = Field(default=None, examples=[[0, 0.03]])
     p_value: float | None = Field(default=None, examples=[0.4])
+    """Like `gap_interval`, it stays valid however often it is looked at."""
 
 
 class PlacementResult(Result):

@@ -15,7 +15,7 @@ from pydantic import Field
 from sqlalchemy import select
 
 from multifr.audit import digests
-from multifr.audit.arms import compare_arms, compare_placements
+from multifr.audit.arms import compare_placements, each_experiment
 from multifr.audit.fairness import fairness
 from multifr.audit.log.context import Context
 from multifr.audit.log.upkeep import progress_of
@@ -95,6 +95,8 @@ class SealedReport(FairnessAudit, ReportEntry):
     policy_at_start: dict[str, Any] = Field(examples=[{}])
     policy_changes: list[PolicyChange]
     by_arm: ArmComparison | None
+    """The period's last experiment."""
+    earlier_experiments: list[ArmComparison] = Field(default=[])
     by_placement: list[PlacementResult]
     method: list[str] = Field(examples=[_METHOD[:1]])
     page_sha256: str = Field(examples=["2c26b46b68ffc68f…"])
@@ -119,7 +121,7 @@ def seal(view: View) -> ReportEntry:
 
 def _report(view: View, report_id: str, now: float) -> SealedReport:
     plain = View(view.context, view.traffic, view.filters.model_copy(update={"policy": "top_k"}), None, False)
-    arms, placements = compare_arms(view), compare_placements(view)
+    experiments, placements = each_experiment(view), compare_placements(view)
     return SealedReport(
         **dict(fairness(view, FairnessQuery.model_validate({}).model_copy(update={"limit": sys.maxsize}))),
         report_id=report_id,
@@ -141,7 +143,8 @@ def _report(view: View, report_id: str, now: float) -> SealedReport:
             )
             for before, after in pairwise(view.revisions)
         ],
-        by_arm=arms if arms.results else None,
+        by_arm=next(iter(experiments), None),
+        earlier_experiments=experiments[1:],
         by_placement=placements.results if placements.placements else [],
         method=_METHOD,
     )

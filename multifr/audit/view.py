@@ -3,12 +3,13 @@
 import time
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from math import inf, isnan
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sqlalchemy import Connection, func, select
@@ -122,6 +123,16 @@ class View:
                     state = self._state(catalogue, segment.version, self.context.policy(segment.revision, segment.arm))
                     parts.append(Part(segment, state, sums if self.exact else sums.exposure_only()))
         return parts
+
+    def of_revisions(self, wanted: Callable[[int], bool]) -> Self:
+        """With only the lists that were served under these revisions of the policy."""
+        view = copy(self)
+        vars(view).pop("audience", None)
+        vars(view).pop("breakdowns", None)
+        view.segments = {number: each for number, each in self.segments.items() if wanted(each.revision)}
+        view.parts = [part for part in self.parts if wanted(part.segment.revision)]
+        view.sums = total(view.parts)
+        return view
 
     def state_at(self, moment: float, segment: Segment) -> State:
         catalogue = self._catalogues[bisect_right(self._starts, moment) - 1]

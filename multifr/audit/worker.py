@@ -20,8 +20,9 @@ from multiprocessing.connection import wait
 
 import orjson
 
+from multifr.audit.concluding import keeping_up
 from multifr.audit.log.context import Context
-from multifr.audit.log.upkeep import catch_up, catching_up, expiring, progress_of
+from multifr.audit.log.upkeep import expiring, progress_of
 from multifr.audit.queries import Filters
 from multifr.audit.replies import Reply
 from multifr.audit.sealing import seal_what_is_due
@@ -74,7 +75,8 @@ class _Answers:
 
     def _recalled(self, question: Question) -> bytes:
         context = self._context
-        catch_up(context)
+        for _ in keeping_up(context):
+            pass
         # Time alone closes a window and finishes a period.
         state = progress_of(context.store).turn, context.refresh(), time.time() // 60
         if state != self._state or len(self._replies) >= _REPLIES_KEPT:
@@ -103,7 +105,7 @@ def _chores(context: Context, _round: float) -> None:
 def _keep_up(context: Context, listener: socket.socket) -> str | None:
     """Until a question waits. Returns what went wrong, if anything."""
     try:
-        for _ in chain(catching_up(context), expiring(context.store)):
+        for _ in chain(keeping_up(context), expiring(context.store)):
             if _ready(listener, 0):
                 break
         else:

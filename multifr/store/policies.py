@@ -6,7 +6,8 @@ from typing import Any
 from sqlalchemy import Connection, func, insert, select
 
 from multifr.errors import Conflict
-from multifr.store import versions
+from multifr.fairness.policy import Policy
+from multifr.store import experiments, versions
 from multifr.store.changelog import logged
 from multifr.store.database import Database
 from multifr.store.schema import policies
@@ -64,11 +65,15 @@ def set_policy(
 ) -> PolicyRevision:
     """With `replacing`, only while that revision is still in force."""
     with logged(database) as change:
-        current = current_policy(change.connection).revision
-        if replacing not in (None, current):
-            raise PolicyChanged(f"The policy is at revision {current} now. Read it again, and repeat your change.")
+        current = current_policy(change.connection)
+        if replacing not in (None, current.revision):
+            raise PolicyChanged(
+                f"The policy is at revision {current.revision} now. Read it again, and repeat your change."
+            )
         for version in pinned_versions(policy):
             versions.get_version(change.connection, version)
-        revision = PolicyRevision(current + 1, policy, change.received_at, key_id, key_name, reason)
+        revision = PolicyRevision(current.revision + 1, policy, change.received_at, key_id, key_name, reason)
         change.connection.execute(insert(policies), vars(revision))
+        before, after = (Policy.model_validate(each.policy) for each in (current, revision))
+        experiments.follow_policy(change, before, after, revision.revision)
     return revision

@@ -9,7 +9,9 @@ from sqlalchemy import Connection
 from multifr.data.events import Events
 from multifr.data.groups import Grouping, fold, same_groupings
 from multifr.fairness.policy import Policy
+from multifr.fairness.split import Split
 from multifr.store.changelog import head
+from multifr.store.experiments import running_experiment
 from multifr.store.guests import Session, sessions_between
 from multifr.store.members import USERS, stored_attributes
 from multifr.store.policies import current_policy, pinned_versions
@@ -28,6 +30,7 @@ class Records:
     consumer_groups: Mapping[str, Grouping] = field(default_factory=dict)
     policy: Policy = field(default_factory=lambda: Policy.model_validate({}))
     revision: int = 0
+    split: Split | None = None
     activations: tuple[Version, ...] = ()
     pinned: tuple[Version, ...] = ()
 
@@ -52,13 +55,17 @@ def read_update(
         return None
     erased = span.erased_users(connection)
     stored = current_policy(connection)
-    policy = before.policy if stored.revision == before.revision else Policy.model_validate(stored.policy)
+    policy, split = before.policy, before.split
+    if stored.revision != before.revision:
+        running = running_experiment(connection)
+        policy, split = Policy.model_validate(stored.policy), running.split if running else None
     kept, pinned = list_versions(connection), pinned_versions(stored.policy)
     records = Records(
         position=span.upto,
         consumer_groups=_consumer_groups(connection, span, before.consumer_groups, policy, erased),
         policy=policy,
         revision=stored.revision,
+        split=split,
         activations=tuple(sorted((v for v in kept if v.activated), key=lambda v: -(v.activated or 0))),
         pinned=tuple(version for version in kept if version.version in pinned),
     )

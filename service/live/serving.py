@@ -1,7 +1,5 @@
 """Everything that lists are drawn from at one moment. It changes in one step, so a request never sees a mixture."""
 
-import hashlib
-import random
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
@@ -12,6 +10,7 @@ from multifr.data.inventory import Inventory
 from multifr.data.patch import Patch
 from multifr.fairness.ledger import NARROWED
 from multifr.fairness.policy import Policy
+from multifr.fairness.split import MAIN
 from multifr.ranking.model import ServingModel
 from multifr.ranking.ranker import Ranker
 from multifr.scoring.pool import room_for_patches
@@ -20,7 +19,7 @@ from multifr.service.lists.rules import RuleBook
 from multifr.service.live.ledgers import Ledgers
 from multifr.service.live.records import Records
 
-NO_ARM = ""
+NO_ARM = MAIN
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,9 +58,7 @@ class Serving:
         # Not the length: an import that is still running has taken keys for items that do not exist yet.
         self.known_items = len(available := inventory.catalogue.available) - int(available[::-1].argmax())
         self.consumer_groups = records.consumer_groups
-        self._shares = [(arm.name, arm.share) for arm in self.policy.arms]
-        # Another set of arms is another experiment, and splits the users afresh.
-        self._experiment = "\0".join(sorted(arm.name for arm in self.policy.arms)) + "\0"
+        self._split = records.split
         self.arms = {NO_ARM: self._arm(NO_ARM, version, self.policy, ledgers, previous)}
         for arm in self.policy.arms:
             served = arm.model_version if arm.model_version and arm.model_version in models else version
@@ -101,17 +98,4 @@ class Serving:
         return serving
 
     def arm_of(self, user_id: str | None) -> Arm:
-        """The same for one user in every process. A guest's is drawn."""
-        if not self._shares:
-            return self.arms[NO_ARM]
-        if user_id is None:
-            place = random.random()
-        else:
-            place = (
-                int.from_bytes(hashlib.blake2b((self._experiment + user_id).encode(), digest_size=6).digest()) / 2**48
-            )
-        for name, share in self._shares:
-            place -= share
-            if place < 0:
-                return self.arms[name]
-        return self.arms[NO_ARM]
+        return self.arms[self._split.arm_of(user_id) if self._split else NO_ARM]

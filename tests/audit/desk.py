@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from multifr.audit import log as listlog
+from multifr.audit.concluding import keeping_up
 from multifr.audit.fairness import fairness
 from multifr.audit.log import ListLog, ServedList, new_request_id
 from multifr.audit.log.context import Context
-from multifr.audit.log.upkeep import catch_up
 from multifr.audit.queries import FairnessQuery
 from multifr.audit.worker import Question
 from multifr.store import profiles
@@ -88,7 +88,7 @@ class Desk:
 
     def catch_up(self, **options):
         self.log.flush()
-        catch_up(self.context, **options)
+        list(keeping_up(self.context, **options))
 
     def ask(self, report, query, exact=True):
         self.catch_up()

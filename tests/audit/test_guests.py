@@ -152,7 +152,8 @@ def test_guests_who_change_arms_when_they_log_in_favour_neither(embedded_desk):
         shop.serve(user, [1], arm="")
         shop.click(user, 2, session_id=f"s{user}", revenue=10)
     found = shop.ask(compare_arms, Filters())["arms"]
-    assert [(arm["revenue"], arm["revenue_per_user"]) for arm in found] == [(200, 10)] * 2
+    assert sum(arm["users"] for arm in found) == 40 and all(18 <= arm["users"] <= 22 for arm in found)
+    assert [(arm["revenue"], arm["revenue_per_user"]) for arm in found] == [(10 * arm["users"], 10) for arm in found]
 
 
 def test_a_serving_process_knows_sessions_until_they_are_idle_or_their_user_is_erased(shop):

@@ -58,19 +58,36 @@ def test_an_arm_has_all_that_its_users_spent_while_the_split_ran(shop):
 
     shop.set_policy()
     shop.click(0, 7, revenue=99)
+    shop.wait(1)
     assert arms(shop, window="7d")[""]["revenue"] == 90
     assert arms(shop, exact=False, window="7d")[""]["revenue"] != 90
 
 
-def test_a_purchase_goes_to_the_arm_of_its_time_and_the_first_arm_stands_in_for_an_empty_main_policy(shop):
-    for names, price in ((["old", "new"], 1), (["x", "y"], 100)):
-        shop.set_policy(arms=[{"name": name, "share": 0.5} for name in names])
-        for user in range(20):
-            shop.serve(user, [0, 1], arm=names[user % 2])
-        shop.send([(user, 5, {"revenue": price, "order_id": str(price)}) for user in range(20)])
-    found = arms(shop)
-    assert {arm: row["revenue"] for arm, row in found.items()} == {"old": 10, "new": 10, "x": 1000, "y": 1000}
-    assert found["y"]["revenue_test"]["baseline"] == "x"
+@pytest.mark.parametrize(
+    ("refunds", "charged"),
+    [
+        ([{"order_id": "old", "revenue": 900}], 0),
+        ([{"order_id": "old", "revenue": 5}], 0),
+        ([{"order_id": "never sent", "revenue": 900}], 0),
+        ([{"revenue": 900}], 0),
+        ([{"revenue": 5, "item": 6}], 0),
+        ([{"revenue": 5, "minutes_ago": 30}], 0),
+        ([{"order_id": "new", "revenue": 12, "item": 6}], 12),
+        ([{"order_id": "credit note", "revenue": 4}], 4),
+        ([{"revenue": 10, "event_id": "first"}, {"revenue": 10, "event_id": "second"}], 10),
+    ],
+)
+def test_only_refunds_of_the_experiments_own_purchases_are_charged_to_it(shop, refunds, charged):
+    shop.click(0, 5, 6, revenue=900, order_id="old", event_type="purchase")
+    shop.set_policy(arms=BOLD)
+    for user in range(10):
+        shop.serve(user, [0, 1])
+    shop.wait(3600)
+    shop.click(0, 5, revenue=10, order_id="new", event_type="purchase")
+    for refund in map(dict, refunds):
+        when = datetime.fromtimestamp(shop.clock() - 60 * refund.pop("minutes_ago", 0), UTC)
+        shop.click(0, refund.pop("item", 5), event_type="return", timestamp=when, **refund)
+    assert arms(shop)[""]["revenue"] == 10 - charged
 
 
 @pytest.mark.parametrize("step_by_step", [True, False])

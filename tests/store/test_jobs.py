@@ -112,7 +112,7 @@ def test_a_finished_job_cannot_be_cancelled(store):
 def test_pruning_spares_what_serves_and_the_version_to_roll_back_to(store, setting, newest_stays):
     pinned, _old, previous, active = (publish(store) for _ in range(4))
     _held_back, newest = (publish(store, "worse") for _ in range(2))
-    set_policy(store.records, {"arms": [{"name": "b", "model_version": pinned}]})
+    set_policy(store.records, {"arms": [{"name": "b", "share": 0.5, "model_version": pinned}]})
     publishing.prune(replace(store, settings=store.settings.model_copy(update=setting)))
     assert kept(store) == {pinned, previous, active} | ({newest} if newest_stays else set())
 

@@ -25,8 +25,11 @@ def table(rows, key, *names):
 
 
 def money(arms, seller):
+    """That release counted the guest who logged in among the users of both other arms."""
+    rows = table(arms["arms"], "arm", "users", "lists", "ndcg", "revenue", "revenue_per_user", "conversion")
     return {
-        "arms": table(arms["arms"], "arm", "users", "lists", "ndcg", "revenue", "revenue_per_user", "conversion"),
+        "bold": rows["bold"],
+        "all arms": [arms["users"], *(sum(row[name] for row in rows.values()) for name in ("lists", "revenue"))],
         "seller": table([seller["figures"]], "group", "exposure_share", "impressions", "clicks", "revenue"),
         "items": table(seller["items"], "item_id", "impressions", "clicks", "revenue"),
     }
@@ -91,10 +94,9 @@ def test_the_audit_has_its_history_with_revenue_and_refunds(upgraded):
 
 def test_the_split_is_still_running_since_it_began(upgraded):
     """Without a window, the reply covers the whole split, which three late lists have joined."""
-    now, old = (
-        table(reply["arms"], "arm", "revenue") for reply in (upgraded.get("/audit/arms"), OLD["audits"]["/audit/arms"])
-    )
-    assert_holds(now, old)
+    now, old = upgraded.get("/audit/arms"), OLD["audits"]["/audit/arms"]
+    assert_holds(*(sum(row["revenue"] for row in reply["arms"]) for reply in (now, old)))
+    assert (now["experiment"]["status"], now["users"]) == ("running", sum(row["users"] for row in now["arms"]))
 
 
 def test_lists_that_were_still_on_their_way_arrive(upgraded):

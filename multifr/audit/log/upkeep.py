@@ -27,14 +27,13 @@ def has_lists(store: Store) -> bool:
 
 def catch_up(context: Context, most_rows: int = ROWS_PER_TURN) -> None:
     """Returns when the rollups hold every list and interaction that was stored before the call."""
-    for _ in catching_up(context, most_rows):
+    for _ in catching_up(context, most_rows, context.refresh()):
         pass
 
 
-def catching_up(context: Context, most_rows: int = ROWS_PER_TURN) -> Iterator[None]:
-    """One turn at a time. It ends even while new lists keep coming."""
+def catching_up(context: Context, most_rows: int, position: int) -> Iterator[None]:
+    """One turn at a time, up to that position in the change log. It ends even while new lists keep coming."""
     store, started = context.store, time.time()
-    position = context.refresh()
     for step in (
         follow_erasures,
         partial(take_in, most_lists=most_rows, written_by=started),

@@ -13,13 +13,14 @@ from math import sqrt
 import numpy as np
 
 from multifr.audit.audience import Audience
+from multifr.audit.experiments import members_by_arm
 from multifr.audit.exposure import Exposure
 from multifr.audit.log.rows import as_columns, read_lists
 from multifr.audit.log.tallies import CLICKS, EXPOSURE, SLOTS, Tally, sum_rows
 from multifr.audit.log.windows import served_between
 from multifr.audit.privacy.release import COLUMNS, USERS, ItemTable, Release, Rows
 from multifr.audit.queries import Filters
-from multifr.audit.revenue import spenders_by_arm
+from multifr.audit.revenue import Spenders
 from multifr.audit.suppression import crossed_name, of_keys
 from multifr.audit.view import State, View, total
 from multifr.data.arrays import Floats, Ints
@@ -149,7 +150,8 @@ def _add_money(release: Release, view: View, exposure: Exposure, rng: np.random.
     if not len(common):
         return
     cap = release.revenue_cap = float(2 * _POWERS_OF_TWO[common[-1] + 1])
-    if arms := spenders_by_arm(view):
+    members = members_by_arm({arm: total(parts).visitors for arm, parts in view.parts_by("arm").items()})
+    if arms := {arm: Spenders.of(keys, spent) for arm, keys in members.items()}:
         users, revenue, bought = (np.concatenate(column) for column in zip(*arms.values(), strict=True))
         rows = np.repeat(np.arange(len(arms)), [len(each.keys) for each in arms.values()])
         values = np.column_stack([_capped(users, revenue, cap), _capped(users, 1.0 * bought, 1)])

@@ -14,6 +14,7 @@ from sqlalchemy import MetaData
 # Each of these adds tables to the metadata.
 import multifr.store.alerts
 import multifr.store.audit_tables
+import multifr.store.experiments
 import multifr.store.history
 import multifr.store.import_tables
 import multifr.store.keys
