@@ -1,6 +1,7 @@
 """Routes for the serving policy."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import pairwise
@@ -14,6 +15,7 @@ from pydantic import BaseModel, Field, ValidationError
 from sqlalchemy import Connection
 
 from multifr.data.groups import Grouping, fold
+from multifr.data.inventory import Inventory
 from multifr.errors import InvalidInput
 from multifr.fairness.changes import describe_changes
 from multifr.fairness.checks import check_policy
@@ -23,13 +25,15 @@ from multifr.fairness.targets import Bound
 from multifr.service.access import CallerDep
 from multifr.service.lists.placements import check_defaults
 from multifr.service.lists.rules import RuleBook
+from multifr.service.live.follower import Live
 from multifr.service.live.keyring import Holder
 from multifr.service.routing import needs
 from multifr.service.runtime import Runtime, RuntimeDep
 from multifr.store import policies, versions
+from multifr.store.catalogue import would_be_catalogue_only
 from multifr.store.members import USERS, stored_attributes
 from multifr.store.rows import NO_NUL
-from multifr.store.snapshot import read_grouping
+from multifr.store.snapshot import read_available, read_grouping
 
 router = APIRouter(tags=["policy"])
 
@@ -153,7 +157,7 @@ async def preview_policy(
     live_users = np.zeros(sampled.max(initial=0) + 1, np.bool_)
     live_users[list(set(sampled.tolist()) - runtime.live.erased)] = True
     async with runtime.admission.previews.turn():
-        catalogue = (await runtime.read(runtime.live.read_items)).catalogue
+        catalogue = (await runtime.read(_items_under, policy, before, runtime.live)).catalogue
         expected = await run_in_threadpool(preview, model.fairness, catalogue, policy, groups, live_users)
     return PolicyPreview(**dict(expected), **dict(check))
 
@@ -219,9 +223,19 @@ async def _check(policy: Policy, before: Policy, runtime: Runtime) -> list[Bound
     await live.catch_up()
     await runtime.read(_check_references, policy, before)
     model = live.serving.model if live.serving else None
-    items = await runtime.read(live.read_items)
+    items = await runtime.read(_items_under, policy, before, live)
+    if policy.catalogue_only and not before.catalogue_only and not items.catalogue.available.any():
+        raise InvalidInput("catalogue_only: every list would be empty. First add items, by POST /items or a file.")
     await run_in_threadpool(check_defaults, policy, RuleBook(items.catalogue, items.numbers, model, before))
     return await run_in_threadpool(check_policy, policy, items.catalogue, model, before)
+
+
+def _items_under(connection: Connection, policy: Policy, before: Policy, live: Live) -> Inventory:
+    inventory = live.read_items(connection)
+    if policy.catalogue_only == before.catalogue_only:
+        return inventory
+    available = read_available(connection, would_be_catalogue_only(connection, policy.catalogue_only))
+    return replace(inventory, catalogue=replace(inventory.catalogue, available=available))
 
 
 def _check_references(connection: Connection, policy: Policy, before: Policy) -> None:

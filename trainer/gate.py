@@ -58,7 +58,7 @@ def _judge(
     model: ScoringModel, holdout: Holdout, missed: Events | None, position: int, catalogue: Catalogue, repeats: bool
 ) -> Floats:
     scorer = Scorer(model)
-    pool = scorer.stock(catalogue, catalogue.available | holdout.future)
+    pool = scorer.stock(catalogue, holdout.listable(catalogue))
 
     def judged(moment: Moment) -> float:
         # The active version has trained on the moment's older items, so they count for neither.

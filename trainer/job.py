@@ -17,6 +17,7 @@ from multifr.scoring.model import ScoringModel
 from multifr.settings import Settings
 from multifr.store import jobs
 from multifr.store.artifacts import Artifacts
+from multifr.store.catalogue import review_catalogue
 from multifr.store.database import DatabaseUnavailable, outlasting_outages
 from multifr.store.jobs import Lease
 from multifr.store.publishing import publish
@@ -57,6 +58,7 @@ def run_job(store: Store, lease: Lease, ranks: Ranks) -> None:
 
     def begin() -> Recipe:
         progress(0, jobs.READING)
+        review_catalogue(store.records)
         with store.records.read() as connection:
             return Recipe.model_validate(jobs.get_job(connection, lease.job_id).recipe)
 

@@ -42,8 +42,7 @@ def read_share(store: Store, ranks: Ranks, *, anew: bool = False) -> Share:
         return read_share(store, ranks, anew=True)
     groups = _with_all_labels(outlasting_outages(lambda: _user_groups(store, users)), len(users), ranks)
     matrices = events.matrices((len(users), len(catalogue.available)))
-    data = Dataset(*matrices, catalogue.available, groups, catalogue.groups, catalogue.contents)
-    return Share(snapshot, users, data, events)
+    return Share(snapshot, users, Dataset.of(*matrices, groups, catalogue), events)
 
 
 def _user_groups(store: Store, users: range) -> dict[str, Grouping]:

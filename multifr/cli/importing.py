@@ -134,6 +134,11 @@ def _describe_stored(kind: Kind, reading: Reading, stored: Stored) -> Iterator[s
         yield f"{stored.completed_interactions:,} rows stored earlier got their type, order or revenue. Train again."
     if stored.rows_of_erased_users:
         yield f"Skipped {stored.rows_of_erased_users:,} rows: their user was erased."
+    if stored.left_out_items and kind != "users":
+        yield (
+            f"Lists hold only your catalogue, and leave out {stored.left_out_items:,} ids that only events name. "
+            "To list them, import them as items, or set the policy's catalogue_only to false."
+        )
     if stored.unchosen_items and kind != "users":
         yield (
             f"Nobody has chosen {stored.unchosen_items:,} of the {stored.available_items:,} available items. "

@@ -16,6 +16,7 @@ _SETTINGS = {
     "accuracy_budget": ("accuracy budget", "the version's own"),
     "burden_sharing": ("burden sharing", "off"),
     "allow_repeats": ("repeats", "automatic"),
+    "catalogue_only": ("listing only the catalogue", "automatic"),
     "model_version": ("version", "the active one"),
     "share": ("share of users", ""),
 }

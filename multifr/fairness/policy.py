@@ -126,6 +126,10 @@ class Policy(_Strict):
         default=None, description="Whether items from a user's history may be listed. Left out, training finds out."
     )
     blocked: list[Blocked] = Field(default=[], max_length=MAX_BLOCKED, description="Groups that are never listed.")
+    catalogue_only: bool | None = _optional(
+        "Whether to leave out ids that only events name, in every arm. Left out, they are once the items that you have "
+        "given cover most events."
+    )
     arms: list[Arm] = Field(default=[], max_length=MAX_ARMS, description="An A/B split by user.")
     placements: dict[Placement, dict[str, JsonValue]] = Field(
         default={},

@@ -16,6 +16,7 @@ staged_items = Table(
     Column("first_seen", Double),
     Column("description", Text),
     Column("vector", LargeBinary),
+    Column("catalogued", Boolean),
 )
 
 staged_numbers = Table(

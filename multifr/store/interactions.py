@@ -16,6 +16,7 @@ from multifr.store.guests import owners_of, sender
 from multifr.store.members import ITEMS, ensure_keys
 from multifr.store.rows import Interaction, event_detail
 from multifr.store.schema import imports, interactions, thresholds
+from multifr.store.stock import note_gone
 from multifr.store.twins import Event
 
 _ROW, _ITEM = interactions.c, ITEMS.members.c
@@ -39,6 +40,7 @@ def add_interactions(database: Database, rows: Sequence[Interaction]) -> None:
             return
         users, guests_past = owners_of(change, rows)
         items = ensure_keys(connection, ITEMS, (row.item_id for row in rows), change.position)
+        note_gone(connection, _ITEM.batch == change.position, change.received_at)
         events = [
             _event(row, user, items[row.item_id], change.received_at, liked_from)
             for row, user in zip(rows, users, strict=True)

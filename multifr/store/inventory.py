@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 from sqlalchemy import Connection, select
 
+from multifr.data.arrays import Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.contents import Contents
 from multifr.data.flat import Arrays, flatten
@@ -17,11 +18,13 @@ from multifr.scoring.signals import Text
 from multifr.scoring.signals.terms import Postings, TermTable
 from multifr.store.changelog import head, numbers_taken
 from multifr.store.contents import read_parts, stored_numbers
-from multifr.store.database import Database, in_chunks
+from multifr.store.database import Database, in_chunks, read_integers
 from multifr.store.ids import id_arrays
 from multifr.store.members import ITEMS, stored_attributes
 from multifr.store.numbers import DATE
 from multifr.store.schema import item_groups, item_numbers, items, labels
+from multifr.store.snapshot import read_available
+from multifr.store.stock import IN_STOCK
 from multifr.store.updates import Span
 
 
@@ -55,7 +58,7 @@ def read_inventory(
         for attribute in sorted(stored_attributes(connection, ITEMS).values())
     }
     new = Catalogue(
-        span.available(connection, old.available),
+        _available(connection, span, old.available),
         {attribute: grouping for attribute, grouping in groups.items() if grouping.labels},
         span.contents(connection, old.contents) if contents else old.contents,
     )
@@ -65,11 +68,18 @@ def read_inventory(
     )
 
 
+def _available(connection: Connection, span: Span, before: Mask) -> Mask:
+    if span.after == 0:
+        return read_available(connection)
+    available = np.pad(before, (0, numbers_taken(connection, ITEMS.name) - len(before)))
+    keys, flags = read_integers(connection, select(items.c.key, IN_STOCK).where(span.written(ITEMS)))
+    available[keys] = flags
+    return before if np.array_equal(available, before) else available
+
+
 def read_patch(connection: Connection, span: Span, inventory: Inventory, most: int) -> Patch | None:
     """None if more than `most` items were written, or one beyond the spare rows, or if a name has come or gone."""
-    found = connection.execute(
-        select(items.c.key, items.c.available & ~items.c.deleted, DATE).where(span.written(ITEMS)).limit(most + 1)
-    ).all()
+    found = connection.execute(select(items.c.key, IN_STOCK, DATE).where(span.written(ITEMS)).limit(most + 1)).all()
     if not found:
         return Patch({}, (), ())
     attributes, names = inventory.catalogue.groups.keys(), inventory.numbers.by_name.keys()

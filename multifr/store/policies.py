@@ -8,6 +8,7 @@ from sqlalchemy import Connection, func, insert, select
 from multifr.errors import Conflict
 from multifr.fairness.policy import Policy
 from multifr.store import experiments, versions
+from multifr.store.catalogue import settle_catalogue
 from multifr.store.changelog import logged
 from multifr.store.database import Database
 from multifr.store.schema import policies
@@ -70,10 +71,12 @@ def set_policy(
             raise PolicyChanged(
                 f"The policy is at revision {current.revision} now. Read it again, and repeat your change."
             )
-        for version in pinned_versions(policy):
+        for version in pinned_versions(policy) - pinned_versions(current.policy):
             versions.get_version(change.connection, version)
         revision = PolicyRevision(current.revision + 1, policy, change.received_at, key_id, key_name, reason)
         change.connection.execute(insert(policies), vars(revision))
         before, after = (Policy.model_validate(each.policy) for each in (current, revision))
         experiments.follow_policy(change, before, after, revision.revision)
+        if after.catalogue_only != before.catalogue_only:
+            settle_catalogue(change)
     return revision

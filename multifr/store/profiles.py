@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, func, select, update
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select, update
 
 from multifr.data.groups import fold
 from multifr.errors import NotFound
 from multifr.store import contents, members
+from multifr.store.catalogue import is_catalogue_only, settle_catalogue
 from multifr.store.changelog import logged, visible
-from multifr.store.database import Database
+from multifr.store.database import Database, in_chunks
 from multifr.store.members import ITEMS, USERS, Side
 from multifr.store.rows import Item, User
 from multifr.store.schema import interactions, items
@@ -20,6 +21,7 @@ from multifr.store.stock import note_stock
 GroupsPatch = Mapping[str, str | list[str] | None] | None
 
 _ON_SALE = {"available": True, "offered": True, "in_stock": True}
+_GIVEN = {"deleted": False, "catalogued": True}
 
 
 def upsert_users(database: Database, rows: Sequence[User]) -> None:
@@ -33,9 +35,13 @@ def upsert_items(database: Database, rows: Sequence[Item]) -> None:
     with logged(database) as change:
         connection = change.connection
         keys = members.ensure_keys(connection, ITEMS, (row.item_id for row in rows), change.position)
+        unknown = select(items.c.key).where(~items.c.catalogued)
+        widens = any(
+            connection.scalar(unknown.where(items.c.key.in_(some))) is not None for some in in_chunks([*keys.values()])
+        )
         given: defaultdict[str, dict[int, Any]] = defaultdict(dict)
         for row in rows:
-            for field, value in (_given_fields(row) | {"batch": change.position, "deleted": False}).items():
+            for field, value in (_given_fields(row) | {"batch": change.position} | _GIVEN).items():
                 given[field][keys[row.item_id]] = value
         contents.set_descriptions(connection, given.pop("description", {}))
         contents.set_vectors(connection, given.pop("vector", {}))
@@ -44,7 +50,18 @@ def upsert_items(database: Database, rows: Sequence[Item]) -> None:
             assign = update(items).where(items.c.key == bindparam("item")).values({field: bindparam("new")})
             connection.execute(assign, [{"item": key, "new": value} for key, value in values.items()])
         note_stock(connection, items.c.batch == change.position)
+        restore_groups(connection, items.c.batch == change.position)
         _patch_groups(connection, ITEMS, [(keys[row.item_id], row.groups) for row in rows])
+        if widens and not is_catalogue_only(connection):
+            settle_catalogue(change)
+
+
+def restore_groups(connection: Connection, written: ColumnElement[bool]) -> None:
+    """Follows every write that may bring deleted items back, before it sets their groups."""
+    back = written, ~items.c.deleted, items.c.former_groups.is_not(None)
+    if former := connection.execute(select(items.c.key, items.c.former_groups).where(*back)).all():
+        _patch_groups(connection, ITEMS, [(key, groups) for key, groups in former])
+        connection.execute(update(items).where(*back).values(former_groups=None))
 
 
 def _given_fields(row: Item) -> dict[str, Any]:
@@ -98,12 +115,13 @@ def get_item(connection: Connection, item_id: str) -> dict[str, Any]:
 
 
 def delete_item(database: Database, item_id: str) -> None:
-    """Its interactions stay, since they say what its buyers like. An upsert brings it back, sold out if it was."""
+    """Its interactions stay, since they say what its buyers like. An upsert brings it back, with its groups."""
     with logged(database) as change:
         connection = change.connection
         key = find(connection, ITEMS, item_id).key
         emptied = {"deleted": True, "title": None, "created_at": None, "batch": change.position}
-        connection.execute(update(items).where(items.c.key == key).values(emptied))
+        groups = members.groups_of(connection, ITEMS, key)
+        connection.execute(update(items).where(items.c.key == key).values(**emptied, former_groups=groups))
         note_stock(connection, items.c.key == key)
         _patch_groups(connection, ITEMS, [(key, None)])
         contents.forget_contents(connection, key)

@@ -70,7 +70,8 @@ joined_sessions = Table(
 
 # A deleted item keeps its row, so that late feedback or an old export cannot put it back into lists.
 # It is `available` while both `offered` and `in_stock`, which files may set one at a time. `first_seen` is when it was
-# first stored, or its earliest event if that is earlier.
+# first stored, or its earliest event if that is earlier. It is `catalogued` if the shop gave it as an item, and did not
+# only name it in events. A deleted one gets its `former_groups` back with it, so that it cannot slip past a block.
 items = Table(
     "items",
     RECORDS,
@@ -84,7 +85,12 @@ items = Table(
     Column("in_stock", Boolean, nullable=False, server_default=text("true")),
     Column("created_at", Double),
     Column("first_seen", Double),
+    Column("catalogued", Boolean, nullable=False, server_default=text("false")),
+    Column("former_groups", JSON(none_as_null=True)),
 )
+
+# One row for as long as only `catalogued` items are listed.
+catalogue_only = Table("catalogue_only", RECORDS, Column("since", Double, primary_key=True))
 
 # Apart from `items`, which is often read whole. A vector is `dimensions` little-endian 32-bit floats.
 item_contents = Table(

@@ -13,12 +13,14 @@ from multifr.data.contents import Contents
 from multifr.data.dataset import Dataset
 from multifr.data.events import Events, pair_numbers
 from multifr.data.groups import Grouping
+from multifr.store.catalogue import read_products
 from multifr.store.changelog import head, numbers_taken, visible
 from multifr.store.contents import read_contents
 from multifr.store.database import Database, in_chunks, read_integers
 from multifr.store.events import read_events
 from multifr.store.members import ITEMS, USERS, Side, stored_attributes
 from multifr.store.schema import imports, interactions, items, labels
+from multifr.store.stock import IN_STOCK, ON_SALE
 
 
 @dataclass(frozen=True)
@@ -33,19 +35,22 @@ def take_snapshot(database: Database) -> Snapshot:
         shape = numbers_taken(connection, USERS.name), numbers_taken(connection, ITEMS.name)
         events = read_events(connection, visible(interactions))
         catalogue, user_groups = read_catalogue(connection), read_groupings(connection, USERS)
-        data = Dataset(*events.matrices(shape), catalogue.available, user_groups, catalogue.groups, catalogue.contents)
+        data = Dataset.of(*events.matrices(shape), user_groups, catalogue)
         return Snapshot(head(connection), data, events)
 
 
 def read_catalogue(connection: Connection) -> Catalogue:
     contents = read_contents(connection, visible(items), Contents())
-    return Catalogue(read_available(connection), read_groupings(connection, ITEMS), contents)
+    return Catalogue(
+        read_available(connection), read_groupings(connection, ITEMS), contents, products=read_products(connection)
+    )
 
 
-def read_available(connection: Connection) -> Mask:
-    """By item key."""
+def read_available(connection: Connection, catalogue_only: bool | None = None) -> Mask:
+    """By item key. `catalogue_only` stands in for the rule in force."""
+    in_stock = {None: IN_STOCK, True: ON_SALE & items.c.catalogued, False: ON_SALE}[catalogue_only]
     available = np.zeros(numbers_taken(connection, ITEMS.name), np.bool_)
-    (keys,) = read_integers(connection, select(items.c.key).where(items.c.available, ~items.c.deleted, visible(items)))
+    (keys,) = read_integers(connection, select(items.c.key).where(in_stock, visible(items)))
     available[keys] = True
     return available
 

@@ -1,4 +1,4 @@
-"""When items were out of stock, which the audit needs in order to know what a list could have held."""
+"""Which items are in stock, and when they were not, by which the audit knows what a list could have held."""
 
 import time
 from collections import defaultdict
@@ -8,18 +8,28 @@ from math import inf
 from sqlalchemy import ColumnElement, Connection, Double, exists, insert, literal, select, update
 
 from multifr.store.database import in_chunks
-from multifr.store.schema import items, outages
+from multifr.store.schema import catalogue_only, items, outages
 
 Outage = tuple[float, float]
+
+ON_SALE = items.c.available & ~items.c.deleted
+CATALOGUE_ONLY = exists().select_from(catalogue_only)
+LEFT_OUT = ~items.c.catalogued & CATALOGUE_ONLY
+IN_STOCK = ON_SALE & ~LEFT_OUT
+_GOING_ON = outages.c.back_at.is_(None)
 
 
 def note_stock(connection: Connection, written: ColumnElement[bool]) -> None:
     """Follows every write that may change whether items are available, in its transaction."""
-    now, in_stock, going_on = time.time(), items.c.available & ~items.c.deleted, outages.c.back_at.is_(None)
-    back = select(items.c.key).where(written, in_stock)
-    connection.execute(update(outages).where(going_on, outages.c.item_key.in_(back)).values(back_at=now))
-    noted = exists().where(outages.c.item_key == items.c.key, going_on)
-    gone = select(items.c.key, literal(now, Double)).where(written, ~in_stock, ~noted)
+    now, back = time.time(), select(items.c.key).where(written, IN_STOCK)
+    connection.execute(update(outages).where(_GOING_ON, outages.c.item_key.in_(back)).values(back_at=now))
+    note_gone(connection, written, now)
+
+
+def note_gone(connection: Connection, written: ColumnElement[bool], since: float) -> None:
+    """This is enough after events, whose new ids may be left out from the start."""
+    noted = exists().where(outages.c.item_key == items.c.key, _GOING_ON)
+    gone = select(items.c.key, literal(since, Double)).where(written, ~IN_STOCK, ~noted)
     connection.execute(insert(outages).from_select(["item_key", "gone_at"], gone))
 
 

@@ -11,6 +11,7 @@ from typing import Self
 from multifr.errors import InvalidInput, Unavailable
 from multifr.settings import Settings
 from multifr.store.artifacts import Artifacts
+from multifr.store.catalogue import review_catalogue
 from multifr.store.database import Database
 from multifr.store.erasure import empty_write_ahead_log
 from multifr.store.migrate import migrate
@@ -43,6 +44,7 @@ class Store:
         if not migrated:
             migrate(records, "records")
             migrate(traffic, "traffic", store.pseudonyms)
+            review_catalogue(records)
             # Until then the files still hold what a migration has replaced, such as bare hashes.
             for database in (records, traffic):
                 empty_write_ahead_log(database)

@@ -23,6 +23,7 @@ from multifr.store import profiles
 from multifr.store.database import in_chunks
 from multifr.store.rows import Id
 from multifr.store.schema import items
+from multifr.store.stock import LEFT_OUT
 
 Titles = Annotated[
     dict[str, str],
@@ -48,12 +49,18 @@ def titles_of(connection: Connection, item_ids: Collection[str]) -> dict[str, st
     return dict(connection.execute(titled).all())
 
 
+def _is_left_out(connection: Connection, item_id: str) -> bool:
+    return bool(connection.scalar(select(LEFT_OUT).where(items.c.id == item_id)))
+
+
 @router.get("/lookup/item", openapi_extra=needs("admin"))
 async def look_up_item(item_id: Annotated[Id, Query(examples=["50"])], runtime: RuntimeDep) -> ItemLookup:
     """Why an item is or is not being listed, and its similar items. No exposure is logged."""
     live, stored = runtime.live, await runtime.read(profiles.get_item, item_id)
     await live.catch_up()
     findings = [] if stored["available"] else ["It is marked unavailable, so no list holds it."]
+    if await runtime.read(_is_left_out, item_id):
+        findings.append("Only events name it, and lists hold only your catalogue. To list it, add it as an item.")
     listable, similar = False, []
     if (serving := live.serving) is None or (key := live.items.key(item_id)) is None:
         findings.append("No version is active, so nothing is listed yet.")

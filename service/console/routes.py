@@ -2,6 +2,8 @@
 
 from fastapi import APIRouter
 
-from multifr.service.console import attributes, imports, items, users
+from multifr.service.console import attributes, catalogue, imports, items, users
 
-router = APIRouter(routes=[route for part in (attributes, imports, users, items) for route in part.router.routes])
+router = APIRouter(
+    routes=[route for part in (attributes, catalogue, imports, users, items) for route in part.router.routes]
+)

@@ -19,6 +19,20 @@ def page(browser, shop_server):
         yield page
 
 
+def test_the_console_says_how_many_ids_are_left_out_and_can_let_them_in(browser, start_api, trained_home):
+    api = start_api(copy_of=trained_home)
+    api.send(interactions=[{"user_id": "u1", "item_id": stray} for stray in ("null", SELLER)])
+    with opened(browser, api, address="page=data", **PHONE) as page:
+        expect(page.locator("#data")).to_contain_text("2 ids that only events name are left out")
+        visit(page, "page=policy")
+        expect(page.locator("#policy")).to_contain_text(f"are left out: {SELLER}, null.")
+        assert fits_the_screen(page)
+        page.get_by_label("Lists may hold").select_option(label="Any id")
+        press(page, "Save")
+        expect(page.locator("#policy")).to_contain_text("Any id that an event names can be listed.")
+    assert "null" in api.listed("stranger", k=500)
+
+
 def test_a_users_lists_have_titles_and_reasons_and_log_nothing(page, shop_server):
     before = [shop_server.get("/audit/fairness", policy=policy)["lists"] for policy in ("fair", "top_k")]
     page.get_by_label("User id").fill("nobody")

@@ -39,8 +39,8 @@ def replay_future(
     data: Dataset, events: Events, recipe: Recipe, progress: Progress, discovery: bool = False
 ) -> Replayed:
     """Unlike a model card's, these moments have chosen no setting and no weight. `discovery` lists no repeats."""
-    repeats = chooses_again(events) and not discovery
-    holdout = hold_out(events, goal_types(events, recipe.goal_events), data.available, repeats, recipe.seed)
+    goals, repeats = goal_types(events, recipe.goal_events), chooses_again(events) and not discovery
+    holdout = hold_out(events, goals, data.available, repeats, recipe.seed, products=data.products)
     if not holdout.future:
         raise InvalidInput(
             f"A replay needs dated events, with {FEWEST_MOMENTS} baskets or clicks in their last tenth by users who "
@@ -48,8 +48,7 @@ def replay_future(
         )
     options = RunOptions(progress=lambda done, stage: progress(0.7 * done, stage))
     model = train(part_of(data, holdout.past), recipe, options, holdout.past).model
-    # What is sold out today could be had at the time.
-    catalogue = Catalogue(np.ones(data.n_items, np.bool_), data.item_groups)
+    catalogue = Catalogue(holdout.listable(data.catalogue), data.item_groups)
     scorer = Scorer(model.scoring)
     ranker = Ranker(scorer, model.fairness, catalogue, Policy.model_validate({}), seed=recipe.seed)
     lists, relevant, lengths = [], [], []

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.catalogue import Catalogue
 from multifr.data.event_types import PURCHASE, UNTYPED, stored_type
 from multifr.data.events import CHOSEN, UNDATED, Events, pair_numbers, settled
 from multifr.data.ranks import ALONE, Ranks
@@ -56,6 +57,10 @@ class Holdout:
     future: bool
     ranks: Ranks
 
+    def listable(self, catalogue: Catalogue) -> Mask:
+        """What the moments' lists may hold."""
+        return (catalogue.restocked() if self.future else catalogue).available
+
 
 def goal_types(events: Events, named: Sequence[str] | None, ranks: Ranks = ALONE) -> list[str]:
     """The types that lists should predict: purchases where there are enough, and otherwise every positive one."""
@@ -87,14 +92,23 @@ def chooses_again(events: Events, ranks: Ranks = ALONE) -> bool:
 
 
 def hold_out(
-    events: Events, goals: Sequence[str], available: Mask, repeats: bool, seed: int = 0, ranks: Ranks = ALONE
+    events: Events,
+    goals: Sequence[str],
+    available: Mask,
+    repeats: bool,
+    seed: int = 0,
+    ranks: Ranks = ALONE,
+    products: Mask | None = None,
 ) -> Holdout:
+    """Only the `products` are held out, though signals learn from every id."""
     if not available.any() and ranks.total(len(events)):
         raise TrainingFailed("No item is available, so no list could hold one. Make some available, then train.")
     positive = settled(events.users, events.items, events.times, events.effects, events.values) > 0
     if not ranks.count(positive):
         raise TrainingFailed("There are no positive interactions to train on. Send or import some first.")
     goal, rng = positive & events.of_types(goals), np.random.default_rng(seed)
+    if products is not None:
+        goal &= products[events.items]
     return _future(events, goal, repeats, rng, ranks) or at_random(
         events, positive, goal & available[events.items], rng, ranks
     )

@@ -67,13 +67,13 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
     """
     stage, seed, ranks = Stages(options.progress), recipe.seed, options.ranks
     runtime = replace(Runtime.create(options.device, seed, ranks), tick=stage.tick)
-    catalogue = Catalogue(data.available, data.item_groups, data.contents)
+    catalogue = data.catalogue
     with stage("split"):
         all_events = Events.from_matrices(data.liked, data.seen) if events is None else events
         events = thinned(all_events, ranks)
         data = data if events is all_events else part_of(data, events)
         goals, repeats = goal_types(events, recipe.goal_events, ranks), chooses_again(events, ranks)
-        holdout = hold_out(events, goals, data.available, repeats, seed, ranks)
+        holdout = hold_out(events, goals, data.available, repeats, seed, ranks, data.products)
         known = part_of(data, holdout.past)
         problem = pose(*backbone_split(known, holdout, seed), recipe, runtime)
         multi_fr = MultiFr(problem)

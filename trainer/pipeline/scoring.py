@@ -93,7 +93,7 @@ class Scoring:
     def judge(self, holdout: Holdout, catalogue: Catalogue, tick: Tick) -> "Judged":
         """Scores each moment as serving would, by blends that were fitted without its user."""
         model, scorer = self.model, Scorer(replace(self.model, context=Context.prior()))
-        pool = scorer.stock(catalogue, catalogue.available | holdout.future)
+        pool = scorer.stock(catalogue, holdout.listable(catalogue))
         recorder, lists, relevant = Recorder(model.factors.positives, model.repeats), [], []
         ranks, first_user = holdout.ranks, holdout.ranks.before(len(model.timelines))
         for moment, _ in replay(scorer, holdout, tick):
@@ -132,8 +132,7 @@ def _described(
     prior = prior_blend(signals)
     model = ScoringModel(past.timelines, actions, signals, prior, prior, repeats, _newest(past))
     scorer = Scorer(model)
-    # What is sold out today could be had at the time.
-    pool = scorer.stock(past.catalogue, past.catalogue.available | holdout.future)
+    pool = scorer.stock(past.catalogue, holdout.listable(past.catalogue))
     return model, examples(scorer, pool, holdout, seed, tick)
 
 

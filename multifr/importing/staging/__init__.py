@@ -16,6 +16,7 @@ from multifr.importing.staging.items import stage_items
 from multifr.importing.staging.keys import assign_keys, count_new
 from multifr.importing.staging.profiles import apply_profiles, stage_labels
 from multifr.importing.staging.sessions import join_sessions
+from multifr.store.catalogue import count_left_out, review_catalogue
 from multifr.store.changelog import visible
 from multifr.store.database import Database, read_integers
 from multifr.store.guests import IS_GUEST
@@ -26,7 +27,7 @@ from multifr.store.snapshot import read_available
 
 @dataclass(frozen=True)
 class Stored:
-    """What an import changed. `available_items` and `unchosen_items` count the whole catalogue afterwards."""
+    """What an import changed. The available, unchosen and left-out items are all there are afterwards."""
 
     new_interactions: int
     corrected_interactions: int
@@ -38,6 +39,7 @@ class Stored:
     rows_of_erased_users: int
     available_items: int
     unchosen_items: int
+    left_out_items: int
     has_interactions: bool
 
 
@@ -69,9 +71,12 @@ def store_workspace(
             changed = apply_profiles(connection, batch.number)
             if rated and min_value is not None:
                 remember_threshold(connection, min_value)
+    review_catalogue(database)
     completed = complete_events(batch, workspace)
     join_sessions(batch, workspace)
     available, unchosen, has_interactions = _count_catalogue(database, batch.number, events.chosen)
+    with database.read() as connection:
+        left_out = count_left_out(connection)
     return Stored(
         new_interactions=max(events.added - replaced, 0),
         corrected_interactions=replaced + updated,
@@ -83,6 +88,7 @@ def store_workspace(
         rows_of_erased_users=of_erased,
         available_items=available,
         unchosen_items=unchosen,
+        left_out_items=left_out,
         has_interactions=has_interactions,
     )
 

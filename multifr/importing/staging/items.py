@@ -1,5 +1,6 @@
 """Staging items' own fields. Only differences are staged, which keeps the reveal short."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,12 +14,14 @@ from multifr.importing.staging.batch import MEMBERS_PER_TURN, Progress, StagedIm
 from multifr.store import contents
 from multifr.store.database import bulk_insert, in_chunks, one_of, upsert
 from multifr.store.import_tables import staged_items, staged_numbers
+from multifr.store.profiles import restore_groups
 from multifr.store.schema import item_contents, item_numbers, items
-from multifr.store.stock import note_stock
+from multifr.store.stock import note_gone, note_stock
 
 # An item on several rows, such as one per size, is in stock if any row that is offered is.
 _DESCRIBED = """
-    SELECT key, title, offered, in_stock, created_at, NULL, description, vector, listed, count(*) OVER () FROM (
+    SELECT key, title, offered, in_stock, created_at, NULL, description, vector, nullif(listed, false),
+        count(*) OVER () FROM (
         SELECT id, bool_or(offered) AS offered, min(created_at) AS created_at, bool_or(listed) AS listed,
             coalesce(bool_or(in_stock) FILTER (offered IS NOT false), bool_or(in_stock)) AS in_stock,
             arg_min(description, rowid) AS description, unhex(arg_min(vector, rowid)) AS vector
@@ -44,7 +47,9 @@ def stage_items(batch: StagedImport, workspace: Workspace, earliest: Floats, pro
         with batch.database.read() as connection:
             found = connection.execute(whole.where(items.c.key.in_([row[0] for row in rows])))
             stored = {item["key"]: item for item in found.mappings()}
-        if changed := [row[:-2] for row in rows if _changes(stored[row[0]], row[1:-2], listed=row[-2])]:
+        if changed := [
+            row[:-1] for row in rows if _changes(stored[row[0]], dict(zip(_FIELDS, row[1:-1], strict=True)))
+        ]:
             with batch.turn() as connection:
                 bulk_insert(connection, staged_items.name, staged_items.c.keys(), changed)
         done += len(rows)
@@ -57,11 +62,11 @@ def stage_items(batch: StagedImport, workspace: Workspace, earliest: Floats, pro
             progress(f"Storing {name}", 0, None)
 
 
-def _changes(stored: Mapping[Any, Any], given: tuple[Any, ...], listed: bool) -> bool:
+def _changes(stored: Mapping[Any, Any], given: Mapping[str, Any]) -> bool:
     """Only a file of items brings a deleted one back."""
     if stored["deleted"]:
-        return listed
-    return any(value not in (None, stored[field]) for field, value in zip(_FIELDS, given, strict=True))
+        return bool(given["catalogued"])
+    return any(value not in (None, stored[field]) for field, value in given.items())
 
 
 def _stage_first_seen(batch: StagedImport, earliest: dict[int, float]) -> None:
@@ -89,12 +94,14 @@ def _stage_numbers(batch: StagedImport, name: str, wanted: dict[int, float]) -> 
             bulk_insert(connection, staged_numbers.name, staged_numbers.c.keys(), changed)
 
 
-def apply_items(connection: Connection) -> None:
+def apply_items(connection: Connection, batch: int) -> None:
     staged = staged_items.c
     new: dict[str, Any] = {field: func.coalesce(staged[field], items.c[field]) for field in _FIELDS if field in items.c}
     new["available"] = new["offered"] & new["in_stock"]
     connection.execute(update(items).where(items.c.key == staged.key).values(deleted=False, **new))
     note_stock(connection, items.c.key.in_(select(staged.key)))
+    note_gone(connection, items.c.batch == batch, time.time())
+    restore_groups(connection, items.c.key.in_(select(staged.key)))
 
     # Without its type, the division would go through SQLAlchemy's FLOOR for SQLite, which fails on null.
     dimensions = func.length(staged.vector, type_=Integer) // contents.VECTOR_TYPE.itemsize

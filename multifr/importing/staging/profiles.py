@@ -67,7 +67,7 @@ def _stage_differences(batch: StagedImport, side: Side, attribute: str, wanted: 
 
 def apply_profiles(connection: Connection, batch: int) -> dict[str, int]:
     """Returns how many members of each side, new ones aside, have changed."""
-    apply_items(connection)
+    apply_items(connection, batch)
     history.reveal_arrivals(connection, batch)
     changed = {}
     for side in (USERS, ITEMS):

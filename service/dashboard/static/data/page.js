@@ -3,13 +3,14 @@
 import { send } from "../lib/api.js";
 import { byId, h, render } from "../lib/dom.js";
 import { Action, button, checkbox, field, form, input, select } from "../lib/forms.js";
-import { linkToPage } from "../lib/view.js";
+import { linkToPage, refreshPage } from "../lib/view.js";
+import { catalogueNote } from "./catalogue.js";
 import { readingOf, storedOf } from "./reading.js";
 
 const KINDS = [["interactions", "Orders, ratings or clicks"], ["items", "Items"], ["users", "Users"]];
 const NOT_OPTIONS = ["kind", "name", "dry_run"];
 
-let route, file, reading;
+let route, catalogue, file, reading;
 let kind = "interactions";
 let options = {};
 // The options with which `reading` was made. Only what has been seen may be imported.
@@ -19,14 +20,14 @@ const action = new Action(draw);
 export const title = () => "Import";
 export const refreshMs = () => Infinity;
 
-/** The service describes the importer's options and its size limit. The other call asks for a key where one is needed. */
+/** The service describes the importer's options and its size limit. The other call also asks for a key where one is needed. */
 export async function load(_view, { get }) {
-  const [schema] = await Promise.all([get("openapi.json"), get("attributes")]);
-  return { route: schema.paths["/imports"].post };
+  const [schema, catalogue] = await Promise.all([get("openapi.json"), get("catalogue")]);
+  return { route: schema.paths["/imports"].post, catalogue };
 }
 
 export function show(data) {
-  route = data.route;
+  ({ route, catalogue } = data);
   draw();
 }
 
@@ -55,6 +56,7 @@ function read() {
 function store() {
   action.run("Importing…", async () => {
     reading = await upload(false);
+    refreshPage();
     return "Imported.";
   }).then(() => byId("data").querySelector(".next a")?.focus());
 }
@@ -102,6 +104,7 @@ function draw() {
     byId("data"),
     h("h1", "Import an export"),
     h("p.lead", `CSV, TSV, JSON, Parquet or a workbook, up to ${limit() >> 20} MiB. Begin with orders, then add items and users. A row that is imported twice counts once.`),
+    h("div", !reading?.stored && catalogue.left_out > 0 && catalogueNote(catalogue)),
     h(
       "div.stack",
       form(

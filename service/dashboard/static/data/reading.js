@@ -38,6 +38,8 @@ export function storedOf({ stored, ...reading }, kind) {
     stored.rows_of_erased_users > 0 && ` Skipped ${plural(stored.rows_of_erased_users, "row")} of erased users.`,
     kind !== "interactions" && stored.has_interactions && stored[`new_${kind}`] === reading[kind] &&
       ` None of these ${kind} has an interaction. Check that the id column is the one that interactions use.`,
+    stored.left_out_items > 0 && kind !== "users" &&
+      ` Lists hold only your catalogue, and leave out ${plural(stored.left_out_items, "id")} that only events name.`,
     stored.unchosen_items > 0 && kind !== "users" &&
       ` Nobody has chosen ${count(stored.unchosen_items)} of the ${count(stored.available_items)} available items. Fair lists promote such items, so mark dead stock with --available-col.`,
   );

@@ -1,10 +1,12 @@
 // The policy's form. `edit(holder, name, value)` changes a field of the draft, and `choices` are the names to offer.
 
+import { catalogueNote } from "../data/catalogue.js";
 import { h, named } from "../lib/dom.js";
 import { groupName } from "../lib/format.js";
 import { button, checkbox, field, input, lines, select } from "../lib/forms.js";
 
 const REFERENCES = [["right", "all exposure"], ["compensation", "its catalogue share"], ["fitness", "its merit"]];
+const LISTABLE = [[null, "Automatic"], [true, "Only the catalogue"], [false, "Any id"]];
 const INHERITED = "As the main policy";
 const RULES = [
   ["filter", "Only these groups", "category:Kitchen"],
@@ -22,6 +24,12 @@ export function editor(policy, edit, choices) {
   return [
     card("Targets", "A floor or a ceiling on a group’s share of exposure. Targets outrank the budget.", targets(policy, form)),
     card("Budget and rules", "The budget is the share of accuracy that spreading exposure may cost.", h("div.fields", settings(policy, form)), blocked(policy, form)),
+    card(
+      "Catalogue",
+      "Your catalogue is the items that you have sent or imported as items. Events may name other ids, such as postage.",
+      h("div.fields", choice("Lists may hold", policy, "catalogue_only", form, LISTABLE)),
+      catalogueNote(choices.catalogue),
+    ),
     card("Placements", "The default options of the lists in one place of your site. What a request gives wins.", placements(policy, form)),
     card("A/B split", "An arm takes a share of the users, and the rest get the main policy above.", arms(policy, form)),
     h("datalist", { id: "placement-names" }, Object.keys(policy.placements).map((name) => h("option", { value: name }))),

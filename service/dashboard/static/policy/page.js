@@ -22,8 +22,8 @@ export const title = () => "Policy";
 /** The newest revision brings its policy with it, so that the two always agree. */
 export async function load({ offset }, { get, optional }) {
   const revisions = async (before) => (await get("policy/history", { limit: PAGE, before })).revisions;
-  const [newest, older, attributes, models] = await Promise.all([revisions(), offset && revisions(offset), get("attributes"), optional("models")]);
-  return { newest, listed: older || newest, attributes, versions: models?.models.map(({ version }) => version) ?? [] };
+  const [newest, older, attributes, catalogue, models] = await Promise.all([revisions(), offset && revisions(offset), get("attributes"), get("catalogue"), optional("models")]);
+  return { newest, listed: older || newest, attributes, catalogue, versions: models?.models.map(({ version }) => version) ?? [] };
 }
 
 const inForce = () => loaded.newest[0] ?? DEFAULT;
@@ -72,7 +72,7 @@ function save() {
       const { revision, changed_at: _, unreachable, ...policy } = await send("PUT", "policy", request);
       [draft, preview] = [new Draft({ revision, policy }), null];
       refreshPage();
-      return `Saved as revision ${revision}. ${unreachable.length ? `Too few items could meet ${plural(unreachable.length, "target")}.` : "It applies from the next list."}`;
+      return `Saved as revision ${revision}. ${unreachable.length ? `${plural(unreachable.length, "target")} cannot be met with today’s items.` : "It applies from the next list."}`;
     } catch (error) {
       if (error.status !== 412) throw error;
       refreshPage();
@@ -93,8 +93,8 @@ function goBack({ revision, policy }) {
 }
 
 function draw() {
-  const { attributes, versions } = loaded;
-  const choices = { items: Object.keys(attributes.items), users: attributes.users, versions, groups, suggest };
+  const { attributes, catalogue, versions } = loaded;
+  const choices = { items: Object.keys(attributes.items), users: attributes.users, catalogue, versions, groups, suggest };
   render(
     byId("policy"),
     h("h1", "Policy"),

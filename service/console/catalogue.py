@@ -1,0 +1,40 @@
+"""How many ids are left out of lists for being in no catalogue."""
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+from sqlalchemy import Connection, func, select
+
+from multifr.service.routing import needs
+from multifr.service.runtime import RuntimeDep
+from multifr.store.catalogue import count_left_out, is_catalogue_only
+from multifr.store.changelog import visible
+from multifr.store.schema import items
+from multifr.store.stock import LEFT_OUT, ON_SALE
+
+_EXAMPLES = 5
+
+router = APIRouter(tags=["data"])
+
+
+class CatalogueState(BaseModel):
+    catalogue_only: bool = Field(description="Whether lists hold only items from POST /items and files of items.")
+    catalogued: int = Field(description="The available items that came that way.", examples=[3684])
+    left_out: int = Field(description="The ids that only events name, while `catalogue_only`.", examples=[12])
+    examples: list[str] = Field(description=f"The {_EXAMPLES} newest of those.", examples=[["POSTAGE", "null"]])
+
+
+@router.get("/catalogue", openapi_extra=needs("audit"))
+async def get_catalogue(runtime: RuntimeDep) -> CatalogueState:
+    """Whether ids that only events name are left out of lists, and how many those are."""
+    return await runtime.read(_state)
+
+
+def _state(connection: Connection) -> CatalogueState:
+    given = select(func.count()).where(items.c.catalogued, ON_SALE, visible(items))
+    newest = select(items.c.id).where(LEFT_OUT, ON_SALE, visible(items)).order_by(items.c.key.desc())
+    return CatalogueState(
+        catalogue_only=is_catalogue_only(connection),
+        catalogued=connection.execute(given).scalar_one(),
+        left_out=count_left_out(connection),
+        examples=list(connection.scalars(newest.limit(_EXAMPLES))),
+    )
