@@ -20,6 +20,7 @@ from multifr.cli.commands import (
     train,
 )
 from multifr.errors import MultifrError
+from multifr.kernel_cache import ensure_a_place
 
 app = typer.Typer(
     help="A recommender with accurate lists, fair exposure, and proof of both.",
@@ -56,7 +57,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    pass
+    ensure_a_place()
 
 
 def main() -> None:

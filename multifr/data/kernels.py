@@ -3,9 +3,9 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from multifr.kernel_cache import Function, fingerprinted
 
 
 def kernel(*written: str, fastmath: bool = False) -> Callable[[Function], Function]:
@@ -39,4 +39,5 @@ def _compile(function: Callable[..., Any], arguments: tuple[Any, ...], written: 
         kind.copy(readonly=name not in written) if isinstance(kind, numba.types.Array) else kind
         for name, kind in zip(inspect.signature(function).parameters, map(numba.typeof, arguments), strict=True)
     ]
-    return numba.njit(tuple(types), cache=True, fastmath=fastmath, nogil=True, error_model="numpy")(function)
+    options: dict[str, Any] = {"fastmath": fastmath, "nogil": True, "error_model": "numpy"}
+    return numba.njit(tuple(types), cache=True, **options)(fingerprinted(function, options))

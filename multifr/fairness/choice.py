@@ -7,6 +7,7 @@ from numba.extending import register_jitable
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.fairness.kernel import CHANCES, KEYS, MEMBERSHIPS, Memberships, count_eligible, read_only
 from multifr.fairness.lists import MaxPer
+from multifr.kernel_cache import fingerprinted
 from multifr.measurement.metrics import PATIENCE
 from multifr.scoring.scored import Scored
 
@@ -26,6 +27,7 @@ def share_range(inside: int, outside: int, k: int) -> tuple[float, float]:
 
 
 @njit((_COUNTS, _COUNTS, types.int64, _SHARES, _SHARES), cache=True)
+@fingerprinted
 def had_choice(inside: Ints, outside: Ints, k: int, low: Floats, high: Floats) -> Mask:
     """By bound, whether the list could both meet and miss it. No floor is a `low` of 0, no ceiling a `high` of 1."""
     found = np.empty(len(inside), np.bool_)
@@ -50,6 +52,7 @@ def room(scored: Scored, max_per: MaxPer | None, members: Memberships, n_bounds:
 
 
 @njit((KEYS, CHANCES, KEYS, KEYS, MEMBERSHIPS, types.int64), cache=True)
+@fingerprinted
 def _room_under(
     keys: Ints, chances: Floats, firsts: Ints, limits: Ints, members: Memberships, n_bounds: int
 ) -> tuple[Ints, Ints]:
