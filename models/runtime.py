@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from multifr.data.ranks import ALONE, Ranks
+from multifr.models.devices import default_device
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,9 @@ class Runtime:
 
     @classmethod
     def create(cls, device: str | None = None, seed: int = 0, ranks: Ranks = ALONE) -> Self:
-        place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        place = torch.device(device or default_device().name)
+        # Otherwise torch sends some CUDA operations to Triton, which needs a C compiler.
+        torch.backends.python_native.disable_dispatch_keys("CUDA")
         return cls(place, torch.Generator(place).manual_seed(seed + ranks.rank), ranks)
 
     @cached_property

@@ -5,7 +5,7 @@ from base64 import b64decode
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from cronsim import CronSim, CronSimError
 from pydantic import Field, HttpUrl, SecretStr, ValidationError, ValidationInfo, field_validator
@@ -33,6 +33,7 @@ class Settings(BaseSettings):
     log_all_requests: bool = False
     shutdown_delay_seconds: Annotated[int, Field(ge=0)] = 0
 
+    device: Literal["auto", "cpu"] = "auto"
     train_schedule: str | None = None
     job_lease_seconds: Positive = 20
     keep_versions: Annotated[int, Field(ge=1)] = 10

@@ -1,6 +1,6 @@
 """What a GPU needs, checked without one where that can be done."""
 
-import os
+import re
 import subprocess
 import sys
 
@@ -16,7 +16,9 @@ from multifr.models.adjustment import ADJUSTMENTS
 from multifr.models.backbones import BACKBONES
 from multifr.models.batch import JudgedUsers
 from multifr.models.descent import Descent
+from multifr.models.devices import default_device
 from multifr.models.objectives import build_objectives
+from multifr.models.runtime import Runtime
 from multifr.scoring.scored import Scored
 from multifr.trainer.gpus import require_gpus, try_gpus
 from multifr.trainer.pipeline.job import fit_backbone
@@ -28,6 +30,7 @@ from tests.servers import run_multifr
 
 BRIEF = {"bprmf": {"factors": 4, "epochs": 1}, "ngcf": {"factors": 4, "epochs": 1}}
 SYNCHRONISING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+NO_KERNEL = "CUDA error: no kernel image is available for execution on the device"
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -104,19 +107,73 @@ def test_multi_fr_on_served_lists_stays_on_the_device_and_its_steps_read_nothing
 @pytest.mark.slow
 def test_torch_compiles_nothing_at_run_time():
     """The image has no C compiler, which the kernels that torch would otherwise build for CUDA need."""
-    check = "import multifr.models.runtime, torch; assert torch._native.common_utils.check_native_jit_disabled()"
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("TORCH_")}
-    subprocess.run([sys.executable, "-c", check], env=variables, check=True)
+    # A build for CUDA registers such an override when it is imported. This one has none of its own.
+    check = """
+import torch
+from torch._native import registry
+from multifr.models.runtime import Runtime
+
+registry.register_op_override("triton", "aten", "bmm", "CUDA", lambda *_: True, lambda *_: None)
+registry._register_all_overrides()
+(override,) = registry._graphs["bmm", "CUDA"]
+assert override.active
+Runtime.create("cpu")
+assert not override.active
+"""
+    subprocess.run([sys.executable, "-c", check], check=True)
 
 
-def test_gpus_behind_an_old_driver_are_refused_with_the_cause(monkeypatch):
-    def init():
-        raise RuntimeError("The NVIDIA driver on your system is too old (found version 12040).")
+@pytest.fixture
+def with_a_gpu(monkeypatch):
+    """Torch counts two GPUs. The function says what goes wrong, where, as torch's source words it."""
+    ones = torch.ones
 
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(torch.cuda, "init", init)
-    with pytest.raises(InvalidInput, match=r"driver on your system is too old.*nvidia-smi"):
+    def pretend(at_start=None, at_first_kernel=None):
+        def init():
+            if at_start:
+                raise at_start
+
+        def ones_on(*shape, device=None, **options):
+            if getattr(device, "type", None) != "cuda":
+                return ones(*shape, device=device, **options)
+            if at_first_kernel:
+                raise at_first_kernel
+            return ones(*shape)
+
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+        monkeypatch.setattr(torch.cuda, "init", init)
+        monkeypatch.setattr(torch, "ones", ones_on)
+        default_device.cache_clear()
+
+    yield pretend
+    default_device.cache_clear()
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"at_start": RuntimeError("The NVIDIA driver on your system is too old (found version 12040).")},
+        {"at_start": torch.cuda.DeferredCudaCallError("CUDA call failed lazily at initialization with error: 1")},
+        {"at_first_kernel": torch.AcceleratorError(NO_KERNEL + "\nCUDA kernel errors might be reported later")},
+        {"at_first_kernel": torch.OutOfMemoryError("CUDA out of memory.")},
+    ],
+)
+def test_a_gpu_that_torch_cannot_use_is_passed_over_or_if_demanded_refused_with_the_cause(with_a_gpu, fault):
+    with_a_gpu(**fault)
+    (cause,) = (str(error).splitlines()[0].rstrip(".") for error in fault.values())
+    assert Runtime.create().device.type == "cpu" and cause in default_device().note
+    with pytest.raises(InvalidInput, match=re.escape(cause) + ".*nvidia-smi"):
         try_gpus(1)
+
+
+def test_a_gpu_that_works_is_taken_unless_the_setting_forces_the_cpu(with_a_gpu, monkeypatch):
+    with_a_gpu()
+    assert default_device() == ("cuda", None)
+    monkeypatch.setenv("MULTIFR_DEVICE", "cpu")
+    with_a_gpu(at_start=SystemExit("The GPU was touched."))
+    assert Runtime.create().device.type == "cpu"
+    with pytest.raises(InvalidInput, match="MULTIFR_DEVICE is cpu"):
+        require_gpus(1)
 
 
 @pytest.mark.slow

@@ -59,7 +59,7 @@ def worker(
         Path | None, typer.Option(help="For health checks: a file to touch whenever the queue is reached.")
     ] = None,
 ) -> None:
-    """Run a trainer alone, on the GPU where there is one."""
+    """Run a trainer alone, on the GPU where torch can use one."""
     from multifr.logs import configure_logs
     from multifr.settings import Settings
     from multifr.store.store import Store
