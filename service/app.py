@@ -60,7 +60,7 @@ def create_app(settings: Settings, folder: Path | None = None) -> Gate:
     docs_pages = list(api.routes)
     for feature in FEATURES:
         api.include_router(feature.router)
-    routes = RouteTable(docs_pages, api.routes[len(docs_pages) :])
+    api.state.routes = routes = RouteTable(docs_pages, api.routes[len(docs_pages) :])
     _complete_openapi(api)
     request_log = RequestLog(settings.log_all_requests)
     app = Shortcut(api, runtime)

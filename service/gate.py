@@ -109,7 +109,8 @@ class Gate:
         if length > limit:
             return await problem(413, _TOO_LARGE.format(limit >> 20))(scope, receive, send)
         # Every body is JSON, so `curl -d` needs no header. Access has already turned away foreign forms.
-        scope["headers"] = list((headers | {b"content-type": b"application/json"}).items())
+        others = (line for line in scope["headers"] if line[0] != b"content-type")
+        scope["headers"] = [*others, (b"content-type", b"application/json")]
         if length <= _SMALL_BODY_BYTES and b"transfer-encoding" not in headers:
             return await self._app(scope, _limited(receive, limit), send)
         try:

@@ -74,8 +74,13 @@ def answer_errors_with_problems(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def refused(request: Request, error: HTTPException) -> Response:
-        unrouted = f"There is no route {request.method} {request.scope['path'][:200]}. See /docs."
-        return problem(error.status_code, unrouted if error.status_code in (404, 405) else error.detail, error.headers)
+        path = request.scope["path"]
+        unrouted = f"There is no route {request.method} {path[:200]}."
+        if error.status_code == 405:
+            allowed = ", ".join(app.state.routes.methods(path))
+            return problem(405, f"{unrouted} That path takes {allowed}.", {"Allow": allowed})
+        detail = f"{unrouted} See /docs." if error.status_code == 404 else error.detail
+        return problem(error.status_code, detail, error.headers)
 
     @app.exception_handler(Exception)
     async def crashed(_request: Request, _error: Exception) -> Response:

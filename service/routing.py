@@ -64,3 +64,7 @@ class RouteTable:
         pattern, routes = self._by_method[method]
         found = pattern.match(path)
         return routes[found.lastindex - 1] if found and found.lastindex else UNKNOWN
+
+    def methods(self, path: str) -> list[str]:
+        """All that the path has routes for. The framework's own `Allow` names only those of the first route."""
+        return sorted(method for method, (pattern, _) in self._by_method.items() if pattern.match(path))

@@ -11,6 +11,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, RedirectResponse
 
 from multifr.errors import NotFound
+from multifr.service.conditions import matches
 from multifr.service.routing import needs
 
 _FOLDER = Path(__file__).parent
@@ -39,8 +40,8 @@ def _headers() -> dict[str, str]:
 
 def _file(path: Path, request: Request) -> Response:
     reply = FileResponse(path, headers=_headers(), stat_result=path.stat())
-    if request.headers.get("if-none-match") == reply.headers["etag"]:
-        return Response(status_code=304, headers=_headers())
+    if matches(request, "if-none-match", reply.headers["etag"]):
+        return Response(status_code=304, headers=_headers() | {"ETag": reply.headers["etag"]})
     return reply
 
 
