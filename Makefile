@@ -5,6 +5,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # since torch's and BLAS's spare threads would spin while they wait for a core.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+# The pinned packages have wheels for these, and not all for their free-threaded builds.
+CHECK_PYTHON := $(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) and "t" not in sys.abiflags \
+	or sys.exit("multifr needs Python 3.11 to 3.14, not free-threaded: add PYTHON=/path/to/python3")'
 
 .PHONY: demo install test quick floors lint
 
@@ -21,10 +24,11 @@ quick: .venv/installed-dev
 
 # The quick tests again, with the oldest release of each dependency that pyproject.toml allows.
 floors:
+	@$(CHECK_PYTHON)
 	$(PYTHON) -m venv --clear .venv-floors
-	sed -n '/^dependencies/,/^]/s/^ *"\([a-z0-9-]*\).*>=\(.*\)",/\1==\2/p' pyproject.toml > .venv-floors/floors.txt
+	sed -n '/^dependencies/,/^]/s/^ *"\([a-z0-9-]*\).*>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > .venv-floors/floors.txt
 	.venv-floors/bin/python -m pip install --quiet --constraint .venv-floors/floors.txt --editable '.[dev]'
-	.venv-floors/bin/python -m pytest -m "not slow" $(ARGS)
+	NUMBA_CACHE_DIR=$(CURDIR)/.venv-floors/kernels .venv-floors/bin/python -m pytest -m "not slow" $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -33,7 +37,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 .venv/installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("multifr needs Python 3.11 or newer: add PYTHON=/path/to/python3")'
+	@$(CHECK_PYTHON)
 	@echo "Installing the pinned packages into .venv. The first time, this takes a few minutes."
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(INSTALL) --editable .

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Usage: make-secrets.sh FOLDER POSTGRES_HOST:PORT REDIS_HOST:PORT
-# Makes the stack's passwords and its admin key on the first start, and leaves them as they are afterwards.
+# Makes the stack's passwords and its admin key on the first start, and leaves them as they are after that.
 set -eu
 cd "$1"
 mkdir -p multifr postgres redis

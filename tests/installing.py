@@ -12,15 +12,15 @@ from tests.servers import environment
 CHECKOUT = Path(__file__).parents[1]
 
 
-def build_context(folder):
+def build_context(folder, checkout=CHECKOUT):
     """A copy of what `docker build` is given, with its links as links."""
-    kept = [line[1:] for line in (CHECKOUT / ".dockerignore").read_text().splitlines() if line.startswith("!")]
+    kept = [line[1:] for line in (checkout / ".dockerignore").read_text().splitlines() if line.startswith("!")]
     for name in kept:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        if (CHECKOUT / name).is_dir():
-            shutil.copytree(CHECKOUT / name, folder / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+        if (checkout / name).is_dir():
+            shutil.copytree(checkout / name, folder / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
         else:
-            shutil.copy(CHECKOUT / name, folder / name)
+            shutil.copy(checkout / name, folder / name)
     return folder
 
 
