@@ -55,7 +55,8 @@ def _day_and_time(seconds: float) -> str:
 
 def _settings(policy: Policy, name: str) -> list[str]:
     pinned = [f"version: {arm.model_version}" for arm in policy.arms if arm.name == name and arm.model_version]
-    return pinned + describe_changes(policy.for_arm(None), policy.for_arm(name))
+    changes = describe_changes(policy.for_arm(None), policy.for_arm(name))
+    return pinned + [" instead of ".join(line.removesuffix(" (new)").rsplit(", was ", 1)) for line in changes]
 
 
 def members_by_arm(visitors: Mapping[str, Tally]) -> dict[str, Ints]:

@@ -134,6 +134,11 @@ class ArmsQuery(Filters):
     experiment: int | None = Field(None, ge=1, lt=2**31)
     """An `experiment_id` from GET /audit/experiments. By default the latest that ran in the window."""
 
+    def bounds(self, now: float) -> tuple[float, float]:
+        """Without a window there is nothing to read yet: the experiment's own start takes its place."""
+        start, end = super().bounds(now)
+        return start if self.start or self.window else end, end
+
 
 class SeriesQuery(Filters):
     step: Duration | None = Field(None, examples=["1h"])

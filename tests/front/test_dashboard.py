@@ -318,6 +318,26 @@ def test_a_part_that_fails_gives_its_own_cause(page):
     expect(page.locator("#trend-gini .plot")).to_be_visible()
 
 
+def test_an_experiment_shows_from_its_start_and_ended_ones_can_be_chosen(browser, start_api, trained_home):
+    server = start_api(copy_of=trained_home)
+    server.call("PUT", "/policy", {"arms": [{"name": "bolder", "share": 0.3, "accuracy_budget": 0.1}]})
+    with opened(browser, server) as page:
+        card = page.locator("#arms")
+        expect(card.get_by_role("heading", name="A/B experiment 1 is running")).to_be_visible()
+        expect(card.locator("tr", has_text="bolder")).to_contain_text("Accuracy budget: 10%")
+        lists = server.post("/recommend", {"user_ids": list(shop.HISTORIES), "record": True})["results"]
+        buyers = [each["user_id"] for each in lists if each["arm"]]
+        server.send(interactions=[{"user_id": user, "item_id": "i0", "revenue": 10} for user in buyers])
+        server.call("PUT", "/policy", {"arms": [{"name": "bolder", "share": 0.5, "accuracy_budget": 0.1}]})
+        refresh(page)
+        expect(card).to_contain_text("It started afresh after a change (arm bolder, share of users: 50%, was 30%)")
+        card.get_by_role("link", name="experiment 1").click()
+        expect(card.locator("h2")).to_have_text("A/B experiment 1 has ended")
+        expect(card.locator(".badge")).to_have_text("Earns more")
+        card.get_by_label("Experiment").select_option("2")
+        expect(card).to_contain_text("Figures follow once its arms have served lists.")
+
+
 def test_plain_lists_get_no_verdict_an_ended_split_says_so_and_an_outage_is_shown(browser, start_api, trained_home):
     server = start_api(copy_of=trained_home)
     floor = {"attribute": "provider", "group": "indie", "min_share": 0.6}
@@ -326,7 +346,7 @@ def test_plain_lists_get_no_verdict_an_ended_split_says_so_and_an_outage_is_show
         server.post("/recommend", {"user_ids": list(shop.HISTORIES), "record": True, "policy": policy})
     server.call("PATCH", "/policy", {"arms": None})
     with opened(browser, server) as page:
-        expect(page.locator("#arms h2")).to_have_text("The A/B split has ended")
+        expect(page.locator("#arms h2")).to_have_text("A/B experiment 1 has ended")
         expect(page.get_by_label("A/B arm")).to_contain_text("bolder (ended)")
         page.locator("select[name=policy]").select_option("top_k")
         expect(page.locator("#summary h1")).to_contain_text("Plain top-k lists, which no target steers.")

@@ -1,18 +1,24 @@
-// The arms of an A/B split side by side, and the placements.
+// The arms of an A/B experiment side by side, and the placements.
 
-import { badge, bullets, byId, h, named, render, table } from "../lib/dom.js";
-import { chance, count, decimal, money, percent, ratio } from "../lib/format.js";
-import { armName, linkTo, placementName } from "../lib/view.js";
+import { badge, bullets, byId, empty, h, named, render, table } from "../lib/dom.js";
+import { capital, chance, count, day, decimal, exactPercent, money, percent, ratio } from "../lib/format.js";
+import { field, select } from "../lib/forms.js";
+import { auditQuery, choose, linkTo, placementName } from "../lib/view.js";
 import { intervalColumn } from "./quality.js";
 
-/** A running split is read from its start, since daily looks at a window that slides would mislead. */
-export async function loadArms(query, optional) {
-  const running = (await optional("policy"))?.arms.length > 0;
-  return optional("audit/arms", running ? { ...query, window: null } : query);
+/** It is read from its start, since daily looks at a window that slides would mislead. */
+export async function loadExperiment(view, optional) {
+  const experiments = view.arm ? [] : ((await optional("audit/experiments"))?.experiments ?? []);
+  const chosen = experiments.find((each) => String(each.experiment_id) === view.experiment) ?? experiments[0];
+  return { experiments, arms: chosen && (await optional("audit/arms", { ...auditQuery(view), window: null, experiment: chosen.experiment_id })) };
 }
 
-export function showComparisons({ arms, placements, choices: { policy } }) {
-  render(byId("arms"), arms?.results.length > 1 && armsCard(arms, policy));
+export function showExperiment({ arms, experiments, faults }) {
+  const fault = faults["audit/arms"];
+  render(byId("arms"), arms ? experimentCards(arms, experiments) : fault && [h("h2", "A/B experiment"), h("div.card", empty(fault))]);
+}
+
+export function showPlacements({ placements }) {
   render(byId("placements"), placements?.results.length > 1 && placementsCard(placements));
 }
 
@@ -39,33 +45,74 @@ function placementsCard({ results }) {
   ];
 }
 
-function armsCard({ results, gap, p_value: p, privacy }, policy) {
-  const hasEnded = ({ arm }) => arm !== "" && policy != null && !policy.arms.some(({ name }) => name === arm);
-  const over = results.every((row) => !row.arm || hasEnded(row));
-  const columns = [
-    ["Arm", (row) => [named(armName(row.arm)), " ", hasEnded(row) && badge("neutral", "Ended")]],
-    ...figures(results),
-    ["Users", (row) => count(row.users)],
-  ];
-  const tested = results.filter((row) => row.revenue_test);
-  const verdict = p == null ? "There is too little feedback to compare the arms." : `The best arm leads the worst by ${decimal(gap)}. ${chance(p)}`;
+const ARM = ["Arm", ({ arm }) => named(arm || "Main policy")];
+
+function experimentCards(reply, experiments) {
+  const { experiment, results, privacy } = reply;
+  const running = experiment.status === "running";
+  const rows = experiment.arms.flatMap(({ arm }) => results.filter((row) => row.arm === arm));
+  const waiting = running ? "Figures follow once its arms have served lists." : "It has no lists to show.";
   return [
-    h("h2", over ? "The A/B split has ended" : "The A/B split"),
-    h("p.lead", over ? "All users now get the main policy. " : "It is read from its start, whatever the window. ", verdict, privacy && h("small", privacy.summary)),
+    h("h2", `A/B experiment ${experiment.experiment_id} ${running ? "is running" : "has ended"}`),
+    h("p.lead", story(reply), privacy && h("small", privacy.summary)),
     h(
       "div.stack",
-      h("div.card", table("Arms", columns, results)),
-      results.some((row) => row.revenue != null) &&
-        h("div.card", h("h3", "What each arm earns"), table("Revenue", REVENUE, results), bullets(tested.map((row) => row.revenue_test.summary))),
+      designCard(reply, experiments),
+      rows.length ? [rows.some((row) => row.revenue != null) && revenueCard(rows, running), qualityCard(reply, rows)] : h("div.card", empty(waiting)),
     ),
   ];
 }
 
-const REVENUE = [
-  ["Arm", (row) => named(armName(row.arm))],
-  ["Per user", (row) => h("strong", money(row.revenue_per_user))],
-  ["Difference", (row) => money(row.revenue_test?.difference)],
-  ["95% interval", (row) => row.revenue_test?.difference_interval?.map(money).join(" to ") ?? "–"],
-  ["Users who bought", (row) => percent(row.conversion)],
-  ["Revenue", (row) => money(row.revenue)],
-];
+function story({ experiment: { started_at: start, ended_at: end, follows, changes }, final }) {
+  const earlier = h("a", { href: linkTo({ experiment: follows }) }, `experiment ${follows}`);
+  return [
+    end ? `It ran from ${day(start)} to ${day(end)}. ` : `It counts everything since ${day(start)}, whatever the window. You may look every day. `,
+    final && "This is its result as it ended: later orders and refunds do not change it. ",
+    follows && ["It started afresh after a change (", named(changes.join("; ")), "), and what came before is in ", earlier, "."],
+  ];
+}
+
+function designCard({ experiment, results }, experiments) {
+  const title = ({ experiment_id: number, status, started_at: start, arms }) => {
+    const names = arms.filter(({ arm }) => arm).map(({ arm, share }) => `${arm} ${exactPercent(share)}`);
+    return [String(number), `${number}: ${names.join(", ")} (${status === "running" ? "running" : day(start)})`];
+  };
+  const chooser = select(experiments.map(title), String(experiment.experiment_id), (value) => choose({ experiment: value }));
+  const differences = ({ arm, settings }) => (arm ? named(settings.map(capital).join(". ") || "Nothing") : "–");
+  const columns = [
+    ARM,
+    ["What differs from the main policy", differences, "words"],
+    ["Share of users", (row) => exactPercent(row.share)],
+    ["Users", ({ arm }) => count(results.find((row) => row.arm === arm)?.users)],
+  ];
+  return h("div.card", h("div.spread", h("h3", "What is compared"), experiments.length > 1 && field("Experiment", chooser)), table("Arms", columns, experiment.arms));
+}
+
+function revenueCard(rows, running) {
+  const verdicts = {
+    higher: ["good", "Earns more"],
+    lower: ["bad", "Earns less"],
+    equal: ["neutral", "Earns the same"],
+    open: ["neutral", running ? "Too early to tell" : "No clear difference"],
+  };
+  const columns = [
+    ["Arm", (row) => [ARM[1](row), " ", row.revenue_test && badge(...verdicts[row.revenue_test.verdict])]],
+    ["Per user", (row) => h("strong", money(row.revenue_per_user))],
+    ["Difference", (row) => money(row.revenue_test?.difference)],
+    ["95% interval", (row) => row.revenue_test?.difference_interval?.map(money).join(" to ") ?? "–"],
+    ["Users who bought", (row) => percent(row.conversion)],
+    ["Revenue", (row) => money(row.revenue)],
+  ];
+  return h("div.card", h("h3", "What each arm earns"), table("Revenue", columns, rows), bullets(rows.flatMap((row) => row.revenue_test?.summary ?? [])));
+}
+
+function qualityCard({ gap, gap_interval: range, p_value: p, privacy }, rows) {
+  const untested = privacy ? "An admin key also gets the verdicts." : "There is too little feedback to compare the arms.";
+  const ranked = rows.filter((row) => row.ndcg != null).toSorted((a, b) => b.ndcg - a.ndcg);
+  const name = ({ arm }) => (arm ? `arm ${arm}` : "the main policy");
+  const verdict = () =>
+    range[0] > 0
+      ? `${capital(name(ranked[0]))} leads ${name(ranked.at(-1))} in quality by ${decimal(gap)}. ${chance(p)}`
+      : `No arm is clearly ahead in quality, though a gap of up to ${decimal(range[1])} is possible.`;
+  return h("div.card", h("h3", "How good and how even each arm’s lists are"), h("p.quiet", p == null ? untested : verdict()), table("Lists by arm", [ARM, ...figures(rows)], rows));
+}

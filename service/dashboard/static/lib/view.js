@@ -2,7 +2,7 @@
 
 // These choose the lists, and stay as the reader moves between pages.
 export const FILTERS = { window: "24h", policy: "fair", model_version: "", arm: "", placement: "" };
-const DEFAULTS = { page: "audit", ...FILTERS, attribute: "", group: "", search: "", status: "", sort: "", offset: "", objective: "", user: "", item: "" };
+const DEFAULTS = { page: "audit", ...FILTERS, attribute: "", group: "", search: "", status: "", sort: "", offset: "", objective: "", user: "", item: "", experiment: "" };
 
 export function currentView() {
   const given = new URLSearchParams(location.hash.slice(1));

@@ -31,7 +31,7 @@ export function editor(policy, edit, choices) {
       catalogueNote(choices.catalogue),
     ),
     card("Placements", "The default options of the lists in one place of your site. What a request gives wins.", placements(policy, form)),
-    card("A/B split", "An arm takes a share of the users, and the rest get the main policy above.", arms(policy, form)),
+    card("A/B split", "An arm takes a share of the users, and the rest get the main policy above. Changing an arm or its share starts the comparison afresh; the result so far is kept.", arms(policy, form)),
     h("datalist", { id: "placement-names" }, Object.keys(policy.placements).map((name) => h("option", { value: name }))),
     h("datalist", { id: "groups" }, choices.groups.map(([attribute, group]) => h("option", { value: group }, groupName(attribute, group)))),
   ];
