@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from multifr.cli.views.training import show_version
 from multifr.data.catalogue import Catalogue
 from multifr.errors import InvalidInput
 from multifr.fairness.moments import Recorder
@@ -164,6 +165,16 @@ def test_a_gpu_that_torch_cannot_use_is_passed_over_or_if_demanded_refused_with_
     assert Runtime.create().device.type == "cpu" and cause in default_device().note
     with pytest.raises(InvalidInput, match=re.escape(cause) + ".*nvidia-smi"):
         try_gpus(1)
+
+
+def test_a_job_beside_an_unsupported_gpu_succeeds_and_says_why_it_took_the_cpu(with_a_gpu, start_api, capsys):
+    with_a_gpu(at_first_kernel=torch.AcceleratorError(NO_KERNEL))
+    server = start_api()
+    server.send(**shop.ROWS)
+    card = server.get(f"/models/{server.train()}")
+    show_version({"note": None}, card)
+    assert card["device"] == "cpu" and NO_KERNEL in card["device_note"]
+    assert "Trained on the CPU: torch" in capsys.readouterr().out
 
 
 def test_a_gpu_that_works_is_taken_unless_the_setting_forces_the_cpu(with_a_gpu, monkeypatch):

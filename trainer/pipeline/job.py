@@ -15,6 +15,7 @@ from multifr.fairness.calibration import fit_fairness
 from multifr.models.backbones import BACKBONES
 from multifr.models.backbones.base import Backbone, Fit
 from multifr.models.backbones.wrmf import Wrmf
+from multifr.models.devices import default_device
 from multifr.models.problem import Problem, positives_per_item
 from multifr.models.runtime import Runtime
 from multifr.ranking.model import ServingModel
@@ -126,6 +127,7 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         "calibration": fair,
         "seconds": stage.seconds,
         "device": runtime.device.type,
+        "device_note": None if options.device else default_device().note,
         "processes": ranks.size,
     }
     if events is not all_events:

@@ -13,6 +13,8 @@ def show_version(job: Json, card: Json) -> None:
     heading(f"Version {card['version']} is {'serving' if card['active'] else 'published, but is not serving'}")
     if job["note"]:
         say(job["note"])
+    if why := card.get("device_note"):
+        say(f"Trained on the CPU: {why}")
     data, metric = card["data"], card["metrics"].get
     users, items, positives = (figure(data.get(name), ",") for name in ("users", "items", "positives"))
     future = card["judged_on"] == "future"
