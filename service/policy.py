@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Annotated, Any
 
 import numpy as np
-from fastapi import APIRouter, Body, Header, HTTPException, Query, Response
+from fastapi import APIRouter, Body, Header, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field, ValidationError
@@ -23,6 +23,7 @@ from multifr.fairness.policy import Policy
 from multifr.fairness.preview import Preview, preview
 from multifr.fairness.targets import Bound
 from multifr.service.access import CallerDep
+from multifr.service.conditions import matches
 from multifr.service.lists.placements import check_defaults
 from multifr.service.lists.rules import RuleBook
 from multifr.service.live.follower import Live
@@ -46,12 +47,11 @@ Unreachable = Annotated[
     list[Bound],
     Field(description=f"Up to {_UNREACHABLE_SHOWN} targets that cannot be met with the items that are listable now."),
 ]
+# Declared for /docs. It is read from the request, where it may take several lines.
 IfMatch = Annotated[
     str | None,
     Header(
-        # A proxy that compresses replies marks their tags as weak.
-        pattern=r'^((W/)?"[0-9]{1,9}"|[0-9]{1,9}|\*)$',
-        description="The `ETag` of GET /policy. If the policy has changed since, the answer is 412.",
+        description="The `ETag` of GET /policy, or a list. If the policy has none of them now, the answer is 412.",
         examples=["*"],
     ),
 ]
@@ -98,22 +98,28 @@ async def get_policy(runtime: RuntimeDep, response: Response) -> Policy:
 
 @router.put("/policy", openapi_extra=needs("admin"))
 async def put_policy(
-    policy: Policy, runtime: RuntimeDep, caller: CallerDep, reason: Reason = None, if_match: IfMatch = None
+    policy: Policy,
+    request: Request,
+    runtime: RuntimeDep,
+    caller: CallerDep,
+    reason: Reason = None,
+    if_match: IfMatch = None,
 ) -> AcceptedPolicy:
     """Replaces the whole policy. It applies from the next list, with no retraining, and outlives versions."""
-    return await _save(lambda _current: policy, runtime, caller, reason, if_match)
+    return await _save(lambda _current: policy, runtime, caller, reason, request)
 
 
 @router.patch("/policy", openapi_extra=needs("admin"))
 async def patch_policy(
     patch: Annotated[dict[str, Any], Body(examples=[{"accuracy_budget": 0.08}])],
+    request: Request,
     runtime: RuntimeDep,
     caller: CallerDep,
     reason: Reason = None,
     if_match: IfMatch = None,
 ) -> AcceptedPolicy:
     """Changes the fields given and keeps the rest (RFC 7396). Null restores a default, and a list is replaced whole."""
-    return await _save(partial(_patched, patch), runtime, caller, reason, if_match)
+    return await _save(partial(_patched, patch), runtime, caller, reason, request)
 
 
 @router.get("/policy/history", openapi_extra=needs("audit"))
@@ -163,27 +169,29 @@ async def preview_policy(
 
 
 async def _save(
-    edit: Callable[[dict[str, Any]], Policy], runtime: Runtime, caller: Holder, reason: str | None, if_match: str | None
+    edit: Callable[[dict[str, Any]], Policy], runtime: Runtime, caller: Holder, reason: str | None, request: Request
 ) -> AcceptedPolicy:
-    expected = None if if_match in (None, "*") else int(str(if_match).strip('W/"'))
     while True:
         current = await runtime.read(policies.current_policy)
+        if "if-match" in request.headers and not matches(request, "if-match", f'"{current.revision}"'):
+            raise HTTPException(
+                412, f"The policy is at revision {current.revision} now. Read it again, and repeat your change."
+            )
         policy = edit(current.policy)
         unreachable = await _check(policy, Policy.model_validate(current.policy), runtime)
         try:
             stored = await runtime.write(
                 policies.set_policy,
                 policy.model_dump(mode="json", exclude_defaults=True),
-                replacing=current.revision if expected is None else expected,
+                replacing=current.revision,
                 key_id=caller.key_id or None,
                 key_name=caller.name,
                 reason=reason or None,
             )
             break
-        except policies.PolicyChanged as error:
-            # Without If-Match, the edit is made again to the newer policy, so that neither change is lost.
-            if expected is not None:
-                raise HTTPException(412, str(error)) from None
+        except policies.PolicyChanged:
+            # The edit is made again to the newer policy, if If-Match allows, so that neither change is lost.
+            continue
     await runtime.live.wait_for(runtime.live.records.pinned)
     outcome = {"revision": stored.revision, "changed_at": stored.changed_at}
     return AcceptedPolicy.model_validate(stored.policy | outcome | {"unreachable": unreachable[:_UNREACHABLE_SHOWN]})

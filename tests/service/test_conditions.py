@@ -5,6 +5,36 @@ import re
 import pytest
 
 
+@pytest.mark.parametrize("method", ["PUT", "PATCH"])
+@pytest.mark.parametrize(
+    ("lines", "status"),
+    [
+        (['"{now}"'], 200),
+        (["*"], 200),
+        (['W/"{now}"'], 200),
+        (["{now}"], 200),
+        (['"{old}", "{now}"'], 200),
+        ([', "a,b",W/"{now}" ,'], 200),
+        (['"{now}"', '"{old}"'], 200),
+        (['"{old}"', '"{now}"'], 200),
+        (['"{old}"'], 412),
+        (['"{old}", W/"{next}"'], 412),
+        (['"a,{now},b"'], 412),
+        (['"*"'], 412),
+        (['"' + "9" * 30 + '"'], 412),
+        ([""], 412),
+    ],
+)
+def test_the_policy_changes_only_if_one_of_the_tags_is_its_own(shop_server, method, lines, status):
+    def revision():
+        return int(shop_server.http.get("/policy").headers["etag"].strip('"'))
+
+    now = revision()
+    headers = [("If-Match", line.format(old=now - 1, now=now, next=now + 1)) for line in lines]
+    reply = shop_server.http.request(method, "/policy", json={}, headers=headers)
+    assert (reply.status_code, revision()) == (status, now + (status == 200)), reply.text
+
+
 @pytest.mark.parametrize(("tags", "status"), [("{}", 304), ('"a", W/{}', 304), ("*", 304), ('"a", "b"', 200)])
 def test_a_file_is_not_sent_again_if_any_tag_is_its_own(shop_server, tags, status):
     etag = shop_server.http.get("/dashboard").headers["etag"]
