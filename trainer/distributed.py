@@ -10,12 +10,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Self, TypeVar
 
 from multifr.data.ranks import ALONE, Ranks
 from multifr.errors import InvalidInput
 from multifr.processes import start_child, stop_child
+from multifr.store.scratch import scratch_folder
 
 T = TypeVar("T")
 
@@ -66,7 +66,7 @@ def running(
         if layout.processes == layout.nodes == 1:
             child = start_child(module, arguments)
         else:
-            folder = stack.enter_context(TemporaryDirectory(prefix="multifr-"))
+            folder = stack.enter_context(scratch_folder())
             options, variables = _between(layout, node, rendezvous) if rendezvous else _within(folder)
             defaults = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // layout.processes))}
             if ipaddress.ip_address(layout.address).is_loopback:
@@ -79,10 +79,10 @@ def running(
         yield child
 
 
-def _within(folder: str) -> tuple[list[str], dict[str, str]]:
+def _within(folder: Path) -> tuple[list[str], dict[str, str]]:
     """One machine's ranks meet through files and talk over loopback, because torch's own ports ask for no password."""
     options = ["--rdzv-backend=c10d", f"--rdzv-endpoint={folder}/agent", "--rdzv-conf=store_type=file"]
-    return options, {_INIT_METHOD: f"file://{Path(folder, 'ranks')}", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+    return options, {_INIT_METHOD: f"file://{folder / 'ranks'}", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
 
 
 def _between(layout: Layout, node: int, rendezvous: str) -> tuple[list[str], dict[str, str]]:

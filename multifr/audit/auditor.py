@@ -9,12 +9,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from multifr.audit.log.upkeep import has_lists
 from multifr.audit.worker import Question
 from multifr.errors import Unavailable
 from multifr.processes import start_child
+from multifr.store.scratch import scratch_folder
 from multifr.store.store import Store
 
 _WATCH_EVERY_SECONDS = 1
@@ -33,7 +33,7 @@ class Auditor:
 
     def __init__(self, store: Store, folder: Path | None = None) -> None:
         self._store, self._own_folder = store, ExitStack()
-        self._folder = folder or Path(self._own_folder.enter_context(TemporaryDirectory(prefix="multifr-")))
+        self._folder = folder or self._own_folder.enter_context(scratch_folder())
         self._address = str(self._folder / "audit")
         self._child: subprocess.Popen[bytes] | None = None
         self._talking, self._starting = threading.Lock(), threading.Lock()

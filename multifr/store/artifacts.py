@@ -7,7 +7,6 @@ import hashlib
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -26,6 +25,7 @@ from obstore.store import S3Store
 
 from multifr.errors import Conflict, InvalidInput, Unavailable
 from multifr.settings import Settings
+from multifr.store.scratch import scratch_folder
 
 T = TypeVar("T")
 
@@ -126,8 +126,8 @@ class Artifacts:
                 return
             (self.folder / folder).mkdir(parents=True, exist_ok=True)
             # Of its own, since another process of this machine may be reading the same one.
-            with tempfile.TemporaryDirectory(dir=self.folder / folder) as scratch:
-                yield Artifacts(Path(scratch), self.remote)._verified(folder, name, checksum)
+            with scratch_folder(self.folder / folder) as scratch:
+                yield Artifacts(scratch, self.remote)._verified(folder, name, checksum)
 
     def stored(self, folder: str) -> set[str]:
         with _failing_as(f"{folder} could not be listed"):
@@ -201,12 +201,12 @@ class Artifacts:
         shutil.rmtree(self.folder / version, ignore_errors=True)
 
     def remove_local_before(self, version: str, revision: str) -> None:
-        """The version's first files, and those of its earlier revisions, which are folders whose names sort."""
+        """The version's first files, partial ones too, and its earlier revisions: folders whose names sort."""
         with _failing_as(f"Version {version}'s old files could not be removed"):
             for path in (self.folder / version).glob("*"):
                 if not path.is_dir():
                     path.unlink(missing_ok=True)
-                elif path.name < revision:
+                elif not path.name.isdigit() or path.name < revision:
                     self.remove_local(f"{version}/{path.name}")
 
     def remove_before(self, version: str, revision: str) -> None:
@@ -248,8 +248,8 @@ def _side_by_side(step: Callable[[str], T], names: Iterable[str]) -> list[T]:
 def _replace(path: Path, chunks: Iterable[Any]) -> None:
     """Never in place, since a process may have the old file mapped."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        partial = Path(scratch) / path.name
+    with scratch_folder(path.parent) as scratch:
+        partial = scratch / path.name
         with partial.open("wb") as file:
             file.writelines(chunks)
         partial.replace(path)

@@ -4,11 +4,15 @@ A version keeps its name. Its new files go in a folder inside its own, and the o
 """
 
 import logging
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from secrets import randbelow
 
 from sqlalchemy import ColumnElement, Connection, select, update
 
-from multifr.errors import NotFound
+from multifr.errors import NotFound, Unavailable
 from multifr.store import schema
 from multifr.store.changelog import logged
 from multifr.store.erasure import erased_keys, last_erasure
@@ -18,51 +22,85 @@ from multifr.store.versions import get_version, list_versions
 logger = logging.getLogger(__name__)
 
 _VERSION = schema.versions.c
+_RETRY_SECONDS = 600
 
 
 def scrub_versions(store: Store) -> None:
-    """Any number of processes may call this. A version is tried at most once a day, since it can be gigabytes."""
-    pause = min(1, store.settings.keep_versions_days / 2) * 86_400
+    """Any number of processes may call this. A version is rewritten at most once a day, since it can be gigabytes."""
     with store.records.read() as records:
         erasure, kept = last_erasure(records), list_versions(records)
         behind = (_VERSION.position < erasure) & (_VERSION.scrubbed_to < erasure)
-        due = behind & (_VERSION.scrubbed_at < time.time() - pause)
+        due = behind & (_VERSION.scrubbed_at < time.time() - _pause(store))
         names = records.scalars(select(_VERSION.version).where(due).order_by(_VERSION.created_at.desc())).all()
     for name in names:
+        if not _put_off(store, name, store.settings.job_lease_seconds, due):
+            continue
         try:
-            _scrub(store, name, due)
+            with _renewing_claim(store, name):
+                done = _scrub(store, name)
         except NotFound:
             continue
         except Exception as error:
             logger.error("Version %s still holds erased users, and will be tried again. %s", name, error)
+            _put_off(store, name, _RETRY_SECONDS)
+        else:
+            if done:
+                with store.records.write() as records:
+                    _change(records, name, scrubbed_to=done, scrubbed_at=time.time())
     for version in kept:
         if version.revision:
             store.artifacts.remove_local_before(version.version, version.revision)
 
 
-def _scrub(store: Store, name: str, due: ColumnElement[bool]) -> None:
-    started = time.time()
+def _pause(store: Store) -> float:
+    return min(1, store.settings.keep_versions_days / 2) * 86_400
 
-    def change(connection: Connection, only: ColumnElement[bool], **values: object) -> bool:
-        changing = update(schema.versions).where(_VERSION.version == name, only).values(**values)
-        return connection.execute(changing).rowcount > 0
 
+def _change(records: Connection, name: str, *only: ColumnElement[bool], **values: object) -> bool:
+    changing = update(schema.versions).where(_VERSION.version == name, *only).values(**values)
+    return records.execute(changing).rowcount > 0
+
+
+def _put_off(store: Store, name: str, seconds: float, *only: ColumnElement[bool]) -> bool:
+    """Makes the version due again after so long."""
     with store.records.write() as records:
-        if not change(records, due, scrubbed_at=started):
-            return
-    still_mine = _VERSION.scrubbed_at == started
+        return _change(records, name, *only, scrubbed_at=time.time() - _pause(store) + seconds)
+
+
+@contextmanager
+def _renewing_claim(store: Store, name: str) -> Iterator[None]:
+    """A claim is short, so that another process soon takes over from one that is killed."""
+    lease, finished = store.settings.job_lease_seconds, threading.Event()
+
+    def renew() -> None:
+        while not finished.wait(lease / 4):
+            with suppress(Unavailable):
+                _put_off(store, name, lease)
+
+    thread = threading.Thread(target=renew, name="scrubbing", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
+
+
+def _scrub(store: Store, name: str) -> int | None:
+    """The position up to which its files now lack erased users, unless another process has come first."""
     with store.records.read() as records:
         version, erasure, keys = get_version(records, name), last_erasure(records), erased_keys(records)
     model, revision = version.load(store.artifacts), version.revision
     if (scrubbed := model.without_users(keys)) is not model:
-        revision = f"{started * 1000:.0f}"
+        # Revisions must rise whatever the clock says, and no two processes may choose the same.
+        revision = f"{max(int(time.time() * 1000), int(version.revision or 0) + 1 + randbelow(10**6)):013d}"
         checksum = store.artifacts.write(f"{name}/{revision}", scrubbed.to_arrays())
         with logged(store.records) as entry:
-            committed = change(entry.connection, still_mine, revision=revision, checksum=checksum)
+            unchanged = _VERSION.revision == version.revision
+            committed = _change(entry.connection, name, unchanged, revision=revision, checksum=checksum)
         if not committed:
             store.artifacts.remove(f"{name}/{revision}")
-            return
+            return None
     if revision:
         store.artifacts.remove_before(name, revision)
-    with store.records.write() as records:
-        change(records, still_mine, scrubbed_to=erasure)
+    return erasure

@@ -1,13 +1,10 @@
 """Uploading a file to `multifr import`, which runs in a process of its own so that it delays no list."""
 
 import asyncio
-import fcntl
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,6 +18,7 @@ from multifr.importing.files.options import Kind, Options
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
 from multifr.settings import Settings
+from multifr.store.scratch import scratch_folder
 
 MAX_UPLOAD_BYTES = 100 << 20
 _LONGEST_NAME_BYTES = 200
@@ -52,7 +50,7 @@ async def import_file(upload: Annotated[Upload, Query()], request: Request, runt
     kind, name = given.pop("kind"), given.pop("name", "upload")
     arguments = list(_as_arguments(given))
     async with runtime.admission.imports.turn():
-        with _folder() as folder:
+        with scratch_folder() as folder:
             path = folder / name.encode()[-_LONGEST_NAME_BYTES:].decode(errors="ignore")
             await _receive(request, path)
             report = await _run_importer([kind, str(path), "--json", *arguments], runtime.store.settings, folder)
@@ -69,18 +67,6 @@ def _as_arguments(options: dict[str, Any]) -> Iterator[str]:
             if "\0" in str(value):
                 raise InvalidInput(f"{name}: remove the NUL character.")
             yield f"--{name.replace('_', '-')}{'' if value is True else f'={value}'}"
-
-
-@contextmanager
-def _folder() -> Iterator[Path]:
-    """Named and locked as the importer's own are, so that the next import removes it if this process is killed."""
-    with tempfile.TemporaryDirectory(prefix="multifr-import-") as folder:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield Path(folder)
-        finally:
-            os.close(descriptor)
 
 
 async def _receive(request: Request, path: Path) -> None:

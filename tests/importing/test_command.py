@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import shlex
 import signal
@@ -130,7 +129,7 @@ def test_a_stopped_import_leaves_nothing_once_the_next_has_run(
     ended = subprocess.run(command, env=environment(embedded_store.settings.home) | {"TMPDIR": str(scratch)})
     if number == signal.SIGKILL:
         assert (ended.returncode, stored()) == (-number, 10)
-        os.utime(*scratch.iterdir(), (0, 0))
+        wait_for(lambda: not any(scratch.iterdir()), "its workspace to go")
         with embedded_store.records.write() as connection:
             connection.execute(schema.imports.update().values(lease_until=1))
     else:

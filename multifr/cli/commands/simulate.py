@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -130,6 +129,7 @@ def _copy_of(real: "Settings", keep: Path | None) -> Iterator["Settings"]:
     from multifr.cli.simulation.sandbox import copy_into, empty_sandbox
     from multifr.cli.stopping import unwinding_on_sigterm
     from multifr.cli.terminal import working
+    from multifr.store.scratch import scratch_folder
 
     if real.database_url or (real.artifact_url or "").startswith("s3:"):
         raise InvalidInput(
@@ -140,8 +140,8 @@ def _copy_of(real: "Settings", keep: Path | None) -> Iterator["Settings"]:
         raise InvalidInput(f"{keep} exists already. Give --keep a new folder.")
     with (
         unwinding_on_sigterm(),
-        TemporaryDirectory(prefix="multifr-") as throwaway,
-        empty_sandbox(keep or Path(throwaway)) as sandbox,
+        scratch_folder() as throwaway,
+        empty_sandbox(keep or throwaway) as sandbox,
     ):
         with working(f"Copying {real.home}"):
             copy_into(sandbox, real)

@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import uvicorn
@@ -24,6 +23,7 @@ from multifr.logs import configure_logs
 from multifr.processes import keep_little_freed_memory, start_child, stop_child
 from multifr.service.app import create_app
 from multifr.settings import Settings
+from multifr.store.scratch import scratch_folder
 
 _RESTART_CHECK_SECONDS = 1
 _STARTUP_FAILED = 3
@@ -47,9 +47,9 @@ def run_service(listener: socket.socket, *, workers: int = 1, trainer: bool) -> 
     if workers > 1:
         multiprocess.Process = _Worker  # type: ignore[misc]
         _fork_workers()
-        with TemporaryDirectory(prefix="multifr-") as folder:
+        with scratch_folder() as folder:
             # It takes the signals from here on.
-            supervisor = multiprocess.Multiprocess(_config(workers, Path(folder)), [listener])
+            supervisor = multiprocess.Multiprocess(_config(workers, folder), [listener])
             with _embedded_trainer() if trainer else nullcontext():
                 supervisor.run()
         return

@@ -1,14 +1,9 @@
 """Where an import waits, checked but not yet stored: a DuckDB database that spills to a temporary folder."""
 
-import fcntl
-import os
-import shutil
-import tempfile
-import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +13,8 @@ import numpy.typing as npt
 import pandas as pd
 
 from multifr.errors import Unavailable
+from multifr.store.scratch import scratch_folder
 
-_PREFIX = "multifr-import-"
 _MOST_PENDING = 4
 # DuckDB spills what does not fit, but that holds up the commits on the same disk, and joins and groups must partly fit.
 _LEAST_MEMORY, _MEMORY_PER_ROW, _MEMORY_PER_MEMBER = 900_000_000, 90, 500
@@ -133,12 +128,11 @@ class Workspace:
 
 @contextmanager
 def open_workspace() -> Iterator[Workspace]:
-    _remove_abandoned_folders()
-    with tempfile.TemporaryDirectory(prefix=_PREFIX) as folder, _locked(Path(folder)):
+    with scratch_folder() as folder:
         config: dict[str, Any] = {
             # The other cores are the service's.
             "threads": 2,
-            "temp_directory": folder,
+            "temp_directory": str(folder),
             # A checkpoint compresses the tables, which takes longer than spilling them.
             "checkpoint_threshold": "1TB",
             "autoinstall_known_extensions": False,
@@ -148,7 +142,7 @@ def open_workspace() -> Iterator[Workspace]:
         try:
             with closing(duckdb.connect(config=config)) as connection:
                 connection.execute("SET enable_progress_bar = false")
-                with closing(Workspace(connection, Path(folder))) as workspace:
+                with closing(Workspace(connection, folder)) as workspace:
                     yield workspace
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
             cause = str(error).partition("\n")[0]
@@ -162,22 +156,3 @@ def open_workspace() -> Iterator[Workspace]:
             if str(error) == "Query interrupted":
                 raise KeyboardInterrupt from None
             raise
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def _remove_abandoned_folders() -> None:
-    """A killed import leaves customers' rows behind. A folder under a minute old may not be locked yet."""
-    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
-        with suppress(OSError):
-            if folder.stat().st_mtime < time.time() - 60:
-                with _locked(folder):
-                    shutil.rmtree(folder)

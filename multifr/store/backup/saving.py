@@ -5,7 +5,6 @@ import json
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from sqlalchemy import JSON, Connection, LargeBinary, Table, Text, cast, select
@@ -14,6 +13,7 @@ from multifr.errors import Conflict, Unavailable
 from multifr.store.artifacts import flush
 from multifr.store.backup.archive import BRANCHES, MANIFEST, Manifest, Progress, SavedTable, SavedVersion
 from multifr.store.migrate import current_revision
+from multifr.store.scratch import scratch_folder
 from multifr.store.store import Store
 from multifr.store.versions import Version, list_versions
 
@@ -28,8 +28,8 @@ def back_up(store: Store, path: Path, progress: Progress) -> Manifest:
     if path.exists():
         raise Conflict(f"{path} exists already. Name a new file.")
     try:
-        with TemporaryDirectory(dir=path.parent, prefix=".multifr-") as scratch:
-            partial = Path(scratch, "partial")
+        with scratch_folder(path.parent) as scratch:
+            partial = scratch / "partial"
             partial.touch(0o600)
             with ZipFile(partial, "w", ZIP_DEFLATED, compresslevel=1) as archive:
                 manifest = _Writer(store, archive, progress).write()
