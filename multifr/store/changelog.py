@@ -1,6 +1,5 @@
 """The commit-ordered change log, through which every process learns of every write."""
 
-import time
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, Table, func, insert, select
 
+from multifr.store.clock import read_clock
 from multifr.store.database import Database, upsert
 from multifr.store.schema import changes, counters, imports, rewritten_users
 
@@ -34,7 +34,7 @@ def numbers_taken(connection: Connection, counter: str) -> int:
 def exclusive(database: Database) -> Iterator[Change]:
     """A transaction that no other write of records overlaps. It has a position, but is not logged."""
     with database.write() as connection:
-        yield Change(connection, take_numbers(connection, "position") + 1, time.time())
+        yield Change(connection, take_numbers(connection, "position") + 1, read_clock(connection).latest)
 
 
 @contextmanager

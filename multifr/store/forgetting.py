@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from multifr.errors import MultifrError
+from multifr.store.backup.restoring import remove_unrestored
 from multifr.store.guests import expire_guests
 from multifr.store.partitioning import tidy_snapshot
 from multifr.store.scrubbing import scrub_versions
 from multifr.store.store import Store
+from multifr.store.timekeeping import watch_clock
 
 _LOOK_EVERY_SECONDS = 5
 
@@ -20,12 +22,16 @@ def forgetting(store: Store) -> Iterator[None]:
 
     def keep_forgetting() -> None:
         expired_to = 0
+        with suppress(MultifrError):
+            watch_clock(store)
         while not stopped.wait(_LOOK_EVERY_SECONDS):
             # Whoever follows the records reports their outage.
             with suppress(MultifrError):
+                watch_clock(store)
                 expired_to = expire_guests(store.records, store.settings.guest_retention_days, expired_to)
                 scrub_versions(store)
                 tidy_snapshot(store)
+                remove_unrestored(store)
 
     # A daemon, so that a hanging artifact store cannot keep the process from ending.
     threading.Thread(target=keep_forgetting, name="forgetting", daemon=True).start()

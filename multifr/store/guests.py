@@ -1,6 +1,5 @@
 """Guests. One is a user whose id is a session's, until the session is joined to a real user or has expired."""
 
-import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, 
 
 from multifr.data.event_types import PURCHASE
 from multifr.store.changelog import IS_IMPORT, Change, logged, note_rewritten, position_at, visible, written_between
+from multifr.store.clock import read_clock
 from multifr.store.database import Database, in_chunks
 from multifr.store.members import USERS, drop_unused_labels, ensure_keys, leave_groups, touch
 from multifr.store.rows import GUEST_PREFIX, Interaction
@@ -134,7 +134,7 @@ def expire_guests(database: Database, kept_days: float, after: int = 0) -> int:
     """
     while True:
         with database.read() as connection:
-            upto = position_at(connection, time.time() - kept_days * 86_400)
+            upto = position_at(connection, read_clock(connection).earliest - kept_days * 86_400)
             idle = IS_GUEST & written_between(users, after, upto, ~IS_IMPORT)
             keys = connection.scalars(select(users.c.key).where(idle).limit(_EXPIRED_AT_ONCE)).all()
         if not keys:

@@ -19,6 +19,7 @@ from multifr.store import profiles
 from multifr.store.list_tables import feedback, lists
 from multifr.store.rows import Item
 from multifr.store.schema import outages
+from tests.clocks import believe_clock
 
 
 @pytest.fixture
@@ -130,6 +131,7 @@ def test_stock_counts_as_it_was_when_the_list_was_served(shop):
     assert relevant(shop) == {served: [12, 15]}
     for days in (402, 1):
         shop.wait(days * 86_400)
+        believe_clock(shop.store)
         list(expiring(shop.store))
     with shop.store.records.read() as connection:
         assert sorted(connection.scalars(select(outages.c.item_key))) == [11, 12, 20]

@@ -23,6 +23,7 @@ from multifr.store.store import Store
 from tests.audit.desk import groups
 from tests.audit.test_log import rows, stored_visitors
 from tests.audit.test_visits import means
+from tests.clocks import believe_clock
 
 DAY = 86_400
 LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
@@ -133,13 +134,16 @@ def test_an_idle_guest_expires_and_leaves_only_purchases_without_an_id(shop):
     shop.click(0, 3, session_id="joined")
     shop.wait(20 * DAY)
     shop.click(None, 4, session_id="busy")
+    believe_clock(shop.store)
     after = expire_guests(shop.store.records, 30)
     assert len(sessions(shop)) == 3
     shop.wait(11 * DAY)
+    believe_clock(shop.store)
     after = expire_guests(shop.store.records, 30, after)
     assert histories(shop.store) == {None: ["i2"], "u0": ["i1", "i3"], "~busy": ["i1", "i4"]}
     assert list(sessions(shop, shop.clock() - 30 * DAY)) == ["busy"]
     shop.wait(20 * DAY)
+    believe_clock(shop.store)
     expire_guests(shop.store.records, 30, after)
     assert histories(shop.store) == {None: ["i2"], "u0": ["i1", "i3"]}
 

@@ -30,6 +30,7 @@ from multifr.store.schema import versions
 from multifr.store.store import Store
 from tests.audit import outside
 from tests.audit.desk import MIDNIGHT, Clock, Desk, groups
+from tests.clocks import believe_clock
 
 FLOOR = {"attribute": "seller", "group": "indie", "min_share": 0.4}
 EVERY_SELLER = {"attribute": "seller", "justification": "compensation", "min_ratio": 0.5}
@@ -218,6 +219,7 @@ def test_expired_lists_keep_the_labels_of_their_day(embedded_desk):
         desk.serve(0, [0])
         desk.wait(20 * 86_400)
     desk.catch_up()
+    believe_clock(desk.store)
     list(expiring(desk.store))
     found = groups(desk.audit(window="90d"), "producer", "seller")
     assert [found[label]["impressions"] for label in ("first", "second", "third")] == [1, 1, 1]

@@ -17,6 +17,7 @@ from multifr.errors import Unavailable
 from multifr.store import list_tables as tables
 from multifr.store.erasure import erase_user
 from tests.audit.desk import MIDNIGHT
+from tests.clocks import believe_clock
 
 
 class Flaky:
@@ -137,6 +138,7 @@ def test_old_lists_expire_and_their_days_stay_in_the_audit_until_an_erasure(desk
     desk.wait(32 * DAY)
     desk.serve(0, [3, 4])
     desk.catch_up()
+    believe_clock(desk.store)
     list(expiring(desk.store))
     assert (len(rows(desk, tables.lists)), len(rows(desk, tables.feedback))) == (1, 0)
     assert {row.span for row in rows(desk, tables.rollups) if row.start < MIDNIGHT + DAY} == {DAY}

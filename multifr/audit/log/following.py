@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, delete, func, sel
 from multifr.audit.log import rollups
 from multifr.audit.log.removal import follow_erasures
 from multifr.audit.log.rows import lists_with, read_lists, read_segments
+from multifr.audit.log.skew import MOST_BEHIND_SECONDS, true_times
 from multifr.audit.log.turn import Progress, Turn
 from multifr.audit.log.visits import into_visits, with_answers_marked
 from multifr.data.arrays import NO_ITEMS
@@ -58,7 +59,8 @@ class Follower:
             events = records.execute(_events(progress.position).where(stretch.events)).all()
             written = records.execute(select(users.c.id, users.c.key).where(stretch.users)).all()
             joins = records.execute(select(joined_sessions).where(stretch.joins)).all()
-            received = times_received(records, {row.seen_in for row in events if row.seen_in})
+            received = times_received(records, {batch for row in events for batch in (row.batch, row.seen_in) if batch})
+            times = true_times(records, events, received)
         ids = [*written, *((row.rewritten_user, row.user_key) for row in events if row.rewritten_user is not None)]
         # Whoever has the guest's past comes last, and so gets the lists.
         ids += [(join.id, join.user_key) for join in sorted(joins, key=lambda join: join.guest_key is not None)]
@@ -67,7 +69,7 @@ class Follower:
         # A guest's events have just come again, as the user's.
         for chunk in in_chunks(list(guests)):
             turn.write(delete(feedback).where(feedback.c.visitor.in_(chunk)))
-        _note_feedback(turn, events, received)
+        _note_feedback(turn, events, times, received)
         return True
 
     def _whole_changes(self, progress: Progress, records: Connection, since: float) -> _Stretch | None:
@@ -112,7 +114,7 @@ class Follower:
 
 def _may_be_feedback(since: float) -> ColumnElement[bool]:
     named = _EVENT.request_id.is_not(None) & _EVENT.occurred_at.is_not(None)
-    return (_EVENT.positive | (REVENUE < 0)) & ((_EVENT.occurred_at >= since) | named)
+    return (_EVENT.positive | (REVENUE < 0)) & ((_EVENT.occurred_at >= since - MOST_BEHIND_SECONDS) | named)
 
 
 def _events(position: int) -> Select[*tuple[Any, ...]]:
@@ -130,6 +132,7 @@ def _events(position: int) -> Select[*tuple[Any, ...]]:
         _EVENT.item_key,
         _EVENT.occurred_at,
         _EVENT.request_id,
+        *_EVENT["batch", "dated", "event_type"],
         REVENUE.label("revenue"),
         first_batch.scalar_subquery().label("seen_in"),
         rewritten.scalar_subquery().label("rewritten_user"),
@@ -149,8 +152,8 @@ def times_received(records: Connection, batches: set[int]) -> dict[int, float]:
     return times
 
 
-def _note_feedback(turn: Turn, events: Sequence[Row[Any]], received: dict[int, float]) -> None:
-    now, first = time.time(), turn.progress.last_feedback + 1
+def _note_feedback(turn: Turn, events: Sequence[Row[Any]], times: Sequence[float], received: dict[int, float]) -> None:
+    now, first = turn.clock.latest, turn.progress.last_feedback + 1
     turn.progress.last_feedback += len(events)
     rows = [
         (
@@ -158,13 +161,13 @@ def _note_feedback(turn: Turn, events: Sequence[Row[Any]], received: dict[int, f
             event.user_key,
             event.item_key,
             # With a request id the time decides only when the row expires, which must not be before its list.
-            event.occurred_at if event.request_id is None else now,
+            moment if event.request_id is None else now,
             event.request_id,
             received.get(event.seen_in, math.inf),
             None,
             event.revenue,
         )
-        for number, event in enumerate(events, first)
+        for number, (event, moment) in enumerate(zip(events, times, strict=True), first)
     ]
     turn.insert(feedback, rows)
 
@@ -173,7 +176,8 @@ def _adopt(turn: Turn, keys: dict[int, int]) -> None:
     """Gives users the lists that they were served as strangers or as guests."""
     note = upsert(turn.traffic, newcomers)
     note = note.on_conflict_do_update(index_elements=["stranger"], set_={"user_key": note.excluded.user_key})
-    turn.write(note, [{"stranger": number, "user_key": key, "noted_at": time.time()} for number, key in keys.items()])
+    now = turn.clock.latest
+    turn.write(note, [{"stranger": number, "user_key": key, "noted_at": now} for number, key in keys.items()])
     before = lists_with(turn.traffic, "visitor", list(keys))
     if not before:
         return

@@ -1,11 +1,13 @@
 """From the inbox's chunks to one row per list, and into the rollups."""
 
+import time
 from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import bindparam, delete, select
 
 from multifr.audit.log import rollups
+from multifr.audit.log.dating import dated_anew
 from multifr.audit.log.removal import follow_erasures, without_erased
 from multifr.audit.log.rows import ListRow, Segment, read_segments
 from multifr.audit.log.served import unpack
@@ -16,6 +18,7 @@ from multifr.store.database import in_chunks
 from multifr.store.list_tables import inbox, lists, newcomers, segments
 
 _MOST_BYTES_PER_TURN = 4 << 20
+_CLOCKS_DIFFER_BY_SECONDS = 60
 _SEGMENT = itemgetter(*Segment._fields)
 _OLDEST_FIRST = (inbox.c.written_at, inbox.c.writer, inbox.c.sequence)
 _DROP_CHUNK = delete(inbox).where(inbox.c.writer == bindparam("by"), inbox.c.sequence == bindparam("number"))
@@ -23,7 +26,9 @@ _DROP_CHUNK = delete(inbox).where(inbox.c.writer == bindparam("by"), inbox.c.seq
 
 def take_in(turn: Turn, most_lists: int, written_by: float) -> bool:
     chunks, total, size = [], 0, 0
-    waiting = select(inbox).where(inbox.c.written_at <= written_by).order_by(*_OLDEST_FIRST)
+    # A chunk that is dated far ahead came by a wrong clock, and must not wait for that time.
+    due = (inbox.c.written_at <= written_by) | (inbox.c.written_at > time.time() + _CLOCKS_DIFFER_BY_SECONDS)
+    waiting = select(inbox).where(due).order_by(*_OLDEST_FIRST)
     with turn.traffic.execute(waiting, execution_options={"yield_per": 20}) as result:
         for chunk in result:
             chunks.append(chunk)
@@ -38,13 +43,12 @@ def take_in(turn: Turn, most_lists: int, written_by: float) -> bool:
     known = read_segments(turn.traffic)
     unpacked = [served for chunk in chunks for served in unpack(chunk.payload, turn.store.pseudonyms)]
     rows, asked = _number(turn, unpacked, known)
-    rows = into_visits(turn.traffic, _with_keys(turn, without_erased(turn, rows)), known, turn.window)
+    rows = [dated_anew(row, turn.clock, turn.progress.horizon) for row in without_erased(turn, rows)]
+    rows = into_visits(turn.traffic, _with_keys(turn, rows), known, turn.window)
     turn.write(_DROP_CHUNK, [{"by": chunk.writer, "number": chunk.sequence} for chunk in chunks])
     turn.insert(lists, [row + asked[row.id] for row in sorted(rows)])
     rollups.revise(turn, [], rows)
-    if rows:
-        earliest = min(row.served_at for row in rows)
-        turn.progress.first_served_at = min(earliest, turn.progress.first_served_at or earliest)
+    turn.progress.note_served(rows)
     return True
 
 

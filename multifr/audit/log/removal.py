@@ -42,7 +42,8 @@ def finish_erasures(store: Store, made_by: float) -> bool:
         return True
     written_by = made_by + _ON_THEIR_WAY_SECONDS
     with store.traffic.read() as traffic:
-        waiting = time.time() < written_by or traffic.scalar(select(exists().where(inbox.c.written_at <= written_by)))
+        on_their_way = made_by <= time.time() < written_by
+        waiting = on_their_way or traffic.scalar(select(exists().where(inbox.c.written_at <= written_by)))
         progress = read_progress(traffic)
     with store.records.read() as records:
         waiting = waiting or (progress.last_list and progress.erasure_position < last_erasure(records))
@@ -103,31 +104,32 @@ def _forget(turn: Turn, until: dict[int, float]) -> None:
     turn.write(delete(newcomers).where(newcomers.c.stranger.in_(visitors)))
 
 
-def due_horizon(store: Store) -> float:
+def _due_horizon(store: Store, now: float) -> float:
     """It moves by the hour, or in tenths of a retention that is shorter than ten."""
     retention = store.settings.list_retention_days * DAY
     stride = min(HOUR, retention / 10)
-    return (time.time() - retention) // stride * stride
+    return (now - retention) // stride * stride
 
 
 def expire(turn: Turn) -> bool:
     """Lists, feedback and the finer sums go after the retention. Daily sums stay for `DAYS_KEPT` at least."""
-    due = due_horizon(turn.store)
+    now = turn.clock.earliest
+    due = _due_horizon(turn.store, now)
     if turn.progress.first_served_at is None:
         return False
     if due > turn.progress.horizon:
         # The old horizon, since this turn may yet lose to another.
-        forget_history(turn.store.records, min(turn.progress.horizon, time.time() - DAYS_KEPT * DAY) - DAY)
+        forget_history(turn.store.records, min(turn.progress.horizon, now - DAYS_KEPT * DAY) - DAY)
         turn.progress.horizon = due
         cells = tables.rollups.c
         for span in SPANS:
-            before = min(due, time.time() - DAYS_KEPT * DAY) - DAY if span == DAY else due
+            before = min(due, now - DAYS_KEPT * DAY) - DAY if span == DAY else due
             old = cells.kind.in_(list(map(int, Kind))), cells.span == span, cells.start < math.ceil(before)
             turn.write(delete(tables.rollups).where(*old))
         turn.write(delete(erased).where(erased.c.erased_at < due))
         turn.write(delete(newcomers).where(newcomers.c.noted_at < due))
         turn.write(delete(tables.placements).where(tables.placements.c.used_at < due))
-        turn.write(delete(writers).where(writers.c.written_at < min(due, time.time() - 7 * DAY)))
+        turn.write(delete(writers).where(writers.c.written_at < min(due, now - 7 * DAY)))
         return True
     found = False
     for table, moment in ((lists, lists.c.served_at), (feedback, feedback.c.occurred_at)):

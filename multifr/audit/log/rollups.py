@@ -29,7 +29,7 @@ _WIDTHS_OF_FORMAT_1 = (4, 5, 20)
 _KEYS_PER_SHARD = 4096
 _SHARDS_OF_STRANGERS = 16
 _MOST_PARTS = 16
-_CHANGING = ("visitor", "relevant", "visit", "placement_visit", "marks", "ideal_hits", "revenue")
+_CHANGING = ("served_at", "visitor", "relevant", "visit", "placement_visit", "marks", "ideal_hits", "revenue")
 _REWRITE = update(lists).where(lists.c.id == bindparam("its_id"))
 _REWRITE = _REWRITE.values({name: bindparam(f"its_{name}") for name in _CHANGING})
 
@@ -69,19 +69,19 @@ def runs(labels: Ints) -> Iterator[tuple[int, Ints]]:
     return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)
 
 
-def revise(turn: Turn, before: Sequence[ListRow], after: Sequence[ListRow]) -> None:
+def revise(turn: Turn, before: Sequence[ListRow], after: Sequence[ListRow], *, merge: bool = False) -> None:
     """Takes what `before` added out of the sums, and adds `after`."""
     changes = _changes(turn, before, after)
-    crowded = _crowded(turn, changes)
+    crowded = set(changes) if merge else _crowded(turn, changes)
     _store(turn, {cell: change for cell, change in changes.items() if cell not in crowded}, merge=False)
     _store(turn, {cell: changes[cell] for cell in crowded}, merge=True)
 
 
-def rewrite(turn: Turn, before: Iterable[ListRow], after: Iterable[ListRow]) -> None:
+def rewrite(turn: Turn, before: Iterable[ListRow], after: Iterable[ListRow], *, merge: bool = False) -> None:
     """Stores the lists of `after` that differ from their rows in `before`, and revises the sums."""
     stored = {row.id: row for row in before}
     changed = [row for row in after if row != stored[row.id]]
-    revise(turn, [stored[row.id] for row in changed], changed)
+    revise(turn, [stored[row.id] for row in changed], changed, merge=merge)
     turn.write(_REWRITE, [{f"its_{name}": getattr(row, name) for name in ("id", *_CHANGING)} for row in changed])
 
 

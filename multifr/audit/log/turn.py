@@ -6,10 +6,13 @@ between. SQLite's single writer is then held just for the writes, and serving pr
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields
+from functools import cached_property
 from typing import Any
 
 from sqlalchemy import Connection, Executable, Table, select, update
 
+from multifr.audit.log.rows import ListRow
+from multifr.store.clock import Clock, read_clock
 from multifr.store.database import upsert
 from multifr.store.list_tables import progress
 from multifr.store.store import Store
@@ -34,6 +37,11 @@ class Progress:
     first_served_at: float | None = None
     horizon: float = 0
 
+    def note_served(self, rows: Sequence[ListRow]) -> None:
+        if rows:
+            earliest = min(row.served_at for row in rows)
+            self.first_served_at = min(earliest, self.first_served_at or earliest)
+
 
 def read_progress(connection: Connection) -> Progress:
     row = connection.execute(select(*(progress.c[field.name] for field in fields(Progress)))).first()
@@ -49,6 +57,11 @@ class Turn:
         self.progress = read_progress(traffic)
         self.window = store.settings.feedback_window_minutes * 60
         self._writes: list[Callable[[Connection], object]] = []
+
+    @cached_property
+    def clock(self) -> Clock:
+        with self.store.records.read() as records:
+            return read_clock(records)
 
     def write(self, statement: Executable, rows: Sequence[dict[str, Any]] | None = None) -> None:
         if rows is None or rows:

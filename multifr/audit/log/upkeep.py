@@ -8,12 +8,14 @@ from sqlalchemy import exists, select
 
 from multifr.audit.log.attribution import attribute
 from multifr.audit.log.context import Context
+from multifr.audit.log.dating import take_back_horizon, take_back_lists
 from multifr.audit.log.following import Follower
 from multifr.audit.log.intake import take_in
 from multifr.audit.log.removal import expire, follow_erasures
 from multifr.audit.log.turn import Progress, read_progress, take_turn
 from multifr.store.list_tables import inbox
 from multifr.store.store import Store
+from multifr.store.timekeeping import watch_clock
 
 # Few enough that a turn holds SQLite's writer for some tens of milliseconds.
 ROWS_PER_TURN = 2_000
@@ -34,9 +36,12 @@ def catch_up(context: Context, most_rows: int = ROWS_PER_TURN) -> None:
 def catching_up(context: Context, most_rows: int, position: int) -> Iterator[None]:
     """One turn at a time, up to that position in the change log. It ends even while new lists keep coming."""
     store, started = context.store, time.time()
+    watch_clock(store)
     for step in (
+        take_back_horizon,
         follow_erasures,
         partial(take_in, most_lists=most_rows, written_by=started),
+        take_back_lists,
         Follower(most_rows, position).step,
     ):
         while take_turn(store, step):

@@ -1,5 +1,6 @@
 """Filling an empty installation from a backup."""
 
+import fcntl
 import json
 import zlib
 from base64 import b64decode
@@ -23,31 +24,62 @@ from multifr.store.backup.archive import (
     SavedVersion,
     checksum,
 )
+from multifr.store.clock import last_reading
 from multifr.store.database import bulk_insert
 from multifr.store.migrate import rebuild, upgrade
 from multifr.store.pseudonyms import Pseudonyms
 from multifr.store.schema import RECORDS, id_secret
+from multifr.store.scratch import locked
 from multifr.store.store import Store
+from multifr.store.versions import list_versions
+
+# In the home folder while a restore runs: the versions whose files it adds, one a line.
+_ADDED_VERSIONS = "restoring"
 
 
 def restore(store: Store, path: Path, progress: Progress) -> Manifest:
     """All or nothing. Rows go into the schema that they were saved from, which is then migrated."""
     with store.records.read() as connection:
         _require_empty(connection)
-    with _verified(path, progress) as (archive, manifest), ExitStack() as undo:
+    with _verified(path, progress) as (archive, manifest), _adding_versions(store, manifest):
         # One that a lost database has left may hold users whom no erasure would reach.
         store.artifacts.remove(SNAPSHOT)
         for version in manifest.versions:
             progress(0, "versions")
-            _restore_version(store, archive, version, undo)
+            _restore_version(store, archive, version)
         _restore_tables(store, archive, manifest, progress)
-        undo.pop_all()
     return manifest
+
+
+def remove_unrestored(store: Store) -> None:
+    """The versions' files that a restore has added, if it failed or was killed."""
+    note = store.settings.home / _ADDED_VERSIONS
+    with suppress(FileNotFoundError, BlockingIOError), locked(note, fcntl.LOCK_NB):
+        with store.records.read() as records:
+            kept = {version.version for version in list_versions(records)}
+        for name in set(note.read_text().split()) - kept:
+            store.artifacts.remove(name)
+        note.unlink()
+
+
+@contextmanager
+def _adding_versions(store: Store, manifest: Manifest) -> Iterator[None]:
+    """Where only the database was lost, the artifact store may have a version still. That one is not ours to remove."""
+    remove_unrestored(store)
+    added = [saved.version for saved in manifest.versions if not store.artifacts.holds(saved.version)]
+    try:
+        with (store.settings.home / _ADDED_VERSIONS).open("a") as note:
+            fcntl.flock(note, fcntl.LOCK_EX)
+            print(*added, sep="\n", file=note, flush=True)
+            yield
+    finally:
+        with suppress(MultifrError):
+            remove_unrestored(store)
 
 
 def _require_empty(connection: Connection) -> None:
     for each in reversed(RECORDS.sorted_tables):
-        if each is not id_secret and connection.scalar(select(literal(1)).select_from(each).limit(1)):
+        if each not in (id_secret, last_reading) and connection.scalar(select(literal(1)).select_from(each).limit(1)):
             raise Conflict(
                 f"This installation holds data already ({each.name}), and a restore overwrites nothing. "
                 "Point MULTIFR_HOME at a new folder, or MULTIFR_DATABASE_URL at an empty database."
@@ -79,15 +111,7 @@ def _verified(path: Path, progress: Progress) -> Iterator[tuple[ZipFile, Manifes
         yield archive, manifest
 
 
-def _restore_version(store: Store, archive: ZipFile, saved: SavedVersion, undo: ExitStack) -> None:
-    """Where only the database was lost, the artifact store may have the version still."""
-
-    def remove() -> None:
-        with suppress(MultifrError):
-            store.artifacts.remove(saved.version)
-
-    if not store.artifacts.holds(saved.version):
-        undo.callback(remove)
+def _restore_version(store: Store, archive: ZipFile, saved: SavedVersion) -> None:
     store.artifacts.copy_in(saved.folder, saved.files, lambda file: archive.open(saved.member(file)))
 
 

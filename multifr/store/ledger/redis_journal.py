@@ -12,6 +12,8 @@ from multifr.errors import InvalidInput, Unavailable
 
 STREAM = "multifr:ledger"
 _TIMEOUT_SECONDS = 2
+# Ids never fall, so once Redis's clock has been far ahead they no longer tell a bundle's age.
+_MOST_BUNDLES = 100_000
 
 
 class RedisJournal:
@@ -36,7 +38,7 @@ class RedisJournal:
 
     def append(self, bundles: Sequence[bytes]) -> None:
         with _outage_as_unavailable():
-            ids = [self._redis.xadd(STREAM, {"bundle": bundle}) for bundle in bundles]
+            ids = [self._redis.xadd(STREAM, {"bundle": bundle}, maxlen=_MOST_BUNDLES) for bundle in bundles]
             now_ms = int(ids[0].partition(b"-")[0])
             self._redis.xtrim(STREAM, minid=now_ms - self._retention_ms, approximate=False)
 
