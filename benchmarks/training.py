@@ -3,7 +3,7 @@
     python -m benchmarks.training [--data ML-1M_FOLDER] [--device cuda]
     python -m benchmarks.training --only size --interactions 100000000
 
-Without `--data` everything runs on synthetic data. It needs only torch, Numba, SciPy, pandas and pydantic.
+Without `--data` everything runs on synthetic data.
 """
 
 import argparse

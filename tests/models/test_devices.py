@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from multifr.cli.hosting.child import _environment
 from multifr.cli.views.training import show_version
 from multifr.data.catalogue import Catalogue
 from multifr.errors import InvalidInput
@@ -21,6 +22,7 @@ from multifr.models.devices import default_device
 from multifr.models.objectives import build_objectives
 from multifr.models.runtime import Runtime
 from multifr.scoring.scored import Scored
+from multifr.settings import Settings
 from multifr.trainer.gpus import require_gpus, try_gpus
 from multifr.trainer.pipeline.job import fit_backbone
 from multifr.trainer.pipeline.multi_fr import MultiFr
@@ -185,6 +187,8 @@ def test_a_gpu_that_works_is_taken_unless_the_setting_forces_the_cpu(with_a_gpu,
     assert Runtime.create().device.type == "cpu"
     with pytest.raises(InvalidInput, match="MULTIFR_DEVICE is cpu"):
         require_gpus(1)
+    # The demo's service gets none of the other variables.
+    assert _environment(Settings.model_construct())["MULTIFR_DEVICE"] == "cpu"
 
 
 @pytest.mark.slow

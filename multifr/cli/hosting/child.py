@@ -37,8 +37,9 @@ def log_path(settings: Settings) -> Path:
 
 
 def _environment(settings: Settings) -> dict[str, str]:
-    """The child gets exactly `settings`, whatever this process's own variables say, and no schedule."""
-    inherited = {name: value for name, value in os.environ.items() if not name.upper().startswith("MULTIFR_")}
+    """The child gets exactly `settings` and no schedule. Only the device, which is the machine's, is inherited."""
+    dropped = {name for name in os.environ if name.upper().startswith("MULTIFR_")} - {"MULTIFR_DEVICE"}
+    inherited = {name: value for name, value in os.environ.items() if name not in dropped}
     return inherited | {
         f"MULTIFR_{name.upper()}": value.get_secret_value() if hasattr(value, "get_secret_value") else str(value)
         for name, value in settings
