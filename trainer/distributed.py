@@ -109,10 +109,11 @@ def joined() -> Iterator[Ranks]:
         return
     import torch
 
+    from multifr.models.devices import default_device
     from multifr.models.ranks import TorchRanks
 
     rank, size, own, here = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"))
-    if gpus := torch.cuda.is_available() and torch.cuda.device_count():
+    if gpus := default_device().name == "cuda" and torch.cuda.device_count():
         if gpus < here:
             raise InvalidInput(f"The worker has {here} processes, but {gpus} GPU(s). Lower --processes.")
         torch.cuda.set_device(own)
