@@ -1,6 +1,5 @@
 """The API and its embedded trainer, on a socket that is already listening."""
 
-import gc
 import multiprocessing
 import os
 import resource
@@ -15,9 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from uvicorn import _subprocess
-from uvicorn.supervisors import multiprocess
 
+from multifr.cli.hosting.workers import no_forks, supervisor_of
 from multifr.data.sharing import share_through
 from multifr.logs import configure_logs
 from multifr.processes import keep_little_freed_memory, start_child, stop_child
@@ -29,27 +27,14 @@ _RESTART_CHECK_SECONDS = 1
 _STARTUP_FAILED = 3
 _OPEN_FILES = 16_384
 
-# A worker that was forked while the trainer starts would inherit the pipe on which that start is awaited.
-_starting_trainer = threading.Lock()
-
-
-class _Worker(multiprocess.Process):
-    def start(self) -> None:
-        super().start()
-        # While the supervisor holds this end too, it waits out the health check of a worker that has just died.
-        self.child_conn.close()
-
 
 def run_service(listener: socket.socket, *, workers: int = 1, trainer: bool) -> None:
     """Until SIGTERM or Ctrl-C, after which requests in progress are finished. The store must have been migrated."""
     _allow_more_connections()
     keep_little_freed_memory()
     if workers > 1:
-        multiprocess.Process = _Worker  # type: ignore[misc]
-        _fork_workers()
         with scratch_folder() as folder:
-            # It takes the signals from here on.
-            supervisor = multiprocess.Multiprocess(_config(workers, folder), [listener])
+            supervisor = supervisor_of(_config(workers, folder), listener)
             with _embedded_trainer() if trainer else nullcontext():
                 supervisor.run()
         return
@@ -61,24 +46,6 @@ def run_service(listener: socket.socket, *, workers: int = 1, trainer: bool) -> 
         server.run([listener])
     if not server.started:
         sys.exit(_STARTUP_FAILED)
-
-
-def _fork_workers() -> None:
-    """Forked workers share the 130 MB that the imports take. Only on Linux do the system's libraries allow that."""
-
-    def start_afresh() -> None:
-        _starting_trainer.release()
-        for number in multiprocess.SIGNALS:
-            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
-
-    if sys.platform == "linux":
-        # uvicorn has no option for it.
-        _subprocess.spawn = multiprocessing.get_context("fork")  # type: ignore[assignment]
-        os.register_at_fork(
-            before=_starting_trainer.acquire, after_in_parent=_starting_trainer.release, after_in_child=start_afresh
-        )
-        # A collection writes to every object that it walks, which would copy their pages.
-        gc.freeze()
 
 
 def _allow_more_connections() -> None:
@@ -127,7 +94,7 @@ def _embedded_trainer() -> Iterator[None]:
 
     def keep_running() -> None:
         while not stopping.is_set():
-            with _starting_trainer:
+            with no_forks:
                 child = start_child("multifr.trainer.worker")
             while not stopping.wait(_RESTART_CHECK_SECONDS) and child.poll() is None:
                 pass
