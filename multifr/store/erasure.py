@@ -3,8 +3,8 @@
 import math
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable
-from contextlib import closing, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, exists, func, insert, select
@@ -12,12 +12,22 @@ from sqlalchemy import Connection, delete, exists, func, insert, select
 from multifr.data.arrays import Ints
 from multifr.errors import Conflict, NotFound
 from multifr.store import history, members
-from multifr.store.changelog import logged
-from multifr.store.database import Database, in_chunks, read_integers
-from multifr.store.guests import links_of, take_sessions_of
+from multifr.store.changelog import Change, logged
+from multifr.store.database import Database, in_chunks, one_of, read_integers, upsert
+from multifr.store.guests import guest_id, sender
+from multifr.store.logins import holders_of, take_sessions_of
 from multifr.store.members import USERS
 from multifr.store.pseudonyms import Pseudonyms
-from multifr.store.schema import dates_ahead, erasures, interactions, rewritten_users, tombstones, users
+from multifr.store.rows import Interaction
+from multifr.store.schema import (
+    dates_ahead,
+    erased_references,
+    erasures,
+    interactions,
+    rewritten_users,
+    tombstones,
+    users,
+)
 
 # A time is rounded differently in a file and in a request.
 _SAME_MOMENT_SECONDS = 0.001
@@ -35,39 +45,101 @@ class ErasedTimes(NamedTuple):
 def erase_user(database: Database, user_id: str) -> int:
     """And the guests who joined them. Returns the key that the user had."""
     with logged(database) as change:
-        connection = change.connection
-        # Also a user whom an import has only staged, who would otherwise appear after the erasure.
-        key: int | None = connection.scalar(select(users.c.key).where(users.c.id == user_id))
-        if key is None:
-            raise NotFound(f"There is no user {user_id!r}. Check the id; any lists served to it have been erased.")
-        sessions, guest_keys = take_sessions_of(connection, key)
-        keys, ahead = sorted([key, *guest_keys]), set[float]()
-        for chunk in in_chunks(keys):
-            for dates in (interactions.c.occurred_at, dates_ahead.c.dated_at):
-                theirs = delete(dates.table).where(dates.table.c.user_key.in_(chunk)).returning(dates)
-                # Local time that was read as UTC can lie hours ahead.
-                ahead.update(moment for moment in connection.scalars(theirs) if moment and moment > change.received_at)
-            connection.execute(delete(rewritten_users).where(rewritten_users.c.user_key.in_(chunk)))
-        members.drop_unused_labels(connection, USERS, members.leave_groups(connection, USERS, [key]))
-        history.forget_labels(connection, USERS.name, key)
-        connection.execute(delete(users).where(users.c.key == key))
-        pseudonyms = Pseudonyms.read(connection)
-        stones = insert(tombstones).values(batch=change.position, erased_at=change.received_at)
-        ids = (user_id, *sessions)
-        connection.execute(stones, [{"pseudonym": pseudonyms.of(each), "dated_later": sorted(ahead)} for each in ids])
-        connection.execute(insert(erasures), [{"user_key": each} for each in keys])
+        key = _erase(change, user_id)
+    if key is None:
+        raise NotFound(
+            f"There is no user {user_id!r}. Check the id. Any lists served to it have been erased, "
+            "and events dated before now will not be stored."
+        )
     empty_write_ahead_log(database, patience=1)
     return key
 
 
 def erase_guest(database: Database, guest: str) -> int:
     """By their `guest_id`. Returns the key that they had."""
-    with suppress(NotFound):
-        return erase_user(database, guest)
-    with database.read() as connection:
-        if links_of(connection, [guest]):
+    with logged(database) as change:
+        key = _erase(change, guest)
+        if key is None and holders_of(change.connection, [guest]):
             raise Conflict("This session has joined a user, and its events are theirs. Erase that user instead.")
-    raise NotFound("No such session is stored. It may have expired; any lists served to it have been erased.")
+    if key is None:
+        raise NotFound("No such session is stored. It may have expired; any lists served to it have been erased.")
+    empty_write_ahead_log(database, patience=1)
+    return key
+
+
+def _erase(change: Change, user_id: str) -> int | None:
+    """An id that is not stored gets a tombstone too, as its events may be on their way, or wait in a file."""
+    connection, sessions, ahead = change.connection, set[str](), set[float]()
+    pseudonyms = Pseudonyms.read(connection)
+    # Also a user whom an import has only staged, who would otherwise appear after the erasure.
+    key: int | None = connection.scalar(select(users.c.key).where(users.c.id == user_id))
+    if key is not None:
+        sessions, guest_keys = take_sessions_of(connection, key)
+        keys = sorted([key, *guest_keys])
+        dates = _remove_events(connection, keys, pseudonyms)
+        # Local time that was read as UTC can lie hours ahead.
+        ahead = {moment for moment in dates if moment > change.received_at}
+        members.drop_unused_labels(connection, USERS, members.leave_groups(connection, USERS, [key]))
+        history.forget_labels(connection, USERS.name, key)
+        connection.execute(delete(users).where(users.c.key == key))
+        connection.execute(insert(erasures), [{"user_key": each} for each in keys])
+    stones = insert(tombstones).values(batch=change.position, erased_at=change.received_at, dated_later=sorted(ahead))
+    connection.execute(stones, [{"pseudonym": pseudonyms.of(each)} for each in (user_id, *sessions)])
+    return key
+
+
+def _remove_events(connection: Connection, keys: Sequence[int], pseudonyms: Pseudonyms) -> list[float]:
+    """Returns their dates, and those of the users' rows in files."""
+    event, theirs = interactions.c, delete(interactions).where(one_of(connection, interactions.c.user_key, keys))
+    gone = connection.execute(theirs.returning(*event["occurred_at", "dated", "event_id", "order_id", "request_id"]))
+    dates, references = [], set[int]()
+    for moment, dated, *ids in gone:
+        dates += [moment] * dated
+        references.update(map(pseudonyms.of, _references(dated, *ids)))
+    if references:
+        rows = [{"pseudonym": each} for each in sorted(references)]
+        connection.execute(upsert(connection, erased_references).on_conflict_do_nothing(), rows)
+    connection.execute(delete(rewritten_users).where(one_of(connection, rewritten_users.c.user_key, keys)))
+    listed = delete(dates_ahead).where(one_of(connection, dates_ahead.c.user_key, keys))
+    return [*dates, *connection.scalars(listed.returning(dates_ahead.c.dated_at))]
+
+
+def _references(dated: bool, event_id: str | None, order_id: str | None, request_id: str | None) -> list[str]:
+    """What an event is known by, other than its time. Its item is left out, or the hashes would tell a history."""
+    named = {"event": event_id} if dated else {"event": event_id, "order": order_id, "request": request_id}
+    # No user's id has a NUL.
+    return [f"{kind}\0{its_id}" for kind, its_id in named.items() if its_id]
+
+
+def without_erased(connection: Connection, rows: Sequence[Interaction]) -> Sequence[Interaction]:
+    """Those that are news. A login from before its session's erasure no longer joins that."""
+    sessions = {guest_id(row.session_id) for row in rows if row.session_id}
+    if not (erased := erased_times(connection, {*map(sender, rows), *sessions})):
+        return rows
+
+    def predates(row: Interaction, its_id: str) -> bool:
+        return its_id in erased and row.timestamp is not None and erased[its_id].cover(row.timestamp.timestamp())
+
+    pseudonyms = Pseudonyms.read(connection)
+    references = [
+        {*map(pseudonyms.of, _references(row.timestamp is not None, row.event_id, row.order_id, row.request_id))}
+        if sender(row) in erased
+        else set()
+        for row in rows
+    ]
+    known = erased_references.c.pseudonym
+    gone = set(connection.scalars(select(known).where(one_of(connection, known, [*set().union(*references)]))))
+    # An erased user's visit goes with them, even if the store never knew of it.
+    visitors = defaultdict(set)
+    for row in rows:
+        if row.session_id and predates(row, sender(row)):
+            visitors[guest_id(row.session_id)].add(sender(row))
+    return [
+        row.model_copy(update={"session_id": None}) if predates(row, guest_id(row.session_id or "")) else row
+        for row, its_references in zip(rows, references, strict=True)
+        if gone.isdisjoint(its_references)
+        and not any(predates(row, each) for each in (sender(row), *visitors.get(sender(row), ())))
+    ]
 
 
 def empty_write_ahead_log(database: Database, patience: float = 0) -> bool:

@@ -17,7 +17,7 @@ from multifr.store.schema import changes, interactions
 # Up to so many events without a time, in one request, are live traffic. More are a past that is being loaded.
 _LIVE_BATCH = 100
 # Local time, read as UTC, can be this far ahead.
-_CLOCK_ERROR = 86_400
+CLOCK_ERROR = 86_400
 _MOST_TYPES = 10_000
 _ROWS_AT_ONCE = 50_000
 
@@ -59,7 +59,7 @@ def stream_events(connection: Connection, which: ColumnElement[bool], type_names
         positions, received = _changes(connection, batches)
         untimed = ~dated & ~np.isnan(times)
         live = untimed & ~np.isin(batches, _loads(connection, batches[untimed]))
-        dated = live | (dated & (times <= received + _CLOCK_ERROR))
+        dated = live | (dated & (times <= received + CLOCK_ERROR))
         events = Events.of(
             users,
             items,

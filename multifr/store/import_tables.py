@@ -1,6 +1,6 @@
 """What the running import will change in stored rows once it is revealed. Between imports these tables are empty."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, Table, Text
+from sqlalchemy import Boolean, Column, Double, Integer, LargeBinary, Table, Text
 
 from multifr.store.schema import RECORDS
 
@@ -40,17 +40,4 @@ staged_labels = Table(
     sqlite_with_rowid=False,
 )
 
-# Stored events that the import holds too, but judges otherwise. They get this `positive`, or give way where it is null.
-staged_corrections = Table(
-    "staged_corrections",
-    RECORDS,
-    Column("user_key", Integer, primary_key=True),
-    Column("item_key", Integer, primary_key=True),
-    Column("detail", BigInteger, primary_key=True),
-    Column("event_type", Text, primary_key=True),
-    Column("order_id", Text, primary_key=True),
-    Column("positive", Boolean),
-    sqlite_with_rowid=False,
-)
-
-STAGING_TABLES = (staged_items, staged_numbers, staged_labels, staged_corrections)
+STAGING_TABLES = (staged_items, staged_numbers, staged_labels)

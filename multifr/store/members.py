@@ -10,11 +10,11 @@ from sqlalchemy import Column, ColumnElement, Connection, Table, delete, func, i
 from multifr.data.groups import fold
 from multifr.errors import InvalidInput
 from multifr.store import history, schema
-from multifr.store.changelog import take_numbers
+from multifr.store.changelog import take_numbers, visible
 from multifr.store.database import bulk_insert, in_chunks, one_of
 from multifr.store.import_tables import staged_labels
 from multifr.store.rows import MAX_ATTRIBUTES, MAX_GROUPS_PER_ATTRIBUTE
-from multifr.store.schema import imports, labels
+from multifr.store.schema import labels
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,12 @@ ITEMS = Side("item", schema.items, schema.item_groups)
 def ensure_keys(connection: Connection, side: Side, ids: Iterable[str], batch: int) -> dict[str, int]:
     """Each id's key. New members, and those that another batch has only staged, are written under `batch`."""
     table, wanted = side.members, list(dict.fromkeys(ids))
-    staged = set(connection.scalars(select(imports.c.batch))) - {batch}
     keys: dict[str, int] = {}
-    stored = select(table.c.id, table.c.key, table.c.batch)
+    stored = select(table.c.id, table.c.key, (table.c.batch != batch) & ~visible(table))
     for chunk in in_chunks(wanted):
         found = connection.execute(stored.where(one_of(connection, table.c.id, chunk))).all()
         keys.update((member, key) for member, key, _ in found)
-        if hidden := [key for _, key, its_batch in found if its_batch in staged]:
+        if hidden := [key for _, key, is_staged in found if is_staged]:
             _adopt(connection, side, hidden, batch)
     if new := [member for member in wanted if member not in keys]:
         first = take_numbers(connection, side.name, len(new))

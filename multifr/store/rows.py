@@ -1,6 +1,5 @@
 """What callers may write, and its limits."""
 
-import hashlib
 import re
 from datetime import UTC, datetime
 from typing import Annotated, Any, Self
@@ -192,16 +191,3 @@ class Item(Profile):
         if any(fold(name) == POPULARITY for name in groups or ()):
             raise ValueError(f"the attribute {POPULARITY} is computed from the interactions; choose another name")
         return groups
-
-
-def event_detail(
-    timestamp: float | None,
-    value: float | None,
-    positive: bool,
-    returned: bool,
-    request_id: str | None,
-    event_id: str | None,
-) -> int:
-    """What tells two events of one user, item, type and order apart. It is stored, so it must never change."""
-    supplied = event_id or (timestamp, value, positive, returned, request_id)
-    return int.from_bytes(hashlib.blake2b(ascii(supplied).encode(), digest_size=8).digest(), signed=True)

@@ -22,7 +22,7 @@ from sqlalchemy import (
 RECORDS = MetaData()
 TRAFFIC = MetaData()
 
-# The next value of: position, user, item, label. Every write updates "position" first, which orders the commits.
+# The next value of: position, user, item, label, event. Each write updates "position" first, which orders the commits.
 counters = Table(
     "counters",
     RECORDS,
@@ -66,6 +66,18 @@ joined_sessions = Table(
     Column("user_key", Integer, primary_key=True, autoincrement=False, index=True),
     Column("guest_key", Integer),
     Column("batch", BigInteger, index=True),
+)
+
+# When a user was seen in a session. `batch` and `line` order those of one time.
+logins = Table(
+    "logins",
+    RECORDS,
+    Column("session", Text, primary_key=True),
+    Column("at", Double, primary_key=True),
+    Column("user_key", Integer, primary_key=True, autoincrement=False),
+    Column("batch", BigInteger, nullable=False),
+    Column("line", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
 )
 
 # A deleted item keeps its row, so that late feedback or an old export cannot put it back into lists.
@@ -146,14 +158,15 @@ def _memberships(name: str) -> Table:
 user_groups = _memberships("user_groups")
 item_groups = _memberships("item_groups")
 
-# `detail` is `rows.event_detail`. `occurred_at` is the supplied time if the event is `dated`, else the time of receipt
-# over HTTP, and null for a row of a file. `event_type` and `order_id` are "" for none, since the index compares them.
+# `number` tells a user's events of one item apart. `occurred_at` is the supplied time if the event is `dated`, else the
+# time of receipt over HTTP, and null for a row of a file. `event_type` and `order_id` are "" for none. `session` is set
+# where the event is its user's only because they had that session.
 interactions = Table(
     "interactions",
     RECORDS,
     Column("user_key", Integer, nullable=False),
     Column("item_key", Integer, nullable=False),
-    Column("detail", BigInteger, nullable=False),
+    Column("number", BigInteger, nullable=False),
     Column("batch", BigInteger, nullable=False, index=True),
     Column("positive", Boolean, nullable=False),
     Column("returned", Boolean, nullable=False),
@@ -165,7 +178,8 @@ interactions = Table(
     Column("order_id", Text, nullable=False, server_default=""),
     Column("revenue", Double),
     Column("dated", Boolean, nullable=False, server_default=text("true")),
-    Index("ix_interactions_event", "user_key", "item_key", "detail", "event_type", "order_id", unique=True),
+    Column("session", Text),
+    Index("ix_interactions_event", "user_key", "item_key", "number", "event_type", "order_id", unique=True),
     Index(
         "ix_interactions_event_id",
         "event_id",
@@ -215,6 +229,15 @@ tombstones = Table(
     Column("batch", BigInteger, primary_key=True, autoincrement=False, index=True),
     Column("erased_at", Double, nullable=False),
     Column("dated_later", JSON, nullable=False),
+)
+
+# Keyed hashes of erased events' ids, by which an undated one is known when it comes again. They lead to no tombstone.
+erased_references = Table(
+    "erased_references",
+    RECORDS,
+    Column("pseudonym", BigInteger, primary_key=True, autoincrement=False),
+    sqlite_with_rowid=False,
+    info={"sorted": True},
 )
 
 # Rows of a file of users keep no date, but for those ahead of the clock, which a tombstone would need.

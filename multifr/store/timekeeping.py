@@ -71,6 +71,8 @@ def _take_back_dates(store: Store, clock: Clock, after: float) -> None:
             undated = event.batch >= first_batch, ~event.dated, event.occurred_at > after
             note_rewritten(write.connection, write.connection.scalars(select(event.user_key).where(*undated)))
             take_back(write.connection, event.occurred_at, *undated)
+            login = schema.logins.c
+            take_back(write.connection, login.at, login.batch >= first_batch, login.at < clock.now + clock.fell_by)
     with store.records.write() as records:
         records.execute(update(schema.jobs).where(job.scheduled_for > clock.now + HOUR).values(scheduled_for=None))
         for date in _DATES_OF_RECORDS:

@@ -4,8 +4,6 @@ import asyncio
 from datetime import UTC, datetime
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from pydantic import ValidationError
 from sqlalchemy import select
 
@@ -13,13 +11,10 @@ from multifr.audit.arms import compare_arms
 from multifr.audit.log import ListLog
 from multifr.audit.queries import Filters
 from multifr.service.live.follower import Live
-from multifr.settings import Settings
 from multifr.store import list_tables, schema
 from multifr.store.erasure import erased_keys
 from multifr.store.guests import expire_guests, guest_id, sessions_between
-from multifr.store.interactions import add_interactions
 from multifr.store.rows import Interaction, User
-from multifr.store.store import Store
 from tests.audit.desk import groups
 from tests.audit.test_log import rows, stored_visitors
 from tests.audit.test_visits import means
@@ -58,25 +53,6 @@ def test_an_event_needs_a_sender_and_no_user_can_pass_for_a_guest():
     ):
         with pytest.raises(ValidationError, match=message):
             make()
-
-
-EVENTS = st.tuples(st.sampled_from([None, None, "a", "b"]), st.sampled_from(["a", "s"]), st.integers(0, 5))
-
-
-@settings(max_examples=20)
-@given(st.lists(st.lists(EVENTS, min_size=1, max_size=4), min_size=1, max_size=4))
-def test_however_events_are_batched_a_past_goes_to_the_first_user_and_the_rest_to_the_last(tmp_path_factory, batches):
-    expected, owners = {}, {}
-    with Store.open(Settings(home=tmp_path_factory.mktemp("home"))) as store:
-        for batch in batches:
-            sent = [Interaction(user_id=user, session_id=session, item_id=str(item)) for user, session, item in batch]
-            add_interactions(store.records, sent)
-            for user, session, item in batch:
-                if user:
-                    owners[session] = user
-                    expected.setdefault(user, set()).update(expected.pop(f"~{session}", ()))
-                expected.setdefault(owners.get(session, f"~{session}"), set()).add(str(item))
-        assert histories(store) == {owner: sorted(items) for owner, items in expected.items()}
 
 
 @pytest.mark.parametrize("step_by_step", [True, False])

@@ -2,18 +2,15 @@
 
 import json
 
-import numpy as np
 import pytest
-from hypothesis import example, given
-from hypothesis import strategies as st
 from sqlalchemy import select
 
 from multifr.errors import InvalidInput
-from multifr.importing.staging import batch, bulk, events
+from multifr.importing.staging import batch, events
 from multifr.store import schema
 from multifr.store.guests import guest_id
 from multifr.store.interactions import add_interactions
-from multifr.store.rows import Interaction, event_detail
+from multifr.store.rows import Interaction
 
 DAY = "2024-01-31T00:00:00Z"
 
@@ -67,9 +64,9 @@ def test_only_a_named_column_stops_the_import_with_a_bad_cell(read):
 def test_a_file_that_was_stored_without_its_types_counts_once(store, load, monkeypatch, rows_per_turn):
     monkeypatch.setattr(events, "_ROWS_AT_ONCE", rows_per_turn)
     content = f"user,item,date,action,order_id,price\nu,a,{DAY},cart,,5\nu,a,{DAY},purchase,7,5\nu,b,{DAY},view,,5\n"
-    assert load(content, ignore_col=["action", "order_id", "price"]).new_interactions == 2
+    assert load(content, ignore_col=["action", "order_id", "price"]).new_interactions == 3
     counts = [(again.new_interactions, again.completed_interactions) for again in (load(content), load(content))]
-    assert counts == [(1, 2), (0, 0)]
+    assert counts == [(0, 3), (0, 0)]
     send(store, {"timestamp": DAY}, {"timestamp": DAY, "event_type": "purchase"})
     assert stored(store, "event_type", "order_id", "revenue") == [
         ("cart", "", None),
@@ -94,7 +91,31 @@ def test_an_order_that_has_been_refunded_since_it_was_stored_is_corrected(store,
     assert stored(store, "order_id", "positive", "returned") == [("6", True, False), ("7", False, False)]
 
 
-def test_rows_that_were_stored_undated_give_way_to_their_dated_selves(store, load):
+def test_an_older_file_or_a_retry_does_not_undo_a_refund_but_a_failed_order_may_yet_be_paid(store, load):
+    def orders(*statuses):
+        load("order_id,user,item,date,status\n" + "".join(f"{n},u,a,{DAY},{word}\n" for n, word in enumerate(statuses)))
+
+    checkout = {"order_id": 0, "event_type": "purchase", "revenue": 5}
+    send(store, checkout)
+    for statuses in (("paid", "failed"), ("refunded", "paid"), ("paid", "paid")):
+        orders(*statuses)
+        send(store, checkout)
+    assert stored(store, "order_id", "positive") == [("0", False), ("1", True)]
+
+
+def test_an_order_from_the_checkout_is_the_same_in_the_days_export(store, load):
+    send(store, {"order_id": 7, "event_type": "purchase", "event_id": "checkout"})
+    assert load(f"order_id,user,item,date,qty,revenue\n7,u,a,{DAY},2,30\n").completed_interactions == 1
+    assert stored(store, "value", "revenue") == [(2, 30)]
+
+
+def test_each_unit_of_an_order_has_its_revenue(store, load):
+    units = "order_id,order_item_id,product_id,price\naa01,1,p1,58.90\naa01,2,p1,58.90\naa01,3,p1,58.90\naa02,1,p2,20\n"
+    assert [load(units, session_col="order_id").new_interactions for _ in range(2)] == [4, 0]
+    assert stored(store, "revenue") == [(20,), (58.9,), (58.9,), (58.9,)]
+
+
+def test_rows_that_were_stored_undated_get_their_times(store, load):
     content = f"user,item,date\nu,a,{DAY}\n"
     load(content, ignore_col=["date"])
     load(content)
@@ -132,32 +153,14 @@ def test_a_guest_who_has_been_joined_over_http_is_that_user_in_a_file_too(store,
     assert stored(store, "user_key") == [(0,), (0,), (1,)]
 
 
-NUMBERS = st.none() | st.floats(allow_nan=False, allow_infinity=False).map(lambda number: number + 0.0)
-NAMES = st.sampled_from([None, None, "é'"])
-TIMES = NUMBERS | st.builds(lambda count, places: count / 10**places, st.integers(0, 10**16), st.integers(0, 6))
-
-
-@given(st.lists(st.tuples(TIMES, NUMBERS, st.booleans(), st.booleans(), NAMES, NAMES), min_size=1, max_size=8))
-@example([(1e9 / 7**n // 1 / 10 ** (n % 7), -1.2345678901234567e-300, False, False, None, None) for n in range(12)])
-@example([((1_700_000_000_000_000 + 125 * n**3) / 10**6, n % 3 / 2, n % 2 > 0, False, None, None) for n in range(130)])
-def test_events_are_told_apart_in_bulk_as_they_are_one_by_one(rows):
-    times, values, positive, returned, requests, ids = zip(*rows, strict=True)
-    columns = {"occurred_at": np.array(times, float), "value": np.array(values, float), "user_key": np.zeros(len(rows))}
-    columns |= {"positive": np.array(positive), "returned": np.array(returned)}
-    for field, texts in (("request_id", requests), ("event_id", ids)):
-        if any(texts):
-            columns[field] = np.array([text or "" for text in texts], object)
-    for compiled in (False, True):
-        assert bulk.details(columns, compiled).tolist() == [event_detail(*row) for row in rows]
-
-
 @pytest.mark.parametrize("rows_per_step", [3, 1000])
-def test_repeated_rows_count_once_wherever_a_step_ends(store, load, monkeypatch, rows_per_step):
+def test_equal_rows_all_count_and_only_once_wherever_a_step_ends(store, load, monkeypatch, rows_per_step):
     monkeypatch.setattr(batch, "_ROWS_PER_STEP", rows_per_step)
     rows = [f"u{n % 3},i{n % 2},{1700000000 + n % 5}.25,{n % 5 or ''}\n" for n in range(70)]
-    assert load("user,item,timestamp,qty\n" + "".join(rows[:12] * 2)).new_interactions == 12
-    assert load("user,item,timestamp,qty\n" + "".join(rows)).new_interactions == 18
-    expected = [(1700000000.25 + n, n or None) for n in range(5) for _ in range(6)]
+    assert load("user,item,timestamp,qty\n" + "".join(rows[:12] * 2)).new_interactions == 24
+    assert load("user,item,timestamp,qty\n" + "".join(rows)).new_interactions == 46
+    assert load("user,item,timestamp,qty\n" + "".join(rows[::-1])).new_interactions == 0
+    expected = [(1700000000.25 + n, n or None) for n in range(5) for _ in range(14)]
     assert stored(store, "occurred_at", "value") == expected
 
 

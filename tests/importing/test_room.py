@@ -11,14 +11,13 @@ USERS, ROWS = 400_000, 800_000
 
 def test_events_are_sorted_in_less_memory_than_they_and_their_ids_take(monkeypatch):
     monkeypatch.setattr(spaces, "_LEAST_MEMORY", 44_000_000)
-    monkeypatch.setattr(events.bulk, "details", lambda *_: None)
     with spaces.open_workspace() as workspace:
         workspace.run(f"""
             INSERT INTO events (user_id, item_id, timestamp)
                 SELECT 'u' || n * 7919 % {USERS}, 'i' || n % 999, n FROM range({ROWS}) AS t(n);
             CREATE TABLE keys AS SELECT 'user' AS side, 'u' || n AS id, n::INT AS key FROM range({USERS}) AS t(n)
                 UNION ALL SELECT 'item', 'i' || n, n::INT FROM range(999) AS t(n)""")
-        users = [user for chunk in events._sorted_events(workspace, False) for user in chunk["user_key"].tolist()]
+        users = [user for chunk in events._sorted_events(workspace) for user in chunk["user_key"].tolist()]
     assert users == [user for user in range(USERS) for _ in range(2)]
 
 

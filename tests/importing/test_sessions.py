@@ -1,10 +1,12 @@
 """Guests whom a file identifies, and what erasure then reaches."""
 
 import time
+from datetime import UTC, datetime
 
 import pytest
 from sqlalchemy import select
 
+from multifr.errors import NotFound
 from multifr.importing import staging
 from multifr.store import schema
 from multifr.store.erasure import erase_guest, erase_user
@@ -57,7 +59,7 @@ def test_a_shared_sessions_past_is_the_first_users_and_an_old_file_does_not_take
     send(store, session_id="s", user_id="di", item_id="i7")
     assert load(file).new_interactions == 0
     send(store, session_id="s", item_id="i8")
-    assert pasts(store) == {"cy": "i0 i1 i2 i3", "bo": "i4 i5 i6", "di": "i7 i8"}
+    assert pasts(store) == {"cy": "i1 i2 i3", "bo": "i0 i4 i5 i6", "di": "i7 i8"}
 
 
 @pytest.mark.parametrize("ann_is_first", [False, True])
@@ -72,7 +74,7 @@ def test_a_guests_file_that_comes_again_gives_nothing_to_the_sessions_next_user(
     assert pasts(store) == {"ann": "i1 i2", "bo": "i3"}
 
 
-def test_a_guests_row_is_that_of_whoever_has_it_already_or_else_had_the_session_then(store, load):
+def test_a_guests_row_is_that_of_whoever_had_the_session_then(store, load):
     send(store, session_id="s", user_id="ann", item_id="i1")
     send(store, session_id="s", user_id="bo", item_id="i2")
     send(store, session_id="s", item_id="late", timestamp=1_700_000_000)
@@ -81,14 +83,14 @@ def test_a_guests_row_is_that_of_whoever_has_it_already_or_else_had_the_session_
     times = {"old": 1_600_000_000, "late": 1_700_000_000, "between": between, "new": time.time()}
     file = "session_id,item_id,timestamp,country\n" + "".join(f"s,{item},{at},DE\n" for item, at in times.items())
     assert [load(file, user_groups=["country"]).new_interactions for _ in range(2)] == [3, 0]
-    assert pasts(store) == {"ann": "i1 old", "bo": "between i2 late", "cy": "i3 new"}
+    assert pasts(store) == {"ann": "i1 late old", "bo": "between i2", "cy": "i3 new"}
     with store.records.read() as connection:
         assert connection.scalars(select(schema.user_groups.c.member)).all() == []
 
 
 def test_a_file_that_names_only_the_sessions_next_user_gives_them_nothing_of_the_firsts(store, load):
     load(visits(",s,i1"))
-    send(store, session_id="s", user_id="ann", item_id="i2")
+    send(store, session_id="s", user_id="ann", item_id="i2", timestamp="2024-05-02")
     for _ in range(2):
         load(visits(",s,i1", "bo,s,i3", ",s,i4"))
         assert pasts(store) == {"ann": "i1 i2", "bo": "i3 i4"}
@@ -103,16 +105,56 @@ def test_an_erased_guests_rows_come_back_neither_as_theirs_nor_as_a_customers(st
 
 def test_a_user_who_is_erased_before_the_join_gets_no_past(store, load, monkeypatch):
     load(visits(",s,i1"))
-    monkeypatch.setattr(staging, "complete_events", lambda *_: erase_user(store.records, "ann"))
+    monkeypatch.setattr(staging, "amend_events", lambda *_: (erase_user(store.records, "ann"), 0))
     load(visits("ann,s,i2"))
     assert pasts(store) == {"~s": "i1"}
 
 
-@pytest.mark.parametrize("fields", [{"order_id": "7"}, {"event_type": "purchase"}])
-def test_a_new_purchase_over_http_displaces_no_staged_row_that_says_less(store, load, fields):
-    def buy(stage, *_):
-        if stage == "Finishing":
-            send(store, user_id="ann", item_id="i1", **fields)
+@pytest.mark.parametrize("known_by", [{"timestamp": "2024-05-01T10:00:00Z"}, {"event_id": "e"}, {}])
+@pytest.mark.parametrize("user", ["ann", None])
+def test_a_retry_does_not_take_a_session_back_or_give_an_event_to_its_next_user(store, known_by, user):
+    send(store, session_id="s", user_id="ann", item_id="i0", timestamp="2024-04-30T10:00:00Z")
+    for _ in range(2):
+        send(store, session_id="s", user_id=user, item_id="i1", **known_by)
+        send(store, session_id="s", user_id="bo", item_id="i2", event_id="login")
+    send(store, session_id="s", user_id=user, item_id="i1", **known_by)
+    send(store, session_id="s", item_id="i3")
+    assert pasts(store) == {"ann": "i0 i1", "bo": "i2 i3"}
+    erase_user(store.records, "bo")
+    assert pasts(store) == {"ann": "i0 i1"}
 
-    load("user_id,item_id\nann,i1\n", progress=buy)
-    assert pasts(store) == {"ann": "i1 i1"}
+
+def test_yesterdays_file_does_not_take_a_session_and_a_late_login_gets_what_followed_it(store, load):
+    send(store, session_id="s", user_id="bo", item_id="i8")
+    send(store, session_id="s", item_id="i5", timestamp="2024-05-05T10:00:00Z")
+    load(visits("ann,s,i4"))
+    send(store, session_id="s", item_id="i9")
+    assert pasts(store) == {"ann": "i4 i5", "bo": "i8 i9"}
+
+
+def test_what_follows_an_erasure_in_the_same_session_is_a_guests(store, load):
+    load(visits("ann,s,i1"))
+    erase_user(store.records, "ann")
+    load(visits("ann,s,i1") + f",s,i2,{datetime.fromtimestamp(time.time() + 5, UTC).isoformat()}\n")
+    assert pasts(store) == {"~s": "i2"}
+
+
+def test_an_id_that_is_erased_before_it_is_stored_stays_out_with_its_visits(store, load):
+    for erase, name in ((erase_user, "ann"), (erase_guest, guest_id("t"))):
+        with pytest.raises(NotFound):
+            erase(store.records, name)
+    assert load(visits(",s,i1", "ann,s,i2", ",t,i3", "bo,,i4")).rows_of_erased_users == 3
+    send(store, user_id="ann", item_id="i5", timestamp="2024-05-05")
+    assert pasts(store) == {"bo": "i4"}
+
+
+@pytest.mark.parametrize("known_by", ["event_id", "order_id", "request_id"])
+@pytest.mark.parametrize("sender", [{"user_id": "ann"}, {"session_id": "s"}])
+def test_an_undated_event_that_is_sent_again_does_not_bring_an_erased_user_back(store, sender, known_by):
+    send(store, user_id="ann", session_id="s", item_id="i0")
+    send(store, item_id="i1", **sender, **{known_by: "old"})
+    erase_user(store.records, "ann")
+    send(store, item_id="i1", **sender, **{known_by: "old"})
+    assert pasts(store) == {}
+    send(store, item_id="i2", **sender, **{known_by: "new"})
+    assert list(pasts(store).values()) == ["i2"]

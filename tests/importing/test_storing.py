@@ -60,7 +60,7 @@ def fail():
 
 def test_importing_twice_adds_nothing(store, load):
     first, second = (load(ORDERS + "bo,a,2024-01-03,M\n", user_groups=["gender"]) for _ in range(2))
-    assert (first.new_interactions, first.new_users, first.new_items) == (3, 2, 2)
+    assert (first.new_interactions, first.new_users, first.new_items) == (4, 2, 2)
     assert (second.new_interactions, second.new_users, second.changed_users) == (0, 0, 0)
     assert liked(store) == {("ann", "a"), ("ann", "b"), ("bo", "a")}
 
@@ -164,6 +164,15 @@ def test_an_interrupted_import_leaves_only_what_was_sent_meanwhile(store, load):
     assert liked(store) == {("bo", "a")}
     assert [rows(store, table) for table in (schema.users, schema.items, schema.interactions)] == [1, 1, 1]
     assert not any(rows(store, table) for table in (schema.imports, schema.labels, *STAGING_TABLES))
+
+
+@pytest.mark.parametrize("stage", ["Storing users", "Storing interactions", "Finishing"])
+@pytest.mark.parametrize("event_id", ["", "e"])
+def test_an_event_that_is_sent_in_mid_import_counts_once(store, load, stage, event_id):
+    sent = Interaction(user_id="ann", item_id="a", timestamp="2024-01-01", event_id=event_id or None)
+    content = f"user,item,date,event_id\nann,a,2024-01-01,{event_id}\nann,a,2024-01-02,\nbo,a,2024-01-01,\n"
+    load(content, progress=once(stage, lambda: add_interactions(store.records, [sent])))
+    assert [user(store, name)["interactions"] for name in ("ann", "bo")] == [2, 1]
 
 
 def test_a_user_who_shows_in_mid_import_gets_its_labels_only_at_its_end(store, load):

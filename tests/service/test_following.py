@@ -98,7 +98,7 @@ def test_a_patch_has_the_written_items_unless_they_are_too_many_or_bring_a_new_n
 @pytest.mark.parametrize("store", ["postgresql"], indirect=True)
 def test_following_a_small_write_does_not_scan_an_earlier_import(store):
     with logged(store.records) as change:
-        same = {"detail": 0, "batch": change.position, "positive": True, "returned": False}
+        same = {"number": 0, "batch": change.position, "positive": True, "returned": False}
         rows = [{"user_key": n, "item_key": 1} | same for n in range(5000)]
         change.connection.execute(insert(schema.interactions), rows)
         change.connection.exec_driver_sql("ANALYZE interactions")

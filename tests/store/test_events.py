@@ -3,17 +3,17 @@
 import itertools
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 from sqlalchemy import insert, select
 
 from multifr.errors import InvalidInput
 from multifr.store import schema
+from multifr.store.duplicates import Event, reconcile
 from multifr.store.interactions import add_interactions
 from multifr.store.migrate import rebuild, upgrade
 from multifr.store.rows import Interaction
-from multifr.store.twins import Event, match
 
 NOON = 1767268800
 
@@ -86,31 +86,39 @@ def test_an_event_with_an_id_is_completed_by_its_order(store):
     assert stored(store, "batch", "order_id") == [(1, "7")]
 
 
-_EVENTS = st.lists(
-    st.builds(
-        lambda detail, kind, order, at: Event(0, 0, detail, kind, order, True, False, 1, None, at, False, None, None),
-        st.integers(0, 1),
-        st.sampled_from(["", "cart", "purchase"]),
-        st.sampled_from(["", "7", "8"]),
-        st.sampled_from([None, NOON]),
-    ),
-    max_size=6,
-)
+def test_equal_events_of_one_batch_all_count_as_lines_of_an_order_or_if_dated_by_day(store):
+    line, click = {"order_id": 7, "revenue": 20}, {"item_id": "j", "event_type": "click", "timestamp": "2024-01-31"}
+    for _ in range(2):
+        add(store, line, line, *[click] * 5, *[{"item_id": "k", "timestamp": NOON}] * 2, *[{"item_id": "l"}] * 2)
+    add(store, line, click)
+    assert stored(store, "item_key", "revenue") == [(0, 20)] * 2 + [(1, None)] * 5 + [(2, None), (3, None)]
 
 
-@settings(derandomize=True, max_examples=200, deadline=None)
-@given(st.lists(_EVENTS, max_size=4))
-def test_batches_that_come_again_add_nothing_and_no_event_is_lost(batches):
-    # A file may make a cart of an untyped event, whose retry is then more than a cart.
-    kinds = {(event.is_live, event.event_type) for batch in batches for event in batch}
-    assume(not {(True, ""), (False, "cart")} <= kinds)
-    table = []
-    for again, batch in itertools.product((False, True), batches):
-        new, repeated = match(batch, table)
-        assert not (again and new)
-        table = [repeated.get(row, row) for row in table] + new
-        assert len({row[:5] for row in table}) == len(table)
-        assert all(any(row.detail == event.detail and row.fits(event) for row in table) for event in batch)
+def test_a_completion_is_in_the_log_and_a_retry_is_no_rewrite(store):
+    for row in ({}, {"revenue": 5}, {"revenue": 5}, {}):
+        add(store, row | {"timestamp": NOON})
+    with store.records.read() as connection:
+        assert connection.execute(select(schema.rewritten_users)).all() == [(0, 2)]
+
+
+def _event(kind, order, value, when):
+    return Event(0, 0, kind, order, True, False, value, None, *when, None, None)
+
+
+_KINDS, _ORDERS = st.sampled_from(["", "purchase", "like"]), st.sampled_from(["", "7", "8"])
+_TIMES = st.sampled_from([(None, False), (NOON, False), (NOON, True), (NOON + 1, True)])
+_EVENTS = st.lists(st.builds(_event, _KINDS, _ORDERS, st.sampled_from([None, 1]), _TIMES), max_size=5)
+
+
+@settings(max_examples=200)
+@given(_EVENTS, _EVENTS)
+def test_a_batch_that_comes_again_adds_nothing_and_no_event_is_lost(earlier, batch):
+    table, numbers = [], itertools.count()
+    for again, events in ((False, earlier), (False, batch), (True, batch)):
+        new, repeated = reconcile(events, table)
+        assert len(new) + len(repeated) == len(events) and not (again and new)
+        table = [repeated.get(row, row) for row in table] + [each._replace(number=next(numbers)) for each in new]
+        assert all(any(map(event.repeats, table)) for event in events)
 
 
 def test_ratings_obey_the_stored_threshold_or_else_are_stars(store):

@@ -11,7 +11,7 @@ from multifr.store.changelog import exclusive, head
 from multifr.store.erasure import erase_user
 from multifr.store.interactions import add_interactions
 from multifr.store.migrate import migrate
-from multifr.store.rows import MAX_ATTRIBUTES, Interaction, Item, User, event_detail
+from multifr.store.rows import MAX_ATTRIBUTES, Interaction, Item, User
 from multifr.store.snapshot import take_snapshot
 
 
@@ -63,10 +63,6 @@ def test_which_interactions_are_the_same_event(store, first, second, stored):
     add(store, first, first)
     add(store, second, first)
     assert count(store, schema.interactions) == stored
-
-
-def test_the_stored_identity_of_an_event_is_stable():
-    assert event_detail(1.5, 4.0, True, False, "r", None) == 7185808375044857904
 
 
 @pytest.mark.parametrize(

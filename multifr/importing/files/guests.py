@@ -14,10 +14,11 @@ _Texts = npt.NDArray[np.object_]
 NOBODY = {"guest", "Guest", "GUEST", "anonymous", "Anonymous", "ANONYMOUS"}
 # An order's number could equal a session's id.
 _OF_ORDER = "order "
+VISITOR = f"'{GUEST_PREFIX}' || coalesce(nullif(session_id, ''), '{_OF_ORDER}' || nullif(order_id, ''))"
+"""In SQL, the guest whose a row would be without its customer."""
 _JOIN = f"""
     UPDATE events SET user_id = customer, guest = user_id FROM (
-        SELECT ? || coalesce(nullif(session_id, ''), '{_OF_ORDER}' || nullif(order_id, '')) AS visitor,
-            min(user_id) AS customer
+        SELECT {VISITOR} AS visitor, min(user_id) AS customer
         FROM events WHERE NOT starts_with(user_id, ?) GROUP BY visitor HAVING customer = max(user_id))
     WHERE user_id = visitor"""
 # As over HTTP, a shared session is that of whoever logged in last, and its beginning is the first one's.
@@ -55,6 +56,6 @@ def join_guests(workspace: Workspace) -> tuple[int, int]:
     """A visit or order whose other rows name a customer is theirs. Returns the guests left, and their rows."""
     left = "SELECT count(DISTINCT user_id), count(*) FROM events WHERE starts_with(user_id, ?)"
     if workspace.number(left, GUEST_PREFIX):
-        workspace.run(_JOIN, GUEST_PREFIX, GUEST_PREFIX)
+        workspace.run(_JOIN, GUEST_PREFIX)
         workspace.run(_JOIN_SHARED, GUEST_PREFIX)
     return workspace.run(left, GUEST_PREFIX)[0]

@@ -10,10 +10,11 @@ from multifr.data.event_types import RATING
 from multifr.importing.files.frames import Frames
 from multifr.importing.files.workspace import Workspace, open_workspace
 from multifr.importing.staging.batch import Progress, open_batch
-from multifr.importing.staging.events import apply_corrections, complete_events, remember_threshold, stage_events
+from multifr.importing.staging.events import amend_events, remember_threshold, stage_events
 from multifr.importing.staging.holders import hand_back_to_holders
 from multifr.importing.staging.items import stage_items
 from multifr.importing.staging.keys import assign_keys, count_new
+from multifr.importing.staging.overlap import Overlap
 from multifr.importing.staging.profiles import apply_profiles, stage_labels
 from multifr.importing.staging.sessions import join_sessions
 from multifr.store.catalogue import count_left_out, review_catalogue
@@ -58,28 +59,30 @@ def store_workspace(
     """`min_value` is the threshold by which the interactions were judged. `only_known` adds no user and no item."""
     with open_batch(database, progress) as batch:
         of_erased = assign_keys(batch, workspace, only_known, progress)
-        hand_back_to_holders(database, workspace)
-        events = stage_events(batch, workspace, min_value is not None, progress)
+        hand_back_to_holders(batch, workspace)
+        events = stage_events(batch, workspace, progress)
         stage_items(batch, workspace, events.earliest, progress)
         for side in (USERS, ITEMS):
             stage_labels(batch, workspace, side, progress)
         new_users, new_items = count_new(batch, USERS, ~IS_GUEST), count_new(batch, ITEMS)
         rated = workspace.run("SELECT 1 FROM events WHERE event_type = ? LIMIT 1", RATING)
         progress("Finishing", 0, None)
+        overlap = Overlap(batch, workspace, events.added)
+        overlap.drop_so_far()
         with batch.reveal() as connection:
-            replaced, updated = apply_corrections(connection)
+            overlap.drop_the_rest(connection)
             changed = apply_profiles(connection, batch.number)
             if rated and min_value is not None:
                 remember_threshold(connection, min_value)
     review_catalogue(database)
-    completed = complete_events(batch, workspace)
+    corrected, completed = amend_events(batch, workspace)
     join_sessions(batch, workspace)
     available, unchosen, has_interactions = _count_catalogue(database, batch.number, events.chosen)
     with database.read() as connection:
         left_out = count_left_out(connection)
     return Stored(
-        new_interactions=max(events.added - replaced, 0),
-        corrected_interactions=replaced + updated,
+        new_interactions=events.added - overlap.dropped,
+        corrected_interactions=corrected,
         completed_interactions=completed,
         new_users=new_users,
         changed_users=changed[USERS.name],

@@ -1,4 +1,4 @@
-"""Events by the column: telling them apart and inserting them with little work for each."""
+"""Events by the column: inserting them with little work for each."""
 
 from collections.abc import Iterable, Iterator
 from itertools import repeat
@@ -8,14 +8,12 @@ import numpy as np
 import numpy.typing as npt
 import orjson
 import pandas as pd
-from sqlalchemy import Connection, select, tuple_
+from sqlalchemy import Connection
 
 from multifr.data.arrays import Ints, Mask
-from multifr.importing.staging.details import have_plain_times, unnamed_details
 from multifr.store.database import bulk_insert, insert_cells
-from multifr.store.rows import event_detail
+from multifr.store.event_rows import take_event_numbers
 from multifr.store.schema import interactions
-from multifr.store.twins import IDENTITY
 
 Columns = dict[str, npt.NDArray[Any]]
 """By the fields of an `Event`. NaN stands for no number, and "" for no text. Those that are `USUAL` may be left out."""
@@ -30,8 +28,9 @@ USUAL: dict[str, Any] = {
     "occurred_at": np.nan,
     "request_id": "",
     "event_id": "",
+    "session": "",
 }
-_NULLABLE_TEXTS = ("request_id", "event_id")
+_NULLABLE_TEXTS = ("request_id", "event_id", "session")
 
 
 def some(events: Columns, which: Mask | Ints | slice) -> Columns:
@@ -73,25 +72,13 @@ def as_stored(events: Columns, field: str) -> list[Any]:
     return values.tolist()
 
 
-def details(events: Columns, compiled: bool) -> Ints:
-    """`event_detail` of each. `compiled` code is ten times as fast, but takes most of a second to load."""
-    found, fields = np.empty(len(events["user_key"]), np.int64), ("occurred_at", "value", "positive", "returned")
-    plain = have_plain_times(column(events, "occurred_at")) & compiled
-    for field in events.keys() & _NULLABLE_TEXTS:
-        plain &= events[field] == ""
-    if plain.any():
-        found[plain] = unnamed_details(*(column(events, field)[plain] for field in fields))
-    others = some(events, ~plain)
-    found[~plain] = list(map(event_detail, *(as_stored(others, field) for field in (*fields, *_NULLABLE_TEXTS))))
-    return found
-
-
 def insert_events(connection: Connection, events: Columns, batch: int) -> int:
-    """In an exclusive transaction. Returns how many were not stored yet."""
+    """In an exclusive transaction. Returns how many had no `event_id` that is taken."""
     if not len(events["user_key"]):
         return 0
     events = events | {field: column(events, field) for field in ("positive", "returned", "dated")}
-    if connection.dialect.name != "sqlite" and _are_all_new(connection, events):
+    events["number"] = take_event_numbers(connection, len(events["user_key"])) + np.arange(len(events["user_key"]))
+    if connection.dialect.name != "sqlite" and "event_id" not in events:
         return _copy(connection, events, batch)
     # What all of them share is not sent for each.
     flags = {field: values for field, values in events.items() if values.dtype == bool}
@@ -113,20 +100,8 @@ def insert_events(connection: Connection, events: Columns, batch: int) -> int:
     return insert_cells(connection, f"INSERT OR IGNORE {into}", f"({'?, ' * len(own)}{constants})", cells)
 
 
-def _are_all_new(connection: Connection, events: Columns) -> bool:
-    """True only if nothing is stored where they will lie in the index, as with new users."""
-    if "event_id" in events:
-        return False
-    pair, numbers = interactions.c["user_key", "item_key"], pairs(events)
-    first, last = (divmod(int(number), 1 << 32) for number in (numbers.min(), numbers.max()))
-    between = select(*pair).where(tuple_(*pair) >= first, tuple_(*pair) <= last)
-    return connection.execute(between.order_by(*pair).limit(1)).first() is None
-
-
 def _copy(connection: Connection, events: Columns, batch: int) -> int:
-    """PostgreSQL's COPY takes half the time of an INSERT, but cannot pass over an event that is stored."""
-    identities = pd.DataFrame({field: events[field] for field in IDENTITY if field in events})
-    events = some(events, ~identities.duplicated().to_numpy())
+    """PostgreSQL's COPY takes half the time of an INSERT, but cannot pass over an id that is taken."""
     rows = list(zip(*(as_stored(events, field) for field in events), repeat(batch)))
     bulk_insert(connection, interactions.name, [*events, "batch"], rows)
     return len(rows)

@@ -1,33 +1,32 @@
 """Staging an import's interactions."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 
 import numpy as np
 import pandas as pd
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, select, tuple_, update
+from sqlalchemy import Connection, bindparam, select
 
 from multifr.data.arrays import Floats, Mask
 from multifr.data.event_types import RATING
 from multifr.importing.files.workspace import Workspace
 from multifr.importing.staging import bulk
-from multifr.importing.staging.batch import ROWS_PER_TURN, Progress, StagedImport
-from multifr.importing.staging.repeats import Plan, plan
-from multifr.store import twins
-from multifr.store.changelog import note_rewritten, numbers_taken
-from multifr.store.database import bulk_insert, upsert
-from multifr.store.import_tables import staged_corrections
+from multifr.importing.staging.batch import Progress, StagedImport
+from multifr.store import event_rows
+from multifr.store.changelog import numbers_taken
+from multifr.store.database import upsert
+from multifr.store.duplicates import Event, reconcile
 from multifr.store.members import ITEMS, USERS
-from multifr.store.schema import erasures, interactions, thresholds
-from multifr.store.twins import Event
+from multifr.store.schema import erasures, thresholds
 
 _ROWS_AT_ONCE = 65_536
-_COMPILED_FROM = 400_000
+_AMENDED_PER_TURN = 5000
 
-_EVENTS = "(SELECT *, rowid AS place, timestamp AS occurred_at FROM events)"
+_EVENTS = "(SELECT *, rowid AS place, timestamp AS occurred_at, guest AS session FROM events)"
 # Apart from the sorting, since DuckDB can spill either but runs out of memory with both at once.
 _KEYED = f"""
     CREATE TABLE keyed AS SELECT u.key AS user_key, i.key AS item_key, place {{}} FROM {_EVENTS}
@@ -35,6 +34,10 @@ _KEYED = f"""
     JOIN keys i ON i.side = 'item' AND i.id = item_id"""
 # In the order of the index, which then grows at one place.
 _SORTED = "SELECT * EXCLUDE (place) FROM keyed ORDER BY user_key, item_key, place"
+_FIELDS = """
+    user_key INTEGER, item_key INTEGER, event_type TEXT, order_id TEXT, positive BOOLEAN, returned BOOLEAN,
+    value DOUBLE, revenue DOUBLE, occurred_at DOUBLE, dated BOOLEAN, request_id TEXT, event_id TEXT, session TEXT,
+    number BIGINT"""
 _ERASED = select(erasures.c.user_key).where(erasures.c.user_key.between(bindparam("lowest"), bindparam("highest")))
 
 
@@ -47,37 +50,31 @@ class StagedEvents:
     chosen: Mask
 
 
-def stage_events(batch: StagedImport, workspace: Workspace, has_threshold: bool, progress: Progress) -> StagedEvents:
+def stage_events(batch: StagedImport, workspace: Workspace, progress: Progress) -> StagedEvents:
     total, done = workspace.number("SELECT count(*) FROM events"), 0
-    workspace.run(
-        "CREATE TABLE completions (user_key INTEGER, item_key INTEGER, detail BIGINT, event_type TEXT, order_id TEXT, "
-        "new_type TEXT, new_order TEXT, revenue DOUBLE)"
-    )
+    for table in ("before", "after"):
+        workspace.run(f"CREATE TABLE amended_{table} ({_FIELDS})")
     with batch.database.read() as connection:
         items = numbers_taken(connection, ITEMS.name)
     staged = StagedEvents(0, np.full(items, np.nan), np.zeros(items, np.bool_))
     if total:
         progress("Storing interactions", 0, total)
-    with closing(_sorted_events(workspace, compiled=total >= _COMPILED_FROM)) as chunks:
+    with closing(_sorted_events(workspace)) as chunks:
         for events in chunks:
-            new, planned = _sift(batch, events, has_threshold)
-            if planned.completed:
-                workspace.append_rows("completions", planned.completed)
+            new, amended = _sift(batch, events)
+            note_amended(workspace, amended)
             if "event_id" in new:
                 # Else each row would rewrite another page of their index.
                 new = bulk.some(new, np.argsort(new["event_id"], kind="stable"))
-            staged.added += batch.in_turns(len(new["detail"]), partial(_insert, new, batch.number))
-            if corrections := [(*old[:5], positive) for old, positive in planned.corrected.items()]:
-                with batch.turn() as connection:
-                    bulk_insert(connection, staged_corrections.name, staged_corrections.c.keys(), corrections)
+            staged.added += batch.in_turns(len(new["user_key"]), partial(_insert, new, batch.number))
             np.fmin.at(staged.earliest, events["item_key"], bulk.column(events, "occurred_at"))
             staged.chosen[new["item_key"][bulk.column(new, "positive")]] = True
-            done += len(events["detail"])
+            done += len(events["user_key"])
             progress("Storing interactions", done, total)
     return staged
 
 
-def _sorted_events(workspace: Workspace, compiled: bool) -> Generator[bulk.Columns, None, None]:
+def _sorted_events(workspace: Workspace) -> Generator[bulk.Columns, None, None]:
     """Each chunk is made ready while the one before it is written."""
     fields = _fields_in_use(workspace)
     # Each chunk passes once over the index of event ids.
@@ -85,15 +82,11 @@ def _sorted_events(workspace: Workspace, compiled: bool) -> Generator[bulk.Colum
     workspace.run(_KEYED.format(fields))
     chunks = bulk.by_whole_pairs(workspace.stream_columns(_SORTED, size=size), size)
 
-    def following() -> bulk.Columns:
-        events = next(chunks, {})
-        return events and events | {"detail": bulk.details(events, compiled)}
-
     # The first waits for the sorting, which a signal can interrupt only on this thread.
-    events = following()
+    events = next(chunks, {})
     with ThreadPoolExecutor(1, "import-ahead") as ahead:
         while events:
-            coming = ahead.submit(following)
+            coming = ahead.submit(lambda: next(chunks, {}))
             yield events
             events = coming.result()
     workspace.run("DROP TABLE keyed")
@@ -118,45 +111,33 @@ def _insert(events: bulk.Columns, batch: int, connection: Connection, part: slic
     return bulk.insert_events(connection, events, batch)
 
 
-def _sift(batch: StagedImport, events: bulk.Columns, has_threshold: bool) -> tuple[bulk.Columns, Plan]:
-    """The events that are new, and what becomes of the stored ones. The import's own users have none of those."""
+def _sift(batch: StagedImport, events: bulk.Columns) -> tuple[bulk.Columns, dict[Event, Event]]:
+    """The events that are new, and what becomes of the stored ones. The import's own users have none of those.
+
+    What has been written since the import began is left to `Overlap`.
+    """
     pairs = bulk.pairs(events)
     with batch.database.read() as connection:
         known = ~np.isin(events["user_key"], batch.hidden(connection, USERS, *events["user_key"][[0, -1]].tolist()))
-        users, items = np.divmod(pd.unique(pairs[known]), 1 << 32)
-        stored = twins.look_up(connection, zip(users.tolist(), items.tolist(), strict=True), f"!= {batch.number}")
+        stored = event_rows.look_up(connection, pd.unique(pairs[known]).tolist(), f"batch + 0 < {batch.number}")
     if not stored:
-        return events, Plan([], [])
-    met = np.isin(pairs, [row.user_key << 32 | row.item_key for row in stored])
+        return events, {}
+    met = np.isin(pairs, event_rows.pairs_of(stored))
     old = bulk.some(events, met)
-    rows = list(zip(*(bulk.as_stored(old, field) for field in Event._fields), strict=True))
-    # A full export is mostly what was imported last time.
-    differing = {row[:2] for row in set(rows).symmetric_difference(stored)}
-    planned = plan(
-        [Event._make(row) for row in rows if row[:2] in differing],
-        [row for row in stored if row[:2] in differing],
-        has_threshold,
-    )
+    rows = zip(*(bulk.as_stored(old, field) for field in Event._fields[:-1]), repeat(0))
+    reconciled = reconcile(list(map(Event._make, rows)), stored)
     new = bulk.some(events, ~met)
     for field, others in new.items():
-        cells = [getattr(event, field) for event in planned.new]
+        cells = [getattr(event, field) for event in reconciled.new]
         cells = [cell or "" for cell in cells] if others.dtype == object else cells
         new[field] = np.concatenate([np.array(cells, others.dtype), others])
-    return new, planned
+    return new, reconciled.amended()
 
 
-def apply_corrections(connection: Connection) -> tuple[int, int]:
-    """How many stored rows gave way to a staged one, and how many, known by their event id, changed in place."""
-    identity = tuple_(*interactions.c[twins.IDENTITY])
-
-    def marked(positive: bool | None) -> ColumnElement[bool]:
-        staged = staged_corrections.c
-        return identity.in_(select(*staged[twins.IDENTITY]).where(staged.positive.is_(positive)))
-
-    note_rewritten(connection, connection.scalars(select(staged_corrections.c.user_key).distinct()))
-    replaced = connection.execute(delete(interactions).where(marked(None))).rowcount
-    judged = (update(interactions).where(marked(flag)).values(positive=flag, returned=False) for flag in (True, False))
-    return replaced, sum(connection.execute(change).rowcount for change in judged)
+def note_amended(workspace: Workspace, amended: Mapping[Event, Event]) -> None:
+    if amended:
+        workspace.append_rows("amended_before", list(amended))
+        workspace.append_rows("amended_after", list(amended.values()))
 
 
 def remember_threshold(connection: Connection, min_rating: float) -> None:
@@ -165,11 +146,14 @@ def remember_threshold(connection: Connection, min_rating: float) -> None:
     connection.execute(write.on_conflict_do_update(index_elements=["event_type"], set_={"min_value": min_rating}))
 
 
-def complete_events(batch: StagedImport, workspace: Workspace) -> int:
-    """Gives stored events the type, order and revenue that they lacked. It adds no event, so it follows the reveal."""
-    done = 0
-    for rows in workspace.stream("FROM completions", size=ROWS_PER_TURN):
-        with batch.paced() as change:
-            twins.complete(change.connection, rows)
+def amend_events(batch: StagedImport, workspace: Workspace) -> tuple[int, int]:
+    """It adds no event, so it follows the reveal. Returns how many were judged anew, and how many only completed."""
+    corrected = done = 0
+    width = len(Event._fields)
+    for rows in workspace.stream("FROM amended_before POSITIONAL JOIN amended_after", size=_AMENDED_PER_TURN):
+        amended = {Event._make(row[:width]): Event._make(row[width:]) for row in rows}
+        with batch.paced(is_logged=True) as change:
+            event_rows.amend(change.connection, amended)
+        corrected += sum((old.positive, old.returned) != (new.positive, new.returned) for old, new in amended.items())
         done += len(rows)
-    return done
+    return corrected, done - corrected

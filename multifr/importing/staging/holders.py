@@ -1,68 +1,67 @@
-"""Whose a guest's rows are, where their session has had another user than the one whom they would go to."""
+"""Whose a guest's rows are, where the store knows of logins in their session that the file does not."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import select
-
 from multifr.importing.files.workspace import Workspace
-from multifr.importing.staging.batch import MEMBERS_PER_TURN
-from multifr.store import twins
-from multifr.store.database import Database, one_of
-from multifr.store.rows import GUEST_PREFIX, event_detail
-from multifr.store.schema import changes, joined_sessions
+from multifr.importing.staging.batch import MEMBERS_PER_TURN, StagedImport
+from multifr.importing.staging.sessions import file_logins, find_logins, not_erased
+from multifr.store.duplicates import Event
+from multifr.store.logins import Logins, holder_at, holders_of, read_logins, with_earlier_owners
+from multifr.store.rows import GUEST_PREFIX
 
-_LINK = joined_sessions.c
-# No id has a NUL. As a guest's, these rows join no session.
+# No id has a NUL.
 _OF_HOLDER = GUEST_PREFIX + "\0"
 
 _SESSIONS = "SELECT DISTINCT coalesce(guest, user_id) FROM events WHERE guest IS NOT NULL OR starts_with(user_id, ?)"
+_SHARED = """
+    UPDATE events SET guest = user_id WHERE user_id IN (SELECT session FROM holders);
+    CREATE TABLE shared AS SELECT session FROM (FROM holders UNION SELECT session, key FROM logins)
+    WHERE session IN (SELECT session FROM holders) GROUP BY session HAVING count(*) > 1"""
 _IN_DOUBT = """
-    SELECT events.rowid, u.key, guest IS NOT NULL, holders, sinces, i.key,
-        timestamp, value, positive, returned, request_id, event_id
-    FROM events
-    JOIN (
-        SELECT session, list(key ORDER BY rowid) AS holders, list(since ORDER BY rowid) AS sinces
-        FROM holders GROUP BY session) ON session = coalesce(guest, user_id)
-    JOIN keys u ON u.side = 'user' AND u.id = user_id
-    JOIN keys i ON i.side = 'item' AND i.id = item_id
-    WHERE holders != [u.key]"""
+    SELECT guest, list((events.rowid, coalesce(line, events.rowid), key, event_type, order_id, positive, returned,
+        value, revenue, timestamp, timestamp IS NOT NULL, request_id, event_id) ORDER BY events.rowid)
+    FROM events JOIN keys ON side = 'item' AND id = item_id
+    WHERE guest IN (FROM shared) GROUP BY guest"""
 # Nor can the labels on a shared session's rows be told to be its present user's.
 _HAND_BACK = """
     UPDATE events SET user_id = id FROM handed_back WHERE events.rowid = place;
     INSERT INTO keys SELECT DISTINCT 'user', id, key FROM handed_back;
-    DELETE FROM labels WHERE side = 'user' AND id IN (SELECT session FROM holders GROUP BY 1 HAVING count(*) > 1)"""
+    DELETE FROM labels WHERE side = 'user' AND id IN (FROM shared)"""
 
 
-def hand_back_to_holders(database: Database, workspace: Workspace) -> None:
-    workspace.run("CREATE TABLE holders (session TEXT, key INTEGER, since DOUBLE)")
+def hand_back_to_holders(batch: StagedImport, workspace: Workspace) -> None:
+    find_logins(workspace)
+    workspace.run("CREATE TABLE holders (session TEXT, key INTEGER)")
     workspace.run("CREATE TABLE handed_back (place BIGINT, id TEXT, key INTEGER)")
-    links = select(_LINK.id, _LINK.user_key, changes.c.received_at).join(changes, changes.c.position == _LINK.joined_in)
-    # Of two who joined in one change, the first got the guest's past, and the last kept the session.
-    links = links.order_by(_LINK.joined_in, _LINK.guest_key.is_(None), _LINK.batch.is_not(None), _LINK.user_key)
     for rows in workspace.stream(_SESSIONS, GUEST_PREFIX, size=MEMBERS_PER_TURN):
-        with database.read() as connection:
-            if found := connection.execute(links.where(one_of(connection, _LINK.id, [row[0] for row in rows]))).all():
-                workspace.append_rows("holders", list(map(tuple, found)))
+        with batch.database.read() as connection:
+            holders = holders_of(connection, [session for (session,) in rows])
+        if found := [(each, key) for each, held in holders.items() if held.current is not None for key in held.ever]:
+            workspace.append_rows("holders", found)
     if not workspace.number("SELECT count(*) FROM holders"):
         return
-    for rows in workspace.stream(_IN_DOUBT, size=MEMBERS_PER_TURN):
-        owners = zip(rows, _owners(database, rows), strict=True)
-        if others := [(place, f"{_OF_HOLDER}{owner}", owner) for (place, user, *_), owner in owners if owner != user]:
-            workspace.append_rows("handed_back", others)
+    workspace.run(_SHARED)
+    in_file = file_logins(workspace, batch.number, "session IN (FROM shared)")
+    logins = {session: each for some in in_file for session, each in some.items()}
+    for sessions in workspace.stream(_IN_DOUBT, size=MEMBERS_PER_TURN // 10 + 1):
+        if owners := _owners(batch, dict(sessions), logins):
+            workspace.append_rows("handed_back", [(place, f"{_OF_HOLDER}{key}", key) for place, key in owners.items()])
     workspace.run(_HAND_BACK)
 
 
-def _owners(database: Database, rows: Sequence[Any]) -> list[int]:
-    """Whoever has the event already. Else the customer whom the file names, or the session's user at the time."""
-    copies = [
-        [(key, item, event_detail(*fields)) for key in (user, *holders)]
-        for _, user, _, holders, _, item, *fields in rows
-    ]
-    with database.read() as connection:
-        stored = {event[:3] for event in twins.look_up(connection, (copy for each in copies for copy in each))}
-    owners = []
-    for (_, user, is_named, holders, sinces, _, moment, *_), its_copies in zip(rows, copies, strict=True):
-        at_the_time = holders[sum(since <= (moment or 0) for since in sinces[1:])]
-        owners.append(next((copy[0] for copy in its_copies if copy in stored), user if is_named else at_the_time))
-    return owners
+def _owners(batch: StagedImport, sessions: dict[str, Sequence[Any]], in_file: Logins) -> dict[int, int]:
+    """Each row's user, by its place."""
+    with batch.database.read() as connection:
+        timelines = read_logins(connection, sessions)
+        for session, more in not_erased(connection, {each: in_file.get(each, ()) for each in sessions}).items():
+            timelines[session] = sorted([*timelines[session], *more])
+        events = {}
+        for session, its_logins in timelines.items():
+            for place, line, *fields in sessions[session]:
+                event = Event._make((0, *fields, session, 0))
+                events[place] = event._replace(
+                    user_key=holder_at(its_logins, event.occurred_at or 0, batch.number, line)
+                )
+        owned = with_earlier_owners(connection, list(events.values()), timelines)
+    return {place: event.user_key for place, event in zip(events, owned, strict=True)}

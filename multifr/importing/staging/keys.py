@@ -6,31 +6,51 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, delete, func, inspect, select
 
+from multifr.importing.files.guests import VISITOR, join_guests
 from multifr.importing.files.workspace import Workspace
 from multifr.importing.staging.batch import MEMBERS_PER_TURN, Progress, StagedImport
 from multifr.store.database import Database, upsert
 from multifr.store.erasure import ErasedTimes, erased_times
-from multifr.store.guests import joined_users
+from multifr.store.logins import holders_of
 from multifr.store.members import ITEMS, USERS, Side, ensure_keys
+from multifr.store.rows import GUEST_PREFIX
 from multifr.store.schema import dates_ahead
+
+_IN_JOINED_VISITS = f"""
+    SELECT DISTINCT unnest([user_id, {VISITOR}]) FROM events
+    WHERE {VISITOR} IN (SELECT guest FROM events WHERE guest IS NOT NULL)"""
+_PREDATES = "coalesce(timestamp, 0) BETWEEN since AND until"
+# An erased customer's visit goes with them, even if the store never knew of it.
+_UNDO_ERASED_LOGINS = f"""
+    UPDATE events SET user_id = guest, guest = NULL WHERE guest IS NOT NULL;
+    CREATE TABLE erased_visits AS SELECT DISTINCT {VISITOR} AS id, since, until
+    FROM events JOIN erased ON user_id = id AND {_PREDATES};
+    UPDATE events SET session_id = '' FROM erased WHERE {VISITOR} = id AND user_id != id AND {_PREDATES};
+    INSERT INTO erased FROM erased_visits WHERE id IS NOT NULL"""
 
 
 def assign_keys(batch: StagedImport, workspace: Workspace, only_known: bool, progress: Progress) -> int:
     """Makes the workspace's table `keys`, and drops the rows that predate an erasure. Returns how many those were."""
     workspace.run("CREATE TABLE keys (side TEXT, id TEXT, key INTEGER)")
     workspace.run("CREATE TABLE erased (id TEXT, since DOUBLE, until DOUBLE)")
-    _note_erased_guests(batch, workspace)
-    dropped = _assign(batch, workspace, USERS, only_known, progress)
+    dropped = _drop_erased_visits(batch, workspace)
+    dropped += _assign(batch, workspace, USERS, only_known, progress)
     _note_dates_ahead(batch, workspace)
     _assign(batch, workspace, ITEMS, only_known, progress)
     return dropped
 
 
-def _note_erased_guests(batch: StagedImport, workspace: Workspace) -> None:
-    """An erased guest's rows must not come back as those of the customer whom the file names for their visit."""
-    for rows in workspace.stream("SELECT DISTINCT guest FROM events WHERE guest IS NOT NULL", size=MEMBERS_PER_TURN):
+def _drop_erased_visits(batch: StagedImport, workspace: Workspace) -> int:
+    """The file's logins have given guests' rows to customers. Those that predate an erasure must not."""
+    for rows in workspace.stream(_IN_JOINED_VISITS, size=MEMBERS_PER_TURN):
         with batch.database.read() as connection:
-            _note_erased(connection, workspace, (guest for (guest,) in rows))
+            _note_erased(connection, workspace, (each for (each,) in rows))
+    if not workspace.number("SELECT count(*) FROM erased"):
+        return 0
+    workspace.run(_UNDO_ERASED_LOGINS)
+    dropped = _drop_erased(workspace)
+    join_guests(workspace)
+    return dropped
 
 
 def _note_erased(connection: Connection, workspace: Workspace, ids: Iterable[str]) -> dict[str, ErasedTimes]:
@@ -63,12 +83,17 @@ def _assign(batch: StagedImport, workspace: Workspace, side: Side, only_known: b
             admitted = _admit(connection, workspace, rows) if side is USERS else [row[0] for row in rows]
             if only_known:
                 admitted = list(connection.scalars(select(side.members.c.id).where(side.members.c.id.in_(admitted))))
-            keys = joined_users(connection, admitted) if side is USERS else {}
+            keys = _joined_users(connection, admitted) if side is USERS else {}
             keys |= ensure_keys(connection, side, (each for each in admitted if each not in keys), batch.number)
         workspace.append("keys", {"side": side.name, "id": list(keys), "key": list(keys.values())})
         done += len(rows)
         progress(f"Storing {side.name}s", done, rows[0][2])
     return _drop_erased(workspace) if side is USERS else 0
+
+
+def _joined_users(connection: Connection, ids: Sequence[str]) -> dict[str, int]:
+    holders = holders_of(connection, [each for each in ids if each.startswith(GUEST_PREFIX)])
+    return {session: held.current for session, held in holders.items() if held.current is not None}
 
 
 def _admit(connection: Connection, workspace: Workspace, users: Sequence[Any]) -> list[str]:
@@ -88,12 +113,10 @@ def _admit(connection: Connection, workspace: Workspace, users: Sequence[Any]) -
 
 def _drop_erased(workspace: Workspace) -> int:
     def drop(table: str, same_user: str) -> int:
-        return workspace.number(
-            f"DELETE FROM {table} USING erased WHERE {same_user} AND coalesce(timestamp, 0) BETWEEN since AND until"
-        )
+        return workspace.number(f"DELETE FROM {table} USING erased WHERE {same_user} AND {_PREDATES}")
 
     drop("labels", "side = 'user' AND labels.id = erased.id")
-    events = drop("events", "user_id = erased.id") + drop("events", "guest = erased.id")
+    events = drop("events", "user_id = erased.id AND guest IS NULL")
     return events + drop("members", "side = 'user' AND members.id = erased.id")
 
 

@@ -1,34 +1,74 @@
-"""Joining the sessions that an import's rows name beside a customer, as an event with both ids does over HTTP."""
+"""The logins in an import: its rows that name both a customer and a session."""
 
-from sqlalchemy import select
+import time
+from collections.abc import Iterator
+
+from sqlalchemy import Connection, select
 
 from multifr.importing.files.workspace import Workspace
 from multifr.importing.staging.batch import StagedImport
-from multifr.store.guests import join, links_of
-from multifr.store.interactions import store_events
+from multifr.store.database import one_of
+from multifr.store.erasure import erased_times
+from multifr.store.events import CLOCK_ERROR
+from multifr.store.logins import Login, Logins, holders_of, log_in, read_logins, unheard
 from multifr.store.rows import GUEST_PREFIX
 from multifr.store.schema import users
 
 # Each may bring a guest's whole past with it.
 _SESSIONS_PER_TURN = 2000
-_FIRST_AND_LAST_USERS = """
-    SELECT ? || session_id, arg_min(key, (coalesce(timestamp, 0), line)), arg_max(key, (coalesce(timestamp, 0), line))
-    FROM events JOIN keys ON side = 'user' AND id = user_id
-    WHERE session_id != '' AND guest IS NULL AND NOT starts_with(user_id, ?) GROUP BY session_id ORDER BY session_id"""
+# Where a session has one user in the file, their first and last rows stand for those between.
+_LOGINS = """
+    CREATE TABLE logins AS
+    WITH named AS (
+        SELECT $1 || session_id AS session, if(timestamp <= $2, timestamp, 0) AS moment,
+            coalesce(line, events.rowid) AS line, key
+        FROM events JOIN keys ON side = 'user' AND id = user_id
+        WHERE session_id != '' AND guest IS NULL AND NOT starts_with(user_id, $1)),
+    spans AS (
+        SELECT session, min(key) AS key, min(key) < max(key) AS is_shared, min(moment) AS since, max(moment) AS until,
+            arg_min(line, moment) AS first_line, arg_max(line, moment) AS last_line
+        FROM named GROUP BY session)
+    SELECT session, since AS moment, first_line AS line, key FROM spans WHERE NOT is_shared
+    UNION ALL SELECT session, until, last_line, key FROM spans WHERE NOT is_shared AND until > since
+    UNION ALL FROM named WHERE session IN (SELECT session FROM spans WHERE is_shared)"""
+
+
+def find_logins(workspace: Workspace) -> None:
+    """Makes the workspace's table `logins`. One without a credible time comes before all that have one."""
+    workspace.run(_LOGINS, GUEST_PREFIX, time.time() + CLOCK_ERROR)
+
+
+def file_logins(workspace: Workspace, batch: int, condition: str = "true") -> Iterator[dict[str, list[Login]]]:
+    """Some sessions at a time."""
+    found: dict[str, list[Login]] = {}
+    for rows in workspace.stream(f"FROM logins WHERE {condition} ORDER BY ALL", size=_SESSIONS_PER_TURN):
+        for session, moment, line, key in rows:
+            if session not in found and len(found) == _SESSIONS_PER_TURN:
+                yield found
+                found = {}
+            found.setdefault(session, []).append(Login(moment, batch, line, key))
+    if found:
+        yield found
 
 
 def join_sessions(batch: StagedImport, workspace: Workspace) -> None:
     """It follows the reveal, since a join cannot be taken back. Importing again completes one that was cut short."""
-    for rows in workspace.stream(_FIRST_AND_LAST_USERS, GUEST_PREFIX, GUEST_PREFIX, size=_SESSIONS_PER_TURN):
+    for logins in file_logins(workspace, batch.number):
         with batch.database.read() as connection:
-            known = links_of(connection, [session for session, *_ in rows])
-        # A file that comes again must not take a session back from a later user.
-        joining = [(session, key) for session, *keys in rows if (session, keys[-1]) not in known for key in keys]
-        if not joining:
-            continue
-        with batch.paced(is_logged=True) as change:
-            named = select(users.c.key).where(users.c.key.in_({key for _, key in joining}))
-            not_erased = set(change.connection.scalars(named))
-            joining = [(session, key) for session, key in joining if key in not_erased]
-            _, past = join(change, dict(joining), joining)
-            store_events(change, past)
+            stored = read_logins(connection, logins)
+        if new := {session: each for session, each in logins.items() if unheard(each, stored[session])}:
+            with batch.paced(is_logged=True) as change:
+                new = not_erased(change.connection, new)
+                log_in(change, new, holders_of(change.connection, new))
+
+
+def not_erased(connection: Connection, logins: Logins) -> dict[str, list[Login]]:
+    """Without those of users who have just been erased, and those from before their session's erasure."""
+    keys = list({login.user_key for each in logins.values() for login in each})
+    living = set(connection.scalars(select(users.c.key).where(one_of(connection, users.c.key, keys))))
+    erased, kept = erased_times(connection, logins), dict[str, list[Login]]()
+    for session, each in logins.items():
+        for login in each:
+            if login.user_key in living and not (session in erased and erased[session].cover(login.at)):
+                kept.setdefault(session, []).append(login)
+    return kept

@@ -1,0 +1,177 @@
+"""The one rule by which an event counts once, whether it comes by HTTP, in a file or as a guest's past.
+
+Two events are the same if they share an `event_id`. So are two of one user and item that share a time or an order, and
+differ in no field that both have. The later one fills in what the stored one lacks.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from multifr.data.event_types import NOT_RULING_OUT, PURCHASE, RATING, UNTYPED
+
+
+class Event(NamedTuple):
+    """A row of `interactions`, but for its batch."""
+
+    user_key: int
+    item_key: int
+    event_type: str
+    order_id: str
+    positive: bool
+    returned: bool
+    value: float | None
+    revenue: float | None
+    occurred_at: float | None
+    dated: bool
+    request_id: str | None
+    event_id: str | None
+    session: str | None = None
+    number: int = 0
+
+    @property
+    def is_live(self) -> bool:
+        """Sent over HTTP without a time, and so happening as it came."""
+        return not self.dated and self.occurred_at is not None
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.event_type == PURCHASE and not self.positive and not self.returned
+
+    def cancels(self, old: "Event") -> bool:
+        """An order's status holds for its item, whatever time or quantity the checkout reported."""
+        is_purchase = old.event_type in (UNTYPED, PURCHASE) and not old.returned
+        return self.is_cancelled and is_purchase and self.order_id == old.order_id != ""
+
+    def repeats(self, old: "Event") -> bool:
+        """Whether this may be the stored event of its user and item again."""
+        if (self.event_id and self.event_id == old.event_id) or self.cancels(old):
+            return True
+        fields = ((getattr(self, field), getattr(old, field)) for field in _TELLING)
+        if any(ours != theirs and ours not in _NOTHING and theirs not in _NOTHING for ours, theirs in fields):
+            return False
+        # Release 0.1.0 stored a refunded order as a return without a type.
+        if self.returned != old.returned and not (self.is_cancelled and not old.event_type and not old.order_id):
+            return False
+        # A value can be judged anew, and a purchase cancelled. Otherwise a like is not a dislike.
+        has_verdict = (self.value, old.value) != (None, None) or PURCHASE in (self.event_type, old.event_type)
+        if self.positive != old.positive and not has_verdict:
+            return False
+        if self.dated and old.dated:
+            return self.occurred_at == old.occurred_at
+        return self.order_id == old.order_id != "" or self._repeats_without_a_time(old)
+
+    def _repeats_without_a_time(self, old: "Event") -> bool:
+        """Nothing ties the two to one moment, so they must be much more alike."""
+        if (self.value, self.request_id, self.event_id) != (old.value, old.request_id, old.event_id):
+            return False
+        if self.dated or old.dated:
+            is_alike = (self.event_type, self.order_id) == (old.event_type, old.order_id)
+            return is_alike and not (self.is_live or old.is_live)
+        if not self.is_live:
+            return True
+        if self.order_id not in ("", old.order_id):
+            return False
+        # What is happening now is news if it says more, a rating aside. An event without a type is more than a view.
+        return self.event_type in (old.event_type, RATING) if self.event_type else old.event_type not in NOT_RULING_OUT
+
+    def amended_by(self, new: "Event") -> "Event":
+        """A retry changes nothing."""
+        if self.item_key != new.item_key:
+            return self
+        gaps = {field: getattr(new, field) for field in _FILLED if getattr(self, field) in _NOTHING}
+        event = self._replace(**gaps)
+        if self.occurred_at is None and new.dated:
+            event = event._replace(occurred_at=new.occurred_at, dated=True)
+        if new.is_cancelled:
+            # Zero marks an order that was paid first, which no older file may then bring back.
+            return event._replace(positive=False, returned=False, revenue=0.0 if self.positive else self.revenue)
+        if self.is_cancelled:
+            return event._replace(positive=new.positive and self.revenue is None)
+        is_judged = new.value is not None and new.value == event.value and not (new.returned or self.returned)
+        return event._replace(positive=new.positive) if is_judged else event
+
+
+_NOTHING = (None, "")
+_ANY_TIME = object()
+_TELLING = ("event_type", "order_id", "value", "request_id", "event_id")
+_FILLED = (*_TELLING, "revenue")
+# The fields that the sender gave.
+_SAID = slice(Event._fields.index("session"))
+
+
+class Reconciled(NamedTuple):
+    """`repeated` pairs each stored event that came again with what it is now."""
+
+    new: list[Event]
+    repeated: dict[Event, Event]
+
+    def amended(self) -> dict[Event, Event]:
+        return {old: event for old, event in self.repeated.items() if event != old}
+
+
+def reconcile(events: Sequence[Event], stored: Iterable[Event]) -> Reconciled:
+    """The events of one batch or file never repeat each other, but by an id. So a stored one answers for just one."""
+    stored = list(stored)
+    named, equal = {old.event_id: old for old in stored if old.event_id}, defaultdict(list)
+    for old in reversed(stored):
+        equal[old[_SAID]].append(old)
+    repeated, unsettled, ids = dict[Event, Event](), list[Event](), set[str]()
+    for event in events:
+        if event.event_id:
+            if event.event_id in ids:
+                continue
+            ids.add(event.event_id)
+        if copies := equal.get(event[_SAID]):
+            old = copies.pop()
+            repeated[old] = old
+        elif event.event_id in named:
+            repeated[named[event.event_id]] = named[event.event_id].amended_by(event)
+        else:
+            unsettled.append(event)
+    if not unsettled or len(repeated) == len(stored):
+        return Reconciled(unsettled, repeated)
+    return Reconciled(_pair_off(unsettled, [old for old in stored if old not in repeated], repeated), repeated)
+
+
+def _pair_off(events: list[Event], stored: list[Event], repeated: dict[Event, Event]) -> list[Event]:
+    """Adds to `repeated`, and returns the events that are left."""
+    shelves: defaultdict[Hashable, dict[Event, None]] = defaultdict(dict)
+    for old in stored:
+        for shelf in _shelves_of(old):
+            shelves[shelf][old] = None
+
+    def candidates(event: Event) -> Iterator[Event]:
+        places = (event.occurred_at, None) if event.dated else (None,) if event.is_live else (None, _ANY_TIME)
+        for place in (event.order_id, *places) if event.order_id else places:
+            yield from shelves.get((event.user_key, event.item_key, place), ())
+
+    def twin(event: Event) -> Event | None:
+        """One that has all its fields goes before one that it would complete."""
+        fitting = filter(event.repeats, candidates(event))
+        if (first := next(fitting, None)) is None:
+            return None
+        return next((old for old in chain([first], fitting) if old.amended_by(event) == old), first)
+
+    left, unmatched = dict(enumerate(events)), set[Event]()
+    # Those that say most choose first.
+    for place, event in sorted(left.items(), key=lambda pair: sum(field in _NOTHING for field in pair[1])):
+        if event not in unmatched and (old := twin(event)):
+            repeated[old] = old.amended_by(left.pop(place))
+            for shelf in _shelves_of(old):
+                del shelves[shelf][old]
+        else:
+            unmatched.add(event)
+    for event in (event for event in events if event.is_cancelled):
+        for old in filter(event.cancels, candidates(event)):
+            repeated[old] = old.amended_by(event._replace(event_id=None))
+    return list(left.values())
+
+
+def _shelves_of(old: Event) -> list[Hashable]:
+    """By its time and its order, so that a pair's thousand events are not all compared with each other."""
+    return [
+        (old.user_key, old.item_key, place)
+        for place in (old.occurred_at if old.dated else None, old.order_id, _ANY_TIME)
+    ]
