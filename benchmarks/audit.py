@@ -22,14 +22,13 @@ import pandas as pd
 from benchmarks import public_data
 from benchmarks.als_peer import fit_peer, peer_lists
 from benchmarks.serving_shops import install_synthetic, running
-from multifr.audit.consumers import compare_attributes, compare_intersections
+from multifr.audit.breakdowns import Breakdown, usual_pairs
 from multifr.audit.fairness import fairness
 from multifr.audit.log import ListLog, ServedList, new_request_id
 from multifr.audit.log.context import Context
 from multifr.audit.log.upkeep import catch_up
-from multifr.audit.privacy import usual_pairs
+from multifr.audit.quality import compare_attributes, compare_intersections
 from multifr.audit.queries import FairnessQuery
-from multifr.audit.suppression import Breakdowns
 from multifr.audit.worker import Question, spare_the_collector
 from multifr.data.arrays import Floats, Ints
 from multifr.data.groups import Grouping
@@ -147,26 +146,26 @@ def scale(size: int, n_lists: int) -> None:
         print(f"{(home / 'traffic.db').stat().st_size / n_lists:.0f} bytes on disk")
 
 
-def with_two_more(codes: Ints, rng: np.random.Generator) -> Breakdowns:
+def with_two_more(codes: Ints, rng: np.random.Generator) -> dict[str, Breakdown]:
     """The attribute `a`, and unrelated ones of two and of seven groups."""
     attributes = {"a": codes, "b": rng.permutation(USERS) % 2, "c": rng.permutation(SEVEN)}
     groupings = {name: Grouping.from_codes("1234567"[: each.max() + 1], each) for name, each in attributes.items()}
-    return Breakdowns.of(groupings, np.arange(USERS))
+    return {name: Breakdown.of(grouping, np.arange(USERS)) for name, grouping in groupings.items()}
 
 
-def false_alarms(values: Floats, breakdowns: Breakdowns) -> tuple[bool, ...]:
+def false_alarms(values: Floats, breakdowns: dict[str, Breakdown]) -> tuple[bool, ...]:
     found = compare_attributes(values, breakdowns)
     crossed = {
-        a + b: breakdowns.crossed(a, b)
-        for a, b in usual_pairs({name: len(breakdown.compared) for name, breakdown in breakdowns.attributes.items()})
+        a + b: breakdowns[a].crossed(breakdowns[b])
+        for a, b in usual_pairs({name: len(breakdown.compared) for name, breakdown in breakdowns.items()})
     }
     everywhere = found | compare_intersections(values, crossed, len(crossed))
     return found["a"].p_uncorrected <= LEVEL, any(each.differs for each in everywhere.values())
 
 
-def finds(values: Floats, breakdowns: Breakdowns) -> tuple[bool, ...]:
+def finds(values: Floats, breakdowns: dict[str, Breakdown]) -> tuple[bool, ...]:
     found, beside_a_gap = (
-        compare_attributes(values + gap * breakdowns.attributes["b"].rows, breakdowns)["a"] for gap in (0, 0.05)
+        compare_attributes(values + gap * breakdowns["b"].rows, breakdowns)["a"] for gap in (0, 0.05)
     )
     return found.p_uncorrected <= LEVEL, found.differs, beside_a_gap.differs
 

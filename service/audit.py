@@ -41,7 +41,7 @@ router = APIRouter(prefix="/audit", tags=["audit"], responses=_OR_CSV)
 
 
 class _Audit:
-    """Only a caller who could read the users anyway gets exact figures of them."""
+    """Only a caller who could read the users anyway gets figures of single lists and users."""
 
     def __init__(self, runtime: RuntimeDep, caller: CallerDep) -> None:
         self._runtime, self._exact = runtime, "admin" in caller.scopes

@@ -1,16 +1,14 @@
 """An experiment's arms side by side, and placements likewise."""
 
-from collections.abc import Collection
 from math import inf
 from typing import Any
 
 import numpy as np
 
-from multifr.audit.audience import Audience, ratio
-from multifr.audit.consumers import bounded, overall_quality
+from multifr.audit.audience import ratio
+from multifr.audit.consumers import bounded
 from multifr.audit.experiments import describe, members_by_arm
 from multifr.audit.exposure import Exposure
-from multifr.audit.privacy import Release, release_for
 from multifr.audit.queries import Filters
 from multifr.audit.replies import ArmComparison, ArmResult, PlacementComparison, PlacementResult
 from multifr.audit.revenue import Spenders, revenue_tests
@@ -18,7 +16,6 @@ from multifr.audit.view import View, figure, figures, moment
 from multifr.data.arrays import Ints
 from multifr.data.groups import SMALLEST_NAMED_GROUP
 from multifr.measurement.sequential import Moments, gap
-from multifr.measurement.statistics import Comparison
 from multifr.store.experiments import Experiment, experiments_between, get_experiment, read_result
 from multifr.store.spending import read_spending
 
@@ -31,10 +28,8 @@ def compare_arms(view: View, number: int | None = None) -> ArmComparison:
         found = [get_experiment(records, number)] if number else experiments_between(records, start, end, 1)
         kept = read_result(records, found[0].id) if found and view.exact and not filters.of_segments else None
     if not found:
-        scope = view.of_revisions(lambda _: False).scope() | {"arms": []}
-        return ArmComparison(
-            **scope | {"reason": "No experiment ran in this window. Start one with `arms` in the policy."}
-        )
+        reason = "No experiment ran in this window. Start one with `arms` in the policy."
+        return ArmComparison.model_validate(view.of_revisions(lambda _: False).scope() | {"arms": [], "reason": reason})
     (experiment,) = found
     if kept and start <= experiment.started_at and not _stops_early(filters, experiment):
         reply = ArmComparison.model_validate(kept[filters.policy] | {"final": True})
@@ -59,32 +54,29 @@ def _from_the_start(view: View, experiment: Experiment) -> View:
     whole = {"start": moment(experiment.started_at)}
     if experiment.ended_at is not None and not _stops_early(view.filters, experiment):
         whole["end"] = moment(experiment.ended_at)
-    return View(view.context, view.traffic, view.filters.model_copy(update=whole), view.active, view.exact)
+    return view.with_filters(**whole)
 
 
 def result_of(view: View, experiment: Experiment) -> ArmComparison:
     """From those of the view's lists that the experiment served."""
-    release, view = release_for(view), view.of_revisions(experiment.covers)
+    view = view.of_revisions(experiment.covers)
     with view.context.store.records.read() as records:
         entry = describe(records, experiment)
     exposures = _exposures(view, "arm")
-    reply = ArmComparison(**view.scope(release.privacy() if release else None) | {"arms": []}, experiment=entry)
+    reply = ArmComparison.model_validate(view.scope() | {"arms": [], "experiment": entry})
     if not exposures:
         reply.reason = f"Experiment {experiment.id} has served no {view.filters.policy} list in this window."
-    results = {arm: _of_lists(exposure, release, "arm", arm) for arm, exposure in exposures.items()}
-    if release:
-        results = {arm: found | release.quality("segment", "arm", arm) for arm, found in results.items()}
-        # A verdict on revenue needs a window that grows from the split's start, which no fixed period is.
-        results = {arm: found | release.spent_in(arm) for arm, found in results.items()}
-        if found := _released_test(release, exposures):
-            reply.gap, reply.gap_interval, reply.p_value = found.gap, bounded(found.gap_interval), found.p_value
+    results = {arm: _of_lists(exposure) for arm, exposure in exposures.items()}
+    if not view.exact:
+        # Tests, and all that an arm's users spent, need single users, whom steps do not hold.
+        results = {arm: found | view.quality(exposures[arm].sums) for arm, found in results.items()}
     else:
         members = members_by_arm({arm: exposure.sums.visitors for arm, exposure in exposures.items()})
         scores = []
         for arm, keys in members.items():
-            audience, overall = view.audience.only(keys), view.breakdowns_among(keys).overall
-            results[arm] |= overall_quality(audience, overall)
-            scores += [Moments.of(audience.means["ndcg"][overall.counted])] if overall.counted.any() else []
+            audience = view.audience.only(keys)
+            results[arm] |= audience.overall()
+            scores += [Moments.of(audience.means["ndcg"])] if len(audience) >= SMALLEST_NAMED_GROUP else []
         if len(scores) > 1 and view.audience.has_feedback:
             reply.gap, interval, reply.p_value = gap(scores)
             reply.gap_interval = bounded(interval)
@@ -110,33 +102,21 @@ def spenders_by_arm(view: View, experiment: Experiment, members: dict[str, Ints]
 
 def compare_placements(view: View) -> PlacementComparison:
     """There is no test, since users are not assigned to placements by chance."""
-    exposures, release = _exposures(view, "placement"), release_for(view)
+    exposures = _exposures(view, "placement")
     whole, results = sum(each.exposure.sum() for each in exposures.values()), []
     for name, exposure in exposures.items():
-        if release:
-            quality = release.quality("segment", "placement", name) | {"users": None}
-        else:
-            audience = Audience.of(exposure.sums)
-            quality = overall_quality(audience, view.breakdowns_among(audience.keys).overall)
-        found = quality | _of_lists(exposure, release, "placement", name) | {"lists": exposure.sums.lists}
+        found = view.quality(exposure.sums) | _of_lists(exposure)
+        found["lists"] = exposure.sums.lists
         share = figure(float(ratio(exposure.exposure.sum(), whole)))
         results.append(PlacementResult(placement=name, exposure_share=share, **found))
-    return PlacementComparison(**view.scope(release.privacy() if release else None), results=results)
+    return PlacementComparison(**view.scope(), results=results)
 
 
 def _exposures(view: View, field: str) -> dict[str, Exposure]:
     return {name: Exposure(view, parts) for name, parts in view.parts_by(field).items()}
 
 
-def _of_lists(exposure: Exposure, release: Release | None, field: str, name: str) -> dict[str, Any]:
-    if release:
-        rate = release.feedback_on("segment", field, [name])["click_through_rate"][0]
-    else:
-        rate = ratio(exposure.clicks.sum(), exposure.slots.sum())
-    uniform = {f"uniform_{name}": value for name, value in exposure.uniform().items() if name != "coverage"}
-    return figures(exposure.headline() | uniform | {"click_through_rate": float(rate)})
-
-
-def _released_test(release: Release, arms: Collection[str]) -> Comparison | None:
-    rows = [row for arm, row in release.rows("segment", "arm").items() if arm in arms]
-    return release.compare(rows) if len(rows) > 1 and release.has_feedback else None
+def _of_lists(exposure: Exposure) -> dict[str, Any]:
+    others = {f"uniform_{name}": value for name, value in exposure.uniform().items() if name != "coverage"}
+    others["click_through_rate"] = float(ratio(exposure.clicks.sum(), exposure.slots.sum()))
+    return figures(exposure.headline() | others | {"list_revenue": exposure.revenue})

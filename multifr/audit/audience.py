@@ -1,15 +1,16 @@
 """From visitors' sums to each user's means, and on to those of groups."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from multifr.audit.breakdowns import Breakdown, of_keys
 from multifr.audit.log import tallies
 from multifr.audit.log.tallies import ANSWERED, CURVE_LENGTH, FALLBACKS, LISTS, NDCG, UTILITY, Sums, sum_rows
-from multifr.audit.suppression import Breakdown, of_keys
 from multifr.data.arrays import GUEST, Floats, Ints
 from multifr.data.groups import SMALLEST_NAMED_GROUP
+from multifr.measurement.statistics import margin_of_mean
 
 _ACTIVITY_CUTS = (0.2, 0.4, 0.6, 0.8, 0.95)
 _ROUNDING = 1e-9
@@ -66,20 +67,27 @@ class Audience:
         return bool(self.means["feedback_rate"].any())
 
     def qualities(self, breakdown: Breakdown) -> dict[str, Floats]:
-        """Each row's means over its counted users, or NaN where fewer than 10 have the figure."""
+        """Each row's means over its users, or NaN where fewer than 10 have the figure."""
         rows, n_rows = breakdown.rows, len(breakdown.sizes)
         figures = {}
         for name, values in self.means.items():
-            known = breakdown.counted & ~np.isnan(values)
+            known = ~np.isnan(values)
             counts = np.bincount(rows[known], minlength=n_rows)
             totals = np.bincount(rows[known], values[known], n_rows)
             figures[name] = ratio(totals, counts * (counts >= SMALLEST_NAMED_GROUP))
-        lists = np.bincount(rows, self.lists * breakdown.counted, n_rows).round()
-        for name, amounts in (("lists", lists), ("users_left_out", breakdown.sizes - breakdown.counts)):
-            figures[name] = np.where(breakdown.counts > 0, amounts, np.nan)
+        lists = np.bincount(rows, self.lists, n_rows).round()
+        figures["lists"] = np.where(breakdown.sizes >= SMALLEST_NAMED_GROUP, lists, np.nan)
         if not self.has_feedback:
             figures["ndcg"][:] = np.nan
         return figures
+
+    def overall(self) -> dict[str, Any]:
+        """The fields of `replies.Quality`."""
+        columns = self.qualities(Breakdown((), np.zeros(len(self), np.int64)))
+        quality: dict[str, Any] = {name: float(each[0]) for name, each in columns.items() if not np.isnan(each[0])}
+        if "ndcg" in quality:
+            quality["ndcg_interval"] = around(quality["ndcg"], margin_of_mean(self.means["ndcg"]))
+        return quality | {"users": len(self)}
 
     def group_curves(self, codes: Ints) -> Floats:
         """Of the users whose code is not -1."""
@@ -94,6 +102,10 @@ class Audience:
             columns.append(np.log1p(amounts))
             columns.extend(amounts > cut for cut in np.unique(np.quantile(amounts, _ACTIVITY_CUTS)))
         return np.column_stack(columns)
+
+
+def around(mean: float, margin: float) -> tuple[float, float]:
+    return max(mean - margin, 0.0), min(mean + margin, 1.0)
 
 
 def ratio(amounts: Floats | Ints, bases: Floats | Ints | float) -> Floats:

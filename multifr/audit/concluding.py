@@ -30,7 +30,7 @@ def keeping_up(context: Context, most_rows: int = ROWS_PER_TURN) -> Iterator[Non
         for policy in _POLICIES:
             whole = {"start": moment(experiment.started_at), "end": moment(ended_at), "policy": policy}
             with store.traffic.read() as traffic:
-                view = View(context, traffic, Filters.model_validate({}).model_copy(update=whole), None, True)
+                view = View(context, traffic, Filters.model_validate({}).model_copy(update=whole), None)
                 results[policy] = result_of(view, experiment).model_dump(mode="json", by_alias=False)
         keep_result(store.records, experiment.id, results)
         yield

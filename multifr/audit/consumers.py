@@ -1,110 +1,37 @@
 """The consumer side of a reply."""
 
 from collections.abc import Collection
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from multifr.audit.audience import Audience
-from multifr.audit.privacy import Release, UserTable, usual_pairs
+from multifr.audit.audience import around
+from multifr.audit.breakdowns import crossed_name
+from multifr.audit.quality import GroupTable, QualitySource
 from multifr.audit.queries import FairnessQuery
 from multifr.audit.replies import Consumer, ConsumerAttribute, ConsumerGroup, Interval, Quality
-from multifr.audit.suppression import Breakdown, Breakdowns, crossed_name
-from multifr.audit.view import View, row_of, spelling
-from multifr.data.arrays import NO_ITEMS, Floats, Ints
-from multifr.data.groups import POOLED, SMALLEST_NAMED_GROUP, UNKNOWN
+from multifr.audit.view import View, figure, row_of, spelling
+from multifr.data.groups import SMALLEST_NAMED_GROUP
 from multifr.errors import InvalidInput
-from multifr.measurement.metrics import consumer_disparity
-from multifr.measurement.statistics import Comparison, adjusted_means, compare, compare_each, margin_of_mean
+from multifr.measurement.statistics import Comparison
 
-# Intersections get this part of the chance of a false alarm, so that they cost the attributes little power.
-_INTERSECTIONS_PART = 0.1
 _NAMED_IN_SUMMARY = 3
 _TOO_FEW = f"Fewer than {SMALLEST_NAMED_GROUP} of its users were served."
 _TOO_FEW_GROUPS = "fewer than two groups had enough users served to be shown, so none can be compared."
-_WITHHELD = "Withheld, since subtracting it could reveal a smaller group."
-_LEFT_OUT = "Leaves out {} of its users, so that no subtraction reveals a smaller group."
-_NO_FEEDBACK = "No list has drawn feedback. Send clicks or purchases to POST /interactions, with the list's request_id."
+_NO_FEEDBACK = (
+    "Too few lists have drawn feedback. Send clicks or purchases to POST /interactions, with the list's request_id."
+)
 
 
-def consumer_side(view: View, query: FairnessQuery, attributes: Collection[str]) -> Consumer:
-    audience, breakdowns = view.audience, view.breakdowns
-    usual = usual_pairs({name: len(breakdown.compared) for name, breakdown in breakdowns.attributes.items()})
+def consumer_side(view: View, query: FairnessQuery, attributes: Collection[str], source: QualitySource) -> Consumer:
+    usual = source.usual_pairs()
     pairs = _asked_pairs(view, query) if query.intersect else [pair for pair in usual if {*pair} <= {*attributes}]
-    crossed = {crossed_name(a, b): breakdowns.crossed(a, b) for a, b in pairs}
-    alone: dict[str, Comparison] = {}
-    together: dict[str, Comparison] = {}
-    if audience.has_feedback:
-        alone = compare_attributes(audience.means["ndcg"], breakdowns)
-        together = compare_intersections(audience.means["ndcg"], crossed, len({*usual, *pairs}))
-    version = view.closing_state().version
-    history = version.history_lengths if version else NO_ITEMS
-    judge = _Judge(audience, audience.activity(history) if len(audience) else np.empty((0, 0)), query)
+    crossed = {crossed_name(*pair): source.by_intersection(pair, len({*usual, *pairs})) for pair in pairs}
     return Consumer(
-        overall=Quality(**overall_quality(audience, breakdowns.overall)),
-        attributes={name: judge.attribute(name, breakdowns.attributes[name], alone.get(name)) for name in attributes},
-        intersections={
-            name: judge.attribute(name, breakdown, together.get(name)) for name, breakdown in crossed.items()
-        },
+        overall=Quality(**view.quality(view.sums)),
+        attributes={name: _attribute(name, source.by_attribute(name), query) for name in attributes},
+        intersections={name: _attribute(name, table, query) for name, table in crossed.items()},
     )
-
-
-def released_consumer_side(view: View, query: FairnessQuery, attributes: Collection[str], release: Release) -> Consumer:
-    """The same for a caller below `admin`. Only the usual intersections are released."""
-    named = [crossed_name(*pair) for pair in _asked_pairs(view, query)]
-    possible = (crossed_name(*pair) for pair in combinations(attributes, 2))
-    crossed = named or [name for name in possible if name in release.tables("intersection")]
-    return Consumer(
-        overall=Quality(**release.quality()),
-        attributes={name: _released(release, "attribute", name, query) for name in attributes},
-        intersections={name: _released(release, "intersection", name, query) for name in crossed},
-    )
-
-
-def _released(release: Release, kind: UserTable, name: str, query: FairnessQuery) -> ConsumerAttribute:
-    rows = release.rows(kind, name)
-    compared, behind = [label for label in rows if label != UNKNOWN], set()
-    if not release.rows("overall", ""):
-        verdict = _no_verdict("insufficient_data", f"{name}: figures of users are withheld; `privacy` says why.")
-    elif len(compared) < 2:
-        verdict = _no_verdict("insufficient_data", f"{name}: {_TOO_FEW_GROUPS}")
-    elif not release.has_feedback:
-        verdict = _no_verdict("no_feedback", f"{name}: too little feedback came to show through the noise.")
-    else:
-        share = _INTERSECTIONS_PART if kind == "intersection" else 1 - _INTERSECTIONS_PART
-        found = release.compare([rows[label] for label in compared], share / len(release.tables(kind)))
-        verdict, behind = _verdict(name, compared, found), {compared[group] for group in found.behind}
-    groups = [
-        ConsumerGroup(
-            group=label, compared=label != UNKNOWN, under_served=label in behind, **release.quality(kind, name, label)
-        )
-        for label in rows
-    ]
-    if query.is_paged(len(groups)):
-        groups.sort(key=lambda group: group.ndcg or 0)
-    page, next_offset = query.page(len(groups))
-    paging: dict[str, Any] = {"total_groups": len(groups), "next_offset": next_offset, "groups": groups[page]}
-    return ConsumerAttribute(**verdict, **paging, unknown_users=release.quality(kind, name, UNKNOWN).get("users"))
-
-
-def compare_attributes(ndcg: Floats, breakdowns: Breakdowns) -> dict[str, Comparison]:
-    """All of them, whichever are shown, so that narrowing an audit moves no verdict."""
-    samples = _samples(ndcg, breakdowns.attributes)
-    # A lone attribute has no intersections to leave a part for.
-    share = 1 - _INTERSECTIONS_PART if len(samples) > 1 else 1
-    return dict(zip(samples, compare_each(list(samples.values()), share), strict=True))
-
-
-def compare_intersections(ndcg: Floats, crossed: dict[str, Breakdown], among: int) -> dict[str, Comparison]:
-    return {name: compare(*sample, _INTERSECTIONS_PART / among) for name, sample in _samples(ndcg, crossed).items()}
-
-
-def _samples(ndcg: Floats, breakdowns: dict[str, Breakdown]) -> dict[str, tuple[Floats, Ints]]:
-    coded = {
-        name: breakdown.codes_among_compared() for name, breakdown in breakdowns.items() if len(breakdown.compared) >= 2
-    }
-    return {name: (ndcg[codes >= 0], codes[codes >= 0]) for name, codes in coded.items()}
 
 
 def _asked_pairs(view: View, query: FairnessQuery) -> list[tuple[str, str]]:
@@ -122,79 +49,47 @@ def _pair(text: str, known: Collection[str]) -> tuple[str, str]:
     raise InvalidInput(f"intersect: give two user attributes with a comma between. Users have: {', '.join(known)}.")
 
 
-def overall_quality(audience: Audience, overall: Breakdown) -> dict[str, Any]:
-    quality = row_of(audience.qualities(overall), 0) | {"users": len(audience)}
-    if quality["ndcg"] is not None:
-        quality["ndcg_interval"] = _around(quality["ndcg"], margin_of_mean(audience.means["ndcg"][overall.counted]))
-    return quality
-
-
-def _around(mean: float, margin: float) -> Interval:
-    return max(mean - margin, 0.0), min(mean + margin, 1.0)
-
-
 def bounded(interval: Interval) -> Interval:
     return interval[0], min(interval[1], 1.0)
 
 
-class _Judge:
-    def __init__(self, audience: Audience, activity: Floats, query: FairnessQuery) -> None:
-        self._audience, self._activity, self._query = audience, activity, query
-
-    def attribute(self, name: str, breakdown: Breakdown, found: Comparison | None) -> ConsumerAttribute:
-        columns = self._audience.qualities(breakdown)
-        columns |= {extra: np.full(len(breakdown.sizes), np.nan) for extra in ("adjusted_ndcg", "margin")}
-        compared, behind = breakdown.compared, NO_ITEMS
-        verdict: dict[str, Any]
-        if len(compared) < 2:
-            verdict = _no_verdict("insufficient_data", f"{name}: {_TOO_FEW_GROUPS}")
-        elif found is None:
-            verdict = _no_verdict("no_feedback", f"{name}: {_NO_FEEDBACK}")
-        else:
-            codes = breakdown.codes_among_compared()
-            inside = codes >= 0
-            values = self._audience.means["ndcg"][inside]
-            adjusted = adjusted_means(values, codes[inside], self._activity[inside]).clip(0, 1)
-            columns["adjusted_ndcg"][compared], columns["margin"][compared] = adjusted, found.margins
-            behind = compared[found.behind]
-            verdict = _verdict(name, [breakdown.labels[group] for group in compared], found) | {
-                "disparity": consumer_disparity(self._audience.group_curves(codes)),
-                "adjusted_gap": float(np.ptp(adjusted)),
-            }
-        return ConsumerAttribute.model_validate(verdict | self._groups(breakdown, columns, set(behind.tolist())))
-
-    def _groups(self, breakdown: Breakdown, columns: dict[str, Floats], behind: set[int]) -> dict[str, Any]:
-        labels, sizes, counts = (*breakdown.labels, UNKNOWN), breakdown.sizes.tolist(), breakdown.counts.tolist()
-        rows = np.arange(len(breakdown.labels) + bool(sizes[-1]))
-        if self._query.is_paged(len(rows)):
-            rows = np.argsort(columns["ndcg"][rows], kind="stable")
-        page, next_offset = self._query.page(len(rows))
-        groups = []
-        for row in rows[page].tolist():
-            quality = row_of(columns, row)
-            margin = quality.pop("margin")
-            # Among very few users, even a count of nought would tell who is in which group.
-            sized = sizes[row] >= SMALLEST_NAMED_GROUP or labels[row] in (POOLED, UNKNOWN)
-            sized |= sizes[row] == 0 and len(self._audience) >= SMALLEST_NAMED_GROUP
-            groups.append(
-                ConsumerGroup(
-                    group=labels[row],
-                    users=sizes[row] if sized else None,
-                    compared=row < len(breakdown.labels) and counts[row] > 0,
-                    ndcg_interval=None if margin is None else _around(quality["ndcg"], margin),
-                    under_served=row in behind,
-                    reason=self._reason(sizes[row], counts[row]),
-                    **quality,
-                )
+def _attribute(name: str, table: GroupTable, query: FairnessQuery) -> ConsumerAttribute:
+    labels, columns, compared, found = table.labels, table.columns, table.compared.tolist(), table.found
+    margins, behind = dict[int, float](), set[int]()
+    if not labels:
+        verdict = _no_verdict("insufficient_data", f"{name}: no figures of its groups can be shown for this window.")
+    elif len(compared) < 2:
+        verdict = _no_verdict("insufficient_data", f"{name}: {_TOO_FEW_GROUPS}")
+    elif found is None:
+        verdict = _no_verdict("no_feedback", f"{name}: {_NO_FEEDBACK}")
+    else:
+        verdict = _verdict(name, [labels[row] for row in compared], found) | {"disparity": table.disparity}
+        margins, behind = dict(zip(compared, found.margins, strict=True)), {compared[each] for each in found.behind}
+        if "adjusted_ndcg" in columns:
+            verdict["adjusted_gap"] = figure(np.ptp(columns["adjusted_ndcg"][compared]))
+    rows = np.arange(len(labels))
+    if query.is_paged(len(rows)):
+        rows = np.argsort(columns["ndcg"][rows], kind="stable")
+    page, next_offset = query.page(len(rows))
+    groups = []
+    for row in rows[page].tolist():
+        quality = row_of(columns, row)
+        groups.append(
+            ConsumerGroup(
+                group=labels[row],
+                compared=row in table.compared,
+                ndcg_interval=around(quality["ndcg"], margins[row]) if row in margins else None,
+                under_served=row in behind,
+                reason=_TOO_FEW
+                if quality["feedback_rate"] is None
+                else _NO_FEEDBACK
+                if quality["ndcg"] is None
+                else None,
+                **quality,
             )
-        return {"unknown_users": sizes[-1], "total_groups": len(rows), "next_offset": next_offset, "groups": groups}
-
-    def _reason(self, size: int, counted: int) -> str | None:
-        if not counted:
-            return _TOO_FEW if size < SMALLEST_NAMED_GROUP else _WITHHELD
-        if not self._audience.has_feedback:
-            return _NO_FEEDBACK
-        return _LEFT_OUT.format(size - counted) if counted < size else None
+        )
+    paging = {"total_groups": len(rows), "next_offset": next_offset, "groups": groups}
+    return ConsumerAttribute.model_validate(verdict | paging | {"unknown_users": table.unknown_users})
 
 
 def _no_verdict(status: str, summary: str) -> dict[str, Any]:

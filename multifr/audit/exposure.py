@@ -13,7 +13,7 @@ from multifr.audit.audience import ratio
 from multifr.audit.log.tallies import CLICKS, EXPOSURE, REVENUE, SLOTS, Kind, Tally
 from multifr.audit.view import Part, State, View, total
 from multifr.data.arrays import Floats, Ints, Mask
-from multifr.data.groups import POPULARITY, POPULARITY_LABELS, SMALLEST_NAMED_GROUP, Grouping
+from multifr.data.groups import POPULARITY, POPULARITY_LABELS, Grouping
 from multifr.measurement import metrics
 
 _LORENZ_POINTS = 51
@@ -38,12 +38,15 @@ class Exposure:
         self._by_item = self.sums.items.by_key(self.n_items)
         self.slots, self.exposure = self._by_item[:, SLOTS], self._by_item[:, EXPOSURE]
         self.listable: Mask = np.logical_or.reduce([self.slots > 0, *(state.listable for state in self._given)])
-        # Clicks would tell what a few users did.
-        self._shown_clicks = 1 if self.sums.users >= SMALLEST_NAMED_GROUP else np.nan
+        self._shown_clicks = 1 if view.shows_feedback(self.sums) else np.nan
 
     @property
     def clicks(self) -> Floats:
         return self._by_item[:, CLICKS] * self._shown_clicks
+
+    @property
+    def revenue(self) -> float:
+        return round(float(self._by_item[:, REVENUE].sum()), 6) * self._shown_clicks
 
     def headline(self) -> dict[str, float]:
         slots = self.slots[self.listable]
@@ -117,11 +120,12 @@ class Exposure:
         }
 
     def items_of(self, attribute: str, group: int) -> tuple[Ints, dict[str, Floats]]:
-        """The group's items, and what each brought the group while it belonged to it."""
+        """The group's items, even sold out ones, and what each brought the group while it belonged to it."""
         sums = np.zeros_like(self._by_item)
         for state, given in self._given.items():
             np.add.at(sums, given.keys, given.values * _membership(state, attribute)[given.keys][:, [group]].toarray())
-        keys = np.sort(self._members(attribute)[0][:, [group]].nonzero()[0])
+        members = (self._members(attribute)[0], *(_membership(state, attribute) for state in self._given))
+        keys = np.unique(np.concatenate([each[:, [group]].nonzero()[0] for each in members]))
         slots, clicks = sums[keys, SLOTS], sums[keys, CLICKS] * self._shown_clicks
         return keys, {
             "exposure_share": ratio(sums[keys, EXPOSURE], float(self.exposure.sum())),
@@ -138,7 +142,7 @@ class Exposure:
             membership = _membership(state, attribute)
             memberships[id(membership)] = membership
             listable, shown = masks.setdefault(id(membership), np.zeros((2, self.n_items), np.bool_))
-            shown[given.keys] = True
+            shown[given.keys[given.values[:, SLOTS] > 0]] = True
             listable |= state.listable | shown
         listable, shown = (
             csr_array(sum(diags_array(1.0 * masks[key][which]) @ each for key, each in memberships.items()))

@@ -2,12 +2,11 @@
 
 from collections import Counter
 
-from multifr.audit.consumers import consumer_side, released_consumer_side
+from multifr.audit.consumers import consumer_side
 from multifr.audit.exposure import Exposure
-from multifr.audit.privacy import Release, release_for
 from multifr.audit.producers import producer_side
 from multifr.audit.queries import FairnessQuery
-from multifr.audit.replies import Consumer, FairnessAudit, Producer, TargetCounts
+from multifr.audit.replies import Consumer, FairnessAudit, Privacy, Producer, TargetCounts
 from multifr.audit.sample import sample_side
 from multifr.audit.targets import JudgedTarget, Targets
 from multifr.audit.view import View, spelling
@@ -17,17 +16,14 @@ _TARGETS_IN_FINDINGS = 3
 
 
 def fairness(view: View, query: FairnessQuery) -> FairnessAudit:
-    exposure, release = Exposure(view, view.parts), release_for(view)
+    exposure, source = Exposure(view, view.parts), view.quality_of_groups()
     item_attributes, user_attributes = _chosen(view, exposure, query)
-    producer = producer_side(exposure, query, item_attributes, release)
-    if release:
-        consumer = released_consumer_side(view, query, user_attributes, release)
-    else:
-        consumer = consumer_side(view, query, user_attributes)
-    judged, scope = Targets(view).judged(), view.scope(release.privacy() if release else None)
+    producer = producer_side(exposure, query, item_attributes)
+    consumer = consumer_side(view, query, user_attributes, source)
+    judged, scope = Targets(view).judged(), view.scope(source.privacy())
     return FairnessAudit(
         **scope,
-        findings=[scope["reason"]] if scope["reason"] else _findings(producer, consumer, judged, release),
+        findings=[scope["reason"]] if scope["reason"] else _findings(producer, consumer, judged, scope["privacy"]),
         producer=producer,
         consumer=consumer,
         targets=[target.report() for target in judged[query.page(len(judged))[0]]],
@@ -50,21 +46,20 @@ def _chosen(view: View, exposure: Exposure, query: FairnessQuery) -> tuple[list[
     return list(filter(wanted, of_items)), list(filter(wanted, of_users))
 
 
-def _findings(producer: Producer, consumer: Consumer, judged: list[JudgedTarget], release: Release | None) -> list[str]:
+def _findings(producer: Producer, consumer: Consumer, judged: list[JudgedTarget], privacy: Privacy | None) -> list[str]:
     failed = [target for target in judged if target.status in ("missed", "unreachable")]
     others = judged[len(failed) :]
     findings = _of_targets(failed, "are missed or unreachable")
     attributes = list(consumer.attributes.values())
     findings += [found.summary for found in (*attributes, *consumer.intersections.values()) if found.verdict == "gap"]
     findings += _of_targets(others, "are met, or have too few lists to tell")
-    if not release or release.rows("overall", ""):
-        findings += [found.summary for found in attributes if found.verdict != "gap"]
+    findings += [found.summary for found in attributes if found.verdict != "gap" and found.total_groups]
     if producer.exposure_gini is not None:
         findings.append(
             f"Exposure has a Gini of {producer.exposure_gini:.2f}, where random lists would give "
             f"{producer.uniform.exposure_gini:.2f}. {producer.coverage:.0%} of {producer.items:,} items were shown."
         )
-    return [*findings, release.privacy().summary] if release else findings
+    return [*findings, privacy.summary] if privacy else findings
 
 
 def _of_targets(judged: list[JudgedTarget], state: str) -> list[str]:

@@ -1,13 +1,13 @@
 """One attribute's item groups in pages, and one group's own report."""
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 from sqlalchemy import select
 
 from multifr.audit.audience import ratio
 from multifr.audit.exposure import Exposure
-from multifr.audit.privacy import release_for
 from multifr.audit.producers import group_figures
 from multifr.audit.queries import GroupsQuery, Paged
 from multifr.audit.replies import GroupPage, GroupReport, GroupRow, ItemRow, ProducerGroup
@@ -21,13 +21,12 @@ from multifr.store.schema import items
 
 
 def group_page(view: View, attribute: str, query: GroupsQuery) -> GroupPage:
-    exposure, release = Exposure(view, view.parts), release_for(view)
-    scope = view.scope(release.privacy() if release else None)
+    exposure, scope = Exposure(view, view.parts), view.scope()
     if (name := spelling(attribute, exposure.groupings)) is None:
         if spelling(attribute, view.context.catalogue.groups) is None:
             raise NotFound(f"No item has the attribute {attribute!r}. Use one of: {', '.join(exposure.groupings)}.")
         return GroupPage(**scope, attribute=attribute, total_groups=0, next_offset=None, groups=[])
-    labels, (rows, columns) = exposure.labels(name), group_figures(exposure, name, release)
+    labels, (rows, columns) = exposure.labels(name), group_figures(exposure, name)
     targets = _targets_by_group(view, name, exposure.groupings[name].completed)
     severity, due = np.full(len(labels), len(WORST_FIRST)), columns["target_share"].copy()
     for group, judged in targets.items():
@@ -71,38 +70,47 @@ def _sorted(rows: Ints, columns: dict[str, Floats], severity: Ints, sort: str) -
 
 
 def group_report(view: View, attribute: str, label: str, query: Paged) -> GroupReport:
-    exposure, release = Exposure(view, view.parts), release_for(view)
-    scope = view.scope(release.privacy() if release else None)
+    exposure, scope = Exposure(view, view.parts), view.scope()
     if (found := find_group(exposure.groupings, attribute, label)) is None:
         if find_group(view.context.catalogue.groups, attribute, label) is None:
             raise NotFound(f"No item has the group {label!r} in the attribute {attribute!r}. Check both spellings.")
         scope["reason"] = "This group had no item in this window."
-        return GroupReport(**scope, attribute=attribute)
+        return GroupReport(**scope, attribute=attribute, summary=scope["reason"])
     name, group = found
     keys, columns = exposure.items_of(name, group)
-    if release:
-        columns = release.of_items(keys)
     page, next_offset = query.page(len(keys))
     shown = np.argsort(-np.nan_to_num(columns["exposure_share"]), kind="stable")[page]
-    ids = _ids(view, keys[shown].tolist())
+    names = _names(view, keys[shown].tolist())
     targets = _targets_by_group(view, name, exposure.groupings[name].completed, only=group)
-    figures = row_of(group_figures(exposure, name, release)[1], group)
+    figures = row_of(group_figures(exposure, name)[1], group)
     return GroupReport(
         **scope,
         attribute=name,
         figures=ProducerGroup(group=exposure.labels(name)[group], **figures),
+        summary=scope["reason"] or _summary(scope, len(keys), figures),
         targets=[target.report() for target in targets[group]],
+        total_items=len(keys),
         next_offset=next_offset,
-        items=[ItemRow(item_id=ids[keys[row]], **row_of(columns, row)) for row in shown.tolist()],
+        items=[ItemRow(**names[keys[row]], **row_of(columns, row)) for row in shown.tolist()],
     )
 
 
-def _ids(view: View, keys: list[int]) -> dict[int, str]:
+def _summary(scope: dict[str, Any], n_items: int, figures: dict[str, Any]) -> str:
+    def so_many(count: float, noun: str) -> str:
+        return f"{count:,.0f} {noun}{'s' * (round(count) != 1)}"
+
+    words = f"From {scope['start']:%Y-%m-%d %H:%M} to {scope['end']:%Y-%m-%d %H:%M} UTC, {so_many(n_items, 'item')} "
+    words += f"{'was' if n_items == 1 else 'were'} listed {so_many(figures['impressions'], 'time')}"
+    if figures["clicks"] is not None:
+        words += f", drew {so_many(figures['clicks'], 'click')} and brought {figures['revenue']:,.2f} in sales"
+    return f"{words}."
+
+
+def _names(view: View, keys: list[int]) -> dict[int, dict[str, Any]]:
     with view.context.store.records.read() as records:
-        named = select(items.c.key, items.c.id)
-        return {
-            key: id_ for some in in_chunks(keys) for key, id_ in records.execute(named.where(items.c.key.in_(some)))
-        }
+        named = select(items.c.key, items.c.id, items.c.title)
+        rows = (row for some in in_chunks(keys) for row in records.execute(named.where(items.c.key.in_(some))))
+        return {row.key: {"item_id": row.id, "title": row.title or None} for row in rows}
 
 
 def _targets_by_group(

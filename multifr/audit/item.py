@@ -2,15 +2,13 @@
 
 from datetime import datetime
 
-import numpy as np
 from pydantic import Field
 
 from multifr.audit.log.tallies import EXPOSURE, SLOTS
-from multifr.audit.privacy import SERIES_NOTE, release_of_step
 from multifr.audit.queries import SeriesQuery
 from multifr.audit.replies import Reply, Scope
 from multifr.audit.series import in_steps
-from multifr.audit.view import View, moment, row_of, total
+from multifr.audit.view import View, moment, total
 from multifr.store.rows import Id
 
 
@@ -35,12 +33,8 @@ def item_series(view: View, key: int, query: SeriesQuery) -> ItemSeries:
     step, steps = in_steps(view, query)
     points = []
     for start, parts in steps:
-        if not view.exact:
-            released = row_of(release_of_step(view, start, step).of_items(np.array([key])), 0)
-            points.append(ItemPoint.model_validate(released | {"start": moment(start)}))
-            continue
         items = total(parts).items
         own, everybodys = items.values[items.keys == key].sum(axis=0), items.values[:, EXPOSURE].sum()
         share = float(own[EXPOSURE] / everybodys) if everybodys else None
         points.append(ItemPoint(start=moment(start), impressions=round(own[SLOTS]), exposure_share=share))
-    return ItemSeries(**view.scope(None if view.exact else SERIES_NOTE), step_seconds=step, points=points)
+    return ItemSeries(**view.scope(), step_seconds=step, points=points)

@@ -6,7 +6,6 @@ import numpy as np
 
 from multifr.audit.audience import ratio
 from multifr.audit.exposure import Exposure
-from multifr.audit.privacy import Release
 from multifr.audit.queries import Paged
 from multifr.audit.replies import Lorenz, Producer, ProducerAttribute, ProducerGroup, Uniform
 from multifr.audit.view import figure, figures, row_of
@@ -14,7 +13,7 @@ from multifr.data.arrays import Floats, Ints
 from multifr.measurement.metrics import producer_disparity
 
 
-def producer_side(exposure: Exposure, query: Paged, attributes: Collection[str], release: Release | None) -> Producer:
+def producer_side(exposure: Exposure, query: Paged, attributes: Collection[str]) -> Producer:
     return Producer(
         items=int(exposure.listable.sum()),
         slots=round(exposure.slots.sum()),
@@ -22,20 +21,18 @@ def producer_side(exposure: Exposure, query: Paged, attributes: Collection[str],
         diversity=figure(exposure.diversity()),
         uniform=Uniform(**figures(exposure.uniform())),
         lorenz=Lorenz(**exposure.lorenz()),
-        attributes={name: _attribute(exposure, name, query, release) for name in attributes},
+        attributes={name: _attribute(exposure, name, query) for name in attributes},
     )
 
 
-def group_figures(exposure: Exposure, attribute: str, release: Release | None) -> tuple[Ints, dict[str, Floats]]:
+def group_figures(exposure: Exposure, attribute: str) -> tuple[Ints, dict[str, Floats]]:
     """The groups that had an item to list, and the figures of all groups."""
     columns = exposure.groups(attribute)
-    if release:
-        columns |= release.feedback_on("attribute", attribute, exposure.labels(attribute))
     return np.flatnonzero(columns["items"]), columns
 
 
-def _attribute(exposure: Exposure, name: str, query: Paged, release: Release | None) -> ProducerAttribute:
-    labels, (rows, columns) = exposure.labels(name), group_figures(exposure, name, release)
+def _attribute(exposure: Exposure, name: str, query: Paged) -> ProducerAttribute:
+    labels, (rows, columns) = exposure.labels(name), group_figures(exposure, name)
     if query.is_paged(len(rows)):
         rows = rows[np.argsort(-columns["exposure_share"][rows], kind="stable")]
     page, next_offset = query.page(len(rows))

@@ -19,16 +19,19 @@ class Reply(BaseModel):
 
 
 class Privacy(Reply):
-    """Below `admin`, figures of users, feedback and single items are noisy, and cover a fixed period."""
+    """Below `admin`, figures move in steps of many lists and users, and those by users' attributes hold noise."""
 
     start: datetime | None = Field(default=None, serialization_alias="from")
-    """Null while there is no such period, and in a series, where each point is its own."""
+    """The period that the steps cover, or null if there are none."""
     end: datetime | None = Field(default=None, serialization_alias="to")
-    noise: float | None = Field(default=None, examples=[5.5])
-    """The standard deviation of the noise in a count of users, and in each sum over them."""
-    revenue_cap: float | None = Field(default=None, examples=[256])
-    """The most that one user's spending adds to any revenue. Null where too few bought for revenue to be shown."""
-    summary: str = Field(examples=["Figures of users, feedback and single items cover 2027-01-04 00:00 to …"])
+    noisy_from: datetime | None = None
+    """The fixed period that figures by users' attributes cover, where the reply has any."""
+    noisy_to: datetime | None = None
+    noise: float | None = Field(default=None, examples=[4.2])
+    """The standard deviation of the noise in a group's count of users, and in each sum over them."""
+    revenue_cap: None = None
+    """Revenue is not capped."""
+    summary: str = Field(examples=["Exposure, clicks and revenue are exact. They move in steps of at least 50 lists…"])
 
 
 class Scope(Reply):
@@ -48,7 +51,7 @@ class Scope(Reply):
     users: int | None = Field(examples=[943])
     """Distinct users, for `admin` only. A guest with a `session_id` is one, and one with only a `history` is not."""
     privacy: Privacy | None = Field(default=None, examples=[None])
-    """Null where every figure is exact."""
+    """Null for `admin`."""
     reason: str | None = Field(default=None, examples=[None])
     """Why there is nothing to report, when there is not."""
 
@@ -124,8 +127,8 @@ class Quality(Reply):
     """How well some users were served. Each user counts once, however many lists they got."""
 
     users: int | None = Field(default=None, examples=[273])
-    users_left_out: int | None = Field(default=None, examples=[0])
-    """Of `users`, the few whom the figures omit, so that no subtraction reveals a group of fewer than 10."""
+    users_left_out: int | None = Field(default=0, examples=[0])
+    """Figures omit nobody."""
     lists: int | None = Field(default=None, examples=[546])
     ndcg: float | None = Field(default=None, examples=[0.31])
     """For each user, `feedback_rate` times `ndcg_with_feedback`."""
@@ -270,7 +273,7 @@ class Measures(Reply):
 
 
 class Sample(Reply):
-    """Figures that need whole lists, so they rest on a random sample of those that have not expired."""
+    """Figures that need whole lists, from a random sample of those that have not expired. For `admin` only."""
 
     lists: int = Field(default=0, examples=[1886])
     reach: list[Reach] = []
@@ -307,12 +310,14 @@ class GroupPage(Scope):
 
 
 class ItemRow(Reply):
-    """What an item got while it was in the group. Below `admin`, all that it got in the period of `privacy`."""
+    """What an item got while it was in the group."""
 
     item_id: str = Field(examples=["sku-1"])
+    title: str | None = Field(examples=["Teapot"])
     exposure_share: float | None = Field(examples=[0.002])
     """Of all items' exposure."""
     impressions: float | None = Field(examples=[66])
+    """The times that it was listed."""
     clicks: float | None = Field(examples=[2])
     click_through_rate: float | None = Field(examples=[0.03])
     revenue: float | None = Field(default=None, examples=[25.0])
@@ -322,11 +327,14 @@ class GroupReport(Scope):
     """One producer group's own figures, naming no other."""
 
     attribute: str = Field(examples=["provider"])
+    summary: str = Field(examples=["From 2027-01-04 09:00 to 2027-01-05 09:12 UTC, 4 items were listed 310 times…"])
     figures: ProducerGroup | None = None
     targets: list[TargetReport] = []
+    total_items: int = Field(default=0, examples=[4])
+    """With those that were sold out throughout."""
     next_offset: int | None = Field(default=None, examples=[None])
     items: list[ItemRow] = []
-    """By falling exposure. `figures.items` counts them all."""
+    """By falling exposure."""
 
 
 class Point(Reply):
@@ -364,6 +372,8 @@ class Result(Quality):
     coverage: float | None = Field(examples=[0.98])
     popularity_rate: float | None = Field(examples=[0.76])
     click_through_rate: float | None = Field(examples=[0.031])
+    list_revenue: float | None = Field(default=None, examples=[5120.5])
+    """From purchases that were feedback on one of these lists that held the item, less refunds."""
 
 
 class RevenueTest(Reply):

@@ -1,7 +1,6 @@
 """The part of a reply that needs whole lists and not only their sums, and so rests on a sample of them."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -9,13 +8,14 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from multifr.audit.audience import ratio
+from multifr.audit.breakdowns import Breakdown
 from multifr.audit.exposure import Exposure
 from multifr.audit.log.reading import sample_lists
 from multifr.audit.log.tallies import ListColumns, sum_rows
 from multifr.audit.queries import FairnessQuery
 from multifr.audit.replies import Measures, Producer, Reach, Sample
 from multifr.audit.view import State, View, find_group
-from multifr.data.arrays import GUEST, NO_ITEMS, Floats, Ints, Mask, indicator
+from multifr.data.arrays import GUEST, Floats, Ints, Mask, indicator
 from multifr.data.groups import POPULARITY, SMALLEST_NAMED_GROUP
 from multifr.errors import InvalidInput
 from multifr.measurement import measures
@@ -30,19 +30,17 @@ def sample_side(
     view: View, query: FairnessQuery, exposure: Exposure, producer: Producer, user_attributes: Collection[str]
 ) -> Sample:
     protected = _protected(view, exposure, query.protected)
-    if not view.sums.lists:
+    # Single lists belong to no step, so two samples could differ by one of them.
+    if not view.sums.lists or not view.exact:
         return Sample()
     served = sample_lists(view.traffic, view.window, view.segments, view.sums.lists)
-    if not view.exact:
-        nobody = np.full(len(served), GUEST)
-        served = replace(served, visitors=nobody, relevant=NO_ITEMS, n_relevant=np.zeros_like(nobody))
     if not len(served.items):
         return Sample(lists=len(served))
     slots = _Slots(view, served)
     marked = slots.rows(lambda state: csr_array(protected(state)[:, None])).toarray()[:, 0]
     n_protected = int((protected(view.parts[-1].state) & exposure.listable).sum())
     found = _list_measures(served, marked, n_protected, exposure.listable)
-    reach = _reach(view, slots, exposure, producer, user_attributes) if view.exact and user_attributes else ()
+    reach = _reach(view, slots, exposure, producer, user_attributes) if user_attributes else ()
     return Sample(
         lists=len(served),
         reach=list(islice(reach, _MOST_REACH_ROWS)),
@@ -89,7 +87,7 @@ def _reach(
 ) -> Iterator[Reach]:
     """Of the first groups on each item attribute's page, into each user attribute's largest groups."""
     visitors = np.unique(slots.served.visitors)
-    breakdowns = view.breakdowns_among(visitors[visitors != GUEST]).attributes
+    breakdowns = {name: Breakdown.of(view.pooled_groups[name], visitors[visitors != GUEST]) for name in user_attributes}
     for item_attribute, page in producer.attributes.items():
         labels = [row.group for row in page.groups[:_REACH_GROUPS]]
         groups = [exposure.groupings[item_attribute].completed.find(label) for label in labels]
@@ -97,8 +95,8 @@ def _reach(
         for user_attribute in user_attributes:
             breakdown = breakdowns[user_attribute]
             compared = breakdown.compared
-            for consumers in np.sort(compared[np.argsort(-breakdown.counts[compared], kind="stable")[:_REACH_GROUPS]]):
-                means = per_user[breakdown.counted & (breakdown.rows == consumers)].mean(axis=0)
+            for consumers in np.sort(compared[np.argsort(-breakdown.sizes[compared], kind="stable")[:_REACH_GROUPS]]):
+                means = per_user[breakdown.rows == consumers].mean(axis=0)
                 for label, (reach, share) in zip(labels, means, strict=True):
                     yield Reach(
                         consumer_attribute=user_attribute,

@@ -19,7 +19,8 @@ from multifr.audit.arms import compare_placements, each_experiment
 from multifr.audit.fairness import fairness
 from multifr.audit.log.context import Context
 from multifr.audit.log.upkeep import progress_of
-from multifr.audit.privacy import ViewWithOwnRelease
+from multifr.audit.privacy.steps import publish
+from multifr.audit.privacy.view import SteppedView, release_of
 from multifr.audit.queries import FairnessQuery, Filters
 from multifr.audit.replies import ArmComparison, FairnessAudit, PlacementResult, Reply
 from multifr.audit.view import View, moment
@@ -34,20 +35,21 @@ from multifr.store.versions import list_versions
 
 _MOST_MADE_UP = 100
 _METHOD = [
-    "Lists. The figures cover every recorded fair list of the period. Each list is read against the labels, stock, "
-    "model version and targets of its own time.",
+    "Lists. Fair lists are counted in steps of at least 50 lists and 10 users. The figures cover the steps that end "
+    "in the period, each read against the labels, stock, model version and targets of its time. The period's last "
+    "few lists may be too few for a step, and then count in the next period.",
     "Exposure. Rank r gives 0.8^(r − 1). An item in n groups gives each 1/n. The Gini runs over the items that any of "
     "the lists could have held: 0 is equal, and near 1 one item has all. Exposure is exact.",
     "Targets. A target is judged on the lists served while it was set, in their first 20 ranks, with each user's "
     "weight capped. It is met within 0.01 of its bound, or a tenth of the bound if that is less. Narrowed lists are "
     "judged apart, and only where they could both meet and miss it. Under 50 lists, or a shortfall that chance or a "
     "new target's settling explains, give no verdict.",
-    "Users. NDCG comes from the feedback that had arrived when the report was sealed, and each user counts once. A gap "
-    "is reported where a group differs from the rest by a z test, with at most a 5% chance of any false alarm in the "
-    "report. It describes outcomes, not their cause.",
-    "Privacy. Figures of users hold Gaussian noise that makes them differentially private (1-GDP for each user), and "
-    "groups too small to show through it are left out. Clicks hold noise that covers three clicks as strongly. "
-    "Revenue counts each user's spending up to a cap, and holds noise that covers that much.",
+    "Users. NDCG comes from the feedback that had been counted when the report was sealed. In a group each user counts "
+    "once, and overall each visit. A gap is reported where a group differs from the rest by a z test, with at most a "
+    "5% chance of any false alarm in the report. It describes outcomes, not their cause.",
+    "Privacy. Clicks and revenue are exact within the steps. Figures by users' attributes hold Gaussian noise that "
+    "makes them differentially private (ε = 4.4 at δ = 0.00001 for each user), and groups too small to show through "
+    "it are left out.",
     "Digest. It is the SHA-256 of the JSON form without `digest`, with sorted keys, no spaces and ASCII escapes. "
     "`multifr reports verify FILE --digest DIGEST` checks either form against a digest that was noted at the time.",
 ]
@@ -113,17 +115,23 @@ def seal(view: View) -> ReportEntry:
         if sealed := find_seal(records, start, end):
             return ReportEntry.of(sealed)
     name = f"{moment(start):%Y%m%d}-{moment(end):%Y%m%d}-{secrets.token_hex(4)}"
-    content = _report(ViewWithOwnRelease(view), name, now).plain()
+    for _ in publish(store, [view.window.start], closing=view.window.end):
+        pass
+    with store.traffic.read() as traffic:
+        stepped = SteppedView(view.context, traffic, view.filters, view.active)
+        stepped.release = release_of(view)
+        content = _report(stepped, name, now).plain()
     del content["digest"]
     digest, document, page = digests.seal(content, _page(content))
     return ReportEntry.of(add_report(store.records, Seal(name, start, end, now, digest), document, page))
 
 
 def _report(view: View, report_id: str, now: float) -> SealedReport:
-    plain = View(view.context, view.traffic, view.filters.model_copy(update={"policy": "top_k"}), None, False)
+    plain = view.with_filters(policy="top_k")
     experiments, placements = each_experiment(view), compare_placements(view)
+    period: dict[str, Any] = {"start": moment(view.window.start), "end": moment(view.window.end)}
     return SealedReport(
-        **dict(fairness(view, FairnessQuery.model_validate({}).model_copy(update={"limit": sys.maxsize}))),
+        **dict(fairness(view, FairnessQuery.model_validate({}).model_copy(update={"limit": sys.maxsize}))) | period,
         report_id=report_id,
         sealed_at=moment(now),
         digest="",
@@ -154,7 +162,7 @@ def _versions(view: View, plain: View) -> list[VersionInForce]:
     """Also those that stood ready, active or named by an arm, and served no list."""
     lists = Counter[str]()
     for part in (*view.parts, *plain.parts):
-        lists[part.segment.version] += part.sums.lists
+        lists[part.state.version_name or ""] += part.sums.lists
     activated = select(versions.c.version, changes.c.received_at).join(
         changes, changes.c.position == versions.c.activated
     )
@@ -203,4 +211,4 @@ def seal_what_is_due(context: Context) -> None:
     for start, end in reversed(periods[:missing]):
         if first_list is not None and end > first_list:
             with store.traffic.read() as traffic:
-                seal(View(context, traffic, Filters.model_validate({"from": start, "to": end}), None, True))
+                seal(View(context, traffic, Filters.model_validate({"from": start, "to": end}), None))

@@ -4,30 +4,27 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from multifr.audit.audience import Audience
 from multifr.audit.exposure import Exposure
 from multifr.audit.log.rollups import DAY, HOUR
 from multifr.audit.log.tallies import Sums
-from multifr.audit.log.windows import extent, floor_to, more_lists_than
-from multifr.audit.privacy import SERIES_NOTE, SMALL_ATTRIBUTE, Release, release_of_step
+from multifr.audit.log.windows import floor_to, more_lists_than
 from multifr.audit.queries import SeriesQuery, seconds
 from multifr.audit.replies import Point, Series, Share
 from multifr.audit.targets import JudgedTarget, Targets
-from multifr.audit.view import Part, View, figure, figures, moment, row_of
-from multifr.data.groups import UNKNOWN
+from multifr.audit.view import Part, View, figure, figures, moment
 
 _STEPS = (1, 5, 15, 60, 300, 900, HOUR, 6 * HOUR, DAY, 7 * DAY, 30 * DAY, 365 * DAY)
 _USUAL_POINTS, _MOST_POINTS = 40, 400
 # Steps under an hour are summed from single lists.
 _MOST_SINGLE_LISTS = 100_000
 _MOST_TARGETS = 20
-_OVERALL = ("ndcg", "feedback_rate", "utility_kept")
+_OVERALL = ("users", "ndcg", "feedback_rate", "utility_kept")
 
 
 def series(view: View, query: SeriesQuery) -> Series:
     (step, steps), targets = in_steps(view, query), Targets(view)
     return Series(
-        **view.scope(None if view.exact else SERIES_NOTE),
+        **view.scope(),
         step_seconds=step,
         points=[_point(view, start, step, parts, targets) for start, parts in steps],
     )
@@ -35,7 +32,7 @@ def series(view: View, query: SeriesQuery) -> Series:
 
 def in_steps(view: View, query: SeriesQuery) -> tuple[int, Iterator[tuple[int, list[Part]]]]:
     """The seconds in a step, and the start and the lists of each step that has any."""
-    first, last = extent(view.traffic, view.window)
+    first, last = view.extent()
     step = _step(view, query, last - first)
     starts = range(floor_to(first, step), floor_to(last, step) + 1, step) if view.parts else ()
     return step, ((start, parts) for start in starts if (parts := view.parts_between(start, start + step)))
@@ -45,7 +42,7 @@ def _step(view: View, query: SeriesQuery, length: float) -> int:
     window = view.window
     least = max(seconds(query.step or "1s"), length / (_MOST_POINTS if query.step else _USUAL_POINTS))
     if window.start < window.expired_before or (least > HOUR and not view.exact and not query.step):
-        # Only hours and days are released.
+        # Only hours and days have a release of figures by users' attributes.
         least = max(least, DAY)
     elif least < HOUR and more_lists_than(view.traffic, _MOST_SINGLE_LISTS, window.start, window.end):
         least = HOUR
@@ -61,7 +58,7 @@ def _point(view: View, start: int, step: int, parts: list[Part], targets: Target
         **figures(exposure.headline()),
         uniform_exposure_gini=figure(uniform["exposure_gini"]),
         uniform_gini=figure(uniform["gini"]),
-        **_exact(view, exposure.sums) if view.exact else _released(release_of_step(view, start, step)),
+        **_quality(view, start, step, exposure.sums),
         target_shares=list(map(_share, sorted(islice(targets.on(parts), _MOST_TARGETS), key=lambda each: each.start))),
     )
 
@@ -70,23 +67,7 @@ def _share(target: JudgedTarget) -> Share:
     return Share.model_validate(target.report().model_dump(include=set(Share.model_fields)))
 
 
-def _exact(view: View, sums: Sums) -> dict[str, Any]:
-    audience = Audience.of(sums)
-    breakdowns = view.breakdowns_among(audience.keys)
-    quality = row_of(audience.qualities(breakdowns.overall), 0)
-    group_ndcg = {
-        name: figures(dict(zip(breakdown.labels, audience.qualities(breakdown)["ndcg"], strict=False)))
-        for name, breakdown in breakdowns.attributes.items()
-        if len(breakdown.labels) <= SMALL_ATTRIBUTE
-    }
-    return {"users": sums.users, "group_ndcg": group_ndcg, **{name: quality[name] for name in _OVERALL}}
-
-
-def _released(release: Release) -> dict[str, Any]:
-    labels = {name: [each for each in rows if each != UNKNOWN] for name, rows in release.tables("attribute").items()}
-    group_ndcg = {
-        name: {label: release.quality("attribute", name, label).get("ndcg") for label in named}
-        for name, named in labels.items()
-        if len(named) <= SMALL_ATTRIBUTE
-    }
-    return {"group_ndcg": group_ndcg, **{name: release.quality().get(name) for name in ("users", *_OVERALL)}}
+def _quality(view: View, start: int, step: int, sums: Sums) -> dict[str, Any]:
+    overall, by_group = view.quality(sums), view.quality_of_groups_in(start, step, sums).ndcg_of_small_attributes()
+    group_ndcg = {name: figures(groups) for name, groups in by_group.items()}
+    return {"group_ndcg": group_ndcg, **{name: overall.get(name) for name in _OVERALL}}

@@ -25,9 +25,13 @@ class Stretch(NamedTuple):
     moment: float
 
 
+def most_stretches(n_items: int) -> int:
+    return min(max(_ITEMS_IN_ALL_STRETCHES // max(n_items, 1), _FEWEST_STRETCHES), _MOST_STRETCHES)
+
+
 def stretches(traffic: Connection, window: Window, changes: Floats, n_items: int) -> list[Stretch]:
     """Changes count from the next list or, where that costs too much, from the next minute, hour, day and so on."""
-    most = min(max(_ITEMS_IN_ALL_STRETCHES // max(n_items, 1), _FEWEST_STRETCHES), _MOST_STRETCHES)
+    most = most_stretches(n_items)
     changes = changes[(changes > window.start) & (changes < window.end)]
     # Of expired lists only the day is known, so they are read against the day's end.
     listed_from = float(ceil_to(window.expired_before, DAY)) if window.start < window.expired_before else window.start

@@ -214,7 +214,7 @@ class Targets:
     def judged(self) -> list[JudgedTarget]:
         """Every target that was in force in the window, the worst first."""
         view = self._view
-        served = {(part.segment.revision, part.segment.arm) for part in view.parts}
+        served = {(part.segment.revision, part.segment.arm) for part in view.parts if part.judged}
         waiting = [
             self._resolve(revision, arm, view.closing_state(view.context.policy(revision, arm)))
             for revision, arm in self._terms
@@ -225,6 +225,7 @@ class Targets:
 
     def on(self, parts: Collection[Part], waiting: Collection[_Resolved] = ()) -> Iterator[JudgedTarget]:
         """The targets that these lists were served under, and those that are `waiting` for lists."""
+        parts = [part for part in parts if part.judged]
         served = [(self._resolve(part.segment.revision, part.segment.arm, part.state), part) for part in parts]
         sums, latest = np.zeros((len(self._rows), 3, _SUMS)), dict[int, Bound]()
         for resolved, part in served:

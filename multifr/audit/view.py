@@ -19,16 +19,16 @@ from multifr.audit.log.context import Context
 from multifr.audit.log.reading import read_sums
 from multifr.audit.log.rows import Segment, read_segments
 from multifr.audit.log.tallies import Sums
-from multifr.audit.log.windows import served_between, settle_window
+from multifr.audit.log.windows import extent, served_between, settle_window
 from multifr.audit.past import Arrivals, PastLabels, PastStock
+from multifr.audit.quality import ExactQuality, QualitySource
 from multifr.audit.queries import Filters
 from multifr.audit.replies import Privacy
-from multifr.audit.stretches import stretches
-from multifr.audit.suppression import Breakdowns
+from multifr.audit.stretches import Stretch, stretches
 from multifr.audit.versions import VersionSummary
-from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
-from multifr.data.groups import Grouping, fold
+from multifr.data.groups import SMALLEST_NAMED_GROUP, Grouping, fold
 from multifr.fairness.policy import Policy
 from multifr.fairness.targets import item_groupings, listable_items
 from multifr.store.changelog import numbers_taken
@@ -37,12 +37,16 @@ from multifr.store.list_tables import lists
 from multifr.store.members import ITEMS, USERS
 from multifr.store.policies import PolicyRevision, revisions_between
 
+# Stands for the version, arm or placement of lists that had several. No name can hold it.
+MIXED = "\0"
+
 
 @dataclass(frozen=True, eq=False)
 class State:
     """What some lists were drawn from. Of `policy`, only the blocked groups matter here."""
 
     catalogue: Catalogue
+    version_name: str | None
     version: VersionSummary | None
     policy: Policy = field(repr=False)
 
@@ -64,21 +68,24 @@ class State:
 
 
 class Part(NamedTuple):
-    """One segment's lists in one stretch of time."""
+    """One segment's lists in one stretch of time. Targets pass over them unless they can be `judged` as one."""
 
     segment: Segment
     state: State
     sums: Sums
+    judged: bool = True
 
 
 class View:
-    """Unless it is `exact` it holds exposure only, and no reply may give a single item's: that comes from a release.
+    """The source of every reply's figures. This one is for `admin`, and `privacy.view` has the one for others.
 
     `active` is the version that is active now. It matters only to a window that has no lists yet.
     """
 
-    def __init__(self, context: Context, traffic: Connection, filters: Filters, active: str | None, exact: bool):
-        self.context, self.traffic, self.filters, self.active, self.exact = context, traffic, filters, active, exact
+    exact = True
+
+    def __init__(self, context: Context, traffic: Connection, filters: Filters, active: str | None) -> None:
+        self.context, self.traffic, self.filters, self.active = context, traffic, filters, active
         self.window = settle_window(traffic, *filters.bounds(time.time()))
         self.is_open = self.window.end > time.time()
         self.segments = {number: each for number, each in read_segments(traffic).items() if filters.admits(each)}
@@ -98,7 +105,7 @@ class View:
             stock = PastStock(records, today.available[: len(absent)], arrived, window.start)
             labels = PastLabels(records, ITEMS, today.groups, absent, window.start)
         # Stock may change all day. Cut apart from it, the rarer changes of labels stay exact.
-        by_stock, by_labels = (stretches(self.traffic, window, past.changes, len(absent)) for past in (stock, labels))
+        by_stock, by_labels = (self._stretches(past.changes, len(absent)) for past in (stock, labels))
         masks = [stock.at(stretch.moment) for stretch in by_stock]
         *groups, last_groups = labels.at([*(float(stretch.moment) for stretch in by_labels), float(window.end)])
         cuts = [[stretch.start for stretch in each] for each in (by_stock, by_labels)]
@@ -113,6 +120,15 @@ class View:
         )
         return starts, [*catalogues, last if unchanged else Catalogue(last_mask, last_groups)]
 
+    def _stretches(self, changes: Floats, n_items: int) -> list[Stretch]:
+        return stretches(self.traffic, self.window, changes, n_items)
+
+    def with_filters(self, **changes: object) -> Self:
+        return type(self)(self.context, self.traffic, self.filters.model_copy(update=changes), self.active)
+
+    def extent(self) -> tuple[float, float]:
+        return extent(self.traffic, self.window)
+
     def parts_between(self, start: float, end: float) -> list[Part]:
         """Oldest first."""
         parts = []
@@ -121,14 +137,13 @@ class View:
                 for number, sums in read_sums(self.traffic, pieces, self.segments).items():
                     segment = self.segments[number]
                     state = self._state(catalogue, segment.version, self.context.policy(segment.revision, segment.arm))
-                    parts.append(Part(segment, state, sums if self.exact else sums.exposure_only()))
+                    parts.append(Part(segment, state, sums))
         return parts
 
     def of_revisions(self, wanted: Callable[[int], bool]) -> Self:
         """With only the lists that were served under these revisions of the policy."""
         view = copy(self)
         vars(view).pop("audience", None)
-        vars(view).pop("breakdowns", None)
         view.segments = {number: each for number, each in self.segments.items() if wanted(each.revision)}
         view.parts = [part for part in self.parts if wanted(part.segment.revision)]
         view.sums = total(view.parts)
@@ -140,14 +155,14 @@ class View:
 
     def closing_state(self, policy: Policy | None = None) -> State:
         """At the window's end, under this policy or else the one of that time."""
-        version = self.parts[-1].segment.version if self.parts else self.active if self.is_open else None
+        version = self.parts[-1].state.version_name if self.parts else self.active if self.is_open else None
         policy = policy or self.context.policy(self.revisions[-1].revision, self.filters.arm or "")
         return self._state(self._catalogues[-1], version, policy)
 
     def _state(self, catalogue: Catalogue, version: str | None, policy: Policy) -> State:
         key = id(catalogue), version, *policy.blocked
         if key not in self._states:
-            self._states[key] = State(catalogue, self.context.summary(version) if version else None, policy)
+            self._states[key] = State(catalogue, version, self.context.summary(version) if version else None, policy)
         return self._states[key]
 
     @cached_property
@@ -175,20 +190,31 @@ class View:
         return {name: _filled(grouping, later[name]) for name, grouping in then.items()}
 
     @cached_property
-    def _pooled_groups(self) -> dict[str, Grouping]:
+    def pooled_groups(self) -> dict[str, Grouping]:
         return {name: grouping.pooled() for name, grouping in self.user_groups.items()}
 
     @cached_property
     def audience(self) -> Audience:
         return Audience.of(self.sums)
 
-    @cached_property
-    def breakdowns(self) -> Breakdowns:
-        return Breakdowns.of(self._pooled_groups, self.audience.keys)
+    def shows_feedback(self, sums: Sums) -> bool:
+        """Clicks and revenue would tell what a few users did."""
+        return sums.users >= SMALLEST_NAMED_GROUP
 
-    def breakdowns_among(self, keys: Ints) -> Breakdowns:
-        """For the users of some of the lists. The parts must not add up to more than the whole tells."""
-        return Breakdowns.of(self._pooled_groups, keys, self.audience.keys[~self.breakdowns.overall.counted])
+    def quality(self, sums: Sums) -> dict[str, Any]:
+        """The fields of `replies.Quality`, for some of the lists."""
+        return (self.audience if sums is self.sums else Audience.of(sums)).overall()
+
+    def quality_of_groups(self) -> QualitySource:
+        return ExactQuality(self.audience, self.pooled_groups, self._history_lengths)
+
+    def quality_of_groups_in(self, start: int, step: int, sums: Sums) -> QualitySource:
+        """For one point of a series."""
+        return ExactQuality(Audience.of(sums), self.pooled_groups, self._history_lengths)
+
+    def _history_lengths(self) -> Ints:
+        version = self.closing_state().version
+        return version.history_lengths if version else NO_ITEMS
 
     def parts_by(self, field: str) -> dict[str, list[Part]]:
         """By arm or placement. Lists from before a split are no control for it, and are left out."""
@@ -196,7 +222,7 @@ class View:
         for part in self.parts:
             if field != "arm" or self.context.policy(part.segment.revision, None).arms:
                 found[getattr(part.segment, field)].append(part)
-        return dict(sorted(found.items()))
+        return {name: found[name] for name in sorted(found.keys() - {MIXED})}
 
     def scope(self, privacy: Privacy | None = None) -> dict[str, Any]:
         """The fields of `replies.Scope`."""
@@ -205,12 +231,12 @@ class View:
             "start": moment(self.window.start),
             "end": moment(self.window.end),
             "policy": self.filters.policy,
-            "model_versions": sorted({segment.version for segment in served}),
+            "model_versions": sorted({segment.version for segment in served} - {MIXED}),
             "policy_revisions": sorted({segment.revision for segment in served}),
-            "arms": sorted({segment.arm for segment in served} - {""}),
-            "placements": sorted({segment.placement for segment in served} - {""}),
+            "arms": sorted({segment.arm for segment in served} - {"", MIXED}),
+            "placements": sorted({segment.placement for segment in served} - {"", MIXED}),
             "lists": self.sums.lists,
-            "users": self.sums.users if self.exact else None,
+            "users": self.sums.users,
             "privacy": privacy,
             "reason": None if served else self._why_empty(),
         }

@@ -11,7 +11,7 @@ import socket
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -23,6 +23,8 @@ import orjson
 from multifr.audit.concluding import keeping_up
 from multifr.audit.log.context import Context
 from multifr.audit.log.upkeep import expiring, progress_of
+from multifr.audit.privacy.steps import keep_up, publish
+from multifr.audit.privacy.view import SteppedView
 from multifr.audit.queries import Filters
 from multifr.audit.replies import Reply
 from multifr.audit.sealing import seal_what_is_due
@@ -38,6 +40,7 @@ logger = logging.getLogger("multifr.audit.worker")
 
 _UPKEEP_EVERY_SECONDS = 2
 _CHORES_EVERY_SECONDS = 10
+_STEPS_EVERY_SECONDS = 60
 _REPLIES_KEPT = 8
 # Enough to give way to serving, and not so much that it starves while it holds SQLite's writer.
 _NICENESS = 5
@@ -52,8 +55,11 @@ class Question:
 
     def fill(self, context: Context) -> bytes:
         """From the rollups as they are."""
+        for _ in () if self.exact else publish(context.store, self.filters.bounds(time.time())):
+            pass
+        source = View if self.exact else SteppedView
         with context.store.traffic.read() as traffic:
-            reply = self.report(View(context, traffic, self.filters, self.version, self.exact))
+            reply = self.report(source(context, traffic, self.filters, self.version))
         return to_csv(reply.plain()) if self.filters.format == "csv" else orjson.dumps(reply.plain())
 
 
@@ -102,10 +108,18 @@ def _chores(context: Context, _round: float) -> None:
     seal_what_is_due(context)
 
 
+@lru_cache(1)
+def _stepping(context: Context, _round: float) -> Iterator[None]:
+    """Once in each round. After a question it goes on where it was."""
+    return keep_up(context.store)
+
+
 def _keep_up(context: Context, listener: socket.socket) -> str | None:
     """Until a question waits. Returns what went wrong, if anything."""
     try:
-        for _ in chain(keeping_up(context), expiring(context.store)):
+        for _ in chain(
+            keeping_up(context), _stepping(context, time.time() // _STEPS_EVERY_SECONDS), expiring(context.store)
+        ):
             if _ready(listener, 0):
                 break
         else:

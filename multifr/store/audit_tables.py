@@ -1,6 +1,6 @@
 """What the audit keeps beside the list log. None of it names a user."""
 
-from sqlalchemy import BigInteger, Column, Double, Index, LargeBinary, Table, Text
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, Table, Text
 
 from multifr.store.schema import RECORDS, TRAFFIC
 
@@ -9,6 +9,18 @@ version_summaries = Table(
     "version_summaries",
     TRAFFIC,
     Column("version", Text, primary_key=True),
+    Column("payload", LargeBinary, nullable=False),
+)
+
+# The packed sums of many lists and users: see `audit.privacy.steps`. The segment is that of the last list.
+steps = Table(
+    "audit_steps",
+    TRAFFIC,
+    Column("id", BigInteger().with_variant(Integer(), "sqlite"), primary_key=True, autoincrement=False),
+    Column("first_at", Double, nullable=False),
+    Column("last_at", Double, nullable=False, index=True),
+    Column("segment", Integer, nullable=False),
+    Column("mixed", Text, nullable=False),
     Column("payload", LargeBinary, nullable=False),
 )
 

@@ -56,6 +56,7 @@ progress = Table(
     Column("erasure_position", BigInteger, nullable=False),
     Column("first_served_at", Double),
     Column("horizon", Double, nullable=False),
+    Column("counted_list", BigInteger, nullable=False, server_default="0"),
 )
 
 # What an audit can filter by, apart from time.
@@ -131,6 +132,16 @@ feedback = Table(
         sqlite_where=text("list IS NULL AND request_id IS NOT NULL"),
         postgresql_where=text("list IS NULL AND request_id IS NOT NULL"),
     ),
+)
+
+# Lists that wait for a step. One that was counted before has here what it held then of `FEEDBACK_COLUMNS`.
+FEEDBACK_COLUMNS = ("relevant", "revenue", "marks", "ideal_hits")
+uncounted = Table(
+    "list_uncounted",
+    TRAFFIC,
+    Column("list", _RowNumber, primary_key=True, autoincrement=False),
+    Column("since", Double, nullable=False),
+    *(Column(name, lists.c[name].type) for name in FEEDBACK_COLUMNS),
 )
 
 # The visitor that each recent user was, or would have been, as a stranger or a guest.

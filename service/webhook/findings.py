@@ -56,7 +56,9 @@ def _of_targets(view: View, open_keys: Collection[str]) -> Iterator[Finding]:
 
 def _of_gaps(view: View, open_keys: Collection[str]) -> Iterator[Finding]:
     gone = _of_kind("consumer_gap", open_keys)
-    consumer = consumer_side(view, FairnessQuery.model_validate({"limit": 1}), view.user_groups)
+    consumer = consumer_side(
+        view, FairnessQuery.model_validate({"limit": 1}), view.user_groups, view.quality_of_groups()
+    )
     for name, found in (consumer.attributes | consumer.intersections).items():
         gone.discard(key := _key("consumer_gap", name))
         confirmed = found.verdict == "gap" and (found.p_uncorrected or 0) <= CONFIRMED_AT
@@ -64,7 +66,9 @@ def _of_gaps(view: View, open_keys: Collection[str]) -> Iterator[Finding]:
             data = {"attribute": name, **found.model_dump(include=_OF_A_GAP)}
             yield Finding("consumer_gap", key, confirmed, found.summary, data)
     # A window without users crosses no attributes, which says nothing of them.
-    for key in gone if view.audience.has_feedback else ():
+    for key in (
+        gone if any(found.status == "ok" for found in consumer.attributes.values()) or not view.user_groups else ()
+    ):
         yield Finding("consumer_gap", key, False, "The audit no longer compares these groups.", None)
 
 

@@ -74,7 +74,7 @@ class Watcher:
             with suppress(Unavailable):
                 runtime.list_log.flush()
                 report = partial(findings.of_audit, open_keys=watch.open_keys())
-                question = Question(report, Filters.model_validate({}), serving.version, exact=True)
+                question = Question(report, Filters.model_validate({}), serving.version, exact=False)
                 audit = findings.Findings.model_validate_json(runtime.auditor.ask(question))
                 found += audit.findings + findings.of_traffic(audit.last_list_at, self._settings.webhook_quiet_minutes)
         watch.record(found, jobs_until)

@@ -79,7 +79,7 @@ def test_users_who_came_before_a_change_give_identical_arms_no_verdict(embedded_
     assert ("afresh" in entry["summary"]) == afresh
     assert sum(row["revenue"] for row in result(desk, 1)["arms"]) == 3000
     with desk.store.traffic.read() as traffic:
-        both = each_experiment(View(desk.context, traffic, Filters(), None, True))
+        both = each_experiment(View(desk.context, traffic, Filters(), None))
     assert [(each.experiment.experiment_id, each.users) for each in both] == [(2, 600), (1, 600)]
 
 

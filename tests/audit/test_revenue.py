@@ -60,7 +60,7 @@ def test_an_arm_has_all_that_its_users_spent_while_the_split_ran(shop):
     shop.click(0, 7, revenue=99)
     shop.wait(1)
     assert arms(shop, window="7d")[""]["revenue"] == 90
-    assert arms(shop, exact=False, window="7d")[""]["revenue"] != 90
+    assert arms(shop, exact=False, window="7d") == {}
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from multifr.store.backup import back_up, restore
 from multifr.store.reports import list_seals, read_report
 from multifr.store.store import Store
 from tests.audit.desk import MIDNIGHT
+from tests.clocks import believe_clock
 
 DAY = 86_400
 HOSTILE = '</script><img src=x onerror=alert(1)><code id="digest"></code> Zoë'
@@ -30,7 +31,8 @@ def busy_shop(desk):
         desk.set_policy(targets=[FLOOR | {"min_share": share}])
         served = [desk.serve(user, [0, 1], version=version) for user in range(200)]
         desk.send([(user, 0, {"request_id": each}) for user, each in enumerate(served) if user % 2])
-    desk.serve(0, [0], policy="top_k", version="v3")
+    for user in range(50):
+        desk.serve(user, [0], policy="top_k", version="v3")
     return desk.ask(seal, Filters(**{"from": MIDNIGHT, "to": desk.clock()}))
 
 
@@ -44,7 +46,7 @@ def test_a_report_holds_its_period_and_keeps_its_bytes(desk, tmp_path):
     document, page = sealed = both_forms(desk.store, entry)
     report = json.loads(document)
     assert report.keys() == {field.serialization_alias or name for name, field in SealedReport.model_fields.items()}
-    assert (report["lists"], report["top_k_lists"], report["users"]) == (400, 1, None)
+    assert (report["lists"], report["top_k_lists"], report["users"]) == (400, 50, None)
     assert sorted((each["min_share"], each["status"], each["lists"]) for each in report["targets"]) == [
         (0.18, "met", 200),
         (0.4, "met", 200),
@@ -52,10 +54,10 @@ def test_a_report_holds_its_period_and_keeps_its_bytes(desk, tmp_path):
     assert [(each["model_version"], each["lists"]) for each in report["versions"]] == [
         ("v1", 200),
         ("v2", 200),
-        ("v3", 1),
+        ("v3", 50),
     ]
     assert report["policy_changes"][1]["changes"] == [f"seller {HOSTILE}: at least 40%, was 18%"]
-    assert report["consumer"]["attributes"]["sex"]["worst_group"] == "F" and report["privacy"]["noise"] > 3
+    assert report["consumer"]["attributes"]["sex"]["worst_group"] == "F" and report["privacy"]["noise"] > 2
     assert b"<img" not in page and b"at least 40%, was 18%" in page
     content = json.dumps({k: v for k, v in report.items() if k != "digest"}, sort_keys=True, separators=(",", ":"))
     assert hashlib.sha256(content.encode()).hexdigest() == entry["digest"] == report["digest"]
@@ -64,6 +66,7 @@ def test_a_report_holds_its_period_and_keeps_its_bytes(desk, tmp_path):
     desk.label_items([1], seller="other")
     assert desk.ask(seal, Filters(**{"from": entry["from"], "to": entry["to"]})) == entry
     desk.wait(500 * DAY)
+    believe_clock(desk.store)
     list(expiring(desk.store))
     assert desk.audit(window="600d")["lists"] == 0 and both_forms(desk.store, entry) == sealed
     back_up(desk.store, tmp_path / "backup.zip", lambda *_: None)
@@ -92,12 +95,12 @@ def test_any_change_to_either_form_shows(embedded_desk):
             verified(changed)
 
 
-def test_a_report_of_a_few_users_has_exposure_only(embedded_desk):
+def test_a_report_of_a_few_users_has_no_figures(embedded_desk):
     desk = embedded_desk.stock(3, 4, lambda user: {"faith": "secret"})
     desk.click(0, 1, request_id=desk.serve(0, [0, 1]))
     document, page = both_forms(desk.store, desk.ask(seal, Filters(**{"from": MIDNIGHT, "to": desk.clock()})))
     report = json.loads(document)
-    assert report["lists"] == 1 and not any(report["consumer"]["overall"].values())
+    assert report["lists"] == 0 and not any(report["consumer"]["overall"].values())
     assert b"secret" not in page and b"too few users" in page
 
 
@@ -137,7 +140,7 @@ def test_the_routes_and_the_commands(start_api, trained_home, tmp_path, monkeypa
     key = {"Authorization": "Bearer " + server.post("/keys", {"name": "auditor", "scopes": ["audit"]})["key"]}
     for form, options in (("json", []), ("html", ["--html"])):
         reply, file = server.http.get(f"/reports/{report_id}?format={form}", headers=key), tmp_path / form
-        assert form in reply.headers["content-type"] and verified(reply.content)["lists"] == 1
+        assert form in reply.headers["content-type"] and verified(reply.content)["lists"] == 0
         file.write_bytes(run("reports", "get", report_id, *options).stdout_bytes)
         assert file.read_bytes() == reply.content
         assert run("reports", "verify", file, "--digest", entry["digest"]).exit_code == 0

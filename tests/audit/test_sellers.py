@@ -76,12 +76,15 @@ def test_a_sellers_key_opens_its_own_report_and_nothing_else(start_api, trained_
     server = start_api(copy_of=trained_home, api_key="root")
     made = server.post("/keys", {"name": "indie", "group": "provider:indie"})
     key = {"Authorization": f"Bearer {made['key']}"}
-    server.listed("u0", k=200)
+    server.send(items=[{"item_id": "i4", "title": "Teapot"}])
+    for user in range(100):
+        server.listed(f"u{user}")
     report = server.http.get("/audit/groups/Provider/INDIE", headers=key).json()
     own = {item["item_id"] for item in shop.ITEMS if item["groups"]["provider"] == "indie"}
     assert {row["item_id"] for row in report["items"]} == own and "chain" not in str(report)
     assert report["privacy"] and report["users"] is None and report["figures"]["impressions"]
-    assert not any(row["impressions"] or row["exposure_share"] for row in report["items"])
+    exact = server.get("/audit/groups/provider/indie", **{name: report[name] for name in ("from", "to")})
+    assert report["items"] == exact["items"] and "Teapot" in [row["title"] for row in report["items"]]
     asked = {
         ("GET", "/audit/groups/provider/chain"),
         ("GET", "/audit/groups/provider/none"),
@@ -97,7 +100,4 @@ def test_a_sellers_key_opens_its_own_report_and_nothing_else(start_api, trained_
     monkeypatch.setenv("MULTIFR_URL", server.url)
     monkeypatch.setenv("MULTIFR_API_KEY", made["key"])
     printed = CliRunner().invoke(app, ["audit", "--group", "provider:indie"]).stdout
-    assert "single items" in printed and re.search(r"i\d+ ", printed) and not re.search(r"i\d+ +\d", printed)
-    monkeypatch.setenv("MULTIFR_API_KEY", "root")
-    printed = CliRunner().invoke(app, ["audit", "--group", "provider:indie"]).stdout
-    assert re.search(r"i\d+ +0\.000\d+%", printed)
+    assert "steps of at least 50 lists" in " ".join(printed.split()) and re.search(r"i4 +Teapot +[\d.]+% +\d", printed)

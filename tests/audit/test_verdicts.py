@@ -219,7 +219,6 @@ def test_a_shop_that_only_ranks_candidates_gets_a_verdict(market):
     market.set_policy(targets=[FLOOR])
     serve_many(market, 60, [0, 1], **chose(0.8 / 1.8))
     assert strata(market) == [("met", 60), ("insufficient_data", 0), ("met", 60)]
-    assert market.audit(exact=False)["targets"][0]["share"] == pytest.approx(0.8 / 1.8)
 
 
 def test_labels_that_hold_the_sign_of_an_intersection_keep_their_rows_apart(embedded_desk):

@@ -153,7 +153,7 @@ def test_a_sellers_report_names_no_other_and_downloads_with_the_key(page, busy_s
     assert download.value.suggested_filename.startswith("multifr-Report-for-provider-script-window.ran")
     assert page.title() == f"Report for provider {SELLER} · multifr"
     version = busy_shop.get("/models")["models"][0]["version"]
-    expect(page.locator("#report .lead")).to_contain_text(f"Fair lists; policy revision 1; version {version}; the main")
+    expect(page.locator("#report")).to_contain_text(f"Fair lists; policy revision 1; version {version}; the main")
 
 
 @pytest.mark.parametrize("maker", [".", ".."])
@@ -188,11 +188,14 @@ def test_a_sellers_key_leads_to_its_report_and_an_audit_key_says_what_it_withhol
     with opened(browser, busy_shop, seller) as page:
         expect(page.locator("#report h1")).to_contain_text(SELLER)
         expect(page.get_by_role("region", name="Items").locator("tbody tr")).to_have_count(len(shop.ITEMS[::3]))
+        headings = page.get_by_role("region", name="Items").locator("thead th")
+        expect(headings).to_have_text(["Item", "Times listed", "Clicks", "Revenue"])
+        assert "–" not in page.get_by_role("region", name="Items").inner_text()
         expect(page.locator("#pages")).to_be_hidden()
         press(page, "Forget key")
         enter_key(page, busy_shop.post("/keys", {"name": "auditor", "scopes": ["audit"]})["key"])
         go_to(page, "Audit")
-        expect(page.locator("#summary .lead")).to_contain_text("Figures of users")
+        expect(page.locator("#summary .lead")).to_contain_text("in steps of at least 50 lists")
         assert not re.search("NaN|null|undefined", page.locator("main").inner_text())
 
 

@@ -17,8 +17,8 @@ from multifr.audit.log.served import checked
 from multifr.audit.log.tallies import Kind, Tally
 from multifr.audit.log.turn import Turn
 from multifr.data.arrays import Ints
-from multifr.store.database import in_chunks
-from multifr.store.list_tables import lists, rollups
+from multifr.store.database import in_chunks, upsert
+from multifr.store.list_tables import FEEDBACK_COLUMNS, lists, rollups, uncounted
 
 HOUR, DAY = 3600, 86_400
 SPANS = (HOUR, 6 * HOUR, DAY)
@@ -83,6 +83,13 @@ def rewrite(turn: Turn, before: Iterable[ListRow], after: Iterable[ListRow], *, 
     changed = [row for row in after if row != stored[row.id]]
     revise(turn, [stored[row.id] for row in changed], changed, merge=merge)
     turn.write(_REWRITE, [{f"its_{name}": getattr(row, name) for name in ("id", *_CHANGING)} for row in changed])
+    # A step that has counted a list will need to know what it lacks.
+    counted = [stored[row.id] for row in changed if row.id <= turn.progress.counted_list]
+    notes = [
+        {"list": row.id, "since": turn.clock.latest, **{name: getattr(row, name) for name in FEEDBACK_COLUMNS}}
+        for row in counted
+    ]
+    turn.write(upsert(turn.traffic, uncounted).on_conflict_do_nothing(), notes)
 
 
 def forget(turn: Turn, rows: Sequence[ListRow], visitors: Sequence[int]) -> None:

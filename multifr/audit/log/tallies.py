@@ -106,14 +106,6 @@ class Sums:
             placement=placements.pop() if len(placements) == 1 else None,
         )
 
-    def exposure_only(self) -> "Sums":
-        """As if guests had got the lists, and nothing had come of them."""
-        items, visitors = np.zeros_like(self.items.values), np.zeros((1, Kind.VISITORS.width))
-        shown = [SLOTS, EXPOSURE, CAPPED_EXPOSURE]
-        items[:, shown], visitors[0, LISTS] = self.items.values[:, shown], self.visitors.values[:, LISTS].sum()
-        nobody = Tally(np.array([GUEST]), visitors), Tally.joined([], Kind.CURVES)
-        return Sums(Tally(self.items.keys, items), *nobody, self.choices, placement=self.placement)
-
     @cached_property
     def lists(self) -> int:
         return round(self.visitors.values[:, LISTS].sum())

@@ -23,7 +23,7 @@ class Progress:
     """Lists and feedback are numbered as they arrive, and matched with each other up to the `matched` numbers.
 
     The positions are places in the change log, and `next_user` one inside the next change where that is very large.
-    Lists served before `horizon` have expired.
+    Lists served before `horizon` have expired. Those up to `counted_list` are in a step, or noted as waiting for one.
     """
 
     turn: int = 0
@@ -36,6 +36,7 @@ class Progress:
     erasure_position: int = 0
     first_served_at: float | None = None
     horizon: float = 0
+    counted_list: int = 0
 
     def note_served(self, rows: Sequence[ListRow]) -> None:
         if rows:

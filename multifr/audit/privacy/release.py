@@ -1,107 +1,137 @@
-"""A period's noisy sums, and the figures that are read from them."""
+"""One period's sums by users' attributes, under the Gaussian mechanism, and the figures that are read from them.
 
-from collections.abc import Sequence
+A user adds a vector of bounded length to each table, and the noise equals the length of them all. So a release is
+1-GDP (Dong, Roth and Su 2022), but for the chance that a row of one user is named.
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from itertools import permutations
 from math import sqrt
-from typing import Any, Literal
+from secrets import SystemRandom
 
 import numpy as np
 from pydantic import BaseModel
+from scipy.special import ndtri
 
-from multifr.audit.audience import ratio
+from multifr.audit.audience import Audience
+from multifr.audit.breakdowns import SMALL_ATTRIBUTE, USUAL_INTERSECTIONS, Breakdown, crossed_name, usual_pairs
+from multifr.audit.log.tallies import sum_rows
+from multifr.audit.quality import INTERSECTIONS_PART, GroupTable, Pair
 from multifr.audit.replies import Privacy
-from multifr.audit.view import moment
 from multifr.data.arrays import Floats, Ints
-from multifr.measurement.statistics import LEVEL, Comparison, compare_means, normal_margin
+from multifr.data.groups import UNKNOWN, Grouping
+from multifr.measurement.statistics import compare_means
 
 # What a user adds to their row. Each lies between 0 and 1.
 USERS, NDCG, SQUARE, ANSWERED, LOSS, FALLBACKS = COLUMNS = range(6)
+# In any table of a release.
+CHANCE_OF_NAMING_ONE = 5e-7
 # In units of the noise.
 _LEAST_FEEDBACK = 3
 
-UserTable = Literal["overall", "attribute", "intersection", "segment"]
-ItemTable = Literal["item", "attribute", "segment"]
 Rows = dict[str, list[float]]
 
 
 class Release(BaseModel):
-    """Noisy sums by kind of table, its name and the row's label. One without a period has none.
-
-    A row of `items` is an item's slots and share of exposure. A row of `clicks` also holds its slots, which are exact
-    for all but single items. A row of `spending` is an arm's revenue and its buyers.
-    """
+    """Noisy sums by kind of table, its name and the row's label. One without a period has none, and says why."""
 
     start: float | None = None
     end: float | None = None
     noise: float = 0
-    users: dict[UserTable, dict[str, Rows]] = {}
-    items: Rows = {}
-    clicks: dict[ItemTable, dict[str, Rows]] = {}
-    revenue_cap: float | None = None
-    revenue: dict[ItemTable, dict[str, dict[str, float]]] = {}
-    spending: Rows = {}
-    why_none: str = ""
+    users: dict[str, dict[str, Rows]] = {}
+    why_none: str = "too few users were served"
 
-    def tables(self, kind: UserTable) -> dict[str, Rows]:
+    def _tables(self, kind: str) -> dict[str, Rows]:
         return self.users.get(kind, {})
 
-    def rows(self, kind: UserTable, name: str) -> Rows:
-        return self.tables(kind).get(name, {})
-
     @property
-    def has_feedback(self) -> bool:
-        return any(row[ANSWERED] >= _LEAST_FEEDBACK * self.noise for row in self.rows("overall", "").values())
+    def has_rows(self) -> bool:
+        return any(self._tables("attribute").values())
 
-    def quality(self, kind: UserTable = "overall", name: str = "", label: str = "") -> dict[str, Any]:
-        """The fields of `replies.Quality` that a release has."""
-        rows = self.rows(kind, name)
-        if label not in rows:
-            return {}
-        means = (np.array(rows[label]) / rows[label][USERS]).clip(0, 1).tolist()
-        quality = {"feedback_rate": means[ANSWERED], "utility_kept": 1 - means[LOSS]}
-        quality |= {"users": round(rows[label][USERS]), "fallback_rate": means[FALLBACKS]}
-        if self.has_feedback:
-            ndcg, margin = means[NDCG], self._error(rows[label]) * normal_margin(LEVEL / len(rows))
-            quality |= {"ndcg": ndcg, "ndcg_interval": (max(ndcg - margin, 0), min(ndcg + margin, 1))}
-        return quality
+    def usual_pairs(self) -> Sequence[Pair]:
+        pairs = permutations(self._tables("attribute"), 2)
+        return [pair for pair in pairs if crossed_name(*pair) in self._tables("intersection")]
 
-    def compare(self, rows: Sequence[list[float]], share: float = 1) -> Comparison:
-        sums = np.array(rows)
-        errors = np.array([self._error(row) for row in rows])
-        return compare_means((sums[:, NDCG] / sums[:, USERS]).clip(0, 1), errors, sums[:, USERS], share)
+    def by_attribute(self, name: str) -> GroupTable:
+        return self._table("attribute", name, 1 - INTERSECTIONS_PART)
 
-    def _error(self, row: list[float]) -> float:
-        """Of a row's NDCG, from its users' spread and from the noise. The spread is noisy too, so it is taken high."""
-        users, mean = row[USERS], min(max(row[NDCG] / row[USERS], 0), 1)
-        variance = min(max((row[SQUARE] + self.noise) / users - mean**2, 0), 0.25)
-        return sqrt(variance / users + self.noise**2 * (1 + mean**2) / users**2)
+    def by_intersection(self, pair: Pair, among: int) -> GroupTable:
+        return self._table("intersection", crossed_name(*pair), INTERSECTIONS_PART)
 
-    def feedback_on(self, kind: ItemTable, name: str, labels: Sequence[str]) -> dict[str, Floats]:
-        rows = self.clicks.get(kind, {}).get(name, {})
-        clicks, slots = np.array([rows.get(label, (np.nan, 0)) for label in labels]).reshape(-1, 2).T
-        earned = self.revenue.get(kind, {}).get(name, {})
-        revenue = np.array([earned.get(label, np.nan) for label in labels])
-        return {"clicks": clicks, "click_through_rate": ratio(clicks, slots), "revenue": revenue}
+    def ndcg_of_small_attributes(self) -> dict[str, dict[str, float]]:
+        tables = {name: self.by_attribute(name) for name in self._tables("attribute")}
+        return {
+            name: {table.labels[row]: table.columns["ndcg"][row] for row in table.compared}
+            for name, table in tables.items()
+            if len(table.compared) <= SMALL_ATTRIBUTE
+        }
 
-    def of_items(self, keys: Ints) -> dict[str, Floats]:
-        labels = list(map(str, keys.tolist()))
-        slots, shares = np.array([self.items.get(label, (np.nan, np.nan)) for label in labels]).reshape(-1, 2).T
-        return {"exposure_share": shares, "impressions": slots, **self.feedback_on("item", "", labels)}
-
-    def spent_in(self, arm: str) -> dict[str, float]:
-        if arm not in self.spending:
-            return {}
-        (revenue, buyers), users = self.spending[arm], self.rows("segment", "arm")[arm][USERS]
-        return {"revenue": revenue, "revenue_per_user": revenue / users, "conversion": min(max(buyers / users, 0), 1)}
+    def _table(self, kind: str, name: str, share: float) -> GroupTable:
+        """The tables of a kind have `share` of the chance of a false alarm between them."""
+        rows = self._tables(kind).get(name, {})
+        sums = np.array(list(rows.values())).reshape(-1, len(COLUMNS))
+        users, means = sums[:, USERS], (sums / sums[:, [USERS]]).clip(0, 1).T
+        has_feedback = sums[:, ANSWERED].sum() > _LEAST_FEEDBACK * self.noise * sqrt(len(rows))
+        columns = {
+            "users": users.round(),
+            "ndcg": means[NDCG] if has_feedback else np.full(len(rows), np.nan),
+            "feedback_rate": means[ANSWERED],
+            "utility_kept": 1 - means[LOSS],
+            "fallback_rate": means[FALLBACKS],
+        }
+        compared = np.flatnonzero([label != UNKNOWN for label in rows])
+        unknown = round(rows[UNKNOWN][USERS]) if UNKNOWN in rows else None
+        if len(compared) < 2 or not has_feedback:
+            return GroupTable(list(rows), columns, compared, unknown)
+        # The users' spread is noisy too, so it is taken high.
+        variances = ((sums[:, SQUARE] + self.noise) / users - means[NDCG] ** 2).clip(0, 0.25)
+        errors = np.sqrt(variances / users + self.noise**2 * (1 + means[NDCG] ** 2) / users**2)
+        found = compare_means(means[NDCG, compared], errors[compared], users[compared], share / len(self._tables(kind)))
+        return GroupTable(list(rows), columns, compared, unknown, found)
 
     def privacy(self) -> Privacy:
-        if self.start is None or self.end is None:
-            return Privacy(summary=self.why_none)
-        start, end = moment(self.start), moment(self.end)
+        if self.start is None or self.end is None or not self.has_rows:
+            return Privacy(summary=f"Figures by users' attributes are withheld, since {self.why_none}.")
+        start, end = (datetime.fromtimestamp(each, UTC) for each in (self.start, self.end))
         summary = (
-            f"Figures of users, feedback and single items cover {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} UTC, "
-            f"and hold random noise of about {self.noise:.0f} users, so that they single nobody out. "
-            "Exposure by group is exact."
+            f"Figures by users' attributes cover {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} UTC, and hold random "
+            f"noise of about {self.noise:.0f} users."
         )
-        if self.revenue_cap:
-            summary += f" Revenue counts each user's spending up to {self.revenue_cap:,.10g}."
-        return Privacy(start=start, end=end, noise=self.noise, revenue_cap=self.revenue_cap, summary=summary)
+        return Privacy(noisy_from=start, noisy_to=end, noise=self.noise, summary=summary)
+
+
+def draw(audience: Audience, groupings: Mapping[str, Grouping], start: float, end: float) -> Release:
+    """Each release tells a little more, so the caller must keep this one and draw no second."""
+    tables = max(len(groupings) + min(USUAL_INTERSECTIONS, len(groupings) * (len(groupings) - 1) // 2), 1)
+    noise, values = sqrt(len(COLUMNS) * tables), _contributions(audience)
+    # Rounding may add half a hundredth.
+    fewest_users = 1.005 - noise * ndtri(CHANCE_OF_NAMING_ONE / tables)
+    gauss = np.vectorize(SystemRandom().gauss, [np.float64])
+
+    def table(labels: Sequence[str], rows: Ints) -> Rows:
+        """A user whose row is -1 is in none."""
+        distinct, places = np.unique(rows[rows >= 0], return_inverse=True)
+        # The last digits of a float would tell something of the sum beneath the noise.
+        sums = gauss(sum_rows(values[rows >= 0], places, len(distinct)), noise).round(2)
+        return {labels[distinct[row]]: sums[row].tolist() for row in np.flatnonzero(sums[:, USERS] >= fewest_users)}
+
+    breakdowns = {name: Breakdown.of(grouping.completed, audience.keys) for name, grouping in groupings.items()}
+    # `completed` ends with the unknown, which is also the row of those who are newer than the labels.
+    rows = {name: each.rows.clip(max=len(each.labels) - 1) for name, each in breakdowns.items()}
+    alone = {name: table(breakdowns[name].labels, rows[name]) for name in rows}
+    crossed = {}
+    # The cells follow from the noisy tables alone. Chosen by their true sizes, they would tell those.
+    for a, b in usual_pairs({name: len(named.keys() - {UNKNOWN}) for name, named in alone.items()}):
+        cells = [(x, y) for x in alone[a] for y in alone[b] if UNKNOWN not in (x, y)]
+        places = np.full(len(values), -1)
+        for place, (x, y) in enumerate(cells):
+            places[(rows[a] == breakdowns[a].labels.index(x)) & (rows[b] == breakdowns[b].labels.index(y))] = place
+        crossed[crossed_name(a, b)] = table([crossed_name(*cell) for cell in cells], places)
+    return Release(start=start, end=end, noise=noise, users={"attribute": alone, "intersection": crossed})
+
+
+def _contributions(audience: Audience) -> Floats:
+    means = audience.means
+    columns = means["ndcg"], means["ndcg"] ** 2, means["feedback_rate"], 1 - means["utility_kept"]
+    return np.column_stack([np.ones(len(audience)), *columns, means["fallback_rate"]]).clip(0, 1)

@@ -42,8 +42,7 @@ def show_audit(audit: Json, *, whole_pages: bool = False) -> None:
 
 def show_group_report(report: Json) -> None:
     _show_scope(f"Report on one group of {report['attribute']}", report)
-    if report["reason"]:
-        say(report["reason"])
+    say(report["summary"])
     if report["figures"]:
         _show_producer_groups([report["figures"]])
     _show_targets(report["targets"])
@@ -52,15 +51,17 @@ def show_group_report(report: Json) -> None:
         rows = [
             [
                 row["item_id"],
+                row["title"] or "",
                 percent(row["exposure_share"]),
                 figure(row["impressions"], ",.0f"),
                 figure(row["clicks"], ",.0f"),
+                figure(row["revenue"], ",.2f"),
             ]
             for row in report["items"]
         ]
-        print_table(["Item", "Of exposure", "Slots", "Clicks"], rows)
+        print_table(["Item", "Title", "Of exposure", "Times listed", "Clicks", "Revenue"], rows, left=(0, 1))
     if report["next_offset"] is not None:
-        say(f"{report['figures']['items']:,} items in all. Go on with --offset {report['next_offset']}.", "dim")
+        say(f"{report['total_items']:,} items in all. Go on with --offset {report['next_offset']}.", "dim")
     if report["privacy"]:
         say(report["privacy"]["summary"], "dim")
 

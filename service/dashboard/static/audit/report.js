@@ -2,9 +2,8 @@
 
 import { sellersReport } from "../lib/api.js";
 import { byId, h, named, render, table, tile } from "../lib/dom.js";
-import { count, groupName, money, percent, plural, ratio } from "../lib/format.js";
+import { count, groupName, moment, money, percent, plural, ratio } from "../lib/format.js";
 import { itemLink } from "../lookup/item.js";
-import { scope } from "./scope.js";
 import { targetItem } from "./targets.js";
 import { pager } from "../lib/forms.js";
 import { auditQuery, labelInPath } from "../lib/view.js";
@@ -41,43 +40,58 @@ function covered({ policy, model_versions: versions, policy_revisions: revisions
   return `${parts.filter(Boolean).join("; ")}.`;
 }
 
+/** What a seller asks first comes first, and in their words. */
 function figures(report, view) {
   const group = report.figures;
   return [
-    scope(report, " ", covered(report, view)),
+    h("p.lead", `What recommendations did for ${plural(report.total_items, "item")}, ${moment(report.from)} to ${moment(report.to)}.`),
     h(
       "dl.tiles",
-      tile("Share of exposure", percent(group.exposure_share), `With ${percent(group.target_share)} of the catalogue`),
-      tile("Exposure per merit", ratio(group.exposure_per_merit), `1 would match its ${percent(group.merit_share)} of predicted relevance`),
-      tile("Times listed", count(group.impressions), `${percent(group.slot_share)} of all slots`),
-      tile("Clicks", count(group.clicks), `${percent(group.click_through_rate)} of the times listed`),
-      tile("Items shown", percent(group.coverage), `Of its ${plural(group.items, "item")}`),
-      group.revenue > 0 && tile("Revenue", money(group.revenue), "From purchases that lists led to"),
+      tile("Times listed", count(group.impressions), "How often an item stood in a shopper’s recommendations"),
+      tile("Clicks", count(group.clicks), `${percent(group.click_through_rate)} of the times listed. A purchase counts as a click`),
+      tile("Revenue", money(group.revenue), "From purchases that followed a recommendation, less refunds"),
     ),
-    h("div.stack", report.targets.length > 0 && targets(report), items(report, view)),
+    h("div.stack", items(report, view), report.targets.length > 0 && targets(report), background(report, view)),
   ];
+}
+
+function background(report, view) {
+  const group = report.figures;
+  return h(
+    "div.card",
+    h("h2", "About these figures"),
+    h("p", `These items got ${percent(group.exposure_share)} of all exposure, in which higher places count for more. They are ${percent(group.target_share)} of the catalogue.`),
+    group.merit_share > 0 &&
+      h("p", `By what shoppers are predicted to want, they would get ${percent(group.merit_share)}. They got ${ratio(group.exposure_per_merit)} times that.`),
+    h("p", `Of the items that were on sale, ${percent(group.coverage)} were listed at least once.`),
+    report.privacy && h("p", report.privacy.summary),
+    h("p.quiet", `From ${plural(report.lists, "list")} in the whole shop. `, covered(report, view)),
+  );
 }
 
 function targets({ targets, policy, from, figures }) {
   const differs = targets.some(({ share }) => share != null && percent(share) !== percent(figures.exposure_share));
   return h(
     "div.card",
-    h("h2", "Its targets"),
+    h("h2", "Targets"),
     differs &&
-      h("p.quiet", `The ${percent(figures.exposure_share)} above is of all lists in the window. A target is judged only on the lists that it steered, and no one user counts for much in it.`),
+      h("p.quiet", `These items got ${percent(figures.exposure_share)} of the exposure in all lists. A target is judged only on the lists that it steered, and no one user counts for much in it.`),
     h("ul.findings", targets.map((target) => targetItem(target, { since: from, steered: policy === "fair" }))),
   );
 }
 
-function items({ items, figures, next_offset: next }, view) {
+function items({ items, total_items: total }, view) {
+  const name = ({ item_id: id, title }) => {
+    const label = sellersReport ? named(id) : itemLink(id);
+    return title ? [named(title), h("small.quiet", label)] : label;
+  };
   const columns = [
-    ["Item", (row) => (sellersReport ? named(row.item_id) : itemLink(row.item_id))],
-    ["Share of exposure", (row) => percent(row.exposure_share)],
+    ["Item", name],
     ["Times listed", (row) => count(row.impressions)],
     ["Clicks", (row) => count(row.clicks)],
-    ["Clicked", (row) => percent(row.click_through_rate)],
-    figures.revenue > 0 && ["Revenue", (row) => money(row.revenue)],
+    ["Revenue", (row) => money(row.revenue)],
+    !sellersReport && ["Clicked", (row) => percent(row.click_through_rate)],
+    !sellersReport && ["Share of exposure", (row) => percent(row.exposure_share)],
   ].filter(Boolean);
-  const total = next == null ? Number(view.offset) + items.length : Math.max(figures.items, next + 1);
-  return h("div.card.long", h("h2", "Its items"), table("Items", columns, items), pager(view, items.length, total, PAGE));
+  return h("div.card.long", h("h2", "Items"), table("Items", columns, items), pager(view, items.length, total, PAGE));
 }

@@ -29,7 +29,7 @@ export function showChoosers(view, { models, policy, served } = {}) {
     byId("choosers"),
     chooser("Window", "window", WINDOWS.map(([value, words]) => [value, `Last ${words}`])),
     chooser("Lists", "policy", [["fair", "Fair"], ["top_k", "Plain top-k"]]),
-    chooser("Version", "model_version", [["", "All versions"], ...versions]),
+    (versions.length > 0 || view.model_version !== "") && chooser("Version", "model_version", [["", "All versions"], ...versions]),
     (arms.length > 0 || view.arm !== "") && chooser("A/B arm", "arm", [["", "All arms"], [armName(""), armName("")], ...arms]),
     (placementsSeen.size > 0 || view.placement !== "") && chooser("Placement", "placement", [["", "All placements"], ...placements]),
   );

@@ -1,0 +1,89 @@
+"""What no step below `admin` has counted yet: new lists, and feedback that came after its list was counted.
+
+This is all that `privacy.steps` knows of how the log is stored.
+"""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from sqlalchemy import delete, select
+
+from multifr.audit.log.choices import CHOICE
+from multifr.audit.log.rows import ListRow, as_columns, lists_with, read_lists
+from multifr.audit.log.tallies import Kind, Sums, Tally
+from multifr.audit.log.turn import Turn
+from multifr.store.database import in_chunks, upsert
+from multifr.store.list_tables import FEEDBACK_COLUMNS, lists, uncounted
+
+
+class Uncounted(NamedTuple):
+    """A list that has waited since `at`. If it was counted before, `counted` is the list as it was then."""
+
+    at: float
+    row: ListRow
+    counted: ListRow | None = None
+
+    @property
+    def is_new(self) -> bool:
+        return self.counted is None
+
+    @property
+    def has_new_feedback(self) -> bool:
+        was = self.counted
+        return was is not None and (was.relevant, was.revenue) != (self.row.relevant, self.row.revenue)
+
+    @property
+    def targets(self) -> bytes:
+        """Equal for two lists of a segment if the same targets are judged on both."""
+        return np.sort(np.frombuffer(self.row.choices, CHOICE)["key"]).tobytes() if self.row.choices else b""
+
+
+def oldest_unread(turn: Turn) -> float | None:
+    """When the first list was served that `read_uncounted` has not met."""
+    unread = select(lists.c.served_at).where(lists.c.id > turn.progress.counted_list)
+    return turn.traffic.scalar(unread.order_by(lists.c.id).limit(1))
+
+
+def read_uncounted(turn: Turn, most_new: int) -> list[Uncounted]:
+    """The oldest first. The caller must say with `settle` which of them are to wait on."""
+    progress, waiting = turn.progress, {row.list: row for row in turn.traffic.execute(select(uncounted))}
+    after, progress.counted_list = progress.counted_list, min(progress.counted_list + most_new, progress.last_list)
+    new = read_lists(turn.traffic, lists.c.id.between(after + 1, progress.counted_list))
+    found = [Uncounted(row.served_at, row) for row in new]
+    for row in lists_with(turn.traffic, "id", list(waiting)):
+        note = waiting.pop(row.id)
+        counted = row._replace(**{name: getattr(note, name) for name in FEEDBACK_COLUMNS})
+        # A clock that was ahead may have dated the note.
+        found.append(
+            Uncounted(row.served_at, row)
+            if note.relevant is None
+            else Uncounted(min(note.since, time.time()), row, counted)
+        )
+    # The rest were erased, or have expired.
+    _drop(turn, list(waiting))
+    return sorted(found, key=lambda each: (each.at, each.row.id))
+
+
+def settle(turn: Turn, read: Sequence[Uncounted], waiting: Sequence[Uncounted], after: int) -> None:
+    """`after` is the last list that had been read before this turn."""
+    kept = {each.row.id for each in waiting}
+    _drop(turn, [each.row.id for each in read if each.row.id <= after and each.row.id not in kept])
+    notes = [{"list": each.row.id, "since": each.at} for each in waiting if each.row.id > after]
+    turn.write(upsert(turn.traffic, uncounted).on_conflict_do_nothing(), notes)
+
+
+def _drop(turn: Turn, numbers: Sequence[int]) -> None:
+    for chunk in in_chunks(numbers):
+        turn.write(delete(uncounted).where(uncounted.c.list.in_(chunk)))
+
+
+def sums_of(some: Sequence[Uncounted]) -> Sums:
+    """What they add to all that was counted before."""
+    served = as_columns([*(each.row for each in some), *(each.counted for each in some if each.counted)])
+    tallies = []
+    for kind in Kind:
+        owners, entries = served.entries(kind)
+        tallies.append(Tally(entries.keys, entries.values * np.where(owners < len(some), 1, -1)[:, None]).summed())
+    return Sums(*tallies)

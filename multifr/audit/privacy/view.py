@@ -1,0 +1,165 @@
+"""A window as a caller below `admin` sees it: the steps that end in it, and one release."""
+
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import timedelta
+from functools import cached_property
+from math import ceil, inf
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Row, select
+
+from multifr.audit.audience import Audience
+from multifr.audit.log.rollups import DAY, HOUR
+from multifr.audit.log.rows import Segment
+from multifr.audit.log.tallies import LISTS, Sums
+from multifr.audit.log.windows import floor_to
+from multifr.audit.privacy.release import Release, draw
+from multifr.audit.privacy.steps import (
+    FEWEST_LISTS,
+    FEWEST_USERS,
+    FILTERS,
+    TARGETS,
+    ending_between,
+    list_steps,
+    sum_steps,
+)
+from multifr.audit.queries import Filters
+from multifr.audit.replies import Privacy
+from multifr.audit.stretches import Stretch, most_stretches
+from multifr.audit.view import MIXED, Part, View, moment, row_of
+from multifr.data.arrays import GUEST, Floats
+from multifr.store.audit_tables import releases
+from multifr.store.database import upsert
+
+# A month stands for any calendar month.
+MONTH, WEEK = 28 * DAY, 7 * DAY
+
+_IN_STEPS = f"in steps of at least {FEWEST_LISTS} lists and {FEWEST_USERS} shoppers, so that nobody can be singled out"
+_FILTERED = Release(why_none="a filter could single somebody out")
+_UNFINISHED = Release(why_none="no hour with enough users has ended and had its feedback yet")
+
+
+class SteppedView(View):
+    """It reads no single list. A step counts whole, at the time of its last list and by the catalogue of that time."""
+
+    exact = False
+    # A sealed report has one of its own.
+    release: Release | None = None
+
+    @cached_property
+    def _steps(self) -> list[tuple[Row[Any], Segment]]:
+        found = []
+        for step in list_steps(self.traffic, ending_between(self.window.start, self.window.end)):
+            if segment := self.segments.get(step.segment):
+                blurred: dict[str, Any] = dict.fromkeys({*step.mixed.split()} & {*FILTERS}, MIXED)
+                found.append((step, segment._replace(**blurred)))
+        return [(step, segment) for step, segment in found if self.filters.admits(segment)]
+
+    @cached_property
+    def _times(self) -> Floats:
+        return np.array([step.last_at for step, _ in self._steps], np.float64)
+
+    def _stretches(self, changes: Floats, n_items: int) -> list[Stretch]:
+        firsts = np.union1d(0, self._times.searchsorted(changes))
+        times = self._times[firsts[firsts < len(self._times)]].tolist() or [self.window.end]
+        first, *later = times[:: ceil(len(times) / most_stretches(n_items))]
+        return [Stretch(-inf, first), *(Stretch(each, each) for each in later)]
+
+    def parts_between(self, start: float, end: float) -> list[Part]:
+        alike = defaultdict(list)
+        for step, segment in self._steps[slice(*self._times.searchsorted([start, end]))]:
+            state = self.state_at(step.last_at, self.segments[step.segment])
+            alike[segment, state, TARGETS not in step.mixed].append(step.id)
+        return [
+            Part(segment, state, sum_steps(self.traffic, numbers), judged)
+            for (segment, state, judged), numbers in alike.items()
+        ]
+
+    def extent(self) -> tuple[float, float]:
+        return (self._times[0], self._times[-1]) if self._steps else (self.window.start, self.window.start)
+
+    def shows_feedback(self, sums: Sums) -> bool:
+        """Before the first step, nought would be untrue."""
+        return bool(self._steps)
+
+    def quality(self, sums: Sums) -> dict[str, Any]:
+        """A step holds its users as one, so here each visit counts once, and not each user."""
+        if not sums.visitors.values[sums.visitors.keys != GUEST, LISTS].any():
+            return {}
+        everybody = Audience.of(sums)
+        quality = row_of(everybody.means | {"lists": everybody.lists.round()}, 0)
+        return quality if everybody.has_feedback else quality | {"ndcg": None}
+
+    def quality_of_groups(self) -> Release:
+        """That of the longest period that suits the window, and the latest such with lists."""
+        if self.release or self.filters.of_segments:
+            return self.release or _FILTERED
+        found = (self._stored(*period) for period in self._periods())
+        return next((release for release in found if release.has_rows), _UNFINISHED)
+
+    def quality_of_groups_in(self, start: int, step: int, sums: Sums) -> Release:
+        suits = step in (HOUR, DAY) and start + step <= self._finished_by and not self.filters.of_segments
+        return self._stored(start, step) if suits and self._is_kept(start, step) else _UNFINISHED
+
+    @property
+    def _finished_by(self) -> float:
+        return time.time() - self.context.store.settings.feedback_window_minutes * 60
+
+    def _periods(self) -> Iterator[tuple[int, int]]:
+        for span in (MONTH, WEEK, DAY, HOUR):
+            finished = self._times[self._times < _period_at(self._finished_by, span)[0]]
+            if len(finished) and span <= max(self.window.end - self.window.start, HOUR):
+                start, _ = _period_at(finished[-1], span)
+                yield from [(start, span)] if self._is_kept(start, span) else ()
+
+    def _is_kept(self, start: int, span: int) -> bool:
+        """An hour that has expired would widen to its day, and release that day a second time."""
+        return span > HOUR or start >= self.window.expired_before
+
+    def _stored(self, start: int, span: int) -> Release:
+        key = {"start": start, "span": span, "policy": self.filters.policy}
+        query = select(releases.c.payload).filter_by(**key)
+        payload = self.traffic.scalar(query)
+        if payload is None:
+            period = {"from": start, "to": _period_at(start, span)[1], "policy": self.filters.policy}
+            drawn = release_of(View(self.context, self.traffic, Filters.model_validate(period), None))
+            with self.context.store.traffic.write() as traffic:
+                # Another process may have drawn one meanwhile. Only the first is ever shown.
+                row = upsert(traffic, releases).values(payload=zlib.compress(drawn.model_dump_json().encode()), **key)
+                traffic.execute(row.on_conflict_do_nothing())
+                payload = traffic.execute(query).scalar_one()
+        return Release.model_validate_json(zlib.decompress(payload))
+
+    def scope(self, privacy: Privacy | None = None) -> dict[str, Any]:
+        """The period is that of the steps: it may start before the window, and ends with their last list."""
+        scope = super().scope() | {"users": None}
+        summary = [f"Exposure, clicks and revenue are exact. They move {_IN_STEPS}; the newest may not be counted yet."]
+        period: dict[str, Any] = {}
+        if self._steps:
+            first = min(self.window.start, *(step.first_at - 1e-6 for step, _ in self._steps))
+            period = {"start": moment(first), "end": moment(min(self._times[-1] + 1e-6, self.window.end))}
+        noisy = [privacy.summary] if privacy else []
+        told = (privacy or Privacy(summary="")).model_copy(update=period | {"summary": " ".join([*summary, *noisy])})
+        return scope | period | {"privacy": told}
+
+    def _why_empty(self) -> str:
+        if self.active is None:
+            return super()._why_empty()
+        return f"Nothing has been counted in this window yet. Figures come {_IN_STEPS}. Try a longer window."
+
+
+def release_of(exact: View) -> Release:
+    return draw(Audience.of(exact.sums), exact.user_groups, exact.window.start, exact.window.end)
+
+
+def _period_at(seconds: float, span: int) -> tuple[int, int]:
+    if span <= DAY:
+        return floor_to(seconds, span), floor_to(seconds, span) + span
+    day = moment(floor_to(seconds, DAY))
+    start = day.replace(day=1) if span == MONTH else day - timedelta(day.weekday())
+    end = (start + timedelta(31)).replace(day=1) if span == MONTH else start + timedelta(7)
+    return int(start.timestamp()), int(end.timestamp())
