@@ -109,8 +109,8 @@ def settled(users: Ints, items: Ints, times: Floats, effects: Ints, values: Floa
     pairs = pair_numbers(users, items)
     contested = np.unique(pairs[negative])
     rows = np.flatnonzero(contested.take(contested.searchsorted(pairs), mode="clip") == pairs)
-    # Within one moment, what takes back comes after what gives.
-    rows = rows[np.lexsort((negative[rows], times[rows], pairs[rows]))]
+    # Within one moment, what takes back comes after what gives, and the order of arrival decides nothing.
+    rows = rows[np.lexsort((values[rows], -effects[rows], times[rows], pairs[rows]))]
     effects = effects.copy()
     _settle(rows, pairs, np.abs(np.nan_to_num(values[rows], nan=1.0)), effects)
     return effects

@@ -5,9 +5,10 @@ import math
 import numpy as np
 from scipy.sparse import csr_array
 
-from multifr.data.arrays import Ints, Mask
-from multifr.data.events import Events
+from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.events import UNDATED, Events
 from multifr.data.ranks import ALONE, Ranks
+from multifr.data.timelines import SHUFFLE
 
 _YARDSTICK = 20
 _KEENER = 2
@@ -20,13 +21,20 @@ def keen_limit(counts: Ints, n_users: int, ranks: Ranks = ALONE) -> int:
     The yardstick is a busier user where `n_users` is small, and a less busy one where it is very large.
     """
     place = max(min(_YARDSTICK, math.ceil(n_users / 5)), math.isqrt(n_users) // 10, 1)
-    busiest = np.sort(np.concatenate(ranks.gather(np.sort(counts)[-place:])))
+    own = np.partition(counts, -place)[-place:] if len(counts) > place else counts
+    busiest = np.sort(np.concatenate(ranks.gather(own)))
     return max(_KEENER * int(busiest[-place]) if len(busiest) >= place else 0, _ALWAYS_COUNTED)
 
 
-def counted(counts: Ints, limit: int) -> Ints:
-    """How many of so many events count: all up to the limit, and then ever fewer."""
-    return np.minimum(counts, np.maximum(limit**2 // np.maximum(counts, 1).astype(np.int64), _ALWAYS_COUNTED))
+def within_limit(users: Ints, items: Ints, times: Floats, limit: int) -> Mask:
+    """The events that count: all of a user's up to the limit, and beyond it ever fewer of the newest."""
+    # Ties are scrambled, or undated events would keep the items with the highest keys.
+    order = np.lexsort((items.astype(np.uint64) * SHUFFLE, times, users))
+    counts = np.unique(users, return_counts=True)[1]
+    counted = np.minimum(counts, np.maximum(limit**2 // counts, _ALWAYS_COUNTED))
+    kept = np.empty(len(users), np.bool_)
+    kept[order] = np.arange(len(users)) >= np.repeat(counts.cumsum() - counted, counts)
+    return kept
 
 
 def thinned(events: Events, ranks: Ranks = ALONE) -> Events:
@@ -39,15 +47,6 @@ def thinned(events: Events, ranks: Ranks = ALONE) -> Events:
         limit = keen_limit(by_type.data[own], n_users, ranks)
         if len(busy := by_type.indices[own][by_type.data[own] > limit]):
             rows = np.flatnonzero((events.types == code) & np.isin(events.users, busy))
-            kept[rows] = _newest(events[rows], limit)
+            times = np.where(events.dated[rows], events.times[rows], UNDATED)
+            kept[rows] = within_limit(events.users[rows], events.items[rows], times, limit)
     return events if kept.all() else events[kept]
-
-
-def _newest(events: Events, limit: int) -> Mask:
-    # Ties are scrambled, or undated events would keep the items with the highest keys.
-    scrambled = events.items.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    order = np.lexsort((scrambled, events.times, events.dated, events.users))
-    counts = np.unique(events.users, return_counts=True)[1]
-    kept = np.empty(len(events), np.bool_)
-    kept[order] = np.arange(len(events)) >= np.repeat(counts.cumsum() - counted(counts, limit), counts)
-    return kept

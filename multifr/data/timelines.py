@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.arrays import GUEST, Floats, Ints, Mask, runs
 from multifr.data.events import UNDATED, pair_numbers, settled
 from multifr.data.kernels import kernel
 
-_SHUFFLE = np.uint64(0x9E3779B97F4A7C15)
+SHUFFLE = np.uint64(0x9E3779B97F4A7C15)
 _SORTED_AT_ONCE = 4096
 
 
@@ -53,7 +53,8 @@ class Timelines:
             part = order[start:end]
             when = times[part]
             numbers = pair_numbers(when.astype(np.int64) & 0xFFFF, items[part]) * 8 + actions[part]
-            order[start:end] = part[np.lexsort((numbers.astype(np.uint64) * _SHUFFLE, when, rows[part]))]
+            scrambled = numbers.astype(np.uint64) * SHUFFLE + effects[part].view(np.uint8)
+            order[start:end] = part[np.lexsort((scrambled, when, rows[part]))]
         return cls(offsets, items[order], times[order], effects[order], actions[order], values[order]), order
 
     def __len__(self) -> int:
@@ -63,12 +64,16 @@ class Timelines:
         """Empty for a guest, and for users who came later."""
         return slice(*self.offsets[row : row + 2].tolist()) if 0 <= row < len(self.offsets) - 1 else slice(0, 0)
 
-    def without(self, rows: Ints) -> Self:
-        """With these rows emptied."""
-        lengths, emptied = np.diff(self.offsets), np.isin(np.arange(len(self)), rows)
-        kept = np.repeat(~emptied, lengths)
-        columns = (getattr(self, field.name)[kept] for field in fields(self)[1:])
-        return type(self)(np.append(0, np.cumsum(lengths * ~emptied)), *columns)
+    def lengths_of(self, rows: Ints) -> Ints:
+        """0 for a row of -1."""
+        return np.where(rows >= 0, self.offsets[rows + 1] - self.offsets[rows], 0)
+
+    def take(self, rows: Ints) -> Self:
+        """A row of -1 is an empty one."""
+        lengths = self.lengths_of(rows)
+        events = runs(self.offsets[rows], lengths)
+        columns = (getattr(self, field.name)[events] for field in fields(self)[1:])
+        return type(self)(np.append(0, lengths.cumsum()), *columns)
 
     @cached_property
     def n_items(self) -> int:
@@ -83,6 +88,15 @@ class Timelines:
     def since(self) -> Floats:
         """For each positive, the seconds since the user's last one on that item. Infinite for their first."""
         return _since(self.offsets, self.items, self.times, self.effects, np.empty(self.n_items))
+
+
+def rows_of(users: Ints, keys: Ints | None, n_rows: int) -> Ints:
+    """Each user's place among the ascending `keys`, or -1. Without keys, a user's row is their key."""
+    users = users.astype(np.int32, copy=False)
+    if keys is None or not n_rows:
+        return np.where(users < n_rows, users, np.int32(GUEST))
+    rows = keys.searchsorted(users).astype(np.int32)
+    return np.where(keys.take(rows, mode="clip") == users, rows, np.int32(GUEST))
 
 
 @kernel("last")

@@ -15,7 +15,7 @@ from multifr.fairness.model import FairnessModel
 from multifr.scoring.model import ScoringModel
 from multifr.scoring.signals import SIGNALS
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,12 @@ class ServingModel:
 
     def without_users(self, keys: Ints) -> Self:
         """With nothing left of these users. It is this very model if it held nothing of them."""
-        left, lengths = self, np.diff(self.scoring.timelines.offsets)
-        if self.ids and (users := self.ids.users.without(keys)) is not self.ids.users:
-            left = replace(self, ids=replace(self.ids, users=users))
-        if not lengths[keys[keys < len(lengths)]].any():
-            return left
-        return replace(left, scoring=self.scoring.without_users(keys), fairness=self.fairness.without_users(keys))
+        scoring, fairness, ids = self.scoring.without_users(keys), self.fairness.without_users(keys), self.ids
+        if ids and (users := ids.users.without(keys)) is not ids.users:
+            ids = replace(ids, users=users)
+        if scoring is self.scoring and fairness is self.fairness and ids is self.ids:
+            return self
+        return replace(self, scoring=scoring, fairness=fairness, ids=ids)
 
     def to_arrays(self) -> Arrays:
         return {"format": np.array([FORMAT]), **flatten(self)}

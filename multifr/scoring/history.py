@@ -21,9 +21,9 @@ _ACTION_FADE = 1
 class History:
     """Events, oldest first. It never changes: a new event makes a new one.
 
-    `trained` is the part that the version was trained on, or None where that is all of it. `liked` are the items with
-    a positive, sorted. `chosen` are those that the user is done with, unless they choose things again, and `done` holds
-    both those and the `rejected`.
+    `user` is their row in the version, if they have one. `trained` is what the version has of them, or None where that
+    is all of it. `liked` are the items with a positive, sorted. `chosen` are those that the user is done with, unless
+    they choose things again, and `done` holds both those and the `rejected`.
     """
 
     def __init__(self, user: int, timelines: Timelines, span: slice, trained: "History | None" = None) -> None:

@@ -1,74 +1,182 @@
-"""Users' histories: what a version stored, and the events that came after it."""
+"""Users' histories: what a version stored, and what the store has had since."""
 
 from collections import OrderedDict
-from typing import Any
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from multifr.data.arrays import Ints, Mask, grown
-from multifr.data.events import UNDATED, Events
+from multifr.data.arrays import GUEST, Floats, Ints, Mask, grown, runs
+from multifr.data.events import UNDATED, Events, pair_numbers
 from multifr.data.kernels import kernel
-from multifr.data.timelines import Timelines
+from multifr.data.timelines import Timelines, rows_of
 from multifr.scoring.actions import Actions
 from multifr.scoring.history import History
 
 _CACHED_HISTORIES = 8192
 # Among this many users, those who ask again soon are the few in the middle of a visit.
 _MANY_USERS, _CACHED_AMONG_MANY = 100_000, 2048
-_COLUMNS = (np.int32, np.float64, np.bool_, np.int8, np.uint8, np.float32)
+_NOBODY = -1
+
+
+@dataclass(frozen=True)
+class EventChanges:
+    """What became of the stored events between two positions.
+
+    `current` are all the events of the `rewritten` users, who have lost some or had some changed, and `added` are the
+    new ones of the others. Each row of `joins` has a user's key, and that of a guest whose events have become theirs.
+    """
+
+    added: Events
+    rewritten: Ints
+    current: Events
+    joins: Ints
+
+
+class Log(NamedTuple):
+    users: Ints
+    items: Ints
+    times: Floats
+    dated: Mask
+    effects: Ints
+    actions: Ints
+    values: Floats
 
 
 class LiveHistories:
-    """Later events lie in one log, in which each points to its user's event before. Row 0 stands for none."""
+    """Later events lie in one `log`, in which each points to its user's event before. Row 0 stands for none.
 
-    def __init__(self, stored: Timelines, actions: Actions) -> None:
-        self._stored, self._actions = stored, actions
-        self._log: list[NDArray[Any]] = [np.zeros(1, dtype) for dtype in _COLUMNS]
-        self._length = 1
-        self._before: Ints = np.zeros(1, np.int32)
-        self._latest: Ints = np.zeros(1, np.int32)
+    `keys` are those of the `stored` timelines' users. A rewritten user's events all lie in the log.
+    """
+
+    def __init__(self, stored: Timelines, actions: Actions, keys: Ints | None = None) -> None:
+        self.stored, self._actions, self._keys = stored, actions, keys
+        self._outdated: Mask = np.zeros(len(stored), np.bool_)
+        # Users, each with a stored row that has counted events which now lie in the log as theirs.
+        self._counted_as: Ints = np.empty((0, 2), np.int32)
         self._cache: OrderedDict[int, History] = OrderedDict()
         self._most_cached = _CACHED_HISTORIES if len(stored) < _MANY_USERS else _CACHED_AMONG_MANY
+        self.revision = 0
+        self._empty_log()
 
-    def add(self, events: Events) -> slice:
-        """Gives the rows of the log that they took."""
-        rows = slice(self._length, self._length + len(events))
-        columns = events.items, events.times, events.dated, events.effects, self._actions.of(events), events.values
+    def _empty_log(self) -> None:
+        types = np.int32, np.int32, np.float64, np.bool_, np.int8, np.uint8, np.float32
+        self._log: list[NDArray[Any]] = [np.zeros(1, dtype) for dtype in types]
+        self._log[0][0], self._length, self._dropped = _NOBODY, 1, 0
+        self._before: Ints = np.zeros(1, np.int32)
+        self._latest: Ints = np.zeros(1, np.int32)
+
+    @property
+    def log(self) -> Log:
+        return Log._make(column[: self._length] for column in self._log)
+
+    def add(self, events: Events) -> int:
+        """Gives the first row of the log that they took."""
+        first = self._length
+        if len(events):
+            actions = self._actions.of(events)
+            self._append(
+                Log(events.users, events.items, events.times, events.dated, events.effects, actions, events.values)
+            )
+            self._changed(events.users)
+        return first
+
+    def apply(self, changes: EventChanges) -> None:
+        if len(users := changes.rewritten.astype(np.int32)):
+            self._drop(users)
+            rows = self._rows(users)
+            outdated = rows >= 0
+            outdated[outdated] = ~self._outdated[rows[outdated]]
+            self._outdated[rows[outdated]] = True
+            heirs = np.concatenate([users[outdated], changes.joins[:, 0]])
+            pairs = np.column_stack([heirs, np.concatenate([rows[outdated], self._rows(changes.joins[:, 1])])])
+            self._counted_as = np.concatenate([self._counted_as, pairs[pairs[:, 1] >= 0]])
+            self._changed(users)
+        self.add(changes.current)
+        self.add(changes.added)
+
+    def _append(self, new: Log) -> None:
+        rows = slice(self._length, self._length + len(new.users))
         self._log = [grown(column, rows.stop) for column in self._log]
-        for column, values in zip(self._log, columns, strict=True):
+        for column, values in zip(self._log, new, strict=True):
             column[rows] = values
-        self._before, self._latest = grown(self._before, rows.stop), grown(self._latest, int(events.users.max()) + 1)
-        link(events.users, rows.start, self._before, self._latest)
+        self._before = grown(self._before, rows.stop)
+        self._latest = grown(self._latest, int(new.users.max(initial=0)) + 1)
+        link(new.users, rows.start, self._before, self._latest)
         self._length = rows.stop
-        if len(events) > len(self._cache):
+
+    def _drop(self, users: Ints) -> None:
+        none = np.full(len(users), GUEST, np.int32)
+        _, _, rows = _places(users, none, self.stored.offsets, self._before, self._latest, 0, 1)
+        self._log[0][rows], self._dropped = _NOBODY, self._dropped + len(rows)
+        self._latest[users[users < len(self._latest)]] = 0
+        if 2 * self._dropped > self._length:
+            self.compact()
+
+    def compact(self) -> None:
+        """Into arrays of its own, without the rows that were dropped."""
+        log = self.log
+        # Copied first, since the histories that these were `frozen` from may drop more meanwhile.
+        log = log._replace(users=log.users.copy())
+        kept = log.users != _NOBODY
+        self._empty_log()
+        self._append(Log._make(column[kept] for column in log))
+
+    def frozen(self) -> Self:
+        """A copy that is made at once, and that another thread can read after it has called `compact`."""
+        return copy(self)
+
+    def _changed(self, users: Ints) -> None:
+        self.revision += 1
+        if len(users) > len(self._cache):
             self._cache.clear()
-        for user in events.users.tolist() if self._cache else ():
+        for user in users.tolist() if self._cache else ():
             self._cache.pop(user, None)
-        return rows
+
+    def _rows(self, users: Ints) -> Ints:
+        return rows_of(users, self._keys, len(self.stored))
 
     def of(self, user: int) -> History:
         if (history := self._cache.get(user)) is None:
-            history = History(user, self._stored, self._stored.span(user))
-            if 0 <= user < len(self._latest) and self._latest[user]:
-                history = History(user, self.timelines(np.array([user], np.int32))[0], slice(None), history)
+            row = user if self._keys is None else int(self._keys.searchsorted(np.int32(user)))
+            if not (0 <= row < len(self._outdated) and (self._keys is None or self._keys[row] == user)):
+                row = GUEST
+            history = History(row, self.stored, self.stored.span(row))
+            if (0 <= user < len(self._latest) and self._latest[user]) or (row != GUEST and self._outdated[row]):
+                history = History(row, self.timelines(np.array([user], np.int32))[0], slice(None), history)
             if len(self._cache) >= self._most_cached:
                 self._cache.popitem(last=False)
             self._cache[user] = history
         return history
 
-    def timelines(self, users: Ints, fresh_from: int = 0, most: int = 2**62) -> tuple[Timelines, Mask]:
-        """A row for each user, and which of the events lie in the log from `fresh_from` on.
+    def stored_lengths(self, users: Ints) -> Ints:
+        return self.stored.lengths_of(self._rows(users))
 
-        Of the others, a row has only the latest `most` that were stored, and as many of the log's.
+    def timelines(self, users: Ints, all_from: int = 0, most: int = 2**62) -> tuple[Timelines, Ints]:
+        """A timeline for each user, and each event's row in the log, or 0.
+
+        It has the log's events from row `all_from` on, the latest `most` of those before, and as many stored ones.
         """
-        stored = self._stored
-        owners, old, new = _rows_of(users, stored.offsets, self._before, self._latest, fresh_from, most)
+        stored, rows = self.stored, self._rows(users)
+        rows[rows >= 0] = np.where(self._outdated[rows[rows >= 0]], GUEST, rows[rows >= 0])
+        owners, old, new = _places(users, rows, stored.offsets, self._before, self._latest, all_from, most)
         times = stored.times[old]
         kept = stored.items[old], times, times > UNDATED, stored.effects[old], stored.actions[old], stored.values[old]
-        columns: list[Any] = [np.concatenate([part, log[new]]) for part, log in zip(kept, self._log, strict=True)]
+        columns: list[Any] = [np.concatenate([part, log[new]]) for part, log in zip(kept, self._log[1:], strict=True)]
         timelines, order = Timelines.arrange(len(users), owners, *columns)
-        return timelines, np.concatenate([np.zeros(len(old), np.bool_), new >= fresh_from])[order]
+        return timelines, np.concatenate([np.zeros(len(old), np.int64), new])[order]
+
+    def uncounted(self, newest: float) -> Mask:
+        """The rows of the log that are news to the version, whose `newest` event had this time."""
+        log, (heirs, rows) = self.log, self._counted_as.T
+        lengths = self.stored.lengths_of(rows)
+        known = pair_numbers(heirs.repeat(lengths), self.stored.items[runs(self.stored.offsets[rows], lengths)])
+        old = np.flatnonzero(np.isin(log.users, heirs) & ~(log.dated & (log.times > newest)))
+        news = log.users != _NOBODY
+        news[old] = ~np.isin(pair_numbers(log.users[old], log.items[old]), known)
+        return news
 
 
 @kernel("before", "latest")
@@ -79,23 +187,24 @@ def link(owners: Ints, first_row: int, before: Ints, latest: Ints) -> None:
 
 
 @kernel()
-def _rows_of(
-    users: Ints, offsets: Ints, before: Ints, latest: Ints, fresh_from: int, most: int
+def _places(
+    users: Ints, stored_rows: Ints, offsets: Ints, before: Ints, latest: Ints, all_from: int, most: int
 ) -> tuple[Ints, Ints, Ints]:
-    """The users' rows in the stored timelines and in the log, after the place in `users` of each of those."""
+    """Where the users' events lie in the stored timelines and in the log, after the place in `users` of each."""
     counts = np.zeros((2, len(users)), np.int64)
     for place, user in enumerate(users):
-        counts[0, place] = min(offsets[user + 1] - offsets[user], most) if user < len(offsets) - 1 else 0
-        row, older = latest[user], 0
+        stored = stored_rows[place]
+        counts[0, place] = min(offsets[stored + 1] - offsets[stored], most) if stored >= 0 else 0
+        row, older = latest[user] if user < len(latest) else 0, 0
         while row and older < most:
-            counts[1, place], older, row = counts[1, place] + 1, older + (row < fresh_from), before[row]
+            counts[1, place], older, row = counts[1, place] + 1, older + (row < all_from), before[row]
     n_old = counts[0].sum()
     owners, rows = np.empty(counts.sum(), np.int32), np.empty(counts.sum(), np.int64)
     old, new = 0, n_old
     for place, user in enumerate(users):
         for back in range(counts[0, place]):
-            owners[old], rows[old], old = place, offsets[user + 1] - 1 - back, old + 1
-        row = latest[user]
+            owners[old], rows[old], old = place, offsets[stored_rows[place] + 1] - 1 - back, old + 1
+        row = latest[user] if counts[1, place] else 0
         for _ in range(counts[1, place]):
             owners[new], rows[new], new, row = place, row, new + 1, before[row]
     return owners, rows[:n_old], rows[n_old:]

@@ -1,6 +1,6 @@
 """What a version knows about relevance."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from multifr.data.arrays import Ints
 from multifr.data.events import Events
-from multifr.data.timelines import Timelines
+from multifr.data.robots import keen_limit
+from multifr.data.timelines import Timelines, rows_of
 from multifr.scoring.actions import Actions
 from multifr.scoring.blend import Blend, feature_spans
 from multifr.scoring.context import Context
@@ -23,6 +24,8 @@ class ScoringModel:
 
     `discovery` blends lists without repeats, and `everything` those with them. `repeats` is whether users do choose
     things again. The factors are always there, since they also say which items are alike.
+
+    `user_keys`, which ascend, are those of the users who have a row. Without them, a user's row is their key.
     """
 
     timelines: Timelines
@@ -33,6 +36,7 @@ class ScoringModel:
     repeats: bool
     newest: float
     context: Context = field(default_factory=Context.prior)
+    user_keys: Ints | None = None
 
     @property
     def factors(self) -> Factors:
@@ -40,33 +44,44 @@ class ScoringModel:
         assert isinstance(factors, Factors)
         return factors
 
+    @property
+    def users(self) -> Ints:
+        """The key of each row's user."""
+        return np.arange(len(self.timelines), dtype=np.int32) if self.user_keys is None else self.user_keys
+
     @cached_property
     def history_lengths(self) -> Ints:
         """By user key: the number of items with a positive."""
-        return np.diff(np.append(0, self.timelines.firsts().cumsum())[self.timelines.offsets])
+        lengths = np.zeros(self.users.max(initial=-1) + 1, np.int64)
+        lengths[self.users] = np.diff(np.append(0, self.timelines.firsts().cumsum())[self.timelines.offsets])
+        return lengths
+
+    @cached_property
+    def keen_limit(self) -> int:
+        return keen_limit(np.diff(self.timelines.offsets), len(self.timelines))
 
     @cached_property
     def spans(self) -> dict[str, slice]:
         return feature_spans(self.signals)
 
     def without_users(self, users: Ints) -> Self:
-        def emptied(rows: NDArray[Any]) -> NDArray[Any]:
-            rows = rows.copy()
-            rows[users[users < len(rows)]] = 0
-            return rows
+        """This very model if it has a row for none of them."""
+        left = self.users[~np.isin(self.users, users)]
+        return self if len(left) == len(self.timelines) else replace(self.of_users(left), user_keys=left)
 
-        return self._with_users(self.timelines.without(users), emptied)
+    def of_users(self, users: Ints) -> Self:
+        """With a row for each of these, in which the first is user 0. It is empty where this model has none."""
+        rows = rows_of(users, self.user_keys, len(self.timelines))
 
-    def of_users(self, users: range) -> Self:
-        """A view in which the first of these is user 0."""
-        offsets = self.timelines.offsets[min(users.start, len(self.timelines)) : users.stop + 1]
-        return self._with_users(replace(self.timelines, offsets=offsets), lambda rows: rows[users.start : users.stop])
+        def taken(by_row: NDArray[Any]) -> NDArray[Any]:
+            found = np.zeros((len(rows), *by_row.shape[1:]), by_row.dtype)
+            found[rows >= 0] = by_row[rows[rows >= 0]]
+            return found
 
-    def _with_users(self, timelines: Timelines, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Self:
         signals: dict[str, Any] = dict(self.signals)
         for kind, signal in signals.items():
-            signals[kind] = replace(signal, **{name: change(getattr(signal, name)) for name in signal.by_user})
-        return replace(self, timelines=timelines, signals=signals)
+            signals[kind] = replace(signal, **{name: taken(getattr(signal, name)) for name in signal.by_user})
+        return replace(self, timelines=self.timelines.take(rows), signals=signals, user_keys=None)
 
 
 def arrange(events: Events, n_users: int, actions: Actions | None = None) -> tuple[Timelines, Actions]:

@@ -1,8 +1,10 @@
 """From a query to the chance of each candidate, following live events."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,24 +12,26 @@ from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask, distinct
 from multifr.data.catalogue import Catalogue
 from multifr.data.events import UNDATED, Events
 from multifr.data.flat import flatten, restore
+from multifr.data.timelines import Timelines
 from multifr.scoring.blend import RULED_OUT, Blend, to_chances, traits
-from multifr.scoring.context import Context, as_baskets
+from multifr.scoring.context import as_baskets
 from multifr.scoring.history import History
-from multifr.scoring.live import LiveHistories
+from multifr.scoring.live import EventChanges, LiveHistories
 from multifr.scoring.model import ScoringModel
 from multifr.scoring.pool import Candidates, Pool
 from multifr.scoring.query import Query, ruled_out
+from multifr.scoring.recount import LOOKED_BACK, Recount, absorb_all, recount
 from multifr.scoring.scored import INELIGIBLE, Scored
 from multifr.scoring.signals import Repeats, Signal
 from multifr.scoring.signals.base import Reason, Tally
+
+T = TypeVar("T")
 
 PROPOSED = 150
 _MOST_PROPOSED = 1200
 _SCORES_AT_ONCE = 2**17
 _OBSERVED_AT_ONCE = 2000
-# So that a robot's next event costs no more than a keen user's.
-_LOOKED_BACK = 3000
-# Of a larger import, histories get every event at once, and trends and neighbours wait for the next training.
+# Of more events at once, the older go only into the histories.
 _MOST_OBSERVED = 200_000
 
 _ALL_SCORED: Floats = np.empty(0, np.float32)
@@ -36,6 +40,11 @@ _ALL_SCORED: Floats = np.empty(0, np.float32)
 @cache
 def _nobody() -> History:
     return History.of_guest(NO_ITEMS, 0.0)
+
+
+def _own_copy(part: T) -> T:
+    """It shares the version's arrays, and has followed no event."""
+    return restore(type(part), flatten(part))
 
 
 class Observed(NamedTuple):
@@ -50,11 +59,13 @@ class Scorer:
 
     def __init__(self, model: ScoringModel) -> None:
         self.model, self.now = model, model.newest
-        self.histories = LiveHistories(model.timelines, model.actions)
-        self.signals: Mapping[str, Signal] = {
-            kind: restore(type(signal), flatten(signal)) for kind, signal in model.signals.items()
-        }
-        self._context = restore(Context, flatten(model.context))
+        self.histories = LiveHistories(model.timelines, model.actions, model.user_keys)
+        self.signals: Mapping[str, Signal] = {kind: _own_copy(signal) for kind, signal in model.signals.items()}
+        self._context = _own_copy(model.context)
+        self._signals_following = [each for each in self.signals.values() if type(each).absorb is not Signal.absorb]
+        self._followers = [*self._signals_following, *filter(None, [self._context.together])]
+        self._robots, self._recounted_at = NO_ITEMS, 0
+        self._meanwhile: list[Observed] | None = None
         self.use(model.discovery, model.everything)
 
     def use(self, discovery: Blend, everything: Blend) -> None:
@@ -65,14 +76,43 @@ class Scorer:
         }
 
     def observe(self, events: Events) -> None:
-        for _ in self.observing(events):
-            pass
-
-    def observing(self, events: Events) -> Iterator[None]:
-        """Observes in short steps, between which lists may be scored."""
         for observed in self.tallying(events, self.histories):
             self.absorb(observed)
-            yield
+
+    def follow(self, changes: EventChanges) -> None:
+        """The histories are exact at once. Trends and neighbours get the new events, and are exact after a recount."""
+        counted_before = np.isin(changes.added.users, changes.joins[:, 0])
+        self.histories.apply(replace(changes, added=changes.added[counted_before]))
+        self.observe(changes.added[~counted_before])
+
+    @property
+    def needs_recount(self) -> bool:
+        return self._recounted_at != self.histories.revision
+
+    def recount(self) -> None:
+        with self.recounting() as (count, adopt):
+            adopt(count())
+
+    @contextmanager
+    def recounting(self) -> Iterator[tuple[Callable[[], Recount], Callable[[Recount], None]]]:
+        """The slow part, which may run in another thread while this scorer goes on, and what takes its result."""
+        histories, meanwhile = self.histories.frozen(), list[Observed]()
+
+        def count() -> Recount:
+            return recount(self.model, histories, list(map(_own_copy, self._followers)), self._tally)
+
+        def adopt(counted: Recount) -> None:
+            for follower, exact in zip(self._followers, counted.followers, strict=True):
+                vars(follower).update(vars(exact))
+            self._robots, self.now, self._recounted_at = counted.robots, counted.now, histories.revision
+            self._meanwhile = None
+            self.absorb(meanwhile)
+
+        self._meanwhile = meanwhile
+        try:
+            yield count, adopt
+        finally:
+            self._meanwhile = None
 
     def tallying(self, events: Events, histories: LiveHistories, sharing: int = 1) -> Iterator[list[Observed]]:
         """Adds the events to these histories, and says what they tell of items. So many ranks are `sharing` that."""
@@ -84,18 +124,24 @@ class Scorer:
             yield []
         for start in range(unobserved, len(events), _OBSERVED_AT_ONCE):
             part = events[start : start + _OBSERVED_AT_ONCE]
-            first_row = histories.add(part).start
-            timelines, fresh = histories.timelines(distinct(part.users), first_row, _LOOKED_BACK)
-            tallies = [signal.tally(timelines, fresh) for signal in self.signals.values()]
-            if self._context.together:
-                tallies.append(self._context.together.tally(as_baskets(timelines), fresh))
-            yield [Observed(tallies, float(part.times.max(where=part.dated, initial=UNDATED)))]
+            first_row, users = histories.add(part), distinct(part.users)
+            users = users[~np.isin(users, self._robots)] if len(self._robots) else users
+            timelines, rows = histories.timelines(users, first_row, LOOKED_BACK)
+            newest = float(part.times.max(where=part.dated, initial=UNDATED))
+            yield [Observed(self._tally(timelines, rows >= first_row), newest)]
+
+    def _tally(self, timelines: Timelines, fresh: Mask) -> list[Tally]:
+        tallies = [signal.tally(timelines, fresh) for signal in self._signals_following]
+        if self._context.together:
+            tallies.append(self._context.together.tally(as_baskets(timelines), fresh))
+        return tallies
 
     def absorb(self, observed: Sequence[Observed]) -> None:
-        followers = *self.signals.values(), *filter(None, [self._context.together])
-        for signal, tallies in zip(followers, zip(*(each.tallies for each in observed), strict=True), strict=False):
-            signal.absorb(tallies[0] if len(tallies) == 1 else list(map(np.concatenate, zip(*tallies, strict=True))))
+        for place, follower in enumerate(self._followers):
+            absorb_all(follower, [each.tallies[place] for each in observed])
         self.now = max([self.now, *(each.newest for each in observed)])
+        if self._meanwhile is not None:
+            self._meanwhile += observed
 
     def stock(self, catalogue: Catalogue, listable: Mask, previous: Pool | None = None) -> Pool:
         """May run in another thread. `previous` must be this scorer's."""

@@ -7,10 +7,10 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from multifr.data.arrays import Ints, Mask
 from multifr.data.contents import Contents
-from multifr.data.events import Events
 from multifr.data.groups import Grouping
 from multifr.data.numbers import ItemNumbers
-from multifr.store.changelog import IS_IMPORT, numbers_taken, written_between
+from multifr.scoring.live import EventChanges
+from multifr.store.changelog import IS_IMPORT, numbers_taken, visible, written_between
 from multifr.store.contents import read_contents
 from multifr.store.database import read_integers
 from multifr.store.erasure import erased_keys
@@ -19,7 +19,7 @@ from multifr.store.guests import IS_GUEST
 from multifr.store.members import ITEMS, USERS, Side
 from multifr.store.numbers import follow_numbers
 from multifr.store.rows import MAX_BATCH
-from multifr.store.schema import changes, interactions, items
+from multifr.store.schema import changes, interactions, items, joined_sessions, rewritten_users
 from multifr.store.snapshot import read_available, read_grouping
 
 
@@ -77,10 +77,21 @@ class Span:
         within = changes.c.position.between(self.after + 1, self.upto)
         return connection.scalar(select(changes.c.batch).where(within, IS_IMPORT).limit(1)) is not None
 
-    def events(self, connection: Connection, *, imported: bool | None = None) -> Events:
-        """The interactions of imports, of the other writes, or by default of both."""
-        only = [] if imported is None else [IS_IMPORT if imported else ~IS_IMPORT]
-        return read_events(connection, written_between(interactions, self.after, self.upto, *only))
+    def events(self, connection: Connection, *, imported: bool = True) -> EventChanges:
+        """The `imported` ones may be left to be read later, but a rewritten user's come with all their others."""
+        added = read_events(
+            connection, written_between(interactions, self.after, self.upto, *([] if imported else [~IS_IMPORT]))
+        )
+        # Also those of later spans, since what this one had of them may be gone.
+        since = select(rewritten_users.c.user_key).where(rewritten_users.c.position > self.after)
+        (rewritten,), current, joins = read_integers(connection, since), added[:0], np.empty((0, 2), np.int32)
+        if len(rewritten):
+            current = read_events(connection, interactions.c.user_key.in_(since) & visible(interactions))
+            added, current = added[~np.isin(added.users, rewritten)], current[current.positions <= self.upto]
+            link = joined_sessions.c
+            joined = link.joined_in > self.after, link.guest_key.is_not(None)
+            joins = np.column_stack(read_integers(connection, select(link.user_key, link.guest_key).where(*joined)))
+        return EventChanges(added, np.union1d(rewritten, erased_keys(connection, self.after)), current, joins)
 
 
 def _labels_of(grouping: Grouping, members: Ints) -> set[tuple[int, str]]:

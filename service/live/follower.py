@@ -8,14 +8,15 @@ from contextlib import suppress
 import structlog
 from sqlalchemy import Connection
 
-from multifr.data.events import Events
 from multifr.data.ids import Digests
 from multifr.data.inventory import Inventory
 from multifr.data.patch import Patch
 from multifr.errors import Unavailable
 from multifr.ranking.model import ServingModel
 from multifr.ranking.warming import warm_up
+from multifr.scoring.live import EventChanges
 from multifr.scoring.pool import room_for_patches
+from multifr.scoring.recount import Recount
 from multifr.scoring.scorer import Scorer
 from multifr.service.live.ids import ItemIds, NewIds, UserIds
 from multifr.service.live.imports import UnreadImport
@@ -39,6 +40,8 @@ _BEHIND_IMPORT_SECONDS = 0.15
 _MOST_PATCHED_AT_ONCE = 2000
 # Targets that have drifted wait for a rebuild until this many times as long as the last one took has passed.
 _RESTED_FOR = 50
+# A recount waits so many times as long as the last one took. A list then finds a large catalogue's trends anew.
+_RESTED_FOR_RECOUNT, _ITEMS_A_SECOND = 20, 50_000
 
 log = structlog.get_logger()
 
@@ -65,7 +68,7 @@ class Live:
         self._store = store
         self._unread_imports: list[UnreadImport] = []
         self._meets_import = False
-        self._next_rebuild = 0.0
+        self._next_rebuild = self._next_recount = 0.0
         self._catching_up: set[asyncio.Task[None]] = set()
         self._log_lock, self._slow_lock = asyncio.Lock(), asyncio.Lock()
         self._loops: list[asyncio.Task[None]] = []
@@ -75,7 +78,7 @@ class Live:
         with suppress(Unavailable):
             await self.catch_up()
             await self.wait_for((*self.records.activations, *self.records.pinned))
-        steps = self.catch_up, self._load_versions, self._take_in_imports
+        steps = self.catch_up, self._load_versions, self.settle
         self._loops = [asyncio.create_task(_repeat(step)) for step in steps]
 
     async def close(self) -> None:
@@ -151,7 +154,7 @@ class Live:
         """Comes before these users' lists. Only just after an import has it anything to do."""
         if self._unread_imports and (named := list(filter(None, user_ids))):
             for unread in list(self._unread_imports):
-                await unread.observe_early(named)
+                await unread.read_early(named)
 
     def read_items(self, connection: Connection) -> Inventory:
         """As they are now, but for their text and vectors. It takes time in step with the catalogue, in a thread."""
@@ -194,12 +197,14 @@ class Live:
             self.users.add(new_ids[0])
             self.items.add(new_ids[1])
         self.sessions.add(update.sessions)
-        scorers = list(self.serving.scorers.values()) if self.serving else []
-        if update.events is not None:
-            for scorer in scorers:
-                scorer.observe(update.events)
+        scorers = self._scorers()
         if update.has_import:
             self._unread_imports.append(UnreadImport(self._store.records, update.span, self.users, scorers))
+        if update.events is not None:
+            for scorer in scorers:
+                scorer.follow(update.events)
+            for unread in self._unread_imports:
+                unread.leave_out(update.events.rewritten)
         self.records = update.records
 
     async def _load_versions(self) -> None:
@@ -207,10 +212,26 @@ class Live:
             while not await self._swap_versions():
                 pass
 
-    async def _take_in_imports(self) -> None:
+    async def settle(self) -> None:
+        """Takes in imports, and then makes the scores those that a new process would have."""
+        taken_in = []
         while self._unread_imports:
-            await self._unread_imports[0].observe(lambda: list(self.require_serving().scorers.values()))
-            del self._unread_imports[0]
+            await self._unread_imports[0].read(self._scorers)
+            taken_in.append(self._unread_imports.pop(0).span.upto)
+        stale = [scorer for scorer in self._scorers() if scorer.needs_recount]
+        if stale and (taken_in or time.monotonic() >= self._next_recount):
+            rest = 0.0
+            for scorer in stale:
+                with scorer.recounting() as (count, adopt):
+                    counted, seconds = await asyncio.to_thread(_timed, count)
+                    adopt(counted)
+                rest += _RESTED_FOR_RECOUNT * seconds + len(scorer.model.factors.items) / _ITEMS_A_SECOND
+            self._next_recount = time.monotonic() + rest
+        for position in taken_in:
+            log.info("import is taken in", position=position)
+
+    def _scorers(self) -> list[Scorer]:
+        return list(self.serving.scorers.values()) if self.serving else []
 
     async def _swap_versions(self) -> bool:
         """False if other versions came to be wanted meanwhile: a caller may have been told that those serve."""
@@ -230,7 +251,7 @@ class Live:
                 return False
             events = await asyncio.to_thread(self._read_events, Span(records.position, self.records.position))
             for scorer in scorers.values():
-                await asyncio.to_thread(scorer.observe, events)
+                await asyncio.to_thread(scorer.follow, events)
             self.serving = await asyncio.to_thread(self._serving, active, models, kept | scorers, ids, records.position)
             self.users, self.items = ids
         log.info("version is serving", model_version=active)
@@ -245,7 +266,8 @@ class Live:
             log.exception("version cannot draw a list", model_version=version.version)
         self.pseudonyms = self._store.pseudonyms
         scorer = Scorer(model.scoring)
-        scorer.observe(self._read_events(Span(version.position, records.position)))
+        scorer.histories.apply(self._read_events(Span(version.position, records.position)))
+        scorer.recount()
         return scorer
 
     def _ids(self, models: Iterable[ServingModel]) -> tuple[UserIds, ItemIds]:
@@ -289,12 +311,14 @@ class Live:
             serving.patch(patch, position)
         return serving
 
-    def _read_events(self, span: Span) -> Events:
-        if span.upto <= span.after:
-            return Events.of([], [])
+    def _read_events(self, span: Span) -> EventChanges:
         with self._store.records.read() as connection:
-            events = span.events(connection)
-        return events.in_time_order()
+            return span.events(connection)
+
+
+def _timed(count: Callable[[], Recount]) -> tuple[Recount, float]:
+    started = time.thread_time()
+    return count(), time.thread_time() - started
 
 
 def _wanted(records: Records) -> list[list[str]]:

@@ -1,14 +1,11 @@
 """An import's users and events on their way into a process. That takes seconds a million, so users who ask go first."""
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
-import structlog
 from sqlalchemy import ColumnElement, Connection, select
 
 from multifr.data.arrays import Ints
@@ -26,52 +23,49 @@ from multifr.store.updates import Span
 T = TypeVar("T")
 
 _EVENTS_PER_READ = 40_000
-# Only so many of the newest move trends and neighbours, a few at a time. The others go straight into histories.
-_NEWEST, _NEWEST_PER_STEP = 200_000, 500
+# A smaller import is read by its batch, and a larger one by the index of users.
+_READ_WHOLE = 200_000
 # A list is served without the import sooner than late.
 _PATIENCE_SECONDS = 0.25
 _READS_AT_ONCE = 4
 _ALL_KEYS = 2**31 - 1
 _NO_EVENTS = Events.of([], [])
 
-log = structlog.get_logger()
-
 
 class UnreadImport:
-    """Each event is observed once: early with the rest of its user's, or else in its turn.
+    """Each event enters the histories once: early with the rest of its user's, or else in its turn.
 
-    The events of the users below `_read_to` have been read, and of those only the `_newest` still wait.
+    The events of the users below `_read_to` have. Trends and neighbours get them all in the next recount.
     """
 
     def __init__(self, database: Database, span: Span, users: UserIds, scorers: Sequence[Scorer]) -> None:
-        self._database, self._span, self._users, self._scorers = database, span, users, scorers
+        self._database, self.span, self._users, self._scorers = database, span, users, scorers
         self._written = span.written(USERS, IS_IMPORT)
-        self._has_ids = False
-        self._read_to, self._newest = 0, _NO_EVENTS
+        self._has_ids, self._read_to = False, 0
         self._early: set[int] = set()
         self._reads: set[asyncio.Task[None]] = set()
 
-    async def observe(self, served: Callable[[], Sequence[Scorer]]) -> None:
+    def leave_out(self, users: Ints) -> None:
+        """All that is stored of them has been read since."""
+        self._early.update(users.tolist())
+
+    async def read(self, served: Callable[[], Sequence[Scorer]]) -> None:
         """It stops once none of its scorers is `served`, since a later one has read the import itself."""
         if not self._has_ids:
             self._users.add(await self._read(lambda connection: self._users.read_new(connection, self._written)))
             self._has_ids = True
-        while self._read_to < _ALL_KEYS or len(self._newest):
+        while self._read_to < _ALL_KEYS:
             self._scorers = [scorer for scorer in self._scorers if scorer in served()]
             if not self._scorers:
                 break
-            if self._read_to < _ALL_KEYS:
-                self._take(*await self._read(self._next_users))
-            else:
-                step, self._newest = self._newest[:_NEWEST_PER_STEP], self._newest[_NEWEST_PER_STEP:]
-                await self._observe(step)
-        log.info("import is taken in", position=self._span.upto)
+            events, self._read_to = await self._read(self._next_users)
+            self._add(events[~np.isin(events.users, list(self._early))])
 
     def _next_users(self, connection: Connection) -> tuple[Events, int]:
         """Their events, and the key at which they end."""
-        after, upto, key = self._span.after, self._span.upto, interactions.c.user_key
+        after, upto, key = self.span.after, self.span.upto, interactions.c.user_key
         whole = written_between(interactions, after, upto, IS_IMPORT)
-        if not self._read_to and connection.scalar(select(key).where(whole).offset(_NEWEST).limit(1)) is None:
+        if not self._read_to and connection.scalar(select(key).where(whole).offset(_READ_WHOLE).limit(1)) is None:
             return read_events(connection, whole), _ALL_KEYS
         last = connection.scalar(
             select(key).where(key >= self._read_to).order_by(key).offset(_EVENTS_PER_READ).limit(1)
@@ -82,32 +76,22 @@ class UnreadImport:
         theirs: ColumnElement[bool] = key.between(self._read_to, end - 1) & (interactions.c.batch + 0).in_(batches)
         return read_events(connection, theirs), end
 
-    def _take(self, events: Events, read_to: int) -> None:
-        events = _joined(self._newest, events[~np.isin(events.users, list(self._early))]).in_time_order()
-        older, self._newest, self._read_to = events[:-_NEWEST], events[-_NEWEST:], read_to
-        for scorer in self._scorers if len(older) else ():
-            scorer.histories.add(older)
-
-    async def _observe(self, events: Events) -> None:
+    def _add(self, events: Events) -> None:
         for scorer in self._scorers:
-            started = time.monotonic()
-            for _ in scorer.observing(events):
-                # A write needs the loop many times over, and would wait for a step each time.
-                await asyncio.sleep((time.monotonic() - started) / 2)
-                started = time.monotonic()
+            scorer.histories.add(events)
 
-    async def observe_early(self, user_ids: Sequence[str]) -> None:
+    async def read_early(self, user_ids: Sequence[str]) -> None:
         keys = list(map(self._users.key, user_ids))
         if all(self._has_ids if key is None else key in self._early for key in keys):
             return
         if len(self._reads) < _READS_AT_ONCE:
-            read = asyncio.create_task(self._observe_early(user_ids))
+            read = asyncio.create_task(self._read_early(user_ids))
             self._reads.add(read)
             read.add_done_callback(self._reads.discard)
             await asyncio.wait([read], timeout=_PATIENCE_SECONDS)
 
-    async def _observe_early(self, user_ids: Sequence[str]) -> None:
-        span = self._span
+    async def _read_early(self, user_ids: Sequence[str]) -> None:
+        span = self.span
         with suppress(Unavailable):
             if not self._has_ids and (unknown := [each for each in user_ids if self._users.key(each) is None]):
                 self._users.add(await self._read(lambda connection: self._users.look_up(connection, unknown)))
@@ -116,11 +100,8 @@ class UnreadImport:
                 events = await self._read(lambda connection: read_imported(connection, span.after, span.upto, unread))
             # Meanwhile some of them may have had their turn, or asked again.
             waiting = self._not_early(users)
-            events = events[np.isin(events.users, waiting) & (events.users >= self._read_to)]
-            if (theirs := np.isin(self._newest.users, waiting)).any():
-                events, self._newest = _joined(events, self._newest[theirs]), self._newest[~theirs]
             self._early.update(waiting)
-            await self._observe(events.in_time_order())
+            self._add(events[np.isin(events.users, waiting) & (events.users >= self._read_to)])
 
     def _not_early(self, users: Ints) -> list[int]:
         return list(set(users.tolist()) - self._early)
@@ -131,9 +112,3 @@ class UnreadImport:
                 return query(connection)
 
         return await asyncio.to_thread(run)
-
-
-def _joined(first: Events, second: Events) -> Events:
-    codes = {name: code for code, name in enumerate(dict.fromkeys([*first.type_names, *second.type_names]))}
-    second = replace(second, types=np.array([codes[name] for name in second.type_names], np.int16)[second.types])
-    return Events.of_columns(map(np.concatenate, zip(first.columns, second.columns, strict=True)), list(codes))

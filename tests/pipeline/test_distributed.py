@@ -88,7 +88,7 @@ def dated(users, ranks):
     trained = train(data, small_recipe(wrmf=FIXED, multi_fr=BRIEF), RunOptions("cpu", ranks=ranks), own)
     blind = replace(trained.judged.everything, weights=trained.judged.everything.weights * 0)
     versions = trained, replace(trained, judged=replace(trained.judged, everything=blind))
-    active = model_of(events[known]).of_users(users)
+    active = model_of(events[known]).of_users(np.array(users))
     on_page = chances(Scorer(trained.model.scoring), -1, repeats=True, context=np.array([30]))
     return trained.card["judged_on"], [clearly_worse(each, active, 0, {}) for each in versions], on_page
 

@@ -109,7 +109,7 @@ def test_a_rank_meets_its_moments_knowing_what_all_ranks_users_did_before(monkey
 
     def features(events, users, ranks):
         holdout = hold_out(events, ["purchase"], np.ones(N_ITEMS, bool), True, 0, ranks)
-        scorer, missed = Scorer(model.of_users(users)), holdout.past[holdout.past.times >= cut - 10]
+        scorer, missed = Scorer(model.of_users(np.array(users))), holdout.past[holdout.past.times >= cut - 10]
         pool, found = scorer.stock(catalogue(), np.ones(N_ITEMS, bool)), {}
         for moment, known in replaying.replay(scorer, holdout, lambda done: None, missed):
             own = scorer.features(scorer.histories.of(moment.user), pool.whole)

@@ -10,7 +10,6 @@ import pytest
 
 from multifr.importing.files.frames import Frames
 from multifr.importing.staging import import_frames
-from multifr.scoring.scorer import Scorer
 from multifr.service.live import follower, imports
 from multifr.service.live.follower import Live
 from multifr.settings import Settings
@@ -43,35 +42,24 @@ def history(live, user):
     return [] if key is None else live.items.of(scorer.histories.of(key).items)
 
 
-@pytest.mark.parametrize("newest", [3, 100])
-def test_each_event_is_observed_once_whenever_its_user_asks(trained_home, tmp_path, monkeypatch, newest):
-    limits = {"_EVENTS_PER_READ": 2, "_NEWEST": newest, "_NEWEST_PER_STEP": 1, "_PATIENCE_SECONDS": 60}
-    for name, limit in limits.items():
+@pytest.mark.parametrize("read_whole", [3, 100])
+def test_each_event_is_taken_in_once_whenever_its_user_asks(trained_home, tmp_path, monkeypatch, read_whole):
+    for name, limit in {"_EVENTS_PER_READ": 2, "_READ_WHOLE": read_whole, "_PATIENCE_SECONDS": 60}.items():
         monkeypatch.setattr(imports, name, limit)
-    observed, observing = [], Scorer.observing
-
-    def noting(scorer, events):
-        observed.extend(
-            (int(user), events.type_names[code]) for user, code in zip(events.users, events.types, strict=True)
-        )
-        return observing(scorer, events)
 
     async def ask():
         async with after_an_import(trained_home, tmp_path) as live:
-            monkeypatch.setattr(Scorer, "observing", noting)
             await live.catch_up()
             assert live.users.key("bo") is None
             await asyncio.gather(*(live.read_imports_of(["bo", "stranger", None]) for _ in range(2)))
             assert [history(live, user) for user in USERS] == [[], ITEMS, []]
-            whole = asyncio.create_task(live._take_in_imports())
-            while not history(live, "cy"):
+            whole = asyncio.create_task(live.settle())
+            while not history(live, "ann"):
                 await asyncio.sleep(0)
-            await live.read_imports_of(["cy"])
+            await live.read_imports_of(["ann", "cy"])
             assert history(live, "cy") == ITEMS
             await whole
             assert [history(live, user) for user in USERS] == [ITEMS] * 3
-            assert set(observed) == {(live.users.key(user), f"of {user}") for user in USERS}
-            assert len(observed) == 4 + 2 * min(newest, 4)
 
     asyncio.run(ask())
 
@@ -85,7 +73,7 @@ def test_a_user_who_is_erased_before_the_import_is_taken_in_stays_unknown(traine
             erase_user(live._store.records, "ann")
             await live.catch_up()
             live.users.add(found)
-            await live._take_in_imports()
+            await live.settle()
             assert [history(live, user) for user in USERS] == [[], ITEMS, ITEMS]
 
     asyncio.run(follow())

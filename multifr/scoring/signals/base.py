@@ -48,7 +48,7 @@ class Signal(ABC):
 
     kind: ClassVar[str]
     by_user: ClassVar[Sequence[str]] = ()
-    """The fields that have a row for each user. A rank holds only its own of those, and an erasure empties one."""
+    """The fields that have a row for each user. A rank holds only its own of those, and an erasure removes one."""
 
     @classmethod
     def fit(cls, past: Past) -> Self | None:
@@ -90,7 +90,10 @@ class Signal(ABC):
         return ()
 
     def absorb(self, tally: Tally) -> None:  # noqa: B027
-        """Follows live events. Several tallies, such as other ranks', may have been joined into this one."""
+        """Follows live events. Several tallies, such as other ranks', may have been joined into this one.
+
+        Now and then a new copy absorbs all of them again, and its attributes take the place of this one's.
+        """
 
     def prepare(self, catalogue: Catalogue, previous: Any) -> Any:
         """Slow work on a changed catalogue, done in another thread. Pools and candidates have it in `prepared`.

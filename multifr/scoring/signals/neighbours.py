@@ -40,7 +40,7 @@ class Neighbours(Signal):
     def __post_init__(self) -> None:
         # Live pairs have a table of their own, with a row only for the items that have some. Row 0 stays empty.
         self._users, self._scales = self.users, (self.users + SHRINKAGE) ** -0.5
-        self._rows, self._n_rows, self._observed = np.zeros(len(self.users), np.int32), 1, 0
+        self._rows, self._n_rows, self._stamp = np.zeros(len(self.users), np.int32), 1, object()
         self._live_targets = np.zeros((1, LIVE_NEIGHBOURS), np.int32)
         self._live_counts = np.zeros((1, LIVE_NEIGHBOURS, 2), np.float32)
 
@@ -58,7 +58,7 @@ class Neighbours(Signal):
 
     def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
         tables = self.offsets, self.targets, self.counts, self._rows, self._live_targets, self._live_counts
-        scales = candidates.derived(f"scales {id(self)}", lambda: self._scales_of(candidates.keys), self._observed)
+        scales = candidates.derived(f"scales {id(self)}", lambda: self._scales_of(candidates.keys), self._stamp)
         for row, history in enumerate(histories):
             items, recency = history.recent(self.n_actions)
             _add(items, recency, *tables, self._scales, candidates.columns, scales, weights[row], scores[row])
@@ -71,7 +71,7 @@ class Neighbours(Signal):
         return best(found, promise, 2 * count)
 
     def tally(self, timelines: Timelines, fresh: Mask) -> Tally:
-        return fresh_pairs(timelines, fresh)
+        return fresh_pairs(timelines, fresh, LIVE_NEIGHBOURS)
 
     def absorb(self, tally: Tally) -> None:
         items, sources, targets, amounts = tally
@@ -86,7 +86,7 @@ class Neighbours(Signal):
         self._n_rows = _follow(
             sources, targets, amounts, self._rows, self._live_targets, self._live_counts, self._n_rows
         )
-        self._observed += 1
+        self._stamp = object()
 
     def reasons(self, history: History, items: Ints, pool: Pool, now: float) -> list[Reason]:
         sources, weights = history.recent(self.n_actions)

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.kernels import kernel
-from multifr.data.ranks import Ranks
+from multifr.data.ranks import ALONE, Ranks
 from multifr.data.timelines import Timelines
 
 NEIGHBOURS = 100
@@ -22,17 +22,21 @@ AFTER, AROUND = 0, 1
 _AFTER_FADE = 0.6
 _AROUND_HALF = 8
 _PAIRS_AT_ONCE = 2**20
+_LISTED_EVENTS = 2000
 
 # Some sources' pairs: where each source's begin, their targets, and their counts.
 Table = tuple[Ints, Ints, Floats]
 
 
-def tabulate(timelines: Timelines, n_items: int, ranks: Ranks) -> tuple[Ints, Ints, Floats, Floats]:
-    """Each item's strongest pairs over all ranks' users, and its number of users.
+def tabulate(
+    timelines: Timelines, n_items: int, ranks: Ranks = ALONE, fresh: Mask | None = None, most: int = NEIGHBOURS
+) -> tuple[Ints, Ints, Floats, Floats]:
+    """Each item's `most` strongest pairs over all ranks' users, and its number of users. A pair needs a `fresh` event.
 
     It takes a block of sources at a time. One rank adds up all ranks' counts for it, so none is cut off too early.
     """
-    offsets, items, starts, sizes, _ = _firsts(timelines)
+    offsets, items, starts, sizes, first = _firsts(timelines, fresh)
+    firsts = offsets, items, starts, sizes, np.ones(len(items), np.bool_) if fresh is None else fresh[first]
     rows = np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
     by_item = csr_array((rows, items, np.arange(len(items) + 1)), (len(items), n_items)).tocsc()
     item_offsets, events = by_item.indptr.astype(np.int64), by_item.indices.astype(np.int64)
@@ -41,20 +45,26 @@ def tabulate(timelines: Timelines, n_items: int, ranks: Ranks) -> tuple[Ints, In
     room = np.append(0, np.minimum(users * 2 * WINDOW, n_items).cumsum())
     edges = np.append(np.unique(room[:-1] // _PAIRS_AT_ONCE, return_index=True)[1], n_items)
     own = {}
-    for number, (first, end) in enumerate(pairwise(edges.tolist())):
-        block = item_offsets[first : end + 1], events, by_item.data, int(room[end] - room[first])
-        if parts := ranks.gather_at(number % ranks.size, _count(offsets, items, starts, sizes, *block, _WEIGHTS, sums)):
-            own[number] = _strongest(*_summed(parts, n_items), scales)
+    for number, (start, end) in enumerate(pairwise(edges.tolist())):
+        block = item_offsets[start : end + 1], events, by_item.data, int(room[end] - room[start])
+        if parts := ranks.gather_at(number % ranks.size, _count(*firsts, *block, _WEIGHTS, sums)):
+            own[number] = _strongest(*_summed(parts, n_items), scales, most)
     kept = [table for _, table in sorted(ranks.joined(list(own.items())))]
     lengths, targets, counts = map(np.concatenate, zip(*kept, strict=True))
     return np.append(0, lengths.cumsum()), targets, counts, users.astype(np.float32)
 
 
-def fresh_pairs(timelines: Timelines, fresh: Mask) -> tuple[Ints, Ints, Ints, Floats]:
-    """The items of the fresh events that count; and the sources, targets and counts of the pairs that have one."""
+def fresh_pairs(timelines: Timelines, fresh: Mask, most: int) -> tuple[Ints, Ints, Ints, Floats]:
+    """The items of the fresh events that count; and the sources, targets and counts of the pairs that have one.
+
+    Many events' pairs are added up, and each source keeps only its `most` strongest.
+    """
     offsets, items, starts, sizes, first = _firsts(timelines, fresh)
-    fresh = fresh[first]
-    return items[fresh], *_with_fresh(offsets, items, starts, sizes, fresh, _WEIGHTS)
+    counted = fresh[first]
+    if np.count_nonzero(counted) <= _LISTED_EVENTS:
+        return items[counted], *_with_fresh(offsets, items, starts, sizes, counted, _WEIGHTS)
+    ends, targets, counts, _ = tabulate(timelines, timelines.n_items, ALONE, fresh, most)
+    return items[counted], np.arange(timelines.n_items, dtype=np.int32).repeat(np.diff(ends)), targets, counts
 
 
 def _pair_weights() -> Floats:
@@ -98,6 +108,7 @@ def _count(
     items: Ints,
     starts: Ints,
     sizes: Ints,
+    fresh: Mask,
     item_offsets: Ints,
     events: Ints,
     rows: Ints,
@@ -112,7 +123,7 @@ def _count(
         for entry in range(item_offsets[source], item_offsets[source + 1]):
             event, row = events[entry], rows[entry]
             for other in range(max(event - WINDOW, offsets[row]), min(event + WINDOW + 1, offsets[row + 1])):
-                if other == event:
+                if other == event or not (fresh[event] or fresh[other]):
                     continue
                 # Twice the distance between the two moments' middles; within a moment, twice the mean distance.
                 apart = 2 * (starts[other] - starts[event]) + sizes[other] - sizes[event]
@@ -130,20 +141,20 @@ def _count(
 
 
 @kernel()
-def _strongest(offsets: Ints, targets: Ints, counts: Floats, scales: Floats) -> tuple[Ints, Ints, Floats]:
+def _strongest(offsets: Ints, targets: Ints, counts: Floats, scales: Floats, most: int) -> tuple[Ints, Ints, Floats]:
     """How many pairs each source keeps, and those, the best first."""
     lengths, room = np.zeros(len(offsets) - 1, np.int64), 0
     for source in range(len(lengths)):
-        lengths[source] = min(offsets[source + 1] - offsets[source], NEIGHBOURS)
+        lengths[source] = min(offsets[source + 1] - offsets[source], most)
         room += lengths[source]
     kept_targets, kept_counts, n = np.empty(room, np.int32), np.empty((room, 2), np.float32), 0
-    promise, chosen = np.empty(NEIGHBOURS, np.float32), np.empty(NEIGHBOURS, np.int64)
+    promise, chosen = np.empty(most, np.float32), np.empty(most, np.int64)
     for source in range(len(lengths)):
         kept = 0
         for pair in range(offsets[source], offsets[source + 1]):
             value = (3 * counts[pair, AFTER] + counts[pair, AROUND]) * scales[targets[pair]]
-            if kept < NEIGHBOURS or value > promise[kept - 1]:
-                kept = min(kept + 1, NEIGHBOURS)
+            if kept < most or value > promise[kept - 1]:
+                kept = min(kept + 1, most)
                 place = kept - 1
                 while place and promise[place - 1] < value:
                     promise[place], chosen[place] = promise[place - 1], chosen[place - 1]

@@ -50,6 +50,8 @@ class Popularity(Signal):
     def __post_init__(self) -> None:
         # Counts are kept as of an earlier reading of the clock, so that an event changes only its own item's.
         self._counts, self._clock, self._newest, self._observed = self.counts, 0.0, self.newest, 0
+        # What is derived from the counts must not outlast a recount.
+        self._start = object()
 
     @classmethod
     def fit(cls, past: Past) -> Self:
@@ -88,7 +90,7 @@ class Popularity(Signal):
         return {"most popular": [0], "trending": range(1, len(self.half_lives))}
 
     def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
-        _add(candidates.derived(self.kind, lambda: self._features(candidates.keys), self._observed), weights, scores)
+        _add(candidates.derived(self.kind, lambda: self._features(candidates.keys), self._stamp(1)), weights, scores)
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
         each, deepest = min(count, _PROPOSED_TRENDS), max(count, _LEAST_PROPOSED)
@@ -99,7 +101,7 @@ class Popularity(Signal):
             return np.array([keys[order] for keys, order in zip(found, orders, strict=True)])
 
         # Reading a large catalogue's counts is worth it only after many events.
-        stamp = deepest, self._observed // max(_REPROPOSE_EVERY, len(pool.keys) // 200)
+        stamp = deepest, self._stamp(max(_REPROPOSE_EVERY, len(pool.keys) // 200))
         found = known = pool.derived("leaders", lambda: leaders(pool.keys), stamp)
         if pool.patches:
             found = pool.derived(
@@ -122,10 +124,14 @@ class Popularity(Signal):
         self._observed += len(items)
 
     def reasons(self, history: History, items: Ints, pool: Pool, now: float) -> list[Reason]:
-        totals = pool.derived("totals", lambda: self._counts.sum(axis=0) + 1e-20, self._observed // 1000)
+        totals = pool.derived("totals", lambda: self._counts.sum(axis=0) + 1e-20, self._stamp(1000))
         own = self._counts.take(items, 0, mode="clip")
         rising = (own / totals > _TRENDING_LIFT * own[:, :1] / totals[0]) & (own * self._fading >= 2)
         return [Reason("trending" if rises else "popular") for rises in rising.any(axis=1).tolist()]
+
+    def _stamp(self, every: int) -> object:
+        """It changes after so many events."""
+        return self._start, self._observed // every
 
     @property
     def _fading(self) -> Floats:
