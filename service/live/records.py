@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from sqlalchemy import Connection
 
-from multifr.data.events import Events
 from multifr.data.groups import Grouping, fold, same_groupings
 from multifr.fairness.policy import Policy
 from multifr.fairness.split import Split
+from multifr.scoring.live import EventChanges
 from multifr.store.changelog import head
 from multifr.store.experiments import running_experiment
 from multifr.store.guests import Session, sessions_between
@@ -42,7 +42,7 @@ class Update:
     records: Records
     span: Span
     erased_users: list[int]
-    events: Events | None
+    events: EventChanges | None
     has_import: bool
     sessions: list[Session]
 

@@ -38,7 +38,8 @@ def test_it_counts_what_fitting_on_the_events_would(monkeypatch, listed, at_once
     live, whole = recounted(model_of(events[:cut]), events[cut:][::-1]), Scorer(model_of(events))
     for user in range(0, N_USERS, 17):
         assert features(live, "neighbours", user) == pytest.approx(features(whole, "neighbours", user), abs=1e-4)
-    assert features(live, "popularity", -1)[:2] == pytest.approx(features(whole, "popularity", -1)[:2], abs=0.02)
+    ours, fitted = (features(each, "popularity", -1)[:2, np.unique(events.items)] for each in (live, whole))
+    assert ours == pytest.approx(fitted, abs=0.02)
 
 
 def test_a_start_after_many_events_keeps_the_trends_of_the_first(model):
@@ -60,7 +61,7 @@ def test_beyond_its_bound_the_newest_count_in_whatever_order_they_came(model, mo
 
 
 def test_events_that_come_during_a_recount_are_kept(model):
-    first, second = (Events.of(np.arange(9), np.full(9, NEW + n), model.newest + 1 + n) for n in range(2))
+    first, second = (Events.of(N_USERS + np.arange(9), np.full(9, n), model.newest + 1 + n) for n in range(2))
     scorer = following(model, first)
     with scorer.recounting() as (count, adopt):
         scorer.observe(second)

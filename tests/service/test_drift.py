@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import time
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -36,8 +37,8 @@ TYPES = ["view", "view", "purchase", "purchase", "like", "dislike", "return", No
 TRAINED_AT = START + 100
 
 
-def event(item, time, **fields):
-    return Interaction(item_id=f"i{item}", timestamp=time and datetime.fromtimestamp(time, UTC), **fields)
+def event(item, at, **fields):
+    return Interaction(item_id=f"i{item}", timestamp=at and datetime.fromtimestamp(at, UTC), **fields)
 
 
 @pytest.fixture
@@ -63,6 +64,7 @@ def store(trained_home, tmp_path, monkeypatch):
 async def started(store):
     """No loop runs, so each step is the test's to take."""
     live = Live(store)
+    await live.ledgers.start()
     await live.catch_up()
     await live.wait_for(live.records.activations, patient=True)
     return live
@@ -90,15 +92,15 @@ def users_of(live, item):
     return scorer.signals["popularity"]._counts[key, 0], scorer.signals["neighbours"]._users[key]
 
 
-def act(store, rng, sent):
+def act(store, rng, sent, monkeypatch):
     def pick(options):
         return options[rng.integers(len(options))]
 
     def row():
         who = pick([("user_id",), ("user_id",), ("session_id",), ("session_id",), ("user_id", "session_id")])
         fields = {name: pick(USERS if name == "user_id" else SESSIONS) for name in who}
-        time = pick([None, *(TRAINED_AT + rng.integers(-5, 20, 5)).tolist()])
-        return event(pick([*range(7), shop.N_ITEMS]), time, event_type=pick(TYPES), value=pick([None, 2]), **fields)
+        at = pick([None, *(TRAINED_AT + rng.integers(-5, 20, 5)).tolist()])
+        return event(pick([*range(7), shop.N_ITEMS]), at, event_type=pick(TYPES), value=pick([None, 2]), **fields)
 
     match pick(["send"] * 6 + ["complete", "import", "import", "erase", "erase guest", "expire", "delete"]):
         case "send":
@@ -118,20 +120,22 @@ def act(store, rng, sent):
             with suppress(NotFound, Conflict):
                 erase_guest(store.records, guest_id(pick(SESSIONS)))
         case "expire":
-            expire_guests(store.records, 0)
+            days, before = store.settings.guest_retention_days, time.time
+            monkeypatch.setattr(time, "time", lambda: before() + days * 86_400)
+            expire_guests(store.records, days)
         case "delete":
             with suppress(NotFound):
                 profiles.delete_item(store.records, f"i{rng.integers(3, 12)}")
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_running_process_agrees_with_a_new_one(store, seed):
+@pytest.mark.parametrize("seed", range(16))
+def test_a_running_process_agrees_with_a_new_one(store, seed, monkeypatch):
     async def run():
         rng, sent = np.random.default_rng(seed), []
         eager, lagging = await started(store), await started(store)
         for _ in range(3):
             for _ in range(12):
-                act(store, rng, sent)
+                act(store, rng, sent, monkeypatch)
                 await eager.catch_up()
                 await eager.read_imports_of(USERS[:: rng.integers(2, 5)])
                 scores(eager)
