@@ -111,8 +111,8 @@ def _of_rules(arm: Arm, groups: set[tuple[str, str]]) -> Iterator[str]:
 
 async def _tried(ranker: Ranker, live: Live, key: int) -> list[str]:
     """What serving does with the item now, seen by drawing lists that nobody gets."""
-    n_users = len(ranker.scorer.model.timelines)
-    drawn = np.random.default_rng(0).choice(n_users, min(_USERS_TRIED, n_users), False)
+    trained = ranker.scorer.model.users
+    drawn = np.random.default_rng(0).choice(trained, min(_USERS_TRIED, len(trained)), False)
     users = [user for user in drawn.tolist() if user not in live.erased]
     ranks: dict[bool, list[int]] = {True: [], False: []}
     for some in in_chunks(users, _USERS_PER_TURN):

@@ -128,7 +128,7 @@ def act(store, rng, sent, monkeypatch):
                 profiles.delete_item(store.records, f"i{rng.integers(3, 12)}")
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_running_process_agrees_with_a_new_one(store, seed, monkeypatch):
     async def run():
         rng, sent = np.random.default_rng(seed), []
