@@ -81,7 +81,8 @@ def run_job(store: Store, lease: Lease, ranks: Ranks) -> None:
         log.info("snapshot read", job_id=lease.job_id, events_from_sql=share.snapshot.rows_read)
     options = RunOptions(progress=progress, ranks=ranks) if ranks.leads else RunOptions(ranks=ranks)
     trained = train(share.data, recipe, options, share.events)
-    publish(store, lease, share.snapshot.manifest.position, trained.model, trained.card, objection(), ranks)
+    note, model = objection(), share.to_serve(trained.model, ranks)
+    publish(store, lease, share.snapshot.manifest.position, model, trained.card, note, ranks)
 
 
 def _active(store: Store) -> tuple[Version, dict[str, Any]] | None:

@@ -1,57 +1,95 @@
 """Each rank's share of the stored data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sqlalchemy import select
 
+from multifr.data.arrays import Ints, Mask
 from multifr.data.dataset import Dataset
 from multifr.data.events import Events
 from multifr.data.groups import Grouping, fold
 from multifr.data.ranks import Ranks
 from multifr.errors import Conflict
-from multifr.store.database import outlasting_outages
+from multifr.ranking.model import ServingModel
+from multifr.store.database import outlasting_outages, read_integers
 from multifr.store.members import USERS, stored_attributes
 from multifr.store.partitioning import Snapshot, update_snapshot
 from multifr.store.partitions import read_users
+from multifr.store.schema import rewritten_users
 from multifr.store.snapshot import read_grouping
 from multifr.store.store import Store
 
 
 @dataclass(frozen=True)
 class Share:
-    """The first of the `users` is user 0 in `data` and `events`."""
+    """`users` has the key of each user of `data` and `events`. Those who have left, and left no event, are not there.
+
+    Only the `reachable` can still ask for a list. The others are expired guests, whose purchases stay.
+    """
 
     snapshot: Snapshot
-    users: range
+    users: Ints
+    reachable: Mask
     data: Dataset
     events: Events
+
+    def to_serve(self, model: ServingModel, ranks: Ranks) -> ServingModel:
+        """The model that was trained on this share, with users known by their keys, and no needless row."""
+        scoring, held_out = model.scoring, model.fairness.held_out
+        rows = np.flatnonzero(self.reachable & (np.diff(scoring.timelines.offsets) > 0))
+        scoring = replace(
+            scoring if len(rows) == len(self.users) else scoring.of_users(rows), user_keys=self.users[rows]
+        )
+        places, keys = held_out.moments.users - ranks.before(len(self.users)), np.zeros_like(held_out.moments.users)
+        own = (places >= 0) & (places < len(self.users))
+        keys[own] = self.users[places[own]]
+        held_out = replace(held_out, moments=replace(held_out.moments, users=ranks.total(keys)))
+        return replace(model, scoring=scoring, fairness=replace(model.fairness, held_out=held_out))
 
 
 def read_share(store: Store, ranks: Ranks, *, anew: bool = False) -> Share:
     """Rank 0 brings the snapshot up to date. A damaged one is written anew."""
     snapshot = ranks.of(0, lambda: outlasting_outages(lambda: update_snapshot(store, anew=anew)))
-    users, catalogue = snapshot.manifest.share(snapshot.n_users, ranks.rank, ranks.size), snapshot.catalogue
+    keys, catalogue = snapshot.manifest.share(snapshot.n_users, ranks.rank, ranks.size), snapshot.catalogue
     try:
-        events = read_users(store.artifacts, snapshot.manifest, users)
+        events = read_users(store.artifacts, snapshot.manifest, keys)
     except Conflict:
         if anew:
             raise
         events = None
     if any(ranks.gather(events is None)) or events is None:
         return read_share(store, ranks, anew=True)
-    groups = _with_all_labels(outlasting_outages(lambda: _user_groups(store, users)), len(users), ranks)
+    present = outlasting_outages(lambda: _present(store, keys, snapshot.manifest.position))
+    has_row = present.copy()
+    has_row[events.users] = True
+    users = (keys.start + np.flatnonzero(has_row)).astype(np.int32)
+    events = replace(events, users=(has_row.cumsum(dtype=np.int32) - 1)[events.users])
+    groups = _with_all_labels(outlasting_outages(lambda: _user_groups(store, keys, users)), len(users), ranks)
     matrices = events.matrices((len(users), len(catalogue.available)))
-    return Share(snapshot, users, Dataset.of(*matrices, groups, catalogue), events)
+    return Share(snapshot, users, present[has_row], Dataset.of(*matrices, groups, catalogue), events)
 
 
-def _user_groups(store: Store, users: range) -> dict[str, Grouping]:
+def _present(store: Store, keys: range, position: int) -> Mask:
+    """Which of the keys had a user or a guest at that position."""
+    key, rewritten = USERS.members.c.key, rewritten_users.c
+    # A guest who has joined a user since is among these, and the version must know what it has counted of them.
+    left_since = select(rewritten.user_key).where(rewritten.position > position)
+    left_since = left_since.where(rewritten.user_key.between(keys.start, keys.stop - 1))
+    present = np.zeros(len(keys), np.bool_)
+    with store.records.read() as connection:
+        for query in (select(key).where(key.between(keys.start, keys.stop - 1)), left_since):
+            present[read_integers(connection, query)[0] - keys.start] = True
+    return present
+
+
+def _user_groups(store: Store, keys: range, users: Ints) -> dict[str, Grouping]:
     key = USERS.members.c.key
-    among = select(key).where(key >= users.start, key < users.stop)
+    among = select(key).where(key >= keys.start, key < keys.stop)
     with store.records.read() as connection:
         names = stored_attributes(connection, USERS).values()
         whole = ((name, read_grouping(connection, USERS, name, among)) for name in names)
-        return {name: Grouping(each.labels, each.membership[users.start : users.stop]) for name, each in whole}
+        return {name: Grouping(each.labels, each.membership[users]) for name, each in whole}
 
 
 def _with_all_labels(own: dict[str, Grouping], n_users: int, ranks: Ranks) -> dict[str, Grouping]:

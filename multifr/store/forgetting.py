@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from multifr.errors import MultifrError
 from multifr.store.backup.restoring import remove_unrestored
 from multifr.store.guests import expire_guests
-from multifr.store.partitioning import tidy_snapshot
+from multifr.store.partitioning import forget_rewrites, tidy_snapshot
 from multifr.store.scrubbing import scrub_versions
 from multifr.store.store import Store
 from multifr.store.timekeeping import watch_clock
@@ -31,6 +31,7 @@ def forgetting(store: Store) -> Iterator[None]:
                 expired_to = expire_guests(store.records, store.settings.guest_retention_days, expired_to)
                 scrub_versions(store)
                 tidy_snapshot(store)
+                forget_rewrites(store)
                 remove_unrestored(store)
 
     # A daemon, so that a hanging artifact store cannot keep the process from ending.

@@ -12,7 +12,7 @@ from tempfile import TemporaryFile
 from typing import IO
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, exists, select, update
+from sqlalchemy import ColumnElement, Connection, delete, exists, select, update
 
 from multifr.data.arrays import NO_ITEMS, Ints
 from multifr.data.catalogue import Catalogue
@@ -34,7 +34,7 @@ from multifr.store.partitions import (
     read_rows,
     write_file,
 )
-from multifr.store.schema import interactions, rewritten_users, snapshot
+from multifr.store.schema import interactions, rewritten_users, snapshot, versions
 from multifr.store.snapshot import read_catalogue
 from multifr.store.store import Store
 
@@ -130,6 +130,17 @@ def tidy_snapshot(store: Store) -> None:
     except Unavailable as error:
         # The claim stays, so that the next try waits: each may leave more files behind.
         logger.error("The snapshot may still hold erased users, and will be tried again. %s", error)
+
+
+def forget_rewrites(store: Store) -> None:
+    """Who was rewritten need not be known once the snapshot and every kept version are newer."""
+    with store.records.read() as connection:
+        oldest = min([_manifest(connection).position, *connection.scalars(select(versions.c.position))])
+        old = rewritten_users.c.position <= oldest
+        if not connection.scalar(select(exists().where(old))):
+            return
+    with store.records.write() as connection:
+        connection.execute(delete(rewritten_users).where(old))
 
 
 def snapshot_in_use(connection: Connection) -> bool:

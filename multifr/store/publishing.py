@@ -78,6 +78,7 @@ def _write_own_rows(store: Store, name: str, model: ServingModel, ranks: Ranks) 
     timelines, signals = model.scoring.timelines, model.scoring.signals
     offsets = timelines.offsets[0 if ranks.leads else 1 :] + ranks.before(len(timelines.items))
     own = flatten(replace(timelines, offsets=offsets), "scoring-timelines-")
+    own["scoring-user_keys"] = model.scoring.users
     for kind, signal in signals.items():
         own |= flatten({field: getattr(signal, field) for field in signal.by_user}, f"scoring-signals-{kind}-")
     lengths = {key: ranks.total(len(own[key])) for key in sorted(own)}

@@ -79,9 +79,8 @@ class Span:
 
     def events(self, connection: Connection, *, imported: bool = True) -> EventChanges:
         """The `imported` ones may be left to be read later, but a rewritten user's come with all their others."""
-        added = read_events(
-            connection, written_between(interactions, self.after, self.upto, *([] if imported else [~IS_IMPORT]))
-        )
+        only = [] if imported else [~IS_IMPORT]
+        added = read_events(connection, written_between(interactions, self.after, self.upto, *only))
         # Also those of later spans, since what this one had of them may be gone.
         since = select(rewritten_users.c.user_key).where(rewritten_users.c.position > self.after)
         (rewritten,), current, joins = read_integers(connection, since), added[:0], np.empty((0, 2), np.int32)
@@ -90,7 +89,7 @@ class Span:
             added, current = added[~np.isin(added.users, rewritten)], current[current.positions <= self.upto]
             link = joined_sessions.c
             joined = link.joined_in > self.after, link.guest_key.is_not(None)
-            joins = np.column_stack(read_integers(connection, select(link.user_key, link.guest_key).where(*joined)))
+            joins = read_integers(connection, select(link.user_key, link.guest_key).where(*joined)).T
         return EventChanges(added, np.union1d(rewritten, erased_keys(connection, self.after)), current, joins)
 
 

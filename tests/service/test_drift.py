@@ -122,7 +122,7 @@ def act(store, rng, sent, monkeypatch):
         case "expire":
             days, before = store.settings.guest_retention_days, time.time
             monkeypatch.setattr(time, "time", lambda: before() + days * 86_400)
-            expire_guests(store.records, days)
+            expire_guests(store.records, 0)
         case "delete":
             with suppress(NotFound):
                 profiles.delete_item(store.records, f"i{rng.integers(3, 12)}")

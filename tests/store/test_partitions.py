@@ -168,7 +168,8 @@ def test_a_lost_or_damaged_file_is_read_again(embedded_store, fault, then):
         erase_user(store.records, "u1")
     if then == "tidying":
         tidy_snapshot(store)
-    assert sorted(as_tuples(read_share(store, ALONE).events)) == in_sql(store)
+    share = read_share(store, ALONE)
+    assert sorted(as_tuples(replace(share.events, users=share.users[share.events.users]))) == in_sql(store)
 
 
 def test_a_folder_may_have_any_name(tmp_path):
