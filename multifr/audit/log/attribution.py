@@ -67,7 +67,11 @@ def _unsettled_by_lists(turn: Turn, after: int) -> list[int]:
     )
 
 
-def _move(turn: Turn, context: Context, moved: Sequence[tuple[Event, int]]) -> None:
+def withdraw(turn: Turn, context: Context, events: Sequence[Event]) -> None:
+    _move(turn, context, [(event, None) for event in events if event.list is not None])
+
+
+def _move(turn: Turn, context: Context, moved: Sequence[tuple[Event, int | None]]) -> None:
     turn.write(_CREDIT, [{"event": event.id, "to": rightful} for event, rightful in moved])
     touched = list({number for event, rightful in moved for number in (event.list, rightful) if number is not None})
     moved_ids = {event.id for event, _ in moved}

@@ -27,6 +27,19 @@ _SLACK_SECONDS = 5
 _MOST_USERS = 10_000
 _EVENT, _JOIN = interactions.c, joined_sessions.c
 
+_SAME = interactions.alias("same")
+_FIRST_BATCH = select(func.min(_SAME.c.batch + 0)).where(
+    _SAME.c.user_key == _EVENT.user_key,
+    _SAME.c.item_key == _EVENT.item_key,
+    _SAME.c.event_type.not_in(NOT_RULING_OUT),
+    visible(_SAME),  # type: ignore[arg-type]
+)
+EVENTS = select(
+    *_EVENT["user_key", "item_key", "occurred_at", "request_id", "batch", "dated", "event_type"],
+    REVENUE.label("revenue"),
+    _FIRST_BATCH.scalar_subquery().label("seen_in"),
+)
+
 
 class _Stretch(NamedTuple):
     """Which users, interactions and joined guests one turn reads."""
@@ -53,14 +66,13 @@ class Follower:
             return False
         if follow_erasures(turn):
             return True
-        since = max(progress.first_served_at - _SLACK_SECONDS, progress.horizon)
+        since = oldest_feedback(progress)
         with turn.store.records.read() as records:
             stretch = self._whole_changes(progress, records, since) or self._some_users(progress, records, since)
             events = records.execute(_events(progress.position).where(stretch.events)).all()
             written = records.execute(select(users.c.id, users.c.key).where(stretch.users)).all()
             joins = records.execute(select(joined_sessions).where(stretch.joins)).all()
-            received = times_received(records, {batch for row in events for batch in (row.batch, row.seen_in) if batch})
-            times = true_times(records, events, received)
+            note_feedback(turn, records, events)
         ids = [*written, *((row.rewritten_user, row.user_key) for row in events if row.rewritten_user is not None)]
         # Whoever has the guest's past comes last, and so gets the lists.
         ids += [(join.id, join.user_key) for join in sorted(joins, key=lambda join: join.guest_key is not None)]
@@ -69,7 +81,6 @@ class Follower:
         # A guest's events have just come again, as the user's.
         for chunk in in_chunks(list(guests)):
             turn.write(delete(feedback).where(feedback.c.visitor.in_(chunk)))
-        _note_feedback(turn, events, times, received)
         return True
 
     def _whole_changes(self, progress: Progress, records: Connection, since: float) -> _Stretch | None:
@@ -78,7 +89,7 @@ class Follower:
         while progress.next_user == 0:
             stretch = _Stretch(
                 written_between(users, progress.position, upto, recent),
-                written_between(interactions, progress.position, upto, recent) & _may_be_feedback(since),
+                written_between(interactions, progress.position, upto, recent) & may_be_feedback(since),
                 _JOIN.joined_in.between(progress.position + 1, upto),
             )
             if all(records.scalar(keys.offset(self._most_rows).limit(1)) is None for keys in stretch.user_keys()):
@@ -94,7 +105,7 @@ class Follower:
         entry = select(changes).where(changes.c.position > progress.position).order_by(changes.c.position).limit(1)
         change = records.execute(entry).one()
         if change.batch != self._large_batch:
-            events = (_EVENT.batch == change.batch) & _may_be_feedback(since)
+            events = (_EVENT.batch == change.batch) & may_be_feedback(since)
             whole = _Stretch(users.c.batch == change.batch, events, _JOIN.joined_in == change.batch)
             self._its_users = np.sort(np.concatenate([read_integers(records, keys)[0] for keys in whole.user_keys()]))
             self._large_batch = change.batch
@@ -107,36 +118,24 @@ class Follower:
         # Adding zero keeps the planner on the index of users.
         return _Stretch(
             users.c.key.in_(keys) & (users.c.batch + 0 == change.batch),
-            _EVENT.user_key.in_(keys) & (_EVENT.batch + 0 == change.batch) & _may_be_feedback(since),
+            _EVENT.user_key.in_(keys) & (_EVENT.batch + 0 == change.batch) & may_be_feedback(since),
             _JOIN.user_key.in_(keys) & (_JOIN.joined_in == change.batch),
         )
 
 
-def _may_be_feedback(since: float) -> ColumnElement[bool]:
+def oldest_feedback(progress: Progress) -> float:
+    return max((progress.first_served_at or 0) - _SLACK_SECONDS, progress.horizon)
+
+
+def may_be_feedback(since: float) -> ColumnElement[bool]:
     named = _EVENT.request_id.is_not(None) & _EVENT.occurred_at.is_not(None)
     return (_EVENT.positive | (REVENUE < 0)) & ((_EVENT.occurred_at >= since - MOST_BEHIND_SECONDS) | named)
 
 
 def _events(position: int) -> Select[*tuple[Any, ...]]:
-    same = interactions.alias("same")
-    first_batch = select(func.min(same.c.batch + 0)).where(
-        same.c.user_key == _EVENT.user_key,
-        same.c.item_key == _EVENT.item_key,
-        same.c.event_type.not_in(NOT_RULING_OUT),
-        visible(same),  # type: ignore[arg-type]
-    )
     # A user who was written again later would otherwise be adopted only after this feedback had found no list.
     rewritten = select(users.c.id).where(users.c.key == _EVENT.user_key, users.c.batch + 0 > position)
-    return select(
-        _EVENT.user_key,
-        _EVENT.item_key,
-        _EVENT.occurred_at,
-        _EVENT.request_id,
-        *_EVENT["batch", "dated", "event_type"],
-        REVENUE.label("revenue"),
-        first_batch.scalar_subquery().label("seen_in"),
-        rewritten.scalar_subquery().label("rewritten_user"),
-    )
+    return EVENTS.add_columns(rewritten.scalar_subquery().label("rewritten_user"))
 
 
 def times_received(records: Connection, batches: set[int]) -> dict[int, float]:
@@ -152,8 +151,10 @@ def times_received(records: Connection, batches: set[int]) -> dict[int, float]:
     return times
 
 
-def _note_feedback(turn: Turn, events: Sequence[Row[Any]], times: Sequence[float], received: dict[int, float]) -> None:
-    now, first = turn.clock.latest, turn.progress.last_feedback + 1
+def note_feedback(turn: Turn, records: Connection, events: Sequence[Row[Any]]) -> None:
+    """`events` are rows of `EVENTS`."""
+    received = times_received(records, {batch for event in events for batch in (event.batch, event.seen_in) if batch})
+    times, first = true_times(records, events, received), turn.progress.last_feedback + 1
     turn.progress.last_feedback += len(events)
     rows = [
         (
@@ -161,7 +162,7 @@ def _note_feedback(turn: Turn, events: Sequence[Row[Any]], times: Sequence[float
             event.user_key,
             event.item_key,
             # With a request id the time decides only when the row expires, which must not be before its list.
-            moment if event.request_id is None else now,
+            moment if event.request_id is None else received[event.batch],
             event.request_id,
             received.get(event.seen_in, math.inf),
             None,

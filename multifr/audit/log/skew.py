@@ -37,8 +37,13 @@ def true_times(records: Connection, events: Sequence[Row[Any]], received: Mappin
         if event.dated and event.request_id is None:
             lag, key = received[event.batch] - event.occurred_at, (event.batch, event.event_type)
             lags[key] = min(lag, lags.get(key, lag))
-    doubtful = [batch for (batch, _), lag in lags.items() if not 0 <= lag < _LEAST_BEHIND_SECONDS]
-    requests = _requests(records, min(doubtful), max(doubtful), received[min(doubtful)]) if doubtful else []
+    doubtful = sorted(batch for (batch, _), lag in lags.items() if not 0 <= lag < _LEAST_BEHIND_SECONDS)
+    found: set[_Request] = set()
+    while doubtful:
+        near = bisect_left(doubtful, doubtful[0] + 10 * _NEARBY_CHANGES)
+        found.update(_requests(records, doubtful[0], doubtful[near - 1], received[doubtful[0]]))
+        del doubtful[:near]
+    requests = sorted(found)
     sent = {request[:2]: request.lag for request in requests}
 
     @cache
@@ -59,13 +64,13 @@ def true_times(records: Connection, events: Sequence[Row[Any]], received: Mappin
 
 
 def _requests(records: Connection, first: int, last: int, first_at: float) -> list[_Request]:
-    """With dated events, around these batches and in order."""
+    """With dated events, around these batches."""
     nearby = ~IS_IMPORT, changes.c.received_at >= first_at - _NEARBY_SECONDS
     written = written_between(interactions, first - _NEARBY_CHANGES, last + _NEARBY_CHANGES, *nearby)
     newest = select(_EVENT.batch, _EVENT.event_type, func.max(_EVENT.occurred_at).label("at"))
     found = newest.where(written, _EVENT.dated).group_by(_EVENT.batch, _EVENT.event_type).subquery()
     lags = select(found.c.batch, found.c.event_type, changes.c.received_at - found.c.at)
-    return sorted(map(_Request._make, records.execute(lags.join(changes, changes.c.position == found.c.batch))))
+    return list(map(_Request._make, records.execute(lags.join(changes, changes.c.position == found.c.batch))))
 
 
 def _shared_lag(requests: Sequence[_Request], key: tuple[int, str]) -> float:

@@ -6,6 +6,7 @@ from functools import partial
 
 from sqlalchemy import exists, select
 
+from multifr.audit.log.amending import Amendments
 from multifr.audit.log.attribution import attribute
 from multifr.audit.log.context import Context
 from multifr.audit.log.dating import take_back_horizon, take_back_lists
@@ -42,6 +43,7 @@ def catching_up(context: Context, most_rows: int, position: int) -> Iterator[Non
         follow_erasures,
         partial(take_in, most_lists=most_rows, written_by=started),
         take_back_lists,
+        Amendments(context, position).step,
         Follower(most_rows, position).step,
     ):
         while take_turn(store, step):
