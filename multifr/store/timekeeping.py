@@ -21,6 +21,7 @@ _DATES_OF_RECORDS: list[Column[float]] = [
     schema.changes.c.received_at,
     schema.tombstones.c.erased_at,
     schema.items.c.first_seen,
+    schema.catalogue_only.c.since,
     *schema.outages.c["gone_at", "back_at"],
     history.arrivals.c.arrived_at,
     history.former_labels.c.changed_at,
@@ -63,7 +64,7 @@ def _take_back_dates(store: Store, clock: Clock, after: float) -> None:
         true = case((date - clock.fell_by < clock.now, date - clock.fell_by), else_=clock.now)
         connection.execute(update(date.table).where(date > after, date < math.inf, *only).values({date: true}))
 
-    change, event, job = schema.changes.c, schema.interactions.c, schema.jobs.c
+    change, event, login, job = schema.changes.c, schema.interactions.c, schema.logins.c, schema.jobs.c
     with store.records.read() as records:
         first_batch = records.scalar(select(func.min(change.batch)).where(change.received_at > after))
     if first_batch is not None:
@@ -71,6 +72,9 @@ def _take_back_dates(store: Store, clock: Clock, after: float) -> None:
             undated = event.batch >= first_batch, ~event.dated, event.occurred_at > after
             note_rewritten(write.connection, write.connection.scalars(select(event.user_key).where(*undated)))
             take_back(write.connection, event.occurred_at, *undated)
+            # Not cut off at the present, since their times are keys.
+            early = update(schema.logins).where(login.batch >= first_batch, login.at > after)
+            write.connection.execute(early.values(at=login.at - clock.fell_by))
             login = schema.logins.c
             take_back(write.connection, login.at, login.batch >= first_batch, login.at < clock.now + clock.fell_by)
     with store.records.write() as records:

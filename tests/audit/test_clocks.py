@@ -17,7 +17,8 @@ from multifr.importing.files.frames import Frames
 from multifr.importing.staging import import_frames
 from multifr.store import list_tables, schema
 from multifr.store.clock import HOUR, Clock, last_reading
-from multifr.store.guests import expire_guests
+from multifr.store.guests import expire_guests, guest_id
+from multifr.store.logins import holders_of
 from multifr.store.publishing import prune
 from multifr.store.timekeeping import watch_clock
 from tests.audit.test_log import rows, stored_visitors
@@ -121,6 +122,7 @@ def test_a_short_leap_of_the_servers_clock_loses_nothing(desk, leap):
     shop.serve(1, [0, 1])
     shop.click(1, 1, revenue=1)
     shop.click(None, 2, session_id="during")
+    shop.click(3, 2, session_id="shared")
     shop.erase("u5")
     run_chores(shop, 20)
     shop.serve(2, [0, 1])
@@ -129,6 +131,9 @@ def test_a_short_leap_of_the_servers_clock_loses_nothing(desk, leap):
     run_chores(shop, 20)
     shop.serve("u5", [0, 1])
     shop.click("u5", 1, revenue=1, timestamp=datetime.fromtimestamp(shop.clock(), UTC))
+    shop.click(4, 2, session_id="shared", timestamp=datetime.fromtimestamp(shop.clock(), UTC))
+    with shop.store.records.read() as records:
+        assert holders_of(records, [guest_id("shared")])[guest_id("shared")].current == 4
     run_chores(shop, 2 * HOUR)
     assert (shop.audit(window="7d" if leap == -2 * DAY else "24h")["lists"], revenue(shop)) == (4, 3)
     assert len(stored(shop, schema.users.c.id)) == 22 and stored(shop, schema.versions.c.version) == {"spare"}
