@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Connection, delete, exists, select, update
 
 from multifr.store import event_rows
 from multifr.store.changelog import Change, note_rewritten, visible
@@ -111,6 +111,19 @@ def log_in(change: Change, new: Logins, holders: Mapping[str, Holders]) -> None:
     moved += _take_misplaced(connection, {session: timelines[session] for session in shared if fresh[session]})
     _link(change, timelines, held, guests)
     _store_moved(change, moved)
+
+
+def guests_left_behind(connection: Connection, batch: int) -> dict[str, int]:
+    """Those who logged in while this import ran, when its rows of theirs were still hidden. Their keys, by session."""
+    has_rows = exists().where(_EVENT.user_key == _LINK.guest_key)
+    return dict(connection.execute(select(_LINK.id, _LINK.guest_key).where(_LINK.joined_in > batch, has_rows)).all())
+
+
+def hand_over(change: Change, guests: Mapping[str, int]) -> None:
+    timelines = read_logins(change.connection, guests)
+    joined = {session: guests[session] for session in timelines}
+    _store_moved(change, _take_guests_past(change.connection, joined, timelines))
+    note_rewritten(change.connection, joined.values())
 
 
 def _store_moved(change: Change, events: Iterable[Event]) -> None:

@@ -158,3 +158,12 @@ def test_an_undated_event_that_is_sent_again_does_not_bring_an_erased_user_back(
     assert pasts(store) == {}
     send(store, item_id="i2", **sender, **{known_by: "new"})
     assert list(pasts(store).values()) == ["i2"]
+
+
+def test_a_guest_who_logs_in_while_their_rows_are_imported_gets_them(store, load):
+    def log_in(stage, *_):
+        if stage == "Finishing":
+            send(store, user_id="ann", session_id="s", item_id="i2")
+
+    load(visits(",s,i1"), progress=log_in)
+    assert pasts(store) == {"ann": "i1 i2"}

@@ -173,7 +173,7 @@ class ServedShop(Shop):
     def __init__(self, store, folder, api):
         super().__init__(store, folder)
         self._api = api
-        self._everything = self._listed(user_id="stranger")
+        self._everything = self._listed("stranger")
 
     def send(self, rows):
         self._api.send(interactions=rows)
@@ -187,17 +187,19 @@ class ServedShop(Shop):
         else:
             self._api.call("PATCH", "/policy", {"accuracy_budget": rng.choice([0, 0.02, 0.1])})
 
-    def _listed(self, **who):
-        asked = who | {"k": 1000, "policy": "top_k", "repeats": "never", "record": False}
-        return {item["item_id"] for item in self._api.post("/recommend", asked)["items"]}
+    def _listed(self, name):
+        asked = {"k": 500, "policy": "top_k", "repeats": "never", "record": False}
+        if name not in SESSIONS:
+            return set(self._api.listed(name, **asked))
+        return {item["item_id"] for item in self._api.post("/recommend", asked | {"session_id": name})["items"]}
 
     def check(self, model):
         """What a list leaves out shows whose past the service takes for the asker's."""
         super().check(model)
-        askers = [({"user_id": user}, user) for user in USERS]
-        for who, owner in askers + [({"session_id": session}, model.holder(session)) for session in SESSIONS]:
+        for name in USERS + SESSIONS:
+            owner = model.holder(name) if name in SESSIONS else name
             had = {item for its, item, kind, *_ in model.rows() if its == owner and kind not in ("view", "cart")}
-            wait_for(lambda who=who, had=had: self._everything - self._listed(**who) == had, f"{who} to have {had}", 60)
+            wait_for(lambda name=name, had=had: self._everything - self._listed(name) == had, f"{name} to have {had}", 60)
 
 
 def play(shop, seed, steps, files):

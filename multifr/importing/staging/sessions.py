@@ -10,7 +10,7 @@ from multifr.importing.staging.batch import StagedImport
 from multifr.store.database import one_of
 from multifr.store.erasure import erased_times
 from multifr.store.events import CLOCK_ERROR
-from multifr.store.logins import Login, Logins, holders_of, log_in, read_logins, unheard
+from multifr.store.logins import Login, Logins, guests_left_behind, hand_over, holders_of, log_in, read_logins, unheard
 from multifr.store.rows import GUEST_PREFIX
 from multifr.store.schema import users
 
@@ -53,6 +53,11 @@ def file_logins(workspace: Workspace, batch: int, condition: str = "true") -> It
 
 def join_sessions(batch: StagedImport, workspace: Workspace) -> None:
     """It follows the reveal, since a join cannot be taken back. Importing again completes one that was cut short."""
+    with batch.database.read() as connection:
+        guests = guests_left_behind(connection, batch.number)
+    if guests:
+        with batch.paced(is_logged=True) as change:
+            hand_over(change, guests)
     for logins in file_logins(workspace, batch.number):
         with batch.database.read() as connection:
             stored = read_logins(connection, logins)
