@@ -152,7 +152,7 @@ def test_whatever_is_found_starts_and_ends_alternate(embedded_store, found):
 
 
 def look(desk, open_keys=()):
-    found = desk.ask(partial(findings.of_audit, open_keys=open_keys), Filters())
+    found = desk.ask(partial(findings.of_audit, open_keys=open_keys), Filters(), exact=False)
     return findings.Findings.model_validate(found).findings
 
 
@@ -163,6 +163,7 @@ def test_a_gap_is_confirmed_stays_through_a_day_without_lists_and_closes(embedde
         desk.wait(2 * 86400)
         served = [desk.serve(user, range(10)) for user in range(200)]
         desk.send([(user, rank_of(user), {"request_id": served[user]}) for user in range(200)])
+        desk.wait(2 * 3600)
 
     a_day_on_which_users_click(lambda user: 0 if user % 2 else 8)
     (gap,) = look(desk)
