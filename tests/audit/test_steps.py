@@ -14,6 +14,7 @@ from multifr.audit.arms import compare_arms, compare_placements
 from multifr.audit.groups import group_report
 from multifr.audit.item import ItemQuery, item_series
 from multifr.audit.log.choices import pack_choices
+from multifr.audit.log.upkeep import expiring
 from multifr.audit.privacy.steps import keep_up
 from multifr.audit.queries import Filters, Paged, SeriesQuery
 from multifr.audit.sealing import seal
@@ -24,6 +25,7 @@ from multifr.store.audit_tables import steps
 from multifr.store.list_tables import uncounted
 from multifr.store.reports import read_report
 from tests.audit.desk import MIDNIGHT, groups
+from tests.clocks import believe_clock
 
 HOUR, DAY, USERS, LISTS = 3600, 86_400, 40, 900
 EVER = {"from": MIDNIGHT}
@@ -295,6 +297,17 @@ def test_a_step_made_while_the_clock_was_far_ahead_comes_back(embedded_desk):
         seller(desk)
     list(keep_up(desk.store))
     assert seller(desk)["lists"] == 120
+
+
+def test_lists_that_expired_before_the_first_step_count_once_by_their_day(embedded_desk):
+    desk = shop(embedded_desk)
+    for n_lists, then in ((55, DAY), (3, DAY), (60, 5 * HOUR), (70, 30 * DAY - 2 * HOUR)):
+        crowd(desk, n_lists)
+        desk.wait(then)
+    desk.catch_up()
+    believe_clock(desk.store)
+    list(expiring(desk.store))
+    assert [seller(desk, **EVER)["lists"] for _ in range(2)] == [55 + 60 + 70] * 2
 
 
 def test_older_steps_are_joined_and_no_sum_changes(desk):

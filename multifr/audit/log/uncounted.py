@@ -4,16 +4,20 @@ This is all that `privacy.steps` knows of how the log is stored.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy import delete, select
 
 from multifr.audit.log.choices import CHOICE
-from multifr.audit.log.rows import ListRow, as_columns, lists_with, read_lists
+from multifr.audit.log.reading import read_sums
+from multifr.audit.log.rollups import DAY, DAYS_KEPT, HOUR
+from multifr.audit.log.rows import ListRow, as_columns, lists_with, read_lists, read_segments
 from multifr.audit.log.tallies import Kind, Sums, Tally
 from multifr.audit.log.turn import Turn
+from multifr.audit.log.windows import Piece, floor_to
 from multifr.store.database import in_chunks, upsert
 from multifr.store.list_tables import FEEDBACK_COLUMNS, lists, uncounted
 
@@ -50,7 +54,9 @@ def read_uncounted(turn: Turn, most_new: int) -> list[Uncounted]:
     """The oldest first. The caller must say with `settle` which of them are to wait on."""
     progress, waiting = turn.progress, {row.list: row for row in turn.traffic.execute(select(uncounted))}
     after, progress.counted_list = progress.counted_list, min(progress.counted_list + most_new, progress.last_list)
-    new = read_lists(turn.traffic, lists.c.id.between(after + 1, progress.counted_list))
+    new = read_lists(
+        turn.traffic, lists.c.id.between(after + 1, progress.counted_list), lists.c.served_at >= progress.horizon
+    )
     found = [Uncounted(row.served_at, row) for row in new]
     for row in lists_with(turn.traffic, "id", list(waiting)):
         note = waiting.pop(row.id)
@@ -64,6 +70,20 @@ def read_uncounted(turn: Turn, most_new: int) -> list[Uncounted]:
     # The rest were erased, or have expired.
     _drop(turn, list(waiting))
     return sorted(found, key=lambda each: (each.at, each.row.id))
+
+
+def expired_days(turn: Turn) -> Iterator[tuple[int, int, Sums]]:
+    """Each day's and segment's sums of the lists that have expired."""
+    horizon, segments = turn.progress.horizon, read_segments(turn.traffic)
+    first = max(turn.progress.first_served_at or horizon, horizon - DAYS_KEPT * DAY)
+    for day in range(floor_to(first, DAY), ceil(horizon), DAY) if first < horizon else ():
+        kept = read_sums(turn.traffic, [Piece(HOUR, horizon, day + DAY)], segments)
+        for segment, sums in read_sums(turn.traffic, [Piece(DAY, day, day + DAY)], segments).items():
+            yield day, segment, Sums.total([sums, _negated(kept[segment])]) if segment in kept else sums
+
+
+def _negated(sums: Sums) -> Sums:
+    return Sums(*(Tally(each.keys, -each.values) for each in (sums.items, sums.visitors, sums.curves, sums.choices)))
 
 
 def settle(turn: Turn, read: Sequence[Uncounted], waiting: Sequence[Uncounted], after: int) -> None:
@@ -81,9 +101,6 @@ def _drop(turn: Turn, numbers: Sequence[int]) -> None:
 
 def sums_of(some: Sequence[Uncounted]) -> Sums:
     """What they add to all that was counted before."""
-    served = as_columns([*(each.row for each in some), *(each.counted for each in some if each.counted)])
-    tallies = []
-    for kind in Kind:
-        owners, entries = served.entries(kind)
-        tallies.append(Tally(entries.keys, entries.values * np.where(owners < len(some), 1, -1)[:, None]).summed())
-    return Sums(*tallies)
+    now, before = as_columns([each.row for each in some]), as_columns([each.counted for each in some if each.counted])
+    added, counted = (Sums(*(each.entries(kind)[1] for kind in Kind)) for each in (now, before))
+    return Sums.total([added, _negated(counted)])

@@ -20,7 +20,7 @@ from multifr.audit.log.rollups import DAY, DAYS_KEPT, HOUR
 from multifr.audit.log.rows import Segment, read_segments
 from multifr.audit.log.tallies import Kind, Sums, Tally
 from multifr.audit.log.turn import Turn, take_turn
-from multifr.audit.log.uncounted import Uncounted, oldest_unread, read_uncounted, settle, sums_of
+from multifr.audit.log.uncounted import Uncounted, expired_days, oldest_unread, read_uncounted, settle, sums_of
 from multifr.audit.log.upkeep import progress_of
 from multifr.audit.log.windows import floor_to
 from multifr.data.arrays import GUEST
@@ -79,8 +79,9 @@ def _publish(turn: Turn, edges: Collection[float], closing: float | None) -> boo
         more, waiting = _divided(waiting, segments, mark if mark == closing else mark - _LONGEST_WAIT)
         made += more
     settle(turn, read, (waiting + coming[::-1])[-_MOST_WAITING:], after)
-    first = turn.traffic.scalar(select(func.max(steps.c.id))) or 0
-    turn.write(insert(steps), [_stored(step, segments) | {"id": number} for number, step in enumerate(made, first + 1)])
+    rows = [*(() if after else _of_expired_days(turn)), *(_stored(step, segments) for step in made)]
+    first = (turn.traffic.scalar(select(func.max(steps.c.id))) or 0) + 1
+    turn.write(insert(steps), [row | {"id": number} for number, row in enumerate(rows, first)])
     return bool(made) or turn.progress.counted_list > after
 
 
@@ -138,21 +139,32 @@ def _stored(step: Step, segments: Segments) -> dict[str, Any]:
     if "arm" not in mixed and len({segment.revision for segment in served}) > 1:
         mixed.append("arm")
     judged = {(segments[each.row.segment].revision, segments[each.row.segment].narrowed, each.targets) for each in new}
-    sums, last = sums_of(step), max(new, key=lambda each: each.at)
-    # All users become one, which leaves their totals and names none.
-    everybody = Tally(np.where(sums.visitors.keys == GUEST, GUEST, 0), sums.visitors.values).summed()
+    last = max(new, key=lambda each: each.at)
     return {
         "first_at": min(each.at for each in new),
         "last_at": last.at,
         "segment": last.row.segment,
         "mixed": " ".join([*mixed, TARGETS] if len(judged) > 1 else mixed),
-        "payload": _packed(Sums(sums.items, everybody, Tally.joined([], Kind.CURVES), sums.choices)),
+        "payload": _packed(sums_of(step)),
     }
 
 
+def _of_expired_days(turn: Turn) -> Iterator[dict[str, Any]]:
+    """Lists that expired before the first step live on in daily sums, whose choices may be those of a few lists."""
+    for day, segment, sums in expired_days(turn):
+        if sums.lists >= FEWEST_LISTS and sums.users >= FEWEST_USERS:
+            times = {"first_at": day, "last_at": min(day + DAY, turn.progress.horizon) - 1}
+            yield times | {
+                "segment": segment,
+                "mixed": TARGETS * bool(len(sums.choices.keys)),
+                "payload": _packed(sums),
+            }
+
+
 def _packed(sums: Sums) -> bytes:
-    file = io.BytesIO()
-    for tally in (sums.items, sums.visitors, sums.curves, sums.choices):
+    """All users become one, which leaves their totals and names none."""
+    everybody, file = Tally(np.where(sums.visitors.keys == GUEST, GUEST, 0), sums.visitors.values), io.BytesIO()
+    for tally in (sums.items, everybody.summed(), Tally.joined([], Kind.CURVES), sums.choices):
         np.save(file, tally.keys)
         np.save(file, np.asfortranarray(tally.values))
     return zlib.compress(file.getvalue(), 1)
