@@ -28,6 +28,7 @@ from multifr.audit.words import percent
 from multifr.errors import InvalidInput
 from multifr.fairness.changes import describe_changes
 from multifr.fairness.policy import Policy
+from multifr.store.clock import read_clock
 from multifr.store.policies import pinned_versions
 from multifr.store.reports import Seal, add_report, find_seal
 from multifr.store.schema import changes, versions
@@ -202,7 +203,9 @@ def seal_what_is_due(context: Context) -> None:
     store = context.store
     if not store.settings.report_schedule:
         return
-    answered_by = moment(time.time() - store.settings.feedback_window_minutes * 60)
+    with store.records.read() as records:
+        # A report cannot be taken back, so a leap of the clock must not end a period.
+        answered_by = moment(read_clock(records).earliest - store.settings.feedback_window_minutes * 60)
     moments = (each.timestamp() for each in CronSim(store.settings.report_schedule, answered_by, reverse=True))
     periods = [(start, end) for end, start in islice(pairwise(moments), _MOST_MADE_UP)]
     with store.records.read() as records:

@@ -23,6 +23,7 @@ from multifr.store.changelog import head, numbers_taken, visible, written_betwee
 from multifr.store.database import clock, read_integers, upsert
 from multifr.store.erasure import erased_keys, last_erasure
 from multifr.store.events import stream_events
+from multifr.store.list_tables import progress
 from multifr.store.members import USERS
 from multifr.store.partitions import (
     ROW,
@@ -133,9 +134,11 @@ def tidy_snapshot(store: Store) -> None:
 
 
 def forget_rewrites(store: Store) -> None:
-    """Who was rewritten need not be known once the snapshot and every kept version are newer."""
+    """Who was rewritten need not be known once the snapshot, every kept version and the list log are newer."""
+    with store.traffic.read() as traffic:
+        followed = traffic.scalars(select(progress.c.position).where(progress.c.first_served_at.is_not(None))).all()
     with store.records.read() as connection:
-        oldest = min([_manifest(connection).position, *connection.scalars(select(versions.c.position))])
+        oldest = min([_manifest(connection).position, *followed, *connection.scalars(select(versions.c.position))])
         old = rewritten_users.c.position <= oldest
         if not connection.scalar(select(exists().where(old))):
             return

@@ -3,9 +3,10 @@
 import math
 from dataclasses import asdict
 
-from sqlalchemy import Column, ColumnElement, Connection, case, func, select, update
+from sqlalchemy import Column, ColumnElement, Connection, case, delete, func, select, update
 
 from multifr.store import alerts, history, list_tables, schema
+from multifr.store.audit_tables import releases
 from multifr.store.changelog import exclusive, note_rewritten
 from multifr.store.clock import HOUR, Clock, last_reading, read_clock, stored_clock
 from multifr.store.database import upsert
@@ -82,5 +83,7 @@ def _take_back_dates(store: Store, clock: Clock, after: float) -> None:
         for date in _DATES_OF_RECORDS:
             take_back(records, date)
     with store.traffic.write() as traffic:
+        # Each is drawn once, and these before their period had ended.
+        traffic.execute(delete(releases).where(releases.c.start + releases.c.span > clock.now))
         for date in _DATES_OF_TRAFFIC:
             take_back(traffic, date)

@@ -14,6 +14,7 @@ from multifr.audit.queries import Paged
 from multifr.importing.files.frames import Frames
 from multifr.importing.staging import import_frames
 from multifr.store.guests import expire_guests, guest_id
+from multifr.store.partitioning import forget_rewrites, update_snapshot
 from multifr.store.schema import interactions
 from multifr.store.spending import REVENUE
 from tests.audit.test_clocks import revenue, stocked
@@ -48,6 +49,8 @@ def test_revenue_that_is_added_later_reaches_the_seller_once(desk, by_file, name
             shop.send([(user, 1, order | {"revenue": 10}) for user, order in enumerate(orders)])
         assert figures(shop) == before | {"revenue": 116}
     shop.click(1, 1, **orders[1], positive=False)
+    update_snapshot(shop.store)
+    forget_rewrites(shop.store)
     assert revenue(shop) == 106
 
 

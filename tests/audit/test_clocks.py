@@ -13,9 +13,11 @@ from sqlalchemy import insert, select, update
 from multifr.audit.groups import group_report
 from multifr.audit.log.upkeep import expiring
 from multifr.audit.queries import Paged
+from multifr.audit.sealing import seal_what_is_due
 from multifr.importing.files.frames import Frames
 from multifr.importing.staging import import_frames
 from multifr.store import list_tables, schema
+from multifr.store.audit_tables import reports
 from multifr.store.clock import HOUR, Clock, last_reading
 from multifr.store.guests import expire_guests, guest_id
 from multifr.store.logins import holders_of
@@ -96,6 +98,7 @@ def run_chores(desk, seconds=0):
         list(expiring(desk.store))
         expire_guests(desk.store.records, 30)
         prune(desk.store)
+        seal_what_is_due(desk.context)
 
 
 def stored(desk, column):
@@ -117,6 +120,7 @@ def busy_shop(desk):
 @pytest.mark.parametrize("leap", [500 * DAY, 3 * HOUR, -2 * DAY, -20_000 * DAY])
 def test_a_short_leap_of_the_servers_clock_loses_nothing(desk, leap):
     shop = busy_shop(desk)
+    shop.store.settings.report_schedule = "0 0 * * *"
     shop.clock.now += leap
     run_chores(shop)
     shop.serve(1, [0, 1])
@@ -138,6 +142,7 @@ def test_a_short_leap_of_the_servers_clock_loses_nothing(desk, leap):
     assert (shop.audit(window="7d" if leap == -2 * DAY else "24h")["lists"], revenue(shop)) == (4, 3)
     assert len(stored(shop, schema.users.c.id)) == 22 and stored(shop, schema.versions.c.version) == {"spare"}
     assert all(abs(moment - shop.clock()) < 3 * HOUR for moment in stored(shop, schema.interactions.c.occurred_at))
+    assert all(end < shop.clock() for end in stored(shop, reports.c.end_at))
     shop.erase("u1")
     assert 1 not in stored_visitors(shop)
 

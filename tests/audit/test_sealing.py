@@ -112,6 +112,7 @@ def test_a_schedule_seals_each_period_once_and_makes_up_for_missed_ones(embedded
         desk.serve(0, [0])
         desk.wait(after)
         desk.catch_up()
+        believe_clock(desk.store)
         seal_what_is_due(desk.context)
         with desk.store.records.read() as records:
             return [

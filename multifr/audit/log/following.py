@@ -151,7 +151,7 @@ def times_received(records: Connection, batches: set[int]) -> dict[int, float]:
     return times
 
 
-def note_feedback(turn: Turn, records: Connection, events: Sequence[Row[Any]]) -> None:
+def note_feedback(turn: Turn, records: Connection, events: Sequence[Row[*tuple[Any, ...]]]) -> None:
     """`events` are rows of `EVENTS`."""
     received = times_received(records, {batch for event in events for batch in (event.batch, event.seen_in) if batch})
     times, first = true_times(records, events, received), turn.progress.last_feedback + 1

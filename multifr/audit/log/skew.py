@@ -30,7 +30,9 @@ class _Request(NamedTuple):
     lag: float
 
 
-def true_times(records: Connection, events: Sequence[Row[Any]], received: Mapping[int, float]) -> list[float]:
+def true_times(
+    records: Connection, events: Sequence[Row[*tuple[Any, ...]]], received: Mapping[int, float]
+) -> list[float]:
     """`received` has the time of each event's batch. No event can have happened after that."""
     lags: dict[tuple[int, str], float] = {}
     for event in events:
@@ -51,7 +53,7 @@ def true_times(records: Connection, events: Sequence[Row[Any]], received: Mappin
         alike = [request for request in requests if request.event_type == event_type]
         return alike if len(alike) >= _REQUESTS_COMPARED else requests
 
-    def true_time(event: Row[Any]) -> float:
+    def true_time(event: Row[*tuple[Any, ...]]) -> float:
         key, moment, receipt = (event.batch, event.event_type), event.occurred_at, received[event.batch]
         # A file is always late, so it can only show that a clock is ahead.
         shared = _shared_lag(peers(event.event_type), key) if key in sent else min(lags[key], 0)
