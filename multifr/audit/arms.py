@@ -80,7 +80,7 @@ def result_of(view: View, experiment: Experiment) -> ArmComparison:
         if len(scores) > 1 and view.audience.has_feedback:
             reply.gap, interval, reply.p_value = gap(scores)
             reply.gap_interval = bounded(interval)
-        spenders = spenders_by_arm(view, experiment, members)
+        spenders = _spenders_by_arm(view, experiment, members)
         spenders = {arm: each for arm, each in spenders.items() if len(each.keys) >= SMALLEST_NAMED_GROUP}
         tests = revenue_tests(spenders, entry.arms[0].arm, has_ended=experiment.ended_at is not None)
         for arm, each in spenders.items():
@@ -89,7 +89,7 @@ def result_of(view: View, experiment: Experiment) -> ArmComparison:
     return reply
 
 
-def spenders_by_arm(view: View, experiment: Experiment, members: dict[str, Ints]) -> dict[str, Spenders]:
+def _spenders_by_arm(view: View, experiment: Experiment, members: dict[str, Ints]) -> dict[str, Spenders]:
     """Empty if nobody bought anything."""
     start = max(view.window.start, experiment.started_at)
     # What was received before the end had happened by then, whatever the shop's clock says.

@@ -217,11 +217,10 @@ class View:
         return version.history_lengths if version else NO_ITEMS
 
     def parts_by(self, field: str) -> dict[str, list[Part]]:
-        """By arm or placement. Lists from before a split are no control for it, and are left out."""
+        """By arm or placement."""
         found = defaultdict(list)
         for part in self.parts:
-            if field != "arm" or self.context.policy(part.segment.revision, None).arms:
-                found[getattr(part.segment, field)].append(part)
+            found[getattr(part.segment, field)].append(part)
         return {name: found[name] for name in sorted(found.keys() - {MIXED})}
 
     def scope(self, privacy: Privacy | None = None) -> dict[str, Any]:

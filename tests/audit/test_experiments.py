@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections import Counter
+from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
 
@@ -12,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy import insert
 
+from benchmarks.revenue import ORDERS, misled_by_ramp
 from multifr.audit.arms import compare_arms, each_experiment
 from multifr.audit.experiments import all_experiments, members_by_arm
 from multifr.audit.log.tallies import Tally
@@ -21,9 +23,13 @@ from multifr.audit.view import View
 from multifr.errors import NotFound
 from multifr.fairness.split import Split
 from multifr.measurement.sequential import Moments, gap
+from multifr.settings import Settings
+from multifr.store.backup import back_up, restore
 from multifr.store.experiments import list_experiments, running_experiment
 from multifr.store.migrate import rebuild, upgrade
 from multifr.store.schema import RECORDS, policies
+from multifr.store.store import Store
+from tests.audit.desk import Desk
 
 DAY = 86_400
 IDS = [f"u{user}" for user in range(400)]
@@ -55,13 +61,12 @@ def result(desk, number=None, **filters):
     return desk.ask(partial(compare_arms, number=number), Filters(**filters))
 
 
-@pytest.mark.parametrize("window", [{}, {"window": "7d"}])
 @pytest.mark.parametrize(
     "later",
     [[[arm("up", 0.5)]], [[arm("next", 0.5)]], [[], [arm("up", 0.5)]], [[arm("up", 0.1, accuracy_budget=0.2)]]],
     ids=["a ramp", "a second split", "a reused name", "another setting"],
 )
-def test_users_who_came_before_a_change_give_identical_arms_no_verdict(embedded_desk, later, window):
+def test_users_who_came_before_a_change_give_identical_arms_no_verdict(embedded_desk, later):
     desk = embedded_desk.stock(1200, 5)
     desk.set_policy(arms=[arm("up", 0.1)])
     serve(desk, range(600))
@@ -70,7 +75,8 @@ def test_users_who_came_before_a_change_give_identical_arms_no_verdict(embedded_
         desk.set_policy(arms=arms)
     served = serve(desk, range(600, 1200))
     buy(desk, range(600, 1200, 10))
-    found = result(desk, **window)
+    found = result(desk)
+    assert result(desk, window="7d")["arms"] == found["arms"]
     assert {row["arm"]: row["users"] for row in found["arms"]} == Counter(served.values())
     assert sum(row["revenue"] for row in found["arms"]) == 600
     assert found["arms"][1]["revenue_test"]["verdict"] == "open" and found["p_value"] > 0.05
@@ -144,7 +150,10 @@ def test_only_a_change_of_what_is_compared_starts_afresh(embedded_desk):
     with desk.store.records.read() as records:
         last, third = all_experiments(records, 2, None).experiments
     assert (last.status, third.status, third.changes) == ("running", "ended", ["arm b: ended"])
-    assert [(each.arm, each.share, len(each.settings)) for each in last.arms] == [("", 0.8, 0), ("a", 0.2, 2)]
+    assert [(each.arm, each.share, each.settings[:1]) for each in last.arms] == [
+        ("", 0.8, []),
+        ("a", 0.2, ["accuracy budget: 10% instead of 2%"]),
+    ]
 
 
 def test_the_first_arm_is_the_baseline_where_the_main_policy_has_no_share(embedded_desk):
@@ -199,6 +208,26 @@ def test_daily_looks_at_ndcg_seldom_mislead_and_find_a_real_gap():
     rng = np.random.default_rng(0)
     assert np.mean([ever_differs([0.1, 0.1, 0.1]) for _ in range(100)]) <= 0.05
     assert all(ever_differs([0.1, 0.1, 0.18]) for _ in range(10))
+
+
+def test_a_ramp_seldom_misleads_where_it_would_with_all_days_pooled():
+    rng = np.random.default_rng(0)
+    rates = np.mean([misled_by_ramp(ORDERS["log-normal, σ = 1"], rng) for _ in range(10)], axis=0)
+    assert rates[:2].max() <= 0.1 and rates[2:].min() > 0.5
+
+
+def test_a_backup_holds_the_results_and_the_split(embedded_desk, tmp_path):
+    desk = embedded_desk.stock(40, 5)
+    desk.set_policy(arms=[arm("up", 0.4)])
+    serve(desk, range(40))
+    buy(desk, range(40))
+    desk.set_policy(arms=[arm("up", 0.5)])
+    ended = result(desk, 1)
+    back_up(desk.store, tmp_path / "backup.zip", lambda *_: None)
+    with closing(Store.open(Settings(home=tmp_path / "restored"))) as store:
+        restore(store, tmp_path / "backup.zip", lambda *_: None)
+        restored = Desk(store, desk.clock)
+        assert result(restored, 1) == ended and running(restored) == running(desk)
 
 
 def test_the_upgrade_finds_past_experiments_and_keeps_users_in_their_arms(desk):
