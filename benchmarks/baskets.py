@@ -1,5 +1,7 @@
 """Basket pages: one item of each later basket is hidden, and the others are the context.
 
+Also how many of a known customer's first six are on their home list, there and on a product page.
+
 python -m benchmarks.baskets EVENTS.csv    # user_id, item_id, timestamp; a basket is one user at one time
 """
 
@@ -21,6 +23,8 @@ from multifr.scoring.scorer import Scorer
 from multifr.trainer.pipeline import RunOptions, train
 from multifr.trainer.pipeline.scoring import ndcg, top_k
 
+ROW = 6
+
 
 def compare(model: ScoringModel, past: Events, later: Events, n_items: int) -> dict[str, float]:
     """NDCG@20. Like the service, the counts follow the later baskets as they happen."""
@@ -28,7 +32,7 @@ def compare(model: ScoringModel, past: Events, later: Events, n_items: int) -> d
     pool = scorer.stock(Catalogue(np.ones(n_items, np.bool_), {}), np.ones(n_items, np.bool_))
     numbers = np.unique(np.column_stack([past.users, past.times]), axis=0, return_inverse=True)[1]
     baskets = indicator(numbers, past.items, (numbers.max() + 1, n_items))
-    together, figures = (baskets.T @ baskets).toarray(), []
+    together, figures, other = (baskets.T @ baskets).toarray(), [], np.random.default_rng(1)
     for rows in pd.DataFrame({"time": later.times, "user": later.users}).groupby(["time", "user"]).indices.values():
         basket = later[rows]
         items = rng.permutation(np.unique(basket.items))
@@ -42,6 +46,13 @@ def compare(model: ScoringModel, past: Events, later: Events, n_items: int) -> d
             for name, user in (("multifr, for a guest", GUEST), ("multifr", int(basket.users[0]))):
                 query = Query(scorer.histories.of(user), repeats=model.repeats, context=context)
                 row[name] = ndcg(top_k(scorer.score([query], pool)[0]), hidden)
+            if len((history := scorer.histories.of(int(basket.users[0]))).liked):
+                bought = np.flatnonzero(together.diagonal())
+                pages = {"a basket": context, "a product of it": context[:1], "any product": other.choice(bought, 1)}
+                home = top_k(scorer.score([Query(history, repeats=model.repeats)], pool)[0])[:ROW]
+                for name, shown in pages.items():
+                    listed = top_k(scorer.score([Query(history, repeats=model.repeats, context=shown)], pool)[0])
+                    row[f"of {ROW} with {name} are on the home list"] = np.isin(listed[:ROW], home).sum()
             figures.append(row)
         scorer.observe(basket)
         together[np.ix_(items, items)] += 1

@@ -8,7 +8,7 @@ import numpy as np
 from multifr.data.arrays import Floats
 from multifr.data.events import UNDATED
 from multifr.data.timelines import Timelines
-from multifr.scoring.blend import N_TRAITS, Blend
+from multifr.scoring.blend import N_TRAITS, Blend, traits
 from multifr.scoring.history import History
 from multifr.scoring.pool import Candidates
 from multifr.scoring.signals import Neighbours
@@ -17,6 +17,8 @@ from multifr.scoring.signals.base import Past
 # The features that are whole blended scores: for a guest who chose the items, for the user over anyone, and for anyone.
 BLENDED = 3
 _PRIOR = (1.0, 0.6, 0.0)
+# Favourites and best-sellers foretell any basket best, and at their fitted weights would fill every product's page.
+_ON_A_PAGE = np.array([1.0, 0.3, 0.1], np.float32)
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,12 @@ class Context:
 
     def refit(self, past: Past) -> Self:
         return replace(self, together=self.prior(past).together) if self.together else self
+
+    def weigh(self, items: History, now: float) -> tuple[Floats, Floats]:
+        """The weights of a list that goes with these items, and the log of how many more are chosen."""
+        weights, sizes = self.blend.weigh([traits(items, now)])
+        weights[:, :BLENDED] *= _ON_A_PAGE
+        return weights, sizes
 
     def combine(self, items: History, blended: Floats, candidates: Candidates, weights: Floats) -> Floats:
         """A row of scores for each row of `weights`."""

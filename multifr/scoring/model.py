@@ -15,6 +15,7 @@ from multifr.data.timelines import Timelines, rows_of
 from multifr.scoring.actions import Actions
 from multifr.scoring.blend import Blend, feature_spans
 from multifr.scoring.context import Context
+from multifr.scoring.due import Due
 from multifr.scoring.signals import Factors, Signal
 
 
@@ -59,6 +60,10 @@ class ScoringModel:
     @cached_property
     def keen_limit(self) -> int:
         return keen_limit(np.diff(self.timelines.offsets), len(self.timelines))
+
+    @cached_property
+    def due(self) -> Due:
+        return Due.of(self.timelines, self.actions)
 
     @cached_property
     def spans(self) -> dict[str, slice]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -37,11 +36,6 @@ _MOST_OBSERVED = 200_000
 _ALL_SCORED: Floats = np.empty(0, np.float32)
 
 
-@cache
-def _nobody() -> History:
-    return History.of_guest(NO_ITEMS, 0.0)
-
-
 def _own_copy(part: T) -> T:
     """It shares the version's arrays, and has followed no event."""
     return restore(type(part), flatten(part))
@@ -66,6 +60,8 @@ class Scorer:
         self._followers = [*self._signals_following, *filter(None, [self._context.together])]
         self._robots, self._recounted_at = NO_ITEMS, 0
         self._meanwhile: list[Observed] | None = None
+        # Each scorer's own, since a history keeps what one version's signals have worked out from it.
+        self._nobody, self._due = History.of_guest(NO_ITEMS, 0.0), model.due
         self.use(model.discovery, model.everything)
 
     def use(self, discovery: Blend, everything: Blend) -> None:
@@ -217,7 +213,7 @@ class Scorer:
         return History.of_guest(np.unique(query.context), self.now)
 
     def _in_context(self, query: Query, items: History, own: Floats, candidates: Candidates, weights: Floats) -> Floats:
-        (along, anyone), _ = self._scores([items, _nobody()], candidates, False)
+        (along, anyone), _ = self._scores([items, self._nobody], candidates, False)
         user = own - anyone if len(query.history.liked) else np.zeros_like(own)
         return self._context.combine(items, np.array([along, user, anyone]), candidates, weights)
 
@@ -236,9 +232,11 @@ class Scorer:
             row = scores[place]
             if len(query.context):
                 items = self._items_of(query)
-                weights, (sizes[place],) = self._context.blend.weigh([traits(items, self.now)])
+                weights, (sizes[place],) = self._context.weigh(items, self.now)
                 row[:] = self._in_context(query, items, row, candidates, weights)
                 candidates.put(row, query.context, RULED_OUT)
+            if repeats:
+                self._due.hold_back(query.history, self.now, candidates, row)
             candidates.put(row, ruled_out(query.history, repeats), RULED_OUT)
         to_chances(scores, sizes, mass)
         for place, query in enumerate(queries):

@@ -1,5 +1,6 @@
 """The default options that the policy holds for a placement."""
 
+from functools import cached_property
 from typing import Any, TypeVar
 
 from fastapi.exceptions import RequestValidationError
@@ -14,13 +15,15 @@ Options = TypeVar("Options", bound=Selection)
 
 
 class Defaults:
-    """`named` are all the placements that the policy has defaults or targets for."""
-
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        targets = [*policy.targets, *(target for arm in policy.arms for target in arm.targets or ())]
-        self.named = {*policy.placements, *(target.placement for target in targets if target.placement)}
         self._read: dict[str, dict[str, Any]] = {}
+
+    @cached_property
+    def named(self) -> set[str]:
+        """All the placements that the policy has defaults or targets for."""
+        targets = [*self.policy.targets, *(target for arm in self.policy.arms for target in arm.targets or ())]
+        return {*self.policy.placements, *(target.placement for target in targets if target.placement)}
 
     def fill(self, options: Options) -> Options:
         """What the caller gave stays."""

@@ -129,7 +129,7 @@ def test_a_catalogue_replaces_the_named_attributes_and_keeps_the_rest(store, loa
 def test_only_known_adds_no_item(store, load):
     load(ORDERS)
     stored = load("id,title\na,Hat\nz,Dead stock\n", "items", only_known=True)
-    assert (stored.new_items, stored.changed_items, stored.available_items) == (0, 1, 2)
+    assert (stored.new_items, stored.changed_items, stored.available_items, stored.left_out_items) == (0, 1, 1, 1)
 
 
 def test_only_a_file_of_items_brings_a_deleted_item_back(store, load):

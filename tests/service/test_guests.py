@@ -51,6 +51,7 @@ def test_guests_clicks_are_feedback_and_train_the_model(start_api, trained_home)
         shown = for_session(api, session, record=True)
         api.send(interactions=[{"session_id": session, "item_id": ids(shown)[0]}])
     assert api.get("/audit/fairness", policy="top_k")["consumer"]["overall"]["ndcg"] == 1
+    api.send(items=[{"item_id": "only-guests"}])
     api.send(interactions=[{"session_id": session, "item_id": "only-guests"} for session in range(12)])
     api.post(f"/models/{api.train()}/activate")
     assert for_session(api, 0)["source"] == "model"

@@ -185,6 +185,7 @@ def test_requests_that_are_drawn_together_each_get_their_own_answer(shop_server)
 
 def test_awkward_ids_are_each_their_own_and_round_trip(shop_server):
     awkward = ["a/b", "007", "7", "NA", "Zoë", "50%", "a b?c#d", "two\nlines", "'; DROP TABLE users; --", "x" * 256]
+    shop_server.send(items=[{"item_id": text} for text in awkward])
     shop_server.send(interactions=[{"user_id": text, "item_id": text} for text in awkward])
     for text in awkward:
         path = quote(text, safe="")

@@ -29,7 +29,7 @@ def fit_context(model: ScoringModel, past: Past, holdout: Holdout, seed: int, ti
         return Context.prior()
     rng, context, examples = np.random.default_rng(seed), Context.prior(past), []
     scorer = Scorer(replace(model, context=context))
-    pool = scorer.stock(past.catalogue, np.ones(past.n_items, np.bool_))
+    pool = scorer.stock(past.catalogue, holdout.listable(past.catalogue))
     for moment, known in replay(scorer, replace(holdout, moments=baskets[:: n_baskets // _MOST_BASKETS + 1]), tick):
         items = rng.permutation(moment.relevant)
         shown, hidden = np.split(items, [1 if rng.random() < _PRODUCT_PAGE_SHARE else rng.integers(1, len(items))])

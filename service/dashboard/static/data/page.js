@@ -104,7 +104,6 @@ function draw() {
     byId("data"),
     h("h1", "Import an export"),
     h("p.lead", `CSV, TSV, JSON, Parquet or a workbook, up to ${limit() >> 20} MiB. Begin with orders, then add items and users. A row that is imported twice counts once.`),
-    h("div", !reading?.stored && catalogue.left_out > 0 && catalogueNote(catalogue)),
     h(
       "div.stack",
       form(
@@ -125,6 +124,7 @@ function draw() {
         h("div", !reading && action.status()),
       ),
       reading && h("div.card", h("h2", "How it was read"), readingOf(reading, kind), reading.stored ? imported() : decision(), action.status()),
+      !reading && catalogue.left_out > 0 && h("div.card", catalogueNote(catalogue)),
     ),
   );
 }

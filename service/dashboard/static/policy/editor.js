@@ -27,8 +27,7 @@ export function editor(policy, edit, choices) {
     card(
       "Catalogue",
       "Your catalogue is the items that you have sent or imported as items. Events may name other ids, such as postage.",
-      h("div.fields", choice("Lists may hold", policy, "catalogue_only", form, LISTABLE)),
-      catalogueNote(choices.catalogue),
+      h("div.stack", h("div.fields", choice("Lists may hold", policy, "catalogue_only", form, LISTABLE)), catalogueNote(choices.catalogue)),
     ),
     card("Placements", "The default options of the lists in one place of your site. What a request gives wins.", placements(policy, form)),
     card("A/B split", "An arm takes a share of the users, and the rest get the main policy above. Changing an arm or its share starts the comparison afresh; the result so far is kept.", arms(policy, form)),

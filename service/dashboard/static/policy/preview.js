@@ -7,7 +7,7 @@ import { count, percent, ratio } from "../lib/format.js";
 
 const sameRule = (a, b) => ["attribute", "group", "placement", "min_share", "max_share"].every((name) => a[name] === b[name]);
 
-/** One after the other, since the service takes few previews at a time. The policy in force may name a group that has gone. */
+/** One after the other, since the service takes few previews at a time. */
 export async function loadPreview({ base, policy }) {
   const preview = (body, arm) => send("POST", "policy/preview", { body, query: { arm } });
   const main = await preview(policy);
@@ -18,7 +18,7 @@ export async function loadPreview({ base, policy }) {
 
 export function previewOf({ main, now, arms }) {
   if (!main.targets) {
-    const unreachable = main.unreachable.map(({ attribute, group }) => `${attribute} ${group} has too few items to meet its target.`);
+    const unreachable = main.unreachable.map(({ attribute, group }) => `${attribute} ${group} cannot meet its target with today’s items.`);
     return [bullets([...main.changes, ...unreachable]), h("p.quiet", "The expected figures come from single users’ data, so they need an admin key.")];
   }
   const rows = [now && ["In force", now], ["With your changes", main], ...arms.map(([name, found]) => [`Arm ${name}`, found])].filter(Boolean);

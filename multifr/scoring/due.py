@@ -1,0 +1,73 @@
+"""What somebody has just bought waits until it is due."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.event_types import OPINIONS, UNTYPED
+from multifr.data.events import CHOSEN, UNDATED, pair_numbers
+from multifr.data.timelines import Timelines
+from multifr.scoring.actions import Actions
+from multifr.scoring.history import History
+from multifr.scoring.pool import Candidates
+
+# An item is due once this share of the shop's repeat purchases would have come.
+_SOONEST_SHARE = 0.05
+_FEWEST_REPEATS = 20
+_EVENTS_READ, _OWN_EVENTS_READ = 200_000, 2000
+_RETRY_SECONDS = 60
+# An item's odds are multiplied by the share of the wait that has passed, and at least by this.
+_AT_PURCHASE = 0.001
+
+
+@dataclass(frozen=True)
+class Due:
+    """A rule and no signal, since the blend would learn from split orders that people buy again at once.
+
+    `buys` is by action: a like or a rating starts no wait.
+    """
+
+    seconds: float
+    buys: Mask
+
+    @classmethod
+    def of(cls, timelines: Timelines, actions: Actions) -> Self:
+        buys = np.append(True, ~np.isin(actions.types, OPINIONS) | (actions.types == UNTYPED))
+        rows = np.flatnonzero(_bought(timelines, buys, slice(_EVENTS_READ)))
+        pairs = pair_numbers(timelines.offsets.searchsorted(rows, "right"), timelines.items[rows])
+        gaps = _gaps(pairs, timelines.times[rows])
+        if len(gaps) < _FEWEST_REPEATS:
+            return cls(0.0, buys)
+        # Rounded, so that erasing a user from the version hardly ever moves it.
+        return cls(2 ** (np.floor(4 * np.log2(np.quantile(gaps, _SOONEST_SHARE))).item() / 4), buys)
+
+    def hold_back(self, history: History, now: float, candidates: Candidates, scores: Floats) -> None:
+        if not self.seconds or now - history.last_time >= self.seconds:
+            return
+        items, times, strength = history.derived("due", self._purchases)
+        known = items < len(candidates.columns)
+        places, passed = candidates.columns[items[known]], (now - times[known]) / self.seconds
+        scores[places[places >= 0]] += strength * np.log(passed[places >= 0].clip(_AT_PURCHASE, 1))
+
+    def _purchases(self, history: History) -> tuple[Ints, Floats, float]:
+        """The latest items and their times, and how far the rule holds: less each time that the user has not waited."""
+        read = slice(-_OWN_EVENTS_READ, None)
+        bought = _bought(history, self.buys, read)
+        items, times = history.items[read][bought], history.times[read][bought]
+        early = int(np.count_nonzero(_gaps(items, times) < self.seconds))
+        recent = np.flatnonzero(times + self.seconds > history.last_time)[::-1]
+        latest, places = np.unique(items[recent], return_index=True)
+        return latest, times[recent[places]], 1 / (1 + early)
+
+
+def _bought(events: Timelines | History, buys: Mask, read: slice) -> Mask:
+    return (events.effects[read] == CHOSEN) & buys[events.actions[read]] & (events.times[read] > UNDATED)
+
+
+def _gaps(owners: Ints, times: Floats) -> Floats:
+    """Between each owner's times, which ascend."""
+    order = np.argsort(owners, kind="stable")
+    gaps = np.diff(times[order])
+    return gaps[(np.diff(owners[order]) == 0) & (gaps >= _RETRY_SECONDS)]
