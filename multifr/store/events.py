@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from itertools import count, islice
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, case, func, select
+from sqlalchemy import ColumnElement, Connection, case, func, insert, select
 
 from multifr.data.arrays import Floats, Ints
 from multifr.data.event_types import NOT_RULING_OUT, meaning
 from multifr.data.events import BROWSED, CHOSEN, REJECTED, RETURNED, VOID, Events
 from multifr.store.changelog import IS_IMPORT
 from multifr.store.database import in_chunks, stream_rows
-from multifr.store.schema import changes, interactions
+from multifr.store.schema import changes, interactions, loads
 
 # Up to so many events without a time, in one request, are live traffic. More are a past that is being loaded.
 _LIVE_BATCH = 100
@@ -104,10 +104,17 @@ def _changes(connection: Connection, batches: Ints) -> tuple[Ints, Floats]:
     return positions[change], received[change]
 
 
+def note_load(connection: Connection, batch: int, n_sent: int) -> None:
+    """Decided once, or the erasure of some of its events would give the others a date."""
+    if n_sent > _LIVE_BATCH:
+        telling = _row.positive | _row.returned | _row.event_type.not_in(NOT_RULING_OUT)
+        untimed = select(_row.batch).where(_row.batch == batch, ~_row.dated, _row.occurred_at.is_not(None), telling)
+        many = untimed.group_by(_row.batch).having(func.count() > _LIVE_BATCH)
+        connection.execute(insert(loads).from_select(["batch"], many))
+
+
 def _loads(connection: Connection, batches: Ints) -> list[int]:
-    """Those of the batches that are a past being loaded, whichever of their events are being read."""
-    telling = _row.positive | _row.returned | _row.event_type.not_in(NOT_RULING_OUT)
-    untimed = select(_row.batch).where(~_row.dated, _row.occurred_at.is_not(None), telling)
-    many = untimed.group_by(_row.batch).having(func.count() > _LIVE_BATCH)
-    chunks = in_chunks(np.unique(batches).tolist())
-    return [batch for chunk in chunks for batch in connection.scalars(many.where(_row.batch.in_(chunk)))]
+    """Those of the batches that are a past being loaded."""
+    if not len(batches):
+        return []
+    return list(connection.scalars(select(loads).where(loads.c.batch.between(int(batches.min()), int(batches.max())))))

@@ -50,6 +50,14 @@ def sessions_between(connection: Connection, after: int, upto: int, since: float
     return sorted(map(Session._make, connection.execute(guests.union_all(joined))), key=lambda each: each.seen_at)
 
 
+def sessions_lost(connection: Connection) -> list[tuple[str, int]]:
+    """Sessions, each with the key of a user who had it before another, where that other has been erased."""
+    other = joined_sessions.alias()
+    held = exists().where(other.c.id == _LINK.id, other.c.batch.is_not(None))
+    lost = select(_LINK.id, _LINK.user_key).where(_LINK.batch.is_(None), ~held)
+    return [(row.id, row.user_key) for row in connection.execute(lost)]
+
+
 def expire_guests(database: Database, kept_days: float, after: int = 0) -> int:
     """Returns the position up to which none is left, to be passed as `after` next time.
 

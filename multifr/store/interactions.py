@@ -12,6 +12,7 @@ from multifr.store.database import Database
 from multifr.store.duplicates import Event
 from multifr.store.erasure import without_erased
 from multifr.store.event_rows import store_events
+from multifr.store.events import note_load
 from multifr.store.guests import guest_id
 from multifr.store.members import ITEMS, USERS, ensure_keys
 from multifr.store.owners import with_owners
@@ -36,6 +37,7 @@ def add_interactions(database: Database, rows: Sequence[Interaction]) -> None:
             for row in rows
         ]
         store_events(change, _without_retries(with_owners(change, events)))
+        note_load(connection, change.position, len(rows))
 
 
 def _min_rating(connection: Connection, rows: Sequence[Interaction]) -> float:

@@ -189,6 +189,9 @@ interactions = Table(
     ),
 )
 
+# The requests with so many events without a time that they loaded a past. Those events count as undated.
+loads = Table("loads", RECORDS, Column("batch", BigInteger, primary_key=True, autoincrement=False))
+
 # Users some of whose stored events were changed or removed, and the last position at which that happened.
 rewritten_users = Table(
     "rewritten_users",

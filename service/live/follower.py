@@ -196,6 +196,7 @@ class Live:
             self.users.remove(erased)
             self.users.add(new_ids[0])
             self.items.add(new_ids[1])
+        self.sessions.remove(update.lost_sessions)
         self.sessions.add(update.sessions)
         scorers = self._scorers()
         if update.has_import:

@@ -12,7 +12,7 @@ from multifr.fairness.split import Split
 from multifr.scoring.live import EventChanges
 from multifr.store.changelog import head
 from multifr.store.experiments import running_experiment
-from multifr.store.guests import Session, sessions_between
+from multifr.store.guests import Session, sessions_between, sessions_lost
 from multifr.store.members import USERS, stored_attributes
 from multifr.store.policies import current_policy, pinned_versions
 from multifr.store.updates import Span
@@ -45,6 +45,7 @@ class Update:
     events: EventChanges | None
     has_import: bool
     sessions: list[Session]
+    lost_sessions: list[tuple[str, int]]
 
 
 def read_update(
@@ -71,7 +72,8 @@ def read_update(
     )
     events = span.events(connection, imported=False) if with_events else None
     sessions = sessions_between(connection, span.after, span.upto, sessions_since)
-    return Update(records, span, erased, events, with_events and span.has_import(connection), sessions)
+    lost = sessions_lost(connection) if erased else []
+    return Update(records, span, erased, events, with_events and span.has_import(connection), sessions, lost)
 
 
 def _consumer_groups(

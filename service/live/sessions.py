@@ -25,6 +25,12 @@ class Sessions:
         session = self._idlest_first.get(guest)
         return (guest, None) if session is None or session.key in self._erased else (session.owner, session.key)
 
+    def remove(self, lost: Iterable[tuple[str, int]]) -> None:
+        """These users no longer have these sessions. Who took one over may have been erased before that was read."""
+        for session_id, key in lost:
+            if (session := self._idlest_first.get(session_id)) and session.key == key:
+                del self._idlest_first[session_id]
+
     def add(self, sessions: Iterable[Session]) -> None:
         for session in sessions:
             self._idlest_first.pop(session.id, None)

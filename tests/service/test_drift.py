@@ -173,3 +173,26 @@ def test_an_erased_user_leaves_nothing_in_a_running_process(store):
         np.testing.assert_array_equal(scores(await settled(live)), before)
 
     asyncio.run(run())
+
+
+def test_a_loaded_past_stays_undated_when_a_part_of_it_is_erased(store):
+    async def run():
+        live = await started(store)
+        add_interactions(store.records, [event(n // 2, None, user_id=USERS[8 + n % 2]) for n in range(120)])
+        await settled(live)
+        erase_user(store.records, USERS[8])
+        np.testing.assert_array_equal(scores(await settled(live)), scores(await started(store)))
+        assert live.serving.arms[""].ranker.scorer.now == TRAINED_AT
+
+    asyncio.run(run())
+
+
+def test_a_session_is_not_left_with_the_user_before_an_erased_one(store):
+    async def run():
+        add_interactions(store.records, [event(1, TRAINED_AT + 1, session_id="shared", user_id="u1")])
+        live = await started(store)
+        add_interactions(store.records, [event(2, TRAINED_AT + 2, session_id="shared", user_id="u2")])
+        erase_user(store.records, "u2")
+        assert (await settled(live)).sessions.owner("shared")[1] is None
+
+    asyncio.run(run())
