@@ -7,7 +7,7 @@ from sqlalchemy import Column, ColumnElement, Connection, case, delete, func, se
 
 from multifr.store import alerts, history, list_tables, schema
 from multifr.store.audit_tables import releases
-from multifr.store.changelog import exclusive, note_rewritten
+from multifr.store.changelog import logged, note_rewritten
 from multifr.store.clock import HOUR, Clock, last_reading, read_clock, stored_clock
 from multifr.store.database import upsert
 from multifr.store.experiments import experiments
@@ -69,7 +69,7 @@ def _take_back_dates(store: Store, clock: Clock, after: float) -> None:
     with store.records.read() as records:
         first_batch = records.scalar(select(func.min(change.batch)).where(change.received_at > after))
     if first_batch is not None:
-        with exclusive(store.records) as write:
+        with logged(store.records) as write:
             undated = event.batch >= first_batch, ~event.dated, event.occurred_at > after
             note_rewritten(write.connection, write.connection.scalars(select(event.user_key).where(*undated)))
             take_back(write.connection, event.occurred_at, *undated)
