@@ -157,10 +157,10 @@ def _pair_off(events: list[Event], stored: list[Event], repeated: dict[Event, Ev
     left, unmatched = dict(enumerate(events)), set[Event]()
     # Those that say most choose first.
     for place, event in sorted(left.items(), key=lambda pair: sum(field in _NOTHING for field in pair[1])):
-        if event not in unmatched and (old := twin(event)):
-            repeated[old] = old.amended_by(left.pop(place))
-            for shelf in _shelves_of(old):
-                del shelves[shelf][old]
+        if event not in unmatched and (same := twin(event)):
+            repeated[same] = same.amended_by(left.pop(place))
+            for shelf in _shelves_of(same):
+                del shelves[shelf][same]
         else:
             unmatched.add(event)
     for event in (event for event in events if event.is_cancelled):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import orjson
 from sqlalchemy import Connection, bindparam, delete, exists, func, insert, select, text, update
@@ -74,7 +75,8 @@ def look_up(connection: Connection, pairs: Iterable[int], condition: str, **para
     if not (wanted := list(dict.fromkeys(pairs))):
         return []
     query = text(f"SELECT {_STORED} FROM {_OF_PAIRS[connection.dialect.name].format(condition)}")
-    return list(map(Event._make, connection.execute(query, parameters | {"pairs": orjson.dumps(wanted).decode()})))
+    rows = connection.execute(query, parameters | {"pairs": orjson.dumps(wanted).decode()}).all()
+    return list(map(Event._make, rows))
 
 
 def pairs_of(events: Iterable[Event]) -> list[int]:
@@ -114,7 +116,7 @@ def amend(connection: Connection, amended: Mapping[Event, Event]) -> None:
     other = interactions.alias("other")
     its_id = bindparam("new_event_id", type_=_ROW.event_id.type)
     if_free = select(its_id).where(~exists().where(other.c.event_id == its_id)).scalar_subquery()
-    fields = {field: bindparam(f"new_{field}") for field in Event._fields[2:]}
+    fields: dict[str, Any] = {field: bindparam(f"new_{field}") for field in Event._fields[2:]}
     write = (
         update(interactions).where(*_IS_THE_ROW).values(fields | {"event_id": func.coalesce(_ROW.event_id, if_free)})
     )

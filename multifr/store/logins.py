@@ -49,7 +49,7 @@ def holders_of(connection: Connection, sessions: Collection[str]) -> dict[str, H
     """For those that were ever joined."""
     found: dict[str, Holders] = {}
     links = select(_LINK.id, _LINK.user_key, _LINK.batch).where(one_of(connection, _LINK.id, list(sessions)))
-    for session, user, batch in connection.execute(links) if sessions else ():
+    for session, user, batch in connection.execute(links).all() if sessions else ():
         current, ever = found.get(session, NOBODY)
         found[session] = Holders(current if batch is None else user, ever | {user})
     return found
@@ -60,8 +60,8 @@ def read_logins(connection: Connection, sessions: Collection[str]) -> defaultdic
     if sessions:
         fields = logins.c[Login._fields]
         query = select(logins.c.session, *fields).where(one_of(connection, logins.c.session, list(sessions)))
-        for session, *login in connection.execute(query.order_by(*fields)):
-            found[session].append(Login(*login))
+        for row in connection.execute(query.order_by(*fields)).all():
+            found[row[0]].append(Login._make(row[1:]))
     return found
 
 

@@ -10,7 +10,7 @@ from multifr.importing.files.guests import VISITOR, join_guests
 from multifr.importing.files.workspace import Workspace
 from multifr.importing.staging.batch import MEMBERS_PER_TURN, Progress, StagedImport
 from multifr.store.database import Database, upsert
-from multifr.store.erasure import ErasedTimes, erased_times
+from multifr.store.erasure import ErasedTimes, erased_times, last_erasure
 from multifr.store.logins import holders_of
 from multifr.store.members import ITEMS, USERS, Side, ensure_keys
 from multifr.store.rows import GUEST_PREFIX
@@ -42,6 +42,9 @@ def assign_keys(batch: StagedImport, workspace: Workspace, only_known: bool, pro
 
 def _drop_erased_visits(batch: StagedImport, workspace: Workspace) -> int:
     """The file's logins have given guests' rows to customers. Those that predate an erasure must not."""
+    with batch.database.read() as connection:
+        if not last_erasure(connection):
+            return 0
     for rows in workspace.stream(_IN_JOINED_VISITS, size=MEMBERS_PER_TURN):
         with batch.database.read() as connection:
             _note_erased(connection, workspace, (each for (each,) in rows))

@@ -61,7 +61,7 @@ def join_sessions(batch: StagedImport, workspace: Workspace) -> None:
     for logins in file_logins(workspace, batch.number):
         with batch.database.read() as connection:
             stored = read_logins(connection, logins)
-        if new := {session: each for session, each in logins.items() if unheard(each, stored[session])}:
+        if new := {name: each for name, each in logins.items() if name not in stored or unheard(each, stored[name])}:
             with batch.paced(is_logged=True) as change:
                 new = not_erased(change.connection, new)
                 log_in(change, new, holders_of(change.connection, new))
