@@ -127,11 +127,11 @@ def _describe_stored(kind: Kind, reading: Reading, stored: Stored) -> Iterator[s
     yield f"Stored {', '.join(f'{count:,} {name}' for name, (count, always) in counts.items() if count or always)}."
     known = reading.rows - stored.new_interactions - stored.corrected_interactions - stored.rows_of_erased_users
     if kind == "interactions" and known:
-        yield f"{known:,} rows were stored already, or repeat another row."
+        yield f"{known:,} rows were stored already, or repeat another row's event id."
     if stored.corrected_interactions:
         yield f"{stored.corrected_interactions:,} rows stored earlier were corrected. Train again."
     if stored.completed_interactions:
-        yield f"{stored.completed_interactions:,} rows stored earlier got their type, order or revenue. Train again."
+        yield f"{stored.completed_interactions:,} rows stored earlier got fields that they lacked. Train again."
     if stored.rows_of_erased_users:
         yield f"Skipped {stored.rows_of_erased_users:,} rows: their user was erased."
     if stored.left_out_items and kind != "users":

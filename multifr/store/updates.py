@@ -1,9 +1,10 @@
 """What a serving process reads to follow the change log."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import Column, ColumnElement, Connection, bindparam, exists, func, select
 
 from multifr.data.arrays import Ints, Mask
 from multifr.data.contents import Contents
@@ -19,16 +20,40 @@ from multifr.store.guests import IS_GUEST
 from multifr.store.members import ITEMS, USERS, Side
 from multifr.store.numbers import follow_numbers
 from multifr.store.rows import MAX_BATCH
-from multifr.store.schema import changes, interactions, items, joined_sessions, rewritten_users
+from multifr.store.schema import changes, interactions, items, joined_sessions, rewritten_users, tombstones, users
 from multifr.store.snapshot import read_available, read_grouping
+
+
+def _last(position: Column[int]) -> ColumnElement[int]:
+    return select(func.coalesce(func.max(position), 0)).scalar_subquery()
+
+
+_AFTER = bindparam("after")
+_NEWS = select(
+    _last(changes.c.position),
+    exists().where(changes.c.position > _AFTER, IS_IMPORT),
+    (_last(tombstones.c.batch) > _AFTER) | (_last(rewritten_users.c.position) > _AFTER),
+    (_last(users.c.batch) > _AFTER) | (_last(items.c.batch) > _AFTER),
+    _last(joined_sessions.c.batch) > _AFTER,
+)
 
 
 @dataclass(frozen=True)
 class Span:
-    """The changes after one position, up to and including another."""
+    """The changes after one position, up to and including another. Where a flag is false, they hold no such thing."""
 
     after: int
     upto: int
+    has_import: bool = True
+    has_rewrites: bool = True
+    has_members: bool = True
+    has_sessions: bool = True
+
+    @classmethod
+    def since(cls, connection: Connection, after: int) -> Self:
+        """Up to the head. Most changes only add an event, and this one question spares those for all else."""
+        upto, imported, rewrites, members, joined = connection.execute(_NEWS, {"after": after}).one()
+        return cls(after, upto, *map(bool, (imported, rewrites, imported or members, imported or members or joined)))
 
     def written(self, side: Side, *only: ColumnElement[bool]) -> ColumnElement[bool]:
         """The members that were created or changed."""
@@ -41,7 +66,7 @@ class Span:
 
     def erased_users(self, connection: Connection) -> list[int]:
         """Also those of earlier spans, if this one has any."""
-        return list(erased_keys(connection, self.after).tolist())
+        return list(erased_keys(connection, self.after).tolist()) if self.has_rewrites else []
 
     def available(self, connection: Connection, before: Mask) -> Mask:
         if self.after == 0:
@@ -73,17 +98,17 @@ class Span:
     def numbers(self, connection: Connection, before: ItemNumbers) -> ItemNumbers:
         return follow_numbers(connection, written_between(items, self.after, self.upto), before)
 
-    def has_import(self, connection: Connection) -> bool:
-        within = changes.c.position.between(self.after + 1, self.upto)
-        return connection.scalar(select(changes.c.batch).where(within, IS_IMPORT).limit(1)) is not None
-
     def events(self, connection: Connection, *, imported: bool = True) -> EventChanges:
         """The `imported` ones may be left to be read later, but a rewritten user's come with all their others."""
         only = [] if imported else [~IS_IMPORT]
         added = read_events(connection, written_between(interactions, self.after, self.upto, *only))
+        current = added[:0]
+        joins: Ints = np.empty((0, 2), np.int32)
+        if not self.has_rewrites:
+            return EventChanges(added, np.empty(0, np.int32), current, joins)
         # Also those of later spans, since what this one had of them may be gone.
         since = select(rewritten_users.c.user_key).where(rewritten_users.c.position > self.after)
-        (rewritten,), current, joins = read_integers(connection, since), added[:0], np.empty((0, 2), np.int32)
+        (rewritten,) = read_integers(connection, since)
         if len(rewritten):
             current = read_events(connection, interactions.c.user_key.in_(since) & visible(interactions))
             added, current = added[~np.isin(added.users, rewritten)], current[current.positions <= self.upto]

@@ -164,11 +164,12 @@ class Live:
     def _read_update(self) -> tuple[Update | None, list[NewIds], Serving | None, Patch | None]:
         serving, new_ids, started = self.serving, [], time.thread_time()
         with self._store.records.read() as connection:
-            self._meets_import = Span(self.records.position, head(connection)).has_import(connection)
+            span = Span.since(connection, self.records.position)
+            self._meets_import = span.has_import
             update = read_update(
-                connection, self.records, with_events=serving is not None, sessions_since=self.sessions.kept_since
+                connection, span, self.records, with_events=serving is not None, sessions_since=self.sessions.kept_since
             )
-            if update and serving:
+            if update and serving and span.has_members:
                 # An import's users are left to `UnreadImport`.
                 users = self.users.read_new(connection, update.span.written(USERS, ~IS_IMPORT))
                 new_ids = [users, self.items.read_new(connection, update.span.written(ITEMS))]
@@ -194,6 +195,7 @@ class Live:
             self.ledgers.forget(user)
         if self.serving:
             self.users.remove(erased)
+        if new_ids:
             self.users.add(new_ids[0])
             self.items.add(new_ids[1])
         self.sessions.remove(update.lost_sessions)

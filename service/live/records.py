@@ -10,7 +10,6 @@ from multifr.data.groups import Grouping, fold, same_groupings
 from multifr.fairness.policy import Policy
 from multifr.fairness.split import Split
 from multifr.scoring.live import EventChanges
-from multifr.store.changelog import head
 from multifr.store.experiments import running_experiment
 from multifr.store.guests import Session, sessions_between, sessions_lost
 from multifr.store.members import USERS, stored_attributes
@@ -49,9 +48,8 @@ class Update:
 
 
 def read_update(
-    connection: Connection, before: Records, *, with_events: bool, sessions_since: float = 0
+    connection: Connection, span: Span, before: Records, *, with_events: bool, sessions_since: float = 0
 ) -> Update | None:
-    span = Span(before.position, head(connection))
     if span.upto <= span.after:
         return None
     erased = span.erased_users(connection)
@@ -71,9 +69,9 @@ def read_update(
         pinned=tuple(version for version in kept if version.version in pinned),
     )
     events = span.events(connection, imported=False) if with_events else None
-    sessions = sessions_between(connection, span.after, span.upto, sessions_since)
+    sessions = sessions_between(connection, span.after, span.upto, sessions_since) if span.has_sessions else []
     lost = sessions_lost(connection) if erased else []
-    return Update(records, span, erased, events, with_events and span.has_import(connection), sessions, lost)
+    return Update(records, span, erased, events, with_events and span.has_import, sessions, lost)
 
 
 def _consumer_groups(

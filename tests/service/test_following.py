@@ -57,7 +57,7 @@ def test_a_write_rebuilds_only_what_it_changed(store):
     set_policy(store.records, {"burden_sharing": "gender"})
     first = followed(store)
     with store.records.read() as connection:
-        earlier = read_update(connection, Records(), with_events=True).records
+        earlier = read_update(connection, Span.since(connection, 0), Records(), with_events=True).records
 
     upsert(store, "i", title="Teapot", groups={"colour": ["Blue", "red"]})
     profiles.upsert_users(store.records, [User(user_id="u", groups={"age": "old"})])
@@ -66,7 +66,10 @@ def test_a_write_rebuilds_only_what_it_changed(store):
     assert records.catalogue.available is first.catalogue.available
     assert all(records.catalogue.groups[name] is grouping for name, grouping in first.catalogue.groups.items())
     with store.records.read() as connection:
-        assert read_update(connection, earlier, with_events=True).records.consumer_groups is earlier.consumer_groups
+        span = Span.since(connection, earlier.position)
+        assert (
+            read_update(connection, span, earlier, with_events=True).records.consumer_groups is earlier.consumer_groups
+        )
 
     for fields in ({"available": False}, {"groups": {"colour": "red"}}, {"groups": {"colour": None}}):
         upsert(store, "i", **fields)

@@ -11,6 +11,7 @@ from sqlalchemy import insert, select
 from multifr.errors import InvalidInput
 from multifr.store import schema
 from multifr.store.duplicates import Event, reconcile
+from multifr.store.guests import guest_id
 from multifr.store.interactions import add_interactions
 from multifr.store.migrate import rebuild, upgrade
 from multifr.store.rows import Interaction
@@ -163,3 +164,25 @@ def test_the_upgrade_tells_which_stored_events_had_a_time(store):
             )
         upgrade(connection, "records@head")
     assert stored(store, "item_key", "dated", "event_type") == [(0, False, ""), (1, False, ""), (2, True, "")]
+
+
+def test_the_upgrade_knows_whose_a_shared_session_is_and_the_events_that_were_stored(store):
+    session = f"'{guest_id('s')}'"
+    with store.records.write() as connection:
+        rebuild(connection, "records", schema.RECORDS, "records_10")
+        for table, rows in {
+            "counters": "('position', 2), ('user', 2), ('item', 1)",
+            "changes": f"(1, 1, {NOON}), (2, 2, {NOON + 60})",
+            "users": "(0, 'ann', 1), (1, 'bo', 2)",
+            "items (key, id, batch)": "(0, 'i', 1)",
+            "joined_sessions": f"({session}, 1, 0, NULL, NULL), ({session}, 2, 1, NULL, 2)",
+            "interactions (user_key, item_key, detail, batch, positive, returned, occurred_at, dated)": (
+                f"(0, 0, -7185808375, 1, true, false, {NOON}, false), (0, 0, 9, 1, true, false, {NOON + 5}, true)"
+            ),
+        }.items():
+            connection.exec_driver_sql(f"INSERT INTO {table} VALUES {rows}")
+        upgrade(connection, "records@head")
+    guest = {"user_id": None, "session_id": "s"}
+    add(store, {"user_id": "ann", "session_id": "s"}, guest | {"timestamp": NOON + 5})
+    add(store, guest | {"timestamp": NOON + 30}, guest | {"event_type": "view"})
+    assert stored(store, "user_key", "event_type") == [(0, "")] * 3 + [(1, "view")]
