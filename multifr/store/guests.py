@@ -39,6 +39,7 @@ def sender(row: Interaction) -> str:
 
 def sessions_between(connection: Connection, after: int, upto: int, since: float) -> list[Session]:
     """Those that had an event between these positions and since that time, the longest idle first."""
+    since -= max(read_clock(connection).leap, 0)
     within = changes.c.position > after, changes.c.position <= upto, changes.c.received_at >= since
     guests = select(users.c.id, users.c.key, changes.c.received_at, users.c.id.label("owner"))
     guests = guests.join(changes, changes.c.batch == users.c.batch).where(

@@ -4,6 +4,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterable
 
+from multifr.store.clock import HOUR, Clock
 from multifr.store.guests import Session, guest_id
 
 
@@ -13,6 +14,8 @@ class Sessions:
     def __init__(self, erased: set[int], kept_days: float) -> None:
         self._erased, self._kept_seconds = erased, kept_days * 86_400
         self._idlest_first: OrderedDict[str, Session] = OrderedDict()
+        # The start counts as a leap, since the clock may be wrong already.
+        self._clock = Clock(0)
 
     @property
     def kept_since(self) -> float:
@@ -20,10 +23,11 @@ class Sessions:
 
     def owner(self, session_id: str) -> tuple[str, int | None]:
         """The id and key of the user whom the session has joined, or else the guest's. Not for the caller to see."""
-        self._forget_idle()
         guest = guest_id(session_id)
         session = self._idlest_first.get(guest)
-        return (guest, None) if session is None or session.key in self._erased else (session.owner, session.key)
+        if session is None or session.key in self._erased or session.seen_at < self.kept_since:
+            return guest, None
+        return session.owner, session.key
 
     def remove(self, lost: Iterable[tuple[str, int]]) -> None:
         """These users no longer have these sessions. Who took one over may have been erased before that was read."""
@@ -38,6 +42,10 @@ class Sessions:
         self._forget_idle()
 
     def _forget_idle(self) -> None:
-        since, sessions = self.kept_since, self._idlest_first
-        while sessions and next(iter(sessions.values())).seen_at < since:
+        clock = self._clock = self._clock.at(time.time())
+        sessions = self._idlest_first
+        while sessions and (idlest := next(iter(sessions.values()))).seen_at < clock.earliest - self._kept_seconds:
             sessions.popitem(last=False)
+        if sessions and not clock.leap and idlest.seen_at > clock.now + HOUR:
+            # Dated by a leap, it would keep all later ones from being forgotten.
+            sessions[idlest.id] = sessions.pop(idlest.id)._replace(seen_at=clock.now)

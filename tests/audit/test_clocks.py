@@ -1,5 +1,6 @@
 """A shop's clock that differs from the server's, and a server's clock that is wrong for a while."""
 
+import asyncio
 from datetime import UTC, datetime
 from functools import partial
 
@@ -16,6 +17,7 @@ from multifr.audit.queries import Paged
 from multifr.audit.sealing import seal_what_is_due
 from multifr.importing.files.frames import Frames
 from multifr.importing.staging import import_frames
+from multifr.service.live.follower import Live
 from multifr.store import list_tables, schema
 from multifr.store.audit_tables import reports
 from multifr.store.clock import HOUR, Clock, last_reading
@@ -160,6 +162,20 @@ def test_what_has_expired_in_a_downtime_goes_after_an_hour_or_after_some_short_r
     run_chores(shop, 4 if by_the_minute else HOUR)
     assert len(rows(shop, list_tables.lists)) == 1
     assert len(stored(shop, schema.users.c.id)) == 20 and not stored(shop, schema.versions.c.version)
+
+
+def test_processes_know_their_guests_after_a_leap_even_if_they_started_in_it(embedded_desk):
+    shop = busy_shop(embedded_desk)
+    running = Live(shop.store)
+    asyncio.run(running.catch_up())
+    shop.clock.now += 90 * DAY
+    shop.click(None, 1, session_id="during")
+    processes = running, Live(shop.store)
+    for live in processes:
+        asyncio.run(live.catch_up())
+        live.sessions.owner("before")
+    shop.clock.now -= 90 * DAY
+    assert [live.sessions.owner(name)[1] for live in processes for name in ("before", "during")] == [20, 21] * 2
 
 
 def test_a_home_that_an_earlier_release_left_in_the_future_recovers(desk):

@@ -30,6 +30,7 @@ from multifr.store.migrate import rebuild, upgrade
 from multifr.store.schema import RECORDS, policies
 from multifr.store.store import Store
 from tests.audit.desk import Desk
+from tests.clocks import believe_clock
 
 DAY = 86_400
 IDS = [f"u{user}" for user in range(400)]
@@ -110,6 +111,7 @@ def test_a_result_stays_as_it_ended(desk, policy):
 
     desk.erase(f"u{bold[0]}")
     desk.wait(500 * DAY)
+    believe_clock(desk.store)
     list(expiring(desk.store))
     assert result(desk, policy=policy) == ended
     assert result(desk, window="24h")["experiment"] is None
@@ -129,6 +131,7 @@ def test_a_running_experiment_outlasts_its_lists_and_forgets_the_erased(embedded
         buy(desk, range(200), order=str(share))
     desk.catch_up()
     desk.wait(60 * DAY)
+    believe_clock(desk.store)
     list(expiring(desk.store))
     desk.erase("u150")
     assert np.sum([(row["users"], row["revenue"]) for row in result(desk)["arms"]], axis=0).tolist() == [99, 990]
