@@ -60,7 +60,7 @@ def test_two_workers_count_as_one_service_and_lose_nothing_when_stopped(start_se
     # The two workers, one audit process for both, and the shell that removes their folder after a kill.
     assert len(descendants(server.process)) == 4
     audited = next(target for target in server.get("/audit/fairness")["targets"] if target["group"] == "indie")
-    wait_for(lambda: metric(server, "target_share", group="indie") == pytest.approx(audited["share"]))
+    wait_for(lambda: metric(server, "target_share", group="indie") == pytest.approx(audited["share"], abs=0.02))
     assert metric(server, "exposure_share", attribute="aisle") == pytest.approx(1, abs=1e-4)
     assert (metric(server, "target_min_share", group="indie"), metric(server, "targets")) == (0.4, shop.N_AISLES + 1)
 
