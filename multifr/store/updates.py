@@ -6,22 +6,22 @@ from typing import Self
 import numpy as np
 from sqlalchemy import Column, ColumnElement, Connection, bindparam, exists, func, select
 
-from multifr.data.arrays import Ints, Mask
+from multifr.data.arrays import Ints
 from multifr.data.contents import Contents
 from multifr.data.groups import Grouping
 from multifr.data.numbers import ItemNumbers
 from multifr.scoring.live import EventChanges
-from multifr.store.changelog import IS_IMPORT, numbers_taken, visible, written_between
+from multifr.store.changelog import IS_IMPORT, visible, written_between
 from multifr.store.contents import read_contents
 from multifr.store.database import read_integers
 from multifr.store.erasure import erased_keys
 from multifr.store.events import read_events
 from multifr.store.guests import IS_GUEST
-from multifr.store.members import ITEMS, USERS, Side
+from multifr.store.members import USERS, Side
 from multifr.store.numbers import follow_numbers
 from multifr.store.rows import MAX_BATCH
 from multifr.store.schema import changes, interactions, items, joined_sessions, rewritten_users, tombstones, users
-from multifr.store.snapshot import read_available, read_grouping
+from multifr.store.snapshot import read_grouping
 
 
 def _last(position: Column[int]) -> ColumnElement[int]:
@@ -67,15 +67,6 @@ class Span:
     def erased_users(self, connection: Connection) -> list[int]:
         """Also those of earlier spans, if this one has any."""
         return list(erased_keys(connection, self.after).tolist()) if self.has_rewrites else []
-
-    def available(self, connection: Connection, before: Mask) -> Mask:
-        if self.after == 0:
-            return read_available(connection)
-        available = np.pad(before, (0, numbers_taken(connection, ITEMS.name) - len(before)))
-        changed = select(items.c.key, items.c.available & ~items.c.deleted)
-        keys, flags = read_integers(connection, changed.where(written_between(items, self.after, self.upto)))
-        available[keys] = flags
-        return before if np.array_equal(available, before) else available
 
     def contents(self, connection: Connection, before: Contents) -> Contents:
         return read_contents(connection, written_between(items, self.after, self.upto), before)
