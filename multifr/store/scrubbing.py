@@ -4,18 +4,17 @@ A version keeps its name. Its new files go in a folder inside its own, and the o
 """
 
 import logging
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from functools import partial
 from secrets import randbelow
 
 from sqlalchemy import ColumnElement, Connection, select, update
 
-from multifr.errors import NotFound, Unavailable
+from multifr.errors import NotFound
 from multifr.store import schema
 from multifr.store.changelog import logged
 from multifr.store.erasure import erased_keys, last_erasure
+from multifr.store.heartbeat import heartbeat
 from multifr.store.store import Store
 from multifr.store.versions import get_version, list_versions
 
@@ -32,11 +31,13 @@ def scrub_versions(store: Store) -> None:
         behind = (_VERSION.position < erasure) & (_VERSION.scrubbed_to < erasure)
         due = behind & (_VERSION.scrubbed_at < time.time() - _pause(store))
         names = records.scalars(select(_VERSION.version).where(due).order_by(_VERSION.created_at.desc())).all()
+    # A claim is short, so that another process soon takes over from one that is killed.
+    lease = store.settings.job_lease_seconds
     for name in names:
-        if not _put_off(store, name, store.settings.job_lease_seconds, due):
+        if not _put_off(store, name, lease, due):
             continue
         try:
-            with _renewing_claim(store, name):
+            with heartbeat(partial(_put_off, store, name, lease), lease):
                 done = _scrub(store, name)
         except NotFound:
             continue
@@ -65,25 +66,6 @@ def _put_off(store: Store, name: str, seconds: float, *only: ColumnElement[bool]
     """Makes the version due again after so long."""
     with store.records.write() as records:
         return _change(records, name, *only, scrubbed_at=time.time() - _pause(store) + seconds)
-
-
-@contextmanager
-def _renewing_claim(store: Store, name: str) -> Iterator[None]:
-    """A claim is short, so that another process soon takes over from one that is killed."""
-    lease, finished = store.settings.job_lease_seconds, threading.Event()
-
-    def renew() -> None:
-        while not finished.wait(lease / 4):
-            with suppress(Unavailable):
-                _put_off(store, name, lease)
-
-    thread = threading.Thread(target=renew, name="scrubbing", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        finished.set()
-        thread.join()
 
 
 def _scrub(store: Store, name: str) -> int | None:

@@ -1,6 +1,5 @@
 """The hidden batch under which one import at a time stages its rows."""
 
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +10,7 @@ from multifr.data.arrays import Ints
 from multifr.errors import Conflict, MultifrError
 from multifr.store.changelog import Change, exclusive, logged, numbers_taken
 from multifr.store.database import Database, read_integers
+from multifr.store.heartbeat import heartbeat
 from multifr.store.import_tables import STAGING_TABLES
 from multifr.store.members import ITEMS, USERS, Side, drop_unused_labels, leave_groups
 from multifr.store.schema import imports, interactions, items, labels, users
@@ -129,7 +129,7 @@ def open_batch(database: Database, progress: Progress) -> Iterator[StagedImport]
         progress("Waiting for another import", 0, None)
         time.sleep(LEASE_SECONDS / 50)
     batch, dead = claim
-    with _heartbeat(batch):
+    with heartbeat(lambda: _renew(batch), LEASE_SECONDS):
         try:
             for number in dead:
                 progress("Discarding an unfinished import", 0, None)
@@ -151,23 +151,10 @@ def _claim(database: Database) -> tuple[StagedImport, list[int]] | None:
         return StagedImport(database, change), dead
 
 
-@contextmanager
-def _heartbeat(batch: StagedImport) -> Iterator[None]:
+def _renew(batch: StagedImport) -> None:
     """Sorting a large file takes longer than a lease."""
-    finished = threading.Event()
-
-    def beat() -> None:
-        while not finished.wait(LEASE_SECONDS / 5):
-            with suppress(MultifrError), exclusive(batch.database) as change:
-                batch.renew(change.connection)
-
-    thread = threading.Thread(target=beat, name="import-heartbeat", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        finished.set()
-        thread.join()
+    with exclusive(batch.database) as change:
+        batch.renew(change.connection)
 
 
 def _forget(connection: Connection, number: int) -> None:
