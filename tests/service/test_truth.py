@@ -199,7 +199,7 @@ class ServedShop(Shop):
         for name in USERS + SESSIONS:
             owner = model.holder(name) if name in SESSIONS else name
             had = {item for its, item, kind, *_ in model.rows() if its == owner and kind not in ("view", "cart")}
-            wait_for(lambda name=name, had=had: self._everything - self._listed(name) == had, f"{name} to have {had}", 60)
+            wait_for(lambda name=name, had=had: self._everything - self._listed(name) == had, f"{name} to have {had}")
 
 
 def play(shop, seed, steps, files):
