@@ -25,11 +25,11 @@ def table(rows, key, *names):
 
 
 def money(arms, seller):
-    """That release counted the guest who logged in among the users of both other arms."""
+    """That release counted the guest who logged in in both other arms, and left a few users' lists out of those."""
     rows = table(arms["arms"], "arm", "users", "lists", "ndcg", "revenue", "revenue_per_user", "conversion")
     return {
         "bold": rows["bold"],
-        "all arms": [arms["users"], *(sum(row[name] for row in rows.values()) for name in ("lists", "revenue"))],
+        "all arms": [arms["users"], arms["lists"], sum(row["revenue"] for row in rows.values())],
         "seller": table([seller["figures"]], "group", "exposure_share", "impressions", "clicks", "revenue"),
         "items": table(seller["items"], "item_id", "impressions", "clicks", "revenue"),
     }
