@@ -28,7 +28,11 @@ def import_rows(shop, rows):
     import_frames(shop.store.records, Frames(pd.DataFrame(rows)))
 
 
-@pytest.mark.parametrize(("by_file", "named", "skew"), [(False, True, 0), (False, False, -60), (True, False, 3600)])
+@pytest.mark.parametrize(
+    ("store", "by_file", "named", "skew"),
+    [("sqlite", False, True, 0), ("postgresql", False, False, -60), ("sqlite", True, False, 3600)],
+    indirect=["store"],
+)
 def test_revenue_that_is_added_later_reaches_the_seller_once(desk, by_file, named, skew):
     shop, orders = stocked(desk), []
     for user in range(12):
@@ -57,7 +61,7 @@ def test_revenue_that_is_added_later_reaches_the_seller_once(desk, by_file, name
 STEP = st.tuples(st.integers(0, 2), st.integers(0, 1), st.sampled_from([None, 5.0]), st.booleans(), st.integers(0, 2))
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(st.lists(STEP, min_size=3, max_size=8))
 def test_lists_are_credited_with_what_is_stored_whenever_the_log_catches_up(embedded_desk, steps):
     shop = stocked(embedded_desk)

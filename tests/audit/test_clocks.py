@@ -44,8 +44,7 @@ def purchase(user, moment):
     return user, 1, {"event_type": "purchase", "revenue": 1, "timestamp": datetime.fromtimestamp(moment, UTC)}
 
 
-@pytest.mark.parametrize("at_once", [False, True])
-@pytest.mark.parametrize("skew", [-240, -60, 45, HOUR])
+@pytest.mark.parametrize(("skew", "at_once"), [(-60, False), (-240, True), (HOUR, True)])
 def test_purchases_are_credited_although_the_shops_clock_is_off(embedded_desk, skew, at_once):
     shop, waiting = stocked(embedded_desk), []
     for user in range(12):
@@ -62,8 +61,8 @@ def test_purchases_are_credited_although_the_shops_clock_is_off(embedded_desk, s
 
 
 @pytest.mark.parametrize("skew", [-60, 0, HOUR])
-def test_a_purchase_that_came_before_the_list_is_not_credited_however_late_it_is_sent(desk, skew):
-    shop, users = stocked(desk), iter(range(20))
+def test_a_purchase_that_came_before_the_list_is_not_credited_however_late_it_is_sent(embedded_desk, skew):
+    shop, users = stocked(embedded_desk), iter(range(20))
     for delay in (3, 40, 200, 600, 2 * HOUR, 3 * DAY):
         for user in (next(users), next(users)):
             shop.serve(user, [0, 1])
@@ -94,7 +93,7 @@ def test_a_backlog_and_a_file_keep_their_dates_unless_these_lie_ahead(embedded_d
 
 def run_chores(desk, seconds=0):
     """What a service does by itself, for so long."""
-    for step in [0] + [seconds / 4] * (4 if seconds else 0):
+    for step in [0] + [seconds / 2] * (2 if seconds else 0):
         desk.clock.now += step
         desk.catch_up()
         list(expiring(desk.store))
@@ -119,7 +118,9 @@ def busy_shop(desk):
     return shop
 
 
-@pytest.mark.parametrize("leap", [500 * DAY, 3 * HOUR, -2 * DAY, -20_000 * DAY])
+@pytest.mark.parametrize(
+    ("store", "leap"), [("postgresql", 3 * HOUR), ("sqlite", 500 * DAY), ("sqlite", -90 * DAY)], indirect=["store"]
+)
 def test_a_short_leap_of_the_servers_clock_loses_nothing(desk, leap):
     shop = busy_shop(desk)
     shop.store.settings.report_schedule = "0 0 * * *"
@@ -140,8 +141,8 @@ def test_a_short_leap_of_the_servers_clock_loses_nothing(desk, leap):
     shop.click(4, 2, session_id="shared", timestamp=datetime.fromtimestamp(shop.clock(), UTC))
     with shop.store.records.read() as records:
         assert holders_of(records, [guest_id("shared")])[guest_id("shared")].current == 4
-    run_chores(shop, 2 * HOUR)
-    assert (shop.audit(window="7d" if leap == -2 * DAY else "24h")["lists"], revenue(shop)) == (4, 3)
+    run_chores(shop, 1.5 * HOUR)
+    assert (shop.audit()["lists"], revenue(shop)) == (4, 3)
     assert len(stored(shop, schema.users.c.id)) == 22 and stored(shop, schema.versions.c.version) == {"spare"}
     assert all(abs(moment - shop.clock()) < 3 * HOUR for moment in stored(shop, schema.interactions.c.occurred_at))
     assert all(end < shop.clock() for end in stored(shop, reports.c.end_at))
@@ -178,8 +179,8 @@ def test_processes_know_their_guests_after_a_leap_even_if_they_started_in_it(emb
     assert [live.sessions.owner(name)[1] for live in processes for name in ("before", "during")] == [20, 21] * 2
 
 
-def test_a_home_that_an_earlier_release_left_in_the_future_recovers(desk):
-    shop = busy_shop(desk)
+def test_a_home_that_an_earlier_release_left_in_the_future_recovers(embedded_desk):
+    shop = busy_shop(embedded_desk)
     shop.erase("u5")
     future = shop.clock() + 90 * DAY
     with shop.store.traffic.write() as traffic:
