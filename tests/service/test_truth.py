@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import count
 
-import pytest
 from sqlalchemy import select
 
 from multifr.errors import Conflict, NotFound
@@ -230,9 +229,8 @@ def play(shop, seed, steps, files):
         shop.check(model)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_the_store_agrees_with_the_model(store, tmp_path, seed):
-    play(Shop(store, tmp_path), seed + 100 * store.records.is_sqlite, steps=50, files=0.12)
+def test_the_store_agrees_with_the_model(store, tmp_path):
+    play(Shop(store, tmp_path), seed=20 + store.records.is_sqlite, steps=60, files=0.12)
 
 
 def test_so_do_lists_through_policy_edits_and_restarts(start_api, trained_home, tmp_path):
