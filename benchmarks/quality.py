@@ -53,9 +53,12 @@ def figures(lists: Ints, plain: Ints, data: Dataset, test: csr_array) -> dict[st
     def attended(served: Ints) -> float:
         return (metrics.hits(served, test) @ metrics.exposure_weights(served.shape[1])).sum()
 
+    head = metrics.well_shown(metrics.item_exposure(plain, data.n_items))
+    under_shown = [metrics.under_shown_hits(each, metrics.hits(each, test), head) for each in (lists, plain)]
     row = {
         "ndcg": curves[:, -1].mean(),
         "hits kept": attended(lists) / attended(plain),
+        "under-shown hits": np.divide(*under_shown),
         "exposure_gini": metrics.gini(exposure),
         "gini": metrics.gini(slots),
         "coverage": metrics.coverage(slots),

@@ -16,7 +16,6 @@ from multifr.models.problem import K, Outcome, Problem
 from multifr.models.smooth import smooth_ndcg_curves, smooth_ranks
 from multifr.models.sparse import Sparse
 
-NOISE = 0.05
 CANDIDATES = 64
 # Of the median spread: a user whose scores are all but equal must not dominate the gradients.
 LEAST_SPREAD = 0.1
@@ -93,6 +92,8 @@ class Batch(ABC):
     sample: Sample
     parameters: Tensor
     drawn: Tensor
+    # The Plackett-Luce temperature, in the units of `scaled_scores`.
+    noise = 0.05
 
     @cached_property
     def rows(self) -> Tensor:
@@ -125,7 +126,7 @@ class Batch(ABC):
     def exposure(self) -> Tensor:
         """The candidates' smooth exposure in one Plackett-Luce draw."""
         gumbel = -torch.log(-torch.log(self.uniform(self.candidates.shape[1]).clamp_min(1e-10)))
-        ranks = smooth_ranks(self.scaled_scores + NOISE * gumbel, self.real)
+        ranks = smooth_ranks(self.scaled_scores + self.noise * gumbel, self.real)
         return metrics.PATIENCE ** (ranks - 1) * self.real
 
     def uniform(self, n: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""Fair lists as Multi-FR sees them: blended chances under settled prices, and the tilt that it adds to those.
+"""Fair lists as Multi-FR sees them: the sampler's distribution under settled prices, and the tilt that it adds.
 
 The parameters are an offset to the price of each item group, and a factor on each band's burden. They are few
 whatever the size of the data, act on fair lists only, and read no user's attributes.
@@ -13,6 +13,8 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from multifr.data.arrays import Floats
+from multifr.fairness.budget import TEMPERATURE
+from multifr.fairness.kernel import FIT
 from multifr.fairness.market import Market, Point
 from multifr.fairness.model import BANDS, Tilt
 from multifr.measurement import metrics
@@ -25,14 +27,13 @@ from multifr.models.smooth import smooth_ndcg_curves
 OFFSET_STEP = 0.15
 BURDEN_STEP = 0.25
 # A list's sacrifice grows with about this power of β.
-ELASTICITY = 5.0
-# The spread of a list's priced scores, over its level.
-SPREAD = 0.25
-LIGHT_BANDS = 2
+ELASTICITY = 1.8
+# The spread of a list's log weights.
+SPREAD = 0.4
 
 
 class ServedMoments(Sample):
-    """The market's moments on the device, in units of each one's level. `problem` has a row for each."""
+    """The market's moments on the device, with their fit items. `problem` has a row for each."""
 
     def __init__(self, problem: Problem, market: Market) -> None:
         super().__init__(problem)
@@ -41,10 +42,11 @@ class ServedMoments(Sample):
         keys, chances = np.zeros((len(self), width), np.int64), np.full((len(self), width), -1, np.float32)
         for row, (own_keys, own_chances) in enumerate(request.scored for request in market.requests):
             keys[row, : len(own_keys)], chances[row, : len(own_keys)] = own_keys, own_chances
+        last = np.array([ranked.scores[-1] if len(ranked.scores) else 0 for ranked in market.plain], np.float32)
+        chances[chances < FIT * last[:, None]] = -1
         self._keys, self._chances = runtime.tensor(keys), runtime.tensor(chances)
         self.levels, self.bands = runtime.tensor(market.own_levels, torch.float32), runtime.tensor(market.bands)
         self._band_shares = runtime.tensor(np.bincount(market.bands, minlength=BANDS) / len(self), torch.float32)
-        self._light = runtime.tensor(np.arange(BANDS) < LIGHT_BANDS)
         self._groups = self._upload(problem.train.liked)
         self._sizes = [*(groups.n_groups for groups in self._groups), BANDS]
         self.size = sum(self._sizes)
@@ -58,7 +60,7 @@ class ServedMoments(Sample):
         self.prices, weights = (runtime.tensor(each, torch.float32) for each in self._market.prices(point))
         self.weights = weights / self.strengths(parameters)[self.bands]
         lifts = weights[:, None] * (self.prices + self.offsets(parameters))[self._keys]
-        values = (self._chances / self.levels[:, None] + lifts).masked_fill(self._chances < 0, -torch.inf)
+        values = (_log(self._chances) + lifts).masked_fill(self._chances < 0, -torch.inf)
         places = values.topk(min(CANDIDATES, values.shape[1])).indices
         self.candidates, chances = self._keys.gather(1, places), self._chances.gather(1, places)
         self.real, self.chances = chances >= 0, chances.clamp_min(0)
@@ -79,10 +81,10 @@ class ServedMoments(Sample):
         return Tilt(offsets, burdens)
 
     def _log_burdens(self, parameters: Tensor) -> Tensor:
-        """The burden is only moved, and never onto the users with the least history."""
+        """A band can be spared, but none gives up more than the budget allows."""
         logs = BURDEN_STEP * parameters[-BANDS:]
         logs = logs - logs @ self._band_shares
-        return torch.where(self._light, logs.clamp_max(0), logs)
+        return logs.clamp_max(0)
 
     def _upload(self, liked: csr_array) -> list[ItemGroups]:
         return [ItemGroups.upload(each, self.problem.runtime) for each in self.problem.shifted_groups(liked).values()]
@@ -91,13 +93,14 @@ class ServedMoments(Sample):
 @dataclass(frozen=True)
 class ServedBatch(Batch):
     sample: ServedMoments
+    noise = TEMPERATURE / SPREAD
 
     @cached_property
     def scaled_scores(self) -> Tensor:
         sample = self.sample
         weights = sample.weights[self.rows] * sample.strengths(self.parameters)[sample.bands[self.rows]]
         prices = (sample.prices + sample.offsets(self.parameters))[self.candidates]
-        return (self._worths + weights[:, None] * prices) / SPREAD
+        return (_log(self._worths) + weights[:, None] * prices) / SPREAD
 
     @cached_property
     def ndcg_curves(self) -> Tensor:
@@ -105,10 +108,14 @@ class ServedBatch(Batch):
 
     @cached_property
     def welfare(self) -> Tensor:
-        """What prices alone maximise, summed over the lists: hits, and exposure at the items' own prices."""
-        values = self._worths + self.sample.weights[self.rows, None] * self.sample.prices[self.candidates]
+        """What prices alone maximise, summed over the lists: hits, each weighed by its item's own price."""
+        values = self._worths * (self.sample.weights[self.rows, None] * self.sample.prices[self.candidates]).exp()
         return self.total((metrics.PATIENCE ** (self.ranks - 1) * values * self.real).sum())
 
     @cached_property
     def _worths(self) -> Tensor:
         return self.sample.chances[self.rows] / self.sample.levels[self.rows, None]
+
+
+def _log(chances: Tensor) -> Tensor:
+    return chances.clamp_min(1e-12).log()

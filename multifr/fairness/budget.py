@@ -1,10 +1,11 @@
 """From the accuracy budget to the strength of prices.
 
-A list's *sacrifice* is the share of predicted gain that it gives up against the plain order. Unlike the loss of
+A list's *sacrifice* is the share of predicted DCG that it gives up against the plain order. Unlike the loss of
 accuracy it is known at once, so calibration finds the sacrifice that a budget allows, and serving holds lists to it.
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -12,21 +13,26 @@ from multifr.data.arrays import Floats, Ints
 from multifr.data.groups import SMALLEST_NAMED_GROUP, Grouping, fold
 
 TEMPERATURE = 0.02
+# Lists aim a little under the budget, so that a loss which wavers stays inside it.
+AIM = 0.97
+FEWEST_JUDGED = 200
 
 # The most slots that cold items get, and the sacrifice below which they, and the noise, get less.
 _EXPLORATION = 0.02
 _FULL_AT = 0.03
-_FIRST_STEPS = 40
-_LEAST_STEP = 0.001
-_MOST_BOOST = 4.0
+_FIRST_STEPS = 50
+_LEAST_STEP = 0.003
+_LEAST_FACTOR, _MOST_FACTOR = 0.02, 4.0
+_MOST_BETA = 6.0
+_LEAST_EXCESS, _WAVERING = 0.001, 3.0
 
 
 @dataclass(frozen=True)
 class BudgetCurve:
     """Held-out figures at rising `sacrifices`, from 0. `betas` is (sacrifices, bands of history).
 
-    `losses` are the budgets that they need: the larger of the losses of NDCG and of hits weighted by attention, with
-    a margin for their own error.
+    `losses` are the budgets that they need: the largest of the sacrifice itself and the losses of NDCG and of hits
+    weighted by attention, with a margin for their own error. `under_shown_hits` are over the plain order's.
     """
 
     sacrifices: Floats
@@ -34,6 +40,7 @@ class BudgetCurve:
     losses: Floats
     ndcg_kept: Floats
     hits_kept: Floats
+    under_shown_hits: Floats
     exposure_gini: Floats
     gini: Floats
     coverage: Floats
@@ -46,39 +53,45 @@ class BudgetCurve:
         return float(np.interp(np.sqrt(sacrifice), np.sqrt(self.sacrifices), self.betas[:, band]))
 
     def figures(self, accuracy_budget: float) -> dict[str, float]:
-        sacrifice, names = (
-            self.sacrifice(accuracy_budget),
-            ("ndcg_kept", "hits_kept", "exposure_gini", "gini", "coverage"),
-        )
+        sacrifice = self.sacrifice(accuracy_budget)
+        names = "ndcg_kept", "hits_kept", "under_shown_hits", "exposure_gini", "gini", "coverage"
         return {name: float(np.interp(sacrifice, self.sacrifices, getattr(self, name))) for name in names}
 
 
+@dataclass(slots=True)
+class Correction:
+    """A factor on β that live lists move until they make their sacrifice, since calibration cannot foresee them."""
+
+    factor: float = 1.0
+    lists: float = 0.0
+
+    def observe(self, unspent: float, weight: float, most: float) -> None:
+        """`unspent` is the share of its sacrifice that a list did not make."""
+        self.lists += weight
+        step = weight * max(2 / (_FIRST_STEPS + self.lists), _LEAST_STEP)
+        self.factor = min(max(self.factor * (1 + step * max(unspent, -10)), _LEAST_FACTOR), most)
+
+
+@dataclass(slots=True)
 class Strength:
-    """The prices, noise and exploration of one class of lists, whose β is corrected until they make their `sacrifice`.
+    """The prices, noise and exploration of one class of lists, before their correction."""
 
-    Calibration cannot foresee what live traffic is like, nor simulate a large catalogue until it settles. With targets
-    β is never lowered, since their cost comes on top of the budget.
-    """
+    sacrifice: float
+    beta: float
+    typical_level: float
+    temperature: float
+    exploration: float
+    most_factor: float
 
-    __slots__ = ("_least", "_lists", "_start", "beta", "exploration", "sacrifice", "temperature", "typical_level")
+    @classmethod
+    def of(cls, sacrifice: float, beta: float, typical_level: float) -> Self:
+        fullness, most = min(sacrifice / _FULL_AT, 1.0), min(_MOST_FACTOR, _MOST_BETA / max(beta, 1e-9))
+        return cls(sacrifice, beta, typical_level, TEMPERATURE * fullness, _EXPLORATION * fullness, most)
 
-    def __init__(self, sacrifice: float, beta: float, typical_level: float, steered: bool) -> None:
-        self.sacrifice, self.beta, self.typical_level = sacrifice, beta, typical_level
-        self.temperature = TEMPERATURE * min(sacrifice / _FULL_AT, 1.0)
-        self.exploration = _EXPLORATION * min(sacrifice / _FULL_AT, 1.0)
-        self._start, self._least = beta, beta if steered else beta / _MOST_BOOST
-        self._lists = 0.0
 
-    def resumes(self, other: "Strength") -> bool:
-        """Whether the two began alike, so that what one has learned holds for the other."""
-        return (self.sacrifice, self._start, self._least) == (other.sacrifice, other._start, other._least)
-
-    def observe(self, gain_kept: float, weight: float) -> None:
-        if self.sacrifice > 0:
-            self._lists += weight
-            step = weight * max(1 / (_FIRST_STEPS + self._lists), _LEAST_STEP)
-            unspent = max(1 - (1 - gain_kept) / self.sacrifice, -20)
-            self.beta = min(max(self.beta * (1 + step * unspent), self._least), self._start * _MOST_BOOST)
+def is_over_budget(loss: float, budget: float, lists: int) -> bool:
+    """Whether so many lists' mean predicted loss is above the budget by more than it wavers."""
+    return lists >= FEWEST_JUDGED and loss > budget + _LEAST_EXCESS + _WAVERING * loss / lists**0.5
 
 
 def shared_burdens(loss: float, users: Ints, ndcg: Floats, hits: Floats, groups: Grouping) -> dict[str | None, float]:

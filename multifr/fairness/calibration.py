@@ -7,17 +7,17 @@ import numpy as np
 
 from multifr.data.arrays import Floats
 from multifr.data.catalogue import Catalogue
-from multifr.fairness.budget import BudgetCurve
+from multifr.fairness.budget import AIM, BudgetCurve
 from multifr.fairness.lists import padded
-from multifr.fairness.market import Market, Passes, Point, chances_of, draft_model
+from multifr.fairness.market import FIRST_BETA, Market, Passes, Point, chances_of, draft_model, no_tilt
 from multifr.fairness.model import BANDS, FairnessModel, HeldOut, Tilt
 from multifr.fairness.moments import JUDGED_RANKS, Moments, Recorder
 from multifr.fairness.simulation import spread
 from multifr.measurement import metrics
 
-_SACRIFICES = (0.015, 0.04, 0.075, 0.14, 0.4)
+_SACRIFICES = (0.015, 0.035, 0.05, 0.1, 0.25)
 # β grows with about this power of the sacrifice.
-_GROWTH = 0.25
+_GROWTH = 0.55
 _STEADY_LISTS = 8000
 _MEASURED_LISTS = 2000
 _MARGIN_IN_ERRORS = 1.0
@@ -44,8 +44,26 @@ def fit_fairness(
     `spent` is the share of NDCG that training has given up already, which comes out of any budget.
     """
     draft = draft_model(held_out, traffic, accuracy_budget)
-    draft, moments = replace(draft, tilt=tilt or draft.tilt), draft.held_out.moments
-    past, live = (Market(draft, each, catalogue, seed) for each in (moments, traffic.moments()))
+    return _calibrated(replace(draft, tilt=tilt or draft.tilt), traffic.moments(), catalogue, seed, tick, spent)
+
+
+def recalibrated(model: FairnessModel) -> FairnessModel:
+    """A model whose prices were made for an earlier rule, measured again on the moments that it holds."""
+    draft, everything = replace(model, tilt=no_tilt(model.n_items)), Catalogue(np.ones(model.n_items, np.bool_), {})
+    if len(model.users):
+        return _calibrated(draft, model.held_out.moments, everything, 0, lambda _: None, float(model.curve.losses[0]))
+    # With all of their users erased, live lists must find the strength.
+    sacrifices = np.array([0, *_SACRIFICES])
+    betas = np.outer((sacrifices / _SACRIFICES[0]) ** _GROWTH, np.full(BANDS, FIRST_BETA))
+    curve = BudgetCurve(sacrifices, betas, sacrifices / AIM, *np.full((6, len(sacrifices)), np.nan))
+    return replace(draft, curve=curve, head=metrics.well_shown(model.merit))
+
+
+def _calibrated(
+    draft: FairnessModel, traffic: Moments, catalogue: Catalogue, seed: int, tick: Callable[[float], None], spent: float
+) -> FairnessModel:
+    moments, accuracy_budget = draft.held_out.moments, draft.accuracy_budget
+    past, live = (Market(draft, each, catalogue, seed) for each in (moments, traffic))
     judge, point, points = _Judge(moments, past), past.start, [replace(past.start, betas=np.zeros(BANDS))]
     for number, sacrifice in enumerate(_SACRIFICES):
         tick(number / (len(_SACRIFICES) + 2))
@@ -66,7 +84,7 @@ def fit_fairness(
     ndcg, hits = judge.measured[0]
     plain = HeldOut(moments, ndcg, hits, past.steady_state(nearest))
     steady = replace(live.steady_state(settled.exposure), beta_scales=scales)
-    return replace(draft, curve=curve, steady=steady, held_out=plain)
+    return replace(draft, curve=curve, steady=steady, held_out=plain, head=metrics.well_shown(live.start.exposure))
 
 
 class _Judge:
@@ -75,7 +93,8 @@ class _Judge:
     def __init__(self, moments: Moments, market: Market) -> None:
         self._listable, self._light = market.catalogue.available, market.bands <= max(market.bands.min(), 1)
         self._relevant = moments.relevance(len(self._listable))
-        self._ideal = moments.ideal_dcg()
+        self._ideal, self._head = moments.ideal_dcg(), metrics.well_shown(market.start.exposure)
+        self._under_shown: list[float] = []
         self.measured: list[Floats] = []
         self._predicted: list[Floats] = []
         self._spreads: list[dict[str, float]] = []
@@ -83,7 +102,9 @@ class _Judge:
 
     def add(self, passes: Passes) -> None:
         lists = [padded(each, JUDGED_RANKS) for each in passes]
-        self.measured.append(self._scores(np.mean([metrics.hits(each, self._relevant) for each in lists], axis=0)))
+        found = [metrics.hits(each, self._relevant) for each in lists]
+        self.measured.append(self._scores(np.mean(found, axis=0)))
+        self._under_shown.append(metrics.under_shown_hits(np.vstack(lists), np.vstack(found), self._head))
         self._predicted.append(self._scores(np.mean([chances_of(each) for each in passes], axis=0)))
         self._spreads.append(spread(lists[-1], self._listable))
 
@@ -92,10 +113,11 @@ class _Judge:
         (ndcg, ndcg_error), (hits, hits_error) = (_loss(*pair) for pair in zip(measured, predicted, strict=True))
         light, _ = _loss(measured[0][:, self._light], predicted[0][:, self._light], ndcg / _lost(predicted[0]))
         margins = ndcg + _MARGIN_IN_ERRORS * ndcg_error, hits + _MARGIN_IN_ERRORS * hits_error
-        losses = np.max([*margins, light / _LIGHT_ALLOWANCE], axis=0)
+        losses = np.max([*margins, light / _LIGHT_ALLOWANCE, sacrifices / AIM], axis=0)
         losses = np.maximum.accumulate(np.append(0, losses[1:])) + 1e-9 * np.arange(len(losses))
         spreads = np.nan_to_num([list(each.values()) for each in self._spreads]).T
-        return BudgetCurve(sacrifices, betas, losses, 1 - ndcg, 1 - hits, *np.ascontiguousarray(spreads))
+        under_shown = np.array(self._under_shown) / (self._under_shown[0] or np.nan)
+        return BudgetCurve(sacrifices, betas, losses, 1 - ndcg, 1 - hits, under_shown, *np.ascontiguousarray(spreads))
 
     def _scores(self, found: Floats) -> Floats:
         ndcg = found @ metrics.discounts(JUDGED_RANKS) / self._ideal

@@ -14,6 +14,7 @@ _REFERENCES = {"fitness": "predicted relevance", "reward": "the weights", "compe
 # A setting's name in a sentence, and what the main policy does without it.
 _SETTINGS = {
     "accuracy_budget": ("accuracy budget", "the version's own"),
+    "provider": ("sellers' attribute", "automatic"),
     "burden_sharing": ("burden sharing", "off"),
     "allow_repeats": ("repeats", "automatic"),
     "catalogue_only": ("listing only the catalogue", "automatic"),

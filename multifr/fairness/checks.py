@@ -8,7 +8,7 @@ from scipy.sparse import csc_array, csr_array, eye_array, hstack, vstack
 
 from multifr.data.arrays import NO_ITEMS, Floats, Ints
 from multifr.data.catalogue import Catalogue
-from multifr.data.groups import Grouping, fold
+from multifr.data.groups import POPULARITY, Grouping, fold
 from multifr.errors import InvalidInput
 from multifr.fairness.policy import Policy, Target
 from multifr.fairness.targets import (
@@ -44,6 +44,8 @@ def check_policy(policy: Policy, catalogue: Catalogue, model: Version | None, be
             for field, attribute, group in _names(own):
                 if (fold(attribute), group and fold(group)) not in standing:
                     _require(field, attribute, group, groupings)
+            if own.provider and fold(own.provider) == POPULARITY:
+                raise InvalidInput("provider must be an attribute that you gave the items, such as their seller.")
             _refuse_new_conflicts(own, _kept(own, before.for_arm(name)), catalogue, model)
         except InvalidInput as error:
             raise InvalidInput(f"In arm '{name}': {error}" if name else str(error)) from None
@@ -53,6 +55,8 @@ def check_policy(policy: Policy, catalogue: Catalogue, model: Version | None, be
 
 def _names(policy: Policy) -> Iterator[tuple[str, str, str | None]]:
     """The field, the attribute and the group, if any."""
+    if policy.provider:
+        yield "provider", policy.provider, None
     yield from (("blocked", blocked.attribute, blocked.group) for blocked in policy.blocked)
     for target in policy.targets:
         yield from (("targets", target.attribute, group) for group in (target.group, *(target.weights or ())))

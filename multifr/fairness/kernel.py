@@ -1,6 +1,7 @@
 """One list, from chances to the ledger's update, in compiled code.
 
-Numba's cache watches only this file, so every compiled function and every constant that they read is here.
+A Plackett-Luce sample with weights w is a sort by log w + Gumbel noise (Yellott 1977). Numba's cache watches only this
+file, so every compiled function and every constant that they read is here.
 """
 
 from typing import Any, NamedTuple
@@ -11,22 +12,23 @@ from numba.extending import register_jitable
 
 from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
 
-# A list's `level`, the unit of its prices and noise, is the mean chance of the user's best items.
+# An item is fit if it has this much of the chance of the plain list's last item.
+FIT = 0.2
+# A list's `level` is the mean chance of the user's best items.
 LEVEL_DEPTH = 20
-# The price table's entries per unit of √(relative exposure).
-PRICE_RESOLUTION = 80
-PRICE_ENTRIES = 512
-# A cold item is owed this much of the mean item's exposure, about what the trained tail gets.
+# A new item is owed this much of the mean item's exposure, and a provider that much for so many items.
 OWED = 0.25
+OWED_LISTINGS = 40
 
-_PLAIN_RUNNERS_UP = 2
-_PRICED_RUNNERS_UP = 4
+_LEVEL_POWER, _MOST_RELATIVE_WEIGHT = 0.2, 1.5
+# Unfit items' log weights span this much, and end so far below those of the fit ones.
+_UNFIT_SPAN, _UNFIT_GAP = 4.0, 0.5
+_LEAST_GUMBEL = -3.7
+_TIE_BREAK = 0.02
+_TRIAL_RANK = 11
 _PASSED_OVER = 12
-_EXCHANGED_RANKS = 24
-_EXCHANGE_SWEEPS = 3
-_MOST_RELATIVE_WEIGHT = 1.5
 _LANES, _WIDE_LANES = 64, 256
-_TINY = 1e-12
+_TINY = 1e-30
 _OFFERS_IN_PRIOR = 2.0
 # For each unit of exposure, of which a whole list has 5.
 _GROUP_STEP = 0.02
@@ -34,19 +36,42 @@ _OUT = np.float32(-np.inf)
 
 
 class Items(NamedTuple):
-    """By item key. `steady` is the relative exposure at which prices settle, and `least` the lowest that is priced.
+    """By item key. `steady` is the relative exposure at which prices settle. No offset is below 0.
 
     `counts` and `unsent` are the ledger's. For narrowed lists they hold pairs: what an item got, and what it would
     have got if each list that could hold it had been split evenly.
+
+    `providers` are 0 for none. By provider, `ceilings` holds pairs: the highest price of its trained items, and of its
+    cold ones. `tried` is what its cold items have had of what they are owed.
     """
 
     counts: Floats
     unsent: Floats
     steady: Floats
-    least: Floats
     offsets: Floats
     cold: Mask
-    price_table: Floats
+    providers: Ints
+    ceilings: Floats
+    tried: Floats
+
+
+class Terms(NamedTuple):
+    """How one list is drawn and counted. `per_count` and `per_steady` turn `Items` into relative exposure.
+
+    `exploration` is the share of slots for cold items. A `typical_level` of 0 stands for this list's own.
+    """
+
+    seed: int
+    narrowed: bool
+    per_count: float
+    per_steady: float
+    beta: float
+    typical_level: float
+    temperature: float
+    exploration: float
+    steering_weight: float
+    ledger_weight: float
+    ledger_unit: float
 
 
 class Memberships(NamedTuple):
@@ -78,7 +103,22 @@ NO_BOUNDS = Bounds(np.zeros(0), np.zeros(0, np.bool_), *np.zeros((6, 0)))
 @register_jitable
 def relative_weight(level: Any, typical_level: Any) -> Any:
     """Prices weigh more on a list whose chances are low for its band, since its hits count for less, but not much."""
-    return np.minimum(np.sqrt(typical_level / level), _MOST_RELATIVE_WEIGHT)
+    return np.minimum((typical_level / level) ** _LEVEL_POWER, _MOST_RELATIVE_WEIGHT)
+
+
+@register_jitable
+def item_price(exposure: Any, ceiling: Any) -> Any:
+    """From 1 for an item that was never shown, to 0. Best-sellers all have about 0, and so keep their order."""
+    return np.minimum(1 / (1 + exposure), ceiling)
+
+
+@register_jitable
+def relative_exposure(key: Any, items: Items, narrowed: bool, per_count: float, per_steady: float) -> Any:
+    """Recent exposure over the mean item's."""
+    if narrowed:
+        got, even = items.counts[2 * key] * per_count, items.counts[2 * key + 1] * per_count
+        return (got + _OFFERS_IN_PRIOR * items.steady[key]) / (even + _OFFERS_IN_PRIOR)
+    return items.counts[key] * per_count + items.steady[key] * per_steady
 
 
 @njit(inline="always")
@@ -166,29 +206,12 @@ def _best_within(values: Floats, count: int, keys: Ints, limited: Memberships, r
                 values[place] = values[place] if room[groups[entry]] > 0 else _OUT
 
 
-@njit(inline="always")
-def _exposure(key: Any, counts: Floats, steady: Floats, narrowed: bool, per_count: float, per_steady: float) -> float:
-    """Recent exposure over the mean item's."""
-    at = np.uint64(key)
-    if narrowed:
-        prior = np.float32(_OFFERS_IN_PRIOR)
-        return (counts[at + at] * per_count + prior * steady[at]) / (counts[2 * key + 1] * per_count + prior)
-    return counts[at] * per_count + steady[at] * per_steady
-
-
-@njit(error_model="numpy")
-def _lifts(keys: Ints, items: Items, narrowed: bool, per_count: float, per_steady: float, weight: Any) -> Floats:
-    """Each item's price and offset, times the weight. The middle loop stands alone so that it is vectorised."""
-    counts, steady, least, offsets, table = items.counts, items.steady, items.least, items.offsets, items.price_table
-    lifts, entries = np.empty(len(keys), np.float32), np.empty(len(keys), np.int32)
-    for place in range(len(keys)):
-        key = np.uint32(keys[place])
-        lifts[place] = max(_exposure(key, counts, steady, narrowed, per_count, per_steady), least[key])
-    for place in range(len(keys)):
-        entries[place] = min(np.sqrt(lifts[place]) * np.float32(PRICE_RESOLUTION), np.float32(PRICE_ENTRIES - 1))
-    for place in range(len(keys)):
-        lifts[place] = weight * (table[np.uint32(entries[place])] + offsets[np.uint32(keys[place])])
-    return lifts
+@njit
+def _leaves_room(keys: Ints, chances: Floats, listed: Ints, limited: Memberships, room: Ints) -> bool:
+    found = False
+    for place, key in enumerate(keys):
+        found |= chances[place] >= 0 and _fits(key, limited, room) and place not in listed
+    return found
 
 
 @njit
@@ -221,40 +244,72 @@ def _bonus(key: int, members: Memberships, prices: Floats) -> np.float32:
     return bonus
 
 
-@njit
-def _assign(places: Ints, worths: Floats, lifts: Floats, k: int, ranks: Floats) -> None:
-    """Order `places` so that Σ gain(rank) · worth + attention(rank) · lift is about as large as it can be.
+@njit(error_model="numpy")
+def _log_weights(
+    keys: Ints,
+    chances: Floats,
+    bar: float,
+    beta: float,
+    items: Items,
+    members: Memberships,
+    prices: Floats,
+    terms: Terms,
+) -> Floats:
+    """With their noise. Items under the `bar` get one only beside group `prices`, and it is below every fit item's."""
+    values, per_bar = np.full(len(keys), _OUT), np.float32(1 / (bar + _TINY))
+    seed, narrowed, per_count, per_steady = terms[:4]
+    if len(prices):
+        # A root in place of the log keeps their order, and lets a bounded price reach the least likely.
+        lowest = np.float32(_LEAST_GUMBEL * terms.temperature - _UNFIT_GAP - _UNFIT_SPAN)
+        for place, chance in enumerate(chances):
+            root = np.sqrt(np.sqrt(abs(chance) * per_bar))
+            values[place] = lowest + np.float32(_UNFIT_SPAN) * root if chance >= 0 else _OUT
+    for place in range(len(keys)):
+        if chances[place] >= bar:
+            key = np.uint32(keys[place])
+            ceiling = items.ceilings[2 * items.providers[key] + items.cold[key]]
+            price = item_price(relative_exposure(key, items, narrowed, per_count, per_steady), ceiling)
+            gumbel = -np.log(np.float32(-np.log(_uniform(seed, key))))
+            chance = (chances[place] + np.float32(_TINY)) * per_bar
+            values[place] = np.log(chance) + beta * (price + items.offsets[key]) + terms.temperature * gumbel
+    if len(prices):
+        for place in range(len(keys)):
+            key = np.uint32(keys[place])
+            bonus = _bonus(key, members, prices)
+            if bonus > 0 and chances[place] < bar:
+                # Or one of many new items that are alike would get all of their group's floor.
+                bonus += _TIE_BREAK * item_price(relative_exposure(key, items, narrowed, per_count, per_steady), 1.0)
+            values[place] += bonus
+    return values
 
-    The ranks are filled one by one, and then pairs are exchanged while that helps.
-    """
-    # Unsigned indices need no test for counting from the end.
-    count = np.uint64(len(places))
-    gains, attention = np.zeros(len(places), np.float32), np.zeros(len(places), np.float32)
-    for rank in range(k):
-        gains[rank], attention[rank] = ranks[0, rank], ranks[1, rank]
-        gain, heed, chosen, most = gains[rank], attention[rank], np.uint64(rank), _OUT
-        for other in range(np.uint64(rank), count):
-            value = gain * worths[other] + heed * lifts[other]
-            chosen, most = (other, value) if value > most else (chosen, most)  # type: ignore[assignment]
-        _swap(places, worths, lifts, np.uint64(rank), chosen)
-    for _ in range(_EXCHANGE_SWEEPS):
-        settled = True
-        for one in range(np.uint64(min(k, _EXCHANGED_RANKS))):
-            gain, heed = gains[one], attention[one]
-            for other in range(one + np.uint64(1), count):
-                gained = (gain - gains[other]) * (worths[other] - worths[one])
-                if gained + (heed - attention[other]) * (lifts[other] - lifts[one]) > 0:
-                    _swap(places, worths, lifts, one, other)
-                    settled = False
-        if settled:
-            break
 
-
-@njit(inline="always")
-def _swap(places: Ints, worths: Floats, lifts: Floats, one: Any, other: Any) -> None:
-    places[one], places[other] = places[other], places[one]
-    worths[one], worths[other] = worths[other], worths[one]
-    lifts[one], lifts[other] = lifts[other], lifts[one]
+@njit(error_model="numpy")
+def _newcomer(
+    keys: Ints,
+    chances: Floats,
+    listed: Ints,
+    items: Items,
+    members: Memberships,
+    prices: Floats,
+    limited: Memberships,
+    room: Ints,
+    terms: Terms,
+) -> int:
+    """The place of the cold item that gets the trial slot, or -1."""
+    found, most = -1, 0.0
+    for place, key in enumerate(keys):
+        if items.cold[key] and chances[place] >= 0:
+            exposure = relative_exposure(key, items, terms.narrowed, terms.per_count, terms.per_steady)
+            provider = items.providers[key]
+            tried = np.float64(items.tried[provider])
+            if exposure < OWED and (provider == 0 or tried < OWED * OWED_LISTINGS):
+                # Providers take turns, and so do each one's items. Among equals the chance decides, then the newest.
+                merit = (chances[place] + 1e-12) / (exposure + OWED / 8) ** 2 / (tried + OWED / 8) ** 16
+                merit *= 1 + 1e-12 * key
+                if merit > most and place not in listed and _fits(key, limited, room):
+                    welcome = not len(prices) or _bonus(key, members, prices) >= 0
+                    found, most = (place, merit) if welcome else (found, most)
+    return found
 
 
 @njit
@@ -262,12 +317,12 @@ def _step(listed: Ints, ranks: Floats, members: Memberships, bounds: Bounds, wei
     """Dual ascent: a pressure rises while its group is short of its floor, and falls while it is over its ceiling."""
     total = 0.0
     for rank in range(len(listed)):
-        total += ranks[3, rank]
+        total += ranks[1, rank]
     for bound in range(len(bounds.given)):
         bounds.given[bound] = 0.0
     for rank, key in enumerate(listed):
         for entry in range(members.starts[key], members.starts[key + 1]):
-            bounds.given[members.groups[entry]] += members.parts[entry] * ranks[3, rank] / max(total, 1e-300)
+            bounds.given[members.groups[entry]] += members.parts[entry] * ranks[1, rank] / max(total, 1e-300)
     for bound in range(len(bounds.given)):
         step, pressure = _GROUP_STEP * weight * total * bounds.active[bound], bounds.pressures[bound]
         rise = max(pressure + step * (bounds.low[bound] - bounds.given[bound]), 0.0)
@@ -275,16 +330,20 @@ def _step(listed: Ints, ranks: Floats, members: Memberships, bounds: Bounds, wei
         bounds.pressures[bound] = min(rise, bounds.most[bound]) + max(fall, bounds.least[bound])
 
 
-@njit
-def _record(listed: Ints, keys: Ints, ranks: Floats, items: Items, narrowed: bool, weight: float, unit: float) -> float:
+@njit(error_model="numpy")
+def _record(listed: Ints, keys: Ints, ranks: Floats, items: Items, terms: Terms) -> float:
     """`keys` are a narrowed list's eligible items."""
-    total, stride = 0.0, 1 + narrowed
+    total, stride, unit = 0.0, 1 + terms.narrowed, terms.ledger_unit
     for rank, key in enumerate(listed):
-        exposure = weight * ranks[3, rank]
+        exposure = terms.ledger_weight * ranks[1, rank]
+        before = relative_exposure(key, items, terms.narrowed, terms.per_count, terms.per_steady)
         items.counts[stride * key] += unit * exposure
         items.unsent[stride * key] += exposure
         total += exposure
-    if narrowed:
+        if items.cold[key] and before < OWED:
+            after = relative_exposure(key, items, terms.narrowed, terms.per_count, terms.per_steady)
+            items.tried[items.providers[key]] += min(after, OWED) - before
+    if terms.narrowed:
         even = total / len(keys)
         for key in keys:
             items.counts[2 * key + 1] += unit * even
@@ -306,7 +365,8 @@ def read_only(kind: types.Type, dimensions: int = 1) -> types.Array:
 
 
 KEYS, CHANCES, MEMBERSHIPS = read_only(types.int32), read_only(types.float32), typeof(NO_MEMBERSHIPS)
-_ITEMS = typeof(Items(_NO_FLOATS, _NO_FLOATS, _NO_FLOATS, _NO_FLOATS, _NO_FLOATS, np.zeros(0, np.bool_), _NO_FLOATS))
+_ITEMS = typeof(Items(*[_NO_FLOATS] * 4, np.zeros(0, np.bool_), NO_ITEMS, _NO_FLOATS, _NO_FLOATS))  # type: ignore[call-arg]
+_TERMS = typeof(Terms(0, False, *[0.0] * 9))
 
 
 @njit((KEYS, CHANCES, MEMBERSHIPS, types.int64), cache=True)
@@ -333,10 +393,7 @@ def plain_order(keys: Ints, chances: Floats, k: int, limited: Memberships, limit
 
 
 @njit(
-    (
-        *(KEYS, CHANCES, read_only(types.float32, 2), _ITEMS, MEMBERSHIPS, typeof(NO_BOUNDS), MEMBERSHIPS, KEYS),
-        *(types.boolean, types.uint64, types.float32, types.float32, *(types.float64,) * 7),
-    ),
+    (KEYS, CHANCES, read_only(types.float32, 2), _ITEMS, MEMBERSHIPS, typeof(NO_BOUNDS), MEMBERSHIPS, KEYS, _TERMS),
     cache=True,
     error_model="numpy",
 )
@@ -349,89 +406,47 @@ def _draw(
     bounds: Bounds,
     limited: Memberships,
     limits: Ints,
-    narrowed: bool,
-    seed: int,
-    per_count: float,
-    per_steady: float,
-    beta: float,
-    typical_level: float,
-    temperature: float,
-    exploration: float,
-    steering_weight: float,
-    ledger_weight: float,
-    ledger_unit: float,
-) -> tuple[Ints, Floats, float, float, float]:
-    """A fair list's keys and chances, the shares of DCG and of gain that it kept, and the exposure that was recorded.
+    terms: Terms,
+) -> tuple[Ints, Floats, float, float, bool, float]:
+    """A fair list's keys and chances; the share of DCG that it kept, in all and in its first ranks; whether a target
+    brought in an unfit item; and the exposure that was recorded.
 
-    `ranks` is (4, k): each rank's gain and attention, as shares of a whole list's, its discount and its exposure.
-    `exploration` is the share of slots for cold items. A `typical_level` of 0 stands for this list's own.
+    `ranks` is (2, k): each rank's discount and its exposure.
     """
-    k, counts, steady = ranks.shape[1], items.counts, items.steady
-    if narrowed:
+    if terms.narrowed:
         keys, chances = _eligible(keys, chances)
-    plain = plain_order(keys, chances, max(k, LEVEL_DEPTH) + _PLAIN_RUNNERS_UP, limited, limits)
+    plain = plain_order(keys, chances, max(ranks.shape[1], LEVEL_DEPTH), limited, limits)
     if not len(plain):
-        return plain, np.zeros(0, np.float32), 1.0, 1.0, 0.0
-    depth, level = min(len(plain), LEVEL_DEPTH), _TINY
-    for rank in range(depth):
-        level += chances[plain[rank]] / depth
-    relative = relative_weight(level, typical_level) if typical_level > 0 else 1.0
-    weight = np.float32(beta * level * relative)
+        return plain, np.zeros(0, np.float32), 1.0, 1.0, False, 0.0
+    k, level = min(ranks.shape[1], len(plain)), chances[plain[:LEVEL_DEPTH]].mean() + _TINY
+    beta = terms.beta * (relative_weight(level, terms.typical_level) if terms.typical_level > 0 else 1.0)
+    # A little over, so that rounding cannot make a listed item unfit.
+    bar, prices, room = 1.0001 * FIT * chances[plain[k - 1]], _group_prices(bounds), limits.copy()
 
-    lifts, values = _lifts(keys, items, narrowed, per_count, per_steady, weight), np.empty(len(keys), np.float32)
-    group_prices = _group_prices(bounds)
-    if len(group_prices):
-        for place in range(len(keys)):
-            lifts[place] += np.float32(level) * _bonus(keys[place], members, group_prices)
-    for place in range(len(keys)):
-        values[place] = chances[place] + lifts[place] if chances[place] >= 0 else _OUT
+    places = plain[:0]
+    if beta > 0 or terms.temperature > 0 or prices.any():
+        values = _log_weights(keys, chances, bar, beta, items, members, prices, terms)
+        places = _best_within(values, k, keys, limited, room) if len(room) else _best(values, k, _OUT)
+    # Under two limits, a draw can fill the groups that its last items need. The plain list shows a way to be full.
+    if len(places) < k or (len(room) and k < ranks.shape[1] and _leaves_room(keys, chances, places, limited, room)):
+        places, room[:] = plain[:k].copy(), 0
+    unfit = len(prices) > 0 and chances[places].min() < bar
 
-    # Noise is drawn only for a shortlist: the best items without prices, and the best of the others with them.
-    room = limits.copy()
-    if len(room):
-        places = _best_within(values, k + _PRICED_RUNNERS_UP, keys, limited, room)
-    else:
-        for place in plain:
-            values[place] = _OUT
-        places = np.concatenate((plain, _best(values, k + _PRICED_RUNNERS_UP, _OUT)))
-    worths, shortlisted = np.empty(len(places), np.float32), np.empty(len(places), np.float32)
-    noise = temperature * max(chances[plain[depth // 2]], _TINY)
-    for at, place in enumerate(places):
-        worths[at] = (chances[place] - noise * np.log(-np.log(_uniform(seed, keys[place])))) / level
-        shortlisted[at] = lifts[place] / level
-    k = min(k, len(places))
-    _assign(places, worths, shortlisted, k, ranks)
-    places = places[:k]
-
-    if _uniform(seed, -1) < exploration * k:
-        newcomer, most = -1, 0.0
-        for place, key in enumerate(keys):
-            if items.cold[key] and chances[place] >= 0:
-                exposure = _exposure(key, counts, steady, narrowed, per_count, per_steady)
-                # The chance decides among items that were shown about equally often, and a tie goes to the newest.
-                merit = (chances[place] + _TINY) / (exposure + OWED / 8) ** 2 * (1 + _TINY * key)
-                if exposure < OWED and merit > most and place not in places and _fits(key, limited, room):
-                    welcome = not len(group_prices) or _bonus(key, members, group_prices) >= 0
-                    newcomer, most = (place, merit) if welcome else (newcomer, most)
+    if _uniform(terms.seed, -1) < terms.exploration * k:
+        newcomer = _newcomer(keys, chances, places, items, members, prices, limited, room, terms)
         if newcomer >= 0:
-            middle = min(k, LEVEL_DEPTH) // 2
-            for rank in range(k - 1, middle, -1):
+            for rank in range(k - 1, min(k, _TRIAL_RANK) - 1, -1):
                 places[rank] = places[rank - 1]
-            places[middle] = newcomer
+            places[min(k, _TRIAL_RANK) - 1] = newcomer
 
     listed, listed_chances = np.empty(k, np.int32), np.empty(k, np.float32)
     for rank, place in enumerate(places):
         listed[rank], listed_chances[rank] = keys[place], chances[place]
-    if len(group_prices):
-        _step(listed, ranks, members, bounds, steering_weight)
-    recorded = _record(listed, keys, ranks, items, narrowed, ledger_weight, ledger_unit) if ledger_weight else 0.0
-    return (
-        listed,
-        listed_chances,
-        _kept(places, plain, chances, ranks[2]),
-        _kept(places, plain, chances, ranks[0]),
-        recorded,
-    )
+    if len(prices):
+        _step(listed, ranks, members, bounds, terms.steering_weight)
+    recorded = _record(listed, keys, ranks, items, terms) if terms.ledger_weight else 0.0
+    kept, kept_first = _kept(places, plain, chances, ranks[0]), _kept(places[:LEVEL_DEPTH], plain, chances, ranks[0])
+    return listed, listed_chances, kept, kept_first, unfit, recorded
 
 
 # Called directly, since Numba would take longer to find the arguments' types than to draw a short list. So the caller

@@ -1,6 +1,7 @@
 """What was served lately. Prices follow from it, and processes keep theirs alike by exchanging deltas."""
 
 import json
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -77,6 +78,13 @@ class Ledger:
                 self._regulars_pressures = np.append(self._regulars_pressures, 0.0)[places]
             self._price_keys = keys
         return self._regulars_pressures if regulars else self._pressures
+
+    def copy(self) -> Self:
+        """With the same prices, and no user counted yet."""
+        other = copy(self)
+        other.counts, other.unsent, other.cap = self.counts.copy(), np.zeros(len(self.counts), np.float32), UserCap()
+        other._pressures, other._regulars_pressures = self._pressures.copy(), self._regulars_pressures.copy()
+        return other
 
     def forget(self, user: int) -> None:
         self.cap.forget(user)

@@ -100,7 +100,8 @@ class RankedList:
 
     `plain_ranks`, given on request, is where each item stands in the plain order of the candidates, from 1.
     `choices` holds a fair list's share of exposure for the bounds that are exceptions: for a narrowed list those on
-    which it had a choice, and for an open one those on which withheld items left it none.
+    which it had a choice, and for an open one those on which withheld items left it none. `unfit` says
+    that a target brought in an unfit item.
     """
 
     items: Ints
@@ -110,6 +111,7 @@ class RankedList:
     narrowed: bool = False
     plain_ranks: Ints | None = None
     choices: dict[Bound, float] = field(default_factory=dict)
+    unfit: bool = False
 
 
 def padded(lists: Sequence[RankedList], k: int) -> Ints:

@@ -12,21 +12,19 @@ from multifr.fairness.budget import BudgetCurve
 from multifr.fairness.kernel import LEVEL_DEPTH, relative_weight
 from multifr.fairness.ledger import Ledger
 from multifr.fairness.lists import ListRequest, RankedList, padded
-from multifr.fairness.model import BANDS, FairnessModel, HeldOut, SteadyState, Tilt
+from multifr.fairness.model import BANDS, LIGHT_BANDS, FairnessModel, HeldOut, SteadyState, Tilt
 from multifr.fairness.moments import JUDGED_RANKS, Moments, Recorder
 from multifr.fairness.policy import Policy
-from multifr.fairness.prices import ItemPrices
 from multifr.fairness.sampler import Sampler
 from multifr.fairness.simulation import serve, serve_plain
 from multifr.measurement import metrics
 
-_FIRST_BETA = 1.0
+FIRST_BETA = 0.7
 _SETTLING_ROUNDS = (1000, 1000, 2000)
 # Few users need few lists to settle, and more would only fit the prices to them.
 _MOST_PASSES = 4
-# The most that the users with the least history sacrifice, and that any band does, over the mean of the other bands.
-_LIGHT_BURDEN = 0.85
-_MOST_BURDEN = 1.25
+# The users with the least history give up a little less than the others.
+_BURDENS = np.where(np.arange(BANDS) < LIGHT_BANDS, 0.9, 1.0)
 
 Passes = list[list[RankedList]]
 
@@ -40,23 +38,27 @@ class Point:
 
 
 def draft_model(held_out: Recorder, traffic: Recorder, accuracy_budget: float) -> FairnessModel:
-    """A model that has its bands of history and their burdens, and nothing measured yet."""
+    """A model that has its bands of history, and nothing measured yet."""
     if not len(held_out) or not len(traffic):
         raise TrainingFailed("No user has enough positives to hold one out for calibration. Add more interactions.")
     moments = held_out.moments()
     band_ends = _band_ends(moments.history_lengths)
-    burdens = _burdens(moments.ideal_dcg(), np.searchsorted(band_ends, moments.history_lengths))
     steady, nothing = SteadyState(np.zeros(0), band_ends, np.zeros(BANDS), np.ones(BANDS)), np.zeros(len(moments))
     return FairnessModel(
         traffic.positives,
         traffic.merit(),
         traffic.repeats,
         accuracy_budget,
-        Tilt(np.zeros(len(traffic.positives), np.float32), burdens),
+        no_tilt(len(traffic.positives)),
         _flat_curve(0.0, np.zeros(BANDS)),
         steady,
         HeldOut(moments, nothing, nothing, steady),
+        np.zeros(len(traffic.positives), np.bool_),
     )
+
+
+def no_tilt(n_items: int) -> Tilt:
+    return Tilt(np.zeros(n_items, np.float32), _BURDENS)
 
 
 class Market:
@@ -68,8 +70,8 @@ class Market:
         self._band_ends = _band_ends(moments.history_lengths)
         self.bands: Ints = np.searchsorted(self._band_ends, moments.history_lengths)
         self._known = np.bincount(self.bands, minlength=BANDS) > 0
-        self.plain = serve_plain(Sampler(model, catalogue, Policy(), Ledger(), Ledger()), self.requests)
-        self.start = Point(np.full(BANDS, _FIRST_BETA), self._exposure(self.plain))
+        self.plain = serve_plain(self._sampler(model), self.requests)
+        self.start = Point(np.full(BANDS, FIRST_BETA), self._exposure(self.plain))
         self.own_levels = np.maximum(chances_of(self.plain)[:, :LEVEL_DEPTH].mean(axis=1), 1e-12)
         medians = [np.median(self.own_levels[self.bands == band]) if self._known[band] else 0 for band in range(BANDS)]
         self._levels = _filled(np.array(medians), self._known)
@@ -90,10 +92,9 @@ class Market:
 
     def prices(self, point: Point) -> tuple[Floats, Floats]:
         """Each item's price, without its offset, and how much prices weigh in each moment's list."""
-        listable, cold = self.catalogue.available, self.model.cold(len(self.catalogue.available))
-        prices = ItemPrices(point.exposure, self.model.tilt.offsets, listable, cold, Ledger(), Ledger())
+        prices = self._sampler(replace(self.model, steady=self.steady_state(point.exposure))).prices
         weights = point.betas[self.bands] * relative_weight(self.own_levels, self._levels[self.bands])
-        return prices.of(np.arange(len(listable))), weights
+        return prices.of(np.arange(len(self.catalogue.available))), weights
 
     def _round(
         self, sacrifice: float, start: Point, requests: Sequence[ListRequest], passes: int
@@ -101,11 +102,14 @@ class Market:
         # The first lists would overcorrect for having no history, so the last round stands in for some.
         seeded = start.exposure * (passes * len(requests) / 2 / (1 - metrics.PATIENCE) / max(start.exposure.sum(), 1))
         model = replace(self.model, curve=_flat_curve(sacrifice, start.betas), steady=self.steady_state(seeded))
-        sampler = Sampler(model, self.catalogue, Policy(), Ledger(), Ledger(), seed=int(self.rng.integers(2**63)))
+        sampler = self._sampler(model)
         served = [serve(sampler, requests, self.rng) for _ in range(passes)]
-        betas = np.array([strength.beta for strength in sampler.strengths[None][:BANDS]])
+        betas = start.betas * [sampler.corrections[None, band, False].factor for band in range(BANDS)]
         exposure = seeded + sum(self._exposure(lists) for lists in served)
         return Point(_filled(betas, self._known), exposure.astype(np.float32)), served
+
+    def _sampler(self, model: FairnessModel) -> Sampler:
+        return Sampler(model, self.catalogue, Policy(), Ledger(), Ledger(), seed=int(self.rng.integers(2**63)))
 
     def _exposure(self, lists: Sequence[RankedList]) -> Floats:
         return metrics.item_exposure(padded(lists, JUDGED_RANKS), self.model.n_items).astype(np.float32)
@@ -121,21 +125,12 @@ def chances_of(lists: Sequence[RankedList]) -> Floats:
 
 def _flat_curve(sacrifice: float, betas: Floats) -> BudgetCurve:
     """Gives this sacrifice and these β for any budget."""
-    return BudgetCurve(np.array([sacrifice]), betas[None], *np.zeros((6, 1)))
+    return BudgetCurve(np.array([sacrifice]), betas[None], *np.zeros((7, 1)))
 
 
 def _band_ends(lengths: Ints) -> Ints:
     fifths = np.quantile(lengths[lengths > 0], np.arange(1, 5) / 5, method="lower") if lengths.any() else np.ones(4)
     return np.append(0, fifths).astype(np.int32)
-
-
-def _burdens(ideal_dcg: Floats, bands: Ints) -> Floats:
-    """A band whose users choose many items holds more of all hits than of NDCG, so its sacrifice is dearer."""
-    sizes = np.bincount(bands, minlength=BANDS)
-    burdens = 1 / _filled(np.bincount(bands, ideal_dcg, BANDS) / np.maximum(sizes, 1), sizes > 0)
-    burdens = np.minimum(burdens, _MOST_BURDEN * np.average(burdens[2:], weights=sizes[2:] + 1e-9))
-    burdens[:2] = np.minimum(burdens[:2], _LIGHT_BURDEN * np.average(burdens[2:], weights=sizes[2:] + 1e-9))
-    return burdens / np.average(burdens, weights=sizes)
 
 
 def _filled(by_band: Floats, known: Mask) -> Floats:

@@ -14,11 +14,12 @@ from multifr.fairness.policy import Policy
 
 # Users with no history, and then the fifths of the others by its length.
 BANDS = 6
+LIGHT_BANDS = 2
 
 
 @dataclass(frozen=True)
 class Tilt:
-    """What Multi-FR trains: `offsets` to prices, by item key, and `burdens`, each band's sacrifice over the mean."""
+    """What Multi-FR trains: `offsets` to prices, by item key, and `burdens`, each band's part of the full sacrifice."""
 
     offsets: Floats
     burdens: Floats
@@ -52,7 +53,7 @@ class HeldOut:
 class FairnessModel:
     """`merit` is each item's mean chance, and `repeats` whether items chosen before are listed by default.
 
-    No user's attributes are held.
+    `head` marks the items that take nine tenths of plain lists' exposure. No user's attributes are held.
     """
 
     positives: Ints
@@ -63,6 +64,7 @@ class FairnessModel:
     curve: BudgetCurve
     steady: SteadyState
     held_out: HeldOut
+    head: Mask
 
     @property
     def n_items(self) -> int:

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from multifr.data.arrays import NO_ITEMS, Floats, Histories, Ints, Mask
 from multifr.data.groups import Grouping
 from multifr.data.ranks import Ranks
+from multifr.fairness.kernel import FIT
 from multifr.fairness.lists import ListRequest, group_label
 from multifr.measurement.metrics import discounts
 from multifr.scoring.pool import highest
@@ -18,9 +19,8 @@ from multifr.scoring.scored import INELIGIBLE, Scored
 # The length of list for which budgets and previews are stated.
 JUDGED_RANKS = 20
 
-_BEST = 64
-_BEST_REPEATS = 32
-_STRATA = 192
+_FEWEST, _MOST = 64, 1024
+_RUNNERS_UP = 32
 _AT_RANDOM = 48
 
 
@@ -69,15 +69,12 @@ class Moments:
 class Recorder:
     """Trims each moment's candidates as they come. `repeats` says whether the version lists items chosen before.
 
-    Prices reach far down a user's order. So beside the best candidates, a moment keeps the best of each narrow stratum
-    of popularity, whose items have much the same price, and some at random, since prices also lift items that are
-    nobody's best.
+    A moment keeps every fit item, since its list can hold any of them. For previews of targets and blocks, it also
+    keeps the next best, and some at random.
     """
 
     def __init__(self, positives: Ints, repeats: bool) -> None:
         self.positives, self.repeats = positives, repeats
-        self._by_popularity = np.argsort(np.argsort(positives, kind="stable"))
-        self._shared: tuple[Ints, Ints] = (NO_ITEMS, NO_ITEMS)
         self._rng = np.random.default_rng(0)
         self._merit = np.zeros(len(positives))
         self._chosen = np.zeros(len(positives), np.bool_)
@@ -94,12 +91,13 @@ class Recorder:
         self._chosen[earlier] = False
         fresh = np.where(repeated, np.float32(INELIGIBLE), chances)
         self._merit[keys] += np.maximum(chances if self.repeats else fresh, 0)
-        again = np.flatnonzero(repeated & (chances >= 0))
-        best = _best_eligible(fresh, _BEST)
-        fresh[best] = INELIGIBLE
-        spread = self._best_of_strata(keys, fresh)
-        spread = np.union1d(spread, self._rng.integers(len(keys), size=_AT_RANDOM)) if len(keys) else spread
-        kept = np.concatenate([best, spread[fresh[spread] >= 0], again[_best_eligible(chances[again], _BEST_REPEATS)]])
+        # Without repeats the bar is lowest, and a policy may turn them off.
+        plain = _best_eligible(fresh, JUDGED_RANKS)
+        bar = FIT * fresh[plain].min(initial=1.0)
+        best = _best_eligible(fresh, min(max(np.count_nonzero(fresh >= bar) + _RUNNERS_UP, _FEWEST), _MOST))
+        others = np.union1d(best, self._rng.integers(len(keys), size=_AT_RANDOM)) if len(keys) else best
+        again = np.flatnonzero(repeated & (chances >= bar))
+        kept = np.append(others[fresh[others] >= 0], again[_best_eligible(chances[again], _MOST)])
         self._rows.append((user, history_length, keys[kept], chances[kept], repeated[kept], np.unique(relevant)))
 
     def join(self, ranks: Ranks) -> None:
@@ -121,17 +119,6 @@ class Recorder:
             np.concatenate(repeated),
             _joined(relevant),
         )
-
-    def _best_of_strata(self, keys: Ints, chances: Floats) -> Ints:
-        if keys is not self._shared[0]:
-            self._shared = keys, np.argsort(self._by_popularity[keys])
-        order = self._shared[1]
-        width = -(-len(order) // _STRATA)
-        if width <= 1:
-            return order
-        # The most popular few that fill no stratum are among the best anyway, where they suit the user.
-        strata = order[: len(order) // width * width].reshape(-1, width)
-        return strata[np.arange(len(strata)), chances[strata].argmax(axis=1)]
 
 
 def _best_eligible(chances: Floats, count: int) -> Ints:

@@ -17,6 +17,7 @@ Placement = Annotated[str, StringConstraints(min_length=1, max_length=64, patter
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 Ratio = Annotated[float, Field(ge=0, le=1000, strict=True)]
 Budget = Annotated[float, Field(ge=0, le=0.5, strict=True)]
+Temperature = Annotated[float, Field(ge=0, le=10, strict=True)]
 Weight = Annotated[float, Field(ge=0, le=1e15, strict=True)]
 
 
@@ -95,7 +96,9 @@ class Arm(_Strict):
     model_version: Label | None = _optional(description="Left out, the active version.")
     targets: list[Target] | None = _optional(max_length=MAX_TARGETS)
     accuracy_budget: Budget | None = _optional()
+    temperature: Temperature | None = _optional()
     burden_sharing: Label | Literal[False] | None = _optional(description="An attribute, or false for off.")
+    provider: Label | Literal[False] | None = _optional(description="An attribute, or false for none.")
     allow_repeats: bool | None = _optional()
     blocked: list[Blocked] | None = _optional(max_length=MAX_BLOCKED)
 
@@ -117,6 +120,13 @@ class Policy(_Strict):
     accuracy_budget: Budget | None = Field(
         default=None,
         description="The share of NDCG@20, and of hits by attention, that fairness may cost. Left out, the version's.",
+    )
+    temperature: Temperature | None = _optional(
+        "How random fair lists are. At 1, fit items come in proportion to their priced chances. Left out, at most 0.02."
+    )
+    provider: Label | Literal[False] | None = _optional(
+        "The item attribute that names sellers, between whom promotion and trial slots are shared, or false for none. "
+        "Left out, one called seller, provider, vendor, publisher or brand."
     )
     burden_sharing: Label | None = Field(
         default=None,

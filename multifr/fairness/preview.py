@@ -1,6 +1,7 @@
 """What a policy would do, judged on the version's held-out sample before it goes live."""
 
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -9,8 +10,9 @@ from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
 from multifr.errors import Conflict
+from multifr.fairness.budget import is_over_budget
 from multifr.fairness.ledger import Ledger
-from multifr.fairness.lists import ListRequest, padded
+from multifr.fairness.lists import ListRequest, RankedList, padded
 from multifr.fairness.model import FairnessModel
 from multifr.fairness.moments import JUDGED_RANKS
 from multifr.fairness.policy import Policy
@@ -51,6 +53,12 @@ class Preview(BaseModel):
     top_k_ndcg: float = Field(description="Of the model's plain order, with the same items blocked.")
     ndcg_kept: float | None = Field(description="`ndcg` over `top_k_ndcg`.")
     hits_kept: float | None = Field(description="Hits weighted by attention, over those of the plain order.")
+    utility_kept: float = Field(description="Predicted DCG, over that of the plain order.")
+    over_budget: bool = Field(description="Whether lists would give up more of that than the accuracy budget.")
+    unfit_rate: float = Field(
+        description="The share of lists into which a target brings an unfit item, in the placement with most."
+    )
+    under_shown_hits: float | None = Field(description="Of the under-shown items, over their hits in the plain order.")
     exposure_gini: float
     top_k_exposure_gini: float
     gini: float = Field(description="Of slots, whatever their rank.")
@@ -83,24 +91,32 @@ def preview(
         _add_strangers(requests, np.flatnonzero(wanted), rng)
     passes = -(-_LISTS // len(requests))
 
-    def settled(under: Policy, placement: str = "") -> list[Ints]:
+    def settled(under: Policy, placement: str = "") -> list[list[RankedList]]:
         fresh = Sampler(model, catalogue, under, Ledger(), Ledger(), consumer_groups, seed=0)
         placed = [replace(request, placement=placement) for request in requests]
-        return [padded(serve(fresh, placed, rng), JUDGED_RANKS) for _ in range(2 * passes)][passes:]
+        return [serve(fresh, placed, rng) for _ in range(2 * passes)][passes:]
 
-    served = settled(policy)
+    drawn = settled(policy)
+    served, every = [padded(lists, JUDGED_RANKS) for lists in drawn], list(chain(*drawn))
     relevant, attention = moments.relevance(len(listable)), metrics.exposure_weights(JUDGED_RANKS)
     ndcg, top_k_ndcg = (float(np.mean([metrics.ndcg(each, relevant) for each in lists])) for lists in (served, [plain]))
     hits, top_k_hits = (
         float(np.mean([metrics.hits(each, relevant) @ attention for each in lists])) for lists in (served, [plain])
     )
     exposure, plain_exposure = (_exposure_shares(lists, len(listable)) for lists in (np.vstack(served), plain))
-    shares = membership.T @ exposure
+    head, kept = metrics.well_shown(plain_exposure), float(np.mean([ranked.utility_kept for ranked in every]))
+    under_shown, top_k_under_shown = (
+        np.mean([metrics.under_shown_hits(each, metrics.hits(each, relevant), head) for each in lists])
+        for lists in (served, [plain])
+    )
+    shares, unfit_rate = membership.T @ exposure, np.mean([ranked.unfit for ranked in every])
     # The mix of placements is not known, so each is previewed under its own targets alone.
     for placement in dict.fromkeys(bound.placement for bound in sampler.bounds if bound.placement):
         own = np.array([bound.placement == placement for bound in sampler.bounds])
         alone = policy.model_copy(update={"targets": [t for t in policy.targets if t.placement == placement]})
-        shares[own] = (membership.T @ _exposure_shares(np.vstack(settled(alone, placement)), len(listable)))[own]
+        placed = list(chain(*settled(alone, placement)))
+        shares[own] = (membership.T @ _exposure_shares(padded(placed, JUDGED_RANKS), len(listable)))[own]
+        unfit_rate = max(unfit_rate, np.mean([ranked.unfit for ranked in placed]))
     targets = _judged(sampler.bounds, shares)
     return Preview(
         users=len(moments),
@@ -109,6 +125,10 @@ def preview(
         top_k_ndcg=top_k_ndcg,
         ndcg_kept=ndcg / top_k_ndcg if top_k_ndcg else None,
         hits_kept=hits / top_k_hits if top_k_hits else None,
+        utility_kept=kept,
+        over_budget=is_over_budget(1 - kept, fairness.budget(policy), len(every)),
+        unfit_rate=float(unfit_rate),
+        under_shown_hits=float(under_shown / top_k_under_shown) if top_k_under_shown else None,
         **spread(served[-1], listable),
         **{f"top_k_{name}": figure for name, figure in spread(plain, listable).items()},
         shares={name: _largest(grouping, exposure, plain_exposure) for name, grouping in groupings.items()},

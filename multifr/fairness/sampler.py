@@ -2,8 +2,11 @@
 
 import random
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
+from copy import copy, deepcopy
 from functools import cached_property, lru_cache
+from typing import Self
 
 import numpy as np
 
@@ -13,13 +16,13 @@ from multifr.data.groups import Grouping, fold
 from multifr.data.patch import Patch
 from multifr.data.sharing import shared
 from multifr.fairness import kernel
-from multifr.fairness.budget import Strength, shared_burdens
+from multifr.fairness.budget import Correction, Strength, shared_burdens
 from multifr.fairness.ledger import Ledger
 from multifr.fairness.lists import ListRequest, MaxPer, RankedList
 from multifr.fairness.model import BANDS, FairnessModel
-from multifr.fairness.moments import JUDGED_RANKS
 from multifr.fairness.policy import Policy
 from multifr.fairness.prices import ItemPrices
+from multifr.fairness.providers import Providers
 from multifr.fairness.steering import Steering
 from multifr.fairness.targets import (
     VersionOfRows,
@@ -30,19 +33,15 @@ from multifr.fairness.targets import (
     resolve_targets,
 )
 from multifr.fairness.wanted import Wanted
-from multifr.measurement.metrics import PATIENCE, discounts, exposure_weights
+from multifr.measurement.metrics import discounts, exposure_weights
 
-# A rank's gain is this much NDCG's discount, and the rest attention. At this mix the two lose about alike.
-_DISCOUNT_IN_GAIN = 1 / 6
 _UNLIMITED = kernel.NO_MEMBERSHIPS, NO_ITEMS
 
 
 class Sampler:
-    """Assigns items to ranks so as to maximise
+    """Draws a Plackett-Luce sample of the fit items, with the weights
 
-        Σ gain(rank) · (chance + Gumbel noise) + attention(rank) · level · (β · (item price + offset) + group prices)
-
-    where a list's level is the mean of its best chances. With equal prices that is a Plackett-Luce sample.
+        (chance · exp(β · (item price + offset) + group prices)) ^ (1 / temperature)
 
     May be built in any thread, since that leaves the ledgers alone, but must be used in only one. `consumer_groups` is
     the attribute that shares the burden, by user key. `previous` is the sampler that this one replaces.
@@ -64,18 +63,36 @@ class Sampler:
         self._ledgers, self._random = [ledger, narrowed_ledger], random.Random(seed)
         self._band_ends: list[int] = fairness.steady.band_ends.tolist()
         cold, offsets = shared(fairness.cold(len(self.listable))), fairness.tilt.offsets
-        self._prices = ItemPrices(fairness.steady.exposure, offsets, self.listable, cold, ledger, narrowed_ledger)
-        self._fairness, self._policy, self._cold, self.bounds_outdated = fairness, policy, cold, False
+        self.providers = Providers(policy, catalogue.groups, self.listable, cold)
+        self.prices = ItemPrices(fairness.steady.exposure, offsets, self.listable, cold, self.providers, self._ledgers)
+        self._fairness, self._policy, self.bounds_outdated = fairness, policy, False
         self._steering = None
         if self.bounds:
             membership = bound_membership(self.bounds, named_groupings(policy, catalogue, fairness), len(cold))
             self._steering = Steering(self.bounds, membership, self.listable)
-        self._wanted = Wanted(self._prices, self.listable & cold, self._steering, self._ledgers, seed)
-        self.strengths = _strengths(fairness, policy, consumer_groups, bool(self.bounds))
-        for group, learned in previous.strengths.items() if previous else ():
-            for place, strength in enumerate(self.strengths.get(group, ())):
-                if strength.resumes(learned[place]):
-                    self.strengths[group][place] = learned[place]
+        self._wanted = Wanted(self.prices, self._steering, seed)
+        self.strengths = _strengths(fairness, policy, consumer_groups)
+        self.corrections: defaultdict[tuple[object, ...], Correction] = defaultdict(Correction)
+        if previous and previous._aims == self._aims:
+            self.corrections = previous.corrections
+        self._is_copy = False
+
+    @property
+    def _aims(self) -> tuple[object, ...]:
+        """What one sampler has learned holds for another with the same."""
+        return self.strengths, self._policy.temperature, self._policy.targets
+
+    def on_copies(self, earlier: "Sampler | None") -> Self:
+        """A sampler for one part of a batch. Every fair list moves its prices, and none moves this one's.
+
+        It goes on from the sampler of the `earlier` part, since this one may change between parts.
+        """
+        other = copy(self)
+        other._ledgers = earlier._ledgers if earlier else [ledger.copy() for ledger in self._ledgers]
+        other.corrections = earlier.corrections if earlier else deepcopy(self.corrections)
+        other.prices, other._is_copy = self.prices.on(other._ledgers), True
+        other._wanted = Wanted(other.prices, self._steering, int(other._ledgers[0].lists))
+        return other
 
     def draw(self, requests: Sequence[ListRequest]) -> list[RankedList]:
         """One list of exactly min(k, eligible) items per request. Recorded fair lists move the prices."""
@@ -101,8 +118,10 @@ class Sampler:
                 listed = {fold(groupings[name].labels[group]) for group in groupings[name].sizes(listable).nonzero()[0]}
                 covered = listed if target.weights is None else listed & set(map(fold, target.weights))
                 self.bounds_outdated |= any((name, label, target.placement) not in self._bounded for label in covered)
+        self.providers.patch(keys, patch.catalogue.groups, self.listable[keys], listable)
         self.listable[keys] = listable
-        self._wanted.patch(keys, listable, self._cold[keys])
+        self.prices.patch(keys, listable)
+        self._wanted.outdate()
         return listable
 
     @cached_property
@@ -110,20 +129,22 @@ class Sampler:
         return {(bound.attribute, fold(bound.group), bound.placement) for bound in self.bounds}
 
     def wanted(self) -> Ints:
-        """Items that prices favour, which retrieval must add to a large catalogue's candidates. They rotate."""
+        """Items for targets and trial slots, which retrieval must add to a large catalogue's candidates."""
         return self._wanted.items()
 
     def _draw_fair(self, request: ListRequest) -> RankedList:
-        narrowed, prices, steering = request.narrowed, self._prices, self._steering
-        ledger = self._ledgers[narrowed]
-        weight = ledger.cap.weigh(request.user) if request.record else 0.0
+        narrowed, prices, steering = request.narrowed, self.prices, self._steering
+        ledger, recorded, first_page = self._ledgers[narrowed], request.record or self._is_copy, request.first_rank == 1
+        weight = ledger.cap.weigh(request.user) if recorded else 0.0
         novelty = ledger.cap.novelty(request.user)
-        strengths = self.strengths.get(request.consumer_group) or self.strengths[None]
-        strength = strengths[BANDS if narrowed else bisect_left(self._band_ends, request.history_length)]
+        group = request.consumer_group if request.consumer_group in self.strengths else None
+        band = bisect_left(self._band_ends, request.history_length) if first_page and not narrowed else BANDS
+        strength = self.strengths[group][band]
+        # Targets cost some bands more than their part of the budget, so the others must make up for it.
+        correction = self.corrections[group, band == BANDS if steering else band, novelty < 1]
         bounds = steering.bounds(request, ledger, novelty < 1) if steering else kernel.NO_BOUNDS
-        first_page = request.first_rank == 1
-        per_count, per_steady = (1 / ledger.unit, 0.0) if narrowed else prices.scales()
-        items, chances, utility_kept, gain_kept, exposure = kernel.draw(
+        temperature = self._policy.temperature
+        items, chances, kept, kept_first, unfit, exposure = kernel.draw(
             np.ascontiguousarray(request.scored.keys, np.int32),
             np.ascontiguousarray(request.scored.chances, np.float32),
             _ranks(request.k, request.first_rank),
@@ -131,46 +152,47 @@ class Sampler:
             steering.members if steering else kernel.NO_MEMBERSHIPS,
             bounds,
             *_limits(request.max_per),
-            narrowed,
-            self._random.getrandbits(63) if request.seed is None else request.seed % 2**63,
-            per_count,
-            per_steady,
-            strength.beta,
-            strength.typical_level if first_page else 0.0,
-            strength.temperature,
-            strength.exploration if first_page else 0.0,
-            weight,
-            weight * novelty,
-            ledger.unit,
+            kernel.Terms(
+                self._random.getrandbits(63) if request.seed is None else request.seed % 2**63,
+                narrowed,
+                *prices.scales(narrowed),
+                strength.beta * correction.factor,
+                strength.typical_level,
+                strength.temperature if temperature is None else temperature,
+                strength.exploration if first_page else 0.0,
+                weight,
+                weight * novelty,
+                ledger.unit,
+            ),
         )
         if not len(items):
             return RankedList(items, chances, 1.0, 0.0, narrowed)
-        ranked = RankedList(items, chances, utility_kept, weight, narrowed)
-        if request.record:
+        ranked = RankedList(items, chances, kept, weight, narrowed, unfit=unfit)
+        if recorded:
             ledger.advance(exposure, weight, prices.half_life / novelty)
-            if novelty == 1 and first_page:
-                strength.observe(gain_kept, weight)
+            if strength.sacrifice:
+                correction.observe(1 - (1 - min(kept, kept_first)) / strength.sacrifice, weight, strength.most_factor)
         if steering and (narrowed or request.withheld is not None):
             ranked.choices = steering.choices(request, bounds)
         return ranked
 
 
-def _strengths(
-    fairness: FairnessModel, policy: Policy, groups: Grouping | None, steered: bool
-) -> dict[str | None, list[Strength]]:
-    """By consumer group, None for the rest: a strength for each band of history, and a last for narrowed lists."""
+def _strengths(fairness: FairnessModel, policy: Policy, groups: Grouping | None) -> dict[str | None, list[Strength]]:
+    """By consumer group, None for the rest: a strength for each band of history, and a last for all other lists."""
     budget, curve, steady, held_out = fairness.budget(policy), fairness.curve, fairness.steady, fairness.held_out
     burdens: dict[str | None, float] = {None: 1.0}
     if policy.burden_sharing is not None and groups is not None:
         burdens |= shared_burdens(budget, fairness.users, held_out.ndcg, held_out.hits, groups)
 
-    def by_band(sacrifice: float) -> list[Strength]:
+    def by_band(burden: float) -> list[Strength]:
+        sacrifice = burden * curve.sacrifice(budget)
         betas = steady.beta_scales * [curve.beta(sacrifice, band) for band in range(BANDS)]
-        columns = (sacrifice * fairness.tilt.burdens).tolist(), betas.tolist(), steady.levels.tolist()
-        narrowed = Strength(sacrifice, float(betas[BANDS // 2]), 0.0, steered)
-        return [*(Strength(*row, steered) for row in zip(*columns, strict=True)), narrowed]
+        # No band gives up more than the budget allows, so no mixture of them does.
+        sacrifices = sacrifice * np.minimum(fairness.tilt.burdens, 1)
+        columns = sacrifices.tolist(), betas.tolist(), steady.levels.tolist()
+        return [*map(Strength.of, *columns), Strength.of(sacrifice, float(betas[BANDS // 2]), 0.0)]
 
-    return {group: by_band(burden * curve.sacrifice(budget)) for group, burden in burdens.items()}
+    return {group: by_band(burden) for group, burden in burdens.items()}
 
 
 def _draw_plain(request: ListRequest) -> RankedList:
@@ -195,9 +217,7 @@ def _plain_ranks(items: Ints, request: ListRequest) -> Ints:
 
 @lru_cache(maxsize=256)
 def _ranks(k: int, first_rank: int) -> Floats:
-    exposure, discount = exposure_weights(k, first_rank), discounts(k, first_rank)
+    exposure = exposure_weights(k, first_rank)
     # Cut off where it no longer counts, since numbers near the least that a float can hold are slow.
     exposure[exposure < 1e-12] = 0
-    attention = exposure * (1 - PATIENCE)
-    gain = (1 - _DISCOUNT_IN_GAIN) * attention + _DISCOUNT_IN_GAIN * discount / discounts(JUDGED_RANKS).sum()
-    return np.array([gain, attention, discount, exposure], np.float32)
+    return np.array([discounts(k, first_rank), exposure], np.float32)

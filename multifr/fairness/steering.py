@@ -13,8 +13,8 @@ from multifr.fairness.ledger import GroupKey, Ledger
 from multifr.fairness.lists import ListRequest
 from multifr.fairness.targets import Bound
 
-# In units of a list's level: the first steps of a price, and its limits.
-_SCALE = 0.3
+# The first steps of a price, and its limits. It is added to the log of a chance.
+_SCALE = 1.0
 _LIMIT = 25.0
 _UNREACHABLE_LIMIT = 0.5
 _SMALL_SHARE = 0.1

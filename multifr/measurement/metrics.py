@@ -53,6 +53,18 @@ def item_exposure(lists: Ints, n_items: int, patience: float = PATIENCE) -> Floa
     return np.bincount(lists[lists >= 0], weights[lists >= 0], n_items).astype(np.float64, copy=False)
 
 
+def well_shown(exposure: Floats) -> Mask:
+    """The most shown items, which take nine tenths of this exposure. By plain lists', all others are *under-shown*."""
+    order, head = np.argsort(-exposure, kind="stable"), np.zeros(len(exposure), np.bool_)
+    head[order[np.cumsum(exposure[order]) <= 0.9 * exposure.sum()]] = exposure.any()
+    return head
+
+
+def under_shown_hits(lists: Ints, found: Mask, head: Mask) -> float:
+    """The hits of items outside the `head`, weighted by attention, per list."""
+    return float(((found & ~head[lists]) @ exposure_weights(lists.shape[1])).mean())
+
+
 def gini(amounts: Floats | Ints) -> float:
     """Eq. 5.1. Pass every available item, shown or not."""
     total, n = float(amounts.sum()), len(amounts)

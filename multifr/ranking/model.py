@@ -65,4 +65,10 @@ class ServingModel:
         kinds = {key.removeprefix("scoring-signals-").removesuffix(ENTRY) for key in arrays if key.endswith(ENTRY)}
         if unknown := kinds - SIGNALS.keys():
             raise Conflict(f"This version has the signal {min(unknown)!r}, which is not installed. Upgrade multifr.")
-        return restore(cls, arrays, kinds=SIGNALS)
+        model = restore(cls, arrays, kinds=SIGNALS)
+        if found == 2:
+            # Its prices were added to chances, where they now multiply them.
+            from multifr.fairness.calibration import recalibrated
+
+            return replace(model, fairness=recalibrated(model.fairness))
+        return model

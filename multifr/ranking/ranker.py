@@ -1,7 +1,9 @@
 """One version, one catalogue and one policy, ready to rank: the scorer's chances go to the fair sampler."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -79,6 +81,12 @@ class Ranker:
             if query.max_per and query.candidates is None:
                 scored[place] = self._widened(query, query.max_per, scored[place], wanted)
         return self.sampler.draw([query.request(each) for query, each in zip(queries, scored, strict=True)])
+
+    def on_copies(self, earlier: "Ranker | None") -> Self:
+        """For one part of an unrecorded batch, whose lists move a copy of the prices. See `Sampler.on_copies`."""
+        other = copy(self)
+        other.sampler = self.sampler.on_copies(earlier.sampler if earlier else None)
+        return other
 
     def patch(self, patch: Patch) -> None:
         """Its keys must lie within the catalogue, and the masks and limits that queries bring must have it already."""

@@ -12,11 +12,12 @@ from sqlalchemy import Connection, select
 from multifr.audit.words import percent
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import POPULARITY, fold
+from multifr.fairness.split import MAIN
 from multifr.fairness.targets import item_groupings
 from multifr.ranking.ranker import ListQuery, Ranker
 from multifr.service.data import StoredItem
 from multifr.service.live.follower import Live
-from multifr.service.live.serving import NO_ARM, Arm, Serving
+from multifr.service.live.serving import Arm, Serving
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
 from multifr.store import profiles
@@ -65,7 +66,7 @@ async def look_up_item(item_id: Annotated[Id, Query(examples=["50"])], runtime: 
     if (serving := live.serving) is None or (key := live.items.key(item_id)) is None:
         findings.append("No version is active, so nothing is listed yet.")
     else:
-        ranker = serving.arms[NO_ARM].ranker
+        ranker = serving.arms[MAIN].ranker
         listable = bool(ranker.sampler.listable[key])
         similar = live.items.of(ranker.similar(key, _SIMILAR)[0])
         findings += _of_policy_and_model(serving, (await runtime.read(live.read_items)).catalogue, key)
@@ -83,7 +84,7 @@ def _of_policy_and_model(serving: Serving, catalogue: Catalogue, key: int) -> It
         for name, grouping in groupings.items()
         for group in grouping.membership[[key]].indices
     }
-    main = list(_of_rules(serving.arms[NO_ARM], groups))
+    main = list(_of_rules(serving.arms[MAIN], groups))
     yield from (f"The policy {words}" for words in main)
     for name, arm in serving.arms.items():
         yield from (f"Arm {name} {words}" for words in _of_rules(arm, groups) if words not in main)

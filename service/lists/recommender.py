@@ -8,14 +8,15 @@ from time import perf_counter
 from multifr.audit.log import ListLog
 from multifr.data.arrays import NO_ITEMS
 from multifr.errors import InvalidInput, MultifrError, NotFound
-from multifr.ranking.ranker import ListQuery
+from multifr.fairness.split import MAIN
+from multifr.ranking.ranker import ListQuery, Ranker
 from multifr.service.lists.delivery import Delivery, Reply
 from multifr.service.lists.drafts import Draft, Order, draft, joined
 from multifr.service.lists.placements import Defaults, Options
 from multifr.service.lists.rules import rules_of
 from multifr.service.lists.schemas import Selection
 from multifr.service.live.follower import Live
-from multifr.service.live.serving import NO_ARM, Arm, Serving
+from multifr.service.live.serving import Arm, Serving
 from multifr.service.pacing import Pacer
 
 _GATHERING_TURNS, _GATHERING_SECONDS = 3, 0.001
@@ -48,11 +49,12 @@ class Recommender:
         self._waiting.append((order, reply))
         return reply
 
-    def many(self, orders: Sequence[Order]) -> list[Reply]:
+    def many(self, orders: Sequence[Order], copies: dict[str, Ranker] | None = None) -> list[Reply]:
+        """A part of a batch. Unless it is recorded, it moves the prices of `copies`, which its parts share by arm."""
         serving = self._live.require_serving()
         drafts = [draft(order, self._live, serving) for order in orders]
         self._admit(drafts)
-        return self._draw(serving, drafts)
+        return self._draw(serving, drafts, None if orders and orders[0].options.record else copies)
 
     def page(self, rows: Sequence[Order]) -> list[Reply]:
         """One visitor's lists, each without the items of those before it. None is drawn unless all are in order."""
@@ -80,7 +82,7 @@ class Recommender:
             raise NotFound(f"There is no item {item_id!r}. Check the id, or add it with POST /items.")
         rules = serving.rule_book.allowed(rules_of(selection)), serving.rule_book.max_per(selection)
         excluded = self._live.items.known(selection.exclude)
-        items, scores = serving.arms[NO_ARM].ranker.similar(item, selection.k, excluded, *rules)
+        items, scores = serving.arms[MAIN].ranker.similar(item, selection.k, excluded, *rules)
         return {"item_id": item_id, "model_version": serving.version, "items": self._delivery.listed(items, scores, 1)}
 
     def _admit(self, drafts: Sequence[Draft]) -> None:
@@ -120,9 +122,14 @@ class Recommender:
                 if not reply.done():
                     reply.set_exception(error)
 
-    def _draw(self, serving: Serving, drafts: Sequence[Draft]) -> list[Reply]:
+    def _draw(self, serving: Serving, drafts: Sequence[Draft], copies: dict[str, Ranker] | None = None) -> list[Reply]:
         by_arm: defaultdict[Arm, list[ListQuery]] = defaultdict(list)
         for each in drafts:
             by_arm[each.arm].append(each.query)
-        ranked = {arm: iter(arm.ranker.rank(queries)) for arm, queries in by_arm.items()}
+        ranked = {}
+        for arm, queries in by_arm.items():
+            ranker = arm.ranker
+            if copies is not None:
+                ranker = copies[arm.name] = ranker.on_copies(copies.get(arm.name))
+            ranked[arm] = iter(ranker.rank(queries))
         return [self._delivery.deliver(each, next(ranked[each.arm]), serving) for each in drafts]

@@ -7,6 +7,7 @@ from typing import Annotated
 import orjson
 from fastapi import APIRouter, Query, Request, Response
 
+from multifr.ranking.ranker import Ranker
 from multifr.service.lists.drafts import Order
 from multifr.service.lists.schemas import (
     Batch,
@@ -59,8 +60,11 @@ async def recommend_batch_or_guest(body: BatchOrGuest, runtime: RuntimeDep) -> R
     body.check_size()
     await runtime.live.read_imports_of(body.user_ids)
 
+    copies: dict[str, Ranker] = {}
+
     def drawn(user_ids: Sequence[str]) -> list[bytes]:
-        return list(map(orjson.dumps, runtime.recommender.many([Order(user_id, body) for user_id in user_ids])))
+        orders = [Order(user_id, body) for user_id in user_ids]
+        return list(map(orjson.dumps, runtime.recommender.many(orders, copies)))
 
     if len(body.user_ids) <= _LISTS_PER_TURN:
         with runtime.admission.pacer.timing(1):

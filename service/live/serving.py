@@ -19,8 +19,6 @@ from multifr.service.lists.rules import RuleBook
 from multifr.service.live.ledgers import Ledgers
 from multifr.service.live.records import Records
 
-NO_ARM = MAIN
-
 
 @dataclass(frozen=True, eq=False)
 class Arm:
@@ -59,7 +57,7 @@ class Serving:
         self.known_items = len(available := inventory.catalogue.available) - int(available[::-1].argmax())
         self.consumer_groups = records.consumer_groups
         self._split = records.split
-        self.arms = {NO_ARM: self._arm(NO_ARM, version, self.policy, ledgers, previous)}
+        self.arms = {MAIN: self._arm(MAIN, version, self.policy, ledgers, previous)}
         for arm in self.policy.arms:
             served = arm.model_version if arm.model_version and arm.model_version in models else version
             self.arms[arm.name] = self._arm(arm.name, served, self.policy.for_arm(arm.name), ledgers, previous)
@@ -98,4 +96,4 @@ class Serving:
         return serving
 
     def arm_of(self, user_id: str | None) -> Arm:
-        return self.arms[self._split.arm_of(user_id) if self._split else NO_ARM]
+        return self.arms[self._split.arm_of(user_id) if self._split else MAIN]

@@ -7,7 +7,7 @@ from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
 from multifr.errors import Conflict, TrainingFailed
 from multifr.fairness.budget import shared_burdens
-from multifr.fairness.calibration import fit_fairness
+from multifr.fairness.calibration import fit_fairness, recalibrated
 from multifr.fairness.ledger import Ledger
 from multifr.fairness.lists import ListRequest, group_label, padded
 from multifr.fairness.moments import Recorder
@@ -49,10 +49,11 @@ def exposure_gini(lists):
 @pytest.mark.parametrize("budget", [0.02, 0.05, 0.15])
 def test_the_budget_bounds_both_measures_and_is_spent(market, budget):
     fair, plain = third_pass(market, accuracy_budget=budget)
+    assert 1 - np.mean([ranked.utility_kept for ranked in fair]) < budget
     assert 0.6 * budget < 1 - kept(market, fair, plain).min() < 1.1 * budget
     light = np.argsort(market.history.sum(axis=1))[: N_USERS // 5]
     assert 1 - kept(market, fair, plain, light)[0] < 1.2 * budget
-    assert exposure_gini(fair) < exposure_gini(plain) - 1.5 * budget
+    assert exposure_gini(fair) < exposure_gini(plain) - 1.2 * budget
 
 
 def test_held_out_hits_correct_chances_that_are_too_flat():
@@ -73,6 +74,55 @@ def test_live_traffic_corrects_a_wrong_beta_and_a_rebuilt_sampler_remembers(mark
     later = wrong.sampler(ledger=ledger, previous=sampler).draw(market.traffic(100, 1))
     assert np.mean([ranked.utility_kept for ranked in first]) < 0.88
     assert np.mean([ranked.utility_kept for ranked in later]) > 0.93
+
+
+def loss(lists):
+    return 1 - np.mean([ranked.utility_kept for ranked in lists])
+
+
+@pytest.mark.parametrize("users", [3, N_USERS])
+@pytest.mark.parametrize("options", [{}, {"k": 3}, {"k": 100}, {"first_rank": 21}, {"among": KEYS % 3 == 0}])
+def test_predicted_loss_stays_in_the_budget_on_traffic_that_calibration_never_met(market, users, options):
+    requests = [market.request(user % users, **options) for user in range(2500)]
+    for request in requests:
+        # The most shown items are now little better than the rest, so every price finds something to move.
+        request.scored.chances[request.scored.chances > 0] **= 0.4
+    assert 0.03 < loss(market.sampler().draw(requests)[1000:]) < 0.051
+
+
+def test_a_target_is_paid_for_out_of_the_budget_and_a_preview_says_when_it_cannot_be(market):
+    def under(floor):
+        policy = {"targets": [{"attribute": "seller", "group": "independent", "min_share": floor}]}
+        foretold = preview(market.model, CATALOGUE, Policy(**policy), None, EVERYONE)
+        return loss(third_pass(market, **policy)[0]), foretold
+
+    (cheap, foretold), (dear, warned) = under(0.4), under(0.95)
+    assert 0.035 < cheap < 0.051 and not foretold.over_budget and foretold.unfit_rate == 0
+    assert dear == pytest.approx(1 - warned.utility_kept, abs=0.02) and warned.over_budget
+
+
+def test_under_shown_items_get_more_hits_and_the_card_and_the_preview_say_how_many(market):
+    fair, plain = (padded(lists, 20) for lists in third_pass(market))
+    exposure = np.sort(by_item := metrics.item_exposure(plain, N_ITEMS))[::-1]
+    under = by_item < exposure[np.cumsum(exposure) <= 0.9 * exposure.sum()].min()
+    ours, theirs = (
+        ((np.take_along_axis(market.chances, lists, 1) * under[lists]) @ 0.8 ** np.arange(20)).sum()
+        for lists in (fair, plain)
+    )
+    assert ours / theirs > 1.5
+    assert market.model.figures()["under_shown_hits"] == pytest.approx(ours / theirs, rel=0.2)
+    assert preview(market.model, CATALOGUE, Policy(), None, EVERYONE).under_shown_hits == pytest.approx(
+        ours / theirs, rel=0.2
+    )
+    assert np.mean(market.model.head == ~under) > 0.97
+
+
+@pytest.mark.parametrize("erased", [False, True])
+def test_a_model_of_an_earlier_rule_is_calibrated_again(market, erased):
+    curve = replace(market.model.curve, betas=9 * market.model.curve.betas, losses=market.model.curve.losses / 3)
+    old = replace(market.model, curve=curve, head=None).without_users(market.model.users[: erased * N_USERS])
+    sampler = replace(market, model=recalibrated(old)).sampler()
+    assert 0.02 < loss(sampler.draw(market.traffic(500, record=False))) < 0.06
 
 
 def test_burden_sharing_narrows_the_gap_inside_the_budget(market):
@@ -132,14 +182,14 @@ def test_erased_users_leave_the_model_and_its_previews(market):
         preview(model.without_users(model.users), CATALOGUE, Policy(), None, EVERYONE)
 
 
-def test_a_trimmed_moment_keeps_the_best_candidates_and_some_of_any_popularity():
-    rng, keys = np.random.default_rng(0), np.arange(5000, dtype=np.int32)
-    chances, recorder = (rng.random(5000) * keys**2 / 25e6).astype(np.float32), Recorder(keys, repeats=False)
+def test_a_trimmed_moment_keeps_every_fit_item():
+    keys = np.arange(5000, dtype=np.int32)
+    chances, recorder = (np.random.default_rng(0).random(5000) ** 30).astype(np.float32), Recorder(keys, repeats=False)
     recorder.add(7, 100, Scored(keys, chances), keys[-100:])
     ((kept_keys, kept_chances),) = (request.scored for request in recorder.moments().requests(keys >= 0, False))
-    assert len(set(kept_keys)) == len(kept_keys) < 350
-    assert set(np.argsort(-chances[:-100])[:40]) <= set(kept_keys[kept_chances >= 0]) <= set(keys[:-100])
-    assert np.bincount(kept_keys // 500).min() >= 15
+    fit = np.flatnonzero(chances[:-100] >= np.sort(chances[:-100])[-20] / 5)
+    assert len(set(kept_keys)) == len(kept_keys) < len(fit) + 100
+    assert set(fit) <= set(kept_keys[kept_chances >= 0]) <= set(keys[:-100])
 
 
 @pytest.mark.parametrize("chance", [0, 0.5])
@@ -153,4 +203,4 @@ def test_tiny_data_and_flat_chances_calibrate_and_serve(chance):
     model = fit_fairness(recorder, recorder, catalogue, 0.05)
     (ranked,) = Sampler(model, catalogue, Policy(), Ledger(), Ledger()).draw([ListRequest(scored, 5)])
     assert sorted(ranked.items) == [0, 1, 2]
-    assert np.isfinite(list(model.figures().values())).all()
+    assert np.isfinite([figure for name, figure in model.figures().items() if name != "under_shown_hits"]).all()

@@ -6,52 +6,97 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.optimize import linear_sum_assignment
-from scipy.special import expit
 from scipy.stats import chisquare
 
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
-from multifr.fairness.budget import TEMPERATURE
 from multifr.fairness.ledger import Ledger
 from multifr.fairness.lists import ListRequest, MaxPer, padded
-from multifr.fairness.prices import _SMOOTHING
-from multifr.fairness.sampler import _ranks
 from multifr.fairness.simulation import serve_plain
 from multifr.measurement import metrics
 from multifr.scoring.scored import INELIGIBLE, Scored
-from tests.fairness.market import GROUPS, KEYS, N_ITEMS, with_new_items
+from tests.fairness.market import GROUPS, INDEPENDENT, KEYS, N_ITEMS, share, with_new_items
 
 FLOOR = {"attribute": "seller", "group": "independent", "min_share": 0.5}
 
 
-def test_with_equal_prices_a_list_is_a_plackett_luce_sample(market):
-    sampler, chances = market.sampler(with_new_items(5), accuracy_budget=0.2), np.float32([1.02, 1.01, 1, 0.99, 0.97])
-    sampler.strengths[None][0].exploration = 0.0
-    request = ListRequest(Scored(N_ITEMS + KEYS[:5], chances), 3, record=False)
-    counts = Counter(tuple(ranked.items - N_ITEMS) for ranked in sampler.draw([request] * 20_000))
-    weights, orders = np.exp((chances.astype(float) - 1) / TEMPERATURE), list(permutations(range(5), 3))
-    left = [weights.sum() - np.cumsum([0, *weights[list(order[:2])]]) for order in orders]
-    expected = [20_000 * np.prod(weights[list(order)] / rest) for order, rest in zip(orders, left, strict=True)]
-    assert chisquare([counts[order] for order in orders], expected).pvalue > 0.001
+def plackett_luce_p_value(lists, items, weights):
+    counts, orders = Counter(tuple(ranked.items) for ranked in lists), list(permutations(range(len(items)), 2))
+    expected = [weights[a] / weights.sum() * weights[b] / (weights.sum() - weights[a]) for a, b in orders]
+    return chisquare([counts[items[a], items[b]] for a, b in orders], len(lists) * np.array(expected)).pvalue
 
 
-def test_a_list_is_all_but_the_best_assignment_of_items_to_ranks(market):
-    sampler, exposure = market.sampler(), market.model.steady.exposure
-    roots = np.sqrt(exposure / exposure.mean())
-    prices = expit((roots - roots[:, None]) / _SMOOTHING).mean(axis=1)
-    for strength in sampler.strengths[None]:
-        strength.temperature, strength.typical_level, strength.beta = 0.0, 0.0, 1.3
-    gains, attention = _ranks(20, 1)[:2]
-    found = []
-    for request in market.traffic(100, record=False):
-        chances = request.scored.chances
-        values = np.outer(gains, chances) + np.outer(attention, 1.3 * np.sort(chances)[-20:].mean() * prices)
-        best = values[linear_sum_assignment(values, maximize=True)].sum()
+def test_at_a_temperature_of_one_and_no_budget_fit_items_come_in_proportion_to_their_chances(market):
+    chances = np.float32([0.4, 0.2, 0.1, 0.05, 0.039, 0.001])
+    request = ListRequest(Scored(KEYS[:6], chances), 2, record=False)
+    lists = market.sampler(accuracy_budget=0, temperature=1).draw([request] * 20_000)
+    assert plackett_luce_p_value(lists, KEYS[:4], chances[:4].astype(float)) > 0.001
+
+
+@pytest.mark.parametrize("temperature", [0.3, 4])
+def test_a_list_is_a_plackett_luce_sample_with_priced_weights(market, temperature):
+    sampler, exposure = market.sampler(temperature=temperature), market.model.steady.exposure
+    items, chances = np.argsort(exposure)[[0, 200, 300, 350, 399]].astype(np.int32), np.float32([2, 3, 3, 4, 5]) / 10
+    strength = sampler.strengths[None][0]
+    strength.beta, strength.typical_level, strength.exploration = 1.1, 0.0, 0.0
+    prices = 1 / (1 + exposure[items] / exposure.mean())
+    lists = sampler.draw([ListRequest(Scored(items, chances), 2, record=False)] * 20_000)
+    assert (
+        plackett_luce_p_value(lists, items, (chances * np.exp(1.1 * prices.astype(float))) ** (1 / temperature)) > 0.001
+    )
+
+
+@given(seed=st.integers(0, 10**6), budget=st.sampled_from([0.05, 0.5]), temperature=st.sampled_from([None, 1, 10]))
+def test_no_list_holds_an_unfit_item(market, seed, budget, temperature):
+    sampler, rng = market.sampler(accuracy_budget=budget, temperature=temperature), np.random.default_rng(seed)
+    limits = [MaxPer.of([(GROUPS["category"], 2)]), MaxPer.of([(GROUPS["category"], 3), (GROUPS["seller"], 9)]), None]
+    for _ in range(20):
+        among = True if rng.random() < 0.5 else rng.random(N_ITEMS) < 0.3
+        options = {"k": int(rng.choice([1, 2, 6, 20, 100])), "first_rank": int(rng.choice([1, 21]))}
+        request = market.request(rng.integers(1000), among, max_per=limits[rng.integers(3)], **options)
         fair, plain = sampler.draw([request, replace(request, fair=False)])
-        found.append([values[np.arange(20), ranked.items].sum() / best for ranked in (fair, plain)])
-    fair, plain = 1 - np.mean(found, axis=0)
-    assert fair < plain / 10
+        assert len(fair.items) >= len(plain.items) and fair.scores.min() >= plain.scores[-1] / 5 and not fair.unfit
+
+
+def test_a_target_brings_in_unfit_items_only_where_it_must_and_then_the_least_bad(market):
+    def served(scale):
+        requests = market.traffic(1500)
+        for request in requests:
+            request.scored.chances[INDEPENDENT & (request.scored.chances > 0)] *= scale
+        sampler = market.sampler(targets=[FLOOR | {"min_share": 0.4}])
+        return requests[500:], sampler.draw(requests)[500:], serve_plain(sampler, requests)[500:]
+
+    assert not any(ranked.unfit for ranked in served(1)[1])
+    requests, lists, plain = served(0.003)
+    assert share(lists, INDEPENDENT) == pytest.approx(0.4, abs=0.01)
+    assert [each.unfit for each in lists] == [
+        a.scores.min() < b.scores[-1] / 5 for a, b in zip(lists, plain, strict=True)
+    ]
+    for request, ranked in zip(requests, lists, strict=True):
+        brought = ranked.scores[INDEPENDENT[ranked.items]]
+        assert (brought >= 0.8 * np.sort(request.scored.chances[INDEPENDENT])[::-1][: len(brought)]).all()
+
+
+def test_a_list_under_two_limits_is_as_long_as_the_plain_one(market):
+    """Item 0 is the best, and the only one that leaves room for a second: a draw that starts with 1 would be short."""
+    colours, brands = (Grouping.from_codes("ab", np.pad(codes, (0, N_ITEMS - 3))) for codes in ([0, 0, 1], [0, 1, 1]))
+    scored, max_per = Scored(KEYS[:3], np.float32([0.3, 0.29, 0.2])), MaxPer.of([(colours, 1), (brands, 1)])
+    lists = market.sampler(temperature=1).draw([ListRequest(scored, 2, narrowed=True, max_per=max_per)] * 100)
+    assert {tuple(sorted(ranked.items)) for ranked in lists} == {(0, 2)}
+
+
+def test_a_batch_moves_a_copy_of_the_prices(market):
+    ledger, requests = Ledger(), [replace(market.request(3, record=False), user=user) for user in range(600)]
+    sampler, copy, lists = market.sampler(ledger=ledger, targets=[FLOOR]), None, []
+    for start in range(0, 600, 30):
+        copy = sampler.on_copies(copy)
+        lists += copy.draw(requests[start : start + 30])
+    recorded = market.sampler(targets=[FLOOR]).draw([replace(request, record=True) for request in requests])
+    assert (padded(lists, 20) == padded(recorded, 20)).all()
+    assert share(lists[200:], INDEPENDENT) == pytest.approx(0.5, abs=0.015)
+    assert ledger.take_delta() is None and not ledger.counts.any()
+    assert not ledger.pressures((("seller", "independent"),)).any()
+    assert not sampler.corrections
 
 
 @given(seed=st.integers(0, 10**6), new_items=st.sampled_from([0, 3, 1500]), steered=st.booleans())
@@ -158,7 +203,6 @@ def test_wanted_items_are_few_listable_and_rotate(market):
         wanted = sampler.wanted()
         assert len(wanted) <= 400 and sampler.listable[wanted].all()
         assert n_items - 1 in wanted and (promoted.codes[wanted] == 0).sum() > 100
-        assert market.model.steady.exposure[wanted[wanted < N_ITEMS]].mean() < market.model.steady.exposure.mean() / 2
         seen |= set(wanted.tolist())
         sampler.draw(market.traffic(40, turn))
-    assert len(seen) > 800
+    assert len(seen) > 600

@@ -76,7 +76,7 @@ def test_a_night_of_probes_winds_nothing_up(market, day, probes):
     for request in requests:
         request.scored.chances[INDEPENDENT & (request.scored.chances > 0)] *= 0.01
     night = sampler.draw(requests * (10_000 // probes))
-    morning = sampler.draw(market.traffic(300, 1))
+    morning = sampler.draw(market.traffic(800, 1))
     assert share(morning, INDEPENDENT) == pytest.approx(0.45, abs=0.02 if day else 0.04)
     assert np.mean([ranked.utility_kept for ranked in morning]) > 0.88
     assert share(night[-1000:], INDEPENDENT) == pytest.approx(0.45, abs=0.02) or not night[-1].weight

@@ -10,12 +10,13 @@ from multifr.data import sharing
 from multifr.data.arrays import indicator
 from multifr.data.splicing import KeySet, replace_rows
 from multifr.errors import NotFound
+from multifr.fairness.split import MAIN
 from multifr.ranking.ranker import ListQuery
 from multifr.scoring import pool
 from multifr.service.lists.rules import rules_of
 from multifr.service.lists.schemas import ListOptions
 from multifr.service.live import follower
-from multifr.service.live.serving import NO_ARM, Serving
+from multifr.service.live.serving import Serving
 from multifr.settings import Settings
 from multifr.store import jobs, profiles
 from multifr.store.erasure import erase_user
@@ -114,14 +115,14 @@ def rebuilt(live, store):
 
 
 def query_of(serving, options, k=300, **fields):
-    ranker, rule_book = serving.arms[NO_ARM].ranker, serving.rule_book
+    ranker, rule_book = serving.arms[MAIN].ranker, serving.rule_book
     allowed, max_per = rule_book.allowed(rules_of(options)), rule_book.max_per(options)
     return ListQuery(ranker.scorer.histories.of(3), k, allowed=allowed, max_per=max_per, record=False, **fields)
 
 
 def described(serving, options):
     """The eligible items, with the limits and the bounds that each counts towards."""
-    query, ranker = query_of(serving, options), serving.arms[NO_ARM].ranker
+    query, ranker = query_of(serving, options), serving.arms[MAIN].ranker
     keys = (ranker.pool if query.allowed is None else ranker.pool.narrowed(query.allowed)).keys.tolist()
     starts, _, parts = ranker.sampler._steering.members
     holders = {}
@@ -167,14 +168,14 @@ def test_a_patched_item_is_scored_and_found_as_if_all_were_built_afresh(large):
     async def follow():
         async with following(large) as live:
             ranker, history = (
-                live.serving.arms[NO_ARM].ranker,
+                live.serving.arms[MAIN].ranker,
                 live.serving.scorers[live.serving.version].histories.of(3),
             )
             ranker.rank([ListQuery(history)])
             write(large, *new, {"item_id": "i7", "available": False})
             await live.catch_up()
-            assert live.serving.arms[NO_ARM].ranker is ranker
-            keys, oracle = live.items.known(["zebra-0", "zebra-1"]), rebuilt(live, large).arms[NO_ARM].ranker
+            assert live.serving.arms[MAIN].ranker is ranker
+            keys, oracle = live.items.known(["zebra-0", "zebra-1"]), rebuilt(live, large).arms[MAIN].ranker
             assert ranker.pool.prepared["factors"].of(keys) == pytest.approx(
                 oracle.pool.prepared["factors"].of(keys), abs=1e-5
             )
@@ -196,7 +197,7 @@ def test_a_bestseller_that_is_back_in_stock_is_proposed_again(large):
     async def follow():
         write(large, {"item_id": "i0", "available": False})
         async with following(large) as live:
-            ranker = live.serving.arms[NO_ARM].ranker
+            ranker = live.serving.arms[MAIN].ranker
             for available in (False, True, False):
                 write(large, {"item_id": "i0", "available": available})
                 await live.catch_up()
@@ -216,7 +217,7 @@ def test_a_new_group_gets_its_bound_and_a_new_attribute_is_known(large):
             write(large, {"item_id": "new", "groups": {"aisle": "toys"}})
             for _ in range(2):
                 await live.catch_up()
-            assert "toys" in [bound.group for bound in live.serving.arms[NO_ARM].ranker.sampler.bounds]
+            assert "toys" in [bound.group for bound in live.serving.arms[MAIN].ranker.sampler.bounds]
             write(large, {"item_id": "new", "groups": {"colour": "red"}})
             await live.catch_up()
             allowed = query_of(live.serving, ListOptions(filter=["colour:red"])).allowed
@@ -232,7 +233,7 @@ def test_a_process_starts_on_the_versions_mapped_catalogue_also_after_an_erasure
 
     async def start():
         async with following(large) as live:
-            serving, ranker = live.serving, live.serving.arms[NO_ARM].ranker
+            serving, ranker = live.serving, live.serving.arms[MAIN].ranker
             for grouping in serving.catalogue.groups.values():
                 assert np.shares_memory(grouping.membership.indices, serving.model.inventory.groups)
             table = serving.model.scoring.signals["text"].table

@@ -60,8 +60,9 @@ def replay_future(
             relevant.append(wanted)
             lengths.append(len(history.liked))
     light = np.array(lengths) <= np.quantile(lengths, 0.2)
+    head = metrics.well_shown(metrics.item_exposure(np.array(lists)[:, 0], data.n_items))
     policies = {
-        name: _figures(served, relevant, light, catalogue.available)
+        name: _figures(served, relevant, light, head, catalogue.available)
         for name, served in zip(("top_k", "fair"), np.swapaxes(lists, 0, 1), strict=True)
     }
     past, actions = past_of(holdout.past, data.n_users, catalogue, model.scoring.actions)
@@ -71,8 +72,14 @@ def replay_future(
     return Replayed(len(lists), repeats, policies, rules)
 
 
-def _figures(lists: Ints, relevant: list[Ints], light: Mask, listable: Mask) -> dict[str, float]:
+def _figures(lists: Ints, relevant: list[Ints], light: Mask, head: Mask, listable: Mask) -> dict[str, float]:
     pairs = list(zip(lists, relevant, strict=True))
     each = np.array([ndcg(*pair) for pair in pairs])
-    hits = np.mean([np.isin(*pair) for pair in pairs], axis=0) @ metrics.exposure_weights(K)
-    return {"ndcg": each.mean(), "hits": hits, "light_ndcg": each[light].mean(), **spread(lists, listable)}
+    found = np.array([np.isin(*pair) for pair in pairs])
+    return {
+        "ndcg": each.mean(),
+        "hits": found.mean(axis=0) @ metrics.exposure_weights(K),
+        "under_shown_hits": metrics.under_shown_hits(lists, found, head),
+        "light_ndcg": each[light].mean(),
+        **spread(lists, listable),
+    }

@@ -119,7 +119,9 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         "goal_events": goals,
         "metrics": {
             **held_out_metrics(judged, scoring.everything, data.available),
-            **{f"fair_{name}": fair[name] for name in ("ndcg", "exposure_gini", "gini", "coverage")},
+            **{
+                f"fair_{name}": fair[name] for name in ("ndcg", "under_shown_hits", "exposure_gini", "gini", "coverage")
+            },
         },
         **scoring_sections(scoring),
         "event_worth": event_worth(model, events, catalogue, ranks),

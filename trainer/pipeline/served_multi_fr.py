@@ -24,7 +24,7 @@ from multifr.trainer.pipeline.multi_fr import Checkpoint, Rounds
 from multifr.trainer.pipeline.selection import Selection, select
 
 # About what calibration will find, as a multiple of the budget.
-_SACRIFICE = 1.3
+_SACRIFICE = 0.9
 _LISTS = 4000
 _RESETTLING = (1500,)
 # The Gini of exposure falls with about this power of the loss.
