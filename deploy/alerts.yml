@@ -63,3 +63,8 @@ groups:
         for: 30m
         labels: { severity: ticket }
         annotations: { summary: "The exposure target of {{ $labels.attribute }} {{ $labels.group }} is not met." }
+      - alert: MultifrOverBudget
+        expr: max by (arm) (multifr_over_budget) == 1
+        for: 30m
+        labels: { severity: ticket }
+        annotations: { summary: "Fair lists give up more accuracy than the budget. Ease a target, or raise the budget." }

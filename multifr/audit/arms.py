@@ -119,4 +119,5 @@ def _exposures(view: View, field: str) -> dict[str, Exposure]:
 def _of_lists(exposure: Exposure) -> dict[str, Any]:
     others = {f"uniform_{name}": value for name, value in exposure.uniform().items() if name != "coverage"}
     others["click_through_rate"] = float(ratio(exposure.clicks.sum(), exposure.slots.sum()))
-    return figures(exposure.headline() | others | {"list_revenue": exposure.revenue})
+    found = figures(exposure.headline() | others | {"list_revenue": exposure.revenue})
+    return found | {"under_shown": figures(exposure.under_shown())}

@@ -57,6 +57,21 @@ class Exposure:
             "popularity_rate": metrics.popularity_rate(self._slots_by_popularity, _EACH_FIFTH),
         }
 
+    def under_shown(self) -> dict[str, float]:
+        """What went to the items that each list's version seldom shows in its plain lists."""
+        sums = np.zeros(Kind.ITEMS.width)
+        for state, given in self._given.items():
+            head = state.version.head if state.version else None
+            if head is not None:
+                sums += given.values[~np.append(head, False)[np.minimum(given.keys, len(head))]].sum(axis=0)
+            elif len(given.keys):
+                sums += np.nan
+        columns = [EXPOSURE, CLICKS, REVENUE]
+        sums = sums[columns].round(6) * [1, self._shown_clicks, self._shown_clicks]
+        shares = ratio(sums, self._by_item[:, columns].sum(axis=0))
+        names = "exposure_share", "click_share", "revenue_share", "clicks", "revenue"
+        return dict(zip(names, [*shares, *sums[1:]], strict=True))
+
     def diversity(self) -> float:
         return metrics.diversity(self._slots_by_popularity, _EACH_FIFTH)
 

@@ -2,11 +2,12 @@
 
 from collections import Counter
 
+from multifr.audit.budget import budgets
 from multifr.audit.consumers import consumer_side
 from multifr.audit.exposure import Exposure
 from multifr.audit.producers import producer_side
 from multifr.audit.queries import FairnessQuery
-from multifr.audit.replies import Consumer, FairnessAudit, Privacy, Producer, TargetCounts
+from multifr.audit.replies import BudgetReport, Consumer, FairnessAudit, Privacy, Producer, TargetCounts
 from multifr.audit.sample import sample_side
 from multifr.audit.targets import JudgedTarget, Targets
 from multifr.audit.view import View, spelling
@@ -21,13 +22,17 @@ def fairness(view: View, query: FairnessQuery) -> FairnessAudit:
     producer = producer_side(exposure, query, item_attributes)
     consumer = consumer_side(view, query, user_attributes, source)
     judged, scope = Targets(view).judged(), view.scope(source.privacy())
+    spent = list(budgets(view))
     return FairnessAudit(
         **scope,
-        findings=[scope["reason"]] if scope["reason"] else _findings(producer, consumer, judged, scope["privacy"]),
+        findings=[scope["reason"]]
+        if scope["reason"]
+        else _findings(producer, consumer, judged, spent, scope["privacy"]),
         producer=producer,
         consumer=consumer,
         targets=[target.report() for target in judged[query.page(len(judged))[0]]],
         target_counts=TargetCounts.model_validate(Counter(target.status for target in judged)),
+        budgets=spent,
         sample=sample_side(view, query, exposure, producer, user_attributes),
     )
 
@@ -46,14 +51,25 @@ def _chosen(view: View, exposure: Exposure, query: FairnessQuery) -> tuple[list[
     return list(filter(wanted, of_items)), list(filter(wanted, of_users))
 
 
-def _findings(producer: Producer, consumer: Consumer, judged: list[JudgedTarget], privacy: Privacy | None) -> list[str]:
+def _findings(
+    producer: Producer,
+    consumer: Consumer,
+    judged: list[JudgedTarget],
+    spent: list[BudgetReport],
+    privacy: Privacy | None,
+) -> list[str]:
     failed = [target for target in judged if target.status in ("missed", "unreachable")]
     others = judged[len(failed) :]
     findings = _of_targets(failed, "are missed or unreachable")
+    findings += [each.summary for each in spent if each.status == "missed" or each.unfit_rate]
     attributes = list(consumer.attributes.values())
     findings += [found.summary for found in (*attributes, *consumer.intersections.values()) if found.verdict == "gap"]
     findings += _of_targets(others, "are met, or have too few lists to tell")
     findings += [found.summary for found in attributes if found.verdict != "gap" and found.total_groups]
+    if (under := producer.under_shown).exposure_share is not None:
+        shares = ("exposure", under.exposure_share), ("clicks", under.click_share), ("revenue", under.revenue_share)
+        got = ", ".join(f"{share:.0%} of {name}" for name, share in shares if share is not None)
+        findings.append(f"Under-shown items, which share a tenth of plain lists' exposure, got {got}.")
     if producer.exposure_gini is not None:
         findings.append(
             f"Exposure has a Gini of {producer.exposure_gini:.2f}, where random lists would give "

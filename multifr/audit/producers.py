@@ -7,7 +7,7 @@ import numpy as np
 from multifr.audit.audience import ratio
 from multifr.audit.exposure import Exposure
 from multifr.audit.queries import Paged
-from multifr.audit.replies import Lorenz, Producer, ProducerAttribute, ProducerGroup, Uniform
+from multifr.audit.replies import Lorenz, Producer, ProducerAttribute, ProducerGroup, UnderShown, Uniform
 from multifr.audit.view import figure, figures, row_of
 from multifr.data.arrays import Floats, Ints
 from multifr.measurement.metrics import producer_disparity
@@ -18,6 +18,7 @@ def producer_side(exposure: Exposure, query: Paged, attributes: Collection[str])
         items=int(exposure.listable.sum()),
         slots=round(exposure.slots.sum()),
         **figures(exposure.headline()),
+        under_shown=UnderShown(**figures(exposure.under_shown())),
         diversity=figure(exposure.diversity()),
         uniform=Uniform(**figures(exposure.uniform())),
         lorenz=Lorenz(**exposure.lorenz()),

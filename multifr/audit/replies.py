@@ -105,10 +105,21 @@ class Lorenz(Reply):
     exposure: list[float] = Field(default=[], examples=[[0, 0.02, 1]])
 
 
+class UnderShown(Reply):
+    """What lists brought the items outside those that take nine tenths of the version's plain lists' exposure."""
+
+    clicks: float | None = Field(default=None, examples=[212])
+    revenue: float | None = Field(default=None, examples=[1840.5])
+    exposure_share: float | None = Field(default=None, examples=[0.27])
+    click_share: float | None = Field(default=None, examples=[0.17])
+    revenue_share: float | None = Field(default=None, examples=[0.16])
+
+
 class Producer(Reply):
     items: int = Field(default=0, examples=[1008])
     """Items that any of the lists could have held: the catalogue over which Gini and coverage run."""
     slots: int = Field(default=0, examples=[37720])
+    under_shown: UnderShown = UnderShown()
     exposure_gini: float | None = Field(default=None, examples=[0.76])
     """Inequality of exposure among items: 0 is equal, and near 1 one item has all."""
     gini: float | None = Field(default=None, examples=[0.71])
@@ -232,6 +243,20 @@ class TargetCounts(Reply):
     insufficient_data: int = 0
 
 
+class BudgetReport(Reply):
+    """Of the fair lists since the settings of the main policy, or of an arm, last changed."""
+
+    arm: str | None = Field(examples=[None])
+    accuracy_budget: float = Field(examples=[0.05])
+    predicted_loss: float = Field(examples=[0.046])
+    """The share of the plain order's predicted DCG that lists gave up, for prices, targets and noise together."""
+    unfit_rate: float = Field(examples=[0.0])
+    """The share of lists into which a target brought an unfit item."""
+    lists: int = Field(examples=[1886])
+    status: Status
+    summary: str = Field(examples=["Lists give up 4.6% of predicted accuracy, and the budget is 5.0%."])
+
+
 class Reach(Reply):
     consumer_attribute: str = Field(examples=["gender"])
     consumer_group: str = Field(examples=["F"])
@@ -290,6 +315,7 @@ class FairnessAudit(Scope):
     targets: list[TargetReport] = []
     """Missed ones first. Paged like groups."""
     target_counts: TargetCounts = TargetCounts()
+    budgets: list[BudgetReport] = []
     sample: Sample = Sample()
 
 
@@ -372,6 +398,7 @@ class Result(Quality):
     coverage: float | None = Field(examples=[0.98])
     popularity_rate: float | None = Field(examples=[0.76])
     click_through_rate: float | None = Field(examples=[0.031])
+    under_shown: UnderShown = UnderShown()
     list_revenue: float | None = Field(default=None, examples=[5120.5])
     """From purchases that were feedback on one of these lists that held the item, less refunds."""
 

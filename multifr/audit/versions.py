@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from sqlalchemy import select
 
-from multifr.data.arrays import Floats, Ints
+from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.groups import POPULARITY_LABELS, Grouping
 from multifr.errors import Conflict, NotFound
 from multifr.ranking.model import ServingModel
@@ -25,10 +25,14 @@ class VersionSummary:
     popularity_codes: Ints
     merit: Floats
     history_lengths: Ints
+    # None for a version that an earlier release summarised, and that is gone.
+    head: Mask | None = None
+    accuracy_budget: float | None = None
 
     @classmethod
     def of(cls, model: ServingModel) -> Self:
-        return cls(model.popularity.codes.astype(np.int8), model.merit, model.scoring.history_lengths.astype(np.int32))
+        codes, lengths = model.popularity.codes.astype(np.int8), model.scoring.history_lengths.astype(np.int32)
+        return cls(codes, model.merit, lengths, model.fairness.head, model.fairness.accuracy_budget)
 
     @property
     def n_items(self) -> int:
@@ -44,7 +48,11 @@ def read_summary(store: Store, version: str) -> VersionSummary | None:
     with store.traffic.read() as traffic:
         payload = traffic.scalar(select(version_summaries.c.payload).where(version_summaries.c.version == version))
     payload = _store_summary(store, version) if payload is None else payload
-    return VersionSummary(**np.load(io.BytesIO(payload))) if payload else None
+    summary = VersionSummary(**np.load(io.BytesIO(payload))) if payload else None
+    if summary and summary.head is None:
+        with suppress(NotFound, Conflict):
+            return VersionSummary.of(load_version(store.records, store.artifacts, version))
+    return summary
 
 
 def summarise_served_versions(store: Store) -> None:

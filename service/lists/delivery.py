@@ -45,7 +45,7 @@ class Delivery:
                     placement=query.placement,
                     first_page=draft.first_page,
                     narrowed=ranked.narrowed,
-                    choices=pack_choices(ranked.choices) if ranked.choices else b"",
+                    choices=pack_choices(ranked.choices, ranked.unfit) if ranked.choices or ranked.unfit else b"",
                 )
             )
         items = self.listed(ranked.items, ranked.scores, query.first_rank)

@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from multifr.audit.budget import budgets
 from multifr.audit.exposure import Exposure
 from multifr.audit.log.tallies import EXPOSURE
 from multifr.audit.replies import Reply
@@ -20,7 +21,9 @@ class Samples(Reply):
 
 
 def exposure_samples(view: View) -> Samples:
-    return Samples(samples=[sample for sample in _shares(view) + _targets(view) if np.isfinite(sample.value)])
+    return Samples(
+        samples=[sample for sample in _shares(view) + _targets(view) + _budgets(view) if np.isfinite(sample.value)]
+    )
 
 
 def _shares(view: View) -> list[Sample]:
@@ -37,6 +40,14 @@ def _shares(view: View) -> list[Sample]:
         for group in np.argsort(-shares, kind="stable")[:_LARGEST_GROUPS]:
             samples.append(Sample("exposure_share", {"attribute": attribute, "group": labels[group]}, shares[group]))
     return samples
+
+
+def _budgets(view: View) -> list[Sample]:
+    return [
+        Sample(name, {"arm": spent.arm or ""}, float(value))
+        for spent in budgets(view)
+        for name, value in (("predicted_loss", spent.predicted_loss), ("over_budget", spent.status == "missed"))
+    ]
 
 
 def _targets(view: View) -> list[Sample]:

@@ -40,6 +40,8 @@ _OF_THE_INSTALLATION = {
     "target_min_share": ("gauge", "A target's floor."),
     "target_max_share": ("gauge", "A target's ceiling."),
     "target_missed": ("gauge", "1 if a target is missed or unreachable."),
+    "predicted_loss": ("gauge", "The share of the plain order's predicted DCG that fair lists give up."),
+    "over_budget": ("gauge", "1 if that is above the accuracy budget."),
 }
 FAMILIES = _OF_A_REPLICA | _OF_THE_INSTALLATION
 

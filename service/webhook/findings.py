@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 
 from sqlalchemy import Connection, func, select
 
+from multifr.audit.budget import budgets
 from multifr.audit.consumers import consumer_side
 from multifr.audit.queries import FairnessQuery
 from multifr.audit.replies import Reply, Share
@@ -30,7 +31,8 @@ class Findings(Reply):
 
 def of_audit(view: View, open_keys: Collection[str]) -> Findings:
     last_list_at = view.traffic.scalar(select(func.max(lists.c.served_at)))
-    return Findings(findings=[*_of_targets(view, open_keys), *_of_gaps(view, open_keys)], last_list_at=last_list_at)
+    findings = [each for of in (_of_targets, _of_budgets, _of_gaps) for each in of(view, open_keys)]
+    return Findings(findings=findings, last_list_at=last_list_at)
 
 
 def _of_targets(view: View, open_keys: Collection[str]) -> Iterator[Finding]:
@@ -52,6 +54,16 @@ def _of_targets(view: View, open_keys: Collection[str]) -> Iterator[Finding]:
             yield Finding("target", key, True, target.summary, data)
     for key in gone:
         yield Finding("target", key, False, "The target is no longer set.", None)
+
+
+def _of_budgets(view: View, open_keys: Collection[str]) -> Iterator[Finding]:
+    for spent in budgets(view):
+        if spent.status != "insufficient_data":
+            data = spent.model_dump(include={"arm", "accuracy_budget", "predicted_loss"})
+            yield Finding("budget", _key("budget", spent.arm), spent.status == "missed", spent.summary, data)
+    arms = None, *(arm.name for arm in view.context.policy(view.revisions[-1].revision, None).arms)
+    for key in _of_kind("budget", open_keys) - {_key("budget", arm) for arm in arms}:
+        yield Finding("budget", key, False, "The arm has ended.", None)
 
 
 def _of_gaps(view: View, open_keys: Collection[str]) -> Iterator[Finding]:

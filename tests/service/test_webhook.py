@@ -113,6 +113,16 @@ def test_two_replicas_call_once_at_each_start_and_end(request, database, receive
     assert len({message_id for _, message_id, _ in receiver.calls}) == len(expected)
 
 
+def test_lists_over_the_budget_raise_an_alert_that_a_better_policy_ends(receiver, start_api, trained_home):
+    api, users = start_api(copy_of=trained_home, **receiver.settings), list(shop.HISTORIES) * 2
+    for policy, calls in (({"temperature": 3}, 1), ({}, 2)):
+        api.call("PUT", "/policy", policy)
+        api.post("/recommend", {"user_ids": users, "record": True})
+        wait_for(lambda calls=calls: len(receiver.calls) >= calls)
+    assert receiver.types() == ["budget.exceeded", "budget.recovered"]
+    assert receiver.calls[0][2]["data"]["predicted_loss"] > 0.1
+
+
 def test_a_call_is_retried_under_one_id_in_order_and_at_last_given_up(receiver, start_api, embedded_store):
     receiver.statuses += [500, 307, 204, 503, 503, 503]
     api = start_api(**receiver.settings)

@@ -10,6 +10,8 @@ from multifr.data.groups import fold
 from multifr.fairness.targets import Bound
 
 CHOICE = np.dtype([("key", "<i8"), ("share", "<f4")])
+# Beside the targets' keys, this one marks a list into which a target brought an unfit item.
+UNFIT = 0
 
 
 @lru_cache(4096)
@@ -19,7 +21,6 @@ def choice_key(bound: Bound) -> int:
     return -1 - (int.from_bytes(blake2b(name.encode(), digest_size=8).digest()) >> 1)
 
 
-def pack_choices(shares: Mapping[Bound, float]) -> bytes:
-    return (
-        np.array([(choice_key(bound), share) for bound, share in shares.items()], CHOICE).tobytes() if shares else b""
-    )
+def pack_choices(shares: Mapping[Bound, float], unfit: bool = False) -> bytes:
+    entries = [(choice_key(bound), share) for bound, share in shares.items()]
+    return np.array(entries + [(UNFIT, 1)] * unfit, CHOICE).tobytes()

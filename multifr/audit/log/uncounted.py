@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from sqlalchemy import delete, select
 
-from multifr.audit.log.choices import CHOICE
+from multifr.audit.log.choices import CHOICE, UNFIT
 from multifr.audit.log.reading import read_sums
 from multifr.audit.log.rollups import DAY, DAYS_KEPT, HOUR
 from multifr.audit.log.rows import ListRow, as_columns, lists_with, read_lists, read_segments
@@ -41,7 +41,10 @@ class Uncounted(NamedTuple):
     @property
     def targets(self) -> bytes:
         """Equal for two lists of a segment if the same targets are judged on both."""
-        return np.sort(np.frombuffer(self.row.choices, CHOICE)["key"]).tobytes() if self.row.choices else b""
+        if not self.row.choices:
+            return b""
+        keys = np.frombuffer(self.row.choices, CHOICE)["key"]
+        return np.sort(keys[keys != UNFIT]).tobytes()
 
 
 def oldest_unread(turn: Turn) -> float | None:

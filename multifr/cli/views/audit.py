@@ -10,6 +10,8 @@ _GROUPS_SHOWN = 12
 _COLUMNS = {"fair": "Fair", "top_k": "Plain top-k"}
 _HEADLINES: dict[str, Callable[[Json], str]] = {
     "Lists served": lambda audit: figure(audit["lists"], ","),
+    "Under-shown items' share of clicks": lambda audit: percent(audit["producer"]["under_shown"]["click_share"]),
+    "Their share of revenue": lambda audit: percent(audit["producer"]["under_shown"]["revenue_share"]),
     "Inequality of exposure (Gini, 0 is equal)": lambda audit: figure(audit["producer"]["exposure_gini"]),
     "Accuracy (NDCG, from feedback)": lambda audit: figure(audit["consumer"]["overall"]["ndcg"]),
     "Visits that drew feedback": lambda audit: percent(audit["consumer"]["overall"]["feedback_rate"]),

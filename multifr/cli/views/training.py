@@ -28,6 +28,8 @@ def show_version(job: Json, card: Json) -> None:
     ]
     rows += [[f"Simple rule: {rule['name']}", figure(rule["ndcg"]), "", ""] for rule in card["rules"]]
     print_table(["", "Accuracy (NDCG@20)", "Inequality of exposure (Gini)", "Catalogue shown"], rows)
+    if (gain := card["calibration"].get("under_shown_hits")) is not None:
+        say(f"In fair lists, the items that plain lists seldom show get {gain:.1f} times the hits.")
     if signals := card["signals"]:
         adds = [[each["name"], figure(each["adds_ndcg"], "+.3f"), "yes" if each["used"] else "no"] for each in signals]
         print_table(["Signal", "Adds to NDCG@20", "Used"], adds)
@@ -51,11 +53,11 @@ def show_replay(replayed: "Replayed") -> None:
     best = max(replayed.rules.values()) or float("nan")
     rows = [
         [policy, figure(each["ndcg"], ".4f"), figure(each["ndcg"] / best, ".2f")]
-        + [figure(each[name], ".4f") for name in ("hits", "light_ndcg")]
+        + [figure(each[name], ".4f") for name in ("hits", "under_shown_hits", "light_ndcg")]
         + [figure(each[name]) for name in ("exposure_gini", "gini")]
         for policy, each in replayed.policies.items()
     ]
     rules = sorted(replayed.rules.items(), key=lambda rule: -rule[1])
-    rows += [[name, figure(ndcg, ".4f"), figure(ndcg / best, ".2f"), "", "", "", ""] for name, ndcg in rules]
-    accuracy = ["NDCG@20", "× best rule", "Hits by attention", "Light users' NDCG"]
+    rows += [[name, figure(ndcg, ".4f"), figure(ndcg / best, ".2f"), *[""] * 5] for name, ndcg in rules]
+    accuracy = ["NDCG@20", "× best rule", "Hits by attention", "Of under-shown items", "Light users' NDCG"]
     print_table(["", *accuracy, "Gini of exposure", "Gini of slots"], rows)

@@ -26,6 +26,7 @@ const figures = (results) => [
   intervalColumn(results),
   ["Quality", (row) => h("strong", decimal(row.ndcg))],
   ["Clicked", (row) => percent(row.click_through_rate)],
+  ["Under-shown items’ clicks", (row) => percent(row.under_shown.click_share)],
   ["Catalogue shown", (row) => percent(row.coverage)],
   ["Gini of exposure", (row) => ratio(row.exposure_gini)],
   ["Gini if random", (row) => ratio(row.uniform_exposure_gini)],

@@ -18,9 +18,15 @@ export function showSummary(data) {
     byId("summary"),
     h("h1", audit.policy === "fair" ? targetsSentence(audit) : "Plain top-k lists, which no target steers.", " ", usersSentence(audit.consumer, gaps)),
     scope(audit),
+    audit.budgets.filter((each) => each.status === "missed" || each.unfit_rate > 0).map(budgetWarning),
     h("div.columns", usersCard(audit.consumer, gaps), targetsCard(audit, plain)),
     h("dl.tiles", TILES.map((tile) => figureTile(tile, audit, plain))),
   );
+}
+
+function budgetWarning({ status, summary }) {
+  const title = status === "missed" ? "Fairness costs more than its budget. " : "Targets bring in items that hardly suit the shopper. ";
+  return h("p.warning", h("strong", title), summary, " ", h("a", { href: linkToPage("policy") }, "Change the policy"), ".");
 }
 
 function nothingYet({ view, audit, jobs, choices: { models } }) {
@@ -134,11 +140,12 @@ function targetsCard({ targets, target_counts: counts, policy, from }, plain) {
 }
 
 const TILES = [
+  ["Under-shown items’ clicks", "Share of all clicks. These items get a tenth of plain lists’ exposure", ({ producer }) => percent(producer.under_shown.click_share)],
+  ["Their revenue", "Share of what lists sold", ({ producer }) => percent(producer.under_shown.revenue_share)],
   ["Inequality", "Gini of exposure; 0 is equal", ({ producer }) => ratio(producer.exposure_gini)],
   ["List quality", "NDCG, from feedback", ({ consumer }) => decimal(consumer.overall.feedback_rate ? consumer.overall.ndcg : null)],
   ["Relevance kept", "Predicted, against the plain list", ({ consumer }) => percent(consumer.overall.utility_kept)],
   ["Catalogue shown", "Items listed at least once", ({ producer }) => percent(producer.coverage)],
-  ["Bestsellers’ slots", "Held by the most popular fifth", ({ producer }) => percent(producer.popularity_rate)],
 ];
 
 function figureTile([name, meaning, read], audit, plain) {

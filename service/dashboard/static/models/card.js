@@ -3,7 +3,7 @@
 import { shareBar } from "../audit/targets.js";
 import { bars, dots, drawChart, seriesColour } from "../lib/charts.js";
 import { byId, h, named, render, table } from "../lib/dom.js";
-import { capital, count, decimal, percent, wholePercent } from "../lib/format.js";
+import { capital, count, decimal, percent, ratio, wholePercent } from "../lib/format.js";
 import { field, select } from "../lib/forms.js";
 import { choose } from "../lib/view.js";
 
@@ -15,7 +15,7 @@ export function showCard({ view, card }) {
   if (!card) return;
   const heldOut = card.judged_on === "future" ? "the newest, which it had not seen" : "a random part that was held out";
   byId("card").textContent = `Version ${card.version}, from ${count(card.data.positives)} interactions. Accuracy is NDCG@20 on ${heldOut}.`;
-  render(byId("accuracy"), accuracy(card), card.signals && signals(card), card.event_worth?.length > 0 && eventWorth(card));
+  render(byId("accuracy"), accuracy(card), outcomes(card), card.signals && signals(card), card.event_worth?.length > 0 && eventWorth(card));
   drawPareto(card, view.objective);
   drawWeights(card);
 }
@@ -30,6 +30,19 @@ function barTable(label, heading, rows, format) {
 function accuracy({ metrics, rules = [{ name: "most popular", ndcg: metrics.popularity_ndcg }] }) {
   const rows = [["Plain top-k", metrics.ndcg, true], ["Fair lists", metrics.fair_ndcg, true], ...rules.map(({ name, ndcg }) => [capital(name), ndcg])];
   return h("div.card", h("h3", "Beside the simple rules"), h("p.quiet", "Each rule is judged on the same events."), barTable("Lists", "NDCG", rows, decimal));
+}
+
+/** Cards of earlier releases have no such figures. */
+function outcomes({ metrics, calibration }) {
+  if (calibration?.under_shown_hits == null) return null;
+  const rows = [
+    ["Hits of under-shown items", `${ratio(calibration.under_shown_hits)}×`, "1×"],
+    ["Hits of all items", percent(calibration.hits_kept), "100%"],
+    ["Gini of exposure", ratio(metrics.fair_exposure_gini), ratio(metrics.exposure_gini)],
+  ];
+  const words = "A hit is a listed item that the user went on to choose. Under-shown items are those that share a tenth of plain lists’ exposure.";
+  const columns = [["Outcome", (row) => row[0]], ["Fair lists", (row) => row[1]], ["Plain top-k", (row) => row[2]]];
+  return h("div.card", h("h3", "What fair lists change"), h("p.quiet", words), table("Outcomes", columns, rows));
 }
 
 function signals({ signals }) {

@@ -22,7 +22,7 @@ export function editor(policy, edit, choices) {
   const form = { edit, choices };
   const card = (title, words, ...content) => h("div.card", h("h2", title), h("p.quiet", words), content);
   return [
-    card("Targets", "A floor or a ceiling on a group’s share of exposure. Targets outrank the budget.", targets(policy, form)),
+    card("Targets", "A floor or a ceiling on a group’s share of exposure. Targets are paid for out of the budget, and outrank it.", targets(policy, form)),
     card("Budget and rules", "The budget is the share of accuracy that spreading exposure may cost.", h("div.fields", settings(policy, form)), blocked(policy, form)),
     card(
       "Catalogue",
@@ -116,9 +116,13 @@ function choice(label, holder, name, { edit }, options) {
 
 function settings(holder, form, inArm = false) {
   const attributes = form.choices.users.map((name) => [name, `By ${name}`]);
+  const sellers = form.choices.items.filter((name) => name !== "popularity").map((name) => [name, name]);
+  const setTemperature = (text) => form.edit(holder, "temperature", text === "" ? null : Number(text));
   return [
     percentField("Accuracy budget, %", holder, "accuracy_budget", form, { max: 50, placeholder: inArm ? INHERITED : "The version’s own" }),
     choice("Burden sharing", holder, "burden_sharing", form, [...(inArm ? [[null, INHERITED], [false, "Off"]] : [[null, "Off"]]), ...attributes]),
+    choice("Sellers are told apart by", holder, "provider", form, [[null, inArm ? INHERITED : "Automatic"], [false, "Nothing"], ...sellers]),
+    field("Randomness (temperature)", input(holder.temperature, setTemperature, { type: "number", step: "any", min: 0, max: 10, placeholder: inArm ? INHERITED : "Very low" })),
     choice("Repeats", holder, "allow_repeats", form, [[null, inArm ? INHERITED : "Automatic"], [true, "Allowed"], [false, "Not allowed"]]),
   ];
 }
