@@ -31,6 +31,7 @@ from multifr.store.store import Store
 from multifr.store.versions import Version
 from tests import shop
 from tests.scoring.planted import START, model_of
+from tests.servers import wait_for
 
 USERS, SESSIONS = [f"u{n}" for n in range(8)] + [f"new{n}" for n in range(8)], [f"s{n}" for n in range(12)]
 TYPES = ["view", "view", "purchase", "purchase", "like", "dislike", "return", None]
@@ -196,3 +197,15 @@ def test_a_session_is_not_left_with_the_user_before_an_erased_one(store):
         assert (await settled(live)).sessions.owner("shared")[1] is None
 
     asyncio.run(run())
+
+
+def test_the_service_recounts_by_itself(start_api, trained_home):
+    def chances():
+        return api.get("/recommend/stranger", policy="top_k", k=200, record=False)["items"]
+
+    api = start_api(copy_of=trained_home)
+    before = chances()
+    api.send(interactions=[{"user_id": "gone", "item_id": f"i{item}"} for item in (150, 151)])
+    assert chances() != before
+    api.call("DELETE", "/users/gone")
+    wait_for(lambda: chances() == before, "the erased user's events to leave the trends")
