@@ -28,7 +28,7 @@ def _last(position: Column[int]) -> ColumnElement[int]:
     return select(func.coalesce(func.max(position), 0)).scalar_subquery()
 
 
-_AFTER = bindparam("after", type_=changes.c.position.type)
+_AFTER: ColumnElement[int] = bindparam("after", type_=changes.c.position.type)
 _NEWS = select(
     _last(changes.c.position),
     exists().where(changes.c.position > _AFTER, IS_IMPORT),

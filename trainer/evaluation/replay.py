@@ -8,6 +8,7 @@ from multifr.data.arrays import Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.dataset import Dataset
 from multifr.data.events import Events
+from multifr.data.robots import thinned
 from multifr.errors import InvalidInput
 from multifr.fairness.lists import padded
 from multifr.fairness.policy import Policy
@@ -39,6 +40,7 @@ def replay_future(
     data: Dataset, events: Events, recipe: Recipe, progress: Progress, discovery: bool = False
 ) -> Replayed:
     """Unlike a model card's, these moments have chosen no setting and no weight. `discovery` lists no repeats."""
+    events = thinned(events)
     goals, repeats = goal_types(events, recipe.goal_events), chooses_again(events) and not discovery
     holdout = hold_out(events, goals, data.available, repeats, recipe.seed, products=data.products)
     if not holdout.future:
