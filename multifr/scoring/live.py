@@ -104,7 +104,7 @@ class LiveHistories:
             column[rows] = values
         self._before = grown(self._before, rows.stop)
         self._latest = grown(self._latest, int(new.users.max(initial=0)) + 1)
-        link(new.users, rows.start, self._before, self._latest)
+        link(self._log[0][rows], rows.start, self._before, self._latest)
         self._length = rows.stop
 
     def _drop(self, users: Ints) -> None:
