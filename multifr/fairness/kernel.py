@@ -122,7 +122,7 @@ def relative_exposure(key: Any, items: Items, narrowed: bool, per_count: float, 
 
 
 @njit(inline="always")
-def _uniform(seed: int, stream: int) -> float:
+def _uniform(seed: int, stream: Any) -> float:
     """SplitMix64, so that an item's noise depends on the seed and the item alone."""
     bits = np.uint64(seed) + np.uint64(stream + 2) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -237,7 +237,7 @@ def _group_prices(bounds: Bounds) -> Floats:
 
 
 @njit(inline="always")
-def _bonus(key: int, members: Memberships, prices: Floats) -> np.float32:
+def _bonus(key: Any, members: Memberships, prices: Floats) -> np.float32:
     bonus = np.float32(0)
     for entry in range(members.starts[key], members.starts[key + 1]):
         bonus += members.parts[entry] * prices[members.groups[entry]]
@@ -365,7 +365,9 @@ def read_only(kind: types.Type, dimensions: int = 1) -> types.Array:
 
 
 KEYS, CHANCES, MEMBERSHIPS = read_only(types.int32), read_only(types.float32), typeof(NO_MEMBERSHIPS)
-_ITEMS = typeof(Items(*[_NO_FLOATS] * 4, np.zeros(0, np.bool_), NO_ITEMS, _NO_FLOATS, _NO_FLOATS))  # type: ignore[call-arg]
+_ITEMS = typeof(
+    Items(_NO_FLOATS, _NO_FLOATS, _NO_FLOATS, _NO_FLOATS, np.zeros(0, np.bool_), NO_ITEMS, _NO_FLOATS, _NO_FLOATS)
+)
 _TERMS = typeof(Terms(0, False, *[0.0] * 9))
 
 

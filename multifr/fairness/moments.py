@@ -94,7 +94,7 @@ class Recorder:
         # Without repeats the bar is lowest, and a policy may turn them off.
         plain = _best_eligible(fresh, JUDGED_RANKS)
         bar = FIT * fresh[plain].min(initial=1.0)
-        best = _best_eligible(fresh, min(max(np.count_nonzero(fresh >= bar) + _RUNNERS_UP, _FEWEST), _MOST))
+        best = _best_eligible(fresh, min(max(int(np.count_nonzero(fresh >= bar)) + _RUNNERS_UP, _FEWEST), _MOST))
         others = np.union1d(best, self._rng.integers(len(keys), size=_AT_RANDOM)) if len(keys) else best
         again = np.flatnonzero(repeated & (chances >= bar))
         kept = np.append(others[fresh[others] >= 0], again[_best_eligible(chances[again], _MOST)])
