@@ -15,11 +15,15 @@ from multifr.fairness.budget import FEWEST_JUDGED, is_over_budget
 
 # A crawler's lists count for no more than so many times the median user's.
 _MOST_OF_MEDIAN = 10
-_WORDS = {"met": "", "missed": " That is over the budget.", "insufficient_data": " There are too few lists to judge."}
+_WORDS = {
+    "met": "",
+    "missed": " Ease a target or the temperature, or raise the budget.",
+    "insufficient_data": " There are too few lists to judge.",
+}
 
 
 def budgets(view: View) -> Iterator[BudgetReport]:
-    """For the main policy and each arm, of the lists since its settings last changed."""
+    """For the main policy and each arm, of the lists under the settings that it has now."""
     policy, last = view.context.policy, view.revisions[-1].revision
     arms, by_arm = {"", *(arm.name for arm in policy(last, None).arms)}, defaultdict(list)
     for part in view.parts if view.filters.policy == "fair" else ():
@@ -51,6 +55,6 @@ def _report(arm: str, sums: Sums, budget: float) -> BudgetReport:
     summary = f"{subject} give up {percent(loss)} of predicted accuracy, and the budget is {percent(budget)}."
     summary += _WORDS[status]
     if unfit:
-        summary += f" Targets brought an unfit item into {percent(unfit)} of them."
+        summary += f" Targets put an item that hardly suits the shopper into {percent(unfit)} of lists."
     figures = {"accuracy_budget": budget, "predicted_loss": loss, "unfit_rate": unfit, "lists": sums.lists}
     return BudgetReport.model_validate({"arm": arm or None, "status": status, "summary": summary, **figures})

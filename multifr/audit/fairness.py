@@ -69,7 +69,7 @@ def _findings(
     if (under := producer.under_shown).exposure_share is not None:
         shares = ("exposure", under.exposure_share), ("clicks", under.click_share), ("revenue", under.revenue_share)
         got = ", ".join(f"{share:.0%} of {name}" for name, share in shares if share is not None)
-        findings.append(f"Under-shown items, which share a tenth of plain lists' exposure, got {got}.")
+        findings.append(f"Under-shown items, which plain lists seldom showed at training, got {got}.")
     if producer.exposure_gini is not None:
         findings.append(
             f"Exposure has a Gini of {producer.exposure_gini:.2f}, where random lists would give "

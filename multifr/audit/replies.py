@@ -244,7 +244,7 @@ class TargetCounts(Reply):
 
 
 class BudgetReport(Reply):
-    """Of the fair lists since the settings of the main policy, or of an arm, last changed."""
+    """Of the fair lists that were served under the last settings of the main policy, or of an arm."""
 
     arm: str | None = Field(examples=[None])
     accuracy_budget: float = Field(examples=[0.05])

@@ -409,9 +409,9 @@ def _draw(
     limited: Memberships,
     limits: Ints,
     terms: Terms,
-) -> tuple[Ints, Floats, float, float, bool, float]:
+) -> tuple[Ints, Floats, float, float, bool, int, float]:
     """A fair list's keys and chances; the share of DCG that it kept, in all and in its first ranks; whether a target
-    brought in an unfit item; and the exposure that was recorded.
+    brought in an unfit item; the key of the item on trial, or -1; and the exposure that was recorded.
 
     `ranks` is (2, k): each rank's discount and its exposure.
     """
@@ -419,7 +419,7 @@ def _draw(
         keys, chances = _eligible(keys, chances)
     plain = plain_order(keys, chances, max(ranks.shape[1], LEVEL_DEPTH), limited, limits)
     if not len(plain):
-        return plain, np.zeros(0, np.float32), 1.0, 1.0, False, 0.0
+        return plain, np.zeros(0, np.float32), 1.0, 1.0, False, -1, 0.0
     k, level = min(ranks.shape[1], len(plain)), chances[plain[:LEVEL_DEPTH]].mean() + _TINY
     beta = terms.beta * (relative_weight(level, terms.typical_level) if terms.typical_level > 0 else 1.0)
     # A little over, so that rounding cannot make a listed item unfit.
@@ -434,12 +434,13 @@ def _draw(
         places, room[:] = plain[:k].copy(), 0
     unfit = len(prices) > 0 and chances[places].min() < bar
 
-    if _uniform(terms.seed, -1) < terms.exploration * k:
+    trial = -1
+    if k > 1 and _uniform(terms.seed, -1) < terms.exploration * k:
         newcomer = _newcomer(keys, chances, places, items, members, prices, limited, room, terms)
         if newcomer >= 0:
             for rank in range(k - 1, min(k, _TRIAL_RANK) - 1, -1):
                 places[rank] = places[rank - 1]
-            places[min(k, _TRIAL_RANK) - 1] = newcomer
+            places[min(k, _TRIAL_RANK) - 1], trial = newcomer, keys[newcomer]
 
     listed, listed_chances = np.empty(k, np.int32), np.empty(k, np.float32)
     for rank, place in enumerate(places):
@@ -448,7 +449,7 @@ def _draw(
         _step(listed, ranks, members, bounds, terms.steering_weight)
     recorded = _record(listed, keys, ranks, items, terms) if terms.ledger_weight else 0.0
     kept, kept_first = _kept(places, plain, chances, ranks[0]), _kept(places[:LEVEL_DEPTH], plain, chances, ranks[0])
-    return listed, listed_chances, kept, kept_first, unfit, recorded
+    return listed, listed_chances, kept, kept_first, unfit, trial, recorded
 
 
 # Called directly, since Numba would take longer to find the arguments' types than to draw a short list. So the caller

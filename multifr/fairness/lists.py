@@ -101,7 +101,7 @@ class RankedList:
     `plain_ranks`, given on request, is where each item stands in the plain order of the candidates, from 1.
     `choices` holds a fair list's share of exposure for the bounds that are exceptions: for a narrowed list those on
     which it had a choice, and for an open one those on which withheld items left it none. `unfit` says
-    that a target brought in an unfit item.
+    that a target brought in an unfit item, and `trial` is the key of the item in a trial slot.
     """
 
     items: Ints
@@ -112,6 +112,7 @@ class RankedList:
     plain_ranks: Ints | None = None
     choices: dict[Bound, float] = field(default_factory=dict)
     unfit: bool = False
+    trial: int = -1
 
 
 def padded(lists: Sequence[RankedList], k: int) -> Ints:

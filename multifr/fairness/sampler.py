@@ -144,7 +144,7 @@ class Sampler:
         correction = self.corrections[group, band == BANDS if steering else band, novelty < 1]
         bounds = steering.bounds(request, ledger, novelty < 1) if steering else kernel.NO_BOUNDS
         temperature = self._policy.temperature
-        items, chances, kept, kept_first, unfit, exposure = kernel.draw(
+        items, chances, kept, kept_first, unfit, trial, exposure = kernel.draw(
             np.ascontiguousarray(request.scored.keys, np.int32),
             np.ascontiguousarray(request.scored.chances, np.float32),
             _ranks(request.k, request.first_rank),
@@ -167,7 +167,7 @@ class Sampler:
         )
         if not len(items):
             return RankedList(items, chances, 1.0, 0.0, narrowed)
-        ranked = RankedList(items, chances, kept, weight, narrowed, unfit=unfit)
+        ranked = RankedList(items, chances, kept, weight, narrowed, unfit=unfit, trial=trial)
         if recorded:
             ledger.advance(exposure, weight, prices.half_life / novelty)
             if strength.sacrifice:

@@ -10,6 +10,7 @@ from multifr.data.event_types import OPINIONS, UNTYPED
 from multifr.data.events import CHOSEN, UNDATED, pair_numbers
 from multifr.data.timelines import Timelines
 from multifr.scoring.actions import Actions
+from multifr.scoring.blend import RULED_OUT
 from multifr.scoring.history import History
 from multifr.scoring.pool import Candidates
 
@@ -49,7 +50,13 @@ class Due:
         items, times, strength = history.derived("due", self._purchases)
         known = items < len(candidates.columns)
         places, passed = candidates.columns[items[known]], (now - times[known]) / self.seconds
-        scores[places[places >= 0]] += strength * np.log(passed[places >= 0].clip(_AT_PURCHASE, 1))
+        waiting = (places >= 0) & (passed < 1)
+        if waiting.any():
+            # A view, a cart and a purchase within minutes can look like any lead at all, which no factor would undo.
+            places, own = places[waiting], scores[places[waiting]]
+            scores[places] = RULED_OUT
+            lead = np.maximum(own - scores.max(), 0) if scores.max() > RULED_OUT else 0
+            scores[places] = own + strength * (np.log(passed[waiting].clip(_AT_PURCHASE)) - lead)
 
     def _purchases(self, history: History) -> tuple[Ints, Floats, float]:
         """The latest items and their times, and how far the rule holds: less each time that the user has not waited."""

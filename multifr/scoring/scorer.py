@@ -235,9 +235,9 @@ class Scorer:
                 weights, (sizes[place],) = self._context.weigh(items, self.now)
                 row[:] = self._in_context(query, items, row, candidates, weights)
                 candidates.put(row, query.context, RULED_OUT)
+            candidates.put(row, ruled_out(query.history, repeats), RULED_OUT)
             if repeats:
                 self._due.hold_back(query.history, self.now, candidates, row)
-            candidates.put(row, ruled_out(query.history, repeats), RULED_OUT)
         to_chances(scores, sizes, mass)
         for place, query in enumerate(queries):
             query.mark_unwanted(candidates, scores[place], INELIGIBLE)

@@ -4,6 +4,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection, func, select
 
+from multifr.fairness.split import MAIN
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
 from multifr.store.catalogue import count_left_out, is_catalogue_only
@@ -21,15 +22,17 @@ class CatalogueState(BaseModel):
     catalogued: int = Field(description="The available items that came that way.", examples=[3684])
     left_out: int = Field(description="The ids that only events name, while `catalogue_only`.", examples=[12])
     examples: list[str] = Field(description=f"The {_EXAMPLES} newest of those.", examples=[["POSTAGE", "null"]])
+    provider: str | None = Field(description="The attribute that tells sellers apart in lists.", examples=["seller"])
 
 
 @router.get("/catalogue", openapi_extra=needs("audit"))
 async def get_catalogue(runtime: RuntimeDep) -> CatalogueState:
     """Whether ids that only events name are left out of lists, and how many those are."""
-    return await runtime.read(_state)
+    serving = runtime.live.serving
+    return await runtime.read(_state, serving.arms[MAIN].ranker.sampler.providers.attribute if serving else None)
 
 
-def _state(connection: Connection) -> CatalogueState:
+def _state(connection: Connection, provider: str | None) -> CatalogueState:
     given = select(func.count()).where(items.c.catalogued, ON_SALE, visible(items))
     newest = select(items.c.id).where(LEFT_OUT, ON_SALE, visible(items)).order_by(items.c.key.desc())
     return CatalogueState(
@@ -37,4 +40,5 @@ def _state(connection: Connection) -> CatalogueState:
         catalogued=connection.execute(given).scalar_one(),
         left_out=count_left_out(connection),
         examples=list(connection.scalars(newest.limit(_EXAMPLES))),
+        provider=provider,
     )

@@ -51,6 +51,9 @@ class Delivery:
         items = self.listed(ranked.items, ranked.scores, query.first_rank)
         if ranked.plain_ranks is not None:
             self._explain(items, draft, ranked.items, ranked.plain_ranks)
+            if ranked.trial >= 0:
+                reasons = items[ranked.items.tolist().index(ranked.trial)]["reasons"]
+                reasons["text"] = f"new, and being tried out; {reasons['text']}"
         full, shown = len(items) == query.k, joined(draft.earlier_pages, ranked.items)
         return {
             "request_id": request_id,

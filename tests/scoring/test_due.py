@@ -29,6 +29,15 @@ def test_a_purchase_waits_and_then_comes_back(model, user, options):
     assert rank_of(ITEM, scorer, user, **options) <= 5
 
 
+def test_a_purchase_waits_however_far_its_views_have_put_it_ahead(model):
+    weights = model.everything.weights.copy()
+    weights[0, model.spans["repeats"]] += 3
+    times, effects = model.newest + DAY + np.arange(3), [BROWSED, BROWSED, CHOSEN]
+    keen = replace(model, everything=replace(model.everything, weights=weights))
+    assert rank_of(ITEM, following(keen, Events.of([GUEST] * 2, [ITEM] * 2, times[:2], BROWSED)), GUEST) == 1
+    assert rank_of(ITEM, following(keen, Events.of([GUEST] * 3, [ITEM] * 3, times, effects)), GUEST) > 20
+
+
 def test_one_who_often_buys_again_sooner_hardly_waits(model):
     times = model.newest + np.arange(1, 9) * model.due.seconds / 4
     scorer = following(model, Events.of([GUEST] * 8, [ITEM] * 8, times))

@@ -35,7 +35,7 @@ def test_strays_are_left_out_until_they_are_given_or_the_policy_lets_them_in(sta
     api.send(interactions=ORDERS)
     assert strays_by_kind_of_list(api) == {frozenset()}
     state = {"catalogue_only": True, "catalogued": shop.N_ITEMS, "left_out": 2, "examples": ["null", "POSTAGE"]}
-    assert api.get("/catalogue") == state
+    assert state.items() <= api.get("/catalogue").items()
     assert "Only events name it" in api.get("/lookup/item", item_id="null")["findings"][0]
     moment = time.time()
     assert api.get("/audit/fairness")["producer"]["items"] == shop.N_ITEMS

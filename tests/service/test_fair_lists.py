@@ -47,6 +47,14 @@ def test_a_faulty_temperature_or_provider_is_named(shop_server, body, cause):
     assert reply.status_code == 422 and cause in reply.text
 
 
+def test_a_trial_slot_is_explained_and_is_never_the_first(api):
+    api.send(items=[{"item_id": f"new-{n}", "groups": {"provider": "chain"}} for n in range(60)])
+    assert api.get("/catalogue")["provider"] == "provider"
+    slots = [item for k in (1, 6, 20) for each in lists(api, k=k, explain=True) for item in each["items"]]
+    trials = [item for item in slots if item["reasons"]["text"].startswith("new, and being tried out")]
+    assert {item["rank"] for item in trials} == {6, 11} and all(item["item_id"][:3] == "new" for item in trials)
+
+
 def test_an_unrecorded_batch_holds_a_target_and_leaves_no_trace(api):
     api.call("PATCH", "/policy", {"targets": [{"attribute": "provider", "group": "indie", "min_share": 0.5}]})
     before = api.listed("u1", record=False, seed=1)

@@ -140,8 +140,8 @@ function targetsCard({ targets, target_counts: counts, policy, from }, plain) {
 }
 
 const TILES = [
-  ["Under-shown items’ clicks", "Share of all clicks. These items get a tenth of plain lists’ exposure", ({ producer }) => percent(producer.under_shown.click_share)],
-  ["Their revenue", "Share of what lists sold", ({ producer }) => percent(producer.under_shown.revenue_share)],
+  ["Under-shown: clicks", "Share of items that plain lists seldom show", ({ producer }) => percent(producer.under_shown.click_share)],
+  ["Under-shown: sales", "Their share of what lists sold", ({ producer }) => percent(producer.under_shown.revenue_share)],
   ["Inequality", "Gini of exposure; 0 is equal", ({ producer }) => ratio(producer.exposure_gini)],
   ["List quality", "NDCG, from feedback", ({ consumer }) => decimal(consumer.overall.feedback_rate ? consumer.overall.ndcg : null)],
   ["Relevance kept", "Predicted, against the plain list", ({ consumer }) => percent(consumer.overall.utility_kept)],

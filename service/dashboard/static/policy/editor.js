@@ -23,7 +23,7 @@ export function editor(policy, edit, choices) {
   const card = (title, words, ...content) => h("div.card", h("h2", title), h("p.quiet", words), content);
   return [
     card("Targets", "A floor or a ceiling on a group’s share of exposure. Targets are paid for out of the budget, and outrank it.", targets(policy, form)),
-    card("Budget and rules", "The budget is the share of accuracy that spreading exposure may cost.", h("div.fields", settings(policy, form)), blocked(policy, form)),
+    card("Budget and rules", "The budget is the share of accuracy that spreading exposure may cost.", h("div.fields", settings(policy, form)), providerNote(choices.catalogue), blocked(policy, form)),
     card(
       "Catalogue",
       "Your catalogue is the items that you have sent or imported as items. Events may name other ids, such as postage.",
@@ -34,6 +34,11 @@ export function editor(policy, edit, choices) {
     h("datalist", { id: "placement-names" }, Object.keys(policy.placements).map((name) => h("option", { value: name }))),
     h("datalist", { id: "groups" }, choices.groups.map(([attribute, group]) => h("option", { value: group }, groupName(attribute, group)))),
   ];
+}
+
+function providerNote({ provider }) {
+  if (provider) return h("p.quiet", "Promotion and trials of new items are now shared between sellers by ", named(provider), ".");
+  return h("p.quiet", "Sellers are not told apart now, so one who lists more gets more promotion and more trials of new items.");
 }
 
 /** The policy holds shares, and people type percentages. */
@@ -122,7 +127,7 @@ function settings(holder, form, inArm = false) {
     percentField("Accuracy budget, %", holder, "accuracy_budget", form, { max: 50, placeholder: inArm ? INHERITED : "The version’s own" }),
     choice("Burden sharing", holder, "burden_sharing", form, [...(inArm ? [[null, INHERITED], [false, "Off"]] : [[null, "Off"]]), ...attributes]),
     choice("Sellers are told apart by", holder, "provider", form, [[null, inArm ? INHERITED : "Automatic"], [false, "Nothing"], ...sellers]),
-    field("Randomness (temperature)", input(holder.temperature, setTemperature, { type: "number", step: "any", min: 0, max: 10, placeholder: inArm ? INHERITED : "Very low" })),
+    field("Temperature", input(holder.temperature, setTemperature, { type: "number", step: "any", min: 0, max: 10, placeholder: inArm ? INHERITED : "Little randomness" })),
     choice("Repeats", holder, "allow_repeats", form, [[null, inArm ? INHERITED : "Automatic"], [true, "Allowed"], [false, "Not allowed"]]),
   ];
 }

@@ -36,9 +36,8 @@ export function previewOf({ main, now, arms }) {
     ["NDCG kept", ([, found]) => percent(found.ndcg_kept)],
     ["Hits kept", ([, found]) => percent(found.hits_kept)],
     ["Gini of exposure", ([, found]) => ratio(found.exposure_gini)],
-    ["Catalogue shown", ([, found]) => percent(found.coverage)],
   ];
-  const plain = ["Plain top-k", { under_shown_hits: 1, ndcg_kept: 1, hits_kept: 1, exposure_gini: main.top_k_exposure_gini, coverage: main.top_k_coverage }];
+  const plain = ["Plain top-k", { under_shown_hits: 1, ndcg_kept: 1, hits_kept: 1, exposure_gini: main.top_k_exposure_gini }];
   const ownTargets = ([arm, found]) => found.targets.filter((target) => !main.targets.some((each) => sameRule(each, target))).map((target) => ({ ...target, arm }));
   return [
     bullets(main.changes),
