@@ -24,12 +24,12 @@ from multifr.models.problem import Problem
 from multifr.models.smooth import smooth_ndcg_curves
 
 # What a unit of a parameter adds to a price, which lies between 0 and 1, and to the log of a burden.
-OFFSET_STEP = 0.15
+OFFSET_STEP = 0.3
 BURDEN_STEP = 0.25
 # A list's sacrifice grows with about this power of β.
 ELASTICITY = 1.8
-# The spread of a list's log weights.
-SPREAD = 0.4
+# The unit of log weights in smooth ranks. With a larger one, the gradient of accuracy asks only for sharper scores.
+SPREAD = 0.2
 
 
 class ServedMoments(Sample):

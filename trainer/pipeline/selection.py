@@ -36,12 +36,13 @@ def non_dominated(values: Floats) -> Mask:
     return np.count_nonzero(no_worse & ~no_worse.T, axis=0) == 0
 
 
-def least_misery(values: Floats, eligible: Mask, least_range: float = 0.0) -> int:
+def least_misery(values: Floats, eligible: Mask, least_range: float = 0.0, least_accuracy: float = 0.0) -> int:
     """The eligible row whose worst objective is best, each scaled to [0, 1]; ties go to the next worst.
 
-    A fairness objective's range counts as `least_range` of its worst value at least, or mere noise could decide.
+    A fairness objective's range counts as `least_range` of its worst value at least, and that of accuracy as
+    `least_accuracy`, or mere noise could decide.
     """
-    least_ranges = np.append(0, least_range * values[:, 1:].max(axis=0)) + 1e-12
+    least_ranges = np.append(least_accuracy, least_range * values[:, 1:].max(axis=0)) + 1e-12
     scaled = (values - values.min(axis=0)) / np.maximum(np.ptp(values, axis=0), least_ranges)
     rows = np.flatnonzero(eligible)
     return int(rows[np.lexsort(np.sort(scaled[rows], axis=1).T)[0]])
@@ -57,6 +58,6 @@ def select(
     eligible = pareto & within_budget
     eligible[0] = not eligible[1:].any()
     rivals = np.union1d(np.flatnonzero(eligible), [0])
-    return Selection(
-        checkpoints, pareto, within_budget, int(rivals[least_misery(values[rivals], eligible[rivals], least_range)])
-    )
+    allowed = share * recipe.accuracy_budget * checkpoints[0].ndcg if least_range else 0.0
+    chosen = rivals[least_misery(values[rivals], eligible[rivals], least_range, allowed)]
+    return Selection(checkpoints, pareto, within_budget, int(chosen))
