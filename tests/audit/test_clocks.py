@@ -60,7 +60,28 @@ def test_purchases_are_credited_although_the_shops_clock_is_off(embedded_desk, s
     assert report["figures"]["revenue"] == 12
 
 
-@pytest.mark.parametrize("skew", [-60, 0, HOUR])
+@pytest.mark.parametrize(("skew", "stamp"), [(-1, float), (-3, int), (-8, float), (-10, int), (-20, float), (2, float)])
+def test_a_clock_that_goes_off_by_seconds_loses_no_purchase_not_even_its_first(embedded_desk, skew, stamp):
+    shop = stocked(embedded_desk)
+    for user in range(8):
+        shop.serve(user, [0, 1])
+        shop.send([purchase(user, stamp(shop.clock() + skew) if user > 1 else shop.clock())])
+        shop.catch_up()
+        shop.wait(0.7)
+    assert revenue(shop) == 8
+
+
+def test_slow_deliveries_from_a_right_clock_credit_no_list_that_came_after_the_purchase(embedded_desk):
+    shop = stocked(embedded_desk)
+    for user, delay in enumerate([3, 0.2, 0.5, 0.9, 8, 3, 0.1, 2, 5]):
+        bought = purchase(user, shop.clock())
+        shop.serve(user, [0, 1])
+        shop.wait(delay)
+        shop.send([bought])
+        assert not revenue(shop)
+
+
+@pytest.mark.parametrize("skew", [-60, -3, 0, HOUR])
 def test_a_purchase_that_came_before_the_list_is_not_credited_however_late_it_is_sent(embedded_desk, skew):
     shop, users = stocked(embedded_desk), iter(range(20))
     for delay in (3, 40, 200, 600, 2 * HOUR, 3 * DAY):

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Row, Select, delete, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, delete, func, select, update
 
 from multifr.audit.log import rollups
 from multifr.audit.log.removal import follow_erasures
 from multifr.audit.log.rows import lists_with, read_lists, read_segments
-from multifr.audit.log.skew import MOST_BEHIND_SECONDS, true_times
+from multifr.audit.log.skew import MOST_BEHIND_SECONDS, batches_before, true_times
 from multifr.audit.log.turn import Progress, Turn
 from multifr.audit.log.visits import into_visits, with_answers_marked
 from multifr.data.arrays import NO_ITEMS
@@ -170,7 +170,23 @@ def note_feedback(turn: Turn, records: Connection, events: Sequence[Row[*tuple[A
         )
         for number, (event, moment) in enumerate(zip(events, times, strict=True), first)
     ]
+    if any(moment > event.occurred_at for event, moment in zip(events, times, strict=True)):
+        batch = min(event.batch for event in events)
+        _redate(turn, records, batches_before(records, batch, received[batch]))
     turn.insert(feedback, rows)
+
+
+def _redate(turn: Turn, records: Connection, batches: set[int]) -> None:
+    """The first requests from a clock that is behind passed for late, until others shared their lag."""
+    events = records.execute(EVENTS.where(_EVENT.batch.in_(batches), _EVENT.dated, _EVENT.request_id.is_(None))).all()
+    times = true_times(records, events, times_received(records, batches))
+    moved = {event[:3]: moment for event, moment in zip(events, times, strict=True) if moment > event.occurred_at}
+    noted = select(*feedback.c["visitor", "item", "occurred_at", "id"]).where(feedback.c.request_id.is_(None))
+    for chunk in in_chunks(list({user for user, _, _ in moved})):
+        for row in turn.traffic.execute(noted.where(feedback.c.visitor.in_(chunk))).all():
+            if row[:3] in moved:
+                turn.write(update(feedback).where(feedback.c.id == row.id).values(occurred_at=moved[row[:3]]))
+                turn.progress.matched_feedback = min(turn.progress.matched_feedback, row.id - 1)
 
 
 def _adopt(turn: Turn, keys: dict[int, int]) -> None:

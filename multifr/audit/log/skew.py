@@ -15,8 +15,10 @@ from sqlalchemy import Connection, Row, func, select
 from multifr.store.changelog import IS_IMPORT, written_between
 from multifr.store.schema import changes, interactions
 
-# A shorter lag is the time that delivery takes, and with a longer one the events are old.
-_LEAST_BEHIND_SECONDS, MOST_BEHIND_SECONDS = 10, 300
+# A shorter lag is prompt delivery or a time without its fraction, and with a longer one the events are old.
+_LEAST_BEHIND_SECONDS, MOST_BEHIND_SECONDS = 1, 300
+# Delivery may well take this long now and then, so a shorter lag must be steady.
+_SLOW_DELIVERY_SECONDS = 10
 _REQUESTS_COMPARED = 3
 _NEARBY_CHANGES, _NEARBY_SECONDS = 100, 3600
 _EVENT = interactions.c
@@ -59,10 +61,23 @@ def true_times(
         shared = _shared_lag(peers(event.event_type), key) if key in sent else min(lags[key], 0)
         if moment > receipt:
             return float(min(moment + shared, receipt))
-        behind = min(shared, sent.get(key, 0))
-        return float(moment + behind if _LEAST_BEHIND_SECONDS <= behind < MOST_BEHIND_SECONDS else moment)
+        own = sent.get(key, 0)
+        behind = min(shared, own)
+        if 0 < behind < _SLOW_DELIVERY_SECONDS:
+            behind = _steady_lag(peers(event.event_type), key)
+        if not _LEAST_BEHIND_SECONDS <= behind < MOST_BEHIND_SECONDS:
+            return float(moment)
+        return float(moment + (own if own - behind < _LEAST_BEHIND_SECONDS else behind))
 
     return [true_time(event) if event.dated and event.request_id is None else event.occurred_at for event in events]
+
+
+def batches_before(records: Connection, batch: int, received_at: float) -> set[int]:
+    """The lagging requests that were judged before this one, and with which it is compared."""
+    earlier = sorted(each for each in _requests(records, batch, batch, received_at) if each.batch < batch)
+    by_type = ([each for each in earlier if each.event_type == kind] for kind in {each.event_type for each in earlier})
+    last = (each for alike in by_type for each in alike[1 - _REQUESTS_COMPARED :])
+    return {each.batch for each in last if each.lag >= _LEAST_BEHIND_SECONDS}
 
 
 def _requests(records: Connection, first: int, last: int, first_at: float) -> list[_Request]:
@@ -78,3 +93,13 @@ def _requests(records: Connection, first: int, last: int, first_at: float) -> li
 def _shared_lag(requests: Sequence[_Request], key: tuple[int, str]) -> float:
     start = max(min(bisect_left(requests, key) - 1, len(requests) - _REQUESTS_COMPARED), 0)
     return median_low(request.lag for request in requests[start : start + _REQUESTS_COMPARED])
+
+
+def _steady_lag(requests: Sequence[_Request], key: tuple[int, str]) -> float:
+    """The longest that all of some requests in a row have, this one among them."""
+    place = bisect_left(requests, key)
+    runs = (
+        requests[max(end - _REQUESTS_COMPARED, 0) : end] for end in range(place + 1, place + 1 + _REQUESTS_COMPARED)
+    )
+    whole = (run for run in runs if len({each.batch for each in run}) == _REQUESTS_COMPARED)
+    return max((min(each.lag for each in run) for run in whole), default=0)
