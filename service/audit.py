@@ -46,10 +46,13 @@ class _Audit:
     def __init__(self, runtime: RuntimeDep, caller: CallerDep) -> None:
         self._runtime, self._exact = runtime, "admin" in caller.scopes
 
-    def answer(self, report: Callable[[View], Reply], filters: Filters, name: str) -> Response:
+    def answer(
+        self, report: Callable[[View], Reply], filters: Filters, name: str, for_seller: bool = False
+    ) -> Response:
         runtime, serving = self._runtime, self._runtime.live.serving
         runtime.list_log.flush()
-        body = runtime.auditor.ask(Question(report, filters, serving.version if serving else None, self._exact))
+        version = serving.version if serving else None
+        body = runtime.auditor.ask(Question(report, filters, version, self._exact, for_seller))
         headers = {"Cache-Control": "no-store"}
         if filters.format == "json":
             return Response(body, headers=headers, media_type="application/json")
@@ -113,7 +116,7 @@ def audit_group(
     if caller.group and [*map(fold, caller.group.split(":", 1))] != [fold(attribute), fold(group)]:
         return not_this_sellers(caller.group)
     report = partial(group_report, attribute=attribute, label=group, query=query)
-    return audit.answer(report, query, f"{attribute}-{group}")
+    return audit.answer(report, query, f"{attribute}-{group}", for_seller=True)
 
 
 @router.get("/item", response_model=ItemSeries, openapi_extra=needs("audit"))

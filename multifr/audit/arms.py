@@ -9,6 +9,7 @@ from multifr.audit.audience import ratio
 from multifr.audit.consumers import bounded
 from multifr.audit.experiments import describe, members_by_arm
 from multifr.audit.exposure import Exposure
+from multifr.audit.privacy.steps import FEWEST_LISTS, FEWEST_USERS
 from multifr.audit.queries import Filters
 from multifr.audit.replies import ArmComparison, ArmResult, PlacementComparison, PlacementResult
 from multifr.audit.revenue import Spenders, revenue_tests
@@ -42,7 +43,7 @@ def each_experiment(view: View) -> list[ArmComparison]:
     """Those that served any of the view's lists, newest first."""
     with view.context.store.records.read() as records:
         experiments = experiments_between(records, view.window.start, view.window.end)
-    return [found for experiment in experiments if (found := result_of(view, experiment)).results]
+    return [found for each in experiments if (found := result_of(view, each)).results or found.withheld]
 
 
 def _stops_early(filters: Filters, experiment: Experiment) -> bool:
@@ -63,8 +64,8 @@ def result_of(view: View, experiment: Experiment) -> ArmComparison:
     with view.context.store.records.read() as records:
         entry = describe(records, experiment)
     exposures = _exposures(view, "arm")
-    reply = ArmComparison.model_validate(view.scope() | {"arms": [], "experiment": entry})
-    if not exposures:
+    reply = ArmComparison.model_validate(view.scope() | {"arms": [], "experiment": entry} | _withheld(view, "arm"))
+    if not exposures and not reply.withheld:
         reply.reason = f"Experiment {experiment.id} has served no {view.filters.policy} list in this window."
     results = {arm: _of_lists(exposure) for arm, exposure in exposures.items()}
     if not view.exact:
@@ -109,7 +110,16 @@ def compare_placements(view: View) -> PlacementComparison:
         found["lists"] = exposure.sums.lists
         share = figure(float(ratio(exposure.exposure.sum(), whole)))
         results.append(PlacementResult(placement=name, exposure_share=share, **found))
-    return PlacementComparison(**view.scope(), results=results)
+    return PlacementComparison(**view.scope() | _withheld(view, "placement"), results=results)
+
+
+def _withheld(view: View, field: str) -> dict[str, Any]:
+    if not (names := view.withheld(field)):
+        return {}
+    unnamed = "the main policy" if field == "arm" else "lists without a placement"
+    which = ", ".join(f"{field} {name}" if name else unnamed for name in names)
+    why = f"too few lists in this period for a separate step, which takes {FEWEST_LISTS} lists and {FEWEST_USERS} users"
+    return {"withheld": names, "reason": f"Figures are withheld for {which}: there were {why}."}
 
 
 def _exposures(view: View, field: str) -> dict[str, Exposure]:

@@ -103,7 +103,8 @@ def _summary(scope: dict[str, Any], n_items: int, figures: dict[str, Any]) -> st
     words += f"{'was' if n_items == 1 else 'were'} listed {so_many(figures['impressions'], 'time')}"
     if figures["clicks"] is not None:
         words += f", drew {so_many(figures['clicks'], 'click')} and brought {figures['revenue']:,.2f} in sales"
-    return f"{words}."
+    lacking = scope["privacy"] and scope["privacy"].incomplete
+    return f"{words}. {lacking}" if lacking else f"{words}."
 
 
 def _names(view: View, keys: list[int]) -> dict[int, dict[str, Any]]:

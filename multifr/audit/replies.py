@@ -24,6 +24,11 @@ class Privacy(Reply):
     start: datetime | None = Field(default=None, serialization_alias="from")
     """The period that the steps cover, or null if there are none."""
     end: datetime | None = Field(default=None, serialization_alias="to")
+    complete_from: datetime | None = None
+    """The part of that period in which no list is lacking."""
+    complete_to: datetime | None = None
+    incomplete: str | None = Field(default=None, examples=[None])
+    """What the rest lacks, in plain words. Null if the whole period is complete."""
     noisy_from: datetime | None = None
     """The fixed period that figures by users' attributes cover, where the reply has any."""
     noisy_to: datetime | None = None
@@ -31,7 +36,7 @@ class Privacy(Reply):
     """The standard deviation of the noise in a group's count of users, and in each sum over them."""
     revenue_cap: None = None
     """Revenue is not capped."""
-    summary: str = Field(examples=["Exposure, clicks and revenue are exact. They move in steps of at least 50 lists…"])
+    summary: str = Field(examples=["Exposure, clicks and revenue are exact for the lists counted. They move in steps…"])
 
 
 class Scope(Reply):
@@ -53,7 +58,7 @@ class Scope(Reply):
     privacy: Privacy | None = Field(default=None, examples=[None])
     """Null for `admin`."""
     reason: str | None = Field(default=None, examples=[None])
-    """Why there is nothing to report, when there is not."""
+    """Why there is nothing to report, or why an arm or a placement is withheld."""
 
 
 class ProducerGroup(Reply):
@@ -462,6 +467,8 @@ class ArmComparison(Scope):
     arms: list[ArmResult] = []  # type: ignore[assignment]
     results: list[ArmResult] = []
     """The same as `arms`."""
+    withheld: list[str] = []
+    """Below `admin`, the arms that have too few lists for a step of their own, and so no row."""
     gap: float | None = Field(default=None, examples=[0.01])
     """The best arm's `ndcg` less the worst's."""
     gap_interval: Interval | None = Field(default=None, examples=[[0, 0.03]])
@@ -480,3 +487,5 @@ class PlacementResult(Result):
 
 class PlacementComparison(Scope):
     results: list[PlacementResult] = []
+    withheld: list[str] = []
+    """Below `admin`, the placements that have too few lists for a step of their own, and so no row."""

@@ -22,7 +22,7 @@ from multifr.audit.log.upkeep import progress_of
 from multifr.audit.privacy.steps import publish
 from multifr.audit.privacy.view import SteppedView, release_of
 from multifr.audit.queries import FairnessQuery, Filters
-from multifr.audit.replies import ArmComparison, FairnessAudit, PlacementResult, Reply
+from multifr.audit.replies import ArmComparison, FairnessAudit, PlacementComparison, PlacementResult, Reply
 from multifr.audit.view import View, moment
 from multifr.audit.words import percent
 from multifr.errors import InvalidInput
@@ -101,6 +101,8 @@ class SealedReport(FairnessAudit, ReportEntry):
     """The period's last experiment."""
     earlier_experiments: list[ArmComparison] = Field(default=[])
     by_placement: list[PlacementResult]
+    withheld_placements: list[str] = Field(default=[])
+    """Those with too few lists for a step of their own. `findings` names them too, and withheld arms."""
     method: list[str] = Field(examples=[_METHOD[:1]])
     page_sha256: str = Field(examples=["2c26b46b68ffc68f…"])
 
@@ -131,8 +133,12 @@ def _report(view: View, report_id: str, now: float) -> SealedReport:
     plain = view.with_filters(policy="top_k")
     experiments, placements = each_experiment(view), compare_placements(view)
     period: dict[str, Any] = {"start": moment(view.window.start), "end": moment(view.window.end)}
+    audit = fairness(view, FairnessQuery.model_validate({}).model_copy(update={"limit": sys.maxsize}))
+    has_placements = bool(placements.placements) or any(placements.withheld)
+    compared: list[ArmComparison | PlacementComparison] = [*experiments, *[placements] * has_placements]
+    audit.findings += dict.fromkeys(each.reason for each in compared if each.withheld and each.reason)
     return SealedReport(
-        **dict(fairness(view, FairnessQuery.model_validate({}).model_copy(update={"limit": sys.maxsize}))) | period,
+        **dict(audit) | period,
         report_id=report_id,
         sealed_at=moment(now),
         digest="",
@@ -154,7 +160,8 @@ def _report(view: View, report_id: str, now: float) -> SealedReport:
         ],
         by_arm=next(iter(experiments), None),
         earlier_experiments=experiments[1:],
-        by_placement=placements.results if placements.placements else [],
+        by_placement=placements.results if has_placements else [],
+        withheld_placements=placements.withheld if has_placements else [],
         method=_METHOD,
     )
 

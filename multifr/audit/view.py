@@ -223,6 +223,10 @@ class View:
             found[getattr(part.segment, field)].append(part)
         return {name: found[name] for name in sorted(found.keys() - {MIXED})}
 
+    def withheld(self, field: str) -> list[str]:
+        """The arms or placements that served lists, and have no parts."""
+        return []
+
     def scope(self, privacy: Privacy | None = None) -> dict[str, Any]:
         """The fields of `replies.Scope`."""
         served = {part.segment for part in self.parts}

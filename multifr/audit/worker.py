@@ -52,10 +52,13 @@ class Question:
     filters: Filters
     version: str | None
     exact: bool
+    # A seller wants all their sales, and has no use for placements and arms unless they filter by one.
+    for_seller: bool = False
 
     def fill(self, context: Context) -> bytes:
         """From the rollups as they are."""
-        for _ in () if self.exact else publish(context.store, self.filters.bounds(time.time())):
+        pool = self.for_seller and not self.filters.of_segments
+        for _ in () if self.exact else publish(context.store, self.filters.bounds(time.time()), pool=pool):
             pass
         source = View if self.exact else SteppedView
         with context.store.traffic.read() as traffic:

@@ -90,9 +90,9 @@ class Desk:
         self.log.flush()
         list(keeping_up(self.context, **options))
 
-    def ask(self, report, query, exact=True):
+    def ask(self, report, query, exact=True, **options):
         self.catch_up()
-        body = Question(report, query, None, exact).fill(self.context)
+        body = Question(report, query, None, exact, **options).fill(self.context)
         return json.loads(body) if query.format == "json" else body
 
     def audit(self, exact=True, **parameters):

@@ -31,9 +31,9 @@ HOUR, DAY, USERS, LISTS = 3600, 86_400, 40, 900
 EVER = {"from": MIDNIGHT}
 
 
-def seller(desk, label="all", exact=False, **parameters):
+def seller(desk, label="all", exact=False, pool=True, **parameters):
     query = Paged(limit=10_000, **parameters)
-    return desk.ask(partial(group_report, attribute="seller", label=label, query=query), query, exact)
+    return desk.ask(partial(group_report, attribute="seller", label=label, query=query), query, exact, for_seller=pool)
 
 
 def shop(desk, n_items=6):
@@ -141,7 +141,7 @@ class Market:
             start = max(datetime.fromisoformat(point["start"]).timestamp(), query.bounds(self.desk.clock())[0])
             end = datetime.fromisoformat(point["start"]).timestamp() + reply["step_seconds"]
             filters = {name: value for name, value in asked.items() if name not in ("window", "from", "to")}
-            report = seller(self.desk, **{"from": start, "to": min(end, asked.get("to", end))}, **filters)
+            report = seller(self.desk, **{"from": start, "to": min(end, asked.get("to", end))}, pool=False, **filters)
             self.note({row["item_id"]: row for row in report["items"]}, report["lists"])
         assert all(point["lists"] == 0 or point["lists"] >= 50 for point in reply["points"])
 
@@ -152,7 +152,7 @@ class Market:
 
     def ask_for_metrics(self, _):
         samples = self.desk.ask(exposure_samples, Filters(window="1h"), exact=False)["samples"]
-        report = seller(self.desk, window="1h")
+        report = seller(self.desk, pool=False, window="1h")
         self.note({row["item_id"]: row for row in report["items"]}, report["lists"])
         shares = {value for _, labels, value in samples if labels.get("attribute") == "own" and value}
         assert shares == ({round(1 / report["lists"], 12)} if report["lists"] else set())
@@ -251,6 +251,67 @@ def test_a_quiet_placement_gets_its_own_step_or_is_pooled_after_a_day(embedded_d
     crowd(desk, 200, placement="home")
     assert [seller(desk, **EVER, **only)["lists"] for only in ({}, {"placement": "again"})] == [561, 0]
     assert seller(desk, **EVER, placement="home")["lists"] == 451
+
+
+def test_a_seller_gets_the_sales_of_small_placements_that_together_fill_a_step(embedded_desk):
+    desk = shop(embedded_desk)
+    for number in range(6):
+        desk.click(1, 1, request_id=crowd(desk, 20, placement=f"p{number}")[1], revenue=10 + number)
+    crowd(desk, placement="home")
+    assert desk.audit(exact=False)["lists"] == 60
+    report = seller(desk)
+    assert report["items"] == seller(desk, exact=True)["items"] and listed(report)["i1"] == (180, 6, 75)
+    privacy = report["privacy"]
+    assert (privacy["complete_from"], privacy["complete_to"]) == (report["from"], report["to"])
+    assert privacy["incomplete"] is None and "singled out" not in privacy["summary"]
+
+
+def test_small_placements_get_figures_however_often_sellers_ask(embedded_desk):
+    desk = shop(embedded_desk)
+    for _ in range(12):
+        for name, count in (("home", 30), ("cart", 25), ("mail", 10)):
+            crowd(desk, count, placement=name)
+        seller(desk)
+    rows = desk.ask(compare_placements, Filters(), exact=False)["results"]
+    own = {row["placement"]: row["lists"] for row in rows}
+    assert own["home"] >= 180 and own["cart"] >= 150 and own["mail"] >= 50
+
+
+def test_a_reply_that_lacks_lists_says_until_when_it_is_complete(embedded_desk):
+    desk = shop(embedded_desk)
+    crowd(desk, placement="home")
+    desk.wait(2 * HOUR)
+    crowd(desk, 20, placement="mail")
+    crowd(desk, placement="home")
+    report = seller(desk, **EVER)
+    privacy = report["privacy"]
+    assert report["lists"] == 120 and "are complete from 2027-01-16 00:00 to 2027-01-16 02:00 UTC" in report["summary"]
+    assert seller(desk, exact=True, **{"from": privacy["complete_from"], "to": privacy["complete_to"]})["lists"] == 60
+    assert seller(desk, placement="home")["privacy"]["incomplete"] is None
+    # Once they are counted, it is in a step that ends after that period.
+    crowd(desk, 30, placement="mail")
+    assert seller(desk)["privacy"]["incomplete"] is None
+    assert seller(desk, **EVER, to=report["to"])["privacy"]["incomplete"]
+
+
+def test_an_arm_or_placement_without_a_step_is_said_to_be_withheld(desk):
+    shop(desk).set_policy(arms=[{"name": "bold", "share": 0.1}])
+    crowd(desk, 200, placement="home")
+    crowd(desk, 7, placement="<mail>", arm="bold")
+    for compare, name in ((compare_arms, "bold"), (compare_placements, "<mail>")):
+        reply = desk.ask(compare, Filters(), exact=False)
+        assert reply["withheld"] == [name] and len(reply["results"]) == 1
+        assert f"{name}: there were too few lists" in reply["reason"]
+        exact = desk.ask(compare, Filters())
+        assert (exact["withheld"], exact["reason"]) == ([], None)
+    desk.wait(HOUR)
+    entry = desk.ask(seal, Filters(**EVER, to=MIDNIGHT + HOUR))
+    with desk.store.records.read() as records:
+        document, page = (read_report(records, entry["report_id"], as_page) for as_page in (False, True))
+    report = json.loads(document)
+    assert (report["by_arm"]["withheld"], report["withheld_placements"]) == (["bold"], ["<mail>"])
+    assert sum("withheld for" in each for each in report["findings"][-2:]) == 2
+    assert page.count(b"Withheld: too few lists") == 2 and b"&lt;mail&gt;</td>" in page
 
 
 def test_narrowed_lists_are_judged_in_steps_of_their_own(embedded_desk):

@@ -4,12 +4,12 @@ This is all that `privacy.steps` knows of how the log is stored.
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from math import ceil
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import delete, select
+from sqlalchemy import Connection, delete, func, select
 
 from multifr.audit.log.choices import CHOICE, UNFIT
 from multifr.audit.log.reading import read_sums
@@ -17,9 +17,9 @@ from multifr.audit.log.rollups import DAY, DAYS_KEPT, HOUR
 from multifr.audit.log.rows import ListRow, as_columns, lists_with, read_lists, read_segments
 from multifr.audit.log.tallies import Kind, Sums, Tally
 from multifr.audit.log.turn import Turn
-from multifr.audit.log.windows import Piece, floor_to
+from multifr.audit.log.windows import Piece, Window, floor_to, served_between
 from multifr.store.database import in_chunks, upsert
-from multifr.store.list_tables import FEEDBACK_COLUMNS, lists, uncounted
+from multifr.store.list_tables import FEEDBACK_COLUMNS, lists, rollups, uncounted
 
 
 class Uncounted(NamedTuple):
@@ -51,6 +51,20 @@ def oldest_unread(turn: Turn) -> float | None:
     """When the first list was served that `read_uncounted` has not met."""
     unread = select(lists.c.served_at).where(lists.c.id > turn.progress.counted_list)
     return turn.traffic.scalar(unread.order_by(lists.c.id).limit(1))
+
+
+def oldest_waiting(traffic: Connection, window: Window, segments: Collection[int]) -> float | None:
+    """When the first of the window's lists was served that is still too few for a step."""
+    waiting = select(uncounted.c.list).where(uncounted.c.relevant.is_(None))
+    which = lists.c.id.in_(waiting), lists.c.segment.in_(segments), served_between(window.start, window.end)
+    return traffic.scalar(select(func.min(lists.c.served_at)).where(*which))
+
+
+def segments_around(traffic: Connection, window: Window) -> set[int]:
+    """Those with lists in the window's hours, counted or not. Anything finer would date a single list."""
+    span, at = DAY if window.start < window.expired_before else HOUR, rollups.c
+    which = at.kind == Kind.ITEMS, at.span == span, at.start >= floor_to(window.start, span), at.start < window.end
+    return set(traffic.scalars(select(at.segment).where(*which).distinct()))
 
 
 def read_uncounted(turn: Turn, most_new: int) -> list[Uncounted]:

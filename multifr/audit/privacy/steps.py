@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -45,9 +46,14 @@ Step = list[Uncounted]
 Segments = Mapping[int, Segment]
 
 
-def publish(store: Store, edges: Collection[float] = (), closing: float | None = None) -> Iterator[None]:
-    """Makes steps of what waits, a turn at a time. They end at `edges` if they can, and at `closing` if any may."""
-    goal, turn = progress_of(store).last_list, partial(_publish, edges=edges, closing=closing)
+def publish(
+    store: Store, edges: Collection[float] = (), closing: float | None = None, pool: bool = False
+) -> Iterator[None]:
+    """Makes steps of what waits, a turn at a time. They end at `edges` if they can, and at `closing` if any may.
+
+    With `pool`, whole totals matter more than each placement's and arm's own figures.
+    """
+    goal, turn = progress_of(store).last_list, partial(_publish, edges=edges, closing=closing, pool=pool)
     while take_turn(store, turn):
         yield
         # It ends even while new lists keep coming.
@@ -65,7 +71,7 @@ def keep_up(store: Store) -> Iterator[None]:
         yield
 
 
-def _publish(turn: Turn, edges: Collection[float], closing: float | None) -> bool:
+def _publish(turn: Turn, edges: Collection[float], closing: float | None, pool: bool) -> bool:
     after, segments = turn.progress.counted_list, read_segments(turn.traffic)
     read, until = read_uncounted(turn, _LISTS_PER_TURN), time.time() + _SKEW_SECONDS
     if turn.progress.counted_list < turn.progress.last_list:
@@ -78,11 +84,28 @@ def _publish(turn: Turn, edges: Collection[float], closing: float | None) -> boo
             waiting.append(coming.pop())
         more, waiting = _divided(waiting, segments, mark if mark == closing else mark - _LONGEST_WAIT)
         made += more
+    if pool and turn.progress.counted_list == turn.progress.last_list:
+        spare = _spare_segments(turn, segments, made)
+        more, rest = _divided([each for each in waiting if each.row.segment in spare], segments, inf)
+        made += more
+        waiting = sorted(
+            [*rest, *(each for each in waiting if each.row.segment not in spare)], key=lambda each: each.at
+        )
     settle(turn, read, (waiting + coming[::-1])[-_MOST_WAITING:], after)
     rows = [*(() if after else _of_expired_days(turn)), *(_stored(step, segments) for step in made)]
     first = (turn.traffic.scalar(select(func.max(steps.c.id))) or 0) + 1
     turn.write(insert(steps), [row | {"id": number} for number, row in enumerate(rows, first)])
     return bool(made) or turn.progress.counted_list > after
+
+
+def _spare_segments(turn: Turn, segments: Segments, made: Sequence[Step]) -> Collection[int]:
+    """Those whose lists may be pooled early. After one pool each first gets a step of its own, however often we ask."""
+    recent = steps.c.last_at > time.time() - _LONGEST_WAIT
+    last_pool = turn.traffic.scalar(select(func.max(steps.c.id)).where(recent, steps.c.mixed != ""))
+    if last_pool is None:
+        return segments.keys()
+    since = turn.traffic.scalars(select(steps.c.segment).where(steps.c.id > last_pool))
+    return {*since, *(step[-1].row.segment for step in made)}
 
 
 def _divided(waiting: Step, segments: Segments, overdue_before: float) -> tuple[list[Step], Step]:

@@ -14,8 +14,9 @@ from sqlalchemy import Row, select
 
 from multifr.audit.audience import Audience
 from multifr.audit.log.rollups import DAY, HOUR
-from multifr.audit.log.rows import Segment
+from multifr.audit.log.rows import Segment, read_segments
 from multifr.audit.log.tallies import LISTS, Sums
+from multifr.audit.log.uncounted import oldest_waiting, segments_around
 from multifr.audit.log.windows import floor_to
 from multifr.audit.privacy.release import Release, draw
 from multifr.audit.privacy.steps import (
@@ -32,13 +33,18 @@ from multifr.audit.replies import Privacy
 from multifr.audit.stretches import Stretch, most_stretches
 from multifr.audit.view import MIXED, Part, View, moment, row_of
 from multifr.data.arrays import GUEST, Floats
-from multifr.store.audit_tables import releases
+from multifr.store.audit_tables import releases, steps
 from multifr.store.database import upsert
 
 # A month stands for any calendar month.
 MONTH, WEEK = 28 * DAY, 7 * DAY
 
-_IN_STEPS = f"in steps of at least {FEWEST_LISTS} lists and {FEWEST_USERS} shoppers, so that nobody can be singled out"
+_IN_STEPS = f"in steps of at least {FEWEST_LISTS} lists and {FEWEST_USERS} shoppers"
+_WHAT_STEPS_HOLD = (
+    f"Exposure, clicks and revenue are exact for the lists counted. They move {_IN_STEPS}, so the newest lists, and "
+    "clicks and sales that came after their list was counted, may be yet to come. A step names no shopper, but someone "
+    "who knows an order's amount may recognise it, and learn that the buyer's list held the item."
+)
 _FILTERED = Release(why_none="a filter could single somebody out")
 _UNFINISHED = Release(why_none="no hour with enough users has ended and had its feedback yet")
 
@@ -52,11 +58,10 @@ class SteppedView(View):
 
     @cached_property
     def _steps(self) -> list[tuple[Row[Any], Segment]]:
-        found = []
-        for step in list_steps(self.traffic, ending_between(self.window.start, self.window.end)):
-            if segment := self.segments.get(step.segment):
-                blurred: dict[str, Any] = dict.fromkeys({*step.mixed.split()} & {*FILTERS}, MIXED)
-                found.append((step, segment._replace(**blurred)))
+        ending = list_steps(self.traffic, ending_between(self.window.start, self.window.end))
+        found = [
+            (step, _blurred(self.segments[step.segment], step)) for step in ending if step.segment in self.segments
+        ]
         return [(step, segment) for step, segment in found if self.filters.admits(segment)]
 
     @cached_property
@@ -137,19 +142,65 @@ class SteppedView(View):
     def scope(self, privacy: Privacy | None = None) -> dict[str, Any]:
         """The period is that of the steps: it may start before the window, and ends with their last list."""
         scope = super().scope() | {"users": None}
-        summary = [f"Exposure, clicks and revenue are exact. They move {_IN_STEPS}; the newest may not be counted yet."]
+        summary = [_WHAT_STEPS_HOLD]
         period: dict[str, Any] = {}
+        gaps: dict[str, Any] = {}
         if self._steps:
             first = min(self.window.start, *(step.first_at - 1e-6 for step, _ in self._steps))
-            period = {"start": moment(first), "end": moment(min(self._times[-1] + 1e-6, self.window.end))}
+            end = min(self._times[-1] + 1e-6, self.window.end)
+            period = {"start": moment(first), "end": moment(end)}
+            since, until = self._complete(first, end)
+            gaps = {"complete_from": moment(since), "complete_to": moment(until)}
+            if (since, until) != (first, end):
+                gaps["incomplete"] = _what_lacks(since, until)
+                summary.append(gaps["incomplete"])
         noisy = [privacy.summary] if privacy else []
-        told = (privacy or Privacy(summary="")).model_copy(update=period | {"summary": " ".join([*summary, *noisy])})
+        told = (privacy or Privacy(summary="")).model_copy(
+            update=period | gaps | {"summary": " ".join([*summary, *noisy])}
+        )
         return scope | period | {"privacy": told}
+
+    def _complete(self, start: float, end: float) -> tuple[float, float]:
+        """The part of this period in which the steps lack none of the lists that were asked for."""
+        counted, segments = {step.id for step, _ in self._steps}, read_segments(self.traffic)
+        wanted = self.filters.of_segments | {"policy": self.filters.policy}
+        others = [
+            step
+            for step in list_steps(self.traffic, (steps.c.last_at >= start) & (steps.c.first_at < end))
+            if step.id not in counted
+            and all(
+                getattr(_blurred(segments[step.segment], step), name.removeprefix("model_")) in (value, MIXED)
+                for name, value in wanted.items()
+            )
+        ]
+        until = min([end, *(step.first_at for step in others if step.last_at >= self.window.start)])
+        waiting = oldest_waiting(self.traffic, self.window, list(self.segments))
+        if waiting is not None and waiting < end:
+            # By the hour, since it is one list's time.
+            until = min(until, floor_to(waiting, HOUR))
+        return self.window.start if others or until < end else start, max(until, self.window.start)
+
+    def withheld(self, field: str) -> list[str]:
+        served = segments_around(self.traffic, self.window) & self.segments.keys()
+        return sorted({getattr(self.segments[number], field) for number in served} - self.parts_by(field).keys())
 
     def _why_empty(self) -> str:
         if self.active is None:
             return super()._why_empty()
         return f"Nothing has been counted in this window yet. Figures come {_IN_STEPS}. Try a longer window."
+
+
+def _blurred(segment: Segment, step: Row[Any]) -> Segment:
+    mixed: dict[str, Any] = dict.fromkeys({*step.mixed.split()} & {*FILTERS}, MIXED)
+    return segment._replace(**mixed)
+
+
+def _what_lacks(since: float, until: float) -> str:
+    part = f"are complete from {moment(since):%Y-%m-%d %H:%M} to {moment(until):%Y-%m-%d %H:%M} UTC. Outside that they"
+    return (
+        f"These figures {part + ' ' if since < until else ''}may lack lists, with their clicks and sales: those of "
+        "quiet placements or arms wait for a step, and may then count in another period, or only in the totals."
+    )
 
 
 def release_of(exact: View) -> Release:

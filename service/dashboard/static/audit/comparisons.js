@@ -19,7 +19,7 @@ export function showExperiment({ arms, experiments, faults }) {
 }
 
 export function showPlacements({ placements }) {
-  render(byId("placements"), placements?.results.length > 1 && placementsCard(placements));
+  render(byId("placements"), placements && placements.results.length + placements.withheld.length > 1 && placementsCard(placements));
 }
 
 const figures = (results) => [
@@ -32,7 +32,7 @@ const figures = (results) => [
   ["Gini if random", (row) => ratio(row.uniform_exposure_gini)],
 ];
 
-function placementsCard({ results }) {
+function placementsCard({ results, withheld, reason }) {
   const columns = [
     ["Placement", ({ placement }) => h("a", { href: linkTo({ placement: placementName(placement) }) }, named(placementName(placement)))],
     ...figures(results),
@@ -41,8 +41,8 @@ function placementsCard({ results }) {
   ];
   return [
     h("h2", "Placements"),
-    h("p.lead", "They differ in their visitors and their rules, so a gap between two is no experiment."),
-    h("div.card", table("Placements", columns, results.toSorted((a, b) => b.exposure_share - a.exposure_share))),
+    h("p.lead", "They differ in their visitors and their rules, so a gap between two is no experiment.", withheld.length > 0 && h("small", reason)),
+    results.length > 0 && h("div.card", table("Placements", columns, results.toSorted((a, b) => b.exposure_share - a.exposure_share))),
   ];
 }
 
@@ -52,10 +52,10 @@ function experimentCards(reply, experiments) {
   const { experiment, results, privacy } = reply;
   const running = experiment.status === "running";
   const rows = experiment.arms.flatMap(({ arm }) => results.filter((row) => row.arm === arm));
-  const waiting = running ? "Figures follow once its arms have served lists." : "It has no lists to show.";
+  const waiting = running ? `Figures follow once its arms have served ${privacy ? "enough " : ""}lists.` : "It has no lists to show.";
   return [
     h("h2", `A/B experiment ${experiment.experiment_id} ${running ? "is running" : "has ended"}`),
-    h("p.lead", story(reply), privacy && h("small", privacy.summary)),
+    h("p.lead", story(reply), reply.withheld.length > 0 && h("small", reply.reason), privacy && h("small", privacy.summary)),
     h(
       "div.stack",
       designCard(reply, experiments),

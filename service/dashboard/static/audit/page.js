@@ -20,7 +20,7 @@ export async function load(view, { get, optional }) {
   const [plain, series, placements] = await Promise.all([
     view.policy === "fair" ? optional("audit/fairness", { ...query, policy: "top_k" }) : null,
     optional("audit/series", query),
-    audit.placements.length && !view.placement ? optional("audit/placements", query) : null,
+    (audit.placements.length || audit.privacy) && !view.placement ? optional("audit/placements", query) : null,
   ]);
   return { audit, plain: plain?.lists ? plain : null, series, ...experiment, placements };
 }

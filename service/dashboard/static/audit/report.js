@@ -44,7 +44,7 @@ function covered({ policy, model_versions: versions, policy_revisions: revisions
 function figures(report, view) {
   const group = report.figures;
   return [
-    h("p.lead", `What recommendations did for ${plural(report.total_items, "item")}, ${moment(report.from)} to ${moment(report.to)}.`),
+    h("p.lead", `What recommendations did for ${plural(report.total_items, "item")}, ${moment(report.from)} to ${moment(report.to)}.`, report.privacy?.incomplete && h("small", report.privacy.incomplete)),
     h(
       "dl.tiles",
       tile("Times listed", count(group.impressions), "How often an item stood in a shopper’s recommendations"),
