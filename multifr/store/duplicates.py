@@ -1,15 +1,20 @@
 """The one rule by which an event counts once, whether it comes by HTTP, in a file or as a guest's past.
 
-Two events are the same if they share an `event_id`. So are two of one user and item that share a time or an order, and
-differ in no field that both have. The later one fills in what the stored one lacks.
+Two events are the same if they share an `event_id`. So are two of one user and item that share a time, or an order and
+about its time, and differ in no field that both have, revenue aside. The later one fills in what the stored one lacks.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 from multifr.data.event_types import NOT_RULING_OUT, PURCHASE, RATING, UNTYPED
+
+DAY = 86_400
+# An export may give only the date, and in any time zone.
+SAME_PURCHASE_SECONDS = 2 * DAY
+_SAME_RETURN_SECONDS = 600
 
 
 class Event(NamedTuple):
@@ -59,8 +64,17 @@ class Event(NamedTuple):
         if self.positive != old.positive and not has_verdict:
             return False
         if self.dated and old.dated:
-            return self.occurred_at == old.occurred_at
+            return self.occurred_at == old.occurred_at or self._repeats_at_another_time(old)
         return self.order_id == old.order_id != "" or self._repeats_without_a_time(old)
+
+    def _repeats_at_another_time(self, old: "Event") -> bool:
+        """A checkout and an export seldom agree on an order's time. It is paid once, but may be refunded in parts."""
+        if not self.order_id == old.order_id != "":
+            return False
+        first, last = sorted((self.occurred_at or 0, old.occurred_at or 0))
+        if self.returned:
+            return _same_revenue(self, old) and last - first < (_SAME_RETURN_SECONDS if first % DAY else DAY)
+        return {self.event_type, old.event_type} <= {UNTYPED, PURCHASE} and last - first < SAME_PURCHASE_SECONDS
 
     def _repeats_without_a_time(self, old: "Event") -> bool:
         """Nothing ties the two to one moment, so they must be much more alike."""
@@ -99,6 +113,24 @@ _TELLING = ("event_type", "order_id", "value", "request_id", "event_id")
 _FILLED = (*_TELLING, "revenue")
 # The fields that the sender gave.
 _SAID = slice(Event._fields.index("session"))
+
+
+def _same_revenue(event: Event, old: Event) -> bool:
+    """To the cent, since a file's may be a price times a quantity."""
+    return event.revenue is None or old.revenue is None or abs(event.revenue - old.revenue) < 0.005
+
+
+def _same_time(event: Event, old: Event) -> bool:
+    return event.occurred_at == old.occurred_at or not (event.dated and old.dated)
+
+
+# Of an order's lines for one item, the most alike are paired first.
+_LIKENESSES: tuple[Callable[[Event, Event], bool], ...] = (
+    lambda event, old: _same_time(event, old) and _same_revenue(event, old),
+    _same_revenue,
+    _same_time,
+    lambda _event, _old: True,
+)
 
 
 class Reconciled(NamedTuple):
@@ -147,22 +179,28 @@ def _pair_off(events: list[Event], stored: list[Event], repeated: dict[Event, Ev
         for place in (event.order_id, *places) if event.order_id else places:
             yield from shelves.get((event.user_key, event.item_key, place), ())
 
-    def twin(event: Event) -> Event | None:
+    def twin(event: Event, is_alike: Callable[[Event, Event], bool]) -> Event | None:
         """One that has all its fields goes before one that it would complete."""
-        fitting = filter(event.repeats, candidates(event))
+        fitting = (old for old in candidates(event) if is_alike(event, old) and event.repeats(old))
         if (first := next(fitting, None)) is None:
             return None
         return next((old for old in chain([first], fitting) if old.amended_by(event) == old), first)
 
-    left, unmatched = dict(enumerate(events)), set[Event]()
+    left = dict(enumerate(events))
+    may_repeat = {event for event in set(events) if any(candidates(event))}
+    waiting = [pair for pair in left.items() if pair[1] in may_repeat]
     # Those that say most choose first.
-    for place, event in sorted(left.items(), key=lambda pair: sum(field in _NOTHING for field in pair[1])):
-        if event not in unmatched and (same := twin(event)):
-            repeated[same] = same.amended_by(left.pop(place))
-            for shelf in _shelves_of(same):
-                del shelves[shelf][same]
-        else:
-            unmatched.add(event)
+    waiting.sort(key=lambda pair: sum(field in _NOTHING for field in pair[1]))
+    for is_alike in _LIKENESSES:
+        unmatched = set[Event]()
+        for place, event in waiting:
+            if event not in unmatched and (same := twin(event, is_alike)):
+                repeated[same] = same.amended_by(left.pop(place))
+                for shelf in _shelves_of(same):
+                    del shelves[shelf][same]
+            else:
+                unmatched.add(event)
+        waiting = [pair for pair in waiting if pair[0] in left]
     for event in (event for event in events if event.is_cancelled):
         for old in filter(event.cancels, candidates(event)):
             repeated[old] = old.amended_by(event._replace(event_id=None))

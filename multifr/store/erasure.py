@@ -3,7 +3,7 @@
 import math
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from multifr.store import history, members
 from multifr.store.changelog import Change, logged
 from multifr.store.database import Database, in_chunks, one_of, read_integers, upsert
 from multifr.store.guests import guest_id, sender
-from multifr.store.logins import holders_of, take_sessions_of
+from multifr.store.logins import holders_of, last_seen, read_logins, take_sessions_of
 from multifr.store.members import USERS
 from multifr.store.pseudonyms import Pseudonyms
 from multifr.store.rows import Interaction
@@ -34,12 +34,23 @@ _SAME_MOMENT_SECONDS = 0.001
 
 
 class ErasedTimes(NamedTuple):
-    """An id's events from these spans of time, each with both its ends, must not be stored again."""
+    """An id's events from these spans of time, each with both its ends, must not be stored again.
+
+    A session may have been somebody else's after `last_seen`.
+    """
 
     spans: list[tuple[float, float]]
+    last_seen: float = -math.inf
 
     def cover(self, moment: float) -> bool:
         return any(start <= moment <= end for start, end in self.spans)
+
+    def voids(self, login: float) -> bool:
+        """Whether another user's login at this time no longer joins the session."""
+        return login <= self.last_seen and self.cover(login)
+
+    def before(self, moment: float) -> "ErasedTimes":
+        return self._replace(spans=[(start, min(end, math.nextafter(moment, -math.inf))) for start, end in self.spans])
 
 
 def erase_user(database: Database, user_id: str) -> int:
@@ -70,10 +81,11 @@ def erase_guest(database: Database, guest: str) -> int:
 def _erase(change: Change, user_id: str) -> int | None:
     """An id that is not stored gets a tombstone too, as its events may be on their way, or wait in a file."""
     connection, sessions, ahead = change.connection, set[str](), set[float]()
-    pseudonyms = Pseudonyms.read(connection)
+    pseudonyms, seen = Pseudonyms.read(connection), dict[str, float]()
     # Also a user whom an import has only staged, who would otherwise appear after the erasure.
     key: int | None = connection.scalar(select(users.c.key).where(users.c.id == user_id))
     if key is not None:
+        seen = last_seen(connection, key)
         sessions, guest_keys = take_sessions_of(connection, key)
         keys = sorted([key, *guest_keys])
         dates = _remove_events(connection, keys, pseudonyms)
@@ -84,7 +96,8 @@ def _erase(change: Change, user_id: str) -> int | None:
         connection.execute(delete(users).where(users.c.key == key))
         connection.execute(insert(erasures), [{"user_key": each} for each in keys])
     stones = insert(tombstones).values(batch=change.position, erased_at=change.received_at, dated_later=sorted(ahead))
-    connection.execute(stones, [{"pseudonym": pseudonyms.of(each)} for each in (user_id, *sessions)])
+    rows = [{"pseudonym": pseudonyms.of(each), "last_seen": seen.get(each)} for each in (user_id, *sessions)]
+    connection.execute(stones, rows)
     return key
 
 
@@ -112,7 +125,7 @@ def _references(dated: bool, event_id: str | None, order_id: str | None, request
 
 
 def without_erased(connection: Connection, rows: Sequence[Interaction]) -> Sequence[Interaction]:
-    """Those that are news. A login from before its session's erasure no longer joins that."""
+    """Those that are news. A login from before an erased user's time in its session no longer joins that."""
     sessions = {guest_id(row.session_id) for row in rows if row.session_id}
     if not (erased := erased_times(connection, {*map(sender, rows), *sessions})):
         return rows
@@ -130,16 +143,47 @@ def without_erased(connection: Connection, rows: Sequence[Interaction]) -> Seque
     known = erased_references.c.pseudonym
     gone = set(connection.scalars(select(known).where(one_of(connection, known, [*set().union(*references)]))))
     # An erased user's visit goes with them, even if the store never knew of it.
-    visitors = defaultdict(set)
+    visitors, visits = defaultdict(set), {session: list[tuple[str, float]]() for session in sessions}
     for row in rows:
-        if row.session_id and predates(row, sender(row)):
-            visitors[guest_id(row.session_id)].add(sender(row))
+        if row.session_id and row.user_id and row.timestamp:
+            visits[guest_id(row.session_id)].append((row.user_id, row.timestamp.timestamp()))
+            if predates(row, row.user_id):
+                visitors[guest_id(row.session_id)].add(row.user_id)
+    taken = taken_over(connection, erased, visits)
+
+    def is_erased(row: Interaction) -> bool:
+        if row.timestamp is None or row.timestamp.timestamp() >= taken.get(sender(row), math.inf):
+            return False
+        return any(predates(row, each) for each in (sender(row), *visitors.get(sender(row), ())))
+
+    def is_void_login(row: Interaction) -> bool:
+        times = erased.get(guest_id(row.session_id or ""))
+        return bool(times and row.timestamp and times.voids(row.timestamp.timestamp()))
+
     return [
-        row.model_copy(update={"session_id": None}) if predates(row, guest_id(row.session_id or "")) else row
+        row.model_copy(update={"session_id": None}) if is_void_login(row) else row
         for row, its_references in zip(rows, references, strict=True)
-        if gone.isdisjoint(its_references)
-        and not any(predates(row, each) for each in (sender(row), *visitors.get(sender(row), ())))
+        if gone.isdisjoint(its_references) and not is_erased(row)
     ]
+
+
+def taken_over(
+    connection: Connection, erased: Mapping[str, ErasedTimes], visits: Mapping[str, Sequence[tuple[str, float]]]
+) -> dict[str, float]:
+    """By session, the first login after all that is known of its erased users. What follows that is not theirs.
+
+    The `visits` are logins that are not stored yet, each a user's id and a time.
+    """
+    seen = {session: erased[session].last_seen for session in visits if session in erased}
+    for session, each in visits.items():
+        for user, moment in each:
+            if user in erased and erased[user].cover(moment):
+                seen[session] = max(moment, seen.get(session, moment))
+    stored, taken = read_logins(connection, seen), {}
+    for session, last in seen.items():
+        moments = [*(login.at for login in stored[session]), *(moment for _, moment in visits[session])]
+        taken[session] = min((moment for moment in moments if moment > last), default=math.inf)
+    return taken
 
 
 def empty_write_ahead_log(database: Database, patience: float = 0) -> bool:
@@ -163,7 +207,9 @@ def erased_times(connection: Connection, user_ids: Iterable[str]) -> dict[str, E
     for chunk in in_chunks(list(ids)):
         for row in connection.execute(select(tombstones).where(tombstones.c.pseudonym.in_(chunk))):
             later = [(moment - _SAME_MOMENT_SECONDS, moment + _SAME_MOMENT_SECONDS) for moment in row.dated_later]
-            found[ids[row.pseudonym]].spans.extend([(-math.inf, row.erased_at), *later])
+            spans, seen = found[ids[row.pseudonym]]
+            seen = max(seen, max([row.erased_at, *row.dated_later]) if row.last_seen is None else row.last_seen)
+            found[ids[row.pseudonym]] = ErasedTimes([*spans, (-math.inf, row.erased_at), *later], seen)
     return dict(found)
 
 

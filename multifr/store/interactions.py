@@ -9,7 +9,7 @@ from multifr.data.event_types import DEFAULT_MIN_RATING, MAX_STARS, RATING, UNTY
 from multifr.errors import InvalidInput
 from multifr.store.changelog import logged
 from multifr.store.database import Database
-from multifr.store.duplicates import Event
+from multifr.store.duplicates import DAY, Event
 from multifr.store.erasure import without_erased
 from multifr.store.event_rows import store_events
 from multifr.store.events import note_load
@@ -19,8 +19,6 @@ from multifr.store.owners import with_owners
 from multifr.store.rows import Interaction
 from multifr.store.schema import thresholds
 from multifr.store.stock import note_gone
-
-_DAY = 86_400
 
 
 def add_interactions(database: Database, rows: Sequence[Interaction]) -> None:
@@ -78,6 +76,6 @@ def _without_retries(events: Sequence[Event]) -> list[Event]:
     """Equal events in one batch all count only as lines of an order, or where a day is all that dates them."""
     first: dict[object, Event] = {}
     for line, event in enumerate(events):
-        may_recur = event.order_id or (event.dated and (event.occurred_at or 0) % _DAY == 0)
+        may_recur = event.order_id or (event.dated and (event.occurred_at or 0) % DAY == 0)
         first.setdefault(line if may_recur else event._replace(session=None), event)
     return list(first.values())

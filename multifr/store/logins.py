@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, exists, select, update
+from sqlalchemy import Connection, delete, exists, func, select, update
 
 from multifr.store import event_rows
 from multifr.store.changelog import Change, note_rewritten, visible
@@ -126,6 +126,17 @@ def hand_over(change: Change, guests: Mapping[str, int]) -> None:
     note_rewritten(change.connection, joined.values())
 
 
+def move_orders(change: Change, buyers: Mapping[tuple[int, str], int]) -> None:
+    """The buyers are given by the key of the user who has an order now, and its id."""
+    connection = change.connection
+    theirs = one_of(connection, _EVENT.user_key, [key for key, _ in buyers]), _EVENT.order_id != ""
+    ordered = map(Event._make, connection.execute(select(*event_rows.COLUMNS).where(*theirs, visible(interactions))))
+    moves = [event for event in ordered if (event.user_key, event.order_id) in buyers]
+    event_rows.remove(connection, moves)
+    note_rewritten(connection, (event.user_key for event in moves))
+    _store_moved(change, (each._replace(user_key=buyers[each.user_key, each.order_id], session=None) for each in moves))
+
+
 def _store_moved(change: Change, events: Iterable[Event]) -> None:
     """One session of a user at a time, since what they did in two may be one event."""
     turns, sessions_of = defaultdict[int, list[Event]](list), defaultdict[int, dict[str | None, int]](dict)
@@ -209,6 +220,15 @@ def _set_batch(connection: Connection, sessions: Sequence[str], batch: int | Non
     if sessions:
         held = one_of(connection, _LINK.id, sessions), _LINK.batch.is_not(None)
         connection.execute(update(joined_sessions).where(*held).values(batch=batch))
+
+
+def last_seen(connection: Connection, user: int) -> dict[str, float]:
+    """By session, the time of their last login, or of a later event that is theirs by it."""
+    sessions = select(_LINK.id).where(_LINK.user_key == user)
+    named = select(logins.c.session, logins.c.at).where(logins.c.session.in_(sessions), logins.c.user_key == user)
+    unnamed = select(_EVENT.session, _EVENT.occurred_at).where(_EVENT.user_key == user, _EVENT.session.is_not(None))
+    seen = named.union_all(unnamed).subquery().c
+    return dict(connection.execute(select(seen.session, func.max(seen.at)).group_by(seen.session)).all())
 
 
 def take_sessions_of(connection: Connection, user: int) -> tuple[set[str], list[int]]:

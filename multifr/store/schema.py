@@ -224,7 +224,7 @@ thresholds = Table(
 id_secret = Table("id_secret", RECORDS, Column("secret", LargeBinary, primary_key=True))
 
 # Erased ids, by which old data is known when it comes again. `dated_later` are the times of the erased events that lay
-# ahead of the clock.
+# ahead of the clock. A session has `last_seen`, the time of the erased user's last login or event in it, if known.
 tombstones = Table(
     "tombstones",
     RECORDS,
@@ -232,6 +232,7 @@ tombstones = Table(
     Column("batch", BigInteger, primary_key=True, autoincrement=False, index=True),
     Column("erased_at", Double, nullable=False),
     Column("dated_later", JSON, nullable=False),
+    Column("last_seen", Double),
 )
 
 # Keyed hashes of erased events' ids, by which an undated one is known when it comes again. They lead to no tombstone.

@@ -1,5 +1,6 @@
 """Guests whom a file identifies, and what erasure then reaches."""
 
+import csv
 import time
 from datetime import UTC, datetime
 
@@ -137,6 +138,28 @@ def test_what_follows_an_erasure_in_the_same_session_is_a_guests(store, load):
     erase_user(store.records, "ann")
     load(visits("ann,s,i1") + f",s,i2,{datetime.fromtimestamp(time.time() + 5, UTC).isoformat()}\n")
     assert pasts(store) == {"~s": "i2"}
+
+
+@pytest.mark.parametrize("by_file", [True, False])
+@pytest.mark.parametrize(
+    ("known", "later", "expected"),
+    [
+        (["ann,s,i1"], ["ann,s,i1", ",s,i2", "bo,s,i3", ",s,i4"], "i3 i4"),
+        (["ann,,i1"], ["ann,s,i1", ",s,i2", "bo,s,i3", ",s,i4"], "i3 i4"),
+        (["ann,s,i1", "bo,s,i3"], [",s,i2", ",s,i4"], "i3 i4"),
+        (["ann,s,i1", "ann,s,i4", ",s,i5"], ["bo,s,i3", ",s,i5"], "i3"),
+        (["ann,s,i1"], ["bo,s,i3", "ann,s,i4", ",s,i5"], "i3"),
+    ],
+)
+def test_what_follows_anothers_login_is_not_the_erased_users(store, load, by_file, known, later, expected):
+    load(visits(*known))
+    erase_user(store.records, "ann")
+    if by_file:
+        load(visits(*later))
+    else:
+        rows = csv.DictReader(visits(*later).splitlines())
+        add_interactions(store.records, [Interaction(**{k: v for k, v in row.items() if v}) for row in rows])
+    assert pasts(store) == {"bo": expected}
 
 
 def test_an_id_that_is_erased_before_it_is_stored_stays_out_with_its_visits(store, load):

@@ -53,6 +53,7 @@ class Model:
     logins: defaultdict = field(default_factory=lambda: defaultdict(set))
     ever: defaultdict = field(default_factory=lambda: defaultdict(set))
     erased_at: defaultdict = field(default_factory=lambda: defaultdict(lambda: -1))
+    last_seen: defaultdict = field(default_factory=lambda: defaultdict(lambda: -1))
     gone: set = field(default_factory=set)
 
     def holder(self, session, moment=float("inf")):
@@ -66,17 +67,26 @@ class Model:
     def predates(self, fact, name):
         return fact.timestamp and fact.moment < self.erased_at[name]
 
+    def is_erased(self, fact, beside):
+        """A session's event stays out unless somebody logged in between the erased users' last visit and it."""
+        if fact in self.gone or fact.user or not fact.timestamp:
+            return fact in self.gone or self.predates(fact, fact.user)
+        logins = [each for each in beside if each.user and each.session == fact.session and each.timestamp]
+        erased = [each for each in logins if self.predates(each, each.user)]
+        last = max([self.last_seen[fact.session], *(each.moment for each in erased)])
+        moments = [at for at, _ in self.logins[fact.session]] + [each.moment for each in logins]
+        is_old = any(self.predates(fact, name) for name in (fact.session, *(each.user for each in erased)))
+        return is_old and not any(last < at <= fact.moment for at in moments)
+
     def deliver(self, rows, is_file):
-        erased = [fact for fact, _ in rows if fact.user and self.predates(fact, fact.user)]
         logins = defaultdict(list)
         for fact, fields in rows:
-            visitors = [each.user for each in erased if each.session == fact.session and not fact.user]
-            if fact in self.gone or any(self.predates(fact, x) for x in (fact.user or fact.session, *visitors)):
+            if self.is_erased(fact, [each for each, _ in rows]):
                 continue
             fact.moment = next(self.clock) if fact.moment is None else fact.moment
             is_news = fact.timestamp or fact not in self.stored
             self.stored[fact] = self.stored.get(fact, {}) | fields
-            if fact.user and fact.session and is_news and not self.predates(fact, fact.session):
+            if fact.user and fact.session and is_news and fact.moment > self.last_seen[fact.session]:
                 logins[fact.session].append((fact.moment, fact.user))
         for session, each in logins.items():
             # A file's first and last login stand for those between, where it knows of one user.
@@ -90,8 +100,11 @@ class Model:
         owners = {fact: self.owner(fact) for fact in self.stored}
         self.gone |= {fact for fact, owner in owners.items() if owner in (name, guest_id(name))}
         self.stored = {fact: fields for fact, fields in self.stored.items() if fact not in self.gone}
-        self.erased_at[name] = next(self.clock)
+        self.erased_at[name] = self.last_seen[name] = next(self.clock)
         for session in (session for session in SESSIONS if name in self.ever[session]):
+            seen = [at for at, user in self.logins[session] if user == name] or [self.erased_at[name]]
+            seen += [f.moment for f, owner in owners.items() if (owner, f.session, f.user) == (name, session, None)]
+            self.last_seen[session] = max(self.last_seen[session], *seen)
             if self.holder(session) == name:
                 self.settled |= {f: owners[f] for f in self.stored if f.session == session}
                 self.logins[session] = set()

@@ -55,9 +55,18 @@ _UNDO = """
     WHERE undone AND order_id != ''
         AND (order_id, user_id, item_id) IN (SELECT order_id, user_id, item_id FROM events WHERE positive);
     UPDATE events SET revenue = NULL WHERE undone AND NOT returned"""
+# Of the rows that share an event id, only the first is stored.
+_SHARED_IDS = """
+    CREATE TABLE shared_ids AS
+    SELECT event_id, min(rowid) AS place, min(line) AS first_line, max(line) AS last_line,
+        min(hash(user_id, item_id, returned)) != max(hash(user_id, item_id, returned)) AS differ
+    FROM events WHERE event_id IS NOT NULL GROUP BY event_id HAVING count(*) > 1;
+    INSERT INTO repeats SELECT events.rowid FROM events JOIN shared_ids USING (event_id) WHERE events.rowid > place"""
+_COUNTED = "(FROM events WHERE rowid NOT IN (FROM repeats))"
 _SHARE_TOTALS = """
     UPDATE events SET revenue = share FROM (
-        SELECT rowid AS place, arg_min(revenue, rowid) OVER lines / count(*) OVER lines AS share FROM events
+        SELECT rowid AS place, arg_min(revenue, rowid) OVER lines / count(*) OVER lines AS share
+        FROM events WHERE rowid NOT IN (FROM repeats)
         WINDOW lines AS (PARTITION BY user_id, order_id, timestamp, event_type, returned))
     WHERE events.rowid = place"""
 
@@ -284,11 +293,11 @@ class _TableReader:
 
     def _check_event_ids(self) -> None:
         """Rows that share an event id are one event, so a column that is really an order number would lose rows."""
+        self._workspace.run("CREATE TABLE repeats (place BIGINT)")
         if (column := self._column.get("event id")) is None:
             return
-        shared = """
-            SELECT min(line), max(line), event_id FROM events WHERE event_id IS NOT NULL GROUP BY event_id
-            HAVING min(hash(user_id, item_id, returned)) != max(hash(user_id, item_id, returned)) ORDER BY 1 LIMIT 1"""
+        self._workspace.run(_SHARED_IDS)
+        shared = "SELECT first_line, last_line, event_id FROM shared_ids WHERE differ ORDER BY 1 LIMIT 1"
         for first, last, event_id in self._workspace.run(shared):
             raise InvalidInput(
                 f"{self._table.grid.place(last)}: the event id {event_id!r} already names another interaction, on "
@@ -298,12 +307,13 @@ class _TableReader:
 
     def _count_events(self) -> None:
         reading = self.reading
-        totals = """
+        totals = f"""
             SELECT count(*) FILTER (positive), count(*) FILTER (returned), round(sum(revenue), 6),
-                min(timestamp), max(timestamp) FROM events"""
+                min(timestamp), max(timestamp) FROM {_COUNTED}"""
         reading.positive, reading.returned, reading.revenue, *span = self._workspace.run(totals)[0]
         reading.orders = self._workspace.number("SELECT count(DISTINCT order_id) FROM events WHERE order_id != ''")
-        types = "SELECT event_type, count(*) FROM events WHERE event_type != '' GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?"
+        types = f"""
+            SELECT event_type, count(*) FROM {_COUNTED} WHERE event_type != '' GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?"""
         reading.event_types = dict(self._workspace.run(types, _MAX_TYPES_SHOWN))
         reading.first_time, reading.last_time = map(_iso, span)
         if "time" not in self._column:

@@ -1,7 +1,7 @@
 """Giving an import's users and items their keys, and keeping erased users out."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, delete, func, inspect, select
@@ -9,8 +9,9 @@ from sqlalchemy import ColumnElement, Connection, delete, func, inspect, select
 from multifr.importing.files.guests import VISITOR, join_guests
 from multifr.importing.files.workspace import Workspace
 from multifr.importing.staging.batch import MEMBERS_PER_TURN, Progress, StagedImport
+from multifr.importing.staging.orders import OF_SENDER, find_sent_orders
 from multifr.store.database import Database, upsert
-from multifr.store.erasure import ErasedTimes, erased_times, last_erasure
+from multifr.store.erasure import ErasedTimes, erased_times, last_erasure, taken_over
 from multifr.store.logins import holders_of
 from multifr.store.members import ITEMS, USERS, Side, ensure_keys
 from multifr.store.rows import GUEST_PREFIX
@@ -20,20 +21,29 @@ _IN_JOINED_VISITS = f"""
     SELECT DISTINCT unnest([user_id, {VISITOR}]) FROM events
     WHERE {VISITOR} IN (SELECT guest FROM events WHERE guest IS NOT NULL)"""
 _PREDATES = "coalesce(timestamp, 0) BETWEEN since AND until"
-# An erased customer's visit goes with them, even if the store never knew of it.
+_LOGINS_BESIDE_ERASED = f"""
+    SELECT {VISITOR} AS visitor, coalesce(
+        list((user_id, coalesce(timestamp, 0))) FILTER (guest IS NULL AND NOT starts_with(user_id, ?)), [])
+    FROM events WHERE visitor IN (
+        SELECT id FROM erased UNION SELECT {VISITOR} FROM events WHERE user_id IN (SELECT id FROM erased))
+    GROUP BY visitor"""
+# An erased customer's visit goes with them, even if the store never knew of it, until another takes it over.
 _UNDO_ERASED_LOGINS = f"""
     UPDATE events SET user_id = guest, guest = NULL WHERE guest IS NOT NULL;
     CREATE TABLE erased_visits AS SELECT DISTINCT {VISITOR} AS id, since, until
     FROM events JOIN erased ON user_id = id AND {_PREDATES};
-    UPDATE events SET session_id = '' FROM erased WHERE {VISITOR} = id AND user_id != id AND {_PREDATES};
-    INSERT INTO erased FROM erased_visits WHERE id IS NOT NULL"""
+    UPDATE events SET session_id = '' FROM erased WHERE {VISITOR} = id AND user_id != id AND {_PREDATES}
+        AND coalesce(timestamp, 0) <= last_seen;
+    INSERT INTO erased BY NAME FROM erased_visits WHERE id IS NOT NULL;
+    UPDATE erased SET until = least(until, nextafter(moment, '-inf'::DOUBLE)) FROM taken WHERE id = session"""
 
 
 def assign_keys(batch: StagedImport, workspace: Workspace, only_known: bool, progress: Progress) -> int:
     """Makes the workspace's table `keys`, and drops the rows that predate an erasure. Returns how many those were."""
     workspace.run("CREATE TABLE keys (side TEXT, id TEXT, key INTEGER)")
-    workspace.run("CREATE TABLE erased (id TEXT, since DOUBLE, until DOUBLE)")
+    workspace.run("CREATE TABLE erased (id TEXT, since DOUBLE, until DOUBLE, last_seen DOUBLE)")
     dropped = _drop_erased_visits(batch, workspace)
+    find_sent_orders(batch, workspace)
     dropped += _assign(batch, workspace, USERS, only_known, progress)
     _note_dates_ahead(batch, workspace)
     _assign(batch, workspace, ITEMS, only_known, progress)
@@ -45,21 +55,26 @@ def _drop_erased_visits(batch: StagedImport, workspace: Workspace) -> int:
     with batch.database.read() as connection:
         if not last_erasure(connection):
             return 0
+    erased: dict[str, ErasedTimes] = {}
     for rows in workspace.stream(_IN_JOINED_VISITS, size=MEMBERS_PER_TURN):
         with batch.database.read() as connection:
-            _note_erased(connection, workspace, (each for (each,) in rows))
-    if not workspace.number("SELECT count(*) FROM erased"):
+            erased |= erased_times(connection, (each for (each,) in rows))
+    if not erased:
         return 0
+    _note_erased(workspace, erased)
+    workspace.run("CREATE TABLE taken (session TEXT, moment DOUBLE)")
+    with batch.database.read() as connection:
+        if taken := taken_over(connection, erased, dict(workspace.run(_LOGINS_BESIDE_ERASED, GUEST_PREFIX))):
+            workspace.append_rows("taken", list(taken.items()))
     workspace.run(_UNDO_ERASED_LOGINS)
     dropped = _drop_erased(workspace)
     join_guests(workspace)
     return dropped
 
 
-def _note_erased(connection: Connection, workspace: Workspace, ids: Iterable[str]) -> dict[str, ErasedTimes]:
-    if erased := erased_times(connection, ids):
-        workspace.append_rows("erased", [(each, *span) for each, times in erased.items() for span in times.spans])
-    return erased
+def _note_erased(workspace: Workspace, erased: Mapping[str, ErasedTimes]) -> None:
+    if rows := [(each, *span, times.last_seen) for each, times in erased.items() for span in times.spans]:
+        workspace.append_rows("erased", rows)
 
 
 def _note_dates_ahead(batch: StagedImport, workspace: Workspace) -> None:
@@ -78,9 +93,9 @@ def _assign(batch: StagedImport, workspace: Workspace, side: Side, only_known: b
         SELECT id, max(timestamp), count(*) OVER () FROM (
             SELECT {side.name}_id AS id, timestamp FROM events
             UNION ALL SELECT id, timestamp FROM members WHERE side = ?)
-        GROUP BY id ORDER BY length(id), id"""
+        GROUP BY id HAVING NOT starts_with(id, ?) ORDER BY length(id), id"""
     done = 0
-    for rows in workspace.stream(ids, side.name, size=MEMBERS_PER_TURN):
+    for rows in workspace.stream(ids, side.name, OF_SENDER, size=MEMBERS_PER_TURN):
         workspace.make_room_for(len(rows))
         with batch.turn() as connection:
             admitted = _admit(connection, workspace, rows) if side is USERS else [row[0] for row in rows]
@@ -101,7 +116,10 @@ def _joined_users(connection: Connection, ids: Sequence[str]) -> dict[str, int]:
 
 def _admit(connection: Connection, workspace: Workspace, users: Sequence[Any]) -> list[str]:
     """An erased user needs a row that is dated after the erasure, and was not among the erased ones."""
-    erased = _note_erased(connection, workspace, (user for user, *_ in users))
+    erased = erased_times(connection, (user for user, *_ in users))
+    taken = taken_over(connection, erased, dict.fromkeys(erased, ()))
+    erased = {each: times.before(taken[each]) for each, times in erased.items()}
+    _note_erased(workspace, erased)
     new_rows = """
         SELECT count(*) FROM events WHERE user_id = ? AND NOT EXISTS (
             FROM erased WHERE id = user_id AND coalesce(timestamp, 0) BETWEEN since AND until)"""

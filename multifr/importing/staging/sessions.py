@@ -68,12 +68,12 @@ def join_sessions(batch: StagedImport, workspace: Workspace) -> None:
 
 
 def not_erased(connection: Connection, logins: Logins) -> dict[str, list[Login]]:
-    """Without those of users who have just been erased, and those from before their session's erasure."""
+    """Without those of users who have just been erased, and those that their session's erasure voids."""
     keys = list({login.user_key for each in logins.values() for login in each})
     living = set(connection.scalars(select(users.c.key).where(one_of(connection, users.c.key, keys))))
     erased, kept = erased_times(connection, logins), dict[str, list[Login]]()
     for session, each in logins.items():
         for login in each:
-            if login.user_key in living and not (session in erased and erased[session].cover(login.at)):
+            if login.user_key in living and not (session in erased and erased[session].voids(login.at)):
                 kept.setdefault(session, []).append(login)
     return kept
