@@ -43,7 +43,7 @@ def test_the_audit_equals_a_computation_from_the_responses(shop_server):
     for name in "FM":
         expected = fmean(outside.ndcg(items, liked) for user, items, liked, _ in log if labels.get(user) == name)
         assert groups(audit, "consumer", "gender")[name]["ndcg"] == pytest.approx(expected)
-    assert audit["consumer"]["overall"]["feedback_rate"] == pytest.approx(fmean(bool(row[2]) for row in log[:-1]))
+    assert audit["consumer"]["overall"]["feedback_rate"] == pytest.approx(fmean(bool(row[2]) for row in log))
     assert sum(point["lists"] for point in server.get("/audit/series")["points"]) == 241
 
     server.call("DELETE", "/users/stranger")

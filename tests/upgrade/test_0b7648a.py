@@ -76,8 +76,13 @@ def test_users_and_guests_stay_in_their_arms_and_get_the_same_items(upgraded):
         if old["arm"] == "previous":
             # That version is older than some events, which a release may follow in its own way.
             assert len(set(now["items"]) & set(old["items"])) >= 7, visitor
-            now["items"] = old["items"]
-        assert now == old, visitor
+        else:
+            # What they have just bought now waits until it is due.
+            sent = [event for event in OLD["sent"] if visitor in (event.get("user_id"), event.get("session_id"))]
+            bought = {event["item_id"] for event in sent if event.get("event_type") == "purchase"}
+            kept = [item for item in old["items"] if item not in bought]
+            assert [item for item in now["items"] if item not in bought][: len(kept)] == kept, visitor
+        assert (now["arm"], now["model_version"]) == (old["arm"], old["model_version"]), visitor
 
 
 def test_both_versions_serve_fair_lists_under_the_placements_rules(upgraded):

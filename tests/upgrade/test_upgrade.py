@@ -67,7 +67,10 @@ def test_the_ledger_remembers_the_lists_of_each_arm(upgraded):
 def test_the_audit_has_its_history(upgraded):
     assert_holds(history(upgraded.get("/audit/fairness", **OLD["window"])), history(OLD["audit"]))
     arms = upgraded.get("/audit/arms", **OLD["window"])["results"]
-    assert_holds(arms, [{name: arm[name] for name in ("arm", "users", "ndcg")} for arm in OLD["arms"]["results"]])
+    for arm, old in zip(arms, OLD["arms"]["results"], strict=True):
+        assert (arm["arm"], arm["users"]) == (old["arm"], old["users"])
+        # That release left some users out of a mean, and each one's NDCG lies between 0 and 1.
+        assert arm["ndcg"] == pytest.approx(old["ndcg"], abs=old["users_left_out"] / old["users"] + 1e-6)
 
 
 def test_lists_that_were_still_on_their_way_arrive(upgraded):
