@@ -39,7 +39,9 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
                 start_new_session=True,
             )
             stack.callback(stack.enter_context(janitor).kill)
-            yield folder
+            # Not the locked folder itself, since its user may lock theirs too, as a database does.
+            (folder / "in").mkdir(mode=0o700)
+            yield folder / "in"
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 

@@ -57,7 +57,7 @@ def test_a_killed_service_leaves_no_upload(start_server, tmp_path, monkeypatch):
     with socket.create_connection(("127.0.0.1", server.port)) as upload:
         head = "POST /imports?kind=users&name=customers.csv HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999999\r\n"
         upload.sendall(f"{head}Content-Type: application/octet-stream\r\n\r\nuser_id\n".encode() + b"ann\n" * 9999)
-        wait_for(lambda: any(file.stat().st_size for file in temporary.glob("*/customers.csv")), "the upload")
+        wait_for(lambda: any(file.stat().st_size for file in temporary.glob("*/*/customers.csv")), "the upload")
         server.kill()
     wait_for(lambda: not any(temporary.iterdir()), "the files to go")
 
@@ -68,14 +68,14 @@ def test_a_folder_whose_whole_family_died_goes_with_the_next_and_one_in_use_stay
     command = [sys.executable, "-P", "-c", holding, tmp_path]
     (users_own := tmp_path / ".multifr-data").mkdir()
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
-        held = tmp_path / holder.stdout.readline().strip()
+        held = (tmp_path / holder.stdout.readline().strip()).parent
         with scratch_folder(tmp_path) as ours:
-            assert set(tmp_path.iterdir()) == {users_own, held, ours}
+            assert set(tmp_path.iterdir()) == {users_own, held, ours.parent}
         for pid in [*descendants(holder), holder.pid]:
             os.kill(pid, signal.SIGKILL)
     assert held.exists()
     with scratch_folder(tmp_path) as ours:
-        assert set(tmp_path.iterdir()) == {users_own, ours}
+        assert set(tmp_path.iterdir()) == {users_own, ours.parent}
 
 
 def test_a_killed_backup_leaves_nothing(trained, tmp_path):
