@@ -126,17 +126,6 @@ def hand_over(change: Change, guests: Mapping[str, int]) -> None:
     note_rewritten(change.connection, joined.values())
 
 
-def move_orders(change: Change, buyers: Mapping[tuple[int, str], int]) -> None:
-    """The buyers are given by the key of the user who has an order now, and its id."""
-    connection = change.connection
-    theirs = one_of(connection, _EVENT.user_key, [key for key, _ in buyers]), _EVENT.order_id != ""
-    ordered = map(Event._make, connection.execute(select(*event_rows.COLUMNS).where(*theirs, visible(interactions))))
-    moves = [event for event in ordered if (event.user_key, event.order_id) in buyers]
-    event_rows.remove(connection, moves)
-    note_rewritten(connection, (event.user_key for event in moves))
-    _store_moved(change, (each._replace(user_key=buyers[each.user_key, each.order_id], session=None) for each in moves))
-
-
 def _store_moved(change: Change, events: Iterable[Event]) -> None:
     """One session of a user at a time, since what they did in two may be one event."""
     turns, sessions_of = defaultdict[int, list[Event]](list), defaultdict[int, dict[str | None, int]](dict)

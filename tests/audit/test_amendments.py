@@ -91,12 +91,14 @@ def test_a_guest_who_expires_takes_no_click_from_a_list(embedded_desk):
     assert figures(shop)["click_through_rate"] == before["click_through_rate"] == 0.5
 
 
-def test_a_guests_order_is_credited_once_when_an_export_names_its_customer(embedded_desk):
+@pytest.mark.parametrize("named", [False, True])
+def test_a_guests_order_is_credited_once_when_an_export_names_its_customer(embedded_desk, named):
     shop = stocked(embedded_desk)
     for user in range(12):
-        shop.serve(guest_id(f"s{user}"), [0, 1])
+        request_id = shop.serve(guest_id(f"s{user}"), [0, 1])
         shop.wait(2)
-        shop.click(None, 1, session_id=f"s{user}", event_type="purchase", order_id=f"o{user}", revenue=10)
+        order = {"order_id": f"o{user}", "revenue": 10, "request_id": request_id if named else None}
+        shop.click(None, 1, session_id=f"s{user}", event_type="purchase", **order)
     assert revenue(shop) == 120
     line = {"item_id": "i1", "event_type": "purchase", "value": 1, "revenue": 10, "timestamp": round(shop.clock())}
     shop.wait(3600)

@@ -47,31 +47,23 @@ def test_the_first_revenue_stays_and_a_line_is_paired_with_the_one_most_like_it(
     assert stored(store, "revenue") == [(4,), (10,)]
 
 
-@pytest.mark.parametrize(("customer", "owner"), [("", "~s"), ("ann", "ann")])
+@pytest.mark.parametrize("customer", ["", "ann"])
 @pytest.mark.parametrize("time", [PAID_AT, None])
-def test_a_guests_checkout_counts_once_and_goes_to_the_exports_customer(store, load, customer, owner, time):
+def test_a_guests_checkout_counts_once_and_logs_nobody_in(store, load, customer, time):
     checkout = GUESTS | {"timestamp": time}
     send(store, checkout, {"user_id": None, "session_id": "s", "item_id": "seen"})
     file = f"order_id,customer_id,sku,revenue,date,country\n7,{customer},a,10,2024-01-31,DE\n7,,b,5,2024-01-31,DE\n"
     for new in (1, 0):
         assert load(file, user_groups=["country"]).new_interactions == new
         send(store, checkout)
-        assert pasts(store) == {owner: "a b seen"}
-
-
-def test_guests_who_share_a_session_each_get_their_order(store, load):
-    for order, name in enumerate(("ann", "bo")):
-        send(store, GUESTS | {"order_id": order, "timestamp": None})
-        load(export(f"{order},{name},a,10,2024-01-31"))
-    send(store, GUESTS | {"order_id": 0, "timestamp": None})
-    assert pasts(store) == {"ann": "a", "bo": "a"}
+        assert pasts(store) == {"~s": "a b seen"}
 
 
 def test_an_order_without_a_customer_is_that_of_a_user_or_an_expired_guest_who_sent_it(store, load):
     send(store, GUESTS, GUESTS | {"order_id": 8}, LINE | {"order_id": 9})
     expire_guests(store.records, kept_days=-1)
     assert load(export("7,,a,10,2024-01-31", "8,ann,a,10,2024-01-31", "9,,a,10,2024-01-31")).new_interactions == 0
-    assert pasts(store) == {None: "a", "ann": "a", "u": "a"}
+    assert pasts(store) == {None: "a a", "u": "a"}
 
 
 def test_an_order_is_not_taken_from_a_named_user_nor_by_an_erased_one_nor_by_a_reused_number(store, load):

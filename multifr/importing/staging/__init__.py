@@ -14,7 +14,7 @@ from multifr.importing.staging.events import amend_events, remember_threshold, s
 from multifr.importing.staging.holders import hand_back_to_holders
 from multifr.importing.staging.items import stage_items
 from multifr.importing.staging.keys import assign_keys, count_new
-from multifr.importing.staging.orders import claim_orders, lend_orders_to_senders
+from multifr.importing.staging.orders import leave_orders_with_senders
 from multifr.importing.staging.overlap import Overlap
 from multifr.importing.staging.profiles import apply_profiles, stage_labels
 from multifr.importing.staging.sessions import join_sessions
@@ -61,7 +61,7 @@ def store_workspace(
     with open_batch(database, progress) as batch:
         of_erased = assign_keys(batch, workspace, only_known, progress)
         hand_back_to_holders(batch, workspace)
-        lend_orders_to_senders(workspace)
+        leave_orders_with_senders(workspace)
         events = stage_events(batch, workspace, progress)
         stage_items(batch, workspace, events.earliest, progress)
         for side in (USERS, ITEMS):
@@ -78,7 +78,6 @@ def store_workspace(
                 remember_threshold(connection, min_value)
     review_catalogue(database)
     corrected, completed = amend_events(batch, workspace)
-    claim_orders(batch, workspace)
     join_sessions(batch, workspace)
     available, unchosen, has_interactions = _count_catalogue(database, batch.number, events.chosen)
     with database.read() as connection:

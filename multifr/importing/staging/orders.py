@@ -1,17 +1,13 @@
 """Orders that the checkout has sent already, where it or the file does not know the customer."""
 
-from collections import defaultdict
-
 from sqlalchemy import select
 
 from multifr.importing.files.workspace import Workspace
 from multifr.importing.staging.batch import MEMBERS_PER_TURN, StagedImport
-from multifr.importing.staging.sessions import not_erased
 from multifr.store.changelog import IS_IMPORT, position_at, written_between
-from multifr.store.database import one_of, stream_rows
+from multifr.store.database import stream_rows
 from multifr.store.duplicates import SAME_PURCHASE_SECONDS
 from multifr.store.guests import IS_GUEST
-from multifr.store.logins import Login, holders_of, log_in, move_orders
 from multifr.store.rows import GUEST_PREFIX
 from multifr.store.schema import interactions, items, users
 
@@ -19,7 +15,6 @@ OF_SENDER = "\0"
 """With a user's key, it stands for their id, which an expired guest no longer has. No id has a NUL."""
 
 _EVENT = interactions.c
-_ORDERS_PER_TURN = 2000
 # A row that has a visit goes by that.
 _WITHOUT_VISIT = "order_id != '' AND coalesce(session_id, '') = ''"
 _SENT = """
@@ -28,8 +23,7 @@ _SENT = """
         is_guest BOOLEAN)"""
 _MATCH = f"""
     CREATE TABLE sent_orders AS
-    SELECT user_id, order_id, min(sender) AS sender, max(sent_at) AS sent_at,
-        any_value(if(is_guest, sender_id, sent_in)) AS session
+    SELECT user_id, order_id, min(sender) AS sender
     FROM events JOIN sent USING (order_id, item_id)
     WHERE {_WITHOUT_VISIT} AND NOT coalesce(dated AND abs(timestamp - sent_at) >= {SAME_PURCHASE_SECONDS}, false)
     GROUP BY user_id, order_id
@@ -42,7 +36,6 @@ _GIVE = f"""
 _WITH_CUSTOMERS = "FROM sent_orders JOIN keys ON side = 'user' AND id = user_id"
 # Without a key, the customer is erased or unknown, and their rows are left out.
 _DROP_UNKNOWN = f"DELETE FROM sent_orders WHERE user_id NOT IN (SELECT id {_WITH_CUSTOMERS})"
-_CLAIMS = f"SELECT sender, order_id, key, session, sent_at {_WITH_CUSTOMERS} WHERE NOT starts_with(id, ?) ORDER BY ALL"
 
 
 def find_sent_orders(batch: StagedImport, workspace: Workspace) -> None:
@@ -67,25 +60,7 @@ def find_sent_orders(batch: StagedImport, workspace: Workspace) -> None:
     workspace.run(_GIVE, OF_SENDER, GUEST_PREFIX, True)
 
 
-def lend_orders_to_senders(workspace: Workspace) -> None:
-    """A customer's rows are compared with the guest's, so that the order never counts twice. `claim_orders` follows."""
+def leave_orders_with_senders(workspace: Workspace) -> None:
+    """A customer's rows go to the guest who sent the order. That is no login: a guest can type anybody's address."""
     workspace.run(_DROP_UNKNOWN)
     workspace.run(_GIVE, OF_SENDER, GUEST_PREFIX, False)
-
-
-def claim_orders(batch: StagedImport, workspace: Workspace) -> None:
-    """Each goes to its customer, and is their login. So a retry finds it, and its revenue stays with its lists."""
-    for rows in workspace.stream(_CLAIMS, GUEST_PREFIX, size=_ORDERS_PER_TURN):
-        with batch.paced(is_logged=True) as change:
-            connection, buyers, logins = change.connection, {}, defaultdict(list)
-            named = one_of(connection, users.c.key, [row[2] for row in rows])
-            living = set(connection.scalars(select(users.c.key).where(named)))
-            for line, (sender, order, customer, session, sent_at) in enumerate(rows):
-                if customer in living:
-                    buyers[sender, order] = customer
-                    if session:
-                        moment = min(sent_at or 0, change.received_at)
-                        logins[session].append(Login(moment, change.position, line, customer))
-            move_orders(change, buyers)
-            new = not_erased(connection, logins)
-            log_in(change, new, holders_of(connection, new))
