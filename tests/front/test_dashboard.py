@@ -108,7 +108,7 @@ def test_every_chart_is_drawn(page, busy_shop):
     drawn = page.locator("#lorenz .plot").evaluate("plot => plot.data[0].y")
     assert drawn == busy_shop.get("/audit/fairness")["producer"]["lorenz"]["exposure"]
     gini = busy_shop.get("/audit/fairness")["producer"]["exposure_gini"]
-    expect(page.locator("#summary .big").first).to_have_text(f"{gini:.2f}")
+    expect(page.locator("#summary .tiles .card", has_text="Inequality").locator(".big")).to_have_text(f"{gini:.2f}")
     go_to(page, "Models")
     card = busy_shop.get(f"/models/{busy_shop.get('/models')['models'][0]['version']}")
     for rule in card["rules"]:
@@ -218,7 +218,7 @@ def test_each_target_is_shown_with_its_own_period_arm_and_floor(browser, start_a
         of_arms = {each["arm"]: each["share"] for each in server.get("/audit/series")["points"][-1]["target_shares"]}
         assert [shares[1] for shares, _ in lines] == [of_arms[None], of_arms["bolder"]]
         page.locator("#exposure").get_by_role("link", name="indie").click()
-        expect(page.locator("#report")).to_contain_text("above is of all lists in the window")
+        expect(page.locator("#report")).to_contain_text("of the exposure in all lists")
         past = page.locator("#report li", has_text="The target was at least 20%")
         expect(past).to_contain_text(f"Judged on the {shop.N_USERS} lists served while it was set")
 

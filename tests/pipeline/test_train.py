@@ -11,7 +11,9 @@ from benchmarks.passes import serve_passes
 from multifr.data.arrays import indicator
 from multifr.data.catalogue import Catalogue
 from multifr.data.dataset import Dataset
+from multifr.data.events import Events
 from multifr.data.groups import Grouping
+from multifr.data.robots import thinned
 from multifr.errors import TrainingFailed
 from multifr.fairness.policy import Policy
 from multifr.measurement import metrics
@@ -59,7 +61,9 @@ def test_the_card_is_plain_json_and_describes_the_choice(job):
 
 def test_the_served_model_has_seen_everything(job):
     data = small_data()
-    assert (job[0].model.scoring.factors.positives == data.liked.sum(axis=0)).all()
+    # All but what the very busiest users did beyond a keen shopper.
+    counted, _ = thinned(Events.from_matrices(data.liked, data.seen)).matrices(data.liked.shape)
+    assert (job[0].model.scoring.factors.positives == counted.sum(axis=0)).all() and counted.nnz > 0.97 * data.liked.nnz
     assert (np.diff(job[0].model.scoring.timelines.offsets) == np.diff(data.seen.indptr)).all()
 
 

@@ -2,7 +2,9 @@
 
 import os
 import signal
+import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,7 +31,9 @@ def test_every_rank_ends_with_its_worker(start_api, trained_home):
         stack.callback((worker := Worker(server.home, "--processes", "2").start()).stop)
         job_id = server.post("/train", ENDLESS)["job_id"]
         wait_for(lambda: server.get(f"/train/{job_id}")["progress"] > 0, "training to be under way", 600)
-        torchrun, *ranks = descendants(worker.process)
+        # Another is the shell that removes their temporary folder.
+        python = Path(sys.executable).resolve()
+        torchrun, *ranks = (pid for pid in descendants(worker.process) if Path(f"/proc/{pid}/exe").resolve() == python)
         assert len(ranks) == 2
         for pid in (torchrun, worker.process.pid):
             os.kill(pid, signal.SIGKILL)

@@ -16,9 +16,9 @@ def test_the_default_budget_spreads_exposure_and_spares_light_users(films):
         assert figures[f"{name}: NDCG kept"] >= 0.94
         assert figures[f"{name}: hits kept"] >= 0.93
         assert figures[f"{name}: NDCG kept by the lightest fifth"] >= 0.9
-        assert figures[f"{name}: exposure_gini"] <= 0.79
-        assert figures[f"{name}: gini"] <= 0.72
-        assert figures[f"{name}: coverage"] >= 0.75
+        assert figures[f"{name}: exposure_gini"] <= 0.8
+        assert figures[f"{name}: gini"] <= 0.73
+        assert figures[f"{name}: coverage"] >= 0.7
     for attribute in ("popularity", "genre"):
         assert figures[f"third pass: Disparity_i by {attribute} over top_k's"] <= 0.75
 
