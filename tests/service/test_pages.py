@@ -149,6 +149,7 @@ def test_a_list_that_can_hold_too_little_of_a_group_is_taken_out_of_its_share_wh
 
 
 def test_a_lists_own_earlier_pages_take_no_choice_from_it(sellers):
+    sellers.post("/recommend", {"user_ids": list(shop.HISTORIES), "k": 10, "record": True})
     first = sellers.get("/recommend/newcomer", k=170, exclude="i0")
     assert set(TINY) <= set(ids(first))
     sellers.post("/page", {"user_id": "newcomer", "rows": [{"exclude": ["i0"], "cursor": first["next_cursor"]}]})
