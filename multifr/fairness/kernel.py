@@ -255,15 +255,22 @@ def _log_weights(
     prices: Floats,
     terms: Terms,
 ) -> Floats:
-    """With their noise. Items under the `bar` get one only beside group `prices`, and it is below every fit item's."""
+    """With their noise. Items under the `bar` get one only where group `prices` could lift them past a plain list's."""
     values, per_bar = np.full(len(keys), _OUT), np.float32(1 / (bar + _TINY))
     seed, narrowed, per_count, per_steady = terms[:4]
-    if len(prices):
+    if np.abs(prices).sum() + _TIE_BREAK > _UNFIT_GAP - np.log(FIT):
         # A root in place of the log keeps their order, and lets a bounded price reach the least likely.
         lowest = np.float32(_LEAST_GUMBEL * terms.temperature - _UNFIT_GAP - _UNFIT_SPAN)
-        for place, chance in enumerate(chances):
-            root = np.sqrt(np.sqrt(abs(chance) * per_bar))
-            values[place] = lowest + np.float32(_UNFIT_SPAN) * root if chance >= 0 else _OUT
+        for place in range(len(keys)):
+            if 0 <= chances[place] < bar:
+                key = np.uint32(keys[place])
+                bonus = _bonus(key, members, prices)
+                if bonus > 0:
+                    # Or one of many new items that are alike would get all of their group's floor.
+                    bonus += _TIE_BREAK * item_price(
+                        relative_exposure(key, items, narrowed, per_count, per_steady), 1.0
+                    )
+                values[place] = lowest + np.float32(_UNFIT_SPAN) * np.sqrt(np.sqrt(chances[place] * per_bar)) + bonus
     for place in range(len(keys)):
         if chances[place] >= bar:
             key = np.uint32(keys[place])
@@ -272,14 +279,8 @@ def _log_weights(
             gumbel = -np.log(np.float32(-np.log(_uniform(seed, key))))
             chance = (chances[place] + np.float32(_TINY)) * per_bar
             values[place] = np.log(chance) + beta * (price + items.offsets[key]) + terms.temperature * gumbel
-    if len(prices):
-        for place in range(len(keys)):
-            key = np.uint32(keys[place])
-            bonus = _bonus(key, members, prices)
-            if bonus > 0 and chances[place] < bar:
-                # Or one of many new items that are alike would get all of their group's floor.
-                bonus += _TIE_BREAK * item_price(relative_exposure(key, items, narrowed, per_count, per_steady), 1.0)
-            values[place] += bonus
+            if len(prices):
+                values[place] += _bonus(key, members, prices)
     return values
 
 
