@@ -43,3 +43,18 @@ def test_two_limits_hold_together(ranker):
     query = ListQuery(ranker.scorer.histories.of(3), 20, narrowed=True, max_per=MaxPer.of(limits))
     items = ranker.rank([query])[0].items
     assert np.bincount(colours[items]).tolist() == [2] * 7 and np.bincount(brands[items]).max() == 1
+
+
+@pytest.mark.parametrize(("n_colours", "n_brands"), [(10, 25), (7, 400), (21, 21), (12, 9)])
+def test_a_fair_list_under_two_limits_is_short_only_where_no_other_item_fits(ranker, n_colours, n_brands):
+    rng, n_items = np.random.default_rng(0), len(ranker.pool.mask)
+    codes = [np.minimum(rng.zipf(1.6, n_items), n) - 1 for n in (n_colours, n_brands)]
+    limits = [(Grouping.from_codes(list(map(str, range(400))), each), n) for each, n in zip(codes, (2, 1), strict=True)]
+    max_per = MaxPer.of(limits)
+    for user in range(30):
+        history = ranker.scorer.histories.of(user)
+        items = ranker.rank([ListQuery(history, 20, user=user, narrowed=True, max_per=max_per)])[0].items
+        colours, brands = (np.bincount(each[items], minlength=400) for each in codes)
+        fits = (colours[codes[0]] < 2) & (brands[codes[1]] < 1)
+        fits[history.done] = False
+        assert colours.max() <= 2 and brands.max() == 1 and (len(items) == 20 or not fits.any())
