@@ -6,6 +6,7 @@ from typing import Any, Literal
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
+from multifr.errors import Conflict, MultifrError, Unavailable
 from multifr.service.live.follower import Live
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
@@ -78,8 +79,20 @@ async def get_model_card(version: PathId, runtime: RuntimeDep) -> ModelCard:
 async def activate_model(version: PathId, runtime: RuntimeDep) -> Model:
     """Serves this version from now on, if its files are intact. No request is dropped."""
     stored = await runtime.read(versions.get_version, version)
-    await runtime.live.loader.load(stored)
-    await runtime.write(versions.activate, version)
-    await runtime.live.start_afresh(version)
-    await runtime.live.wait_for([stored], patient=True)
-    return _summary(stored, runtime.live)
+    fault: MultifrError | None = None
+    try:
+        await runtime.live.loader.load(stored)
+        await runtime.write(versions.activate, version)
+        await runtime.live.start_afresh(version)
+        await runtime.live.wait_for([stored], patient=True)
+    except (Conflict, Unavailable) as error:
+        fault = error
+    summary = _summary(stored, runtime.live)
+    # An erasure has had its files rewritten meanwhile.
+    if (fault or not summary.active) and (
+        await runtime.read(versions.get_version, version)
+    ).revision != stored.revision:
+        return await activate_model(version, runtime)
+    if fault:
+        raise fault
+    return summary

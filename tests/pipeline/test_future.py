@@ -208,4 +208,6 @@ def test_undated_carts_still_foretell_purchases():
 def test_a_shop_in_which_each_user_buys_one_thing_again_and_again():
     users = np.tile(np.arange(N_USERS), 6)
     scoring = trained_on(Events.of(users, users % 40, START + HOUR * np.arange(len(users)))).model.scoring
-    assert scoring.repeats and chances(Scorer(scoring), 47, SHAPE[1], repeats=True).argmax() == 7
+    scorer = Scorer(scoring)
+    scorer.now += scoring.due.seconds
+    assert scoring.repeats and chances(scorer, 47, SHAPE[1], repeats=True).argmax() == 7
