@@ -14,12 +14,12 @@ CHECK_PYTHON := $(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) 
 demo: install
 	$(BIN)/multifr demo $(if $(DATA),--data "$(DATA)") $(if $(PORT),--port $(PORT))
 
-install: .venv/installed
+install: .venv/compiled
 
-test: .venv/installed-dev
+test: .venv/installed-dev .venv/compiled
 	$(PYTEST) $(ARGS)
 
-quick: .venv/installed-dev
+quick: .venv/installed-dev .venv/compiled
 	$(PYTEST) -m "not slow" $(ARGS)
 
 # The quick tests again, with the oldest release of each dependency that pyproject.toml allows.
@@ -41,6 +41,9 @@ lint: .venv/installed-dev
 	@echo "Installing the pinned packages into .venv. The first time, this takes a few minutes."
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(INSTALL) --editable .
+	@touch $@
+
+.venv/compiled: .venv/installed
 	$(BIN)/python -W ignore -m multifr.trainer.precompile
 	@touch $@
 

@@ -48,11 +48,15 @@ def install_from_sdist(folder):
     run(folder, sys.executable, "-m", "build", "--sdist", "--no-isolation", "--outdir", folder, source)
     shutil.rmtree(source)
     packages = install(folder / "venv", *folder.glob("*.tar.gz"))
-    # Compiling the kernels again would take longer than the rest.
+    lend_kernels(packages)
+    return packages
+
+
+def lend_kernels(packages):
+    """Compiling them again would take longer than the rest."""
     for cached in CHECKOUT.glob("multifr/**/*.nb[ic]"):
         (packages / cached.relative_to(CHECKOUT)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(cached, packages / cached.relative_to(CHECKOUT))
-    return packages
 
 
 def add_users_own_code(folder):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.installing import CHECKOUT, add_users_own_code, build_context, install, run
+from tests.installing import CHECKOUT, add_users_own_code, build_context, install, lend_kernels, run
 
 pytestmark = pytest.mark.slow
 
@@ -43,6 +43,7 @@ def test_only_multifr_is_installed_whole_and_works_beside_a_users_own_code(tmp_p
         install(tmp_path / "venv", "--editable", source)
     if way != "editable":
         assert files_in(packages / "multifr") == files_in(source / "multifr")
+    lend_kernels(source if way == "editable" else packages)
     python = tmp_path / "venv/bin/python"
     find = "import importlib.util as u, sys; print(*(name for name in sys.argv[1:] if u.find_spec(name)))"
     names = ["migrations", "models", "multifr", "service", "store", "trainer"]
