@@ -1,7 +1,7 @@
 """One list, from chances to the ledger's update, in compiled code.
 
-A Plackett-Luce sample with weights w is a sort by log w + Gumbel noise (Yellott 1977). Numba's cache watches only this
-file, so every compiled function and every constant that they read is here.
+A Plackett-Luce sample with weights w is a sort by log w + Gumbel noise. Numba's cache watches only this file,
+so every compiled function and every constant that they read is here.
 """
 
 from typing import Any, NamedTuple

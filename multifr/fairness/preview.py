@@ -100,15 +100,12 @@ def preview(
     served, every = [padded(lists, JUDGED_RANKS) for lists in drawn], list(chain(*drawn))
     relevant, attention = moments.relevance(len(listable)), metrics.exposure_weights(JUDGED_RANKS)
     ndcg, top_k_ndcg = (float(np.mean([metrics.ndcg(each, relevant) for each in lists])) for lists in (served, [plain]))
-    hits, top_k_hits = (
-        float(np.mean([metrics.hits(each, relevant) @ attention for each in lists])) for lists in (served, [plain])
-    )
+    found, top_k_found = np.vstack([metrics.hits(each, relevant) for each in served]), metrics.hits(plain, relevant)
+    hits, top_k_hits = (float(np.mean(each @ attention)) for each in (found, top_k_found))
     exposure, plain_exposure = (_exposure_shares(lists, len(listable)) for lists in (np.vstack(served), plain))
     head, kept = metrics.well_shown(plain_exposure), float(np.mean([ranked.utility_kept for ranked in every]))
-    under_shown, top_k_under_shown = (
-        np.mean([metrics.under_shown_hits(each, metrics.hits(each, relevant), head) for each in lists])
-        for lists in (served, [plain])
-    )
+    under_shown = metrics.under_shown_hits(np.vstack(served), found, head)
+    top_k_under_shown = metrics.under_shown_hits(plain, top_k_found, head)
     shares, unfit_rate = membership.T @ exposure, np.mean([ranked.unfit for ranked in every])
     # The mix of placements is not known, so each is previewed under its own targets alone.
     for placement in dict.fromkeys(bound.placement for bound in sampler.bounds if bound.placement):
@@ -128,7 +125,7 @@ def preview(
         utility_kept=kept,
         over_budget=is_over_budget(1 - kept, fairness.budget(policy), len(every)),
         unfit_rate=float(unfit_rate),
-        under_shown_hits=float(under_shown / top_k_under_shown) if top_k_under_shown else None,
+        under_shown_hits=under_shown / top_k_under_shown if top_k_under_shown else None,
         **spread(served[-1], listable),
         **{f"top_k_{name}": figure for name, figure in spread(plain, listable).items()},
         shares={name: _largest(grouping, exposure, plain_exposure) for name, grouping in groupings.items()},

@@ -8,6 +8,7 @@ from multifr.data.arrays import Floats, Ints, Mask, grown
 from multifr.data.groups import Grouping, fold
 from multifr.data.sharing import shared
 from multifr.fairness.policy import Policy
+from multifr.fairness.targets import attribute_name
 
 _USUAL_NAMES = ("seller", "provider", "vendor", "publisher", "brand")
 # Up to so many listings, or twice the median provider's, each may have the full price.
@@ -16,12 +17,10 @@ _FEW_LISTINGS = 20
 
 def provider_attribute(policy: Policy, groups: Mapping[str, Grouping]) -> str | None:
     """The catalogue's own spelling of the one that the policy names or, by default, of the first usual one."""
-    names = _USUAL_NAMES if policy.provider is None else [fold(policy.provider)] if policy.provider else []
-    spellings = {fold(name): name for name in groups}
+    names = _USUAL_NAMES if policy.provider is None else [policy.provider] if policy.provider else []
+    spelled = (attribute_name(name, groups) for name in names)
     # One label for the whole catalogue tells no providers apart.
-    return next(
-        (spellings[name] for name in names if name in spellings and len(groups[spellings[name]].labels) > 1), None
-    )
+    return next((name for name in spelled if name in groups and len(groups[name].labels) > 1), None)
 
 
 class Providers:
@@ -31,11 +30,10 @@ class Providers:
         self.attribute, self._cold = provider_attribute(policy, groups), cold
         self.codes: Ints = np.zeros(len(listable), np.int32)
         self._places: dict[str, int] = {}
+        self._listings: Ints = np.zeros(2, np.int64)
         if self.attribute:
             self.codes = shared(self._coded(groups[self.attribute]))
-        self._listings: Ints = np.zeros(2 * len(self), np.int64)
-        if self.attribute:
-            self._listings += np.bincount(self._pairs(np.flatnonzero(listable)), minlength=2 * len(self))
+            self._listings = np.bincount(self._pairs(np.flatnonzero(listable)), minlength=2 * len(self))
         sizes = self._listings[2::2][self._listings[2::2] > 0]
         self._few = np.array([max(_FEW_LISTINGS, 2 * np.median(sizes) if len(sizes) else 0), _FEW_LISTINGS])
         self.ceilings = self._ceilings()

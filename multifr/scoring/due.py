@@ -55,7 +55,8 @@ class Due:
             # A view, a cart and a purchase within minutes can look like any lead at all, which no factor would undo.
             places, own = places[waiting], scores[places[waiting]]
             scores[places] = RULED_OUT
-            lead = np.maximum(own - scores.max(), 0) if scores.max() > RULED_OUT else 0
+            best = scores.max()
+            lead = np.maximum(own - best, 0) if best > RULED_OUT else 0
             scores[places] = own + strength * (np.log(passed[waiting].clip(_AT_PURCHASE)) - lead)
 
     def _purchases(self, history: History) -> tuple[Ints, Floats, float]:
