@@ -9,14 +9,12 @@ from multifr.audit.log.tallies import LISTS, Tally
 from multifr.audit.replies import ExperimentArm, ExperimentEntry, Experiments
 from multifr.audit.view import moment
 from multifr.data.arrays import GUEST, Ints
+from multifr.data.timelines import SHUFFLE
 from multifr.fairness.changes import describe_changes
 from multifr.fairness.policy import Policy
 from multifr.fairness.split import shares_of
 from multifr.store.experiments import Experiment, list_experiments
 from multifr.store.policies import policy_history
-
-# 2⁶⁴ over the golden ratio: its multiples spread neighbouring keys evenly.
-_SPREAD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def all_experiments(records: Connection, limit: int, before: int | None) -> Experiments:
@@ -72,6 +70,6 @@ def members_by_arm(visitors: Mapping[str, Tally]) -> dict[str, Ints]:
     lists = np.cumsum(
         [np.bincount(keys.searchsorted(each.keys), each.values[:, LISTS], len(keys)) for each in tallies], 0
     )
-    picked = (keys.astype(np.uint64) * _SPREAD >> np.uint64(32)) / 2**32 * lists[-1]
+    picked = (keys.astype(np.uint64) * SHUFFLE >> np.uint64(32)) / 2**32 * lists[-1]
     chosen = (lists > picked).argmax(axis=0)
     return {arm: keys[chosen == number] for number, arm in enumerate(visitors)}

@@ -11,6 +11,7 @@ from multifr.data.arrays import GUEST, Floats, Ints, Mask, runs
 from multifr.data.events import UNDATED, pair_numbers, settled
 from multifr.data.kernels import kernel
 
+# 2⁶⁴ over the golden ratio: its multiples spread neighbouring keys evenly.
 SHUFFLE = np.uint64(0x9E3779B97F4A7C15)
 _SORTED_AT_ONCE = 4096
 

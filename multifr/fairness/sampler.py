@@ -60,11 +60,11 @@ class Sampler:
     ) -> None:
         self.listable: Mask = shared(listable_items(policy, catalogue, fairness))
         self.bounds = resolve_targets(policy, catalogue, fairness)
-        self._ledgers, self._random = [ledger, narrowed_ledger], random.Random(seed)
+        ledgers, self._random = [ledger, narrowed_ledger], random.Random(seed)
         self._band_ends: list[int] = fairness.steady.band_ends.tolist()
         cold, offsets = shared(fairness.cold(len(self.listable))), fairness.tilt.offsets
         self.providers = Providers(policy, catalogue.groups, self.listable, cold)
-        self.prices = ItemPrices(fairness.steady.exposure, offsets, self.listable, cold, self.providers, self._ledgers)
+        self.prices = ItemPrices(fairness.steady.exposure, offsets, self.listable, cold, self.providers, ledgers)
         self._fairness, self._policy, self.bounds_outdated = fairness, policy, False
         self._steering = None
         if self.bounds:
@@ -88,10 +88,10 @@ class Sampler:
         It goes on from the sampler of the `earlier` part, since this one may change between parts.
         """
         other = copy(self)
-        other._ledgers = earlier._ledgers if earlier else [ledger.copy() for ledger in self._ledgers]
+        ledgers = earlier.prices.ledgers if earlier else [ledger.copy() for ledger in self.prices.ledgers]
         other.corrections = earlier.corrections if earlier else deepcopy(self.corrections)
-        other.prices, other._is_copy = self.prices.on(other._ledgers), True
-        other._wanted = Wanted(other.prices, self._steering, int(other._ledgers[0].lists))
+        other.prices, other._is_copy = self.prices.on(ledgers), True
+        other._wanted = Wanted(other.prices, self._steering, int(ledgers[0].lists))
         return other
 
     def draw(self, requests: Sequence[ListRequest]) -> list[RankedList]:
@@ -134,7 +134,8 @@ class Sampler:
 
     def _draw_fair(self, request: ListRequest) -> RankedList:
         narrowed, prices, steering = request.narrowed, self.prices, self._steering
-        ledger, recorded, first_page = self._ledgers[narrowed], request.record or self._is_copy, request.first_rank == 1
+        ledger = self.prices.ledgers[narrowed]
+        recorded, first_page = request.record or self._is_copy, request.first_rank == 1
         weight = ledger.cap.weigh(request.user) if recorded else 0.0
         novelty = ledger.cap.novelty(request.user)
         group = request.consumer_group if request.consumer_group in self.strengths else None
