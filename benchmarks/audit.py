@@ -35,11 +35,12 @@ from multifr.data.groups import Grouping
 from multifr.measurement.metrics import ndcg
 from multifr.measurement.statistics import LEVEL
 from multifr.settings import Settings
-from multifr.store import profiles, versions
-from multifr.store.history import forget_history
-from multifr.store.interactions import add_interactions
+from multifr.store.entities import profiles
+from multifr.store.entities.history import forget_history
+from multifr.store.events.interactions import add_interactions
 from multifr.store.rows import Interaction, User
 from multifr.store.store import Store
+from multifr.store.training import versions
 
 K = 20
 HOURS = 23

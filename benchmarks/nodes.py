@@ -30,8 +30,9 @@ from multifr.ranking.model import ServingModel
 from multifr.ranking.ranker import ListQuery, Ranker
 from multifr.scoring.scorer import Scorer
 from multifr.settings import Settings
-from multifr.store import jobs, schema, versions
+from multifr.store import schema
 from multifr.store.store import Store
+from multifr.store.training import jobs, versions
 from multifr.trainer.pipeline.holdout import Holdout, sample_moments
 from multifr.trainer.pipeline.replay import replay
 from multifr.trainer.pipeline.scoring import ndcg

@@ -37,10 +37,10 @@ from multifr.scoring.pool import best
 from multifr.scoring.query import Query
 from multifr.scoring.scorer import Scorer
 from multifr.settings import Settings
-from multifr.store import versions
-from multifr.store.members import ITEMS
-from multifr.store.snapshot import read_available, read_groupings
+from multifr.store.entities.members import ITEMS
 from multifr.store.store import Store
+from multifr.store.training import versions
+from multifr.store.training.snapshot import read_available, read_groupings
 from tests.scale.cluster import descendants
 from tests.servers import environment, free_port, wait_for
 

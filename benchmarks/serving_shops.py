@@ -13,10 +13,10 @@ from multifr.ranking.model import ServingModel
 from multifr.recipe import Recipe
 from multifr.scoring.signals import Factors
 from multifr.settings import Settings
-from multifr.store import jobs
 from multifr.store.changelog import head
-from multifr.store.publishing import publish
 from multifr.store.store import Store
+from multifr.store.training import jobs
+from multifr.store.training.publishing import publish
 from tests.servers import Server
 
 INTERACTIONS_PER_USER = 10

@@ -21,8 +21,8 @@ import numpy as np
 
 from benchmarks import synthetic
 from multifr.settings import Settings
-from multifr.store import jobs, versions
 from multifr.store.store import Store
+from multifr.store.training import jobs, versions
 from tests.scale.cluster import descendants
 from tests.servers import MULTIFR, Server, environment
 
@@ -30,7 +30,7 @@ EVENTS_PER_USER, USERS_PER_ITEM = 10, 50
 LISTS_PER_USER, LISTS_AT_ONCE = 0.02, 100
 _UPDATE = """
 from multifr.settings import Settings
-from multifr.store.partitioning import update_snapshot
+from multifr.store.training.partitioning import update_snapshot
 from multifr.store.store import Store
 with Store.open(Settings.load()) as store:
     print(f"    {update_snapshot(store).rows_read:,} events read from SQL")

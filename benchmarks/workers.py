@@ -22,11 +22,12 @@ from sqlalchemy import bindparam, update
 from benchmarks.serving import cpu_seconds, megabytes_in_use
 from benchmarks.serving_shops import install_synthetic, running
 from multifr.settings import Settings
-from multifr.store import jobs, schema, versions
+from multifr.store import schema
 from multifr.store.database import bulk_insert
-from multifr.store.policies import set_policy
-from multifr.store.publishing import publish
+from multifr.store.serving.policies import set_policy
 from multifr.store.store import Store
+from multifr.store.training import jobs, versions
+from multifr.store.training.publishing import publish
 from tests.scale.cluster import descendants
 from tests.servers import Server, wait_for
 

@@ -12,7 +12,7 @@ from starlette.types import Scope
 from multifr.service.live.keyring import Holder, Keyring
 from multifr.service.problems import problem
 from multifr.service.routing import Route
-from multifr.store.keys import hashed
+from multifr.store.serving.keys import hashed
 
 LOCAL = Holder("", "local", frozenset(["admin"]))
 NOBODY = Holder("", "", frozenset())

@@ -31,8 +31,8 @@ from multifr.service.access import CallerDep, not_this_sellers
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
-from multifr.store import profiles
-from multifr.store.members import ITEMS
+from multifr.store.entities import profiles
+from multifr.store.entities.members import ITEMS
 from multifr.store.rows import MAX_ATTRIBUTE_LENGTH
 
 _OR_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}

@@ -13,12 +13,12 @@ from multifr.data.arrays import GUEST
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
 from multifr.service.runtime import Runtime, RuntimeDep
-from multifr.store import profiles
 from multifr.store.database import Database
-from multifr.store.erasure import erase_guest, erase_user
-from multifr.store.guests import guest_id
-from multifr.store.interactions import add_interactions
+from multifr.store.entities import profiles
+from multifr.store.events.interactions import add_interactions
 from multifr.store.rows import MAX_BATCH, Interaction, Item, Strict, User
+from multifr.store.users.erasure import erase_guest, erase_user
+from multifr.store.users.guests import guest_id
 
 router = APIRouter(tags=["data"])
 

@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
-from multifr.store import keys
-from multifr.store.keys import KeyRequest
+from multifr.store.serving import keys
+from multifr.store.serving.keys import KeyRequest
 
 router = APIRouter(tags=["keys"])
 

@@ -30,11 +30,12 @@ from multifr.service.live.follower import Live
 from multifr.service.live.keyring import Holder
 from multifr.service.routing import needs
 from multifr.service.runtime import Runtime, RuntimeDep
-from multifr.store import policies, versions
-from multifr.store.catalogue import would_be_catalogue_only
-from multifr.store.members import USERS, stored_attributes
+from multifr.store.entities.members import USERS, stored_attributes
+from multifr.store.items.catalogue import would_be_catalogue_only
 from multifr.store.rows import NO_NUL
-from multifr.store.snapshot import read_available, read_grouping
+from multifr.store.serving import policies
+from multifr.store.training import versions
+from multifr.store.training.snapshot import read_available, read_grouping
 
 router = APIRouter(tags=["policy"])
 

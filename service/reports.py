@@ -13,7 +13,7 @@ from multifr.audit.worker import Question
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
-from multifr.store import reports
+from multifr.store.audit import reports
 from multifr.store.rows import Strict
 
 router = APIRouter(prefix="/reports", tags=["audit"])

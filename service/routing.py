@@ -9,7 +9,7 @@ from typing import Any
 from fastapi.routing import iter_route_contexts
 from starlette.routing import BaseRoute
 
-from multifr.store.keys import KeyScope
+from multifr.store.serving.keys import KeyScope
 
 MAX_BODY_BYTES = 16 << 20
 

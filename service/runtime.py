@@ -21,8 +21,8 @@ from multifr.service.lists.recommender import Recommender
 from multifr.service.live.follower import Live
 from multifr.service.live.keyring import Keyring
 from multifr.store.database import Database
-from multifr.store.forgetting import forgetting
 from multifr.store.store import Store
+from multifr.store.users.forgetting import forgetting
 
 P = ParamSpec("P")
 T = TypeVar("T")

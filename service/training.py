@@ -13,8 +13,8 @@ from multifr.recipe import Recipe
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
-from multifr.store import jobs
-from multifr.store.members import ITEMS, USERS, stored_attributes
+from multifr.store.entities.members import ITEMS, USERS, stored_attributes
+from multifr.store.training import jobs
 
 router = APIRouter(tags=["training"])
 

@@ -11,7 +11,7 @@ from multifr.service.live.follower import Live
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
-from multifr.store import versions
+from multifr.store.training import versions
 
 router = APIRouter(tags=["models"])
 

@@ -8,8 +8,8 @@ import uvicorn
 from multifr.cli.hosting.address import announced
 from multifr.service.app import create_app
 from multifr.settings import Settings
-from multifr.store import jobs
 from multifr.store.store import Store
+from multifr.store.training import jobs
 from multifr.trainer.job import attempt
 from tests.servers import Server, wait_for
 

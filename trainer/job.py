@@ -15,14 +15,14 @@ from multifr.processes import end_with_parent
 from multifr.recipe import Recipe
 from multifr.scoring.model import ScoringModel
 from multifr.settings import Settings
-from multifr.store import jobs
 from multifr.store.artifacts import Artifacts
-from multifr.store.catalogue import review_catalogue
 from multifr.store.database import DatabaseUnavailable, outlasting_outages
-from multifr.store.jobs import Lease
-from multifr.store.publishing import publish
+from multifr.store.items.catalogue import review_catalogue
 from multifr.store.store import Store
-from multifr.store.versions import Version, activations, get_card, load_version
+from multifr.store.training import jobs
+from multifr.store.training.jobs import Lease
+from multifr.store.training.publishing import publish
+from multifr.store.training.versions import Version, activations, get_card, load_version
 from multifr.trainer.distributed import in_turn, is_a_rank, joined
 from multifr.trainer.reading import read_share
 

@@ -13,12 +13,12 @@ from multifr.data.ranks import Ranks
 from multifr.errors import Conflict
 from multifr.ranking.model import ServingModel
 from multifr.store.database import outlasting_outages, read_integers
-from multifr.store.members import USERS, stored_attributes
-from multifr.store.partitioning import Snapshot, update_snapshot
-from multifr.store.partitions import read_users
+from multifr.store.entities.members import USERS, stored_attributes
 from multifr.store.schema import rewritten_users
-from multifr.store.snapshot import read_grouping
 from multifr.store.store import Store
+from multifr.store.training.partitioning import Snapshot, update_snapshot
+from multifr.store.training.partitions import read_users
+from multifr.store.training.snapshot import read_grouping
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 from cronsim import CronSim
 
-from multifr.store import jobs, versions
 from multifr.store.store import Store
+from multifr.store.training import jobs, versions
 
 
 def queue_if_due(store: Store, schedule: str, now: datetime) -> None:

@@ -15,10 +15,10 @@ from multifr.errors import Unavailable
 from multifr.logs import configure_logs
 from multifr.processes import end_with_parent
 from multifr.settings import Settings
-from multifr.store import jobs, publishing
-from multifr.store.forgetting import forgetting
-from multifr.store.jobs import Lease
 from multifr.store.store import Store
+from multifr.store.training import jobs, publishing
+from multifr.store.training.jobs import Lease
+from multifr.store.users.forgetting import forgetting
 from multifr.trainer.distributed import ONE_PROCESS, Layout, running
 from multifr.trainer.schedule import queue_if_due
 

@@ -17,8 +17,8 @@ from multifr.audit.view import View, figure, figures, moment
 from multifr.data.arrays import Ints
 from multifr.data.groups import SMALLEST_NAMED_GROUP
 from multifr.measurement.sequential import Moments, gap
-from multifr.store.experiments import Experiment, experiments_between, get_experiment, read_result
-from multifr.store.spending import read_spending
+from multifr.store.events.spending import read_spending
+from multifr.store.serving.experiments import Experiment, experiments_between, get_experiment, read_result
 
 
 def compare_arms(view: View, number: int | None = None) -> ArmComparison:

@@ -10,7 +10,7 @@ from multifr.audit.log.upkeep import ROWS_PER_TURN, catching_up
 from multifr.audit.queries import Filters
 from multifr.audit.view import View, moment
 from multifr.store.changelog import position_at
-from multifr.store.experiments import awaiting_results, keep_result
+from multifr.store.serving.experiments import awaiting_results, keep_result
 
 # A serving process writes its lists out four times a second.
 _ON_THEIR_WAY_SECONDS = 1

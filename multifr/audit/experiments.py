@@ -13,8 +13,8 @@ from multifr.data.timelines import SHUFFLE
 from multifr.fairness.changes import describe_changes
 from multifr.fairness.policy import Policy
 from multifr.fairness.split import shares_of
-from multifr.store.experiments import Experiment, list_experiments
-from multifr.store.policies import policy_history
+from multifr.store.serving.experiments import Experiment, list_experiments
+from multifr.store.serving.policies import policy_history
 
 
 def all_experiments(records: Connection, limit: int, before: int | None) -> Experiments:

@@ -10,8 +10,8 @@ from sqlalchemy import Connection, Row, or_, select
 
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.groups import Grouping, fold
-from multifr.store.history import arrivals, former_labels
-from multifr.store.members import Side
+from multifr.store.entities.history import arrivals, former_labels
+from multifr.store.entities.members import Side
 from multifr.store.schema import outages
 
 

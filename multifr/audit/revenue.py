@@ -9,7 +9,7 @@ from multifr.audit.replies import RevenueTest
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.measurement.sequential import NEGLIGIBLE, Moments, difference
 from multifr.measurement.statistics import LEVEL
-from multifr.store.spending import Spending
+from multifr.store.events.spending import Spending
 
 _FEWEST_BUYERS = 10
 _VERDICTS = {

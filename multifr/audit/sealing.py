@@ -28,11 +28,11 @@ from multifr.audit.words import percent
 from multifr.errors import InvalidInput
 from multifr.fairness.changes import describe_changes
 from multifr.fairness.policy import Policy
+from multifr.store.audit.reports import Seal, add_report, find_seal
 from multifr.store.clock import read_clock
-from multifr.store.policies import pinned_versions
-from multifr.store.reports import Seal, add_report, find_seal
 from multifr.store.schema import changes, versions
-from multifr.store.versions import list_versions
+from multifr.store.serving.policies import pinned_versions
+from multifr.store.training.versions import list_versions
 
 _MOST_MADE_UP = 100
 _METHOD = [

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, func, select
 from multifr.audit.log.rollups import DAY, HOUR
 from multifr.audit.log.windows import Window, ceil_to, floor_to, served_between
 from multifr.data.arrays import Floats
-from multifr.store.list_tables import lists
+from multifr.store.audit.list_tables import lists
 
 # Each stretch costs a pass over the catalogue.
 _ITEMS_IN_ALL_STRETCHES, _FEWEST_STRETCHES, _MOST_STRETCHES = 2_000_000, 6, 100

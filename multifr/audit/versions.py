@@ -13,11 +13,11 @@ from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.groups import POPULARITY_LABELS, Grouping
 from multifr.errors import Conflict, NotFound
 from multifr.ranking.model import ServingModel
-from multifr.store.audit_tables import version_summaries
+from multifr.store.audit.audit_tables import version_summaries
+from multifr.store.audit.list_tables import segments
 from multifr.store.database import upsert
-from multifr.store.list_tables import segments
 from multifr.store.store import Store
-from multifr.store.versions import load_version
+from multifr.store.training.versions import load_version
 
 
 @dataclass(frozen=True)

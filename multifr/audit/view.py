@@ -31,11 +31,11 @@ from multifr.data.catalogue import Catalogue
 from multifr.data.groups import SMALLEST_NAMED_GROUP, Grouping, fold
 from multifr.fairness.policy import Policy
 from multifr.fairness.targets import item_groupings, listable_items
+from multifr.store.audit.list_tables import lists
 from multifr.store.changelog import numbers_taken
 from multifr.store.database import in_chunks
-from multifr.store.list_tables import lists
-from multifr.store.members import ITEMS, USERS
-from multifr.store.policies import PolicyRevision, revisions_between
+from multifr.store.entities.members import ITEMS, USERS
+from multifr.store.serving.policies import PolicyRevision, revisions_between
 
 # Stands for the version, arm or placement of lists that had several. No name can hold it.
 MIXED = "\0"

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from multifr.cli.stopping import holding_signals, unwinding_on_sigterm
 from multifr.cli.terminal import print_json, print_table, progress_bar, say
-from multifr.importing.files.movielens import LOWEST_POSITIVE_RATING, read_movielens
-from multifr.importing.files.options import Kind, Options
-from multifr.importing.files.reading import read_file
-from multifr.importing.files.report import Reading
-from multifr.importing.files.workspace import Workspace, open_workspace
-from multifr.importing.staging import Stored, store_workspace
-from multifr.importing.staging.batch import Progress
-from multifr.importing.staging.keys import stored_share
+from multifr.importing.movielens import LOWEST_POSITIVE_RATING, read_movielens
+from multifr.importing.options import Kind, Options
+from multifr.importing.reading import read_file
+from multifr.importing.report import Reading
 from multifr.settings import Settings
+from multifr.store.imports.batch import Progress
+from multifr.store.imports.keys import stored_share
+from multifr.store.imports.storing import Stored, store_workspace
+from multifr.store.imports.workspace import Workspace, open_workspace
 from multifr.store.store import Store
 
 

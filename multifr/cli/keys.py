@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from multifr.cli.client import Client, Json, connect, require_data, segment
 from multifr.service.keys import Key
 from multifr.settings import Settings
-from multifr.store import keys
 from multifr.store.database import Database
+from multifr.store.serving import keys
 from multifr.store.store import Store
 
 

@@ -1,1 +1,1 @@
-"""Reading users' files, and storing them all or not at all."""
+"""Reading users' files into a workspace, from which `store.imports` stores them. Nothing here touches the database."""

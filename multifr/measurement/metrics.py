@@ -10,6 +10,8 @@ from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.groups import Grouping
 
 PATIENCE = 0.8
+# The length of a list by default, and the one at which models, budgets and previews are judged.
+CUTOFF = 20
 
 
 def discounts(k: int, first_rank: int = 1) -> Floats:

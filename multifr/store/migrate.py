@@ -9,7 +9,7 @@ from sqlalchemy import Connection, MetaData, column, delete, table
 
 from multifr.errors import Conflict
 from multifr.store.database import Database
-from multifr.store.pseudonyms import Pseudonyms
+from multifr.store.users.pseudonyms import Pseudonyms
 
 _MIGRATION_LOCK = 0x6D756C74696672
 _REVISIONS = table("alembic_version", column("version_num"))

@@ -11,11 +11,11 @@ from typing import Self
 from multifr.errors import InvalidInput, Unavailable
 from multifr.settings import Settings
 from multifr.store.artifacts import Artifacts
-from multifr.store.catalogue import review_catalogue
 from multifr.store.database import Database
-from multifr.store.erasure import empty_write_ahead_log
+from multifr.store.items.catalogue import review_catalogue
 from multifr.store.migrate import migrate
-from multifr.store.pseudonyms import Pseudonyms
+from multifr.store.users.erasure import empty_write_ahead_log
+from multifr.store.users.pseudonyms import Pseudonyms
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,16 @@ from dataclasses import asdict
 
 from sqlalchemy import Column, ColumnElement, Connection, case, delete, func, select, update
 
-from multifr.store import alerts, history, list_tables, schema
-from multifr.store.audit_tables import releases
+from multifr.store import schema
+from multifr.store.audit import list_tables
+from multifr.store.audit.audit_tables import releases
 from multifr.store.changelog import logged, note_rewritten
 from multifr.store.clock import HOUR, Clock, last_reading, read_clock, stored_clock
 from multifr.store.database import upsert
-from multifr.store.experiments import experiments
+from multifr.store.entities import history
 from multifr.store.ledger.tables import ledger_checkpoint, ledger_deltas
+from multifr.store.serving import alerts
+from multifr.store.serving.experiments import experiments
 from multifr.store.store import Store
 
 _NOTE_EVERY_SECONDS = 60

@@ -10,7 +10,7 @@ from multifr.data.groups import fold
 from multifr.fairness.targets import item_groupings
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
-from multifr.store.members import USERS, stored_attributes
+from multifr.store.entities.members import USERS, stored_attributes
 from multifr.store.rows import MAX_ID_LENGTH
 
 _GROUPS_SHOWN = 50

@@ -7,10 +7,10 @@ from sqlalchemy import Connection, func, select
 from multifr.fairness.split import MAIN
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
-from multifr.store.catalogue import count_left_out, is_catalogue_only
 from multifr.store.changelog import visible
+from multifr.store.items.catalogue import count_left_out, is_catalogue_only
+from multifr.store.items.stock import LEFT_OUT, ON_SALE
 from multifr.store.schema import items
-from multifr.store.stock import LEFT_OUT, ON_SALE
 
 _EXAMPLES = 5
 

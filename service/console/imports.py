@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from starlette.requests import ClientDisconnect
 
 from multifr.errors import InvalidInput, Unavailable
-from multifr.importing.files.options import Kind, Options
+from multifr.importing.options import Kind, Options
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
 from multifr.settings import Settings

@@ -20,11 +20,11 @@ from multifr.service.live.follower import Live
 from multifr.service.live.serving import Arm, Serving
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
-from multifr.store import profiles
 from multifr.store.database import in_chunks
+from multifr.store.entities import profiles
+from multifr.store.items.stock import LEFT_OUT
 from multifr.store.rows import Id
 from multifr.store.schema import items
-from multifr.store.stock import LEFT_OUT
 
 Titles = Annotated[
     dict[str, str],

@@ -13,9 +13,9 @@ from multifr.service.lists.drafts import Order
 from multifr.service.lists.schemas import ListOptions, Recommendations
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
-from multifr.store import profiles
 from multifr.store.changelog import visible
-from multifr.store.members import USERS
+from multifr.store.entities import profiles
+from multifr.store.entities.members import USERS
 from multifr.store.rows import Id
 from multifr.store.schema import interactions, items
 

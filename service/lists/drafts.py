@@ -17,7 +17,7 @@ from multifr.service.lists.rules import rules_of
 from multifr.service.lists.schemas import ListOptions
 from multifr.service.live.follower import Live
 from multifr.service.live.serving import Arm, Serving
-from multifr.store.guests import guest_id
+from multifr.store.users.guests import guest_id
 
 # Leaving out the few items on a page keeps a list open, though it may take away its choice on a target.
 _NARROWING_EXCLUSIONS = 50

@@ -26,13 +26,13 @@ from multifr.service.live.records import Records, Update, read_update
 from multifr.service.live.serving import Serving
 from multifr.service.live.sessions import Sessions
 from multifr.store.changelog import IS_IMPORT, head
-from multifr.store.inventory import read_inventory, read_patch
-from multifr.store.members import ITEMS, USERS
-from multifr.store.pseudonyms import Pseudonyms
-from multifr.store.publishing import prune_cache
+from multifr.store.entities.members import ITEMS, USERS
+from multifr.store.items.inventory import read_inventory, read_patch
+from multifr.store.serving.updates import Span
 from multifr.store.store import Store
-from multifr.store.updates import Span
-from multifr.store.versions import Version
+from multifr.store.training.publishing import prune_cache
+from multifr.store.training.versions import Version
+from multifr.store.users.pseudonyms import Pseudonyms
 
 _POLL_SECONDS = 0.25
 _BEHIND_IMPORT_SECONDS = 0.15

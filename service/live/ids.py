@@ -8,8 +8,8 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from multifr.data.arrays import Ints
 from multifr.data.ids import Digests, Directory, Names, StoredIds
 from multifr.store.changelog import visible
-from multifr.store.ids import ids_where, read_ids
-from multifr.store.members import ITEMS, USERS, Side
+from multifr.store.entities.ids import ids_where, read_ids
+from multifr.store.entities.members import ITEMS, USERS, Side
 from multifr.store.rows import MAX_BATCH
 
 _CACHED_ITEMS = 30_000

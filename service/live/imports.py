@@ -15,10 +15,10 @@ from multifr.scoring.scorer import Scorer
 from multifr.service.live.ids import UserIds
 from multifr.store.changelog import IS_IMPORT, written_between
 from multifr.store.database import Database
-from multifr.store.events import read_events, read_imported
-from multifr.store.members import USERS
+from multifr.store.entities.members import USERS
+from multifr.store.events.reading import read_events, read_imported
 from multifr.store.schema import changes, interactions
-from multifr.store.updates import Span
+from multifr.store.serving.updates import Span
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import structlog
 
 from multifr.errors import Unavailable
-from multifr.store import keys
-from multifr.store.keys import KeyScope
+from multifr.store.serving import keys
+from multifr.store.serving.keys import KeyScope
 from multifr.store.store import Store
 
 _POLL_SECONDS = 0.5

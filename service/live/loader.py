@@ -15,7 +15,7 @@ from multifr.ranking.model import ServingModel
 from multifr.service.live.records import Records
 from multifr.service.live.serving import Serving
 from multifr.store.artifacts import Artifacts
-from multifr.store.versions import Version
+from multifr.store.training.versions import Version
 
 _RETRY_SECONDS = 5
 _DOWNLOAD_PATIENCE_SECONDS = 5

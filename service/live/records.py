@@ -10,12 +10,12 @@ from multifr.data.groups import Grouping, fold, same_groupings
 from multifr.fairness.policy import Policy
 from multifr.fairness.split import Split
 from multifr.scoring.live import EventChanges
-from multifr.store.experiments import running_experiment
-from multifr.store.guests import Session, sessions_between, sessions_lost
-from multifr.store.members import USERS, stored_attributes
-from multifr.store.policies import current_policy, pinned_versions
-from multifr.store.updates import Span
-from multifr.store.versions import Version, list_versions
+from multifr.store.entities.members import USERS, stored_attributes
+from multifr.store.serving.experiments import running_experiment
+from multifr.store.serving.policies import current_policy, pinned_versions
+from multifr.store.serving.updates import Span
+from multifr.store.training.versions import Version, list_versions
+from multifr.store.users.guests import Session, sessions_between, sessions_lost
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 
 from multifr.store.clock import HOUR, Clock
-from multifr.store.guests import Session, guest_id
+from multifr.store.users.guests import Session, guest_id
 
 
 class Sessions:

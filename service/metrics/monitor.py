@@ -14,9 +14,9 @@ from multifr.errors import MultifrError
 from multifr.service.metrics.counts import RequestCounts, Sample, Workers
 from multifr.service.metrics.exposure import Samples, exposure_samples
 from multifr.service.runtime import Runtime
-from multifr.store.alerts import count_waiting
-from multifr.store.jobs import count_by_status
 from multifr.store.schema import jobs
+from multifr.store.serving.alerts import count_waiting
+from multifr.store.training.jobs import count_by_status
 
 _PUBLISH_EVERY_SECONDS = 1
 _LONGEST_WAIT_SECONDS = 5

@@ -12,9 +12,9 @@ from multifr.audit.queries import FairnessQuery
 from multifr.audit.replies import Reply, Share
 from multifr.audit.targets import Targets
 from multifr.audit.view import View, moment
-from multifr.store.alerts import Finding, Kind
-from multifr.store.list_tables import lists
+from multifr.store.audit.list_tables import lists
 from multifr.store.schema import jobs
+from multifr.store.serving.alerts import Finding, Kind
 
 MOST_OPEN_TARGETS = 100
 # The audit is read all day long, so its own 5% would soon raise a false alarm.

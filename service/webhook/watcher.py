@@ -16,7 +16,7 @@ from multifr.audit.worker import Question
 from multifr.errors import Unavailable
 from multifr.service.runtime import Runtime
 from multifr.service.webhook import findings
-from multifr.store.alerts import Message, Watch, WatchLost
+from multifr.store.serving.alerts import Message, Watch, WatchLost
 
 POLL_SECONDS = 1.0
 PAUSE_SECONDS = 3.0

@@ -12,11 +12,11 @@ from multifr.audit.log import ListLog, ServedList, new_request_id
 from multifr.audit.log.context import Context
 from multifr.audit.queries import FairnessQuery
 from multifr.audit.worker import Question
-from multifr.store import profiles
-from multifr.store.erasure import erase_user
-from multifr.store.interactions import add_interactions
-from multifr.store.policies import set_policy
+from multifr.store.entities import profiles
+from multifr.store.events.interactions import add_interactions
 from multifr.store.rows import Interaction, Item, User
+from multifr.store.serving.policies import set_policy
+from multifr.store.users.erasure import erase_user
 
 MIDNIGHT = 1_800_057_600.0
 

@@ -11,12 +11,11 @@ from sqlalchemy import func, select
 
 from multifr.audit.groups import group_report
 from multifr.audit.queries import Paged
-from multifr.importing.files.frames import Frames
-from multifr.importing.staging import import_frames
-from multifr.store.guests import expire_guests, guest_id
-from multifr.store.partitioning import forget_rewrites, update_snapshot
+from multifr.importing.frames import Frames, import_frames
+from multifr.store.events.spending import REVENUE
 from multifr.store.schema import interactions
-from multifr.store.spending import REVENUE
+from multifr.store.training.partitioning import forget_rewrites, update_snapshot
+from multifr.store.users.guests import expire_guests, guest_id
 from tests.audit.test_clocks import revenue, stocked
 
 

@@ -15,16 +15,16 @@ from multifr.audit.groups import group_report
 from multifr.audit.log.upkeep import expiring
 from multifr.audit.queries import Paged
 from multifr.audit.sealing import seal_what_is_due
-from multifr.importing.files.frames import Frames
-from multifr.importing.staging import import_frames
+from multifr.importing.frames import Frames, import_frames
 from multifr.service.live.follower import Live
-from multifr.store import list_tables, schema
-from multifr.store.audit_tables import reports
+from multifr.store import schema
+from multifr.store.audit import list_tables
+from multifr.store.audit.audit_tables import reports
 from multifr.store.clock import HOUR, Clock, last_reading
-from multifr.store.guests import expire_guests, guest_id
-from multifr.store.logins import holders_of
-from multifr.store.publishing import prune
 from multifr.store.timekeeping import watch_clock
+from multifr.store.training.publishing import prune
+from multifr.store.users.guests import expire_guests, guest_id
+from multifr.store.users.logins import holders_of
 from tests.audit.test_log import rows, stored_visitors
 
 DAY = 86_400

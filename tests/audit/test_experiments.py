@@ -25,9 +25,9 @@ from multifr.fairness.split import Split
 from multifr.measurement.sequential import Moments, gap
 from multifr.settings import Settings
 from multifr.store.backup import back_up, restore
-from multifr.store.experiments import list_experiments, running_experiment
 from multifr.store.migrate import rebuild, upgrade
 from multifr.store.schema import RECORDS, policies
+from multifr.store.serving.experiments import list_experiments, running_experiment
 from multifr.store.store import Store
 from tests.audit.desk import Desk
 from tests.clocks import believe_clock

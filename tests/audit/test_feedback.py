@@ -13,10 +13,9 @@ from multifr.audit.log import Limits, ListLog
 from multifr.audit.log.rows import item_keys
 from multifr.audit.log.upkeep import expiring
 from multifr.data.rules import Rules
-from multifr.importing.files.frames import Frames
-from multifr.importing.staging import import_frames
-from multifr.store import profiles
-from multifr.store.list_tables import feedback, lists
+from multifr.importing.frames import Frames, import_frames
+from multifr.store.audit.list_tables import feedback, lists
+from multifr.store.entities import profiles
 from multifr.store.rows import Item
 from multifr.store.schema import outages
 from tests.clocks import believe_clock

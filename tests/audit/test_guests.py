@@ -11,10 +11,11 @@ from multifr.audit.arms import compare_arms
 from multifr.audit.log import ListLog
 from multifr.audit.queries import Filters
 from multifr.service.live.follower import Live
-from multifr.store import list_tables, schema
-from multifr.store.erasure import erased_keys
-from multifr.store.guests import expire_guests, guest_id, sessions_between
+from multifr.store import schema
+from multifr.store.audit import list_tables
 from multifr.store.rows import Interaction, User
+from multifr.store.users.erasure import erased_keys
+from multifr.store.users.guests import expire_guests, guest_id, sessions_between
 from tests.audit.desk import groups
 from tests.audit.test_log import rows, stored_visitors
 from tests.audit.test_visits import means

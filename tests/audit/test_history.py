@@ -20,12 +20,11 @@ from multifr.audit.groups import group_report
 from multifr.audit.log.upkeep import expiring
 from multifr.audit.queries import Paged, SeriesQuery
 from multifr.audit.series import series
-from multifr.importing.files.frames import Frames
-from multifr.importing.staging import import_frames
+from multifr.importing.frames import Frames, import_frames
 from multifr.settings import Settings
-from multifr.store import profiles
-from multifr.store.audit_tables import version_summaries
-from multifr.store.history import former_labels
+from multifr.store.audit.audit_tables import version_summaries
+from multifr.store.entities import profiles
+from multifr.store.entities.history import former_labels
 from multifr.store.schema import versions
 from multifr.store.store import Store
 from tests.audit import outside

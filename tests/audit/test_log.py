@@ -14,8 +14,8 @@ from multifr.audit.log.rollups import DAY, decode
 from multifr.audit.log.tallies import Kind
 from multifr.audit.log.upkeep import catch_up, expiring
 from multifr.errors import Unavailable
-from multifr.store import list_tables as tables
-from multifr.store.erasure import erase_user
+from multifr.store.audit import list_tables as tables
+from multifr.store.users.erasure import erase_user
 from tests.audit.desk import MIDNIGHT
 from tests.clocks import believe_clock
 

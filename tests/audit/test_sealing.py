@@ -14,8 +14,8 @@ from multifr.audit.sealing import SealedReport, seal, seal_what_is_due
 from multifr.cli.app import app
 from multifr.errors import InvalidInput
 from multifr.settings import Settings
+from multifr.store.audit.reports import list_seals, read_report
 from multifr.store.backup import back_up, restore
-from multifr.store.reports import list_seals, read_report
 from multifr.store.store import Store
 from tests.audit.desk import MIDNIGHT
 from tests.clocks import believe_clock

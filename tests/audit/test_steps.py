@@ -21,9 +21,9 @@ from multifr.audit.sealing import seal
 from multifr.audit.series import series
 from multifr.fairness.targets import Bound
 from multifr.service.metrics.exposure import exposure_samples
-from multifr.store.audit_tables import steps
-from multifr.store.list_tables import uncounted
-from multifr.store.reports import read_report
+from multifr.store.audit.audit_tables import steps
+from multifr.store.audit.list_tables import uncounted
+from multifr.store.audit.reports import read_report
 from tests.audit.desk import MIDNIGHT, groups
 from tests.clocks import believe_clock
 

@@ -20,8 +20,8 @@ from multifr.cli import following
 from multifr.cli.hosting.address import announced, listen, running_services, url_of
 from multifr.cli.terminal import inert
 from multifr.settings import Settings
-from multifr.store import jobs
 from multifr.store.store import Store
+from multifr.store.training import jobs
 from tests import shop
 from tests.servers import MULTIFR, environment, run_multifr, wait_for
 

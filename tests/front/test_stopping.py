@@ -10,9 +10,9 @@ import pytest
 from multifr.cli.client import Client
 from multifr.cli.simulation import sandbox
 from multifr.settings import Settings
-from multifr.store import versions
 from multifr.store.backup import back_up, restoring, saving
 from multifr.store.store import Store
+from multifr.store.training import versions
 from tests.servers import environment, free_port
 
 either_signal = pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])

@@ -3,14 +3,14 @@ from functools import partial
 import pytest
 from sqlalchemy import select
 
-from multifr.importing.files import grid, table, text
-from multifr.importing.files.options import Options
-from multifr.importing.files.reading import read_file
-from multifr.importing.files.workspace import open_workspace
-from multifr.importing.staging import store_workspace
-from multifr.importing.staging.keys import stored_share
+from multifr.importing import grid, table, text
+from multifr.importing.options import Options
+from multifr.importing.reading import read_file
 from multifr.store import schema
-from multifr.store.profiles import get_item
+from multifr.store.entities.profiles import get_item
+from multifr.store.imports.keys import stored_share
+from multifr.store.imports.storing import store_workspace
+from multifr.store.imports.workspace import open_workspace
 
 
 class Read:

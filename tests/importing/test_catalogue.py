@@ -5,13 +5,13 @@ import random
 import pytest
 from sqlalchemy import select
 
-from multifr.store.catalogue import review_catalogue
-from multifr.store.interactions import add_interactions
+from multifr.store.entities.profiles import delete_item, upsert_items
+from multifr.store.events.interactions import add_interactions
+from multifr.store.items.catalogue import review_catalogue
 from multifr.store.migrate import rebuild, upgrade
-from multifr.store.profiles import delete_item, upsert_items
 from multifr.store.rows import Interaction, Item
 from multifr.store.schema import RECORDS, items, outages
-from multifr.store.snapshot import read_available
+from multifr.store.training.snapshot import read_available
 
 IDS = [f"i{number}" for number in range(10)]
 

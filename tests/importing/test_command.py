@@ -99,7 +99,7 @@ def test_a_running_service_follows_an_import(start_server, trained_home, multifr
 SIGNALLED_IMPORT = """
 import signal, sys
 from multifr.cli.app import main
-from multifr.importing.staging import events
+from multifr.store.imports import events
 
 number, insert, turns = int(sys.argv.pop()), events.bulk.insert_events, iter(range(100))
 
@@ -142,7 +142,7 @@ def test_a_stopped_import_leaves_nothing_once_the_next_has_run(
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 @pytest.mark.parametrize("moment", ["checkout", "after_cursor_execute", "commit", "checkin"])
 def test_a_signal_inside_a_transaction_stops_the_import_after_it(embedded_store, saved, monkeypatch, number, moment):
-    monkeypatch.setattr("multifr.importing.staging.events._ROWS_AT_ONCE", 10)
+    monkeypatch.setattr("multifr.store.imports.events._ROWS_AT_ONCE", 10)
     monkeypatch.setenv("MULTIFR_HOME", str(embedded_store.settings.home))
     outcomes = []
 

@@ -6,11 +6,11 @@ import pytest
 from sqlalchemy import select
 
 from multifr.errors import InvalidInput
-from multifr.importing.staging import batch, events
 from multifr.store import schema
-from multifr.store.guests import guest_id
-from multifr.store.interactions import add_interactions
+from multifr.store.events.interactions import add_interactions
+from multifr.store.imports import batch, events
 from multifr.store.rows import Interaction
+from multifr.store.users.guests import guest_id
 
 DAY = "2024-01-31T00:00:00Z"
 

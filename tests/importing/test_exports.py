@@ -7,8 +7,8 @@ import duckdb
 import pytest
 
 from multifr.errors import InvalidInput
-from multifr.store.profiles import get_user
-from multifr.store.snapshot import take_snapshot
+from multifr.store.entities.profiles import get_user
+from multifr.store.training.snapshot import take_snapshot
 
 CASES = Path(__file__).with_name("cases")
 

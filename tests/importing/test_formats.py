@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from multifr.errors import InvalidInput
-from multifr.importing.files import text
+from multifr.importing import text
 
 HEADER = ["user_id", "item_id", "rating", "timestamp"]
 ROWS = [
@@ -288,7 +288,7 @@ def test_a_json_array_reads_like_json_lines_up_to_its_limit(read, monkeypatch):
     expected = read("\n".join(map(json.dumps, RECORDS)), min_value=4).events
     for indent in (None, 2):
         assert read(json.dumps(RECORDS, indent=indent), min_value=4).events == expected
-    monkeypatch.setattr("multifr.importing.files.json_records.MAX_ARRAY_CHARACTERS", 20)
+    monkeypatch.setattr("multifr.importing.json_records.MAX_ARRAY_CHARACTERS", 20)
     with pytest.raises(InvalidInput, match="one object per line"):
         read(json.dumps(RECORDS))
 

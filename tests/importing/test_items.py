@@ -7,9 +7,9 @@ import pytest
 from pydantic import ValidationError
 
 from multifr.errors import InvalidInput
-from multifr.store.interactions import add_interactions
+from multifr.store.entities.profiles import delete_item, upsert_items
+from multifr.store.events.interactions import add_interactions
 from multifr.store.migrate import rebuild, upgrade
-from multifr.store.profiles import delete_item, upsert_items
 from multifr.store.rows import MAX_NUMBERS, Interaction, Item
 from multifr.store.schema import RECORDS
 

@@ -9,11 +9,11 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from multifr.errors import InvalidInput, Unavailable
-from multifr.importing.files import movielens
-from multifr.importing.files.movielens import read_movielens
-from multifr.importing.staging import import_frames
-from multifr.store.profiles import get_item, get_user
-from multifr.store.snapshot import take_snapshot
+from multifr.importing import movielens
+from multifr.importing.frames import import_frames
+from multifr.importing.movielens import read_movielens
+from multifr.store.entities.profiles import get_item, get_user
+from multifr.store.training.snapshot import take_snapshot
 
 FILES = {
     "ratings.dat": "2::10::5::978300000\n2::9::3::978300001\n11::9::4::978300002\n",

@@ -2,8 +2,8 @@
 
 import pytest
 
-from multifr.store.erasure import erase_user
-from multifr.store.guests import expire_guests
+from multifr.store.users.erasure import erase_user
+from multifr.store.users.guests import expire_guests
 from tests.importing.test_events import send, stored
 from tests.importing.test_sessions import pasts
 

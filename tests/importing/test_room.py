@@ -3,8 +3,8 @@
 import pytest
 
 from multifr.errors import Unavailable
-from multifr.importing.files import workspace as spaces
-from multifr.importing.staging import events
+from multifr.store.imports import events
+from multifr.store.imports import workspace as spaces
 
 USERS, ROWS = 400_000, 800_000
 

@@ -8,12 +8,12 @@ import pytest
 from sqlalchemy import select
 
 from multifr.errors import NotFound
-from multifr.importing import staging
 from multifr.store import schema
-from multifr.store.erasure import erase_guest, erase_user
-from multifr.store.guests import guest_id
-from multifr.store.interactions import add_interactions
+from multifr.store.events.interactions import add_interactions
+from multifr.store.imports import storing
 from multifr.store.rows import GUEST_PREFIX, Interaction
+from multifr.store.users.erasure import erase_guest, erase_user
+from multifr.store.users.guests import guest_id
 
 
 def visits(*rows):
@@ -106,7 +106,7 @@ def test_an_erased_guests_rows_come_back_neither_as_theirs_nor_as_a_customers(st
 
 def test_a_user_who_is_erased_before_the_join_gets_no_past(store, load, monkeypatch):
     load(visits(",s,i1"))
-    monkeypatch.setattr(staging, "amend_events", lambda *_: (erase_user(store.records, "ann"), 0))
+    monkeypatch.setattr(storing, "amend_events", lambda *_: (erase_user(store.records, "ann"), 0))
     load(visits("ann,s,i2"))
     assert pasts(store) == {"~s": "i1"}
 

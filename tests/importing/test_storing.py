@@ -7,15 +7,16 @@ import pytest
 from sqlalchemy import event, func, select, update
 
 from multifr.errors import Conflict, InvalidInput, NotFound, Unavailable
-from multifr.importing.staging import batch, events, profiles
-from multifr.store import members, schema
+from multifr.store import schema
 from multifr.store.changelog import head, numbers_taken
-from multifr.store.erasure import erase_user
-from multifr.store.import_tables import STAGING_TABLES
-from multifr.store.interactions import add_interactions
-from multifr.store.profiles import delete_item, get_item, get_user, upsert_items, upsert_users
+from multifr.store.entities import members
+from multifr.store.entities.profiles import delete_item, get_item, get_user, upsert_items, upsert_users
+from multifr.store.events.interactions import add_interactions
+from multifr.store.imports import batch, events, profiles
+from multifr.store.imports.import_tables import STAGING_TABLES
 from multifr.store.rows import Interaction, Item, User
-from multifr.store.snapshot import take_snapshot
+from multifr.store.training.snapshot import take_snapshot
+from multifr.store.users.erasure import erase_user
 
 ORDERS = "user,item,date,gender\nann,a,2024-01-01,F\nann,b,2024-01-02,F\nbo,a,2024-01-03,M\n"
 

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from multifr.store.profiles import get_item, get_user, upsert_items, upsert_users
+from multifr.store.entities.profiles import get_item, get_user, upsert_items, upsert_users
 from multifr.store.rows import Item, User
 
 DAY = "2024-01-31T00:00:00Z"

@@ -6,9 +6,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from multifr.errors import InvalidInput
-from multifr.importing.files.options import Options
-from multifr.importing.files.times import TimeReader
-from multifr.importing.files.values import CellReader
+from multifr.importing.options import Options
+from multifr.importing.times import TimeReader
+from multifr.importing.values import CellReader
 
 INSTANT = datetime(2024, 1, 31, 15, 4, 5, tzinfo=UTC).timestamp()
 MIDNIGHT = datetime(2024, 1, 31, tzinfo=UTC).timestamp()
@@ -381,7 +381,7 @@ def test_ids_that_pass_as_plain_are_read_as_they_are(cells):
 
 @pytest.mark.parametrize("remembered", [0, 1000])
 def test_an_items_labels_are_gathered_from_all_its_order_lines(read, monkeypatch, small_chunks, remembered):
-    monkeypatch.setattr("multifr.importing.files.reading._REMEMBERED_ITEMS", remembered)
+    monkeypatch.setattr("multifr.importing.reading._REMEMBERED_ITEMS", remembered)
     orders = "user,item,genre,tag\n" + "u,a,Jazz,Jazz\n" * 100 + "u,a,Soul,Jazz\nu,b,Jazz,\n"
     expected = {("a", "genre", "Jazz"), ("a", "genre", "Soul"), ("a", "tag", "Jazz"), ("b", "genre", "Jazz")}
     assert read(orders, item_groups=["genre", "tag"]).labels == expected

@@ -9,8 +9,7 @@ from typer.testing import CliRunner
 
 from multifr.cli.app import app
 from multifr.errors import InvalidInput
-from multifr.importing.files.frames import Frames
-from multifr.importing.staging import import_frames
+from multifr.importing.frames import Frames, import_frames
 from multifr.settings import Settings
 from multifr.store.store import Store
 from multifr.trainer.evaluation.methods import METHODS

@@ -15,11 +15,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import insert, select
 
 from multifr.settings import Settings
-from multifr.store import schema, versions
+from multifr.store import schema
+from multifr.store.audit.list_tables import lists
 from multifr.store.backup import back_up, restore
 from multifr.store.changelog import logged
-from multifr.store.list_tables import lists
 from multifr.store.store import Store
+from multifr.store.training import versions
 from tests import shop
 from tests.servers import MULTIFR, environment, wait_for
 

@@ -7,11 +7,11 @@ from sqlalchemy import inspect, select
 
 from multifr.errors import Conflict, InvalidInput, Unavailable
 from multifr.settings import Settings
-from multifr.store import versions
 from multifr.store.artifacts import SNAPSHOT
 from multifr.store.backup import back_up, restore, restoring
 from multifr.store.backup.archive import BRANCHES, MANIFEST
 from multifr.store.store import Store
+from multifr.store.training import versions
 from tests import shop
 from tests.inprocess import Api
 from tests.scale.cluster import stored_events, traffic

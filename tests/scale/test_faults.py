@@ -14,11 +14,11 @@ import pytest
 
 from multifr.fairness.ledger import Ledger
 from multifr.settings import Settings
-from multifr.store import jobs, versions
 from multifr.store.artifacts import Artifacts
 from multifr.store.ledger import checkpoints
 from multifr.store.ledger.bundles import Bundle
 from multifr.store.store import Store
+from multifr.store.training import jobs, versions
 from tests import shop
 from tests.backends import PostgreSQL, Redis
 from tests.scale.cluster import (

@@ -7,8 +7,8 @@ import pytest
 
 from multifr.settings import Settings
 from multifr.store.artifacts import SNAPSHOT
-from multifr.store.partitioning import update_snapshot
 from multifr.store.store import Store
+from multifr.store.training.partitioning import update_snapshot
 from tests.scale.cluster import Worker, descendants, logged_lists, metric, move, stored_events, traffic
 from tests.servers import FAST_RECIPE, Server, wait_for
 

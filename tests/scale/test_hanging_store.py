@@ -6,13 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from multifr.importing.files.options import Options
-from multifr.importing.files.reading import read_file
-from multifr.importing.files.workspace import open_workspace
-from multifr.importing.staging import store_workspace
+from multifr.importing.options import Options
+from multifr.importing.reading import read_file
 from multifr.settings import Settings
-from multifr.store import versions
+from multifr.store.imports.storing import store_workspace
+from multifr.store.imports.workspace import open_workspace
 from multifr.store.store import Store
+from multifr.store.training import versions
 from tests.scale.cluster import register_copy
 from tests.servers import Server, wait_for
 

@@ -12,7 +12,7 @@ from sqlalchemy import select
 from multifr.errors import NotFound
 from multifr.service.app import FEATURES
 from multifr.service.routing import UNKNOWN, RouteTable, needs
-from multifr.store import keys
+from multifr.store.serving import keys
 from tests.inprocess import Api
 from tests.servers import run_multifr, wait_for
 

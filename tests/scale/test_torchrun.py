@@ -11,8 +11,8 @@ import pytest
 
 from multifr.data.flat import flatten
 from multifr.settings import Settings
-from multifr.store import versions
 from multifr.store.store import Store
+from multifr.store.training import versions
 from tests import shop
 from tests.scale.cluster import Worker, descendants, move, wait_until_gone
 from tests.servers import FAST_RECIPE, run_multifr, wait_for

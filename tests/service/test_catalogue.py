@@ -7,8 +7,8 @@ import pytest
 
 from multifr.data.events import Events
 from multifr.settings import Settings
-from multifr.store.snapshot import take_snapshot
 from multifr.store.store import Store
+from multifr.store.training.snapshot import take_snapshot
 from multifr.trainer.pipeline.holdout import hold_out
 from tests import shop
 

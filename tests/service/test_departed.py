@@ -5,10 +5,10 @@ from sqlalchemy import delete, func, select
 
 from multifr.settings import Settings
 from multifr.store import schema
-from multifr.store.guests import expire_guests
-from multifr.store.partitioning import forget_rewrites
 from multifr.store.store import Store
-from multifr.store.versions import load_version
+from multifr.store.training.partitioning import forget_rewrites
+from multifr.store.training.versions import load_version
+from multifr.store.users.guests import expire_guests
 from tests import shop
 
 GUESTS = 3000

@@ -13,22 +13,22 @@ import pytest
 from sqlalchemy import update
 
 from multifr.errors import Conflict, NotFound
-from multifr.importing.files.frames import Frames
-from multifr.importing.staging import import_frames
+from multifr.importing.frames import Frames, import_frames
 from multifr.scoring.context import Context
 from multifr.scoring.query import Query
 from multifr.scoring.signals.base import Past
 from multifr.service.live import follower
 from multifr.service.live.follower import Live
 from multifr.settings import Settings
-from multifr.store import profiles, schema
-from multifr.store.erasure import erase_guest, erase_user
-from multifr.store.guests import expire_guests, guest_id
-from multifr.store.interactions import add_interactions
+from multifr.store import schema
+from multifr.store.entities import profiles
+from multifr.store.events.interactions import add_interactions
 from multifr.store.rows import Interaction
-from multifr.store.snapshot import take_snapshot
 from multifr.store.store import Store
-from multifr.store.versions import Version
+from multifr.store.training.snapshot import take_snapshot
+from multifr.store.training.versions import Version
+from multifr.store.users.erasure import erase_guest, erase_user
+from multifr.store.users.guests import expire_guests, guest_id
 from tests import shop
 from tests.scoring.planted import START, model_of
 from tests.servers import wait_for

@@ -8,7 +8,7 @@ from scipy.stats import chisquare
 
 from multifr.settings import Settings
 from multifr.store.store import Store
-from multifr.store.versions import load_version
+from multifr.store.training.versions import load_version
 from tests import shop
 from tests.scale.cluster import metric
 from tests.servers import wait_for

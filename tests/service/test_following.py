@@ -10,15 +10,17 @@ from multifr.data.inventory import Inventory
 from multifr.service.live.follower import Live
 from multifr.service.live.records import Records, read_update
 from multifr.settings import Settings
-from multifr.store import profiles, schema, versions
+from multifr.store import schema
 from multifr.store.changelog import exclusive, head, logged, take_numbers, written_between
-from multifr.store.interactions import add_interactions
-from multifr.store.inventory import read_inventory, read_patch
-from multifr.store.policies import set_policy
+from multifr.store.entities import profiles
+from multifr.store.events.interactions import add_interactions
+from multifr.store.items.inventory import read_inventory, read_patch
 from multifr.store.rows import Interaction, Item, User
-from multifr.store.snapshot import take_snapshot
+from multifr.store.serving.policies import set_policy
+from multifr.store.serving.updates import Span
 from multifr.store.store import Store
-from multifr.store.updates import Span
+from multifr.store.training import versions
+from multifr.store.training.snapshot import take_snapshot
 from tests.scale.cluster import register_copy
 
 

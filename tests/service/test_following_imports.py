@@ -8,13 +8,12 @@ from contextlib import asynccontextmanager
 import pandas as pd
 import pytest
 
-from multifr.importing.files.frames import Frames
-from multifr.importing.staging import import_frames
+from multifr.importing.frames import Frames, import_frames
 from multifr.service.live import follower, imports
 from multifr.service.live.follower import Live
 from multifr.settings import Settings
-from multifr.store.erasure import erase_user
 from multifr.store.store import Store
+from multifr.store.users.erasure import erase_user
 
 USERS, ITEMS = ["ann", "bo", "cy"], ["i1", "i2", "i3", "i4"]
 

@@ -14,15 +14,16 @@ from multifr.service.live import ids as live_ids
 from multifr.service.live.follower import Live
 from multifr.service.live.ids import ItemIds
 from multifr.settings import Settings
-from multifr.store import profiles, schema
+from multifr.store import schema
 from multifr.store.changelog import exclusive, logged
-from multifr.store.erasure import erase_user
-from multifr.store.ids import id_arrays
-from multifr.store.interactions import add_interactions
-from multifr.store.members import ITEMS, ensure_keys
+from multifr.store.entities import profiles
+from multifr.store.entities.ids import id_arrays
+from multifr.store.entities.members import ITEMS, ensure_keys
+from multifr.store.events.interactions import add_interactions
 from multifr.store.rows import Interaction, Item, User
-from multifr.store.scrubbing import scrub_versions
 from multifr.store.store import Store
+from multifr.store.training.scrubbing import scrub_versions
+from multifr.store.users.erasure import erase_user
 
 AWKWARD = ["7", "07", "café", "書籍/1", "a b", "😀" * 256]
 

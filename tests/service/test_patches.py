@@ -18,15 +18,16 @@ from multifr.service.lists.schemas import ListOptions
 from multifr.service.live import follower
 from multifr.service.live.serving import Serving
 from multifr.settings import Settings
-from multifr.store import jobs, profiles
-from multifr.store.erasure import erase_user
-from multifr.store.inventory import read_inventory
-from multifr.store.policies import set_policy
-from multifr.store.publishing import publish
+from multifr.store.entities import profiles
+from multifr.store.items.inventory import read_inventory
 from multifr.store.rows import Item
-from multifr.store.scrubbing import scrub_versions
+from multifr.store.serving.policies import set_policy
 from multifr.store.store import Store
-from multifr.store.versions import get_card, list_versions
+from multifr.store.training import jobs
+from multifr.store.training.publishing import publish
+from multifr.store.training.scrubbing import scrub_versions
+from multifr.store.training.versions import get_card, list_versions
+from multifr.store.users.erasure import erase_user
 from tests import shop
 from tests.service.test_ids import following
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from multifr.fairness.changes import describe_changes
 from multifr.fairness.policy import Policy
-from multifr.store import policies
+from multifr.store.serving import policies
 from tests.inprocess import Api
 
 INDIE = {"attribute": "provider", "group": "indie"}

@@ -15,17 +15,17 @@ from itertools import count
 from sqlalchemy import select
 
 from multifr.errors import Conflict, NotFound
-from multifr.importing.files.options import Options
-from multifr.importing.files.reading import read_file
-from multifr.importing.files.workspace import open_workspace
-from multifr.importing.staging import store_workspace
+from multifr.importing.options import Options
+from multifr.importing.reading import read_file
 from multifr.settings import Settings
 from multifr.store import schema
-from multifr.store.erasure import erase_guest, erase_user
-from multifr.store.guests import guest_id
-from multifr.store.interactions import add_interactions
+from multifr.store.events.interactions import add_interactions
+from multifr.store.imports.storing import store_workspace
+from multifr.store.imports.workspace import open_workspace
 from multifr.store.rows import Interaction
 from multifr.store.store import Store
+from multifr.store.users.erasure import erase_guest, erase_user
+from multifr.store.users.guests import guest_id
 from tests.servers import wait_for
 
 USERS, SESSIONS, ITEMS = ["ann", "bo", "cy"], ["desk", "phone"], [f"i{n}" for n in range(8)]

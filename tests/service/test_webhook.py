@@ -18,9 +18,10 @@ from multifr.audit.queries import Filters
 from multifr.errors import InvalidInput
 from multifr.service.webhook import findings, watcher
 from multifr.settings import Settings
-from multifr.store import alerts, jobs
-from multifr.store.alerts import Finding, Watch, WatchLost
+from multifr.store.serving import alerts
+from multifr.store.serving.alerts import Finding, Watch, WatchLost
 from multifr.store.store import Store
+from multifr.store.training import jobs
 from tests import shop
 from tests.audit.conftest import clock, embedded_desk  # noqa: F401
 from tests.scale.cluster import metric, move

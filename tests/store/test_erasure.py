@@ -17,18 +17,18 @@ import pytest
 from sqlalchemy import select
 
 from multifr.errors import NotFound, Unavailable
-from multifr.importing.files.frames import Frames
-from multifr.importing.staging import import_frames
+from multifr.importing.frames import Frames, import_frames
 from multifr.settings import Settings
-from multifr.store import profiles, schema
+from multifr.store import schema
 from multifr.store.artifacts import Artifacts
 from multifr.store.backup import back_up, restore
-from multifr.store.erasure import erase_user
-from multifr.store.interactions import add_interactions
+from multifr.store.entities import profiles
+from multifr.store.events.interactions import add_interactions
 from multifr.store.rows import Interaction
-from multifr.store.scrubbing import scrub_versions
 from multifr.store.store import Store
-from multifr.store.versions import list_versions, load_version
+from multifr.store.training.scrubbing import scrub_versions
+from multifr.store.training.versions import list_versions, load_version
+from multifr.store.users.erasure import erase_user
 from tests.servers import wait_for
 
 DAY = 86_400

@@ -10,11 +10,11 @@ from sqlalchemy import insert, select
 
 from multifr.errors import InvalidInput
 from multifr.store import schema
-from multifr.store.duplicates import Event, reconcile
-from multifr.store.guests import guest_id
-from multifr.store.interactions import add_interactions
+from multifr.store.events.duplicates import Event, reconcile
+from multifr.store.events.interactions import add_interactions
 from multifr.store.migrate import rebuild, upgrade
 from multifr.store.rows import Interaction
+from multifr.store.users.guests import guest_id
 
 NOON = 1767268800
 

@@ -8,8 +8,8 @@ import pytest
 
 from multifr.errors import Conflict, InvalidInput, Unavailable
 from multifr.settings import Settings
-from multifr.store import jobs, publishing, versions
-from multifr.store.policies import set_policy
+from multifr.store.serving.policies import set_policy
+from multifr.store.training import jobs, publishing, versions
 from multifr.trainer.schedule import queue_if_due
 
 MODEL = SimpleNamespace(n_items=0, to_arrays=lambda: {"factors": np.arange(4)})

@@ -14,11 +14,11 @@ import pytest
 from multifr.settings import Settings
 from multifr.store.backup import back_up, restore
 from multifr.store.backup.restoring import remove_unrestored
-from multifr.store.erasure import erase_user
 from multifr.store.scratch import scratch_folder
-from multifr.store.scrubbing import scrub_versions
 from multifr.store.store import Store
-from multifr.store.versions import list_versions
+from multifr.store.training.scrubbing import scrub_versions
+from multifr.store.training.versions import list_versions
+from multifr.store.users.erasure import erase_user
 from tests.scale.cluster import descendants
 from tests.servers import environment, wait_for
 
@@ -30,7 +30,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from multifr.settings import Settings
 from multifr.store.backup import back_up, restore
-from multifr.store.scrubbing import scrub_versions
+from multifr.store.training.scrubbing import scrub_versions
 from multifr.store.store import Store
 
 work, file, owner, name = sys.argv[1:]

@@ -13,18 +13,19 @@ from sqlalchemy import update
 from multifr.data.ranks import ALONE
 from multifr.errors import NotFound, Unavailable
 from multifr.settings import Settings
-from multifr.store import events as stored_events
-from multifr.store import jobs, partitioning, schema
+from multifr.store import schema
 from multifr.store.artifacts import SNAPSHOT, Artifacts
 from multifr.store.changelog import visible
-from multifr.store.erasure import erase_user
-from multifr.store.guests import expire_guests
-from multifr.store.interactions import add_interactions
-from multifr.store.partitioning import tidy_snapshot, update_snapshot
-from multifr.store.partitions import read_users
+from multifr.store.events import reading as stored_events
+from multifr.store.events.interactions import add_interactions
 from multifr.store.rows import Interaction
 from multifr.store.schema import interactions
 from multifr.store.store import Store
+from multifr.store.training import jobs, partitioning
+from multifr.store.training.partitioning import tidy_snapshot, update_snapshot
+from multifr.store.training.partitions import read_users
+from multifr.store.users.erasure import erase_user
+from multifr.store.users.guests import expire_guests
 from multifr.trainer.reading import read_share
 from tests.importing.conftest import load, saved  # noqa: F401
 

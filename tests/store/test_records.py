@@ -6,13 +6,14 @@ from alembic.migration import MigrationContext
 from sqlalchemy import func, insert, select, text
 
 from multifr.errors import Conflict, InvalidInput, NotFound
-from multifr.store import members, profiles, schema
+from multifr.store import schema
 from multifr.store.changelog import exclusive, head
-from multifr.store.erasure import erase_user
-from multifr.store.interactions import add_interactions
+from multifr.store.entities import members, profiles
+from multifr.store.events.interactions import add_interactions
 from multifr.store.migrate import migrate
 from multifr.store.rows import MAX_ATTRIBUTES, Interaction, Item, User
-from multifr.store.snapshot import take_snapshot
+from multifr.store.training.snapshot import take_snapshot
+from multifr.store.users.erasure import erase_user
 
 
 def add(store, *rows):

@@ -3,8 +3,8 @@
 from contextlib import nullcontext
 from types import SimpleNamespace
 
-from multifr.store import jobs
 from multifr.store.database import Database, DatabaseUnavailable
+from multifr.store.training import jobs
 from multifr.trainer import worker as working
 from multifr.trainer.distributed import Layout
 from multifr.trainer.worker import Worker

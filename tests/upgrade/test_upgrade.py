@@ -14,8 +14,8 @@ from multifr.fairness.ledger import Ledger
 from multifr.settings import Settings
 from multifr.store.ledger import checkpoints
 from multifr.store.ledger.bundles import Bundle
-from multifr.store.scrubbing import scrub_versions
 from multifr.store.store import Store
+from multifr.store.training.scrubbing import scrub_versions
 from tests.store.test_erasure import bare_hashes, files_with
 from tests.upgrade.build import ERASED, ORDERS, STRANGER, UNDATED
 from tests.upgrade.opening import FOR_GOOD, SOURCES, assert_holds, clicks, history, opened, stored_rows

@@ -8,10 +8,10 @@ import pandas as pd
 
 from multifr.data.dataset import Dataset
 from multifr.data.events import CHOSEN, REJECTED, Events
-from multifr.importing.files.movielens import read_movielens
+from multifr.importing.movielens import read_movielens
 from multifr.settings import Settings
-from multifr.store.snapshot import first_liked_at, take_snapshot
 from multifr.store.store import Store
+from multifr.store.training.snapshot import first_liked_at, take_snapshot
 from multifr.trainer.evaluation.split import Source
 
 

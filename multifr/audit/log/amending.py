@@ -13,9 +13,9 @@ from multifr.audit.log.attribution import withdraw
 from multifr.audit.log.context import Context
 from multifr.audit.log.following import EVENTS, may_be_feedback, note_feedback, oldest_feedback, times_received
 from multifr.audit.log.turn import Progress, Turn
+from multifr.store.audit.list_tables import feedback
 from multifr.store.changelog import visible
 from multifr.store.database import in_chunks
-from multifr.store.list_tables import feedback
 from multifr.store.schema import changes, interactions, rewritten_users, users
 
 _USERS_PER_TURN = 500

@@ -16,8 +16,8 @@ from multifr.audit.log.relevance import relevant_items
 from multifr.audit.log.rows import ListRow, item_keys, lists_with, rank_in
 from multifr.audit.log.turn import Turn
 from multifr.audit.log.visits import answered_beside, with_answers_marked
+from multifr.store.audit.list_tables import feedback, lists
 from multifr.store.database import in_chunks
-from multifr.store.list_tables import feedback, lists
 
 _EVENT = feedback.c
 _CREDIT = update(feedback).where(_EVENT.id == bindparam("event")).values(list=bindparam("to"))

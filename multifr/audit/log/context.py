@@ -16,12 +16,12 @@ from multifr.fairness.policy import Policy
 from multifr.fairness.targets import listable_items
 from multifr.ranking.model import ServingModel
 from multifr.store.changelog import IS_IMPORT, head, written_between
-from multifr.store.inventory import read_inventory
-from multifr.store.members import USERS
+from multifr.store.entities.members import USERS
+from multifr.store.items.inventory import read_inventory
 from multifr.store.schema import changes, items, policies, tombstones, users
-from multifr.store.snapshot import read_groupings
 from multifr.store.store import Store
-from multifr.store.versions import load_version
+from multifr.store.training.snapshot import read_groupings
+from multifr.store.training.versions import load_version
 
 
 class Context:

@@ -7,8 +7,8 @@ from typing import Any
 from sqlalchemy import Connection, Row, bindparam, func, select
 
 from multifr.audit.log.rows import ListRow, has_hit, lists_with, rank_in
+from multifr.store.audit.list_tables import feedback, lists
 from multifr.store.database import in_chunks
-from multifr.store.list_tables import feedback, lists
 
 # Lists that came this close together are taken to have been on the screen together.
 TOGETHER_SECONDS = 60

@@ -5,8 +5,8 @@ from sqlalchemy import select
 from multifr.audit.log import rollups
 from multifr.audit.log.rows import ListRow, read_lists
 from multifr.audit.log.turn import Turn
+from multifr.store.audit.list_tables import lists
 from multifr.store.clock import HOUR, Clock
-from multifr.store.list_tables import lists
 
 _MOVED_PER_TURN = 2_000
 _ON_THEIR_WAY_SECONDS = 60

@@ -16,11 +16,11 @@ from multifr.audit.log.turn import Progress, Turn
 from multifr.audit.log.visits import into_visits, with_answers_marked
 from multifr.data.arrays import NO_ITEMS
 from multifr.data.event_types import NOT_RULING_OUT
+from multifr.store.audit.list_tables import feedback, lists, newcomers
 from multifr.store.changelog import visible, written_between
 from multifr.store.database import in_chunks, read_integers, upsert
-from multifr.store.list_tables import feedback, lists, newcomers
+from multifr.store.events.spending import REVENUE
 from multifr.store.schema import changes, interactions, joined_sessions, users
-from multifr.store.spending import REVENUE
 
 # Another process's first list may be a little older than the first that has arrived.
 _SLACK_SECONDS = 5

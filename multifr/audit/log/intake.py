@@ -14,8 +14,8 @@ from multifr.audit.log.served import unpack
 from multifr.audit.log.turn import Turn
 from multifr.audit.log.visits import into_visits
 from multifr.data.arrays import GUEST
+from multifr.store.audit.list_tables import inbox, lists, newcomers, segments
 from multifr.store.database import in_chunks
-from multifr.store.list_tables import inbox, lists, newcomers, segments
 
 _MOST_BYTES_PER_TURN = 4 << 20
 _CLOCKS_DIFFER_BY_SECONDS = 60

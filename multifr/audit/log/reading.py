@@ -10,7 +10,7 @@ from multifr.audit.log.rollups import decode
 from multifr.audit.log.rows import as_columns, lists_with, read_lists, read_segments
 from multifr.audit.log.tallies import Kind, ListColumns, Sums, Tally
 from multifr.audit.log.windows import Piece, Window, more_lists_than, served_between
-from multifr.store.list_tables import lists, rollups
+from multifr.store.audit.list_tables import lists, rollups
 
 SAMPLE_SIZE = 10_000
 _MOST_PROBES = 50_000

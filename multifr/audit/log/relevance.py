@@ -15,13 +15,13 @@ from multifr.audit.log.served import ITEM_KEY
 from multifr.data.groups import POPULARITY, fold
 from multifr.scoring.history import History
 from multifr.scoring.query import ruled_out
+from multifr.store.audit.list_tables import lists
 from multifr.store.changelog import visible
 from multifr.store.database import in_chunks
-from multifr.store.events import read_events
-from multifr.store.list_tables import lists
-from multifr.store.numbers import numbers_of
+from multifr.store.events.reading import read_events
+from multifr.store.items.numbers import numbers_of
+from multifr.store.items.stock import outages_of
 from multifr.store.schema import interactions, item_groups, labels
-from multifr.store.stock import outages_of
 
 Events = Mapping[int, Sequence[Row[Any]]]
 

@@ -14,13 +14,13 @@ from multifr.audit.log.rows import ListRow, lists_with
 from multifr.audit.log.tallies import Kind
 from multifr.audit.log.turn import Turn, insist, read_progress
 from multifr.data.arrays import GUEST
-from multifr.store import list_tables as tables
+from multifr.store.audit import list_tables as tables
+from multifr.store.audit.list_tables import erased, feedback, inbox, lists, newcomers, writers
 from multifr.store.database import in_chunks, read_integers, upsert
-from multifr.store.erasure import empty_write_ahead_log, erased_keys, last_erasure
-from multifr.store.history import forget_history
-from multifr.store.list_tables import erased, feedback, inbox, lists, newcomers, writers
+from multifr.store.entities.history import forget_history
 from multifr.store.schema import tombstones
 from multifr.store.store import Store
+from multifr.store.users.erasure import empty_write_ahead_log, erased_keys, last_erasure
 
 _ERASURES_PER_TURN = 100
 _EXPIRED_PER_TURN = 5_000

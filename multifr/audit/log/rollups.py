@@ -17,8 +17,8 @@ from multifr.audit.log.served import checked
 from multifr.audit.log.tallies import Kind, Tally
 from multifr.audit.log.turn import Turn
 from multifr.data.arrays import Ints
+from multifr.store.audit.list_tables import FEEDBACK_COLUMNS, lists, rollups, uncounted
 from multifr.store.database import in_chunks, upsert
-from multifr.store.list_tables import FEEDBACK_COLUMNS, lists, rollups, uncounted
 
 HOUR, DAY = 3600, 86_400
 SPANS = (HOUR, 6 * HOUR, DAY)

@@ -10,8 +10,8 @@ from multifr.audit.log.choices import CHOICE
 from multifr.audit.log.served import ITEM_KEY
 from multifr.audit.log.tallies import ListColumns
 from multifr.data.arrays import Ints
+from multifr.store.audit.list_tables import lists, segments
 from multifr.store.database import in_chunks
-from multifr.store.list_tables import lists, segments
 
 
 class Segment(NamedTuple):

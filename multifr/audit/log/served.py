@@ -12,7 +12,7 @@ import orjson
 
 from multifr.data.arrays import Ints
 from multifr.errors import Conflict
-from multifr.store.pseudonyms import Pseudonyms
+from multifr.store.users.pseudonyms import Pseudonyms
 
 ITEM_KEY = np.dtype("<i4")
 

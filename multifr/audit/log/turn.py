@@ -12,9 +12,9 @@ from typing import Any
 from sqlalchemy import Connection, Executable, Table, select, update
 
 from multifr.audit.log.rows import ListRow
+from multifr.store.audit.list_tables import progress
 from multifr.store.clock import Clock, read_clock
 from multifr.store.database import upsert
-from multifr.store.list_tables import progress
 from multifr.store.store import Store
 
 

@@ -18,8 +18,8 @@ from multifr.audit.log.rows import ListRow, as_columns, lists_with, read_lists, 
 from multifr.audit.log.tallies import Kind, Sums, Tally
 from multifr.audit.log.turn import Turn
 from multifr.audit.log.windows import Piece, Window, floor_to, served_between
+from multifr.store.audit.list_tables import FEEDBACK_COLUMNS, lists, rollups, uncounted
 from multifr.store.database import in_chunks, upsert
-from multifr.store.list_tables import FEEDBACK_COLUMNS, lists, rollups, uncounted
 
 
 class Uncounted(NamedTuple):

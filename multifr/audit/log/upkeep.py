@@ -14,7 +14,7 @@ from multifr.audit.log.following import Follower
 from multifr.audit.log.intake import take_in
 from multifr.audit.log.removal import expire, follow_erasures
 from multifr.audit.log.turn import Progress, read_progress, take_turn
-from multifr.store.list_tables import inbox
+from multifr.store.audit.list_tables import inbox
 from multifr.store.store import Store
 from multifr.store.timekeeping import watch_clock
 

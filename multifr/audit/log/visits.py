@@ -15,8 +15,8 @@ from sqlalchemy import Connection
 from multifr.audit.log.rows import ListRow, Segment, has_hit, item_keys, read_lists
 from multifr.audit.log.tallies import Mark
 from multifr.data.arrays import GUEST
+from multifr.store.audit.list_tables import IS_ANSWERED, lists
 from multifr.store.database import in_chunks
-from multifr.store.list_tables import IS_ANSWERED, lists
 
 _IN_ORDER = attrgetter("served_at", "id")
 _LATER_LIST = int(Mark.LATER_LIST | Mark.LATER_LIST_IN_PLACEMENT)

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 
 from multifr.audit.log.rollups import DAY, HOUR, SPANS
 from multifr.audit.log.turn import read_progress
-from multifr.store.list_tables import lists
+from multifr.store.audit.list_tables import lists
 
 MOST_LISTS_AT_AN_EDGE = 25_000
 

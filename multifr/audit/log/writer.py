@@ -12,8 +12,8 @@ from sqlalchemy import insert
 from multifr.audit.log.placements import Placements
 from multifr.audit.log.served import ServedList, pack
 from multifr.errors import Unavailable
+from multifr.store.audit.list_tables import inbox, writers
 from multifr.store.database import upsert
-from multifr.store.list_tables import inbox, writers
 from multifr.store.store import Store
 
 logger = logging.getLogger(__name__)

@@ -25,7 +25,7 @@ from multifr.audit.log.uncounted import Uncounted, expired_days, oldest_unread, 
 from multifr.audit.log.upkeep import progress_of
 from multifr.audit.log.windows import floor_to
 from multifr.data.arrays import GUEST
-from multifr.store.audit_tables import steps
+from multifr.store.audit.audit_tables import steps
 from multifr.store.store import Store
 
 FEWEST_LISTS, FEWEST_USERS = 50, 10

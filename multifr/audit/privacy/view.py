@@ -33,7 +33,7 @@ from multifr.audit.replies import Privacy
 from multifr.audit.stretches import Stretch, most_stretches
 from multifr.audit.view import MIXED, Part, View, moment, row_of
 from multifr.data.arrays import GUEST, Floats
-from multifr.store.audit_tables import releases, steps
+from multifr.store.audit.audit_tables import releases, steps
 from multifr.store.database import upsert
 
 # A month stands for any calendar month.

@@ -5,7 +5,7 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from multifr.importing.files.options import Kind, Options
+from multifr.importing.options import Kind, Options
 
 app = typer.Typer(help="Read files into the store, all or nothing, also while the service runs.", no_args_is_help=True)
 

@@ -28,7 +28,7 @@ def create(
 
     from multifr.cli.keys import open_keys
     from multifr.cli.terminal import note, print_json
-    from multifr.store.keys import KeyRequest
+    from multifr.store.serving.keys import KeyRequest
 
     scopes = sorted({each.strip().lower() for option in scope or () for each in option.split(",")})
     try:

@@ -23,8 +23,8 @@ def serve(
     from multifr.logs import configure_logs
     from multifr.service.access import is_loopback
     from multifr.settings import Settings
-    from multifr.store.keys import ever_had_keys
     from multifr.store.ledger.journal import open_journal
+    from multifr.store.serving.keys import ever_had_keys
     from multifr.store.store import Store
 
     configure_logs()

@@ -13,7 +13,7 @@ import pandas as pd
 
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.event_types import PURCHASE
-from multifr.importing.files.frames import Frames
+from multifr.importing.frames import Frames
 
 _GOODS = {
     "Kitchen": ["teapot", "mug", "serving bowl", "pepper mill", "bread bin", "jug", "cake stand", "tray"],

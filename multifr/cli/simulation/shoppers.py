@@ -10,12 +10,12 @@ from sqlalchemy import Connection, select
 from multifr.data.arrays import Ints
 from multifr.data.dataset import Dataset
 from multifr.errors import InvalidInput
-from multifr.importing.files.frames import Frames
+from multifr.importing.frames import Frames
 from multifr.store.database import in_chunks
-from multifr.store.members import ITEMS, USERS, Side
+from multifr.store.entities.members import ITEMS, USERS, Side
 from multifr.store.rows import GUEST_PREFIX
-from multifr.store.snapshot import take_snapshot
 from multifr.store.store import Store
+from multifr.store.training.snapshot import take_snapshot
 
 WITHHELD_SHARE = 0.3
 

@@ -12,9 +12,8 @@ from multifr.cli.stopping import holding_signals
 from multifr.cli.terminal import heading, progress_bar, say, working
 from multifr.cli.views import audit, lists
 from multifr.cli.views.training import show_version
-from multifr.importing.files.frames import Frames
-from multifr.importing.files.movielens import read_movielens
-from multifr.importing.staging import import_frames
+from multifr.importing.frames import Frames, import_frames
+from multifr.importing.movielens import read_movielens
 from multifr.settings import Settings
 from multifr.store.store import Store
 

@@ -12,14 +12,14 @@ from pydantic import BaseModel, StringConstraints
 from sqlalchemy import MetaData
 
 # Each of these adds tables to the metadata.
-import multifr.store.alerts
-import multifr.store.audit_tables
-import multifr.store.experiments
-import multifr.store.history
-import multifr.store.import_tables
-import multifr.store.keys
+import multifr.store.audit.audit_tables
+import multifr.store.audit.list_tables
+import multifr.store.entities.history
+import multifr.store.imports.import_tables
 import multifr.store.ledger.tables
-import multifr.store.list_tables  # noqa: F401
+import multifr.store.serving.alerts
+import multifr.store.serving.experiments
+import multifr.store.serving.keys  # noqa: F401
 from multifr.store.schema import RECORDS, TRAFFIC
 
 FORMAT = 1

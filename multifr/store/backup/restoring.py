@@ -27,11 +27,11 @@ from multifr.store.backup.archive import (
 from multifr.store.clock import last_reading
 from multifr.store.database import bulk_insert
 from multifr.store.migrate import rebuild, upgrade
-from multifr.store.pseudonyms import Pseudonyms
 from multifr.store.schema import RECORDS, id_secret
 from multifr.store.scratch import locked
 from multifr.store.store import Store
-from multifr.store.versions import list_versions
+from multifr.store.training.versions import list_versions
+from multifr.store.users.pseudonyms import Pseudonyms
 
 # In the home folder while a restore runs: the versions whose files it adds, one a line.
 _ADDED_VERSIONS = "restoring"

@@ -15,7 +15,7 @@ from multifr.store.backup.archive import BRANCHES, MANIFEST, Manifest, Progress,
 from multifr.store.migrate import current_revision
 from multifr.store.scratch import scratch_folder
 from multifr.store.store import Store
-from multifr.store.versions import Version, list_versions
+from multifr.store.training.versions import Version, list_versions
 
 _ROWS_PER_LINE = 5000
 _BINARY_ROWS_PER_LINE = 100

@@ -1,1 +1,0 @@
-"""Reading users' files into a workspace, from which `store.imports` stores them. Nothing here touches the database."""

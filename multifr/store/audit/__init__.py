@@ -1,0 +1,1 @@
+"""The list log, and what the audit keeps beside it."""

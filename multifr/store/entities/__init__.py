@@ -1,0 +1,1 @@
+"""What users and items have alike: ids, keys, labels and their history."""

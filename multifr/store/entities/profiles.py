@@ -1,0 +1,128 @@
+"""Writing and reading single users and items."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select, update
+
+from multifr.data.groups import fold
+from multifr.errors import NotFound
+from multifr.store.changelog import logged, visible
+from multifr.store.database import Database, in_chunks
+from multifr.store.entities import members
+from multifr.store.entities.members import ITEMS, USERS, Side
+from multifr.store.items import contents
+from multifr.store.items.catalogue import is_catalogue_only, settle_catalogue
+from multifr.store.items.stock import note_stock
+from multifr.store.rows import Item, User
+from multifr.store.schema import interactions, items
+
+GroupsPatch = Mapping[str, str | list[str] | None] | None
+
+_ON_SALE = {"available": True, "offered": True, "in_stock": True}
+_GIVEN = {"deleted": False, "catalogued": True}
+
+
+def upsert_users(database: Database, rows: Sequence[User]) -> None:
+    with logged(database) as change:
+        keys = members.ensure_keys(change.connection, USERS, (row.user_id for row in rows), change.position)
+        members.touch(change.connection, USERS, list(keys.values()), change.position)
+        _patch_groups(change.connection, USERS, [(keys[row.user_id], row.groups) for row in rows])
+
+
+def upsert_items(database: Database, rows: Sequence[Item]) -> None:
+    with logged(database) as change:
+        connection = change.connection
+        keys = members.ensure_keys(connection, ITEMS, (row.item_id for row in rows), change.position)
+        unknown = select(items.c.key).where(~items.c.catalogued)
+        widens = any(
+            connection.scalar(unknown.where(items.c.key.in_(some))) is not None for some in in_chunks([*keys.values()])
+        )
+        given: defaultdict[str, dict[int, Any]] = defaultdict(dict)
+        for row in rows:
+            for field, value in (_given_fields(row) | {"batch": change.position} | _GIVEN).items():
+                given[field][keys[row.item_id]] = value
+        contents.set_descriptions(connection, given.pop("description", {}))
+        contents.set_vectors(connection, given.pop("vector", {}))
+        contents.patch_numbers(connection, [(keys[row.item_id], row.numbers) for row in rows])
+        for field, values in given.items():
+            assign = update(items).where(items.c.key == bindparam("item")).values({field: bindparam("new")})
+            connection.execute(assign, [{"item": key, "new": value} for key, value in values.items()])
+        note_stock(connection, items.c.batch == change.position)
+        restore_groups(connection, items.c.batch == change.position)
+        _patch_groups(connection, ITEMS, [(keys[row.item_id], row.groups) for row in rows])
+        if widens and not is_catalogue_only(connection):
+            settle_catalogue(change)
+
+
+def restore_groups(connection: Connection, written: ColumnElement[bool]) -> None:
+    """Follows every write that may bring deleted items back, before it sets their groups."""
+    back = written, ~items.c.deleted, items.c.former_groups.is_not(None)
+    if former := connection.execute(select(items.c.key, items.c.former_groups).where(*back)).all():
+        _patch_groups(connection, ITEMS, [(key, groups) for key, groups in former])
+        connection.execute(update(items).where(*back).values(former_groups=None))
+
+
+def _given_fields(row: Item) -> dict[str, Any]:
+    fields = {field: getattr(row, field) for field in row.model_fields_set - {"item_id", "groups", "numbers"}}
+    if row.created_at:
+        fields["created_at"] = row.created_at.timestamp()
+    if "available" in fields:
+        # A no is taken for sold out, so that no file of statuses alone undoes it.
+        fields |= dict.fromkeys(("available", "in_stock"), False) if row.available is False else _ON_SALE
+    return fields
+
+
+def _patch_groups(connection: Connection, side: Side, patches: Sequence[tuple[int, GroupsPatch]]) -> None:
+    spellings = members.stored_attributes(connection, side)
+    by_attribute: dict[str, dict[int, list[str]]] = {}
+    for member, patch in patches:
+        for name, value in (dict.fromkeys(spellings.values()) if patch is None else patch).items():
+            texts = [value] if isinstance(value, str) else value or []
+            if texts or fold(name) in spellings:
+                attribute = spellings.setdefault(fold(name), name)
+                by_attribute.setdefault(attribute, {})[member] = [text for text in texts if text.strip()]
+    for attribute, groups in by_attribute.items():
+        members.set_groups(connection, side, attribute, groups)
+
+
+def find(connection: Connection, side: Side, member_id: str) -> Row[Any]:
+    table = side.members
+    row = connection.execute(select(table).where(table.c.id == member_id, visible(table))).one_or_none()
+    if row is None or (side is ITEMS and row.deleted):
+        raise NotFound(f"There is no {side.name} {member_id!r}. Check the id, or add it with POST /{side.name}s.")
+    return row
+
+
+def get_user(connection: Connection, user_id: str) -> dict[str, Any]:
+    key = find(connection, USERS, user_id).key
+    count = connection.scalar(select(func.count()).where(interactions.c.user_key == key, visible(interactions)))
+    groups = {name: texts[0] for name, texts in members.groups_of(connection, USERS, key).items()}
+    return {"user_id": user_id, "groups": groups, "interactions": count}
+
+
+def get_item(connection: Connection, item_id: str) -> dict[str, Any]:
+    row = find(connection, ITEMS, item_id)
+    groups = members.groups_of(connection, ITEMS, row.key)
+    shown = {name: texts[0] if len(texts) == 1 else texts for name, texts in groups.items()}
+    moments = {"created_at": row.created_at, "first_seen": row.first_seen}
+    return (
+        {"item_id": item_id, "title": row.title, "available": row.available, "groups": shown}
+        | {name: None if moment is None else datetime.fromtimestamp(moment, UTC) for name, moment in moments.items()}
+        | contents.contents_of(connection, row.key)
+    )
+
+
+def delete_item(database: Database, item_id: str) -> None:
+    """Its interactions stay, since they say what its buyers like. An upsert brings it back, with its groups."""
+    with logged(database) as change:
+        connection = change.connection
+        key = find(connection, ITEMS, item_id).key
+        emptied = {"deleted": True, "title": None, "created_at": None, "batch": change.position}
+        groups = members.groups_of(connection, ITEMS, key)
+        connection.execute(update(items).where(items.c.key == key).values(**emptied, former_groups=groups))
+        note_stock(connection, items.c.key == key)
+        _patch_groups(connection, ITEMS, [(key, None)])
+        contents.forget_contents(connection, key)

@@ -1,0 +1,1 @@
+"""Interactions, and the rule by which each counts once."""

@@ -1,0 +1,139 @@
+"""The rows of `interactions`: storing events once, and finding, amending and removing them."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import orjson
+from sqlalchemy import Connection, bindparam, delete, exists, func, insert, select, text, update
+
+from multifr.data.event_types import OPINIONS
+from multifr.store.changelog import Change, note_rewritten, take_numbers, visible
+from multifr.store.database import one_of
+from multifr.store.events.duplicates import Event, reconcile
+from multifr.store.schema import imports, interactions, items
+
+_ROW, _ITEM = interactions.c, items.c
+_IS_DISLIKE = ~_ROW.positive & ~_ROW.returned & _ROW.event_type.in_(OPINIONS)
+COLUMNS = _ROW[Event._fields]
+# Adding zero keeps the planner off the index of batches, where a whole import would match.
+_VISIBLE = "batch + 0 NOT IN (SELECT batch FROM imports)"
+
+# Numbers from releases up to 0.2.0 are unique only with the type and the order.
+_KEY = ("user_key", "item_key", "number", "event_type", "order_id")
+_IS_THE_ROW = [_ROW[field] == bindparam(f"its_{field}") for field in _KEY]
+_STORED = ", ".join(f"stored.{field}" for field in Event._fields)
+# SQLite keeps to the order of a CROSS JOIN, and PostgreSQL to that of an OFFSET, so each is looked up in the index.
+_OF_PAIRS = {
+    "sqlite": """json_each(:pairs) AS pair CROSS JOIN interactions AS stored
+        WHERE user_key = pair.value >> 32 AND item_key = pair.value & 4294967295 AND {}""",
+    "postgresql": """json_array_elements_text(CAST(:pairs AS json)) AS pair, LATERAL (
+        SELECT * FROM interactions
+        WHERE user_key = pair::bigint >> 32 AND item_key = pair::bigint & 4294967295 AND {} OFFSET 0) AS stored""",
+}
+
+
+def store_events(change: Change, events: Sequence[Event]) -> None:
+    connection = change.connection
+    new, repeated = reconciled = reconcile(events, look_up_alike(connection, events))
+    renewed = {old: event for old, event in repeated.items() if _was_taken_back(change, event)}
+    remove(connection, list(renewed))
+    note_rewritten(connection, (event.user_key for event in renewed))
+    amend(connection, {old: event for old, event in reconciled.amended().items() if old not in renewed})
+    new += [event._replace(occurred_at=change.received_at) for event in renewed.values()]
+    if new:
+        _add(change, new)
+    _backdate_items(change, [*new, *reconciled.amended().values()])
+
+
+def _backdate_items(change: Change, events: Sequence[Event]) -> None:
+    """A shop that sends its history has had those items since then."""
+    earliest: dict[int, float] = {}
+    for event in events:
+        if event.dated and event.occurred_at is not None:
+            earliest[event.item_key] = min(event.occurred_at, earliest.get(event.item_key, event.occurred_at))
+    if earliest:
+        later = update(items).where(_ITEM.key == bindparam("item"), _ITEM.first_seen > bindparam("moment"))
+        change.connection.execute(
+            later.values(first_seen=bindparam("moment"), batch=change.position),
+            [{"item": key, "moment": moment} for key, moment in earliest.items()],
+        )
+
+
+def _was_taken_back(change: Change, event: Event) -> bool:
+    """An undated like that comes again after a dislike is a change of mind, not a retry. So is the reverse."""
+    if event.dated or event.event_id or event.returned or event.event_type not in OPINIONS:
+        return False
+    later = _ROW.occurred_at > (event.occurred_at or 0), _IS_DISLIKE if event.positive else _ROW.positive
+    pair = _ROW.user_key == event.user_key, _ROW.item_key == event.item_key
+    not_ahead = _ROW.occurred_at <= change.received_at
+    return bool(change.connection.scalar(select(exists().where(*pair, *later, not_ahead, visible(interactions)))))
+
+
+def look_up(connection: Connection, pairs: Iterable[int], condition: str, **parameters: object) -> list[Event]:
+    """The events of these pairs, each `user << 32 | item`, that meet a condition in SQL."""
+    if not (wanted := list(dict.fromkeys(pairs))):
+        return []
+    query = text(f"SELECT {_STORED} FROM {_OF_PAIRS[connection.dialect.name].format(condition)}")
+    rows = connection.execute(query, parameters | {"pairs": orjson.dumps(wanted).decode()}).all()
+    return list(map(Event._make, rows))
+
+
+def pairs_of(events: Iterable[Event]) -> list[int]:
+    return [event.user_key << 32 | event.item_key for event in events]
+
+
+def look_up_alike(connection: Connection, events: Sequence[Event]) -> list[Event]:
+    """Every visible event that one of these may repeat. A song's thousand earlier plays are left in the database."""
+    since = min((-math.inf if event.occurred_at is None else event.occurred_at for event in events), default=0)
+    near = "order_id != '' OR CASE WHEN dated THEN occurred_at >= :since ELSE event_id IS NULL END"
+    alike = look_up(connection, pairs_of(events), f"{_VISIBLE} AND ({near})", since=since)
+    if ids := [event.event_id for event in events if event.event_id]:
+        named = select(*COLUMNS).where(one_of(connection, _ROW.event_id, ids), text(_VISIBLE))
+        alike += map(Event._make, connection.execute(named))
+    return list(dict.fromkeys(alike))
+
+
+def _add(change: Change, events: Sequence[Event]) -> None:
+    connection = change.connection
+    if ids := [event.event_id for event in events if event.event_id]:
+        # An acknowledged event must not rest on its copy in an import that may yet be abandoned.
+        staged = (_ROW.batch + 0).in_(select(imports.c.batch))
+        connection.execute(delete(interactions).where(one_of(connection, _ROW.event_id, ids), staged))
+    numbered = enumerate(events, take_event_numbers(connection, len(events)))
+    rows = [event._asdict() | {"number": number, "batch": change.position} for number, event in numbered]
+    connection.execute(insert(interactions), rows)
+
+
+def take_event_numbers(connection: Connection, count: int) -> int:
+    return take_numbers(connection, "event", count)
+
+
+def amend(connection: Connection, amended: Mapping[Event, Event]) -> None:
+    """In place and under their old batch, so that those who follow the log do not count these events again."""
+    if not amended:
+        return
+    other = interactions.alias("other")
+    its_id = bindparam("new_event_id", type_=_ROW.event_id.type)
+    if_free = select(its_id).where(~exists().where(other.c.event_id == its_id)).scalar_subquery()
+    fields: dict[str, Any] = {field: bindparam(f"new_{field}") for field in Event._fields[2:]}
+    write = (
+        update(interactions).where(*_IS_THE_ROW).values(fields | {"event_id": func.coalesce(_ROW.event_id, if_free)})
+    )
+    numbered = enumerate(amended.items(), take_event_numbers(connection, len(amended)))
+    rows = [
+        _key_of(old) | {f"new_{field}": getattr(event, field) for field in fields} | {"new_number": number}
+        for number, (old, event) in numbered
+    ]
+    connection.execute(write, rows)
+    note_rewritten(connection, (event.user_key for event in amended))
+
+
+def remove(connection: Connection, events: Sequence[Event]) -> None:
+    """Those that were visible need `note_rewritten`."""
+    if events:
+        connection.execute(delete(interactions).where(*_IS_THE_ROW), list(map(_key_of, events)))
+
+
+def _key_of(event: Event) -> dict[str, object]:
+    return {f"its_{field}": getattr(event, field) for field in _KEY}

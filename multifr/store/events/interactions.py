@@ -1,0 +1,81 @@
+"""Writing interactions."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, select
+
+from multifr.data.arrays import GUEST
+from multifr.data.event_types import DEFAULT_MIN_RATING, MAX_STARS, RATING, UNTYPED
+from multifr.errors import InvalidInput
+from multifr.store.changelog import logged
+from multifr.store.database import Database
+from multifr.store.entities.members import ITEMS, USERS, ensure_keys
+from multifr.store.events.duplicates import DAY, Event
+from multifr.store.events.event_rows import store_events
+from multifr.store.events.reading import note_load
+from multifr.store.items.stock import note_gone
+from multifr.store.rows import Interaction
+from multifr.store.schema import thresholds
+from multifr.store.users.erasure import without_erased
+from multifr.store.users.guests import guest_id
+from multifr.store.users.owners import with_owners
+
+
+def add_interactions(database: Database, rows: Sequence[Interaction]) -> None:
+    """Events that are already stored, or that predate their user's erasure, add nothing."""
+    with logged(database) as change:
+        connection = change.connection
+        liked_from = _min_rating(connection, rows)
+        rows = without_erased(connection, rows)
+        users = ensure_keys(connection, USERS, (row.user_id for row in rows if row.user_id), change.position)
+        items = ensure_keys(connection, ITEMS, (row.item_id for row in rows), change.position)
+        note_gone(connection, ITEMS.members.c.batch == change.position, change.received_at)
+        events = [
+            _event(row, users.get(row.user_id or "", GUEST), items[row.item_id], change.received_at, liked_from)
+            for row in rows
+        ]
+        store_events(change, _without_retries(with_owners(change, events)))
+        note_load(connection, change.position, len(rows))
+
+
+def _min_rating(connection: Connection, rows: Sequence[Interaction]) -> float:
+    ratings = [(place, row.value or 0) for place, row in enumerate(rows) if row.positive is None]
+    given = select(thresholds.c.min_value).where(thresholds.c.event_type == RATING)
+    if ratings and (threshold := connection.scalar(given)) is not None:
+        return float(threshold)
+    for place, value in ratings:
+        if value > MAX_STARS:
+            raise InvalidInput(
+                f"interactions[{place}].value: {value:g} is more than {MAX_STARS:g} stars, and no import has said "
+                "which ratings are liked. Send `positive` with each rating, or import some with --min-value."
+            )
+    return DEFAULT_MIN_RATING
+
+
+def _event(row: Interaction, user: int, item: int, received_at: float, min_rating: float) -> Event:
+    timestamp = row.timestamp.timestamp() if row.timestamp else None
+    positive = (row.value or 0) >= min_rating if row.positive is None else row.positive
+    return Event(
+        user_key=user,
+        item_key=item,
+        event_type=row.event_type or UNTYPED,
+        order_id=row.order_id or "",
+        positive=positive,
+        returned=row.returned,
+        value=row.value,
+        revenue=row.revenue,
+        occurred_at=received_at if timestamp is None else timestamp,
+        dated=timestamp is not None,
+        request_id=row.request_id,
+        event_id=row.event_id,
+        session=row.session_id and guest_id(row.session_id),
+    )
+
+
+def _without_retries(events: Sequence[Event]) -> list[Event]:
+    """Equal events in one batch all count only as lines of an order, or where a day is all that dates them."""
+    first: dict[object, Event] = {}
+    for line, event in enumerate(events):
+        may_recur = event.order_id or (event.dated and (event.occurred_at or 0) % DAY == 0)
+        first.setdefault(line if may_recur else event._replace(session=None), event)
+    return list(first.values())

@@ -1,0 +1,1 @@
+"""Staging an import in short transactions, and revealing it in one."""

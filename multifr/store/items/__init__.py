@@ -1,0 +1,1 @@
+"""What only items have: contents, numbers and stock."""

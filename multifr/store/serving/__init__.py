@@ -1,0 +1,1 @@
+"""What serving processes follow: updates, the policy, experiments, keys and alerts."""

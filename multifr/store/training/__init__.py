@@ -1,0 +1,1 @@
+"""Jobs, the data that they read, and the versions that they publish."""

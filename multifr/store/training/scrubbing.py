@@ -1,0 +1,88 @@
+"""Rewriting the kept versions without the users who were erased after they were trained.
+
+A version keeps its name. Its new files go in a folder inside its own, and the old ones are removed after the commit.
+"""
+
+import logging
+import time
+from functools import partial
+from secrets import randbelow
+
+from sqlalchemy import ColumnElement, Connection, select, update
+
+from multifr.errors import NotFound
+from multifr.store import schema
+from multifr.store.changelog import logged
+from multifr.store.store import Store
+from multifr.store.training.heartbeat import heartbeat
+from multifr.store.training.versions import get_version, list_versions
+from multifr.store.users.erasure import erased_keys, last_erasure
+
+logger = logging.getLogger(__name__)
+
+_VERSION = schema.versions.c
+_RETRY_SECONDS = 600
+
+
+def scrub_versions(store: Store) -> None:
+    """Any number of processes may call this. A version is rewritten at most once a day, since it can be gigabytes."""
+    with store.records.read() as records:
+        erasure, kept = last_erasure(records), list_versions(records)
+        behind = (_VERSION.position < erasure) & (_VERSION.scrubbed_to < erasure)
+        due = behind & (_VERSION.scrubbed_at < time.time() - _pause(store))
+        names = records.scalars(select(_VERSION.version).where(due).order_by(_VERSION.created_at.desc())).all()
+    # A claim is short, so that another process soon takes over from one that is killed.
+    lease = store.settings.job_lease_seconds
+    for name in names:
+        if not _put_off(store, name, lease, due):
+            continue
+        try:
+            with heartbeat(partial(_put_off, store, name, lease), lease):
+                done = _scrub(store, name)
+        except NotFound:
+            continue
+        except Exception as error:
+            logger.error("Version %s still holds erased users, and will be tried again. %s", name, error)
+            _put_off(store, name, _RETRY_SECONDS)
+        else:
+            if done:
+                with store.records.write() as records:
+                    _change(records, name, scrubbed_to=done, scrubbed_at=time.time())
+    for version in kept:
+        if version.revision:
+            store.artifacts.remove_local_before(version.version, version.revision)
+
+
+def _pause(store: Store) -> float:
+    return min(1, store.settings.keep_versions_days / 2) * 86_400
+
+
+def _change(records: Connection, name: str, *only: ColumnElement[bool], **values: object) -> bool:
+    changing = update(schema.versions).where(_VERSION.version == name, *only).values(**values)
+    return records.execute(changing).rowcount > 0
+
+
+def _put_off(store: Store, name: str, seconds: float, *only: ColumnElement[bool]) -> bool:
+    """Makes the version due again after so long."""
+    with store.records.write() as records:
+        return _change(records, name, *only, scrubbed_at=time.time() - _pause(store) + seconds)
+
+
+def _scrub(store: Store, name: str) -> int | None:
+    """The position up to which its files now lack erased users, unless another process has come first."""
+    with store.records.read() as records:
+        version, erasure, keys = get_version(records, name), last_erasure(records), erased_keys(records)
+    model, revision = version.load(store.artifacts), version.revision
+    if (scrubbed := model.without_users(keys)) is not model:
+        # Revisions must rise whatever the clock says, and no two processes may choose the same.
+        revision = f"{max(int(time.time() * 1000), int(version.revision or 0) + 1 + randbelow(10**6)):013d}"
+        checksum = store.artifacts.write(f"{name}/{revision}", scrubbed.to_arrays())
+        with logged(store.records) as entry:
+            unchanged = _VERSION.revision == version.revision
+            committed = _change(entry.connection, name, unchanged, revision=revision, checksum=checksum)
+        if not committed:
+            store.artifacts.remove(f"{name}/{revision}")
+            return None
+    if revision:
+        store.artifacts.remove_before(name, revision)
+    return erasure

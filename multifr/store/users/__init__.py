@@ -1,0 +1,1 @@
+"""What only users have: sessions, logins, pseudonyms and erasure."""
