@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from multifr.data.arrays import GUEST, Floats, Ints, Mask, runs
+from multifr.data.arrays import GUEST, NO_ITEMS, Floats, Ints, Mask, runs
 from multifr.data.events import UNDATED, pair_numbers, settled
 from multifr.data.kernels import kernel
 
@@ -93,11 +93,19 @@ class Timelines:
 
 def rows_of(users: Ints, keys: Ints | None, n_rows: int) -> Ints:
     """Each user's place among the ascending `keys`, or -1. Without keys, a user's row is their key."""
-    users = users.astype(np.int32, copy=False)
-    if keys is None or not n_rows:
-        return np.where(users < n_rows, users, np.int32(GUEST))
-    rows = keys.searchsorted(users).astype(np.int32)
-    return np.where(keys.take(rows, mode="clip") == users, rows, np.int32(GUEST))
+    keys = NO_ITEMS if keys is None else np.ascontiguousarray(keys, np.int32)
+    return _rows_of(np.ascontiguousarray(users, np.int32), keys, n_rows)
+
+
+@kernel()
+def _rows_of(users: Ints, keys: Ints, n_rows: int) -> Ints:
+    """Compiled because a list may ask for one user's, which would take NumPy several microseconds."""
+    rows = np.full(len(users), GUEST, np.int32)
+    for place, user in enumerate(users):
+        row = np.searchsorted(keys, user) if len(keys) else user
+        if 0 <= row < n_rows and (not len(keys) or keys[row] == user):
+            rows[place] = row
+    return rows
 
 
 @kernel("last")

@@ -22,7 +22,7 @@ _ON_A_PAGE = np.array([1.0, 0.3, 0.1], np.float32)
 
 
 @dataclass(frozen=True)
-class Context:
+class ContextBlend:
     """A second blend, whose traits are the context's own. Its prior is Bayes' rule, with the user counting for less.
 
     Where there are baskets to learn from, `together` adds which items share one: neighbours, with baskets for users.

@@ -24,7 +24,7 @@ _AT_PURCHASE = 0.001
 
 
 @dataclass(frozen=True)
-class Due:
+class RepurchaseWait:
     """A rule and no signal, since the blend would learn from split orders that people buy again at once.
 
     `buys` is by action: a like or a rating starts no wait.

@@ -35,7 +35,7 @@ class EventChanges:
     joins: Ints
 
 
-class Log(NamedTuple):
+class LiveEvents(NamedTuple):
     users: Ints
     items: Ints
     times: Floats
@@ -69,8 +69,8 @@ class LiveHistories:
         self._latest: Ints = np.zeros(1, np.int32)
 
     @property
-    def log(self) -> Log:
-        return Log._make(column[: self._length] for column in self._log)
+    def log(self) -> LiveEvents:
+        return LiveEvents._make(column[: self._length] for column in self._log)
 
     def add(self, events: Events) -> int:
         """Gives the first row of the log that they took."""
@@ -78,7 +78,9 @@ class LiveHistories:
         if len(events):
             actions = self._actions.of(events)
             self._append(
-                Log(events.users, events.items, events.times, events.dated, events.effects, actions, events.values)
+                LiveEvents(
+                    events.users, events.items, events.times, events.dated, events.effects, actions, events.values
+                )
             )
             self._changed(events.users)
         return first
@@ -97,7 +99,7 @@ class LiveHistories:
         self.add(changes.current)
         self.add(changes.added)
 
-    def _append(self, new: Log) -> None:
+    def _append(self, new: LiveEvents) -> None:
         rows = slice(self._length, self._length + len(new.users))
         self._log = [grown(column, rows.stop) for column in self._log]
         for column, values in zip(self._log, new, strict=True):
@@ -122,7 +124,7 @@ class LiveHistories:
         log = log._replace(users=log.users.copy())
         kept = log.users != _NOBODY
         self._empty_log()
-        self._append(Log._make(column[kept] for column in log))
+        self._append(LiveEvents._make(column[kept] for column in log))
 
     def frozen(self) -> Self:
         """A copy that is made at once, and that another thread can read after it has called `compact`."""
@@ -140,12 +142,11 @@ class LiveHistories:
 
     def of(self, user: int) -> History:
         if (history := self._cache.get(user)) is None:
-            row = user if self._keys is None else int(self._keys.searchsorted(np.int32(user)))
-            if not (0 <= row < len(self._outdated) and (self._keys is None or self._keys[row] == user)):
-                row = GUEST
+            users = np.array([user], np.int32)
+            row = self._rows(users).item()
             history = History(row, self.stored, self.stored.span(row))
             if (0 <= user < len(self._latest) and self._latest[user]) or (row != GUEST and self._outdated[row]):
-                history = History(row, self.timelines(np.array([user], np.int32))[0], slice(None), history)
+                history = History(row, self.timelines(users)[0], slice(None), history)
             if len(self._cache) >= self._most_cached:
                 self._cache.popitem(last=False)
             self._cache[user] = history

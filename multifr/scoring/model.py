@@ -14,8 +14,8 @@ from multifr.data.robots import keen_limit
 from multifr.data.timelines import Timelines, rows_of
 from multifr.scoring.actions import Actions
 from multifr.scoring.blend import Blend, feature_spans
-from multifr.scoring.context import Context
-from multifr.scoring.due import Due
+from multifr.scoring.context import ContextBlend
+from multifr.scoring.due import RepurchaseWait
 from multifr.scoring.signals import Factors, Signal
 
 
@@ -36,7 +36,7 @@ class ScoringModel:
     everything: Blend
     repeats: bool
     newest: float
-    context: Context = field(default_factory=Context.prior)
+    context: ContextBlend = field(default_factory=ContextBlend.prior)
     user_keys: Ints | None = None
 
     @property
@@ -62,8 +62,8 @@ class ScoringModel:
         return keen_limit(np.diff(self.timelines.offsets), len(self.timelines))
 
     @cached_property
-    def due(self) -> Due:
-        return Due.of(self.timelines, self.actions)
+    def due(self) -> RepurchaseWait:
+        return RepurchaseWait.of(self.timelines, self.actions)
 
     @cached_property
     def spans(self) -> dict[str, slice]:

@@ -41,7 +41,7 @@ def _own_copy(part: T) -> T:
     return restore(type(part), flatten(part))
 
 
-class Observed(NamedTuple):
+class EventTallies(NamedTuple):
     """What some events tell each signal, and the time of the newest. It names no user."""
 
     tallies: list[Tally]
@@ -59,7 +59,7 @@ class Scorer:
         self._signals_following = [each for each in self.signals.values() if type(each).absorb is not Signal.absorb]
         self._followers = [*self._signals_following, *filter(None, [self._context.together])]
         self._robots, self._recounted_at = NO_ITEMS, 0
-        self._meanwhile: list[Observed] | None = None
+        self._meanwhile: list[EventTallies] | None = None
         # Each scorer's own, since a history keeps what one version's signals have worked out from it.
         self._nobody, self._due = History.of_guest(NO_ITEMS, 0.0), model.due
         self.use(model.discovery, model.everything)
@@ -92,7 +92,7 @@ class Scorer:
     @contextmanager
     def recounting(self) -> Iterator[tuple[Callable[[], Recount], Callable[[Recount], None]]]:
         """The slow part, which may run in another thread while this scorer goes on, and what takes its result."""
-        histories, meanwhile = self.histories.frozen(), list[Observed]()
+        histories, meanwhile = self.histories.frozen(), list[EventTallies]()
 
         def count() -> Recount:
             return recount(self.model, histories, list(map(_own_copy, self._followers)), self._tally)
@@ -110,7 +110,7 @@ class Scorer:
         finally:
             self._meanwhile = None
 
-    def tallying(self, events: Events, histories: LiveHistories, sharing: int = 1) -> Iterator[list[Observed]]:
+    def tallying(self, events: Events, histories: LiveHistories, sharing: int = 1) -> Iterator[list[EventTallies]]:
         """Adds the events to these histories, and says what they tell of items. So many ranks are `sharing` that."""
         if len(events) > _OBSERVED_AT_ONCE:
             events = events.in_time_order()
@@ -124,7 +124,7 @@ class Scorer:
             users = users[~np.isin(users, self._robots)] if len(self._robots) else users
             timelines, rows = histories.timelines(users, first_row, LOOKED_BACK)
             newest = float(part.times.max(where=part.dated, initial=UNDATED))
-            yield [Observed(self._tally(timelines, rows >= first_row), newest)]
+            yield [EventTallies(self._tally(timelines, rows >= first_row), newest)]
 
     def _tally(self, timelines: Timelines, fresh: Mask) -> list[Tally]:
         tallies = [signal.tally(timelines, fresh) for signal in self._signals_following]
@@ -132,7 +132,7 @@ class Scorer:
             tallies.append(self._context.together.tally(as_baskets(timelines), fresh))
         return tallies
 
-    def absorb(self, observed: Sequence[Observed]) -> None:
+    def absorb(self, observed: Sequence[EventTallies]) -> None:
         for place, follower in enumerate(self._followers):
             absorb_all(follower, [each.tallies[place] for each in observed])
         self.now = max([self.now, *(each.newest for each in observed)])

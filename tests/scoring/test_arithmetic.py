@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from multifr.scoring.blend import RULED_OUT, to_chances
+from multifr.scoring.dot_products import dot_products
 from multifr.scoring.pool import highest
-from multifr.scoring.products import products
 from multifr.scoring.scored import INELIGIBLE
 
 
@@ -23,7 +23,7 @@ def test_products_of_every_shape():
     for n_vectors in range(10):
         for n_rows, width in ((0, 4), (1, 1), (47, 13), (50, 64), (97, 129)):
             vectors, rows = (rng.standard_normal((n, width), np.float32) for n in (n_vectors, n_rows))
-            np.testing.assert_allclose(products(vectors, rows), vectors @ rows.T, atol=1e-4)
+            np.testing.assert_allclose(dot_products(vectors, rows), vectors @ rows.T, atol=1e-4)
 
 
 @pytest.mark.parametrize("offset", [-500, 0, 500])

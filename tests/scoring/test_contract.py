@@ -83,9 +83,14 @@ def test_live_events_leave_the_version_alone(model, kind):
     assert all((array == before[name]).all() for name, array in flatten(model.signals[kind]).items())
 
 
-def test_it_loads_without_torch(kind):
-    code = f"import sys, {SIGNALS[kind].__module__}; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+@pytest.fixture(scope="module")
+def loaded_modules():
+    code = "import sys, multifr.scoring.signals; print(*sys.modules)"
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+
+
+def test_it_loads_without_torch(kind, loaded_modules):
+    assert SIGNALS[kind].__module__ in loaded_modules and "torch" not in loaded_modules
 
 
 def test_a_version_keeps_it_even_if_it_has_no_arrays(model, kind):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from multifr.data.events import BROWSED, CHOSEN, Events
-from multifr.scoring.due import Due
+from multifr.scoring.due import RepurchaseWait
 from multifr.scoring.model import arrange
 from multifr.scoring.signals import Factors
 from tests.scoring.planted import HOUR, N_ITEMS, N_USERS, chances, following, shop_events
@@ -53,7 +53,7 @@ def test_the_wait_is_the_shops_own_and_neither_views_likes_nor_retries_count():
     times = 1.6e9 + np.concatenate([months + offset for offset in offsets])
     events = Events.of(np.tile(users, 4), np.zeros(960, int), times, np.repeat([CHOSEN, CHOSEN, BROWSED, CHOSEN], 240))
     events = replace(events, types=np.repeat(types, 240), type_names=kinds)
-    assert 24 * DAY < Due.of(*arrange(events, 60)).seconds < 30 * DAY
+    assert 24 * DAY < RepurchaseWait.of(*arrange(events, 60)).seconds < 30 * DAY
 
 
 def test_the_page_of_a_product_from_another_aisle_has_little_of_the_home_list(model):

@@ -14,7 +14,7 @@ from sqlalchemy import update
 
 from multifr.errors import Conflict, NotFound
 from multifr.importing.frames import Frames, import_frames
-from multifr.scoring.context import Context
+from multifr.scoring.context import ContextBlend
 from multifr.scoring.query import Query
 from multifr.scoring.signals.base import Past
 from multifr.service.live import follower
@@ -51,7 +51,7 @@ def store(trained_home, tmp_path, monkeypatch):
         snapshot, load = take_snapshot(store.records), Version.load
         scoring = model_of(snapshot.events, snapshot.data.liked.shape)
         catalogue = replace(snapshot.data, user_groups={})
-        scoring = replace(scoring, context=Context.prior(Past(scoring.timelines, catalogue)))
+        scoring = replace(scoring, context=ContextBlend.prior(Past(scoring.timelines, catalogue)))
         # As a version lacks those who have left.
         scoring = scoring.without_users(np.array([20, 21]))
         with store.records.write() as connection:

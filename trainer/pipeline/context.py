@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from multifr.scoring.blend import traits
-from multifr.scoring.context import Context
+from multifr.scoring.context import ContextBlend
 from multifr.scoring.history import History
 from multifr.scoring.model import ScoringModel
 from multifr.scoring.query import Query, ruled_out
@@ -22,12 +22,14 @@ _PRODUCT_PAGE_SHARE = 0.4
 _PROPOSED = 30
 
 
-def fit_context(model: ScoringModel, past: Past, holdout: Holdout, seed: int, tick: Callable[[float], None]) -> Context:
+def fit_context(
+    model: ScoringModel, past: Past, holdout: Holdout, seed: int, tick: Callable[[float], None]
+) -> ContextBlend:
     baskets = [moment for moment in holdout.moments if len(moment.relevant) > 1]
     n_baskets = holdout.ranks.total(len(baskets))
     if not holdout.future or n_baskets < _FEWEST_BASKETS:
-        return Context.prior()
-    rng, context, examples = np.random.default_rng(seed), Context.prior(past), []
+        return ContextBlend.prior()
+    rng, context, examples = np.random.default_rng(seed), ContextBlend.prior(past), []
     scorer = Scorer(replace(model, context=context))
     pool = scorer.stock(past.catalogue, holdout.listable(past.catalogue))
     for moment, known in replay(scorer, replace(holdout, moments=baskets[:: n_baskets // _MOST_BASKETS + 1]), tick):

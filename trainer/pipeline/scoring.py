@@ -14,7 +14,7 @@ from multifr.fairness.moments import Recorder
 from multifr.measurement import metrics
 from multifr.scoring.actions import Actions
 from multifr.scoring.blend import Blend, prior_blend
-from multifr.scoring.context import Context
+from multifr.scoring.context import ContextBlend
 from multifr.scoring.model import ScoringModel, arrange
 from multifr.scoring.pool import best
 from multifr.scoring.query import Query
@@ -92,7 +92,7 @@ class Scoring:
 
     def judge(self, holdout: Holdout, catalogue: Catalogue, tick: Tick) -> "Judged":
         """Scores each moment as serving would, by blends that were fitted without its user."""
-        model, scorer = self.model, Scorer(replace(self.model, context=Context.prior()))
+        model, scorer = self.model, Scorer(replace(self.model, context=ContextBlend.prior()))
         pool = scorer.stock(catalogue, holdout.listable(catalogue))
         recorder, lists, relevant = Recorder(model.factors.positives, model.repeats), [], []
         ranks, first_user = holdout.ranks, holdout.ranks.before(len(model.timelines))

@@ -13,6 +13,7 @@ import pandas as pd
 from scipy.special import expit
 
 from multifr.cli.simulation.marketplace import BRAND_ADVANTAGE, choose, goods, tastes
+from multifr.cli.simulation.traffic import POLICIES
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.dataset import Dataset
@@ -26,7 +27,6 @@ from multifr.recipe import Recipe
 from multifr.scoring.scorer import Scorer
 from multifr.trainer.pipeline import RunOptions, train
 
-POLICIES = ("fair", "top_k")
 SHOPPERS = 1000
 
 _FIRST_PURCHASES = 12

@@ -11,9 +11,9 @@ from multifr.data.arrays import NO_ITEMS, Floats, Histories, Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.kernels import kernel
 from multifr.data.ranks import ALONE, Ranks
+from multifr.scoring.dot_products import dot_products
 from multifr.scoring.history import FADES, History
 from multifr.scoring.pool import SCORED_WHOLE, Candidates, Pool, best
-from multifr.scoring.products import products
 from multifr.scoring.signals.base import Reason, Signal
 from multifr.scoring.signals.foldin import FoldIn
 from multifr.scoring.signals.index import BLOCK, BlockIndex, StockedBlocks
@@ -88,7 +88,7 @@ class Factors(Signal):
 
     def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
         vectors = np.array([history.derived(self.kind, self._vectors) for history in histories])
-        _add(products(_weighed(vectors, weights), self._matrix(candidates)), weights, scores)
+        _add(dot_products(_weighed(vectors, weights), self._matrix(candidates)), weights, scores)
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
         if not len(history.liked):

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from multifr.data.arrays import NO_ITEMS, Floats, Ints
+from multifr.scoring.dot_products import dot_products
 from multifr.scoring.history import History
 from multifr.scoring.pool import Candidates, Pool, best
-from multifr.scoring.products import products
 from multifr.scoring.signals.base import Reason, Signal
 from multifr.scoring.signals.transformer import Transformer
 
@@ -49,7 +49,7 @@ class NextItem(Signal):
 
     def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
         vectors = weights * np.array([history.derived(self.kind, self._encode) for history in histories])
-        logits = products(vectors, self._matrix_of(candidates))
+        logits = dot_products(vectors, self._matrix_of(candidates))
         for history, row in () if self.judges_repeats else zip(histories, logits, strict=True):
             candidates.put(row, history.liked, 0)
         scores += logits

@@ -50,7 +50,7 @@ class Postings:
 
 
 @dataclass(frozen=True)
-class Loyalties:
+class TermLoyalties:
     """For each of the sorted `terms`: once a user has chosen an item with it, how much more than chance of their other
     choices have it too. A brand's or a series' name has much, and "new" or "for" next to none.
     """
@@ -111,7 +111,7 @@ class TermTable:
     mean: Floats
 
     @classmethod
-    def of(cls, postings: Postings, loyalties: Loyalties, stored_at: int = 0) -> Self:
+    def of(cls, postings: Postings, loyalties: TermLoyalties, stored_at: int = 0) -> Self:
         counts = np.diff(postings.items.indptr)
         shared, weights = counts > 1, loyalties.weights(postings.terms, counts)
         lengths = np.sqrt(weights**2 @ postings.items)
@@ -129,7 +129,7 @@ class TermVectors:
     Those match each other by any term, but the table's items only by a term that has a column there.
     """
 
-    def __init__(self, table: TermTable, loyalties: Loyalties) -> None:
+    def __init__(self, table: TermTable, loyalties: TermLoyalties) -> None:
         self._table, self._loyalties = table, loyalties
         self.described, self.mean = shared(table.described.copy()), shared(table.mean, len(table.mean) // 4)
         self._n_described = max(int(self.described.sum()), 1)

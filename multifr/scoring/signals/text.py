@@ -17,7 +17,7 @@ from multifr.data.sharing import shared
 from multifr.scoring.history import History
 from multifr.scoring.pool import Candidates, Pool, best
 from multifr.scoring.signals.base import Past, Reason, Signal
-from multifr.scoring.signals.terms import Loyalties, Postings, TermTable, TermVectors
+from multifr.scoring.signals.terms import Postings, TermLoyalties, TermTable, TermVectors
 
 # Half of a user's profile is this many of their latest events, and half the very latest, by one of the fades.
 _REMEMBERED = 256
@@ -28,7 +28,7 @@ _SAMPLED_VECTORS = 2048
 _VECTORS_PER_PROPOSAL = 8
 
 
-class Likeness:
+class TextLikeness:
     """One catalogue's terms and vectors. A profile is some items, with weights that add up to 1."""
 
     def __init__(self, catalogue: Catalogue, terms: TermVectors, proven: Mask) -> None:
@@ -122,13 +122,13 @@ class Text(Signal):
 
     kind = "text"
 
-    loyalties: Loyalties
+    loyalties: TermLoyalties
     strengths: Floats
     proven: Mask
     table: TermTable | None = None
 
     def __post_init__(self) -> None:
-        self._latest: Likeness | None = None
+        self._latest: TextLikeness | None = None
 
     @classmethod
     def fit(cls, past: Past) -> Self:
@@ -136,10 +136,10 @@ class Text(Signal):
         users, positive = np.arange(len(timelines)).repeat(np.diff(timelines.offsets)), timelines.effects > 0
         liked = indicator(users[positive], timelines.items[positive], (len(timelines), past.n_items))
         text = cls(
-            Loyalties.fit(postings, liked, past.ranks), _PRIOR_STRENGTHS, past.ranks.total(liked.sum(axis=0)) > 0
+            TermLoyalties.fit(postings, liked, past.ranks), _PRIOR_STRENGTHS, past.ranks.total(liked.sum(axis=0)) > 0
         )
         terms = TermVectors(TermTable.of(postings, text.loyalties), text.loyalties)
-        likeness = Likeness(past.catalogue, terms, text.proven)
+        likeness = TextLikeness(past.catalogue, terms, text.proven)
         return replace(text, strengths=_strengths(likeness, liked, past.ranks)) if likeness.described.any() else text
 
     @property
@@ -150,7 +150,7 @@ class Text(Signal):
     def standing(self) -> Sequence[int]:
         return (0,)
 
-    def prepare(self, catalogue: Catalogue, previous: Likeness | None) -> Likeness:
+    def prepare(self, catalogue: Catalogue, previous: TextLikeness | None) -> TextLikeness:
         # Kept here rather than taken from `previous`, so that an experiment's arms share one.
         likeness, table = self._latest, self.table
         if likeness is None or likeness.last_patch or not _same_text(catalogue, likeness.catalogue):
@@ -159,11 +159,11 @@ class Text(Signal):
                 len(catalogue.available),
             ):
                 table = TermTable.of(Postings.of(catalogue), self.loyalties)
-            self._latest = likeness = Likeness(catalogue, TermVectors(table, self.loyalties), self.proven)
+            self._latest = likeness = TextLikeness(catalogue, TermVectors(table, self.loyalties), self.proven)
         return likeness
 
     def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
-        likeness: Likeness = candidates.prepared[self.kind]
+        likeness: TextLikeness = candidates.prepared[self.kind]
         cold, proven = np.logical_or.reduce(weights).tolist()
         places, keys, features, postings = candidates.derived(
             f"text {cold} {proven}", lambda: _part(likeness, candidates, cold, proven)
@@ -173,7 +173,7 @@ class Text(Signal):
             _add(evidence, self.strengths, weights[row], features, places, scores[row])
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
-        likeness: Likeness = pool.prepared[self.kind]
+        likeness: TextLikeness = pool.prepared[self.kind]
         # In a large pool each proposal costs every list time, and other signals find the proven items.
         needed = likeness.described if pool.small else likeness.described_cold
         if not len(history.liked) or not (
@@ -184,12 +184,12 @@ class Text(Signal):
         return likeness.near(*_profile(history, likeness), pool, count)
 
     def reasons(self, history: History, items: Ints, pool: Pool, now: float) -> list[Reason]:
-        likeness: Likeness = pool.prepared[self.kind]
+        likeness: TextLikeness = pool.prepared[self.kind]
         liked = history.liked[history.liked < len(likeness.cold)]
         return [_reason(likeness, item, liked[liked != item]) for item in items.tolist()]
 
 
-def _reason(likeness: Likeness, item: int, others: Ints) -> Reason:
+def _reason(likeness: TextLikeness, item: int, others: Ints) -> Reason:
     cosines = likeness.cosines(item, others)
     if not cosines.max(initial=0) > 0:
         return Reason("its description suits this user")
@@ -201,13 +201,13 @@ def _same_text(catalogue: Catalogue, other: Catalogue) -> bool:
     return same_groups and catalogue.contents is other.contents and len(catalogue.available) == len(other.available)
 
 
-def _part(likeness: Likeness, candidates: Candidates, cold: bool, proven: bool) -> tuple[Ints, Ints, Ints, Any]:
+def _part(likeness: TextLikeness, candidates: Candidates, cold: bool, proven: bool) -> tuple[Ints, Ints, Ints, Any]:
     """The wanted candidates that have something to go on: their places, keys, features, and postings if shared."""
     places, keys, features = _described(candidates.keys, likeness.described, likeness.cold, cold, proven)
     return places, keys, features, likeness.terms.postings_among(keys) if candidates.shared else None
 
 
-def _profile(history: History, likeness: Likeness) -> tuple[Ints, Floats]:
+def _profile(history: History, likeness: TextLikeness) -> tuple[Ints, Floats]:
     def remember(_: History) -> Ints:
         whole = len(history.items) <= _REMEMBERED
         return history.liked if whole else distinct(history.items[history.effects > 0][-_REMEMBERED:])
@@ -242,7 +242,7 @@ def _add(evidence: Floats, strengths: Floats, weights: Floats, features: Ints, p
         scores[place] += weights[features[at]] * (strengths[0] * evidence[0, at] + strengths[1] * evidence[1, at])
 
 
-def _strengths(likeness: Likeness, liked: csr_array, ranks: Ranks) -> Floats:
+def _strengths(likeness: TextLikeness, liked: csr_array, ranks: Ranks) -> Floats:
     """By a softmax that is to pick one of a user's items from random ones, knowing only the user's others."""
     rng, proven = np.random.default_rng(0), np.flatnonzero(~likeness.cold)
     trials = [np.zeros((2, 1 + _RIVALS), np.float32)]

@@ -10,7 +10,7 @@ _TILE = 48
 
 
 @kernel(fastmath=True)
-def products(vectors: Floats, rows: Floats) -> Floats:
+def dot_products(vectors: Floats, rows: Floats) -> Floats:
     """`vectors @ rows.T`. BLAS repacks the rows for each product, which for a few vectors takes as long again.
 
     Three rows meet four vectors at a time, or the last one or two, since twelve sums fit the registers.
