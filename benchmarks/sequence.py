@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.sequence_data import accuracy, read_sequences
-from multifr.models.runtime import Runtime
-from multifr.models.sequence.plan import Plan
+from multifr.models.runtime import TorchRuntime
+from multifr.models.sequence.plan import SequencePlan
 from multifr.models.sequence.stream import Sequences
 from multifr.models.sequence.training import fit, refit
 from multifr.recipe import Recipe
@@ -24,10 +24,10 @@ def measure(users: list[np.ndarray], work: float | None, seed: int) -> dict[str,
     pasts = [items[:-1] for items in users]
     n_items = int(np.concatenate(users).max()) + 1
     sequences = Sequences(np.cumsum([0, *map(len, pasts)]), np.concatenate(pasts), n_items)
-    runtime = Runtime.create(seed=seed)
+    runtime = TorchRuntime.create(seed=seed)
     work = work or SequenceModel(Recipe(sequence="always"), runtime).work(len(sequences.items), n_items)
     start, cpu_start = time.perf_counter(), time.process_time()
-    fitted = fit(sequences, Plan.choose(sequences, work), runtime)
+    fitted = fit(sequences, SequencePlan.choose(sequences, work), runtime)
     model = refit(fitted, sequences, runtime)
     seconds = {"seconds": round(time.perf_counter() - start), "cpu_seconds": round(time.process_time() - cpu_start)}
     model.encode(pasts[0])

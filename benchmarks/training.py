@@ -25,8 +25,8 @@ from benchmarks.public_data import load, split
 from multifr.data.dataset import Dataset
 from multifr.measurement import metrics
 from multifr.models.backbones.wrmf import Wrmf
-from multifr.models.factors import Factors, TopItems
-from multifr.models.runtime import Runtime
+from multifr.models.factors import Embeddings, TopItems
+from multifr.models.runtime import TorchRuntime
 from multifr.recipe import Recipe, WrmfSettings
 from multifr.trainer.pipeline import RunOptions, train
 
@@ -57,11 +57,11 @@ def fastest(work: Callable[[], Any], clock: Clock, repeats: int = REPEATS) -> tu
 
 def beside_peer(everything: Dataset, device: str | None, clock: Clock) -> None:
     liked, test = split(everything.liked, 0)
-    data, runtime = replace(everything, liked=liked, seen=liked), Runtime.create(device)
+    data, runtime = replace(everything, liked=liked, seen=liked), TorchRuntime.create(device)
     job_seconds, trained = fastest(lambda: train(data, Recipe(), RunOptions(device)), clock, 1)
     settings = WrmfSettings(**{name: trained.card["backbone"][name] for name in ("confidence", "regularisation")})
 
-    def fit() -> Factors:
+    def fit() -> Embeddings:
         factors = Wrmf(settings).fit(liked, lambda _: 0, runtime).factors
         factors.require_finite()  # Waits for the device.
         return factors

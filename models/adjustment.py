@@ -8,7 +8,7 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from multifr.models.factors import Factors, row_scores
+from multifr.models.factors import Embeddings, row_scores
 from multifr.models.groups import ItemGroups
 from multifr.models.problem import Problem
 
@@ -28,7 +28,7 @@ class Adjustment(Protocol):
     def scores(self, parameters: Tensor, vectors: Tensor, items: Tensor) -> Tensor:
         """Each user vector's scores for its own row of `items`."""
 
-    def apply(self, parameters: Tensor, factors: Factors, liked: csr_array | None = None) -> Factors:
+    def apply(self, parameters: Tensor, factors: Embeddings, liked: csr_array | None = None) -> Embeddings:
         """Adjust the backbone, or its refit on `liked`, in which items may have changed their popularity group."""
 
 
@@ -39,7 +39,7 @@ class GroupShifts:
     a sample of users trains them for everyone, and no user's vector depends on the user's attributes.
     """
 
-    def __init__(self, problem: Problem, backbone: Factors, spread: Tensor) -> None:
+    def __init__(self, problem: Problem, backbone: Embeddings, spread: Tensor) -> None:
         self._problem, self._backbone = problem, backbone
         self._groups = self._upload(problem.train.liked)
         # Whitened, so that a unit of any parameter moves scores by about one spread.
@@ -61,9 +61,9 @@ class GroupShifts:
     def scores(self, parameters: Tensor, vectors: Tensor, items: Tensor) -> Tensor:
         return row_scores(vectors, self._backbone.items, items) + self._lifts(parameters, vectors @ self._basis, items)
 
-    def apply(self, parameters: Tensor, factors: Factors, liked: csr_array | None = None) -> Factors:
+    def apply(self, parameters: Tensor, factors: Embeddings, liked: csr_array | None = None) -> Embeddings:
         shifts = self._shifts(parameters, self._groups if liked is None else self._upload(liked), slice(None))
-        return Factors(factors.users, self._shifted(factors.items, shifts * factors.items.any(1, keepdim=True)))
+        return Embeddings(factors.users, self._shifted(factors.items, shifts * factors.items.any(1, keepdim=True)))
 
     def _upload(self, liked: csr_array) -> list[ItemGroups]:
         groupings = self._problem.shifted_groups(liked).values()
@@ -90,7 +90,7 @@ class SharedBurden(GroupShifts):
     A user's vector gains columns for their tastes times that strength less one, and an item's for its shift.
     """
 
-    def __init__(self, problem: Problem, backbone: Factors, spread: Tensor) -> None:
+    def __init__(self, problem: Problem, backbone: Embeddings, spread: Tensor) -> None:
         super().__init__(problem, backbone, spread)
         self._consumers = []
         for grouping in problem.consumer_groups.values():
@@ -105,9 +105,9 @@ class SharedBurden(GroupShifts):
         tastes = own @ self._basis + extra * self._scales
         return row_scores(own.detach(), self._backbone.items, items) + self._lifts(parameters, tastes, items)
 
-    def apply(self, parameters: Tensor, factors: Factors, liked: csr_array | None = None) -> Factors:
+    def apply(self, parameters: Tensor, factors: Embeddings, liked: csr_array | None = None) -> Embeddings:
         items = super().apply(parameters, factors, liked).items
-        return Factors(self._with_tastes(parameters, factors.users, slice(None)), items)
+        return Embeddings(self._with_tastes(parameters, factors.users, slice(None)), items)
 
     def _with_tastes(self, parameters: Tensor, vectors: Tensor, users: Tensor | slice) -> Tensor:
         logits = vectors.new_zeros(len(vectors))
@@ -122,7 +122,7 @@ class SharedBurden(GroupShifts):
 class OwnVectors:
     """The thesis's parameters: every user's and item's own vector. Only the users of the sample get a gradient."""
 
-    def __init__(self, problem: Problem, backbone: Factors, spread: Tensor) -> None:
+    def __init__(self, problem: Problem, backbone: Embeddings, spread: Tensor) -> None:
         runtime = problem.runtime
         self._keys = runtime.tensor(problem.rows[problem.own], torch.int64)
         self._own = runtime.tensor(np.flatnonzero(problem.own))
@@ -146,15 +146,15 @@ class OwnVectors:
     def scores(self, parameters: Tensor, vectors: Tensor, items: Tensor) -> Tensor:
         return row_scores(vectors, self._items + self._changes(parameters, 1), items)
 
-    def apply(self, parameters: Tensor, factors: Factors, liked: csr_array | None = None) -> Factors:
+    def apply(self, parameters: Tensor, factors: Embeddings, liked: csr_array | None = None) -> Embeddings:
         users = factors.users.index_add(0, self._keys, self._changes(parameters, 0)[self._own])
-        return Factors(users, factors.items + self._changes(parameters, 1) * factors.items.any(1, keepdim=True))
+        return Embeddings(users, factors.items + self._changes(parameters, 1) * factors.items.any(1, keepdim=True))
 
     def _changes(self, parameters: Tensor, side: int) -> Tensor:
         return self._scales[side] * parameters.split(self._sizes)[side].view(-1, self._items.shape[1])
 
 
-ADJUSTMENTS: dict[str, Callable[[Problem, Factors, Tensor], Adjustment]] = {
+ADJUSTMENTS: dict[str, Callable[[Problem, Embeddings, Tensor], Adjustment]] = {
     "groups": GroupShifts,
     "groups_and_burden": SharedBurden,
     "vectors": OwnVectors,

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from multifr.measurement import metrics
+from multifr.measurement.metrics import CUTOFF
 from multifr.models.adjustment import ADJUSTMENTS
-from multifr.models.backbones.base import Fit
+from multifr.models.backbones.base import BackboneFit
 from multifr.models.factors import row_scores
-from multifr.models.problem import K, Outcome, Problem
+from multifr.models.problem import Problem, Rankings
 from multifr.models.smooth import smooth_ndcg_curves, smooth_ranks
 from multifr.models.sparse import Sparse
 
@@ -23,7 +24,7 @@ LEAST_HIT_SLOPE = 0.1
 USERS_AT_ONCE = 256
 
 
-class Sample(ABC):
+class TrainingSample(ABC):
     """The problem's users on the device, and the `size` parameters that move their lists.
 
     `candidates` is (users, candidates) item keys. Where a user has too few, the rest are not `real`. Every rank knows
@@ -37,20 +38,20 @@ class Sample(ABC):
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.users, self.own = problem.runtime.tensor(problem.rows, torch.int64), problem.runtime.tensor(problem.own)
-        most_hits = np.clip(np.diff(problem.held_out.indptr)[:, None], 1, np.arange(1, K + 1))
-        self.ideal_dcg = problem.runtime.tensor(np.cumsum(metrics.discounts(K))[most_hits - 1], torch.float32)
+        most_hits = np.clip(np.diff(problem.held_out.indptr)[:, None], 1, np.arange(1, CUTOFF + 1))
+        self.ideal_dcg = problem.runtime.tensor(np.cumsum(metrics.discounts(CUTOFF))[most_hits - 1], torch.float32)
 
     def __len__(self) -> int:
         return len(self.users)
 
     @abstractmethod
-    def batch(self, parameters: Tensor, drawn: Tensor) -> "Batch": ...
+    def batch(self, parameters: Tensor, drawn: Tensor) -> "Minibatch": ...
 
 
-class JudgedUsers(Sample):
+class VectorSample(TrainingSample):
     """Users as the backbone scores them. `refresh` renews their candidates, which are their best unseen items."""
 
-    def __init__(self, problem: Problem, fit: Fit) -> None:
+    def __init__(self, problem: Problem, fit: BackboneFit) -> None:
         super().__init__(problem)
         self.fit, runtime = fit, problem.runtime
         self.liked = Sparse.upload(problem.liked, runtime)
@@ -68,14 +69,14 @@ class JudgedUsers(Sample):
         self.adjustment = ADJUSTMENTS[problem.recipe.multi_fr.trains](problem, fit.factors, typical)
         self.size = self.adjustment.size
 
-    def batch(self, parameters: Tensor, drawn: Tensor) -> "Minibatch":
-        return Minibatch(self, parameters, drawn)
+    def batch(self, parameters: Tensor, drawn: Tensor) -> "VectorBatch":
+        return VectorBatch(self, parameters, drawn)
 
-    def refresh(self, outcome: Outcome) -> None:
+    def refresh(self, rankings: Rankings) -> None:
         runtime = self.problem.runtime
-        ranking = runtime.tensor(outcome.ranking)
+        ranking = runtime.tensor(rankings.ranking)
         self.candidates, self.real = ranking.clamp_min(0), ranking >= 0
-        self.labels = runtime.tensor(outcome.hits, torch.float32)
+        self.labels = runtime.tensor(rankings.hits, torch.float32)
         factors, scores = self.fit.factors, torch.zeros_like(self.labels)
         for rows in runtime.tensor(np.flatnonzero(self.problem.own)).split(USERS_AT_ONCE):
             scores[rows] = row_scores(factors.users[self.users[rows]], factors.items, self.candidates[rows])
@@ -83,13 +84,13 @@ class JudgedUsers(Sample):
 
 
 @dataclass(frozen=True)
-class Batch(ABC):
+class Minibatch(ABC):
     """`drawn` are rows of the sample, of which this rank takes its own users', `rows`.
 
     A loss sums over users through `total`, to be the same on any number of ranks.
     """
 
-    sample: Sample
+    sample: TrainingSample
     parameters: Tensor
     drawn: Tensor
     # The Plackett-Luce temperature, in the units of `scaled_scores`.
@@ -138,10 +139,10 @@ class Batch(ABC):
 
 
 @dataclass(frozen=True)
-class Minibatch(Batch):
+class VectorBatch(Minibatch):
     """A batch of the backbone's adjusted scores."""
 
-    sample: JudgedUsers
+    sample: VectorSample
 
     @cached_property
     def users(self) -> Tensor:

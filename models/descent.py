@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from multifr.models.batch import Sample
+from multifr.models.batch import TrainingSample
 from multifr.models.mgda import min_norm_weights, unit_rows
 from multifr.models.objectives import Objective
 
@@ -17,7 +17,7 @@ class Descent:
     """One round, from zero. `weights`, where given, stand in for MGDA's."""
 
     def __init__(
-        self, sample: Sample, objectives: Sequence[Objective], floor: float, weights: Tensor | None = None
+        self, sample: TrainingSample, objectives: Sequence[Objective], floor: float, weights: Tensor | None = None
     ) -> None:
         self._sample, self._objectives, self._floor, self._weights = sample, objectives, floor, weights
         self.parameters = torch.zeros(sample.size, device=sample.users.device)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.errors import TrainingFailed
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.models.sparse import Sparse
 
 # Scores held at once: within the cache on a CPU, enough to fill a GPU.
@@ -19,7 +19,7 @@ FOLD = 16
 
 
 @dataclass(frozen=True)
-class Factors:
+class Embeddings:
     """A user's score for an item is the dot product of their rows."""
 
     users: Tensor
@@ -45,7 +45,7 @@ class TopItems:
     `users` are this rank's rows. The lists are those of all ranks, in their order.
     """
 
-    def __init__(self, users: Ints, seen: csr_array, available: Mask, runtime: Runtime) -> None:
+    def __init__(self, users: Ints, seen: csr_array, available: Mask, runtime: TorchRuntime) -> None:
         self._runtime = runtime
         self._users = runtime.tensor(users, torch.int64)
         self._unavailable = runtime.tensor(np.flatnonzero(~available))
@@ -56,7 +56,7 @@ class TopItems:
             history = Sparse.upload(seen[users[start : start + size]], runtime)
             self._blocks.append((slice(start, start + size), history.rows().long() * len(available) + history.columns))
 
-    def __call__(self, factors: Factors, k: int) -> Tensor:
+    def __call__(self, factors: Embeddings, k: int) -> Tensor:
         """(users, k) item keys, best first, padded with -1."""
         keys_from_one = torch.zeros((self._n_lists, k), dtype=torch.int64, device=self._users.device)
         own = keys_from_one[self._first : self._first + len(self._users)]

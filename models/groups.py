@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from multifr.data.groups import Grouping
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 
 MOST_GROUPS_PER_ITEM = 16
 
@@ -23,7 +23,7 @@ class ItemGroups:
     n_groups: int
 
     @classmethod
-    def upload(cls, grouping: Grouping, runtime: Runtime) -> Self:
+    def upload(cls, grouping: Grouping, runtime: TorchRuntime) -> Self:
         membership = grouping.membership
         counts = np.diff(membership.indptr)
         items = np.repeat(np.arange(len(counts)), counts)

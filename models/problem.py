@@ -13,11 +13,10 @@ from multifr.data.dataset import Dataset
 from multifr.data.groups import POPULARITY, Grouping, popularity_groups
 from multifr.data.ranks import ALONE, Ranks
 from multifr.measurement import metrics
-from multifr.models.factors import Factors, TopItems
-from multifr.models.runtime import Runtime
+from multifr.measurement.metrics import CUTOFF
+from multifr.models.factors import Embeddings, TopItems
+from multifr.models.runtime import TorchRuntime
 from multifr.recipe import Recipe
-
-K = 20
 
 
 def positives_per_item(liked: csr_array, ranks: Ranks = ALONE) -> Ints:
@@ -37,7 +36,7 @@ class Problem:
     consumer_groups: Mapping[str, Grouping]
     producer_groups: Mapping[str, Grouping]
     recipe: Recipe
-    runtime: Runtime
+    runtime: TorchRuntime
 
     @cached_property
     def rows(self) -> Ints:
@@ -84,21 +83,21 @@ class Problem:
         """The item groups that Multi-FR may move, with popularity counted on `liked`."""
         return {**self.producer_groups, POPULARITY: popularity_groups(positives_per_item(liked, self.runtime.ranks))}
 
-    def judge(self, factors: Factors, depth: int = K) -> "Outcome":
+    def judge(self, factors: Embeddings, depth: int = CUTOFF) -> "Rankings":
         factors.require_finite()
-        return Outcome(self.top_items(factors, depth).cpu().numpy(), self.held_out)
+        return Rankings(self.top_items(factors, depth).cpu().numpy(), self.held_out)
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """A model's true ranking for each user of the sample, at least K deep, beside the held-out labels."""
+class Rankings:
+    """A model's true ranking for each user of the sample, at least `CUTOFF` deep, beside the held-out labels."""
 
     ranking: Ints
     held_out: csr_array
 
     @property
     def lists(self) -> Ints:
-        return self.ranking[:, :K]
+        return self.ranking[:, :CUTOFF]
 
     @cached_property
     def hits(self) -> Mask:
@@ -106,7 +105,7 @@ class Outcome:
 
     @property
     def ndcg_curves(self) -> Floats:
-        return metrics.ndcg_curve(self.hits[:, :K], np.diff(self.held_out.indptr))
+        return metrics.ndcg_curve(self.hits[:, :CUTOFF], np.diff(self.held_out.indptr))
 
     @property
     def ndcg(self) -> float:

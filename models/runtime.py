@@ -15,7 +15,7 @@ from multifr.models.devices import default_device
 
 
 @dataclass(frozen=True)
-class Runtime:
+class TorchRuntime:
     """Every rank draws the same random numbers, but for those of `local`.
 
     `tick` gets the fraction done of the current stage, and may raise to cancel it.

@@ -18,7 +18,7 @@ from multifr.fairness.kernel import FIT
 from multifr.fairness.market import Market, Point
 from multifr.fairness.model import BANDS, Tilt
 from multifr.measurement import metrics
-from multifr.models.batch import CANDIDATES, Batch, Sample
+from multifr.models.batch import CANDIDATES, Minibatch, TrainingSample
 from multifr.models.groups import ItemGroups
 from multifr.models.problem import Problem
 from multifr.models.smooth import smooth_ndcg_curves
@@ -32,7 +32,7 @@ ELASTICITY = 1.8
 SPREAD = 0.2
 
 
-class ServedMoments(Sample):
+class PriceSample(TrainingSample):
     """The market's moments on the device, with their fit items. `problem` has a row for each."""
 
     def __init__(self, problem: Problem, market: Market) -> None:
@@ -51,8 +51,8 @@ class ServedMoments(Sample):
         self._sizes = [*(groups.n_groups for groups in self._groups), BANDS]
         self.size = sum(self._sizes)
 
-    def batch(self, parameters: Tensor, drawn: Tensor) -> "ServedBatch":
-        return ServedBatch(self, parameters, drawn)
+    def batch(self, parameters: Tensor, drawn: Tensor) -> "PriceBatch":
+        return PriceBatch(self, parameters, drawn)
 
     def refresh(self, parameters: Tensor, point: Point) -> None:
         """Take the prices that have settled under these parameters, and each moment's best candidates at them."""
@@ -91,8 +91,8 @@ class ServedMoments(Sample):
 
 
 @dataclass(frozen=True)
-class ServedBatch(Batch):
-    sample: ServedMoments
+class PriceBatch(Minibatch):
+    sample: PriceSample
     noise = TEMPERATURE / SPREAD
 
     @cached_property

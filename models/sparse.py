@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 
 warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks are implicitly)")
 
@@ -24,7 +24,7 @@ class Sparse:
     n_columns: int
 
     @classmethod
-    def upload(cls, matrix: csr_array, runtime: Runtime) -> Self:
+    def upload(cls, matrix: csr_array, runtime: TorchRuntime) -> Self:
         offsets, columns = (runtime.tensor(part, torch.int32) for part in (matrix.indptr, matrix.indices))
         return cls(offsets, columns, runtime.tensor(matrix.data, torch.float32), matrix.shape[1])
 

@@ -24,7 +24,7 @@ _RENDEZVOUS_SECONDS = 120
 
 
 @dataclass(frozen=True)
-class Layout:
+class JobLayout:
     """A job runs on so many `nodes`, and on this one in so many `processes`. The others reach it at `address`."""
 
     processes: int = 1
@@ -54,12 +54,12 @@ class Layout:
             return f"{self.address}:{free.getsockname()[1]}"
 
 
-ONE_PROCESS = Layout()
+ONE_PROCESS = JobLayout()
 
 
 @contextmanager
 def running(
-    module: str, arguments: Sequence[str], layout: Layout, node: int, rendezvous: str | None
+    module: str, arguments: Sequence[str], layout: JobLayout, node: int, rendezvous: str | None
 ) -> Iterator[subprocess.Popen[bytes]]:
     """torchrun hands its standard input to every rank, so each ends with this process, whatever befalls torchrun."""
     with ExitStack() as stack:
@@ -85,7 +85,7 @@ def _within(folder: Path) -> tuple[list[str], dict[str, str]]:
     return options, {_INIT_METHOD: f"file://{folder / 'ranks'}", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
 
 
-def _between(layout: Layout, node: int, rendezvous: str) -> tuple[list[str], dict[str, str]]:
+def _between(layout: JobLayout, node: int, rendezvous: str) -> tuple[list[str], dict[str, str]]:
     """The static kind keeps the nodes' order, so rank 0 lives and dies with the worker that holds the lease."""
     meeting = ["--rdzv-backend=static", f"--rdzv-endpoint={rendezvous}", f"--rdzv-conf=timeout={_RENDEZVOUS_SECONDS}"]
     return [*meeting, f"--nnodes={layout.nodes}", f"--node-rank={node}"], {_INIT_METHOD: "env://"}

@@ -35,7 +35,7 @@ class LeaseLost(Exception):
     """The job was cancelled, or has passed to another worker."""
 
 
-class Progress:
+class ProgressReporter:
     def __init__(self, store: Store, lease: Lease) -> None:
         self._store, self._lease, self._next_report = store, lease, 0.0
 
@@ -54,7 +54,7 @@ def run_job(store: Store, lease: Lease, ranks: Ranks) -> None:
     from multifr.trainer.gate import clearly_worse
     from multifr.trainer.pipeline import RunOptions, train
 
-    progress = Progress(store, lease)
+    progress = ProgressReporter(store, lease)
 
     def begin() -> Recipe:
         progress(0, jobs.READING)

@@ -22,7 +22,7 @@ from multifr.store.training.snapshot import read_grouping
 
 
 @dataclass(frozen=True)
-class Share:
+class RankShare:
     """`users` has the key of each user of `data` and `events`. Those who have left, and left no event, are not there.
 
     Only the `reachable` can still ask for a list. The others are expired guests, whose purchases stay.
@@ -48,7 +48,7 @@ class Share:
         return replace(model, scoring=scoring, fairness=replace(model.fairness, held_out=held_out))
 
 
-def read_share(store: Store, ranks: Ranks, *, anew: bool = False) -> Share:
+def read_share(store: Store, ranks: Ranks, *, anew: bool = False) -> RankShare:
     """Rank 0 brings the snapshot up to date. A damaged one is written anew."""
     snapshot = ranks.of(0, lambda: outlasting_outages(lambda: update_snapshot(store, anew=anew)))
     keys, catalogue = snapshot.manifest.share(snapshot.n_users, ranks.rank, ranks.size), snapshot.catalogue
@@ -67,7 +67,7 @@ def read_share(store: Store, ranks: Ranks, *, anew: bool = False) -> Share:
     events = replace(events, users=(has_row.cumsum(dtype=np.int32) - 1)[events.users])
     groups = _with_all_labels(outlasting_outages(lambda: _user_groups(store, keys, users)), len(users), ranks)
     matrices = events.matrices((len(users), len(catalogue.available)))
-    return Share(snapshot, users, present[has_row], Dataset.of(*matrices, groups, catalogue), events)
+    return RankShare(snapshot, users, present[has_row], Dataset.of(*matrices, groups, catalogue), events)
 
 
 def _present(store: Store, keys: range, position: int) -> Mask:

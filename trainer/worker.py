@@ -19,7 +19,7 @@ from multifr.store.store import Store
 from multifr.store.training import jobs, publishing
 from multifr.store.training.jobs import Lease
 from multifr.store.users.forgetting import forgetting
-from multifr.trainer.distributed import ONE_PROCESS, Layout, running
+from multifr.trainer.distributed import ONE_PROCESS, JobLayout, running
 from multifr.trainer.schedule import queue_if_due
 
 _POLL_SECONDS = 0.25
@@ -44,7 +44,7 @@ class Worker:
     With several nodes, the worker that claims a job holds its lease and is node 0. Any others that are idle join it.
     """
 
-    def __init__(self, store: Store, layout: Layout = ONE_PROCESS, heartbeat: Path | None = None) -> None:
+    def __init__(self, store: Store, layout: JobLayout = ONE_PROCESS, heartbeat: Path | None = None) -> None:
         self.store, self._layout, self._heartbeat = store, layout, heartbeat
         # Not an Event, whose lock the signal's handler could find held by the thread that it has interrupted.
         self._stopping = False

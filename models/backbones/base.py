@@ -6,25 +6,25 @@ from typing import Protocol
 
 from scipy.sparse import csr_array
 
-from multifr.models.factors import Factors
-from multifr.models.runtime import Runtime
+from multifr.models.factors import Embeddings
+from multifr.models.runtime import TorchRuntime
 
-Score = Callable[[Factors], float]
+Score = Callable[[Embeddings], float]
 
 
 @dataclass(frozen=True)
-class Fit:
+class BackboneFit:
     """A fitted backbone, and the settings that it ended with."""
 
-    factors: Factors
+    factors: Embeddings
     settings: dict[str, float]
 
 
 class Backbone(Protocol):
     """A model fitted for accuracy alone. Users and items without a positive get a vector of zeros."""
 
-    def fit(self, liked: csr_array, score: Score, runtime: Runtime) -> Fit:
+    def fit(self, liked: csr_array, score: Score, runtime: TorchRuntime) -> BackboneFit:
         """Fit, choosing the settings that were left open so that `score`, a held-out figure, is highest."""
 
-    def refit(self, liked: csr_array, runtime: Runtime) -> Factors:
+    def refit(self, liked: csr_array, runtime: TorchRuntime) -> Embeddings:
         """Go on from `fit` with more data. The coordinates keep their meaning, so Multi-FR's adjustment still holds."""

@@ -11,10 +11,10 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from multifr.models.backbones.base import Fit, Score
-from multifr.models.factors import Factors
+from multifr.models.backbones.base import BackboneFit, Score
+from multifr.models.factors import Embeddings
 from multifr.models.problem import positives_per_item
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.models.sparse import Sparse
 from multifr.recipe import BprmfSettings
 
@@ -62,7 +62,7 @@ class Bprmf:
     def __init__(self, settings: BprmfSettings) -> None:
         self._settings = settings
 
-    def fit(self, liked: csr_array, score: Score, runtime: Runtime) -> Fit:
+    def fit(self, liked: csr_array, score: Score, runtime: TorchRuntime) -> BackboneFit:
         settings = self._settings
         self._load(liked, self._initial(liked.shape[0], liked.shape[1], runtime), runtime)
         regularisation = settings.regularisation
@@ -80,7 +80,7 @@ class Bprmf:
             misses = 0 if result > best * LEAST_GAIN else misses + 1
             if not misses:
                 best = result
-                self._fit = Fit(factors, {**self._shape(), "regularisation": regularisation, "epochs": epoch})
+                self._fit = BackboneFit(factors, {**self._shape(), "regularisation": regularisation, "epochs": epoch})
                 self._fitted = [parameter.detach().clone() for parameter in self._parameters]
             if misses > PATIENCE:
                 break
@@ -88,7 +88,7 @@ class Bprmf:
                 regularisation *= WEAKENING
         return self._fit
 
-    def refit(self, liked: csr_array, runtime: Runtime) -> Factors:
+    def refit(self, liked: csr_array, runtime: TorchRuntime) -> Embeddings:
         self._load(liked, [parameter.clone() for parameter in self._fitted], runtime)
         for epoch in range(REFIT_EPOCHS):
             self._optimiser.param_groups[0]["lr"] = self._settings.learning_rate * (1 - epoch / REFIT_EPOCHS) / 2
@@ -98,7 +98,7 @@ class Bprmf:
     def _shape(self) -> dict[str, float]:
         return {"factors": self._settings.factors}
 
-    def _initial(self, n_users: int, n_items: int, runtime: Runtime) -> list[Tensor]:
+    def _initial(self, n_users: int, n_items: int, runtime: TorchRuntime) -> list[Tensor]:
         """The first has this rank's users and then the items. All but those users' rows are the same on every rank."""
         vectors = 0.01 * runtime.local.normal(n_users + n_items, self._settings.factors)
         runtime.of_leader(vectors[n_users:])
@@ -108,7 +108,7 @@ class Bprmf:
         """The users' vectors, then the items'."""
         return self._parameters[0]
 
-    def _load(self, liked: csr_array, parameters: list[Tensor], runtime: Runtime) -> None:
+    def _load(self, liked: csr_array, parameters: list[Tensor], runtime: TorchRuntime) -> None:
         self._n_users = liked.shape[0]
         positives = Sparse.upload(liked, runtime)
         self._pairs = torch.stack([positives.rows(), positives.columns + self._n_users])
@@ -122,7 +122,7 @@ class Bprmf:
         self._optimiser = torch.optim.Adam(self._parameters, self._settings.learning_rate, fused=True)
         self._average = self._vectors().detach().clone()
 
-    def _epoch(self, regularisation: float, runtime: Runtime) -> None:
+    def _epoch(self, regularisation: float, runtime: TorchRuntime) -> None:
         n_pairs, own = self._n_pairs, self._pairs.shape[1]
         size = self._settings.batch_size or min(math.ceil(n_pairs / STEPS_PER_EPOCH), LARGEST_BATCH)
         shape = (math.ceil(size * own / n_pairs / SHARING), SHARING)
@@ -141,6 +141,6 @@ class Bprmf:
             self._optimiser.step()
             runtime.tick(0)
 
-    def _factors(self) -> Factors:
+    def _factors(self) -> Embeddings:
         vectors = self._average * self._has_positives[:, None]
-        return Factors(vectors[: self._n_users], vectors[self._n_users :])
+        return Embeddings(vectors[: self._n_users], vectors[self._n_users :])

@@ -16,7 +16,7 @@ from torch.nn.functional import leaky_relu
 from multifr.data.ranks import ALONE, Ranks
 from multifr.models.backbones.bprmf import Bprmf
 from multifr.models.problem import positives_per_item
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.models.sparse import Sparse
 from multifr.recipe import NgcfSettings
 
@@ -36,7 +36,7 @@ def normalised_graph(liked: csr_array, ranks: Ranks = ALONE) -> csr_array:
 class Graph(NamedTuple):
     edges: Sparse
     n_users: int
-    runtime: Runtime
+    runtime: TorchRuntime
 
     def with_items_summed(self, rows: Tensor) -> Tensor:
         self.runtime.sum_in_place(rows[self.n_users :])
@@ -75,13 +75,13 @@ class Ngcf(Bprmf):
     def _shape(self) -> dict[str, float]:
         return {**super()._shape(), "layers": self._settings.layers}
 
-    def _initial(self, n_users: int, n_items: int, runtime: Runtime) -> list[Tensor]:
+    def _initial(self, n_users: int, n_items: int, runtime: TorchRuntime) -> list[Tensor]:
         size = self._settings.factors
         weights = 0.1 / size**0.5 * runtime.normal(self._settings.layers, 2, size, size)
         weights[:, 0] += torch.eye(size, device=runtime.device)
         return [*super()._initial(n_users, n_items, runtime), weights / WEIGHT_PACE]
 
-    def _load(self, liked: csr_array, parameters: list[Tensor], runtime: Runtime) -> None:
+    def _load(self, liked: csr_array, parameters: list[Tensor], runtime: TorchRuntime) -> None:
         self._graph = Graph(Sparse.upload(normalised_graph(liked, runtime.ranks), runtime), liked.shape[0], runtime)
         super()._load(liked, parameters, runtime)
 

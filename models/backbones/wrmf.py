@@ -16,10 +16,10 @@ from torch import Tensor
 
 from multifr.data.arrays import Floats, Ints
 from multifr.data.ranks import ALONE, Ranks
-from multifr.models.backbones.base import Fit, Score
-from multifr.models.factors import Factors
+from multifr.models.backbones.base import BackboneFit, Score
+from multifr.models.factors import Embeddings
 from multifr.models.problem import positives_per_item
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.models.sparse import Sparse
 from multifr.recipe import WrmfSettings
 
@@ -68,7 +68,7 @@ class _Block(NamedTuple):
 class AlternatingLeastSquares:
     """The solver for one matrix of positives. A rank solves its own users, and all ranks the items together."""
 
-    def __init__(self, liked: csr_array, runtime: Runtime) -> None:
+    def __init__(self, liked: csr_array, runtime: TorchRuntime) -> None:
         self._runtime, self._shape, ranks = runtime, liked.shape, runtime.ranks
         weights = extra_confidence(liked, ranks)
         per_user, per_item = np.diff(liked.indptr), positives_per_item(liked, ranks)
@@ -78,17 +78,17 @@ class AlternatingLeastSquares:
         sizes = ranks.count(per_user), np.count_nonzero(per_item)
         self.noise_level = sum(math.sqrt(self.n_positives / size) for size in sizes)
 
-    def start(self, factors: int) -> Factors:
+    def start(self, factors: int) -> Embeddings:
         n_users, n_items = self._shape
         users = torch.zeros(factors, device=self._runtime.device).expand(n_users, -1)
-        return Factors(users, 0.1 * self._runtime.normal(n_items, factors))
+        return Embeddings(users, 0.1 * self._runtime.normal(n_items, factors))
 
-    def run(self, start: Factors, confidence: float, regularisation: float, iterations: int) -> Factors:
+    def run(self, start: Embeddings, confidence: float, regularisation: float, iterations: int) -> Embeddings:
         users, items = start.users.clone(), start.items.clone()
         for _ in range(iterations):
             self._half_step(self._user_blocks, users, items, confidence, regularisation, self._runtime.local)
             self._half_step(self._item_blocks, items, users, confidence, regularisation, self._runtime)
-        return Factors(users, items)
+        return Embeddings(users, items)
 
     def _blocks(self, weights: csr_array, counts: Ints, sharing: int) -> list[_Block]:
         """`counts` are the rows' positives on the so many ranks that are `sharing` them."""
@@ -102,7 +102,7 @@ class AlternatingLeastSquares:
 
     @staticmethod
     def _half_step(
-        blocks: list[_Block], moving: Tensor, fixed: Tensor, confidence: float, ridge: float, runtime: Runtime
+        blocks: list[_Block], moving: Tensor, fixed: Tensor, confidence: float, ridge: float, runtime: TorchRuntime
     ) -> None:
         """The ranks of `runtime` each hold a part of `fixed`."""
         gram = runtime.sum_in_place(fixed.T @ fixed)
@@ -142,7 +142,7 @@ class Wrmf:
         self._settings = settings
         self._point = {"confidence": settings.confidence or FIRST_CONFIDENCE, "shrinkage": FIRST_SHRINKAGE}
 
-    def fit(self, liked: csr_array, score: Score, runtime: Runtime) -> Fit:
+    def fit(self, liked: csr_array, score: Score, runtime: TorchRuntime) -> BackboneFit:
         solver = AlternatingLeastSquares(liked, runtime)
         self._noise_level = solver.noise_level
         self._least_gain = max(NOISE / math.sqrt(solver.n_positives), LEAST_GAIN)
@@ -156,21 +156,21 @@ class Wrmf:
             moved = self._walk(name, step, solver, score, runtime) or self._walk(name, 1 / step, solver, score, runtime)
             if turn and not moved:
                 break
-        return Fit(self._factors, self._chosen())
+        return BackboneFit(self._factors, self._chosen())
 
-    def refit(self, liked: csr_array, runtime: Runtime) -> Factors:
+    def refit(self, liked: csr_array, runtime: TorchRuntime) -> Embeddings:
         solver = AlternatingLeastSquares(liked, runtime)
         return solver.run(self._factors, *self._weights(self._point, solver.noise_level), WARM_ITERATIONS)
 
-    def widen(self, liked: csr_array, runtime: Runtime) -> Fit:
+    def widen(self, liked: csr_array, runtime: TorchRuntime) -> BackboneFit:
         """From a fit on a sample of the users to one on all, with the settings that were found."""
         solver = AlternatingLeastSquares(liked, runtime)
         self._noise_level = solver.noise_level
         start = replace(solver.start(self._settings.factors), items=self._shaken(runtime))
         self._factors = solver.run(start, *self._weights(self._point), WIDENING_ITERATIONS)
-        return Fit(self._factors, self._chosen())
+        return BackboneFit(self._factors, self._chosen())
 
-    def _shaken(self, runtime: Runtime) -> Tensor:
+    def _shaken(self, runtime: TorchRuntime) -> Tensor:
         """The items' vectors, such that directions that shrank to nothing can grow back."""
         items = self._factors.items
         return items + 0.1 * items.std() * runtime.normal(*items.shape)
@@ -184,7 +184,9 @@ class Wrmf:
         searched = point["shrinkage"] * point["confidence"] * (noise_level or self._noise_level)
         return point["confidence"], self._settings.regularisation or searched
 
-    def _walk(self, name: str, step: float, solver: AlternatingLeastSquares, score: Score, runtime: Runtime) -> bool:
+    def _walk(
+        self, name: str, step: float, solver: AlternatingLeastSquares, score: Score, runtime: TorchRuntime
+    ) -> bool:
         """Multiply one setting by `step` for as long as that gains. True if it did at all."""
         origin = self._point
         while self._trials < MOST_TRIALS:

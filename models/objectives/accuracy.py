@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from multifr.models.backbones.wrmf import raw_confidence
-from multifr.models.batch import Batch, Minibatch
+from multifr.models.batch import Minibatch, VectorBatch
 from multifr.models.objectives.base import Objective
-from multifr.models.problem import Outcome, Problem
-from multifr.models.served import ServedBatch
+from multifr.models.problem import Problem, Rankings
+from multifr.models.served import PriceBatch
 
 POSITIVES = 8
 SHARED_ITEMS = 256
@@ -22,26 +22,26 @@ class Accuracy(Objective):
     def __init__(self) -> None:
         super().__init__("accuracy")
 
-    def measure(self, outcome: Outcome, batch: Batch) -> float:
-        return 1 - outcome.ndcg
+    def measure(self, rankings: Rankings, batch: Minibatch) -> float:
+        return 1 - rankings.ndcg
 
 
 class ServedAccuracy(Accuracy):
     """Hits at an equal Gini of exposure, of which the items' prices are the gradient."""
 
-    def loss(self, batch: ServedBatch) -> Tensor:
+    def loss(self, batch: PriceBatch) -> Tensor:
         return -batch.welfare / len(batch.drawn)
 
 
-class PairwiseAccuracy(Accuracy):
+class BprAccuracy(Accuracy):
     """BPR, Eq. 4.1."""
 
-    def loss(self, batch: Minibatch) -> Tensor:
+    def loss(self, batch: VectorBatch) -> Tensor:
         margins = batch.scores(batch.positives(POSITIVES)) - batch.scores(batch.random_items(POSITIVES))
         return batch.total(softplus(-margins).mean(1).sum()) / len(batch.drawn)
 
 
-class SquaredAccuracy(Accuracy):
+class WrmfAccuracy(Accuracy):
     """WRMF's weighted squared error and penalty, per user."""
 
     def __init__(self, problem: Problem) -> None:
@@ -51,7 +51,7 @@ class SquaredAccuracy(Accuracy):
         self._mean_confidence = raw_confidence(liked, problem.positives, ranks)[1]
         self._n_users = ranks.count(np.diff(liked.indptr))
 
-    def loss(self, batch: Minibatch) -> Tensor:
+    def loss(self, batch: VectorBatch) -> Tensor:
         sample, settings = batch.sample, batch.sample.fit.settings
         positives = batch.positives(POSITIVES)
         scores = batch.scores(positives)
@@ -70,4 +70,4 @@ class SquaredAccuracy(Accuracy):
 
 
 def accuracy_objectives(problem: Problem) -> list[Objective]:
-    return [SquaredAccuracy(problem) if problem.recipe.backbone == "wrmf" else PairwiseAccuracy()]
+    return [WrmfAccuracy(problem) if problem.recipe.backbone == "wrmf" else BprAccuracy()]

@@ -5,10 +5,10 @@ from typing import Generic, TypeVar
 
 from torch import Tensor
 
-from multifr.models.batch import Batch
-from multifr.models.problem import Outcome
+from multifr.models.batch import Minibatch
+from multifr.models.problem import Rankings
 
-B = TypeVar("B", bound=Batch)
+B = TypeVar("B", bound=Minibatch)
 
 
 class Objective(ABC, Generic[B]):
@@ -22,7 +22,7 @@ class Objective(ABC, Generic[B]):
     def loss(self, batch: B) -> Tensor:
         """A smooth scalar to descend. It must read nothing back from the device."""
 
-    def measure(self, outcome: Outcome, batch: B) -> float:
+    def measure(self, rankings: Rankings, batch: B) -> float:
         """The value by which a checkpoint is judged. Override it where true ranks define one.
 
         It is called on the model that training goes on from, with a large batch that is the same at each checkpoint.

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multifr.models.batch import Minibatch
+from multifr.models.batch import VectorBatch
 from multifr.models.objectives.base import Objective
 from multifr.models.objectives.sensitive import sensitive_variable
 from multifr.models.problem import Problem
@@ -46,7 +46,7 @@ class BeyondParity(Objective):
         self._truth = problem.runtime.tensor(problem.liked[:, items].toarray())
         self._pointwise = problem.recipe.backbone == "wrmf"
 
-    def loss(self, batch: Minibatch) -> Tensor:
+    def loss(self, batch: VectorBatch) -> Tensor:
         scores = batch.vectors @ batch.sample.adjustment.items(batch.parameters, self._items).T
         errors = (scores if self._pointwise else scores.sigmoid()) - self._truth[batch.rows]
         groups = self._sensitive.groups[batch.users]

@@ -11,9 +11,9 @@ from torch import Tensor
 from multifr.data.arrays import Ints
 from multifr.data.groups import SMALLEST_NAMED_GROUP
 from multifr.measurement import metrics
-from multifr.models.batch import Batch
+from multifr.models.batch import Minibatch
 from multifr.models.objectives.base import Objective
-from multifr.models.problem import Outcome, Problem
+from multifr.models.problem import Problem, Rankings
 
 
 def judged_groups(codes: Ints) -> Ints:
@@ -29,12 +29,12 @@ class ConsumerFairness(Objective):
         self._averaging = members / members.sum(axis=1, keepdims=True)
         self._weights = self._runtime.tensor(self._averaging.T, torch.float32)
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Minibatch) -> Tensor:
         estimate = batch.total(self._weights[batch.rows].T @ batch.ndcg_curves) * len(batch.sample) / len(batch.drawn)
         return 2 * (self._levels + estimate - estimate.detach()).var(0).sum()
 
-    def measure(self, outcome: Outcome, batch: Batch) -> float:
-        levels = self._averaging @ outcome.ndcg_curves
+    def measure(self, rankings: Rankings, batch: Minibatch) -> float:
+        levels = self._averaging @ rankings.ndcg_curves
         self._levels = self._runtime.tensor(levels, torch.float32)
         return metrics.consumer_disparity(levels)
 
@@ -44,8 +44,8 @@ class ServedConsumerFairness(ConsumerFairness):
 
     _start: tuple[int, float, float] | None = None
 
-    def measure(self, outcome: Outcome, batch: Batch) -> float:
-        disparity, levels = super().measure(outcome, batch), self._averaging @ outcome.ndcg_curves[:, -1]
+    def measure(self, rankings: Rankings, batch: Minibatch) -> float:
+        disparity, levels = super().measure(rankings, batch), self._averaging @ rankings.ndcg_curves[:, -1]
         if self._start is None:
             self._start = int(levels.argmin()), levels.min(), disparity
         worst, level, first = self._start

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from multifr.models.batch import Minibatch
+from multifr.models.batch import VectorBatch
 from multifr.models.objectives.base import Objective
 from multifr.models.objectives.sensitive import sensitive_variable
 from multifr.models.problem import Problem
@@ -47,7 +47,7 @@ class Independence(Objective):
         self._sensitive = sensitive_variable(wanted, problem, ("user", "item"))
         super().__init__(wanted.kind, self._sensitive.attribute)
 
-    def loss(self, batch: Minibatch) -> Tensor:
+    def loss(self, batch: VectorBatch) -> Tensor:
         items = batch.positives(POSITIVES)
         members = items if self._sensitive.side == "item" else batch.users[:, None].expand_as(items)
         scores = batch.scores(items).flatten()

@@ -8,7 +8,7 @@ Departure: a pair is a training positive and a random item, where the paper has 
 import torch
 from torch import Tensor
 
-from multifr.models.batch import Minibatch
+from multifr.models.batch import VectorBatch
 from multifr.models.objectives.base import Objective
 from multifr.models.objectives.sensitive import sensitive_variable
 from multifr.models.problem import Problem
@@ -30,7 +30,7 @@ class PairwiseFairness(Objective):
         super().__init__(wanted.kind, sensitive.attribute)
         self._labelled, self._protected = sensitive.groups.sum(1), sensitive.groups[:, 1]
 
-    def loss(self, batch: Minibatch) -> Tensor:
+    def loss(self, batch: VectorBatch) -> Tensor:
         clicked, passed = batch.positives(PAIRS), batch.random_items(PAIRS)
         score_gaps = batch.scores(clicked) - batch.scores(passed)
         terms = torch.stack(

@@ -10,10 +10,10 @@ from multifr.data.arrays import Floats
 from multifr.data.groups import Grouping, fold
 from multifr.errors import InvalidInput
 from multifr.measurement import metrics
-from multifr.models.batch import Batch
+from multifr.models.batch import Minibatch
 from multifr.models.groups import ItemGroups
 from multifr.models.objectives.base import Objective
-from multifr.models.problem import Outcome, Problem
+from multifr.models.problem import Problem, Rankings
 
 
 class ProducerFairness(Objective):
@@ -24,12 +24,12 @@ class ProducerFairness(Objective):
         self.target = _target(attribute, problem)
         self._target = problem.runtime.tensor(self.target, torch.float32)
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Minibatch) -> Tensor:
         exposure = batch.total(self._groups.totals(batch.candidates, batch.exposure))
         return (exposure / exposure.sum().clamp_min(1e-6) - self._target).square().sum()
 
-    def measure(self, outcome: Outcome, batch: Batch) -> float:
-        shares = np.nan_to_num(metrics.group_shares(outcome.exposure, self._grouping))
+    def measure(self, rankings: Rankings, batch: Minibatch) -> float:
+        shares = np.nan_to_num(metrics.group_shares(rankings.exposure, self._grouping))
         return metrics.producer_disparity(shares, self.target)
 
 

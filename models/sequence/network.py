@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, linear
 
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.models.sequence.stream import Windows
 from multifr.scoring.signals.transformer import NORM_FLOOR, Transformer
 
@@ -48,7 +48,7 @@ class Weights(NamedTuple):
     head: Tensor
 
     @classmethod
-    def initial(cls, n_items: int, shape: Shape, runtime: Runtime) -> Self:
+    def initial(cls, n_items: int, shape: Shape, runtime: TorchRuntime) -> Self:
         width, blocks = shape.width, shape.blocks
         # From heads that look at the last few moments to heads that look at all.
         slopes = torch.linspace(-1.5, 0, shape.heads, device=runtime.device).repeat(blocks, 1)

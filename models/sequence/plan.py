@@ -34,7 +34,7 @@ SIZES = (_Size(Shape(64, 2, 2, 64), 512, 3), _Size(Shape(32, 1, 2, 32), 256, 2))
 
 
 @dataclass(frozen=True)
-class Plan:
+class SequencePlan:
     shape: Shape
     rows: int
     """Windows in one step."""

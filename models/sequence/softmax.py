@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import embedding, linear
 
 from multifr.data.arrays import Ints
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.models.sequence.network import HIDDEN_LOGIT
 from multifr.models.sequence.stream import Seen, Windows
 
@@ -26,7 +26,7 @@ class Negatives(NamedTuple):
 class NegativeSampler:
     """Priority sampling (Duffield, Lund and Thorup 2007), half by popularity and half evenly."""
 
-    def __init__(self, counts: Ints, size: int, runtime: Runtime) -> None:
+    def __init__(self, counts: Ints, size: int, runtime: TorchRuntime) -> None:
         known = np.flatnonzero(counts)
         self._known, self._n_items, self._size, self._runtime = runtime.tensor(known), len(counts), size, runtime
         self._weights = runtime.tensor(counts[known] / counts[known].mean() + 1, torch.float32)

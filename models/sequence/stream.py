@@ -9,7 +9,7 @@ from torch import Tensor
 
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.ranks import ALONE, Ranks
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Seen:
 class Stream:
     """`held_out` are the places of up to so many users' last events, whose moments are no targets of training."""
 
-    def __init__(self, sequences: Sequences, held_out: int, runtime: Runtime) -> None:
+    def __init__(self, sequences: Sequences, held_out: int, runtime: TorchRuntime) -> None:
         usable = sequences.usable
         self._steps = runtime.tensor(sequences.steps[usable])
         self._owners = runtime.tensor(sequences.owners[usable])

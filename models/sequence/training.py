@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from multifr.errors import TrainingFailed
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.models.sequence.network import Weights, queries
 from multifr.models.sequence.optimisers import AdamW, Muon
-from multifr.models.sequence.plan import REFIT_SHARE, Plan
+from multifr.models.sequence.plan import REFIT_SHARE, SequencePlan
 from multifr.models.sequence.softmax import Negatives, NegativeSampler, losses
 from multifr.models.sequence.stream import Sequences, Stream
 from multifr.scoring.signals.transformer import Transformer
@@ -31,12 +31,12 @@ SEEN_REACH = 1024
 @dataclass(frozen=True)
 class SequenceFit:
     model: Transformer
-    plan: Plan
+    plan: SequencePlan
     steps: int
     """Those that led to the model."""
 
 
-def fit(sequences: Sequences, plan: Plan, runtime: Runtime) -> SequenceFit:
+def fit(sequences: Sequences, plan: SequencePlan, runtime: TorchRuntime) -> SequenceFit:
     """Holds out the last moment of some users, and stops when their likelihood no longer rises."""
     users = len(np.unique(sequences.owners[sequences.usable]))
     held_out = min(math.ceil(HELD_OUT_SHARE * users), runtime.ranks.quota(users, HELD_OUT_USERS))
@@ -56,7 +56,7 @@ def fit(sequences: Sequences, plan: Plan, runtime: Runtime) -> SequenceFit:
     return SequenceFit(learner.export(best), plan, best_step)
 
 
-def refit(earlier: SequenceFit, sequences: Sequences, runtime: Runtime) -> Transformer:
+def refit(earlier: SequenceFit, sequences: Sequences, runtime: TorchRuntime) -> Transformer:
     """Goes on for a little on more data, which may have more items, with nothing held out and a falling rate."""
     plan, steps = earlier.plan, math.ceil(REFIT_SHARE * earlier.steps)
     weights = Weights(*(runtime.tensor(getattr(earlier.model, name)) for name in Weights._fields))
@@ -71,7 +71,9 @@ def refit(earlier: SequenceFit, sequences: Sequences, runtime: Runtime) -> Trans
 
 
 class _Learner:
-    def __init__(self, sequences: Sequences, stream: Stream, weights: Weights, plan: Plan, runtime: Runtime) -> None:
+    def __init__(
+        self, sequences: Sequences, stream: Stream, weights: Weights, plan: SequencePlan, runtime: TorchRuntime
+    ) -> None:
         self._stream, self._plan, self._runtime = stream, plan, runtime
         self._weights = Weights._make(weight.requires_grad_() for weight in weights)
         self.average = weights.copy()

@@ -15,7 +15,7 @@ from multifr.recipe import Recipe
 from multifr.trainer.evaluation import sources
 from multifr.trainer.evaluation.figures import table_disparity
 from multifr.trainer.evaluation.methods import METHODS
-from multifr.trainer.evaluation.plan import Plan
+from multifr.trainer.evaluation.plan import EvaluationPlan
 from multifr.trainer.evaluation.saved import Saved
 from multifr.trainer.evaluation.split import Source, split
 from multifr.trainer.evaluation.summary import at_loss, over_seeds
@@ -63,7 +63,7 @@ def test_movielens_is_read_as_in_the_thesis(test_data):
 
 @pytest.fixture(scope="module")
 def trial(tmp_path_factory):
-    return Trial(shop(), Plan(methods=(), recipe=QUICK), "wrmf", 0, Saved(tmp_path_factory.mktemp("saved")))
+    return Trial(shop(), EvaluationPlan(methods=(), recipe=QUICK), "wrmf", 0, Saved(tmp_path_factory.mktemp("saved")))
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -105,7 +105,7 @@ def test_the_tables_disparity_has_its_known_ceiling():
 def test_large_data_is_judged_on_a_sample(tmp_path, monkeypatch):
     monkeypatch.setattr("multifr.trainer.evaluation.trial.MOST_SCORES", 60 * 30)
     monkeypatch.setattr("multifr.trainer.evaluation.trial.FEWEST_SAMPLED_USERS", 10)
-    sampled = Trial(shop(), Plan(methods=(), recipe=QUICK), "wrmf", 0, Saved(tmp_path))
+    sampled = Trial(shop(), EvaluationPlan(methods=(), recipe=QUICK), "wrmf", 0, Saved(tmp_path))
     assert sampled.judge(5).figures(METHODS["prices"].serve(sampled, 5, 0.05).lists)["ndcg"] > 0
     assert len(sampled.users) == 30
 

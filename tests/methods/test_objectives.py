@@ -11,11 +11,11 @@ from scipy.stats import norm
 from benchmarks.synthetic import generate
 from multifr.errors import InvalidInput
 from multifr.models.objectives import beyond_parity, independence, pairwise
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.recipe import ExtraKind, Recipe
 from multifr.trainer.pipeline.job import fit_backbone
 from multifr.trainer.pipeline.multi_fr import MultiFr
-from multifr.trainer.pipeline.split import hold_out, pose
+from multifr.trainer.pipeline.split import hold_out, make_problem
 
 seeds = st.integers(0, 10_000)
 
@@ -62,7 +62,7 @@ def problem_with(*extra):
         wrmf={"factors": 8, "iterations": 4, "regularisation": 3, "confidence": 5},
         multi_fr={"trains": "vectors", "accuracy_floors": [0.1], "steps": 8},
     )
-    return pose(*hold_out(generate(200, 100, 5000, clusters=4)), recipe, Runtime.create("cpu"))
+    return make_problem(*hold_out(generate(200, 100, 5000, clusters=4)), recipe, TorchRuntime.create("cpu"))
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,9 @@
 import os
 
 from benchmarks.synthetic import generate
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.recipe import Recipe
-from multifr.trainer.pipeline.split import hold_out, pose
+from multifr.trainer.pipeline.split import hold_out, make_problem
 
 DEVICE = os.environ.get("MULTIFR_TEST_DEVICE", "cpu")
 SMALL_BACKBONES = {
@@ -24,4 +24,4 @@ def small_recipe(**settings):
 
 
 def small_problem(data=None, **settings):
-    return pose(*hold_out(data or small_data()), small_recipe(**settings), Runtime.create(DEVICE))
+    return make_problem(*hold_out(data or small_data()), small_recipe(**settings), TorchRuntime.create(DEVICE))

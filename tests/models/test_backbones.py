@@ -9,8 +9,8 @@ from multifr.data.arrays import indicator
 from multifr.models.backbones import BACKBONES, wrmf
 from multifr.models.backbones.bprmf import bpr_gradient
 from multifr.models.backbones.ngcf import LEAK, Graph, normalised_graph, propagate
-from multifr.models.factors import Factors, TopItems, largest
-from multifr.models.runtime import Runtime
+from multifr.models.factors import Embeddings, TopItems, largest
+from multifr.models.runtime import TorchRuntime
 from multifr.models.sparse import Sparse
 from multifr.recipe import WrmfSettings
 from multifr.trainer.pipeline.job import fit_backbone
@@ -27,7 +27,7 @@ def test_finds_planted_tastes_and_keeps_its_coordinates_in_the_refit(name):
     problem = small_problem(backbone=name)
     backbone, fit = fit_backbone(problem)
     positives = problem.runtime.tensor(problem.positives[:, None], torch.float32)
-    popularity = problem.judge(Factors(positives.new_ones(problem.train.n_users, 1), positives)).ndcg
+    popularity = problem.judge(Embeddings(positives.new_ones(problem.train.n_users, 1), positives)).ndcg
     assert problem.judge(fit.factors).ndcg > 1.15 * popularity
     refit = backbone.refit(problem.train.liked + indicator(*_held_out_pairs(problem)), problem.runtime)
     assert problem.judge(refit).ndcg > problem.judge(fit.factors).ndcg
@@ -43,7 +43,7 @@ def _held_out_pairs(problem):
 def test_users_and_items_without_positives_get_zero_vectors(name):
     dense = random_positives(30, 20, 200).toarray()
     dense[[0, 7, 29]], dense[:, [0, 19]] = 0, 0
-    fit = BACKBONES[name](small_recipe()).fit(csr_array(dense), lambda _: 0, Runtime.create(DEVICE))
+    fit = BACKBONES[name](small_recipe()).fit(csr_array(dense), lambda _: 0, TorchRuntime.create(DEVICE))
     users, items = fit.factors.to_numpy()
     assert (users.any(axis=1) == dense.any(axis=1)).all() and (items.any(axis=1) == dense.any(axis=0)).all()
 
@@ -52,7 +52,7 @@ def test_wrmf_converges_to_the_exact_least_squares_solution(monkeypatch):
     monkeypatch.setitem(wrmf.WORK_AT_ONCE, torch.device(DEVICE).type, 400)
     liked = random_positives(40, 25, 250)
     settings = WrmfSettings(factors=4, regularisation=3, confidence=5, iterations=100)
-    users, items = wrmf.Wrmf(settings).fit(liked, lambda _: 0, Runtime.create(DEVICE)).factors.to_numpy()
+    users, items = wrmf.Wrmf(settings).fit(liked, lambda _: 0, TorchRuntime.create(DEVICE)).factors.to_numpy()
     truth = liked.toarray()
     extra = truth / np.sqrt(np.outer(truth.sum(1), truth.sum(0)).clip(1))
     confidence = 1 + 4 * extra / extra[truth > 0].mean()
@@ -72,7 +72,7 @@ def test_wrmf_searches_only_what_was_left_open():
 
 
 def test_wrmf_search_follows_the_held_out_score():
-    liked, runtime = random_positives(40, 25, 250), Runtime.create(DEVICE)
+    liked, runtime = random_positives(40, 25, 250), TorchRuntime.create(DEVICE)
     first = wrmf.Wrmf(WrmfSettings(factors=4)).fit(liked, lambda _: 1, runtime).settings
     scores = iter([1, 2, 3, 2, *[0] * 20])
     found = wrmf.Wrmf(WrmfSettings(factors=4)).fit(liked, lambda _: next(scores), runtime).settings
@@ -80,7 +80,7 @@ def test_wrmf_search_follows_the_held_out_score():
 
 
 def test_the_bpr_gradient_is_that_of_its_loss():
-    runtime = Runtime.create(DEVICE)
+    runtime = TorchRuntime.create(DEVICE)
     vectors, weights = runtime.normal(30, 4).requires_grad_(), runtime.uniform(30)
     triples = runtime.integers(30, 3, 100, 5)
     users, positives, negatives = vectors[triples]
@@ -91,7 +91,7 @@ def test_the_bpr_gradient_is_that_of_its_loss():
 
 
 def test_ngcf_and_its_gradient_match_a_dense_computation():
-    liked, runtime = random_positives(7, 5, 15), Runtime.create(DEVICE)
+    liked, runtime = random_positives(7, 5, 15), TorchRuntime.create(DEVICE)
     embeddings, weights = runtime.normal(12, 3).requires_grad_(), runtime.normal(2, 2, 3, 3).requires_grad_()
     adjacency = np.block([[np.zeros((7, 7)), liked.toarray()], [liked.T.toarray(), np.zeros((5, 5))]])
     degrees = adjacency.sum(1).clip(1)
@@ -110,7 +110,7 @@ def test_ngcf_and_its_gradient_match_a_dense_computation():
 
 
 def test_both_forms_of_the_sparse_product_agree():
-    runtime = Runtime.create(DEVICE)
+    runtime = TorchRuntime.create(DEVICE)
     matrix, dense = Sparse.upload(random_positives(9, 6, 20), runtime), runtime.normal(6, 4)
     values = runtime.normal(len(matrix.columns))
     expected = matrix.to_torch(values).to_dense() @ dense
@@ -120,15 +120,15 @@ def test_both_forms_of_the_sparse_product_agree():
 
 @given(st.integers(1, 6000), st.integers(1, 20))
 def test_folded_top_k_is_exact(n, k):
-    scores = Runtime.create(DEVICE, n).normal(3, n)
+    scores = TorchRuntime.create(DEVICE, n).normal(3, n)
     best, places = largest(scores, min(k, n))
     assert torch.equal(best, scores.topk(min(k, n)).values) and torch.equal(scores.gather(1, places), best)
 
 
 def test_top_items_are_unseen_available_and_padded():
-    seen, runtime = random_positives(200, 12, 1500), Runtime.create(DEVICE)
+    seen, runtime = random_positives(200, 12, 1500), TorchRuntime.create(DEVICE)
     available, users = np.arange(12) % 4 > 0, np.arange(1, 200, 2)
-    factors = Factors(runtime.normal(200, 3), runtime.normal(12, 3))
+    factors = Embeddings(runtime.normal(200, 3), runtime.normal(12, 3))
     lists = TopItems(users, seen, available, runtime)(factors, 15).tolist()
     scores = (factors.users @ factors.items.T).cpu().numpy()
     for user, found in zip(users, lists, strict=True):

@@ -16,11 +16,11 @@ from multifr.errors import InvalidInput
 from multifr.fairness.moments import Recorder
 from multifr.models.adjustment import ADJUSTMENTS
 from multifr.models.backbones import BACKBONES
-from multifr.models.batch import JudgedUsers
+from multifr.models.batch import VectorSample
 from multifr.models.descent import Descent
 from multifr.models.devices import default_device
 from multifr.models.objectives import build_objectives
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.scoring.scored import Scored
 from multifr.settings import Settings
 from multifr.trainer.gpus import require_gpus, try_gpus
@@ -71,7 +71,7 @@ def test_fitting_reads_nothing_back(name):
 @pytest.mark.parametrize(("name", "trains"), list(zip(BACKBONES, ADJUSTMENTS, strict=True)))
 def test_a_step_of_multi_fr_reads_nothing_back(name, trains):
     problem = small_problem(backbone=name, multi_fr={"trains": trains}, **BRIEF)
-    sample, objectives = JudgedUsers(problem, fit_backbone(problem)[1]), build_objectives(problem)
+    sample, objectives = VectorSample(problem, fit_backbone(problem)[1]), build_objectives(problem)
     for objective in objectives:
         objective.measure(sample.start, None)
     descent = Descent(sample, objectives, 0.5)
@@ -114,13 +114,13 @@ def test_torch_compiles_nothing_at_run_time():
     check = """
 import torch
 from torch._native import registry
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 
 registry.register_op_override("triton", "aten", "bmm", "CUDA", lambda *_: True, lambda *_: None)
 registry._register_all_overrides()
 (override,) = registry._graphs["bmm", "CUDA"]
 assert override.active
-Runtime.create("cpu")
+TorchRuntime.create("cpu")
 assert not override.active
 """
     subprocess.run([sys.executable, "-c", check], check=True)
@@ -164,7 +164,7 @@ def with_a_gpu(monkeypatch):
 def test_a_gpu_that_torch_cannot_use_is_passed_over_or_if_demanded_refused_with_the_cause(with_a_gpu, fault):
     with_a_gpu(**fault)
     (cause,) = (str(error).splitlines()[0].rstrip(".") for error in fault.values())
-    assert Runtime.create().device.type == "cpu" and cause in default_device().note
+    assert TorchRuntime.create().device.type == "cpu" and cause in default_device().note
     with pytest.raises(InvalidInput, match=re.escape(cause) + ".*nvidia-smi"):
         try_gpus(1)
 
@@ -184,7 +184,7 @@ def test_a_gpu_that_works_is_taken_unless_the_setting_forces_the_cpu(with_a_gpu,
     assert default_device() == ("cuda", None)
     monkeypatch.setenv("MULTIFR_DEVICE", "cpu")
     with_a_gpu(at_start=SystemExit("The GPU was touched."))
-    assert Runtime.create().device.type == "cpu"
+    assert TorchRuntime.create().device.type == "cpu"
     with pytest.raises(InvalidInput, match="MULTIFR_DEVICE is cpu"):
         require_gpus(1)
     # The demo's service gets none of the other variables.

@@ -9,11 +9,11 @@ from multifr.errors import InvalidInput
 from multifr.measurement import metrics
 from multifr.models.adjustment import ADJUSTMENTS
 from multifr.models.backbones.wrmf import extra_confidence
-from multifr.models.batch import JudgedUsers, Minibatch
+from multifr.models.batch import VectorBatch, VectorSample
 from multifr.models.descent import Descent
 from multifr.models.objectives import build_objectives
 from multifr.models.objectives.producer import ProducerFairness
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.models.smooth import smooth_ndcg_curves, smooth_ranks
 from multifr.trainer.pipeline.job import fit_backbone
 from tests.models.planted import DEVICE, small_problem
@@ -25,15 +25,15 @@ def fit():
 
 
 def whole_batch(problem, fit):
-    sample = JudgedUsers(problem, fit)
-    return Minibatch(
+    sample = VectorSample(problem, fit)
+    return VectorBatch(
         sample, torch.zeros(sample.adjustment.size, device=DEVICE), torch.arange(len(sample), device=DEVICE)
     )
 
 
 @given(st.integers(0, 10_000), st.integers(1, 30))
 def test_cold_smooth_ranks_and_ndcg_are_the_true_ones(seed, n_real):
-    runtime = Runtime.create(DEVICE, seed)
+    runtime = TorchRuntime.create(DEVICE, seed)
     scores, real = runtime.permutation(30)[None].float(), (torch.arange(30, device=DEVICE) < n_real)[None]
     ranks = smooth_ranks(scores, real, 0.01)
     true_ranks = rankdata(-scores[0, :n_real].cpu())
@@ -47,7 +47,7 @@ def test_cold_smooth_ranks_and_ndcg_are_the_true_ones(seed, n_real):
 
 
 def test_the_gradient_of_smooth_ranks_matches_finite_differences():
-    scores = Runtime.create(DEVICE).normal(2, 6).double().requires_grad_()
+    scores = TorchRuntime.create(DEVICE).normal(2, 6).double().requires_grad_()
     real = (torch.arange(6, device=DEVICE) < 4).expand(2, -1)
     assert torch.autograd.gradcheck(lambda s: smooth_ranks(s, real), scores)
 
@@ -81,10 +81,10 @@ def test_sampled_squared_loss_estimates_the_wrmf_objective(fit):
 @pytest.mark.parametrize("trains", ADJUSTMENTS)
 def test_the_scores_that_are_trained_are_those_that_are_served(fit, trains):
     problem = small_problem(multi_fr={"trains": trains})
-    sample = JudgedUsers(problem, fit)
+    sample = VectorSample(problem, fit)
     adjustment = sample.adjustment
     for parameters in (torch.zeros(adjustment.size, device=DEVICE), 0.1 * problem.runtime.normal(adjustment.size)):
-        batch = Minibatch(sample, parameters, torch.arange(50, device=DEVICE))
+        batch = VectorBatch(sample, parameters, torch.arange(50, device=DEVICE))
         served = adjustment.apply(parameters, fit.factors, problem.train.liked)
         scores = served.users[batch.users] @ served.items.T
         torch.testing.assert_close(batch.scores(batch.candidates), scores.gather(1, batch.candidates))
@@ -102,8 +102,8 @@ def test_descending_one_objective_lowers_it_on_true_ranks(fit, name):
     descent, after = Descent(batch.sample, [objective], 0), []
     for _ in range(12):
         descent.step(0.3)
-        outcome = problem.judge(batch.sample.adjustment.apply(descent.parameters, fit.factors))
-        after.append(objective.measure(outcome, batch))
+        rankings = problem.judge(batch.sample.adjustment.apply(descent.parameters, fit.factors))
+        after.append(objective.measure(rankings, batch))
     assert min(after) < 0.7 * before
 
 

@@ -11,21 +11,21 @@ from torch.nn.functional import cross_entropy
 from torch.utils.flop_counter import FlopCounterMode
 
 from multifr.errors import TrainingFailed
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.models.sequence.network import Shape, Weights, queries
 from multifr.models.sequence.optimisers import Muon
-from multifr.models.sequence.plan import CORE_SECOND, MOST_STEPS, REFIT_SHARE, Plan, step_work
+from multifr.models.sequence.plan import CORE_SECOND, MOST_STEPS, REFIT_SHARE, SequencePlan, step_work
 from multifr.models.sequence.softmax import NegativeSampler, losses
 from multifr.models.sequence.stream import Sequences, Stream
 from multifr.models.sequence.training import fit, refit
 from tests.models.test_devices import Synchronisations
 
 ITEMS = 40
-PLAN = Plan(Shape(16, 1, 2, 6), 32, 120, 20, ITEMS, dropout=0.0, learning_rate=0.02, hide_seen=False)
+PLAN = SequencePlan(Shape(16, 1, 2, 6), 32, 120, 20, ITEMS, dropout=0.0, learning_rate=0.02, hide_seen=False)
 
 
 def cpu(seed=0):
-    return Runtime.create("cpu", seed)
+    return TorchRuntime.create("cpu", seed)
 
 
 def from_rows(rows, n_items=ITEMS, moments=None):
@@ -197,7 +197,7 @@ def test_steps_read_nothing_back_and_make_nothing_on_the_default_device():
 @pytest.mark.parametrize("seconds", [0.1, 10, 300, 1e5])
 def test_a_plan_stays_within_its_work(seconds):
     sequences = from_rows(np.random.default_rng(0).integers(5000, size=(1000, 100)), 5000)
-    plan = Plan.choose(sequences, seconds * CORE_SECOND)
+    plan = SequencePlan.choose(sequences, seconds * CORE_SECOND)
     step = step_work(plan.shape, plan.rows, plan.negatives, 5000)
     assert (plan.steps - 1) * step * (1 + REFIT_SHARE) <= seconds * CORE_SECOND
     assert plan.sufficient == (seconds > 1) and plan.hide_seen
@@ -212,11 +212,11 @@ def test_the_estimate_of_work_covers_the_matrix_products():
 
 def test_batches_grow_only_where_the_steps_would_be_too_many():
     sequences = from_rows(np.random.default_rng(0).integers(5000, size=(4000, 100)), 5000)
-    on_cpu, on_gpu = Plan.choose(sequences, 150 * CORE_SECOND), Plan.choose(sequences)
+    on_cpu, on_gpu = SequencePlan.choose(sequences, 150 * CORE_SECOND), SequencePlan.choose(sequences)
     assert on_cpu.shape == on_gpu.shape and on_cpu.rows < on_gpu.rows and MOST_STEPS / 2 < on_gpu.steps < MOST_STEPS
 
 
 def test_a_plan_reads_the_data():
-    assert Plan.choose(from_rows(rings(), moments=[0] * 6)) is None
-    assert Plan.choose(Sequences(np.zeros(3, int), np.empty(0, int), 4, np.empty(0, int))) is None
-    assert not Plan.choose(from_rows(rings(n_items=3))).hide_seen
+    assert SequencePlan.choose(from_rows(rings(), moments=[0] * 6)) is None
+    assert SequencePlan.choose(Sequences(np.zeros(3, int), np.empty(0, int), 4, np.empty(0, int))) is None
+    assert not SequencePlan.choose(from_rows(rings(n_items=3))).hide_seen

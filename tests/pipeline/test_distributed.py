@@ -19,9 +19,9 @@ from multifr.measurement import metrics
 from multifr.models.backbones import BACKBONES
 from multifr.models.backbones.ngcf import Graph, normalised_graph, propagate
 from multifr.models.ranks import TorchRanks
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.models.sequence import training
-from multifr.models.sequence.plan import Plan
+from multifr.models.sequence.plan import SequencePlan
 from multifr.models.sequence.stream import Sequences
 from multifr.models.sparse import Sparse
 from multifr.scoring.scorer import Scorer
@@ -52,9 +52,9 @@ def everything(users, ranks):
         scores = iter(range(1000))
         fitting = backbone(small_recipe(wrmf=FIXED))
         found[name] = fitting.fit(
-            data.liked, lambda _, s=scores: next(s), Runtime.create("cpu", 0, ranks)
+            data.liked, lambda _, s=scores: next(s), TorchRuntime.create("cpu", 0, ranks)
         ).factors.to_numpy()
-    runtime, rng = Runtime.create("cpu", 0, ranks), np.random.default_rng(0)
+    runtime, rng = TorchRuntime.create("cpu", 0, ranks), np.random.default_rng(0)
     graph = Graph(Sparse.upload(normalised_graph(data.liked, ranks), runtime), len(users), runtime)
     vectors, weights = (torch.tensor(rng.normal(size=size)).float() for size in ((sum(LIKED.shape), 3), (2, 2, 3, 3)))
     own = torch.cat([vectors[rows], vectors[DATA.n_users :]]).requires_grad_()
@@ -69,8 +69,8 @@ def everything(users, ranks):
     # Only the last rank's users walk through the upper items.
     walks = np.array([user % 20 + np.arange(8) + 30 * (user >= 150) for user in users], np.int32).reshape(-1)
     sequences = Sequences(np.arange(len(users) + 1) * 8, walks, 60, None, ranks)
-    plan = replace(Plan.choose(sequences, 1e9), steps=80)
-    found["sequence"] = training.fit(sequences, plan, Runtime.create("cpu", 0, ranks)).model
+    plan = replace(SequencePlan.choose(sequences, 1e9), steps=80)
+    found["sequence"] = training.fit(sequences, plan, TorchRuntime.create("cpu", 0, ranks)).model
     return found
 
 

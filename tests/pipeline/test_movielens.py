@@ -6,12 +6,12 @@ import pytest
 from benchmarks.public_data import load, split
 from benchmarks.quality import figures
 from multifr.models.factors import TopItems
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.recipe import Recipe
 from multifr.trainer.pipeline.job import fit_backbone
 from multifr.trainer.pipeline.multi_fr import MultiFr
 from multifr.trainer.pipeline.selection import select
-from multifr.trainer.pipeline.split import hold_out, pose
+from multifr.trainer.pipeline.split import hold_out, make_problem
 from tests.models.planted import DEVICE
 
 
@@ -23,8 +23,12 @@ def ml_100k(test_data):
 def test_multi_fr_lowers_the_refitted_models_popularity_disparity_on_unseen_data(ml_100k):
     seed = 0
     liked, test = split(ml_100k.liked, seed)
-    data, recipe, runtime = replace(ml_100k, liked=liked, seen=liked), Recipe(seed=seed), Runtime.create(DEVICE, seed)
-    problem = pose(*hold_out(data, seed), recipe, runtime)
+    data, recipe, runtime = (
+        replace(ml_100k, liked=liked, seen=liked),
+        Recipe(seed=seed),
+        TorchRuntime.create(DEVICE, seed),
+    )
+    problem = make_problem(*hold_out(data, seed), recipe, runtime)
     (backbone, fit), multi_fr = fit_backbone(problem), MultiFr(problem)
     chosen = select(multi_fr.run(fit), recipe).chosen
     refit, top_items = backbone.refit(liked, runtime), TopItems(np.arange(data.n_users), liked, data.available, runtime)

@@ -9,7 +9,7 @@ import torch
 from multifr.data.catalogue import Catalogue
 from multifr.data.dataset import Dataset
 from multifr.data.events import Events
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.models.sequence.plan import FULL_WORK
 from multifr.recipe import Recipe
 from multifr.scoring.query import Query
@@ -58,12 +58,12 @@ def test_the_card_says_why_it_was_not_trained(wanted, events, status, monkeypatc
     monkeypatch.setattr(sequence, "_SECONDS_PER_ITEM", 1e-5)
     monkeypatch.setattr(sequence, "_SECONDS_PER_EVENT", 0)
     past, _ = past_of(walks(**events), events.get("users", USERS), Catalogue(np.ones(ITEMS, bool), {}))
-    model = sequence.SequenceModel(Recipe(sequence=wanted), Runtime.create("cpu"))
+    model = sequence.SequenceModel(Recipe(sequence=wanted), TorchRuntime.create("cpu"))
     assert model.fit(past) == [] and model.refit(past, {"sequence"}) == [] and status in model.status
 
 
 def test_a_gpu_gets_all_the_work_and_a_cpu_a_share_that_grows_with_the_data():
-    cpu = Runtime.create("cpu")
+    cpu = TorchRuntime.create("cpu")
     on_cpu, on_gpu = (
         sequence.SequenceModel(Recipe(), each) for each in (cpu, replace(cpu, device=torch.device("cuda")))
     )

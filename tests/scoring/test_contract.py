@@ -10,7 +10,7 @@ import pytest
 from multifr.data.arrays import NO_ITEMS
 from multifr.data.events import Events
 from multifr.data.flat import ENTRY, flatten, restore
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.models.sequence.network import Shape, Weights
 from multifr.scoring.blend import prior_blend
 from multifr.scoring.history import History
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.parametrize("kind", sorted(SIGNALS))
 @pytest.fixture(scope="module")
 def model(model):
     """With a sequence model too, for which its random start will do."""
-    start = Weights.initial(N_ITEMS, Shape(8, 1, 2, 10), Runtime.create("cpu")).export(10)
+    start = Weights.initial(N_ITEMS, Shape(8, 1, 2, 10), TorchRuntime.create("cpu")).export(10)
     signals = {**model.signals, NextItem.kind: NextItem.of(start, np.ones(N_ITEMS))}
     return replace(model, signals=signals, discovery=prior_blend(signals), everything=prior_blend(signals))
 

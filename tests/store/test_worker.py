@@ -6,10 +6,10 @@ from types import SimpleNamespace
 from multifr.store.database import Database, DatabaseUnavailable
 from multifr.store.training import jobs
 from multifr.trainer import worker as working
-from multifr.trainer.distributed import Layout
+from multifr.trainer.distributed import JobLayout
 from multifr.trainer.worker import Worker
 
-LAYOUT = Layout(nodes=2)
+LAYOUT = JobLayout(nodes=2)
 
 
 def test_a_worker_that_waits_for_machines_does_not_start_without_them(embedded_store, monkeypatch):

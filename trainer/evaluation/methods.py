@@ -85,7 +85,7 @@ def _mgda(trial: Trial, k: int, fairness: float) -> Served:
 
 
 def _fixed_weights(trial: Trial, k: int, fairness: float) -> Served:
-    accuracy, *others = (objective.name for objective in build_objectives(trial.pose(trial.recipe)))
+    accuracy, *others = (objective.name for objective in build_objectives(trial.make_problem(trial.recipe)))
     weights = {accuracy: 1 - fairness} | {name: fairness / len(others) for name in others}
     settings = {"accuracy_floors": [0], "weights": weights}
     return _unpriced(trial, k, trial.multi_fr({"accuracy_budget": UNBOUNDED_BUDGET}, settings, last=True))

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from multifr.measurement.metrics import CUTOFF
 from multifr.recipe import Recipe
 from multifr.trainer.evaluation.split import SplitRule
 
 
 @dataclass(frozen=True)
-class Plan:
+class EvaluationPlan:
     """`recipe` gives the training settings, but for the backbone and the seed.
 
     `protected` names items as ATTRIBUTE:GROUP. `loss` is the share of accuracy at which sweeps are compared.
@@ -15,7 +16,7 @@ class Plan:
 
     methods: tuple[str, ...]
     backbones: tuple[str, ...] = ("wrmf",)
-    ks: tuple[int, ...] = (20,)
+    ks: tuple[int, ...] = (CUTOFF,)
     seeds: int = 3
     split: SplitRule = "random"
     sweep: bool = True

@@ -39,7 +39,7 @@ def priced_lists(trial: Trial, k: int, budget: float, multi_fr: bool) -> tuple[I
 
 
 def _fit(trial: Trial, multi_fr: bool) -> Arrays:
-    train, recipe, problem = trial.split.train, trial.recipe, trial.pose(trial.recipe)
+    train, recipe, problem = trial.split.train, trial.recipe, trial.make_problem(trial.recipe)
     some = np.random.default_rng(trial.seed).permutation(problem.users)[: max(_SCORES_AT_ONCE // train.n_items, 100)]
     relevant = trial.split.validation[some].toarray() > 0
     link = Link.fit(*_scores(trial, some, train.seen), relevant, np.random.default_rng(trial.seed))

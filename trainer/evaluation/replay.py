@@ -14,6 +14,7 @@ from multifr.fairness.lists import padded
 from multifr.fairness.policy import Policy
 from multifr.fairness.simulation import spread
 from multifr.measurement import metrics
+from multifr.measurement.metrics import CUTOFF
 from multifr.ranking.ranker import ListQuery, Ranker
 from multifr.recipe import Recipe
 from multifr.scoring.scorer import Scorer
@@ -22,8 +23,7 @@ from multifr.trainer.pipeline.holdout import FEWEST_MOMENTS, chooses_again, goal
 from multifr.trainer.pipeline.options import Progress
 from multifr.trainer.pipeline.replay import replay
 from multifr.trainer.pipeline.scoring import ndcg, past_of, simple_rules
-from multifr.trainer.pipeline.softmax import K
-from multifr.trainer.pipeline.split import part_of
+from multifr.trainer.pipeline.split import with_events
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def replay_future(
             "had an earlier one. Use --split random."
         )
     options = RunOptions(progress=lambda done, stage: progress(0.7 * done, stage))
-    model = train(part_of(data, holdout.past), recipe, options, holdout.past).model
+    model = train(with_events(data, holdout.past), recipe, options, holdout.past).model
     catalogue = Catalogue(holdout.listable(data.catalogue), data.item_groups)
     scorer = Scorer(model.scoring)
     ranker = Ranker(scorer, model.fairness, catalogue, Policy.model_validate({}), seed=recipe.seed)
@@ -57,8 +57,8 @@ def replay_future(
     for moment, _ in replay(scorer, holdout, lambda done: progress(0.7 + 0.15 * done, "replay")):
         history = scorer.histories.of(moment.user)
         if len(wanted := moment.wanted(history, repeats)):
-            queries = [ListQuery(history, K, repeats, user=moment.user, fair=fair) for fair in (False, True)]
-            lists.append(padded(ranker.rank(queries), K))
+            queries = [ListQuery(history, CUTOFF, repeats, user=moment.user, fair=fair) for fair in (False, True)]
+            lists.append(padded(ranker.rank(queries), CUTOFF))
             relevant.append(wanted)
             lengths.append(len(history.liked))
     light = np.array(lengths) <= np.quantile(lengths, 0.2)
@@ -80,7 +80,7 @@ def _figures(lists: Ints, relevant: list[Ints], light: Mask, head: Mask, listabl
     found = np.array([np.isin(*pair) for pair in pairs])
     return {
         "ndcg": each.mean(),
-        "hits": found.mean(axis=0) @ metrics.exposure_weights(K),
+        "hits": found.mean(axis=0) @ metrics.exposure_weights(CUTOFF),
         "under_shown_hits": metrics.under_shown_hits(lists, found, head),
         "light_ndcg": each[light].mean(),
         **spread(lists, listable),

@@ -12,7 +12,7 @@ from plotly.offline import get_plotlyjs
 
 from multifr.trainer.evaluation.charts import frontier
 from multifr.trainer.evaluation.methods import METHODS
-from multifr.trainer.evaluation.plan import Plan
+from multifr.trainer.evaluation.plan import EvaluationPlan
 from multifr.trainer.evaluation.split import Source
 from multifr.trainer.evaluation.summary import MARGIN, METHOD, at_loss, over_seeds
 
@@ -45,7 +45,7 @@ CHARTED = ("exposure_gini", "gini", "light_tenth_kept", "worst_tenth_kept", "dis
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     title: str
     headings: list[str]
     rows: list[list[str]]
@@ -56,7 +56,7 @@ class Report:
     """`runs` has a row for each backbone, k, method, strength and seed."""
 
     source: Source
-    plan: Plan
+    plan: EvaluationPlan
     runs: pd.DataFrame
 
     @property
@@ -83,13 +83,13 @@ class Report:
     def sections(self) -> list[tuple[str, int]]:
         return [(backbone, k) for backbone in self.plan.backbones for k in self.plan.ks]
 
-    def tables(self, backbone: str, k: int, figures: Sequence[str] = HEADLINE) -> list[Table]:
+    def tables(self, backbone: str, k: int, figures: Sequence[str] = HEADLINE) -> list[ReportTable]:
         frames = {"each method at its usual strength": self.usual}
         if self.plan.sweep:
             frames[f"at {self.plan.loss * 100:g}% of NDCG or hits lost, or as near as a method gets"] = self.equal
         columns = self._columns(figures)
         return [
-            Table(
+            ReportTable(
                 f"{backbone.upper()}, lists of {k}: {title}",
                 ["Method", *map(heading, columns)],
                 [

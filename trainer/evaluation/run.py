@@ -9,7 +9,7 @@ import pandas as pd
 from multifr.errors import InvalidInput
 from multifr.trainer.evaluation.figures import Figures
 from multifr.trainer.evaluation.methods import DEFAULT_METHODS, METHODS
-from multifr.trainer.evaluation.plan import Plan
+from multifr.trainer.evaluation.plan import EvaluationPlan
 from multifr.trainer.evaluation.rerankers import RERANKERS
 from multifr.trainer.evaluation.saved import Saved
 from multifr.trainer.evaluation.split import Source
@@ -25,7 +25,7 @@ def choose_methods(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(name for name in METHODS if name in {"plain", *(wanted or DEFAULT_METHODS)} or "all" in wanted)
 
 
-def run(source: Source, plan: Plan, saved: Saved, progress: Progress) -> pd.DataFrame:
+def run(source: Source, plan: EvaluationPlan, saved: Saved, progress: Progress) -> pd.DataFrame:
     """A row of figures for each backbone, k, method, strength and seed."""
     steps = [(k, name, strength) for k in plan.ks for name in plan.methods for strength in _strengths(name, plan)]
     rows: list[dict[str, object]] = []
@@ -43,7 +43,7 @@ def run(source: Source, plan: Plan, saved: Saved, progress: Progress) -> pd.Data
     return pd.DataFrame(rows)
 
 
-def _strengths(name: str, plan: Plan) -> list[float]:
+def _strengths(name: str, plan: EvaluationPlan) -> list[float]:
     method = METHODS[name]
     return sorted(map(float, {method.usual, *(method.sweep if plan.sweep else ())}))
 

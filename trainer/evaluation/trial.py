@@ -13,20 +13,20 @@ from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.groups import POPULARITY, Grouping, fold, popularity_groups
 from multifr.errors import InvalidInput
 from multifr.measurement.measures import long_tail
-from multifr.models.backbones.base import Fit
-from multifr.models.factors import Factors
+from multifr.models.backbones.base import BackboneFit
+from multifr.models.factors import Embeddings
 from multifr.models.problem import Problem, positives_per_item
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.recipe import Recipe
 from multifr.trainer.evaluation.figures import Judge
-from multifr.trainer.evaluation.plan import Plan
+from multifr.trainer.evaluation.plan import EvaluationPlan
 from multifr.trainer.evaluation.rerankers.problem import Reranking
 from multifr.trainer.evaluation.saved import Arrays, Saved
 from multifr.trainer.evaluation.split import Source, Split, split
 from multifr.trainer.pipeline.job import fit_backbone
 from multifr.trainer.pipeline.multi_fr import MultiFr
 from multifr.trainer.pipeline.selection import select
-from multifr.trainer.pipeline.split import pose
+from multifr.trainer.pipeline.split import make_problem
 
 # Re-rankers read whole rows of scores, so large data is judged on a sample of its users.
 MOST_SCORES = 40_000_000
@@ -44,7 +44,7 @@ class Model:
 
 
 class Trial:
-    def __init__(self, source: Source, plan: Plan, backbone: str, seed: int, saved: Saved) -> None:
+    def __init__(self, source: Source, plan: EvaluationPlan, backbone: str, seed: int, saved: Saved) -> None:
         self._source, self.saved, self.plan, self.seed = source, saved, plan, seed
         self.recipe = plan.recipe.model_copy(update={"backbone": backbone, "seed": seed})
         self.key = [source.digest, plan.split, seed, backbone, getattr(self.recipe, backbone).model_dump()]
@@ -89,20 +89,20 @@ class Trial:
     @cached_property
     def user_attribute(self) -> str:
         """For the methods that balance one: the recipe's first, or else the one with the fewest groups."""
-        groupings = self.pose(self.recipe).consumer_groups
+        groupings = self.make_problem(self.recipe).consumer_groups
         if not groupings:
             raise InvalidInput("A chosen method needs a user attribute with two groups. Import one, or leave it out.")
         if self.recipe.consumer_groups:
             return next(iter(groupings))
         return min(groupings, key=lambda attribute: len(groupings[attribute].labels))
 
-    def pose(self, recipe: Recipe) -> Problem:
-        return pose(self.split.train, self.split.validation, recipe, Runtime.create(seed=self.seed))
+    def make_problem(self, recipe: Recipe) -> Problem:
+        return make_problem(self.split.train, self.split.validation, recipe, TorchRuntime.create(seed=self.seed))
 
     @cached_property
     def _fit(self) -> Arrays:
         def compute() -> Arrays:
-            fit = fit_backbone(self.pose(self.recipe))[1]
+            fit = fit_backbone(self.make_problem(self.recipe))[1]
             users, items = fit.factors.to_numpy()
             return {"users": users, "items": items, "names": list(fit.settings), "values": list(fit.settings.values())}
 
@@ -119,10 +119,12 @@ class Trial:
         start = self._fit
 
         def compute() -> Arrays:
-            problem = self.pose(recipe)
-            factors = Factors(problem.runtime.tensor(start["users"]), problem.runtime.tensor(start["items"]))
+            problem = self.make_problem(recipe)
+            factors = Embeddings(problem.runtime.tensor(start["users"]), problem.runtime.tensor(start["items"]))
             multi_fr = MultiFr(problem)
-            checkpoints = multi_fr.run(Fit(factors, dict(zip(start["names"], start["values"].tolist(), strict=True))))
+            checkpoints = multi_fr.run(
+                BackboneFit(factors, dict(zip(start["names"], start["values"].tolist(), strict=True)))
+            )
             selection = select(checkpoints, recipe)
             users, items = multi_fr.factors(checkpoints[-1] if last else selection.chosen).to_numpy()
             return {"users": users, "items": items, "ndcg_lost": selection.ndcg_lost}

@@ -11,7 +11,7 @@ from multifr.data.ranks import ALONE, Ranks
 from multifr.scoring.blend import NO_HISTORY, Blend, feature_spans, prior_blend
 from multifr.scoring.signals import Factors, Popularity, Repeats, Signal
 from multifr.trainer.pipeline.replay import Example
-from multifr.trainer.pipeline.softmax import FOLDS, Chunk, SoftmaxFit, chunked, fit_sizes, with_bounds
+from multifr.trainer.pipeline.softmax import FOLDS, ExampleBlock, SoftmaxFit, fit_sizes, in_blocks, with_bounds
 
 _ABLATION_STEPS = 3
 # What a signal must take off the held-out log loss of a moment, where there are enough moments to tell.
@@ -51,7 +51,7 @@ def fit_blend(
     bounds = with_bounds(start, examples, ranks)
     standing = np.zeros(start.weights.shape, np.bool_)
     standing[:, [spans[kind].start + feature for kind in spans for feature in signals[kind].standing]] = True
-    fit = SoftmaxFit(list(chunked(examples, bounds, repeats)), start.weights, standing[0], ranks, tick)
+    fit = SoftmaxFit(list(in_blocks(examples, bounds, repeats)), start.weights, standing[0], ranks, tick)
     # Popularity is all there is for a user without a history.
     standing[NO_HISTORY, spans[Popularity.kind]] = True
     if repeats and Repeats.kind in spans:
@@ -77,13 +77,13 @@ def fit_blend(
         return Blend(weights, sizes, bounds.lows, bounds.highs, bounds.usual)
 
     by_fold = [blend(weights) for weights in fit.by_fold(free)]
-    return Blended(blend(fit.weights), by_fold, gains, _rules(fit.chunks, signals, ranks) if reported else {}, dropped)
+    return Blended(blend(fit.weights), by_fold, gains, _rules(fit.blocks, signals, ranks) if reported else {}, dropped)
 
 
 def fit_weights(examples: Sequence[Example], start: Blend, ranks: Ranks) -> Blend:
     """With nothing dropped, and nothing judged."""
     bounds = with_bounds(start, examples, ranks)
-    fit = SoftmaxFit(list(chunked(examples, bounds, True)), start.weights, np.zeros(1, np.bool_), ranks, lambda: None)
+    fit = SoftmaxFit(list(in_blocks(examples, bounds, True)), start.weights, np.zeros(1, np.bool_), ranks, lambda: None)
     fit.solve(np.ones(start.weights.shape, np.bool_))
     return replace(bounds, weights=fit.weights.astype(np.float32), sizes=fit_sizes(fit))
 
@@ -115,16 +115,16 @@ def _gain(fit: SoftmaxFit, free: Mask, features: Mask) -> float:
 
 def judge_rules(examples: Sequence[Example], signals: Mapping[str, Signal], repeats: bool) -> dict[str, float]:
     judged = [example for example in examples if example.n_relevant[repeats]]
-    return _rules(list(chunked(judged, prior_blend(signals), repeats)), signals, ALONE)
+    return _rules(list(in_blocks(judged, prior_blend(signals), repeats)), signals, ALONE)
 
 
-def _rules(chunks: Sequence[Chunk], signals: Mapping[str, Signal], ranks: Ranks) -> dict[str, float]:
+def _rules(blocks: Sequence[ExampleBlock], signals: Mapping[str, Signal], ranks: Ranks) -> dict[str, float]:
     """Each rule at its best setting, with ties broken by popularity."""
     spans = feature_spans(signals)
     popular = spans[Popularity.kind].start
 
     def ndcg(feature: int) -> float:
-        found = [chunk.ndcg(chunk.features[:, feature] + 1e-5 * chunk.features[:, popular]) for chunk in chunks]
+        found = [block.ndcg(block.features[:, feature] + 1e-5 * block.features[:, popular]) for block in blocks]
         return float(np.concatenate(ranks.joined(found)).mean())
 
     return {

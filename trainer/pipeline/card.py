@@ -11,7 +11,7 @@ from multifr.measurement import metrics
 from multifr.models.objectives import Objective
 from multifr.trainer.pipeline.blending import Blended
 from multifr.trainer.pipeline.scoring import Judged, Scoring, ndcg
-from multifr.trainer.pipeline.selection import Selection
+from multifr.trainer.pipeline.selection import ParetoSelection
 
 
 def held_out_metrics(judged: Judged, blended: Blended, available: Mask) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def scoring_sections(scoring: Scoring) -> dict[str, Any]:
     }
 
 
-def multi_fr_sections(objectives: Sequence[Objective], selection: Selection) -> dict[str, Any]:
+def multi_fr_sections(objectives: Sequence[Objective], selection: ParetoSelection) -> dict[str, Any]:
     return {
         "objectives": [
             {
@@ -79,12 +79,12 @@ def multi_fr_sections(objectives: Sequence[Objective], selection: Selection) -> 
     }
 
 
-def plain(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     """With Python's own scalars, and null for a figure that could not be computed."""
     if isinstance(value, dict):
-        return {key: plain(part) for key, part in value.items()}
+        return {key: as_json(part) for key, part in value.items()}
     if isinstance(value, list):
-        return [plain(part) for part in value]
+        return [as_json(part) for part in value]
     if isinstance(value, np.generic):
         value = value.item()
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -13,17 +13,17 @@ from multifr.data.events import Events
 from multifr.data.robots import thinned
 from multifr.fairness.calibration import fit_fairness
 from multifr.models.backbones import BACKBONES
-from multifr.models.backbones.base import Backbone, Fit
+from multifr.models.backbones.base import Backbone, BackboneFit
 from multifr.models.backbones.wrmf import Wrmf
 from multifr.models.devices import default_device
 from multifr.models.problem import Problem, positives_per_item
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.ranking.model import ServingModel
 from multifr.ranking.recording import record_traffic
 from multifr.recipe import Recipe
 from multifr.scoring.model import ScoringModel, arrange
 from multifr.scoring.signals import Factors
-from multifr.trainer.pipeline.card import held_out_metrics, multi_fr_sections, plain, scoring_sections
+from multifr.trainer.pipeline.card import as_json, held_out_metrics, multi_fr_sections, scoring_sections
 from multifr.trainer.pipeline.holdout import Holdout, chooses_again, goal_types, hold_out
 from multifr.trainer.pipeline.multi_fr import MultiFr
 from multifr.trainer.pipeline.options import RunOptions
@@ -31,7 +31,7 @@ from multifr.trainer.pipeline.scoring import Scoring, fit_signals, past_of
 from multifr.trainer.pipeline.selection import select
 from multifr.trainer.pipeline.sequence import SequenceModel
 from multifr.trainer.pipeline.served_multi_fr import train_tilt, trains_served_lists
-from multifr.trainer.pipeline.split import backbone_split, part_of, pose
+from multifr.trainer.pipeline.split import backbone_split, make_problem, with_events
 from multifr.trainer.pipeline.stages import Stages
 from multifr.trainer.pipeline.worth import event_worth
 
@@ -51,7 +51,7 @@ class Trained:
     catalogue: Catalogue
 
 
-def fit_backbone(problem: Problem) -> tuple[Backbone, Fit]:
+def fit_backbone(problem: Problem) -> tuple[Backbone, BackboneFit]:
     """Fit for accuracy alone, choosing the open settings by held-out NDCG."""
     backbone, share = BACKBONES[problem.recipe.backbone](problem.recipe), MOST_SEARCHED / problem.positives.sum()
     if isinstance(backbone, Wrmf) and share < 1 / 2:
@@ -67,16 +67,16 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
     Each of several ranks gives the next range of users, numbered from 0, and gets a model with only those users' rows.
     """
     stage, seed, ranks = Stages(options.progress), recipe.seed, options.ranks
-    runtime = replace(Runtime.create(options.device, seed, ranks), tick=stage.tick)
+    runtime = replace(TorchRuntime.create(options.device, seed, ranks), tick=stage.tick)
     catalogue = data.catalogue
     with stage("split"):
         all_events = Events.from_matrices(data.liked, data.seen) if events is None else events
         events = thinned(all_events, ranks)
-        data = data if events is all_events else part_of(data, events)
+        data = data if events is all_events else with_events(data, events)
         goals, repeats = goal_types(events, recipe.goal_events, ranks), chooses_again(events, ranks)
         holdout = hold_out(events, goals, data.available, repeats, seed, ranks, data.products)
-        known = part_of(data, holdout.past)
-        problem = pose(*backbone_split(known, holdout, seed), recipe, runtime)
+        known = with_events(data, holdout.past)
+        problem = make_problem(*backbone_split(known, holdout, seed), recipe, runtime)
         multi_fr = MultiFr(problem)
     with stage("backbone"):
         backbone, fit = fit_backbone(problem)
@@ -135,7 +135,7 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
     if events is not all_events:
         # A user's own lists go by all that they did.
         model = replace(model, timelines=arrange(all_events, data.n_users, actions)[0])
-    return Trained(ServingModel(model, fairness), plain(card), scoring.model, holdout, catalogue)
+    return Trained(ServingModel(model, fairness), as_json(card), scoring.model, holdout, catalogue)
 
 
 def _small_products() -> AbstractContextManager[object]:

@@ -11,12 +11,12 @@ from torch import Tensor
 from multifr.data.dataset import Dataset
 from multifr.data.groups import fold
 from multifr.errors import InvalidInput
-from multifr.models.backbones.base import Fit
-from multifr.models.batch import CANDIDATES, JudgedUsers, Sample
+from multifr.models.backbones.base import BackboneFit
+from multifr.models.batch import CANDIDATES, TrainingSample, VectorSample
 from multifr.models.descent import Descent
-from multifr.models.factors import Factors
+from multifr.models.factors import Embeddings
 from multifr.models.objectives import Objective, build_objectives
-from multifr.models.problem import Outcome, Problem
+from multifr.models.problem import Problem, Rankings
 from multifr.recipe import Recipe
 
 TRAINING_SHARE_OF_BUDGET = 0.4
@@ -70,7 +70,7 @@ class Rounds(ABC):
     def _judge(self, parameters: Tensor) -> dict[str, float]:
         """The objectives' values. Also makes this the model that candidates and the objectives' levels come from."""
 
-    def _run(self, sample: Sample) -> list[Checkpoint]:
+    def _run(self, sample: TrainingSample) -> list[Checkpoint]:
         self._sample, self._measured = sample, self._problem.runtime.permutation(len(sample))[:MEASURED_USERS]
         zero = torch.zeros(sample.size, device=sample.users.device)
         backbone = Checkpoint(BACKBONE, 0, None, zero, self._restart(zero))
@@ -121,9 +121,9 @@ class Rounds(ABC):
             if outside.ndcg >= least:
                 return
 
-    def _measure(self, parameters: Tensor, outcome: Outcome) -> dict[str, float]:
+    def _measure(self, parameters: Tensor, rankings: Rankings) -> dict[str, float]:
         batch = self._sample.batch(parameters, self._measured)
-        values = {objective.name: objective.measure(outcome, batch) for objective in self.objectives}
+        values = {objective.name: objective.measure(rankings, batch) for objective in self.objectives}
         # Ranks on different CPUs may round differently, and must still take the same turns.
         return self._problem.runtime.ranks.of(0, lambda: values)
 
@@ -134,15 +134,15 @@ class MultiFr(Rounds):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem, build_objectives(problem))
 
-    def run(self, fit: Fit) -> list[Checkpoint]:
+    def run(self, fit: BackboneFit) -> list[Checkpoint]:
         """The backbone itself, and then every round's checkpoints."""
-        self._users = JudgedUsers(self._problem, fit)
+        self._users = VectorSample(self._problem, fit)
         return self._run(self._users)
 
-    def factors(self, checkpoint: Checkpoint) -> Factors:
+    def factors(self, checkpoint: Checkpoint) -> Embeddings:
         return self._users.adjustment.apply(checkpoint.parameters, self._users.fit.factors)
 
-    def carry_over(self, checkpoint: Checkpoint, refit: Factors, data: Dataset) -> Factors:
+    def carry_over(self, checkpoint: Checkpoint, refit: Embeddings, data: Dataset) -> Embeddings:
         """The checkpoint's adjustment, made to the backbone as refitted on `data`."""
         return self._users.adjustment.apply(checkpoint.parameters, refit, data.liked)
 
@@ -151,9 +151,9 @@ class MultiFr(Rounds):
         return self._measure(parameters, self._users.start)
 
     def _judge(self, parameters: Tensor) -> dict[str, float]:
-        outcome = self._problem.judge(self._users.adjustment.apply(parameters, self._users.fit.factors), CANDIDATES)
-        self._users.refresh(outcome)
-        return self._measure(parameters, outcome)
+        rankings = self._problem.judge(self._users.adjustment.apply(parameters, self._users.fit.factors), CANDIDATES)
+        self._users.refresh(rankings)
+        return self._measure(parameters, rankings)
 
 
 def _fixed_weights(problem: Problem, objectives: Sequence[Objective]) -> Tensor | None:

@@ -12,6 +12,7 @@ from multifr.data.events import UNDATED, Events
 from multifr.data.ranks import ALONE, Ranks
 from multifr.fairness.moments import Recorder
 from multifr.measurement import metrics
+from multifr.measurement.metrics import CUTOFF
 from multifr.scoring.actions import Actions
 from multifr.scoring.blend import Blend, prior_blend
 from multifr.scoring.context import ContextBlend
@@ -26,7 +27,7 @@ from multifr.trainer.pipeline.blending import Blended, fit_blend, judge_rules
 from multifr.trainer.pipeline.context import fit_context
 from multifr.trainer.pipeline.holdout import Holdout
 from multifr.trainer.pipeline.replay import Example, examples, replay
-from multifr.trainer.pipeline.softmax import FOLDS, K
+from multifr.trainer.pipeline.softmax import FOLDS
 
 Tick = Callable[[float], None]
 
@@ -106,7 +107,7 @@ class Scoring:
                 lists.append(top_k(scored))
                 relevant.append(wanted)
         recorder.join(ranks)
-        return Judged(recorder, np.array(ranks.joined(lists)).reshape(-1, K), ranks.joined(relevant))
+        return Judged(recorder, np.array(ranks.joined(lists)).reshape(-1, CUTOFF), ranks.joined(relevant))
 
 
 @dataclass(frozen=True)
@@ -137,15 +138,15 @@ def _described(
 
 
 def top_k(scored: Scored) -> Ints:
-    places = best(np.arange(len(scored.keys)), scored.chances, K)
+    places = best(np.arange(len(scored.keys)), scored.chances, CUTOFF)
     places = places[np.argsort(-scored.chances[places])]
-    listed = np.full(K, -1, np.int32)
+    listed = np.full(CUTOFF, -1, np.int32)
     listed[: len(places)] = np.where(scored.chances[places] >= 0, scored.keys[places], -1)
     return listed
 
 
 def ndcg(listed: Ints, relevant: Ints) -> float:
-    discounts: Floats = metrics.discounts(K)
+    discounts: Floats = metrics.discounts(CUTOFF)
     return float(discounts @ (listed[:, None] == relevant).any(axis=1) / discounts[: len(relevant)].sum())
 
 

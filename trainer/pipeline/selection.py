@@ -11,7 +11,7 @@ from multifr.trainer.pipeline.multi_fr import TRAINING_SHARE_OF_BUDGET, Checkpoi
 
 
 @dataclass(frozen=True)
-class Selection:
+class ParetoSelection:
     checkpoints: Sequence[Checkpoint]
     non_dominated: Mask
     within_budget: Mask
@@ -50,7 +50,7 @@ def least_misery(values: Floats, eligible: Mask, least_range: float = 0.0, least
 
 def select(
     checkpoints: Sequence[Checkpoint], recipe: Recipe, share: float = TRAINING_SHARE_OF_BUDGET, least_range: float = 0.0
-) -> Selection:
+) -> ParetoSelection:
     """The first checkpoint is the backbone. It always anchors the scales, and is chosen where no other qualifies."""
     values = np.array([list(checkpoint.values.values()) for checkpoint in checkpoints])
     pareto = non_dominated(values)
@@ -60,4 +60,4 @@ def select(
     rivals = np.union1d(np.flatnonzero(eligible), [0])
     allowed = share * recipe.accuracy_budget * checkpoints[0].ndcg if least_range else 0.0
     chosen = rivals[least_misery(values[rivals], eligible[rivals], least_range, allowed)]
-    return Selection(checkpoints, pareto, within_budget, int(chosen))
+    return ParetoSelection(checkpoints, pareto, within_budget, int(chosen))

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.models.sequence import training
-from multifr.models.sequence.plan import CORE_SECOND, FULL_WORK, Plan
+from multifr.models.sequence.plan import CORE_SECOND, FULL_WORK, SequencePlan
 from multifr.models.sequence.stream import Sequences
 from multifr.recipe import Recipe
 from multifr.scoring.signals import NextItem
@@ -20,7 +20,7 @@ _FEWEST_EVENTS = 20_000
 class SequenceModel:
     """`status` says, for the model card, what was done or why not."""
 
-    def __init__(self, recipe: Recipe, runtime: Runtime) -> None:
+    def __init__(self, recipe: Recipe, runtime: TorchRuntime) -> None:
         self._wanted, self._runtime = recipe.sequence, runtime
         self._forced = recipe.sequence == "always"
         self._fit: training.SequenceFit | None = None
@@ -32,7 +32,7 @@ class SequenceModel:
             return []
         sequences = _sequences(past)
         events = int(sequences.counts.sum())
-        plan = Plan.choose(sequences, self.work(events, past.n_items))
+        plan = SequencePlan.choose(sequences, self.work(events, past.n_items))
         if plan is None:
             self.status = "not trained: no user has events at two different times"
         elif events < _FEWEST_EVENTS and not self._forced:

@@ -14,14 +14,15 @@ from multifr.fairness.model import Tilt
 from multifr.fairness.moments import Recorder
 from multifr.fairness.simulation import spread
 from multifr.measurement import metrics
+from multifr.measurement.metrics import CUTOFF
 from multifr.models.objectives.accuracy import ServedAccuracy
 from multifr.models.objectives.consumer import ServedConsumerFairness, judged_groups
 from multifr.models.objectives.producer import producer_objectives
-from multifr.models.problem import K, Outcome, Problem
-from multifr.models.served import ServedMoments
+from multifr.models.problem import Problem, Rankings
+from multifr.models.served import PriceSample
 from multifr.recipe import Recipe
 from multifr.trainer.pipeline.multi_fr import Checkpoint, Rounds
-from multifr.trainer.pipeline.selection import Selection, select
+from multifr.trainer.pipeline.selection import ParetoSelection, select
 
 # About what calibration will find, as a multiple of the budget.
 _SACRIFICE = 0.9
@@ -37,7 +38,9 @@ def trains_served_lists(recipe: Recipe) -> bool:
     return recipe.multi_fr.trains == "groups" and recipe.multi_fr.rule == "guarded" and not recipe.extra_objectives
 
 
-def train_tilt(problem: Problem, held_out: Recorder, catalogue: Catalogue, liked: csr_array) -> tuple[Selection, Tilt]:
+def train_tilt(
+    problem: Problem, held_out: Recorder, catalogue: Catalogue, liked: csr_array
+) -> tuple[ParetoSelection, Tilt]:
     """The checkpoints, and the chosen one's tilt for a model that is fitted on `liked`."""
     rounds = ServedMultiFr(problem, held_out, catalogue)
     selection = select(rounds.run(), problem.recipe, rounds.budget_share, _LEAST_RANGE)
@@ -45,7 +48,7 @@ def train_tilt(problem: Problem, held_out: Recorder, catalogue: Catalogue, liked
 
 
 @dataclass(frozen=True)
-class _ServedOutcome(Outcome):
+class _ServedOutcome(Rankings):
     """Which slots were hits is mostly noise, so NDCG is the plain lists' times the share that chances say is kept."""
 
     curves: Floats
@@ -78,8 +81,8 @@ class ServedMultiFr(Rounds):
         consumers = [name for name, each in groupings if len(judged_groups(problem.codes(each))) > 1]
         fairness = [*(ServedConsumerFairness(name, problem) for name in consumers), *producer_objectives(problem)]
         super().__init__(problem, [ServedAccuracy(), *fairness])
-        self._moments = ServedMoments(problem, market)
-        self._plain = Outcome(padded(market.plain, K), relevant)
+        self._moments = PriceSample(problem, market)
+        self._plain = Rankings(padded(market.plain, CUTOFF), relevant)
         self._plain_chances, self._plain_gini = chances_of(market.plain), self._gini([market.plain])
         self._point = self._start = market.settle(self._sacrifice, market.start)
         self._alone: tuple[float, float] | None = None
@@ -105,10 +108,14 @@ class ServedMultiFr(Rounds):
         self._moments.refresh(parameters, self._point)
         return self._measure(parameters, self._outcome(passes))
 
-    def _outcome(self, passes: Passes) -> Outcome:
+    def _outcome(self, passes: Passes) -> Rankings:
         chances, plain = np.mean([chances_of(lists) for lists in passes], axis=0), self._plain_chances
-        kept = np.cumsum(chances * metrics.discounts(K), 1) / np.cumsum(plain * metrics.discounts(K) + 1e-12, 1)
-        hits_kept = (chances @ metrics.exposure_weights(K)).sum() / (plain @ metrics.exposure_weights(K) + 1e-12).sum()
+        kept = np.cumsum(chances * metrics.discounts(CUTOFF), 1) / np.cumsum(
+            plain * metrics.discounts(CUTOFF) + 1e-12, 1
+        )
+        hits_kept = (chances @ metrics.exposure_weights(CUTOFF)).sum() / (
+            plain @ metrics.exposure_weights(CUTOFF) + 1e-12
+        ).sum()
         loss = max(1 - min(kept[:, -1].mean(), hits_kept), 0.0)
         gain = max(self._plain_gini - self._gini(passes), 1e-6)
         if self._alone is None:
@@ -116,9 +123,11 @@ class ServedMultiFr(Rounds):
         # The loss that chances predict is scaled to the budget, which calibration will make prices alone spend.
         needed = loss / max(self._alone[0], 1e-9) * (self._alone[1] / gain) ** (1 / _RETURN)
         ndcg = max(self._plain.ndcg, 1e-6) * max(1 - needed * self._problem.recipe.accuracy_budget, 0.0)
-        lists = np.vstack([padded(each, K) for each in passes])
+        lists = np.vstack([padded(each, CUTOFF) for each in passes])
         return _ServedOutcome(lists, self._plain.held_out, self._plain.ndcg_curves * kept, float(ndcg))
 
     def _gini(self, passes: Passes) -> float:
         listable = self._market.catalogue.available
-        return float(np.nan_to_num(np.mean([spread(padded(each, K), listable)["exposure_gini"] for each in passes])))
+        return float(
+            np.nan_to_num(np.mean([spread(padded(each, CUTOFF), listable)["exposure_gini"] for each in passes]))
+        )

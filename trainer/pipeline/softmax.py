@@ -8,22 +8,21 @@ import numpy as np
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.kernels import kernel
 from multifr.data.ranks import Ranks
-from multifr.measurement.metrics import discounts
+from multifr.measurement.metrics import CUTOFF, discounts
 from multifr.scoring.blend import N_TRAITS, Blend
 from multifr.trainer.pipeline.replay import Example
 
-K = 20
 FOLDS = 5
 # By trait, in units of the features' and traits' spreads. A trait needs more evidence than a feature's own weight.
 _RIDGE = np.array([2.0, 2.0, 50.0, 50.0, 50.0])
-_CHUNK = 128
+_BLOCK = 128
 _LEAST_STEP_GAIN = 5e-4
 _STANDING_SPREAD = 2.0
 _MOST_STEPS = 15
 
 
 @dataclass(frozen=True)
-class Chunk:
+class ExampleBlock:
     """Examples of one fold, padded to one width. `features` is (examples, features, candidates)."""
 
     fold: int
@@ -59,7 +58,7 @@ class Chunk:
 
     def ndcg(self, scores: Floats) -> Floats:
         """Of the real examples. A rank counts the items that the better candidates stand for."""
-        ideal = np.cumsum(discounts(K))[np.minimum(self.n_relevant, K) - 1]
+        ideal = np.cumsum(discounts(CUTOFF))[np.minimum(self.n_relevant, CUTOFF) - 1]
         return (_dcg(scores, self.mass, self.targets) / ideal)[self.real]
 
 
@@ -77,7 +76,7 @@ def _dcg(scores: Floats, mass: Floats, targets: Floats) -> Floats:
                     scores[row, other] == scores[row, own] and other * 7919 % 1009 > own * 7919 % 1009
                 ):
                     ahead += mass[row, other]
-                    if ahead >= K:
+                    if ahead >= CUTOFF:
                         break
             else:
                 gains[row] += 1 / np.log2(ahead + 2)
@@ -85,20 +84,20 @@ def _dcg(scores: Floats, mass: Floats, targets: Floats) -> Floats:
 
 
 class SoftmaxFit:
-    """Each rank has its own users' `chunks`, and they sum the loss and its derivatives."""
+    """Each rank has its own users' `blocks`, and they sum the loss and its derivatives."""
 
     def __init__(
-        self, chunks: Sequence[Chunk], prior: Floats, standing: Mask, ranks: Ranks, tick: Callable[[], None]
+        self, blocks: Sequence[ExampleBlock], prior: Floats, standing: Mask, ranks: Ranks, tick: Callable[[], None]
     ) -> None:
-        self.chunks, self.ranks, self._prior, self._tick = chunks, ranks, prior.astype(np.float64), tick
+        self.blocks, self.ranks, self._prior, self._tick = blocks, ranks, prior.astype(np.float64), tick
         self.weights: Floats = self._prior.copy()
         self._solved = False
         sums = np.zeros((2, prior.shape[1]))
-        for chunk in chunks:
-            sums[0] += chunk.features.sum(axis=(0, 2), dtype=np.float64)
-            sums[1] += np.vecdot(chunk.features, chunk.features).sum(axis=0, dtype=np.float64)
-        means, squares = ranks.total(sums) / max(ranks.total(sum(int(np.count_nonzero(c.mass)) for c in chunks)), 1)
-        traits = np.concatenate(ranks.joined([chunk.traits for chunk in chunks]))
+        for block in blocks:
+            sums[0] += block.features.sum(axis=(0, 2), dtype=np.float64)
+            sums[1] += np.vecdot(block.features, block.features).sum(axis=0, dtype=np.float64)
+        means, squares = ranks.total(sums) / max(ranks.total(sum(int(np.count_nonzero(c.mass)) for c in blocks)), 1)
+        traits = np.concatenate(ranks.joined([block.traits for block in blocks]))
         spreads = np.append([1, 1], traits.std(axis=0)[2:] + 1e-3)
         scales = np.maximum(np.sqrt(np.maximum(squares - means**2, 0)) + 1e-4, _STANDING_SPREAD * standing)
         self._ridge = np.outer(_RIDGE * spreads**2, scales.astype(np.float64) ** 2).ravel()
@@ -128,24 +127,24 @@ class SoftmaxFit:
         """The log loss and each moment's NDCG, by weights that were fitted without its fold."""
         if (key := free.tobytes()) not in self._judged:
             weights = self.by_fold(free)
-            ndcg = self.ranks.joined([chunk.ndcg(chunk.scores(weights[chunk.fold])) for chunk in self.chunks])
-            loss = self.ranks.total(sum((chunk.loss(weights[chunk.fold]) for chunk in self.chunks), 0.0))
+            ndcg = self.ranks.joined([block.ndcg(block.scores(weights[block.fold])) for block in self.blocks])
+            loss = self.ranks.total(sum((block.loss(weights[block.fold]) for block in self.blocks), 0.0))
             self._judged[key] = loss, np.concatenate(ndcg)
         return self._judged[key]
 
     def _loss(self, weights: Floats) -> float:
         self._tick()
         penalty = float(self._ridge @ (weights - self._prior).ravel() ** 2) / 2
-        return self.ranks.total(penalty / self.ranks.size + sum(chunk.loss(weights) for chunk in self.chunks))
+        return self.ranks.total(penalty / self.ranks.size + sum(block.loss(weights) for block in self.blocks))
 
     def _differentiate(self) -> None:
         size = self.weights.size
         self._judged: dict[bytes, tuple[float, Floats]] = {}
         self._slopes, self._hessians = np.zeros((FOLDS, size)), np.zeros((FOLDS, size, size))
-        for chunk in self.chunks:
-            slopes, hessian = chunk.derivatives(self.weights)
-            self._slopes[chunk.fold] += slopes
-            self._hessians[chunk.fold] += hessian
+        for block in self.blocks:
+            slopes, hessian = block.derivatives(self.weights)
+            self._slopes[block.fold] += slopes
+            self._hessians[block.fold] += hessian
         self._slopes, self._hessians = self.ranks.total(self._slopes), self.ranks.total(self._hessians)
 
     def _stepped(self, free: Mask, folds: Floats) -> Floats:
@@ -167,11 +166,11 @@ def with_bounds(start: Blend, examples: Sequence[Example], ranks: Ranks) -> Blen
     return Blend(start.weights, start.sizes, lows, highs, usual)
 
 
-def chunked(examples: Sequence[Example], bounds: Blend, repeats: bool) -> Iterator[Chunk]:
+def in_blocks(examples: Sequence[Example], bounds: Blend, repeats: bool) -> Iterator[ExampleBlock]:
     for fold in range(FOLDS):
         own = sorted((each for each in examples if each.user % FOLDS == fold), key=lambda each: len(each.mass))
-        for start in range(0, len(own), _CHUNK):
-            part = own[start : start + _CHUNK]
+        for start in range(0, len(own), _BLOCK):
+            part = own[start : start + _BLOCK]
             width = max(len(part[-1].mass), 1)
             features = np.zeros((len(part), len(part[0].features), width), np.float32)
             mass, targets = np.zeros((2, len(part), width), np.float32)
@@ -182,21 +181,21 @@ def chunked(examples: Sequence[Example], bounds: Blend, repeats: bool) -> Iterat
             targets /= np.maximum(targets.sum(axis=1, keepdims=True), 1)
             n_relevant, real = np.array([(example.n_relevant[repeats], example.real) for example in part]).T
             traits = bounds.bounded([example.traits for example in part])
-            yield Chunk(fold, traits, features, mass, targets, n_relevant, real > 0)
+            yield ExampleBlock(fold, traits, features, mass, targets, n_relevant, real > 0)
 
 
 def fit_sizes(fit: SoftmaxFit) -> Floats:
     """Logistic regression of being chosen on the traits, with the softmax's log odds as an offset."""
-    chunks, total = fit.chunks, fit.ranks.total
-    sizes, shares = np.zeros(N_TRAITS), [chunk.shares(fit.weights)[0] for chunk in chunks]
-    chosen = [np.count_nonzero(chunk.targets, axis=1) for chunk in chunks]
+    blocks, total = fit.blocks, fit.ranks.total
+    sizes, shares = np.zeros(N_TRAITS), [block.shares(fit.weights)[0] for block in blocks]
+    chosen = [np.count_nonzero(block.targets, axis=1) for block in blocks]
     sizes[:2] = np.log(max(total(sum(int(each.sum()) for each in chosen)) / fit.count, 0.01))
     for _ in range(6):
         slopes, hessian = np.zeros(N_TRAITS), np.zeros((N_TRAITS, N_TRAITS))
-        for chunk, share, counts in zip(chunks, shares, chosen, strict=True):
-            odds = share / (1.000001 - share) * np.exp(chunk.traits @ sizes.astype(np.float32))[:, None]
+        for block, share, counts in zip(blocks, shares, chosen, strict=True):
+            odds = share / (1.000001 - share) * np.exp(block.traits @ sizes.astype(np.float32))[:, None]
             chances = odds / (1 + odds)
-            slopes += chunk.traits.T @ (counts - np.vecdot(chances, chunk.mass))
-            hessian += chunk.traits.T * np.vecdot(chances * (1 - chances), chunk.mass) @ chunk.traits
+            slopes += block.traits.T @ (counts - np.vecdot(chances, block.mass))
+            hessian += block.traits.T * np.vecdot(chances * (1 - chances), block.mass) @ block.traits
         sizes += np.linalg.solve(total(hessian) + np.eye(N_TRAITS), total(slopes)).clip(-1, 1)
     return sizes.astype(np.float32)

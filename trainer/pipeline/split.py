@@ -14,7 +14,7 @@ from multifr.data.ranks import ALONE, Ranks
 from multifr.errors import InvalidInput
 from multifr.models.objectives.consumer import judged_groups
 from multifr.models.problem import Problem, positives_per_item
-from multifr.models.runtime import Runtime
+from multifr.models.runtime import TorchRuntime
 from multifr.recipe import Recipe
 from multifr.trainer.pipeline.holdout import Holdout, at_random
 
@@ -23,14 +23,14 @@ JUDGED_USERS = 6000
 MOST_DEFAULT_GROUPS = 50
 
 
-def part_of(data: Dataset, events: Events) -> Dataset:
+def with_events(data: Dataset, events: Events) -> Dataset:
     liked, seen = events.matrices(data.liked.shape)
     return replace(data, liked=liked, seen=seen)
 
 
 def backbone_split(known: Dataset, holdout: Holdout, seed: int) -> tuple[Dataset, csr_array]:
     """The held-out pairs that factors could foresee. Where too few users come back for that, some of the past's."""
-    pairs = part_of(known, holdout.later).liked if holdout.future else _pairs(holdout, known)
+    pairs = with_events(known, holdout.later).liked if holdout.future else _pairs(holdout, known)
     new = pairs - pairs.multiply(known.seen)
     lengths, listable = np.diff(known.liked.indptr), known.available.astype(np.float32)
     ranks = holdout.ranks
@@ -46,7 +46,7 @@ def hold_out(data: Dataset, seed: int = 0, ranks: Ranks = ALONE) -> tuple[Datase
     events = Events.from_matrices(data.liked, data.seen)
     positive = events.effects > 0
     holdout = at_random(events, positive, positive & data.available[events.items], np.random.default_rng(seed), ranks)
-    return part_of(data, holdout.past), _pairs(holdout, data)
+    return with_events(data, holdout.past), _pairs(holdout, data)
 
 
 def _pairs(holdout: Holdout, data: Dataset) -> csr_array:
@@ -55,7 +55,7 @@ def _pairs(holdout: Holdout, data: Dataset) -> csr_array:
     return indicator(users, np.concatenate([NO_ITEMS, *(moment.relevant for moment in moments)]), data.liked.shape)
 
 
-def pose(train: Dataset, held_out: csr_array, recipe: Recipe, runtime: Runtime) -> Problem:
+def make_problem(train: Dataset, held_out: csr_array, recipe: Recipe, runtime: TorchRuntime) -> Problem:
     """`held_out` has the shape of the data, and `train` holds none of its pairs."""
     judged = np.flatnonzero((np.diff(held_out.indptr) > 0) & (np.diff(train.liked.indptr) > 0))
     ranks, rng = runtime.ranks, np.random.default_rng(recipe.seed)

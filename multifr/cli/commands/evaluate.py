@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from multifr.recipe import Recipe
 
 
-class Backbone(StrEnum):
+class BackboneName(StrEnum):
     wrmf = "wrmf"
     bprmf = "bprmf"
     ngcf = "ngcf"
@@ -29,7 +29,7 @@ def evaluate(
         typer.Option(help="Names, with commas between, or `all`. Left out: ours and the re-rankers."),
     ] = None,
     backbone: Annotated[
-        list[Backbone] | None, typer.Option(case_sensitive=False, help="Repeatable. Left out: the recipe's.")
+        list[BackboneName] | None, typer.Option(case_sensitive=False, help="Repeatable. Left out: the recipe's.")
     ] = None,
     k: Annotated[list[int] | None, typer.Option(min=1, max=100, help="List length. Repeatable. Left out: 20.")] = None,
     seeds: Annotated[int, typer.Option(min=1, max=100, help="Splits and fits to average over.")] = 3,
@@ -53,7 +53,7 @@ def evaluate(
 ) -> None:
     """Compare fairness methods on held-out data, at equal accuracy. Run it again to resume."""
     from multifr.trainer.evaluation import sources
-    from multifr.trainer.evaluation.plan import Plan
+    from multifr.trainer.evaluation.plan import EvaluationPlan
     from multifr.trainer.evaluation.replay import replay_future
     from multifr.trainer.evaluation.report import Report
     from multifr.trainer.evaluation.run import choose_methods, run
@@ -64,7 +64,7 @@ def evaluate(
         with progress_bar("Replaying") as progress:
             replayed = replay_future(*sources.with_events(movielens), settings, progress)
         return show_replay(replayed)
-    plan = Plan(
+    plan = EvaluationPlan(
         methods=choose_methods(method or []),
         backbones=tuple(dict.fromkeys(map(str, backbone or []))) or (settings.backbone,),
         ks=tuple(sorted(set(k or [20]))),

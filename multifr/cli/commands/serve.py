@@ -63,7 +63,7 @@ def worker(
     from multifr.logs import configure_logs
     from multifr.settings import Settings
     from multifr.store.store import Store
-    from multifr.trainer.distributed import Layout
+    from multifr.trainer.distributed import JobLayout
     from multifr.trainer.gpus import require_gpus
     from multifr.trainer.worker import Worker
 
@@ -71,7 +71,7 @@ def worker(
         raise InvalidInput(f"--heartbeat: {heartbeat.parent} is not a folder that can be written to. Choose another.")
     if gpus and processes:
         raise InvalidInput("Give --gpus or --processes, not both: each GPU gets one process.")
-    layout = Layout.checked(gpus or processes or 1, nodes, address)
+    layout = JobLayout.checked(gpus or processes or 1, nodes, address)
     if gpus:
         require_gpus(gpus)
     configure_logs()
