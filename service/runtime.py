@@ -73,11 +73,7 @@ class Runtime:
                     finished = await asyncio.to_thread(finish_erasures, self.store, made_by)
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        def run() -> T:
-            with self.store.records.read() as connection:
-                return query(connection, *args, **kwargs)
-
-        return await run_in_threadpool(run)
+        return await run_in_threadpool(lambda: self.store.records.fetch(query, *args, **kwargs))
 
     async def write(self, change: Callable[Concatenate[Database, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Commits a change, and applies it to this process before the caller hears of it."""

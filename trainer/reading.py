@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sqlalchemy import select
 
 from multifr.data.arrays import Ints, Mask
 from multifr.data.dataset import Dataset
@@ -12,13 +11,11 @@ from multifr.data.groups import Grouping, fold
 from multifr.data.ranks import Ranks
 from multifr.errors import Conflict
 from multifr.ranking.model import ServingModel
-from multifr.store.database import outlasting_outages, read_integers
-from multifr.store.entities.members import USERS, stored_attributes
-from multifr.store.schema import rewritten_users
+from multifr.store.database import outlasting_outages
 from multifr.store.store import Store
 from multifr.store.training.partitioning import Snapshot, update_snapshot
 from multifr.store.training.partitions import read_users
-from multifr.store.training.snapshot import read_grouping
+from multifr.store.training.snapshot import read_present, read_user_groups
 
 
 @dataclass(frozen=True)
@@ -60,36 +57,15 @@ def read_share(store: Store, ranks: Ranks, *, anew: bool = False) -> RankShare:
         events = None
     if any(ranks.gather(events is None)) or events is None:
         return read_share(store, ranks, anew=True)
-    present = outlasting_outages(lambda: _present(store, keys, snapshot.manifest.position))
+    present = outlasting_outages(lambda: store.records.fetch(read_present, keys, snapshot.manifest.position))
     has_row = present.copy()
     has_row[events.users] = True
     users = (keys.start + np.flatnonzero(has_row)).astype(np.int32)
     events = replace(events, users=(has_row.cumsum(dtype=np.int32) - 1)[events.users])
-    groups = _with_all_labels(outlasting_outages(lambda: _user_groups(store, keys, users)), len(users), ranks)
+    own_groups = outlasting_outages(lambda: store.records.fetch(read_user_groups, keys, users))
+    groups = _with_all_labels(own_groups, len(users), ranks)
     matrices = events.matrices((len(users), len(catalogue.available)))
     return RankShare(snapshot, users, present[has_row], Dataset.of(*matrices, groups, catalogue), events)
-
-
-def _present(store: Store, keys: range, position: int) -> Mask:
-    """Which of the keys had a user or a guest at that position."""
-    key, rewritten = USERS.members.c.key, rewritten_users.c
-    # A guest who has joined a user since is among these, and the version must know what it has counted of them.
-    left_since = select(rewritten.user_key).where(rewritten.position > position)
-    left_since = left_since.where(rewritten.user_key.between(keys.start, keys.stop - 1))
-    present = np.zeros(len(keys), np.bool_)
-    with store.records.read() as connection:
-        for query in (select(key).where(key.between(keys.start, keys.stop - 1)), left_since):
-            present[read_integers(connection, query)[0] - keys.start] = True
-    return present
-
-
-def _user_groups(store: Store, keys: range, users: Ints) -> dict[str, Grouping]:
-    key = USERS.members.c.key
-    among = select(key).where(key >= keys.start, key < keys.stop)
-    with store.records.read() as connection:
-        names = stored_attributes(connection, USERS).values()
-        whole = ((name, read_grouping(connection, USERS, name, among)) for name in names)
-        return {name: Grouping(each.labels, each.membership[users]) for name, each in whole}
 
 
 def _with_all_labels(own: dict[str, Grouping], n_users: int, ranks: Ranks) -> dict[str, Grouping]:

@@ -106,8 +106,7 @@ class Worker:
         try:
             if place.node == 0 and not jobs.renew(records, lease, self.store.settings.job_lease_seconds):
                 return None
-            with records.read() as connection:
-                lacking = jobs.machines_lacking(connection, lease, place.rendezvous)
+            lacking = records.fetch(jobs.machines_lacking, lease, place.rendezvous)
         except Unavailable:
             # In doubt it waits on or trains on. Publishing checks the lease again.
             return self._layout.nodes - 1

@@ -57,18 +57,9 @@ class ServingModel:
         found = int(arrays["format"][0])
         if found > FORMAT:
             raise Conflict(f"This version has format {found}, from a newer release. Upgrade multifr.")
-        if found == 1:
-            # Imported here, because it fits what that format lacks and so needs the compiled code.
-            from multifr.ranking.format_1 import upgrade
-
-            return cls(*upgrade(arrays))
+        if found < FORMAT:
+            raise Conflict("This version is from an earlier release, and is not converted yet. The log says why.")
         kinds = {key.removeprefix("scoring-signals-").removesuffix(ENTRY) for key in arrays if key.endswith(ENTRY)}
         if unknown := kinds - SIGNALS.keys():
             raise Conflict(f"This version has the signal {min(unknown)!r}, which is not installed. Upgrade multifr.")
-        model = restore(cls, arrays, kinds=SIGNALS)
-        if found == 2:
-            # Its prices were added to chances, where they now multiply them.
-            from multifr.fairness.calibration import recalibrated
-
-            return replace(model, fairness=recalibrated(model.fairness))
-        return model
+        return restore(cls, arrays, kinds=SIGNALS)

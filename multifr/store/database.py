@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 import numpy as np
 import orjson
@@ -40,6 +40,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from multifr.data.arrays import Ints
 from multifr.errors import InvalidInput, MultifrError, Unavailable
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _WRITER_WAIT_SECONDS = 30
@@ -138,6 +139,11 @@ class Database:
                 "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
             )
             yield connection
+
+    def fetch(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """One query, in a transaction of its own."""
+        with self.read() as connection:
+            return query(connection, *args, **kwargs)
 
     @contextmanager
     def write(self) -> Iterator[Connection]:

@@ -298,6 +298,8 @@ versions = Table(
     Column("revision", Text, nullable=False, server_default=""),
     Column("scrubbed_to", BigInteger, nullable=False, server_default="0"),
     Column("scrubbed_at", Double, nullable=False, server_default="0"),
+    # Of its arrays, or 0 if an earlier release wrote them.
+    Column("format", Integer, nullable=False, server_default="0"),
 )
 
 policies = Table(

@@ -42,9 +42,13 @@ class Store:
             traffic = _embedded(settings.home / "traffic.db", page_bytes=4096)
         store = cls(settings, records, traffic, Artifacts.open(settings))
         if not migrated:
+            # That module takes a Store.
+            from multifr.store.training.rewriting import convert_versions
+
             migrate(records, "records")
             migrate(traffic, "traffic", store.pseudonyms)
             review_catalogue(records)
+            convert_versions(store)
             # Until then the files still hold what a migration has replaced, such as bare hashes.
             for database in (records, traffic):
                 empty_write_ahead_log(database)
@@ -52,8 +56,7 @@ class Store:
 
     @cached_property
     def pseudonyms(self) -> Pseudonyms:
-        with self.records.read() as records:
-            return Pseudonyms.read(records)
+        return self.records.fetch(Pseudonyms.read)
 
     def close(self) -> None:
         self.records.close()

@@ -2,15 +2,12 @@
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection
 
 from multifr.fairness.split import MAIN
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
-from multifr.store.changelog import visible
-from multifr.store.items.catalogue import count_left_out, is_catalogue_only
-from multifr.store.items.stock import LEFT_OUT, ON_SALE
-from multifr.store.schema import items
+from multifr.store.items import catalogue
 
 _EXAMPLES = 5
 
@@ -33,12 +30,10 @@ async def get_catalogue(runtime: RuntimeDep) -> CatalogueState:
 
 
 def _state(connection: Connection, provider: str | None) -> CatalogueState:
-    given = select(func.count()).where(items.c.catalogued, ON_SALE, visible(items))
-    newest = select(items.c.id).where(LEFT_OUT, ON_SALE, visible(items)).order_by(items.c.key.desc())
     return CatalogueState(
-        catalogue_only=is_catalogue_only(connection),
-        catalogued=connection.execute(given).scalar_one(),
-        left_out=count_left_out(connection),
-        examples=list(connection.scalars(newest.limit(_EXAMPLES))),
+        catalogue_only=catalogue.is_catalogue_only(connection),
+        catalogued=catalogue.count_catalogued(connection),
+        left_out=catalogue.count_left_out(connection),
+        examples=catalogue.newest_left_out(connection, _EXAMPLES),
         provider=provider,
     )

@@ -1,19 +1,19 @@
 """Looking at one item: why it is or is not being listed, and the items like it."""
 
 import asyncio
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Annotated
 
 import numpy as np
 from fastapi import APIRouter, Query
 from pydantic import Field
-from sqlalchemy import Connection, select
 
 from multifr.audit.words import percent
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import POPULARITY, fold
 from multifr.fairness.split import MAIN
 from multifr.fairness.targets import item_groupings
+from multifr.measurement.metrics import CUTOFF
 from multifr.ranking.ranker import ListQuery, Ranker
 from multifr.service.data import StoredItem
 from multifr.service.live.follower import Live
@@ -22,9 +22,8 @@ from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
 from multifr.store.database import in_chunks
 from multifr.store.entities import profiles
-from multifr.store.items.stock import LEFT_OUT
+from multifr.store.items.catalogue import is_left_out
 from multifr.store.rows import Id
-from multifr.store.schema import items
 
 Titles = Annotated[
     dict[str, str],
@@ -32,7 +31,7 @@ Titles = Annotated[
 ]
 
 _SIMILAR = 10
-_USERS_TRIED, _USERS_PER_TURN, _LIST_LENGTH = 200, 16, 20
+_USERS_TRIED, _USERS_PER_TURN = 200, 16
 _FIFTHS = ("least popular", "second", "middle", "fourth", "most popular")
 
 router = APIRouter(tags=["console"])
@@ -45,22 +44,13 @@ class ItemLookup(StoredItem):
     titles: Titles
 
 
-def titles_of(connection: Connection, item_ids: Collection[str]) -> dict[str, str]:
-    titled = select(items.c.id, items.c.title).where(items.c.id.in_(item_ids), items.c.title != "")
-    return dict(connection.execute(titled).all())
-
-
-def _is_left_out(connection: Connection, item_id: str) -> bool:
-    return bool(connection.scalar(select(LEFT_OUT).where(items.c.id == item_id)))
-
-
 @router.get("/lookup/item", openapi_extra=needs("admin"))
 async def look_up_item(item_id: Annotated[Id, Query(examples=["50"])], runtime: RuntimeDep) -> ItemLookup:
     """Why an item is or is not being listed, and its similar items. No exposure is logged."""
     live, stored = runtime.live, await runtime.read(profiles.get_item, item_id)
     await live.catch_up()
     findings = [] if stored["available"] else ["It is marked unavailable, so no list holds it."]
-    if await runtime.read(_is_left_out, item_id):
+    if await runtime.read(is_left_out, item_id):
         findings.append("Only events name it, and lists hold only your catalogue. To list it, add it as an item.")
     listable, similar = False, []
     if (serving := live.serving) is None or (key := live.items.key(item_id)) is None:
@@ -73,7 +63,7 @@ async def look_up_item(item_id: Annotated[Id, Query(examples=["50"])], runtime: 
         if listable:
             async with runtime.admission.previews.turn():
                 findings += await _tried(ranker, live, key)
-    titles = await runtime.read(titles_of, similar)
+    titles = await runtime.read(profiles.titles_of, similar)
     return ItemLookup(**stored, listable=listable, findings=findings, similar=similar, titles=titles)
 
 
@@ -118,7 +108,7 @@ async def _tried(ranker: Ranker, live: Live, key: int) -> list[str]:
     ranks: dict[bool, list[int]] = {True: [], False: []}
     for some in in_chunks(users, _USERS_PER_TURN):
         queries = [
-            ListQuery(history, _LIST_LENGTH, repeats=ranker.repeats, user=user, fair=fair, record=False)
+            ListQuery(history, CUTOFF, repeats=ranker.repeats, user=user, fair=fair, record=False)
             for user, history in zip(some, map(ranker.scorer.histories.of, some), strict=True)
             for fair in ranks
         ]
@@ -129,7 +119,7 @@ async def _tried(ranker: Ranker, live: Live, key: int) -> list[str]:
         f"{len(found)} {kind}" + (f" (at rank {np.median(found):.0f}, typically)" if found else "")
         for kind, found in zip(("fair", "plain"), ranks.values(), strict=True)
     )
-    findings = [f"Of lists of {_LIST_LENGTH} drawn just now for {len(users)} users, {fair} and {plain} hold it."]
+    findings = [f"Of lists of {CUTOFF} drawn just now for {len(users)} users, {fair} and {plain} hold it."]
     if not ranks[True] and not ranks[False]:
         findings.append("Other items suit these users better, even with what fairness adds to it.")
     return findings

@@ -1,23 +1,19 @@
 """Looking at one user: what they did, and what they would be shown."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection, select
 
-from multifr.service.console.items import Titles, titles_of
+from multifr.service.console.items import Titles
 from multifr.service.data import StoredUser
 from multifr.service.lists.drafts import Order
 from multifr.service.lists.schemas import ListOptions, Recommendations
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
-from multifr.store.changelog import visible
 from multifr.store.entities import profiles
-from multifr.store.entities.members import USERS
 from multifr.store.rows import Id
-from multifr.store.schema import interactions, items
 
 _EVENTS_SHOWN = 30
 _OPTIONS = [
@@ -47,14 +43,17 @@ class UserLookup(StoredUser):
 @router.get("/lookup/user", openapi_extra=needs("admin"))
 async def look_up_user(user_id: Annotated[Id, Query(examples=["7"])], runtime: RuntimeDep) -> UserLookup:
     """A user's recent events, and their fair list beside the plain one, with reasons. No exposure is logged."""
-    user = await runtime.read(_stored, user_id)
+    user = await runtime.read(profiles.get_user, user_id)
+    user["events"], item_ids = await runtime.read(profiles.events_of, user_id, _EVENTS_SHOWN)
     named = {event["item_id"] for event in user["events"]}
     await runtime.live.read_imports_of([user_id])
     lists = runtime.recommender.many([Order(user_id, each) for each in _OPTIONS]) if runtime.live.serving else []
     listed = [item for each in lists for item in each["items"]]
     # A reason that names an item ends with its id.
-    sources = [_source(item["reasons"]["text"], user["item_ids"]) for item in listed]
-    titles = await runtime.read(titles_of, {*named, *(item["item_id"] for item in listed), *filter(None, sources)})
+    sources = [_source(item["reasons"]["text"], item_ids) for item in listed]
+    titles = await runtime.read(
+        profiles.titles_of, {*named, *(item["item_id"] for item in listed), *filter(None, sources)}
+    )
     for item, source in zip(listed, sources, strict=True):
         if source in titles:
             item["reasons"]["text"] = f"{item['reasons']['text'].removesuffix(source)}“{titles[source]}”"
@@ -65,18 +64,3 @@ async def look_up_user(user_id: Annotated[Id, Query(examples=["7"])], runtime: R
 def _source(reason: str, item_ids: set[str]) -> str:
     endings = (reason[place + 1 :] for place, letter in enumerate(reason) if letter == " ")
     return next((ending for ending in endings if ending in item_ids), "")
-
-
-def _stored(connection: Connection, user_id: str) -> dict[str, Any]:
-    events = interactions.c
-    theirs = (
-        select(items.c.id.label("item_id"))
-        .join(interactions, items.c.key == events.item_key)
-        .where(events.user_key == profiles.find(connection, USERS, user_id).key, visible(interactions))
-    )
-    details = theirs.add_columns(*(events[name] for name in Event.model_fields if name != "item_id"))
-    newest = details.order_by(events.occurred_at.desc().nulls_last(), events.batch.desc()).limit(_EVENTS_SHOWN)
-    return profiles.get_user(connection, user_id) | {
-        "events": list(map(dict, connection.execute(newest).mappings())),
-        "item_ids": set(connection.scalars(theirs.distinct())),
-    }

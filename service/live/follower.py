@@ -315,8 +315,7 @@ class Live:
         return serving
 
     def _read_events(self, span: Span) -> EventChanges:
-        with self._store.records.read() as connection:
-            return span.events(connection)
+        return self._store.records.fetch(span.events)
 
 
 def _timed(count: Callable[[], Recount]) -> tuple[Recount, float]:

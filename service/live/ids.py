@@ -3,18 +3,14 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection
 
 from multifr.data.arrays import Ints
 from multifr.data.ids import Digests, Directory, Names, StoredIds
-from multifr.store.changelog import visible
-from multifr.store.entities.ids import ids_where, read_ids
+from multifr.store.entities.ids import NewIds, look_up_users, read_new_ids
 from multifr.store.entities.members import ITEMS, USERS, Side
-from multifr.store.rows import MAX_BATCH
 
 _CACHED_ITEMS = 30_000
-
-NewIds = dict[str, int] | tuple[Directory, Names]
 
 
 class Ids:
@@ -29,17 +25,8 @@ class Ids:
         self._directories = [stored] if stored else []
 
     def read_new(self, connection: Connection, written: ColumnElement[bool] | None = None) -> NewIds:
-        """For `add`: those that are `written`, or else all. A dictionary takes 200 bytes an id, so many are packed."""
-        key = self.side.members.c.key
-        if written is None:
-            which = visible(self.side.members) & (key >= self._first_new)
-        else:
-            # Adding 0 keeps the database from walking all the later keys.
-            which = written & (key + 0 >= self._first_new)
-        some = select(key).where(which).limit(MAX_BATCH + 1).subquery()
-        if connection.execute(select(func.count()).select_from(some)).scalar_one() > MAX_BATCH:
-            return read_ids(connection, self.side, which)
-        return dict(connection.execute(ids_where(self.side, which)).all())
+        """For `add`."""
+        return read_new_ids(connection, self.side, self._first_new, written)
 
     def add(self, new: NewIds) -> None:
         if isinstance(new, dict):
@@ -72,7 +59,7 @@ class UserIds(Ids):
 
     def look_up(self, connection: Connection, ids: Sequence[str]) -> NewIds:
         """For `add`: these few, ahead of the rest of an import's."""
-        return dict(connection.execute(ids_where(USERS, USERS.members.c.id.in_(ids) & visible(USERS.members))).all())
+        return look_up_users(connection, ids)
 
     def add(self, new: NewIds) -> None:
         if isinstance(new, dict):

@@ -6,29 +6,24 @@ from contextlib import suppress
 from typing import TypeVar
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import Connection
 
 from multifr.data.arrays import Ints
 from multifr.data.events import Events
 from multifr.errors import Unavailable
 from multifr.scoring.scorer import Scorer
 from multifr.service.live.ids import UserIds
-from multifr.store.changelog import IS_IMPORT, written_between
+from multifr.store.changelog import IS_IMPORT
 from multifr.store.database import Database
 from multifr.store.entities.members import USERS
-from multifr.store.events.reading import read_events, read_imported
-from multifr.store.schema import changes, interactions
+from multifr.store.events.reading import ALL_KEYS, read_imported, read_next_imported
 from multifr.store.serving.updates import Span
 
 T = TypeVar("T")
 
-_EVENTS_PER_READ = 40_000
-# A smaller import is read by its batch, and a larger one by the index of users.
-_READ_WHOLE = 200_000
 # A list is served without the import sooner than late.
 _PATIENCE_SECONDS = 0.25
 _READS_AT_ONCE = 4
-_ALL_KEYS = 2**31 - 1
 _NO_EVENTS = Events.of([], [])
 
 
@@ -54,27 +49,14 @@ class UnreadImport:
         if not self._has_ids:
             self._users.add(await self._read(lambda connection: self._users.read_new(connection, self._written)))
             self._has_ids = True
-        while self._read_to < _ALL_KEYS:
+        while self._read_to < ALL_KEYS:
             self._scorers = [scorer for scorer in self._scorers if scorer in served()]
             if not self._scorers:
                 break
-            events, self._read_to = await self._read(self._next_users)
+            events, self._read_to = await self._read(
+                lambda connection: read_next_imported(connection, self.span.after, self.span.upto, self._read_to)
+            )
             self._add(events[~np.isin(events.users, list(self._early))])
-
-    def _next_users(self, connection: Connection) -> tuple[Events, int]:
-        """Their events, and the key at which they end."""
-        after, upto, key = self.span.after, self.span.upto, interactions.c.user_key
-        whole = written_between(interactions, after, upto, IS_IMPORT)
-        if not self._read_to and connection.scalar(select(key).where(whole).offset(_READ_WHOLE).limit(1)) is None:
-            return read_events(connection, whole), _ALL_KEYS
-        last = connection.scalar(
-            select(key).where(key >= self._read_to).order_by(key).offset(_EVENTS_PER_READ).limit(1)
-        )
-        end = _ALL_KEYS if last is None else last + 1
-        batches = select(changes.c.batch).where(changes.c.position.between(after + 1, upto), IS_IMPORT)
-        # Adding zero keeps the planner on the index of users.
-        theirs: ColumnElement[bool] = key.between(self._read_to, end - 1) & (interactions.c.batch + 0).in_(batches)
-        return read_events(connection, theirs), end
 
     def _add(self, events: Events) -> None:
         for scorer in self._scorers:
@@ -107,8 +89,4 @@ class UnreadImport:
         return list(set(users.tolist()) - self._early)
 
     async def _read(self, query: Callable[[Connection], T]) -> T:
-        def run() -> T:
-            with self._database.read() as connection:
-                return query(connection)
-
-        return await asyncio.to_thread(run)
+        return await asyncio.to_thread(self._database.fetch, query)

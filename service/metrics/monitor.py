@@ -6,17 +6,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from sqlalchemy import select
-
 from multifr.audit.queries import Filters
 from multifr.audit.worker import Question
 from multifr.errors import MultifrError
 from multifr.service.metrics.counts import RequestCounts, Sample, Workers
 from multifr.service.metrics.exposure import Samples, exposure_samples
 from multifr.service.runtime import Runtime
-from multifr.store.schema import jobs
 from multifr.store.serving.alerts import count_waiting
-from multifr.store.training.jobs import count_by_status
+from multifr.store.training.jobs import count_by_status, ended_jobs
 
 _PUBLISH_EVERY_SECONDS = 1
 _LONGEST_WAIT_SECONDS = 5
@@ -68,13 +65,11 @@ class Monitor:
         return samples + self.requests.samples()
 
     def _read_jobs(self) -> list[Sample]:
-        job, activations = jobs.c, self._runtime.live.records.activations
+        activations = self._runtime.live.records.activations
         with self._runtime.store.records.read() as connection:
             counts = count_by_status(connection)
-            ended = select(job.status).where(job.status.in_(["succeeded", "failed"]))
-            last = connection.scalar(ended.order_by(job.finished_at.desc()).limit(1))
-        with self._runtime.store.traffic.read() as connection:
-            undelivered = count_waiting(connection)
+            last = next((job.status for job in ended_jobs(connection)), None)
+        undelivered = self._runtime.store.traffic.fetch(count_waiting)
         return [
             Sample("webhook_pending", {}, undelivered),
             *(Sample("jobs", {"status": status}, counts.get(status, 0)) for status in ("queued", "running")),

@@ -13,8 +13,8 @@ from multifr.audit.replies import Reply, Share
 from multifr.audit.targets import Targets
 from multifr.audit.view import View, moment
 from multifr.store.audit.list_tables import lists
-from multifr.store.schema import jobs
 from multifr.store.serving.alerts import Finding, Kind
+from multifr.store.training.jobs import ended_jobs
 
 MOST_OPEN_TARGETS = 100
 # The audit is read all day long, so its own 5% would soon raise a false alarm.
@@ -95,10 +95,7 @@ def of_traffic(last_list_at: float | None, quiet_minutes: float) -> list[Finding
 
 def of_jobs(connection: Connection, since: float | None) -> tuple[list[Finding], float | None]:
     """Of the jobs that ended after `since`, or else of the last one; and when that ended."""
-    job = jobs.c
-    ended = select(jobs).where(job.status.in_(["succeeded", "failed"])).order_by(job.finished_at.desc())
-    rows = connection.execute(ended.where(job.finished_at > since)).all() if since else []
-    rows = rows or connection.execute(ended.limit(1)).all()
+    rows = ended_jobs(connection, since)
     findings = [
         Finding(
             "job",

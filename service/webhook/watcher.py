@@ -67,8 +67,7 @@ class Watcher:
 
     def _look(self, watch: Watch) -> None:
         runtime = self._runtime
-        with runtime.store.records.read() as connection:
-            found, jobs_until = findings.of_jobs(connection, watch.jobs_until)
+        found, jobs_until = runtime.store.records.fetch(findings.of_jobs, watch.jobs_until)
         if serving := runtime.live.serving:
             # A busy audit must not hold back the rest.
             with suppress(Unavailable):

@@ -12,6 +12,7 @@ from multifr.importing.frames import Frames, import_frames
 from multifr.service.live import follower, imports
 from multifr.service.live.follower import Live
 from multifr.settings import Settings
+from multifr.store.events import reading
 from multifr.store.store import Store
 from multifr.store.users.erasure import erase_user
 
@@ -43,8 +44,9 @@ def history(live, user):
 
 @pytest.mark.parametrize("read_whole", [3, 100])
 def test_each_event_is_taken_in_once_whenever_its_user_asks(trained_home, tmp_path, monkeypatch, read_whole):
-    for name, limit in {"_EVENTS_PER_READ": 2, "_READ_WHOLE": read_whole, "_PATIENCE_SECONDS": 60}.items():
-        monkeypatch.setattr(imports, name, limit)
+    monkeypatch.setattr(reading, "_EVENTS_PER_READ", 2)
+    monkeypatch.setattr(reading, "_READ_WHOLE", read_whole)
+    monkeypatch.setattr(imports, "_PATIENCE_SECONDS", 60)
 
     async def ask():
         async with after_an_import(trained_home, tmp_path) as live:

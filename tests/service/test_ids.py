@@ -10,19 +10,19 @@ from sqlalchemy import delete, insert
 
 from multifr.data.flat import restore
 from multifr.data.ids import Digests, Directory, StoredIds
-from multifr.service.live import ids as live_ids
 from multifr.service.live.follower import Live
 from multifr.service.live.ids import ItemIds
 from multifr.settings import Settings
 from multifr.store import schema
 from multifr.store.changelog import exclusive, logged
+from multifr.store.entities import ids as stored_ids
 from multifr.store.entities import profiles
 from multifr.store.entities.ids import id_arrays
 from multifr.store.entities.members import ITEMS, ensure_keys
 from multifr.store.events.interactions import add_interactions
 from multifr.store.rows import Interaction, Item, User
 from multifr.store.store import Store
-from multifr.store.training.scrubbing import scrub_versions
+from multifr.store.training.rewriting import rewrite_versions
 from multifr.store.users.erasure import erase_user
 
 AWKWARD = ["7", "07", "café", "書籍/1", "a b", "😀" * 256]
@@ -73,7 +73,7 @@ async def following(store):
 
 @pytest.mark.parametrize("packed", [False, True])
 def test_an_erased_id_stops_at_once_and_comes_back_as_somebody_new(trained_home, tmp_path, monkeypatch, packed):
-    monkeypatch.setattr(live_ids, "MAX_BATCH", 0 if packed else 100)
+    monkeypatch.setattr(stored_ids, "MAX_BATCH", 0 if packed else 100)
     names = ["u1", "u2", "newcomer"]
 
     async def keys_in(live):
@@ -97,4 +97,4 @@ def test_an_erased_id_stops_at_once_and_comes_back_as_somebody_new(trained_home,
         half = Digests(store.pseudonyms.secret).of("u1")[:8]
         for held in (True, False):
             assert any(half in path.read_bytes() for path in store.artifacts.folder.rglob("*.npy")) == held
-            scrub_versions(store)
+            rewrite_versions(store)

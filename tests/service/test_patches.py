@@ -25,7 +25,7 @@ from multifr.store.serving.policies import set_policy
 from multifr.store.store import Store
 from multifr.store.training import jobs
 from multifr.store.training.publishing import publish
-from multifr.store.training.scrubbing import scrub_versions
+from multifr.store.training.rewriting import rewrite_versions
 from multifr.store.training.versions import get_card, list_versions
 from multifr.store.users.erasure import erase_user
 from tests import shop
@@ -230,7 +230,7 @@ def test_a_new_group_gets_its_bound_and_a_new_attribute_is_known(large):
 def test_a_process_starts_on_the_versions_mapped_catalogue_also_after_an_erasure(large):
     write(large, {"item_id": "new", "title": "Item 3"})
     erase_user(large.records, "u1")
-    scrub_versions(large)
+    rewrite_versions(large)
 
     async def start():
         async with following(large) as live:

@@ -26,7 +26,7 @@ from multifr.store.entities import profiles
 from multifr.store.events.interactions import add_interactions
 from multifr.store.rows import Interaction
 from multifr.store.store import Store
-from multifr.store.training.scrubbing import scrub_versions
+from multifr.store.training.rewriting import rewrite_versions
 from multifr.store.training.versions import list_versions, load_version
 from multifr.store.users.erasure import erase_user
 from tests.servers import wait_for
@@ -115,20 +115,20 @@ def test_versions_are_rewritten_at_once_then_daily_and_survive_a_failure_and_a_b
 
     first = erase_user(trained.records, "u1")
     assert held_of(trained, first)
-    scrub_versions(trained)
+    rewrite_versions(trained)
     assert not held_of(trained, first)
 
     second = erase_user(trained.records, "u2")
-    scrub_versions(trained)
+    rewrite_versions(trained)
     assert held_of(trained, second)
     for step in ("write", "remove_before"):
         a_day_passes()
         with monkeypatch.context() as patch:
             patch.setattr(Artifacts, step, fail)
-            scrub_versions(trained)
+            rewrite_versions(trained)
         assert held_of(trained, second)
     a_day_passes()
-    scrub_versions(trained)
+    rewrite_versions(trained)
     assert not held_of(trained, second) and held_of(trained, second + 1)
 
     back_up(trained, tmp_path / "backup.zip", lambda *_: None)
@@ -142,7 +142,7 @@ def test_versions_are_rewritten_at_once_then_daily_and_survive_a_failure_and_a_b
 def test_a_reader_whose_files_are_rewritten_under_it_starts_again(trained, monkeypatch):
     def read_too_late(artifacts, folder, checksum):
         monkeypatch.undo()
-        scrub_versions(trained)
+        rewrite_versions(trained)
         return artifacts.read(folder, checksum)
 
     key = erase_user(trained.records, "u1")

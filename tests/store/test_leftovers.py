@@ -16,7 +16,7 @@ from multifr.store.backup import back_up, restore
 from multifr.store.backup.restoring import remove_unrestored
 from multifr.store.scratch import scratch_folder
 from multifr.store.store import Store
-from multifr.store.training.scrubbing import scrub_versions
+from multifr.store.training.rewriting import rewrite_versions
 from multifr.store.training.versions import list_versions
 from multifr.store.users.erasure import erase_user
 from tests.scale.cluster import descendants
@@ -30,7 +30,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from multifr.settings import Settings
 from multifr.store.backup import back_up, restore
-from multifr.store.training.scrubbing import scrub_versions
+from multifr.store.training.rewriting import rewrite_versions
 from multifr.store.store import Store
 
 work, file, owner, name = sys.argv[1:]
@@ -98,11 +98,11 @@ def test_the_versions_of_a_killed_restore_go_and_it_can_be_repeated(trained, tmp
 @pytest.mark.parametrize("step", ["_make_durable", "remove_before"])
 def test_a_killed_rewrite_of_a_version_is_taken_up_when_its_lease_ends(trained, monkeypatch, step):
     key = erase_user(trained.records, "u1")
-    killed(trained.settings.home, "scrub_versions", "", "artifacts:Artifacts", step)
+    killed(trained.settings.home, "rewrite_versions", "", "artifacts:Artifacts", step)
     assert len(list(trained.artifacts.folder.rglob("manifest.json"))) == 2
     now = time.time
     monkeypatch.setattr(time, "time", lambda: now() + trained.settings.job_lease_seconds)
-    scrub_versions(trained)
+    rewrite_versions(trained)
     with trained.records.read() as records:
         (version,) = list_versions(records)
     model, folder = version.load(trained.artifacts), trained.artifacts.folder

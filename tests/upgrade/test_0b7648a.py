@@ -5,6 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 
+from multifr.ranking.model import FORMAT
+from multifr.store.store import Store
+from multifr.store.training.versions import list_versions
 from tests.upgrade import build_0b7648a as shop
 from tests.upgrade.opening import SOURCES, assert_holds, clicks, history, opened, stored_rows
 
@@ -68,6 +71,16 @@ def test_the_policy_keys_versions_and_jobs_are_as_they_were(upgraded):
         "seller": [403, 403, 200],
         "revoked": [401, 401, 401],
     }
+
+
+def test_versions_are_converted_once_and_their_old_files_go(upgraded):
+    kept = upgraded.store.records.fetch(list_versions)
+    for version in kept:
+        folder = upgraded.store.artifacts.folder / version.version
+        assert [path.name for path in folder.iterdir()] == [version.revision]
+        assert upgraded.store.artifacts.read(version.folder, version.checksum)["format"] == FORMAT
+    Store.open(upgraded.store.settings).close()
+    assert upgraded.store.records.fetch(list_versions) == kept != []
 
 
 def test_users_and_guests_stay_in_their_arms_and_get_the_same_items(upgraded):

@@ -15,7 +15,7 @@ from multifr.settings import Settings
 from multifr.store.ledger import checkpoints
 from multifr.store.ledger.bundles import Bundle
 from multifr.store.store import Store
-from multifr.store.training.scrubbing import scrub_versions
+from multifr.store.training.rewriting import rewrite_versions
 from tests.store.test_erasure import bare_hashes, files_with
 from tests.upgrade.build import ERASED, ORDERS, STRANGER, UNDATED
 from tests.upgrade.opening import FOR_GOOD, SOURCES, assert_holds, clicks, history, opened, stored_rows
@@ -117,5 +117,5 @@ def test_no_bare_hash_of_an_id_is_left_and_the_old_versions_lose_the_erased_user
     assert {"records.db", "traffic.db", "user_factors.npy"} <= {path.name for path in files_with(tmp_path, *traces)}
     with Store.open(Settings(home=tmp_path, **FOR_GOOD)) as store:
         catch_up(Context(store))
-        scrub_versions(store)
+        rewrite_versions(store)
     assert not files_with(tmp_path, *traces)

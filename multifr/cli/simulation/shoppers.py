@@ -5,15 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sqlalchemy import Connection, select
 
 from multifr.data.arrays import Ints
 from multifr.data.dataset import Dataset
 from multifr.errors import InvalidInput
 from multifr.importing.frames import Frames
-from multifr.store.database import in_chunks
-from multifr.store.entities.members import ITEMS, USERS, Side
-from multifr.store.rows import GUEST_PREFIX
+from multifr.store.entities.ids import ids_of
+from multifr.store.entities.members import ITEMS, USERS
 from multifr.store.store import Store
 from multifr.store.training.snapshot import take_snapshot
 
@@ -59,8 +57,8 @@ def stored_shoppers(store: Store, seed: int) -> list[Shopper]:
     users = peers[:_MOST_SHOPPERS]
     wants = _draw_wants(data, users, peers, rng)
     with store.records.read() as connection:
-        user_ids = _ids(connection, USERS, users)
-        item_ids = _ids(connection, ITEMS, np.unique(np.concatenate(wants)))
+        user_ids = ids_of(connection, USERS, users)
+        item_ids = ids_of(connection, ITEMS, np.unique(np.concatenate(wants)))
     return [
         Shopper(user_ids[user], int(lengths[user]), frozenset(item_ids[item] for item in items))
         for user, items in zip(users, wants, strict=True)
@@ -84,13 +82,3 @@ def _draw_wants(data: Dataset, users: Ints, peers: Ints, rng: np.random.Generato
             # The earliest of exponential clocks are a weighted draw without replacement.
             wants.append(items[new][np.argsort(rng.exponential(1 / votes[new]))[:count]])
     return wants
-
-
-def _ids(connection: Connection, side: Side, keys: Ints) -> dict[int, str]:
-    table = side.members
-    return {
-        row.key: row.id
-        for chunk in in_chunks(keys.tolist())
-        for row in connection.execute(select(table.c.key, table.c.id).where(table.c.key.in_(chunk)))
-        if not row.id.startswith(GUEST_PREFIX)
-    }

@@ -1,20 +1,25 @@
 """Reading ids as a stream, into the compact form that a version stores."""
 
 from array import array
+from collections.abc import Sequence
 
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, Select, func, select
 
+from multifr.data.arrays import Ints
 from multifr.data.flat import Arrays, flatten
 from multifr.data.ids import Digests, Directory, Names, StoredIds
 from multifr.store.changelog import numbers_taken, visible
-from multifr.store.database import Database
+from multifr.store.database import Database, in_chunks
 from multifr.store.entities.members import ITEMS, USERS, Side
+from multifr.store.rows import MAX_BATCH
 from multifr.store.schema import imports
 from multifr.store.users.guests import IS_GUEST
 from multifr.store.users.pseudonyms import Pseudonyms
 
 _ROWS_AT_ONCE = 20_000
+
+NewIds = dict[str, int] | tuple[Directory, Names]
 
 
 def id_arrays(database: Database) -> Arrays:
@@ -22,6 +27,26 @@ def id_arrays(database: Database) -> Arrays:
     with database.read() as connection:
         (users, _), (items, names) = (read_ids(connection, side, visible(side.members)) for side in (USERS, ITEMS))
     return flatten(StoredIds(users, items, names), "ids-")
+
+
+def read_new_ids(connection: Connection, side: Side, first: int, written: ColumnElement[bool] | None) -> NewIds:
+    """From a key on: those that are `written`, or else all. A dictionary takes 200 bytes an id, so many are packed."""
+    key = side.members.c.key
+    # Adding 0 keeps the database from walking all the later keys.
+    which = visible(side.members) & (key >= first) if written is None else written & (key + 0 >= first)
+    some = select(key).where(which).limit(MAX_BATCH + 1).subquery()
+    if connection.execute(select(func.count()).select_from(some)).scalar_one() > MAX_BATCH:
+        return read_ids(connection, side, which)
+    return dict(connection.execute(ids_where(side, which)).all())
+
+
+def look_up_users(connection: Connection, ids: Sequence[str]) -> dict[str, int]:
+    return dict(connection.execute(ids_where(USERS, USERS.members.c.id.in_(ids) & visible(USERS.members))).all())
+
+
+def ids_of(connection: Connection, side: Side, keys: Ints) -> dict[int, str]:
+    queries = (ids_where(side, side.members.c.key.in_(chunk)) for chunk in in_chunks(keys.tolist()))
+    return {key: member_id for query in queries for member_id, key in connection.execute(query)}
 
 
 def ids_where(side: Side, which: ColumnElement[bool]) -> Select[str, int]:

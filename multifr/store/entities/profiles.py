@@ -1,7 +1,7 @@
 """Writing and reading single users and items."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -101,6 +101,24 @@ def get_user(connection: Connection, user_id: str) -> dict[str, Any]:
     count = connection.scalar(select(func.count()).where(interactions.c.user_key == key, visible(interactions)))
     groups = {name: texts[0] for name, texts in members.groups_of(connection, USERS, key).items()}
     return {"user_id": user_id, "groups": groups, "interactions": count}
+
+
+def events_of(connection: Connection, user_id: str, limit: int) -> tuple[list[dict[str, Any]], set[str]]:
+    """The user's newest events, and the items of all of theirs."""
+    events = interactions.c
+    theirs = (
+        select(items.c.id.label("item_id"))
+        .join(interactions, items.c.key == events.item_key)
+        .where(events.user_key == find(connection, USERS, user_id).key, visible(interactions))
+    )
+    details = theirs.add_columns(*events["event_type", "positive", "returned", "value", "occurred_at"])
+    newest = details.order_by(events.occurred_at.desc().nulls_last(), events.batch.desc()).limit(limit)
+    return list(map(dict, connection.execute(newest).mappings())), set(connection.scalars(theirs.distinct()))
+
+
+def titles_of(connection: Connection, item_ids: Collection[str]) -> dict[str, str]:
+    titled = select(items.c.id, items.c.title).where(items.c.id.in_(item_ids), items.c.title != "")
+    return dict(connection.execute(titled).all())
 
 
 def get_item(connection: Connection, item_id: str) -> dict[str, Any]:

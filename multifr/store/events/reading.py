@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, case, func, insert, select
 from multifr.data.arrays import Floats, Ints
 from multifr.data.event_types import NOT_RULING_OUT, meaning
 from multifr.data.events import BROWSED, CHOSEN, REJECTED, RETURNED, VOID, Events
-from multifr.store.changelog import IS_IMPORT
+from multifr.store.changelog import IS_IMPORT, written_between
 from multifr.store.database import in_chunks, stream_rows
 from multifr.store.schema import changes, interactions, loads
 
@@ -20,6 +20,10 @@ _LIVE_BATCH = 100
 CLOCK_ERROR = 86_400
 _MOST_TYPES = 10_000
 _ROWS_AT_ONCE = 50_000
+_EVENTS_PER_READ = 40_000
+# A smaller import is read by its batch, and a larger one by the index of users.
+_READ_WHOLE = 200_000
+ALL_KEYS = 2**31 - 1
 
 _row = interactions.c
 _COLUMNS = select(
@@ -76,9 +80,23 @@ def stream_events(connection: Connection, which: ColumnElement[bool], type_names
 
 def read_imported(connection: Connection, after: int, upto: int, users: Sequence[int]) -> Events:
     """These users' events of the imports between two positions."""
+    return read_events(connection, _row.user_key.in_(users) & _imported(after, upto))
+
+
+def read_next_imported(connection: Connection, after: int, upto: int, first_user: int) -> tuple[Events, int]:
+    """The same for the next few users from a key on, and the key at which they end."""
+    key, whole = _row.user_key, written_between(interactions, after, upto, IS_IMPORT)
+    if not first_user and connection.scalar(select(key).where(whole).offset(_READ_WHOLE).limit(1)) is None:
+        return read_events(connection, whole), ALL_KEYS
+    last = connection.scalar(select(key).where(key >= first_user).order_by(key).offset(_EVENTS_PER_READ).limit(1))
+    end = ALL_KEYS if last is None else last + 1
+    return read_events(connection, key.between(first_user, end - 1) & _imported(after, upto)), end
+
+
+def _imported(after: int, upto: int) -> ColumnElement[bool]:
     batches = select(changes.c.batch).where(changes.c.position.between(after + 1, upto), IS_IMPORT)
     # Adding zero keeps the planner on the index of users.
-    return read_events(connection, _row.user_key.in_(users) & (_row.batch + 0).in_(batches))
+    return (_row.batch + 0).in_(batches)
 
 
 def _effects(event_type: str) -> tuple[int, int, int]:

@@ -54,8 +54,7 @@ def stage_events(batch: StagedImport, workspace: Workspace, progress: Progress) 
     total, done = workspace.number("SELECT count(*) FROM events"), 0
     for table in ("before", "after"):
         workspace.run(f"CREATE TABLE amended_{table} ({_FIELDS})")
-    with batch.database.read() as connection:
-        items = numbers_taken(connection, ITEMS.name)
+    items = batch.database.fetch(numbers_taken, ITEMS.name)
     staged = StagedEvents(0, np.full(items, np.nan), np.zeros(items, np.bool_))
     if total:
         progress("Storing interactions", 0, total)

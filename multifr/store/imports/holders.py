@@ -35,8 +35,7 @@ def hand_back_to_holders(batch: StagedImport, workspace: Workspace) -> None:
     workspace.run("CREATE TABLE holders (session TEXT, key INTEGER)")
     workspace.run("CREATE TABLE handed_back (place BIGINT, id TEXT, key INTEGER)")
     for rows in workspace.stream(_SESSIONS, GUEST_PREFIX, size=MEMBERS_PER_TURN):
-        with batch.database.read() as connection:
-            holders = holders_of(connection, [session for (session,) in rows])
+        holders = batch.database.fetch(holders_of, [session for (session,) in rows])
         if found := [(each, key) for each, held in holders.items() if held.current is not None for key in held.ever]:
             workspace.append_rows("holders", found)
     if not workspace.number("SELECT count(*) FROM holders"):

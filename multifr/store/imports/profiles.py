@@ -24,8 +24,7 @@ _LABELS = """
 
 
 def stage_labels(batch: StagedImport, workspace: Workspace, side: Side, progress: Progress) -> None:
-    with batch.database.read() as connection:
-        spellings = members.stored_attributes(connection, side)
+    spellings = batch.database.fetch(members.stored_attributes, side)
     for (name,) in workspace.run("SELECT DISTINCT attribute FROM labels WHERE side = ? ORDER BY 1", side.name):
         attribute, done = spellings.get(fold(name), name), 0
         wanted: dict[int, list[str]] = {}

@@ -62,14 +62,12 @@ def file_logins(workspace: Workspace, batch: int, condition: str = "true") -> It
 
 def join_sessions(batch: StagedImport, workspace: Workspace) -> None:
     """It follows the reveal, since a join cannot be taken back. Importing again completes one that was cut short."""
-    with batch.database.read() as connection:
-        guests = guests_left_behind(connection, batch.number)
+    guests = batch.database.fetch(guests_left_behind, batch.number)
     if guests:
         with batch.paced(is_logged=True) as change:
             hand_over(change, guests)
     for logins in file_logins(workspace, batch.number):
-        with batch.database.read() as connection:
-            stored = read_logins(connection, logins)
+        stored = batch.database.fetch(read_logins, logins)
         if new := {name: each for name, each in logins.items() if name not in stored or unheard(each, stored[name])}:
             with batch.paced(is_logged=True) as change:
                 new = not_erased(change.connection, new)

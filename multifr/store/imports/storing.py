@@ -79,8 +79,7 @@ def store_workspace(
     corrected, completed = amend_events(batch, workspace)
     join_sessions(batch, workspace)
     available, unchosen, has_interactions = _count_catalogue(database, batch.number, events.chosen)
-    with database.read() as connection:
-        left_out = count_left_out(connection)
+    left_out = database.fetch(count_left_out)
     return Stored(
         new_interactions=events.added - overlap.dropped,
         corrected_interactions=corrected,

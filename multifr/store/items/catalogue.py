@@ -51,6 +51,19 @@ def count_left_out(connection: Connection) -> int:
     return connection.execute(select(func.count()).where(LEFT_OUT, ON_SALE, visible(items))).scalar_one()
 
 
+def newest_left_out(connection: Connection, limit: int) -> list[str]:
+    newest = select(items.c.id).where(LEFT_OUT, ON_SALE, visible(items)).order_by(items.c.key.desc())
+    return list(connection.scalars(newest.limit(limit)))
+
+
+def is_left_out(connection: Connection, item_id: str) -> bool:
+    return bool(connection.scalar(select(LEFT_OUT).where(items.c.id == item_id)))
+
+
+def count_catalogued(connection: Connection) -> int:
+    return connection.execute(select(func.count()).where(items.c.catalogued, ON_SALE, visible(items))).scalar_one()
+
+
 def read_products(connection: Connection) -> Mask:
     """By item key: all but those that are left out, be they in stock or not."""
     products = np.ones(numbers_taken(connection, "item"), np.bool_)

@@ -104,6 +104,13 @@ def get_job(connection: Connection, job_id: str) -> Job:
     return Job(*row)
 
 
+def ended_jobs(connection: Connection, since: float | None = None) -> list[Job]:
+    """Those that succeeded or failed after `since`, or else the last one that did. Newest first."""
+    ended = select(jobs).where(jobs.c.status.in_(["succeeded", "failed"])).order_by(jobs.c.finished_at.desc())
+    rows = connection.execute(ended.where(jobs.c.finished_at > since)).all() if since else []
+    return [Job(*row) for row in rows or connection.execute(ended.limit(1))]
+
+
 def list_jobs(connection: Connection, limit: int) -> list[Job]:
     """Newest first."""
     newest = _as_they_stand(connection).order_by(jobs.c.created_at.desc()).limit(limit)

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from multifr.data.flat import flatten
 from multifr.data.ranks import ALONE, Ranks
-from multifr.ranking.model import ServingModel
+from multifr.ranking.model import FORMAT, ServingModel
 from multifr.store import schema
 from multifr.store.artifacts import SNAPSHOT, Pieces
 from multifr.store.changelog import logged
@@ -55,7 +55,7 @@ def publish(
             if jobs.update_held(change.connection, lease, **ended):
                 activated = None if note else change.position
                 version = Version(name, position, checksum, card["metrics"], activated, change.received_at)
-                change.connection.execute(insert(schema.versions), vars(version) | {"card": card})
+                change.connection.execute(insert(schema.versions), vars(version) | {"card": card, "format": FORMAT})
             # An earlier try may have been committed just as the connection broke.
             return any(version.version == name for version in versions.list_versions(change.connection))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection, Select, exists, select
 
-from multifr.data.arrays import Floats, Mask
+from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.contents import Contents
 from multifr.data.dataset import Dataset
@@ -20,7 +20,7 @@ from multifr.store.events.reading import read_events
 from multifr.store.items.catalogue import read_products
 from multifr.store.items.contents import read_contents
 from multifr.store.items.stock import IN_STOCK, ON_SALE
-from multifr.store.schema import imports, interactions, items, labels
+from multifr.store.schema import imports, interactions, items, labels, rewritten_users
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,27 @@ def read_groupings(connection: Connection, side: Side, only: Collection[str] | N
     attributes = sorted(name for name in stored_attributes(connection, side).values() if only is None or name in only)
     groupings = {attribute: read_grouping(connection, side, attribute) for attribute in attributes}
     return {attribute: grouping for attribute, grouping in groupings.items() if grouping.labels}
+
+
+def read_user_groups(connection: Connection, keys: range, users: Ints) -> dict[str, Grouping]:
+    """With a row for each of `users`, who lie in that range."""
+    key = USERS.members.c.key
+    among = select(key).where(key >= keys.start, key < keys.stop)
+    names = stored_attributes(connection, USERS).values()
+    whole = ((name, read_grouping(connection, USERS, name, among)) for name in names)
+    return {name: Grouping(each.labels, each.membership[users]) for name, each in whole}
+
+
+def read_present(connection: Connection, keys: range, position: int) -> Mask:
+    """Which of the keys had a user or a guest at that position."""
+    key, rewritten = USERS.members.c.key, rewritten_users.c
+    # A guest who has joined a user since is among these, and the version must know what it has counted of them.
+    left_since = select(rewritten.user_key).where(rewritten.position > position)
+    left_since = left_since.where(rewritten.user_key.between(keys.start, keys.stop - 1))
+    present = np.zeros(len(keys), np.bool_)
+    for query in (select(key).where(key.between(keys.start, keys.stop - 1)), left_since):
+        present[read_integers(connection, query)[0] - keys.start] = True
+    return present
 
 
 def first_liked_at(snapshot: Snapshot) -> Floats:

@@ -61,8 +61,7 @@ def get_version(connection: Connection, version: str) -> Version:
 
 def load_version(database: Database, artifacts: Artifacts, name: str) -> ServingModel:
     """Starts again if its files are rewritten meanwhile, as they are after an erasure."""
-    with database.read() as connection:
-        version = get_version(connection, name)
+    version = database.fetch(get_version, name)
     try:
         return version.load(artifacts)
     except (Conflict, Unavailable):

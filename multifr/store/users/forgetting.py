@@ -9,7 +9,7 @@ from multifr.store.backup.restoring import remove_unrestored
 from multifr.store.store import Store
 from multifr.store.timekeeping import watch_clock
 from multifr.store.training.partitioning import forget_rewrites, tidy_snapshot
-from multifr.store.training.scrubbing import scrub_versions
+from multifr.store.training.rewriting import rewrite_versions
 from multifr.store.users.guests import expire_guests
 
 _LOOK_EVERY_SECONDS = 5
@@ -29,7 +29,7 @@ def forgetting(store: Store) -> Iterator[None]:
             with suppress(MultifrError):
                 watch_clock(store)
                 expired_to = expire_guests(store.records, store.settings.guest_retention_days, expired_to)
-                scrub_versions(store)
+                rewrite_versions(store)
                 tidy_snapshot(store)
                 forget_rewrites(store)
                 remove_unrestored(store)

@@ -1,4 +1,4 @@
-"""Versions of format 1 have only factors. They keep their plain order, and get chances and prices when loaded."""
+"""Converting the versions of earlier releases. They keep their plain order, and get today's chances and prices."""
 
 from dataclasses import replace
 
@@ -8,9 +8,10 @@ from multifr.data.arrays import Histories
 from multifr.data.catalogue import Catalogue
 from multifr.data.events import UNDATED, Events
 from multifr.data.flat import Arrays, restore
-from multifr.fairness.calibration import fit_fairness
+from multifr.fairness.calibration import fit_fairness, recalibrated
 from multifr.fairness.model import FairnessModel
 from multifr.fairness.moments import Recorder
+from multifr.ranking.model import FORMAT, ServingModel
 from multifr.ranking.recording import record_traffic
 from multifr.scoring.blend import Blend, prior_blend
 from multifr.scoring.model import ScoringModel, arrange
@@ -26,7 +27,16 @@ _FITTED_USERS = 200
 _SHARPNESS = np.geomspace(0.3, 10, 16)
 
 
-def upgrade(arrays: Arrays) -> tuple[ScoringModel, FairnessModel]:
+def converted(arrays: Arrays) -> ServingModel:
+    if arrays["format"][0] == 1:
+        return ServingModel(*_from_factors(arrays))
+    # Format 2's prices were added to chances, where they now multiply them.
+    model = ServingModel.from_arrays({**arrays, "format": np.array([FORMAT])})
+    return replace(model, fairness=recalibrated(model.fairness))
+
+
+def _from_factors(arrays: Arrays) -> tuple[ScoringModel, FairnessModel]:
+    """Format 1 has nothing else."""
     n_items = len(arrays["items-factors"])
     liked, seen, known, relevant = (
         restore(Histories, arrays, prefix) for prefix in ("liked-", "seen-", f"{_SAMPLE}seen-", f"{_SAMPLE}relevant-")
