@@ -150,9 +150,11 @@ def test_similar_items_share_the_aisle(shop_server):
     assert share_of_aisle(similar, 3) >= 0.8
 
 
-def test_an_explanation_names_history_items_and_the_move(shop_server):
-    plain = shop_server.listed("u14", policy="top_k", k=500)
-    for item in shop_server.get("/recommend/u14", explain=True)["items"]:
+def test_an_explanation_names_history_items_and_the_move(start_api, trained_home):
+    # A shop of its own: after the other tests' events, a recount may fall between the two requests.
+    server = start_api(copy_of=trained_home)
+    plain = server.listed("u14", policy="top_k", k=500)
+    for item in server.get("/recommend/u14", explain=True)["items"]:
         reasons = item["reasons"]
         assert set() < set(reasons["because_of"]) <= set(HISTORIES["u14"])
         assert reasons["plain_rank"] == plain.index(item["item_id"]) + 1 == item["rank"] + reasons["moved_by_fairness"]
