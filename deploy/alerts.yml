@@ -1,4 +1,4 @@
-# Example rules for Prometheus, for a scrape job named multifr. docs/operations.md says what to do about each fault.
+# Example rules for Prometheus, for a scrape job named multifr. docs/guides/operate.md says what to do about each fault.
 groups:
   - name: multifr-service
     rules:

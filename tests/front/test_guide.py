@@ -33,7 +33,7 @@ def test_the_guide_runs_as_written_on_a_fresh_install_beside_a_users_own_code(tm
     }
     del variables["MULTIFR_HOME"]
     stop_service = "trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT\n"
-    command = ["bash", "-euo", "pipefail", "-c", stop_service + script_of((DOCS / "guide.md").read_text())]
+    command = ["bash", "-euo", "pipefail", "-c", stop_service + script_of((DOCS / "guides/first-shop.md").read_text())]
 
     result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True, timeout=900)
 

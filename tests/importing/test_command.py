@@ -17,7 +17,7 @@ from multifr.cli.app import app
 from multifr.store import schema
 from tests.servers import environment, run_multifr, wait_for
 
-DOCS = Path(__file__).parents[2] / "docs" / "importing.md"
+DOCS = Path(__file__).parents[2] / "docs/guides/import.md"
 
 
 @pytest.fixture

@@ -116,9 +116,9 @@ def test_the_alert_rules_and_the_manual_name_only_metrics_that_exist():
     expressions = " ".join(rule["expr"] for group in groups for rule in group["rules"])
     named = re.compile(r"\bmultifr_(\w+?)(?:_total|_bucket)?\b")
     assert set() < set(named.findall(expressions)) <= FAMILIES.keys()
-    assert set(named.findall((root / "docs/operations.md").read_text())) == FAMILIES.keys()
+    assert set(named.findall((root / "docs/reference/monitoring.md").read_text())) == FAMILIES.keys()
 
 
 def test_the_manual_lists_every_setting():
-    manual = (Path(__file__).parents[2] / "docs/operations.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/commands.md").read_text()
     assert [name for name in Settings.model_fields if f"`MULTIFR_{name.upper()}`" not in manual] == []
