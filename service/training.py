@@ -36,7 +36,7 @@ class Job(BaseModel):
     finished_at: datetime | None
 
     @classmethod
-    def of(cls, job: jobs.Job) -> Self:
+    def of(cls, job: jobs.JobRow) -> Self:
         published = job.model_version if job.status == "succeeded" else None
         derived = {"job_id": job.id, "attempts": job.attempt, "scheduled": job.scheduled_for is not None}
         return cls.model_validate(vars(job) | derived | {"model_version": published})

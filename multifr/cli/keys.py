@@ -55,5 +55,5 @@ def open_keys(*, creating: bool = False) -> Iterator[ServedKeys | StoredKeys]:
         yield StoredKeys(store.records)
 
 
-def _shown(key: keys.Key) -> Json:
+def _shown(key: keys.KeyRow) -> Json:
     return Key.model_validate(vars(key)).model_dump(mode="json")

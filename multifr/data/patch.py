@@ -12,7 +12,7 @@ from multifr.data.groups import Grouping
 from multifr.data.numbers import ItemNumbers
 
 
-class ItemRow(NamedTuple):
+class PatchedItem(NamedTuple):
     """`labels` are by attribute, as it is stored, and `numbers` by folded name."""
 
     available: bool
@@ -29,7 +29,7 @@ class Patch:
 
     def __init__(
         self,
-        rows: Mapping[int, ItemRow],
+        rows: Mapping[int, PatchedItem],
         attributes: Iterable[str],
         names: Iterable[str],
         contents: Contents | None = None,

@@ -38,7 +38,7 @@ class Verdicts:
     undone: Mask
 
 
-class Judge:
+class EventJudge:
     def __init__(self, table: Table, readers: Mapping[int, CellReader], options: Options) -> None:
         self._table, self._roles, self._readers = table, table.layout.roles, readers
         self._min_value = options.min_value

@@ -18,7 +18,7 @@ from multifr.importing.columns import ColumnFinder
 from multifr.importing.evidence import Evidence, Known
 from multifr.importing.formats import open_grids
 from multifr.importing.grid import is_blank
-from multifr.importing.judging import Judge
+from multifr.importing.judging import EventJudge
 from multifr.importing.lines import unnested
 from multifr.importing.optional import OptionalFields
 from multifr.importing.options import Kind, Options
@@ -106,7 +106,7 @@ class _TableReader:
             column: TimeReader(self._cells[column], options, partial(table.cells, column))
             for column in table.layout.roles.get("time", ())
         }
-        self._judge = Judge(table, self._cells, options)
+        self._judge = EventJudge(table, self._cells, options)
         self._availability = Availability(table, self._cells)
         self._optional = OptionalFields(table, self._cells, options)
         self._impossible_ages: Counter[str] = Counter()

@@ -13,7 +13,7 @@ from sqlalchemy import Column, Connection, Double, Integer, Table, select
 from multifr.store.schema import RECORDS, changes
 
 # A step of up to this is no leap, and a leap is on trial for as long.
-HOUR = 3600.0
+HOUR, DAY = 3600, 86_400
 # An installation that runs for a minute a day must come to believe its clock too.
 _LEAP_COUNTS_AS_SECONDS = 600
 

@@ -14,7 +14,7 @@ from multifr.data.arrays import Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import POPULARITY, POPULARITY_LABELS, Grouping, fold
 from multifr.data.numbers import ItemNumbers
-from multifr.data.patch import ItemRow, Patch
+from multifr.data.patch import Patch, PatchedItem
 from multifr.data.rules import NO_RULES, Rules
 from multifr.errors import InvalidInput
 from multifr.fairness.lists import MaxPer
@@ -57,7 +57,7 @@ class RuleBook:
         self._stored_numbers = _names_in(policy, "range")
         self._masks: dict[Rules, Mask] = {}
         self._limits: dict[tuple[str, ...], tuple[MaxPer, list[Labels]]] = {}
-        self._patched: dict[int, ItemRow] = {}
+        self._patched: dict[int, PatchedItem] = {}
         # By attribute, the numbers of the groups that only patched items have.
         self._new_groups: defaultdict[str, dict[str, int]] = defaultdict(dict)
 

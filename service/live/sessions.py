@@ -4,7 +4,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterable
 
-from multifr.store.clock import HOUR, Clock
+from multifr.store.clock import DAY, HOUR, Clock
 from multifr.store.users.guests import Session, guest_id
 
 
@@ -12,7 +12,7 @@ class Sessions:
     """`erased` has the keys of all erased users and guests."""
 
     def __init__(self, erased: set[int], kept_days: float) -> None:
-        self._erased, self._kept_seconds = erased, kept_days * 86_400
+        self._erased, self._kept_seconds = erased, kept_days * DAY
         self._idlest_first: OrderedDict[str, Session] = OrderedDict()
         # The start counts as a leap, since the clock may be wrong already.
         self._clock = Clock(0)

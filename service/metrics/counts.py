@@ -19,7 +19,7 @@ BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10
 _GONE_AFTER_SECONDS = 10
 
 
-class Sample(NamedTuple):
+class MetricSample(NamedTuple):
     """A name that ends in _total, _bucket, _count or _sum only ever grows. Any other is a gauge."""
 
     name: str
@@ -42,17 +42,17 @@ class RequestCounts:
         times[bisect_left(BUCKETS, seconds)] += 1
         times[-1] += seconds
 
-    def samples(self) -> list[Sample]:
+    def samples(self) -> list[MetricSample]:
         """Those with the same name and labels are to be added up."""
-        samples = [Sample("shed_requests_total", {}, self.shed)]
+        samples = [MetricSample("shed_requests_total", {}, self.shed)]
         for (route, status), times in self._times.items():
             count = 0.0
             for bound, within in zip((*map(str, BUCKETS), "+Inf"), times, strict=False):
                 count += within
-                samples.append(Sample("request_seconds_bucket", {"route": route, "le": bound}, count))
-            samples.append(Sample("request_seconds_count", {"route": route}, count))
-            samples.append(Sample("request_seconds_sum", {"route": route}, times[-1]))
-            samples.append(Sample("requests_total", {"route": route, "status": str(status)}, count))
+                samples.append(MetricSample("request_seconds_bucket", {"route": route, "le": bound}, count))
+            samples.append(MetricSample("request_seconds_count", {"route": route}, count))
+            samples.append(MetricSample("request_seconds_sum", {"route": route}, times[-1]))
+            samples.append(MetricSample("requests_total", {"route": route, "status": str(status)}, count))
         return samples
 
 
@@ -63,17 +63,19 @@ class Workers:
         self._path = folder / f"{secrets.token_hex(8)}.json"
         self._writing = threading.Lock()
 
-    def publish(self, samples: list[Sample]) -> None:
+    def publish(self, samples: list[MetricSample]) -> None:
         # On a full disk the other workers go on seeing the last samples.
         with self._writing, suppress(OSError):
             partial = self._path.with_suffix(".partial")
             partial.write_text(json.dumps({"at": time.monotonic(), "samples": samples}))
             partial.replace(self._path)
 
-    def of_others(self) -> list[Sample]:
+    def of_others(self) -> list[MetricSample]:
         samples = []
         for path in set(self._path.parent.glob("*.json")) - {self._path}:
             published = json.loads(path.read_bytes())
             gone = time.monotonic() - published["at"] > _GONE_AFTER_SECONDS
-            samples += [sample for sample in map(Sample._make, published["samples"]) if not (gone and sample.is_gauge)]
+            samples += [
+                sample for sample in map(MetricSample._make, published["samples"]) if not (gone and sample.is_gauge)
+            ]
         return samples

@@ -10,14 +10,14 @@ from multifr.audit.log.tallies import EXPOSURE
 from multifr.audit.replies import Reply
 from multifr.audit.targets import WORST_FIRST, Targets
 from multifr.audit.view import View
-from multifr.service.metrics.counts import Sample
+from multifr.service.metrics.counts import MetricSample
 
 _LARGEST_GROUPS = 20
 _WORST_TARGETS = 200
 
 
 class Samples(Reply):
-    samples: list[Sample]
+    samples: list[MetricSample]
 
 
 def exposure_samples(view: View) -> Samples:
@@ -26,34 +26,36 @@ def exposure_samples(view: View) -> Samples:
     )
 
 
-def _shares(view: View) -> list[Sample]:
+def _shares(view: View) -> list[MetricSample]:
     exposure = Exposure(view, view.parts)
     if not exposure.exposure.any():
         return []
     headline = exposure.headline()
-    samples = [Sample(name, {}, headline[name]) for name in ("exposure_gini", "gini", "coverage")]
+    samples = [MetricSample(name, {}, headline[name]) for name in ("exposure_gini", "gini", "coverage")]
     for attribute in exposure.groupings:
         labels, shares = (
             exposure.labels(attribute),
             exposure.by_group(attribute)[:-1, EXPOSURE] / exposure.exposure.sum(),
         )
         for group in np.argsort(-shares, kind="stable")[:_LARGEST_GROUPS]:
-            samples.append(Sample("exposure_share", {"attribute": attribute, "group": labels[group]}, shares[group]))
+            samples.append(
+                MetricSample("exposure_share", {"attribute": attribute, "group": labels[group]}, shares[group])
+            )
     return samples
 
 
-def _budgets(view: View) -> list[Sample]:
+def _budgets(view: View) -> list[MetricSample]:
     return [
-        Sample(name, {"arm": spent.arm or ""}, float(value))
+        MetricSample(name, {"arm": spent.arm or ""}, float(value))
         for spent in budgets(view)
         for name, value in (("predicted_loss", spent.predicted_loss), ("over_budget", spent.status == "missed"))
     ]
 
 
-def _targets(view: View) -> list[Sample]:
+def _targets(view: View) -> list[MetricSample]:
     judged = [target for target in Targets(view).judged() if target.in_force]
     counts = Counter(target.status for target in judged)
-    samples = [Sample("targets", {"status": status}, counts[status]) for status in WORST_FIRST]
+    samples = [MetricSample("targets", {"status": status}, counts[status]) for status in WORST_FIRST]
     for target in (each.report() for each in judged[:_WORST_TARGETS]):
         labels = {"attribute": target.attribute, "group": target.group, "arm": target.arm or ""}
         labels |= {"placement": target.placement} if target.placement else {}
@@ -63,5 +65,5 @@ def _targets(view: View) -> list[Sample]:
             "target_max_share": target.max_share,
             "target_missed": target.status in ("missed", "unreachable"),
         }
-        samples += [Sample(name, labels, float(value)) for name, value in figures.items() if value is not None]
+        samples += [MetricSample(name, labels, float(value)) for name, value in figures.items() if value is not None]
     return samples

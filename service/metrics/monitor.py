@@ -9,7 +9,7 @@ from pathlib import Path
 from multifr.audit.queries import Filters
 from multifr.audit.worker import Question
 from multifr.errors import MultifrError
-from multifr.service.metrics.counts import RequestCounts, Sample, Workers
+from multifr.service.metrics.counts import MetricSample, RequestCounts, Workers
 from multifr.service.metrics.exposure import Samples, exposure_samples
 from multifr.service.runtime import Runtime
 from multifr.store.serving.alerts import count_waiting
@@ -29,7 +29,7 @@ class Monitor:
         self._runtime, self._workers = runtime, folder and Workers(folder)
         self._readings = [_Reading(self._read_jobs), _Reading(self._read_exposure)]
 
-    async def gather(self) -> list[Sample]:
+    async def gather(self) -> list[MetricSample]:
         samples = [sample for part in await asyncio.gather(*(each.get() for each in self._readings)) for sample in part]
         own = self._own()
         if self._workers:
@@ -43,7 +43,7 @@ class Monitor:
             await asyncio.to_thread(self._workers.publish, self._own())
             await asyncio.sleep(_PUBLISH_EVERY_SECONDS)
 
-    def _own(self) -> list[Sample]:
+    def _own(self) -> list[MetricSample]:
         runtime, live = self._runtime, self._runtime.live
         active = live.records.activations[0] if live.records.activations else None
         faults = {
@@ -54,30 +54,33 @@ class Monitor:
             ),
         }
         samples = [
-            Sample("processes", {}, 1),
-            Sample("list_log_pending", {}, runtime.list_log.pending),
-            Sample("list_log_dropped_total", {}, runtime.list_log.dropped),
-            *(Sample("fault", {"part": part}, bool(fault)) for part, fault in faults.items()),
-            *(Sample("lists_total", {"source": source}, count) for source, count in runtime.recommender.served.items()),
+            MetricSample("processes", {}, 1),
+            MetricSample("list_log_pending", {}, runtime.list_log.pending),
+            MetricSample("list_log_dropped_total", {}, runtime.list_log.dropped),
+            *(MetricSample("fault", {"part": part}, bool(fault)) for part, fault in faults.items()),
+            *(
+                MetricSample("lists_total", {"source": source}, count)
+                for source, count in runtime.recommender.served.items()
+            ),
         ]
         if live.serving:
-            samples.append(Sample("serving", {"model_version": live.serving.version}, 1))
+            samples.append(MetricSample("serving", {"model_version": live.serving.version}, 1))
         return samples + self.requests.samples()
 
-    def _read_jobs(self) -> list[Sample]:
+    def _read_jobs(self) -> list[MetricSample]:
         activations = self._runtime.live.records.activations
         with self._runtime.store.records.read() as connection:
             counts = count_by_status(connection)
             last = next((job.status for job in ended_jobs(connection)), None)
         undelivered = self._runtime.store.traffic.fetch(count_waiting)
         return [
-            Sample("webhook_pending", {}, undelivered),
-            *(Sample("jobs", {"status": status}, counts.get(status, 0)) for status in ("queued", "running")),
-            Sample("last_job_failed", {}, last == "failed"),
-            *(Sample("version_age_seconds", {}, time.time() - version.created_at) for version in activations[:1]),
+            MetricSample("webhook_pending", {}, undelivered),
+            *(MetricSample("jobs", {"status": status}, counts.get(status, 0)) for status in ("queued", "running")),
+            MetricSample("last_job_failed", {}, last == "failed"),
+            *(MetricSample("version_age_seconds", {}, time.time() - version.created_at) for version in activations[:1]),
         ]
 
-    def _read_exposure(self) -> list[Sample]:
+    def _read_exposure(self) -> list[MetricSample]:
         serving = self._runtime.live.serving
         if serving is None:
             return []
@@ -89,13 +92,13 @@ class Monitor:
 class _Reading:
     """Samples from the store. A scrape never fails for them, nor waits long: it is needed most in an outage."""
 
-    def __init__(self, read: Callable[[], list[Sample]]) -> None:
+    def __init__(self, read: Callable[[], list[MetricSample]]) -> None:
         self._read = read
-        self._samples: list[Sample] = []
+        self._samples: list[MetricSample] = []
         self._task: asyncio.Task[None] | None = None
         self._good_until = 0.0
 
-    async def get(self) -> list[Sample]:
+    async def get(self) -> list[MetricSample]:
         if self._task is None and time.monotonic() >= self._good_until:
             self._task = asyncio.create_task(self._renew())
         if self._task:

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 
-from multifr.service.metrics.counts import Sample
+from multifr.service.metrics.counts import MetricSample
 from multifr.service.routing import needs
 
 router = APIRouter(tags=["probes"])
@@ -55,7 +55,7 @@ async def metrics(request: Request) -> PlainTextResponse:
 
 @dataclass
 class _Scrape:
-    samples: list[Sample]
+    samples: list[MetricSample]
 
     def collect(self) -> Iterable[Metric]:
         merged: dict[tuple[str, str, tuple[tuple[str, str], ...]], float] = {}

@@ -10,7 +10,7 @@ from sqlalchemy import insert, select
 
 from multifr.errors import InvalidInput
 from multifr.store import schema
-from multifr.store.events.duplicates import Event, reconcile
+from multifr.store.events.duplicates import EventRow, reconcile
 from multifr.store.events.interactions import add_interactions
 from multifr.store.migrate import rebuild, upgrade
 from multifr.store.rows import Interaction
@@ -103,7 +103,7 @@ def test_a_completion_is_in_the_log_and_a_retry_is_no_rewrite(store):
 
 
 def _event(kind, order, value, when):
-    return Event(0, 0, kind, order, True, False, value, None, *when, None, None)
+    return EventRow(0, 0, kind, order, True, False, value, None, *when, None, None)
 
 
 _KINDS, _ORDERS = st.sampled_from(["", "purchase", "like"]), st.sampled_from(["", "7", "8"])

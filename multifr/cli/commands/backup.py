@@ -8,7 +8,7 @@ import typer
 from multifr.errors import Conflict
 
 if TYPE_CHECKING:
-    from multifr.store.backup.archive import Manifest
+    from multifr.store.backup.archive import BackupManifest
 
 
 def backup(file: Annotated[Path, typer.Argument(help="A new file, such as multifr.zip.")]) -> None:
@@ -45,7 +45,7 @@ def restore(file: Annotated[Path, typer.Argument(help="A file that `multifr back
     _report(f"Restored from {file}", manifest)
 
 
-def _report(outcome: str, manifest: "Manifest") -> None:
+def _report(outcome: str, manifest: "BackupManifest") -> None:
     from multifr.cli.terminal import note, say
 
     for cause in manifest.left_out:

@@ -61,7 +61,7 @@ class SavedVersion(BaseModel):
         return f"versions/{self.version}/{file}"
 
 
-class Manifest(BaseModel):
+class BackupManifest(BaseModel):
     format: int = FORMAT
     revisions: dict[Branch, str] = {}
     tables: list[SavedTable] = []

@@ -18,7 +18,7 @@ from multifr.store.backup.archive import (
     BRANCHES,
     FORMAT,
     MANIFEST,
-    Manifest,
+    BackupManifest,
     Progress,
     SavedTable,
     SavedVersion,
@@ -37,7 +37,7 @@ from multifr.store.users.pseudonyms import Pseudonyms
 _ADDED_VERSIONS = "restoring"
 
 
-def restore(store: Store, path: Path, progress: Progress) -> Manifest:
+def restore(store: Store, path: Path, progress: Progress) -> BackupManifest:
     """All or nothing. Rows go into the schema that they were saved from, which is then migrated."""
     with store.records.read() as connection:
         _require_empty(connection)
@@ -63,7 +63,7 @@ def remove_unrestored(store: Store) -> None:
 
 
 @contextmanager
-def _adding_versions(store: Store, manifest: Manifest) -> Iterator[None]:
+def _adding_versions(store: Store, manifest: BackupManifest) -> Iterator[None]:
     """Where only the database was lost, the artifact store may have a version still. That one is not ours to remove."""
     remove_unrestored(store)
     added = [saved.version for saved in manifest.versions if not store.artifacts.holds(saved.version)]
@@ -87,7 +87,7 @@ def _require_empty(connection: Connection) -> None:
 
 
 @contextmanager
-def _verified(path: Path, progress: Progress) -> Iterator[tuple[ZipFile, Manifest]]:
+def _verified(path: Path, progress: Progress) -> Iterator[tuple[ZipFile, BackupManifest]]:
     with ExitStack() as stack:
         try:
             file = stack.enter_context(path.open("rb"))
@@ -100,7 +100,7 @@ def _verified(path: Path, progress: Progress) -> Iterator[tuple[ZipFile, Manifes
             listed = json.loads(archive.read(MANIFEST))
             if listed["format"] > FORMAT:
                 raise Conflict(f"{path} was written by a newer multifr. Upgrade this one.")
-            manifest = Manifest.model_validate(listed)
+            manifest = BackupManifest.model_validate(listed)
             for member, expected in manifest.checksums.items():
                 progress(0, "checking the file")
                 if checksum(archive, member) != expected:
@@ -115,7 +115,7 @@ def _restore_version(store: Store, archive: ZipFile, saved: SavedVersion) -> Non
     store.artifacts.copy_in(saved.folder, saved.files, lambda file: archive.open(saved.member(file)))
 
 
-def _restore_tables(store: Store, archive: ZipFile, manifest: Manifest, progress: Progress) -> None:
+def _restore_tables(store: Store, archive: ZipFile, manifest: BackupManifest, progress: Progress) -> None:
     """On SQLite, records commit last. Traffic without them counts for nothing, and the next restore replaces it."""
     with ExitStack() as stack:
         records = stack.enter_context(store.records.write())

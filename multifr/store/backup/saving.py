@@ -11,7 +11,7 @@ from sqlalchemy import JSON, Connection, LargeBinary, Table, Text, cast, select
 
 from multifr.errors import Conflict, Unavailable
 from multifr.store.artifacts import flush
-from multifr.store.backup.archive import BRANCHES, MANIFEST, Manifest, Progress, SavedTable, SavedVersion
+from multifr.store.backup.archive import BRANCHES, MANIFEST, BackupManifest, Progress, SavedTable, SavedVersion
 from multifr.store.migrate import current_revision
 from multifr.store.scratch import scratch_folder
 from multifr.store.store import Store
@@ -23,7 +23,7 @@ _CHUNK_BYTES = 1 << 20
 _TABLES = sum(len(metadata.tables) for metadata in BRANCHES.values())
 
 
-def back_up(store: Store, path: Path, progress: Progress) -> Manifest:
+def back_up(store: Store, path: Path, progress: Progress) -> BackupManifest:
     """The file appears only once it is whole, and only its owner may read it."""
     if path.exists():
         raise Conflict(f"{path} exists already. Name a new file.")
@@ -43,9 +43,9 @@ def back_up(store: Store, path: Path, progress: Progress) -> Manifest:
 
 class _Writer:
     def __init__(self, store: Store, archive: ZipFile, progress: Progress) -> None:
-        self._store, self._archive, self._progress, self._manifest = store, archive, progress, Manifest()
+        self._store, self._archive, self._progress, self._manifest = store, archive, progress, BackupManifest()
 
-    def write(self) -> Manifest:
+    def write(self) -> BackupManifest:
         manifest = self._manifest
         for branch, metadata in BRANCHES.items():
             with getattr(self._store, branch).read() as connection:

@@ -10,14 +10,14 @@ from itertools import chain
 from typing import NamedTuple
 
 from multifr.data.event_types import NOT_RULING_OUT, PURCHASE, RATING, UNTYPED
+from multifr.store.clock import DAY
 
-DAY = 86_400
 # An export may give only the date, and in any time zone.
 SAME_PURCHASE_SECONDS = 2 * DAY
 _SAME_RETURN_SECONDS = 600
 
 
-class Event(NamedTuple):
+class EventRow(NamedTuple):
     """A row of `interactions`, but for its batch."""
 
     user_key: int
@@ -44,12 +44,12 @@ class Event(NamedTuple):
     def is_cancelled(self) -> bool:
         return self.event_type == PURCHASE and not self.positive and not self.returned
 
-    def cancels(self, old: "Event") -> bool:
+    def cancels(self, old: "EventRow") -> bool:
         """An order's status holds for its item, whatever time or quantity the checkout reported."""
         is_purchase = old.event_type in (UNTYPED, PURCHASE) and not old.returned
         return self.is_cancelled and is_purchase and self.order_id == old.order_id != ""
 
-    def repeats(self, old: "Event") -> bool:
+    def repeats(self, old: "EventRow") -> bool:
         """Whether this may be the stored event of its user and item again."""
         if (self.event_id and self.event_id == old.event_id) or self.cancels(old):
             return True
@@ -67,7 +67,7 @@ class Event(NamedTuple):
             return self.occurred_at == old.occurred_at or self._repeats_at_another_time(old)
         return self.order_id == old.order_id != "" or self._repeats_without_a_time(old)
 
-    def _repeats_at_another_time(self, old: "Event") -> bool:
+    def _repeats_at_another_time(self, old: "EventRow") -> bool:
         """A checkout and an export seldom agree on an order's time. It is paid once, but may be refunded in parts."""
         if not self.order_id == old.order_id != "":
             return False
@@ -76,7 +76,7 @@ class Event(NamedTuple):
             return _same_revenue(self, old) and last - first < (_SAME_RETURN_SECONDS if first % DAY else DAY)
         return {self.event_type, old.event_type} <= {UNTYPED, PURCHASE} and last - first < SAME_PURCHASE_SECONDS
 
-    def _repeats_without_a_time(self, old: "Event") -> bool:
+    def _repeats_without_a_time(self, old: "EventRow") -> bool:
         """Nothing ties the two to one moment, so they must be much more alike."""
         if (self.value, self.request_id, self.event_id) != (old.value, old.request_id, old.event_id):
             return False
@@ -90,7 +90,7 @@ class Event(NamedTuple):
         # What is happening now is news if it says more, a rating aside. An event without a type is more than a view.
         return self.event_type in (old.event_type, RATING) if self.event_type else old.event_type not in NOT_RULING_OUT
 
-    def amended_by(self, new: "Event") -> "Event":
+    def amended_by(self, new: "EventRow") -> "EventRow":
         """A retry changes nothing."""
         if self.item_key != new.item_key:
             return self
@@ -112,20 +112,20 @@ _ANY_TIME = object()
 _TELLING = ("event_type", "order_id", "value", "request_id", "event_id")
 _FILLED = (*_TELLING, "revenue")
 # The fields that the sender gave.
-_SAID = slice(Event._fields.index("session"))
+_SAID = slice(EventRow._fields.index("session"))
 
 
-def _same_revenue(event: Event, old: Event) -> bool:
+def _same_revenue(event: EventRow, old: EventRow) -> bool:
     """To the cent, since a file's may be a price times a quantity."""
     return event.revenue is None or old.revenue is None or abs(event.revenue - old.revenue) < 0.005
 
 
-def _same_time(event: Event, old: Event) -> bool:
+def _same_time(event: EventRow, old: EventRow) -> bool:
     return event.occurred_at == old.occurred_at or not (event.dated and old.dated)
 
 
 # Of an order's lines for one item, the most alike are paired first.
-_LIKENESSES: tuple[Callable[[Event, Event], bool], ...] = (
+_LIKENESSES: tuple[Callable[[EventRow, EventRow], bool], ...] = (
     lambda event, old: _same_time(event, old) and _same_revenue(event, old),
     _same_revenue,
     _same_time,
@@ -136,20 +136,20 @@ _LIKENESSES: tuple[Callable[[Event, Event], bool], ...] = (
 class Reconciled(NamedTuple):
     """`repeated` pairs each stored event that came again with what it is now."""
 
-    new: list[Event]
-    repeated: dict[Event, Event]
+    new: list[EventRow]
+    repeated: dict[EventRow, EventRow]
 
-    def amended(self) -> dict[Event, Event]:
+    def amended(self) -> dict[EventRow, EventRow]:
         return {old: event for old, event in self.repeated.items() if event != old}
 
 
-def reconcile(events: Sequence[Event], stored: Iterable[Event]) -> Reconciled:
+def reconcile(events: Sequence[EventRow], stored: Iterable[EventRow]) -> Reconciled:
     """The events of one batch or file never repeat each other, but by an id. So a stored one answers for just one."""
     stored = list(stored)
     named, equal = {old.event_id: old for old in stored if old.event_id}, defaultdict(list)
     for old in reversed(stored):
         equal[old[_SAID]].append(old)
-    repeated, unsettled, ids = dict[Event, Event](), list[Event](), set[str]()
+    repeated, unsettled, ids = dict[EventRow, EventRow](), list[EventRow](), set[str]()
     for event in events:
         if event.event_id:
             if event.event_id in ids:
@@ -167,19 +167,19 @@ def reconcile(events: Sequence[Event], stored: Iterable[Event]) -> Reconciled:
     return Reconciled(_pair_off(unsettled, [old for old in stored if old not in repeated], repeated), repeated)
 
 
-def _pair_off(events: list[Event], stored: list[Event], repeated: dict[Event, Event]) -> list[Event]:
+def _pair_off(events: list[EventRow], stored: list[EventRow], repeated: dict[EventRow, EventRow]) -> list[EventRow]:
     """Adds to `repeated`, and returns the events that are left."""
-    shelves: defaultdict[Hashable, dict[Event, None]] = defaultdict(dict)
+    shelves: defaultdict[Hashable, dict[EventRow, None]] = defaultdict(dict)
     for old in stored:
         for shelf in _shelves_of(old):
             shelves[shelf][old] = None
 
-    def candidates(event: Event) -> Iterator[Event]:
+    def candidates(event: EventRow) -> Iterator[EventRow]:
         places = (event.occurred_at, None) if event.dated else (None,) if event.is_live else (None, _ANY_TIME)
         for place in (event.order_id, *places) if event.order_id else places:
             yield from shelves.get((event.user_key, event.item_key, place), ())
 
-    def twin(event: Event, is_alike: Callable[[Event, Event], bool]) -> Event | None:
+    def stored_copy(event: EventRow, is_alike: Callable[[EventRow, EventRow], bool]) -> EventRow | None:
         """One that has all its fields goes before one that it would complete."""
         fitting = (old for old in candidates(event) if is_alike(event, old) and event.repeats(old))
         if (first := next(fitting, None)) is None:
@@ -192,9 +192,9 @@ def _pair_off(events: list[Event], stored: list[Event], repeated: dict[Event, Ev
     # Those that say most choose first.
     waiting.sort(key=lambda pair: sum(field in _NOTHING for field in pair[1]))
     for is_alike in _LIKENESSES:
-        unmatched = set[Event]()
+        unmatched = set[EventRow]()
         for place, event in waiting:
-            if event not in unmatched and (same := twin(event, is_alike)):
+            if event not in unmatched and (same := stored_copy(event, is_alike)):
                 repeated[same] = same.amended_by(left.pop(place))
                 for shelf in _shelves_of(same):
                     del shelves[shelf][same]
@@ -207,7 +207,7 @@ def _pair_off(events: list[Event], stored: list[Event], repeated: dict[Event, Ev
     return list(left.values())
 
 
-def _shelves_of(old: Event) -> list[Hashable]:
+def _shelves_of(old: EventRow) -> list[Hashable]:
     """By its time and its order, so that a pair's thousand events are not all compared with each other."""
     return [
         (old.user_key, old.item_key, place)

@@ -10,19 +10,19 @@ from sqlalchemy import Connection, bindparam, delete, exists, func, insert, sele
 from multifr.data.event_types import OPINIONS
 from multifr.store.changelog import Change, note_rewritten, take_numbers, visible
 from multifr.store.database import one_of
-from multifr.store.events.duplicates import Event, reconcile
+from multifr.store.events.duplicates import EventRow, reconcile
 from multifr.store.schema import imports, interactions, items
 
 _ROW, _ITEM = interactions.c, items.c
 _IS_DISLIKE = ~_ROW.positive & ~_ROW.returned & _ROW.event_type.in_(OPINIONS)
-COLUMNS = _ROW[Event._fields]
+COLUMNS = _ROW[EventRow._fields]
 # Adding zero keeps the planner off the index of batches, where a whole import would match.
 _VISIBLE = "batch + 0 NOT IN (SELECT batch FROM imports)"
 
 # Numbers from releases up to 0.2.0 are unique only with the type and the order.
 _KEY = ("user_key", "item_key", "number", "event_type", "order_id")
 _IS_THE_ROW = [_ROW[field] == bindparam(f"its_{field}") for field in _KEY]
-_STORED = ", ".join(f"stored.{field}" for field in Event._fields)
+_STORED = ", ".join(f"stored.{field}" for field in EventRow._fields)
 # SQLite keeps to the order of a CROSS JOIN, and PostgreSQL to that of an OFFSET, so each is looked up in the index.
 _OF_PAIRS = {
     "sqlite": """json_each(:pairs) AS pair CROSS JOIN interactions AS stored
@@ -33,7 +33,7 @@ _OF_PAIRS = {
 }
 
 
-def store_events(change: Change, events: Sequence[Event]) -> None:
+def store_events(change: Change, events: Sequence[EventRow]) -> None:
     connection = change.connection
     new, repeated = reconciled = reconcile(events, look_up_alike(connection, events))
     renewed = {old: event for old, event in repeated.items() if _was_taken_back(change, event)}
@@ -46,7 +46,7 @@ def store_events(change: Change, events: Sequence[Event]) -> None:
     _backdate_items(change, [*new, *reconciled.amended().values()])
 
 
-def _backdate_items(change: Change, events: Sequence[Event]) -> None:
+def _backdate_items(change: Change, events: Sequence[EventRow]) -> None:
     """A shop that sends its history has had those items since then."""
     earliest: dict[int, float] = {}
     for event in events:
@@ -60,7 +60,7 @@ def _backdate_items(change: Change, events: Sequence[Event]) -> None:
         )
 
 
-def _was_taken_back(change: Change, event: Event) -> bool:
+def _was_taken_back(change: Change, event: EventRow) -> bool:
     """An undated like that comes again after a dislike is a change of mind, not a retry. So is the reverse."""
     if event.dated or event.event_id or event.returned or event.event_type not in OPINIONS:
         return False
@@ -70,31 +70,31 @@ def _was_taken_back(change: Change, event: Event) -> bool:
     return bool(change.connection.scalar(select(exists().where(*pair, *later, not_ahead, visible(interactions)))))
 
 
-def look_up(connection: Connection, pairs: Iterable[int], condition: str, **parameters: object) -> list[Event]:
+def look_up(connection: Connection, pairs: Iterable[int], condition: str, **parameters: object) -> list[EventRow]:
     """The events of these pairs, each `user << 32 | item`, that meet a condition in SQL."""
     if not (wanted := list(dict.fromkeys(pairs))):
         return []
     query = text(f"SELECT {_STORED} FROM {_OF_PAIRS[connection.dialect.name].format(condition)}")
     rows = connection.execute(query, parameters | {"pairs": orjson.dumps(wanted).decode()}).all()
-    return list(map(Event._make, rows))
+    return list(map(EventRow._make, rows))
 
 
-def pairs_of(events: Iterable[Event]) -> list[int]:
+def pairs_of(events: Iterable[EventRow]) -> list[int]:
     return [event.user_key << 32 | event.item_key for event in events]
 
 
-def look_up_alike(connection: Connection, events: Sequence[Event]) -> list[Event]:
+def look_up_alike(connection: Connection, events: Sequence[EventRow]) -> list[EventRow]:
     """Every visible event that one of these may repeat. A song's thousand earlier plays are left in the database."""
     since = min((-math.inf if event.occurred_at is None else event.occurred_at for event in events), default=0)
     near = "order_id != '' OR CASE WHEN dated THEN occurred_at >= :since ELSE event_id IS NULL END"
     alike = look_up(connection, pairs_of(events), f"{_VISIBLE} AND ({near})", since=since)
     if ids := [event.event_id for event in events if event.event_id]:
         named = select(*COLUMNS).where(one_of(connection, _ROW.event_id, ids), text(_VISIBLE))
-        alike += map(Event._make, connection.execute(named))
+        alike += map(EventRow._make, connection.execute(named))
     return list(dict.fromkeys(alike))
 
 
-def _add(change: Change, events: Sequence[Event]) -> None:
+def _add(change: Change, events: Sequence[EventRow]) -> None:
     connection = change.connection
     if ids := [event.event_id for event in events if event.event_id]:
         # An acknowledged event must not rest on its copy in an import that may yet be abandoned.
@@ -109,14 +109,14 @@ def take_event_numbers(connection: Connection, count: int) -> int:
     return take_numbers(connection, "event", count)
 
 
-def amend(connection: Connection, amended: Mapping[Event, Event]) -> None:
+def amend(connection: Connection, amended: Mapping[EventRow, EventRow]) -> None:
     """In place and under their old batch, so that those who follow the log do not count these events again."""
     if not amended:
         return
     other = interactions.alias("other")
     its_id = bindparam("new_event_id", type_=_ROW.event_id.type)
     if_free = select(its_id).where(~exists().where(other.c.event_id == its_id)).scalar_subquery()
-    fields: dict[str, Any] = {field: bindparam(f"new_{field}") for field in Event._fields[2:]}
+    fields: dict[str, Any] = {field: bindparam(f"new_{field}") for field in EventRow._fields[2:]}
     write = (
         update(interactions).where(*_IS_THE_ROW).values(fields | {"event_id": func.coalesce(_ROW.event_id, if_free)})
     )
@@ -129,11 +129,11 @@ def amend(connection: Connection, amended: Mapping[Event, Event]) -> None:
     note_rewritten(connection, (event.user_key for event in amended))
 
 
-def remove(connection: Connection, events: Sequence[Event]) -> None:
+def remove(connection: Connection, events: Sequence[EventRow]) -> None:
     """Those that were visible need `note_rewritten`."""
     if events:
         connection.execute(delete(interactions).where(*_IS_THE_ROW), list(map(_key_of, events)))
 
 
-def _key_of(event: Event) -> dict[str, object]:
+def _key_of(event: EventRow) -> dict[str, object]:
     return {f"its_{field}": getattr(event, field) for field in _KEY}

@@ -8,9 +8,10 @@ from multifr.data.arrays import GUEST
 from multifr.data.event_types import DEFAULT_MIN_RATING, MAX_STARS, RATING, UNTYPED
 from multifr.errors import InvalidInput
 from multifr.store.changelog import logged
+from multifr.store.clock import DAY
 from multifr.store.database import Database
 from multifr.store.entities.members import ITEMS, USERS, ensure_keys
-from multifr.store.events.duplicates import DAY, Event
+from multifr.store.events.duplicates import EventRow
 from multifr.store.events.event_rows import store_events
 from multifr.store.events.reading import note_load
 from multifr.store.items.stock import note_gone
@@ -52,10 +53,10 @@ def _min_rating(connection: Connection, rows: Sequence[Interaction]) -> float:
     return DEFAULT_MIN_RATING
 
 
-def _event(row: Interaction, user: int, item: int, received_at: float, min_rating: float) -> Event:
+def _event(row: Interaction, user: int, item: int, received_at: float, min_rating: float) -> EventRow:
     timestamp = row.timestamp.timestamp() if row.timestamp else None
     positive = (row.value or 0) >= min_rating if row.positive is None else row.positive
-    return Event(
+    return EventRow(
         user_key=user,
         item_key=item,
         event_type=row.event_type or UNTYPED,
@@ -72,9 +73,9 @@ def _event(row: Interaction, user: int, item: int, received_at: float, min_ratin
     )
 
 
-def _without_retries(events: Sequence[Event]) -> list[Event]:
+def _without_retries(events: Sequence[EventRow]) -> list[EventRow]:
     """Equal events in one batch all count only as lines of an order, or where a day is all that dates them."""
-    first: dict[object, Event] = {}
+    first: dict[object, EventRow] = {}
     for line, event in enumerate(events):
         may_recur = event.order_id or (event.dated and (event.occurred_at or 0) % DAY == 0)
         first.setdefault(line if may_recur else event._replace(session=None), event)

@@ -11,13 +11,14 @@ from multifr.data.arrays import Floats, Ints
 from multifr.data.event_types import NOT_RULING_OUT, meaning
 from multifr.data.events import BROWSED, CHOSEN, REJECTED, RETURNED, VOID, Events
 from multifr.store.changelog import IS_IMPORT, written_between
+from multifr.store.clock import DAY
 from multifr.store.database import in_chunks, stream_rows
 from multifr.store.schema import changes, interactions, loads
 
 # Up to so many events without a time, in one request, are live traffic. More are a past that is being loaded.
 _LIVE_BATCH = 100
 # Local time, read as UTC, can be this far ahead.
-CLOCK_ERROR = 86_400
+CLOCK_ERROR = DAY
 _MOST_TYPES = 10_000
 _ROWS_AT_ONCE = 50_000
 _EVENTS_PER_READ = 40_000

@@ -17,7 +17,7 @@ from multifr.store.changelog import numbers_taken
 from multifr.store.database import upsert
 from multifr.store.entities.members import ITEMS, USERS
 from multifr.store.events import event_rows
-from multifr.store.events.duplicates import Event, reconcile
+from multifr.store.events.duplicates import EventRow, reconcile
 from multifr.store.imports import bulk
 from multifr.store.imports.batch import Progress, StagedImport
 from multifr.store.imports.workspace import Workspace
@@ -110,7 +110,7 @@ def _insert(events: bulk.Columns, batch: int, connection: Connection, part: slic
     return bulk.insert_events(connection, events, batch)
 
 
-def _sift(batch: StagedImport, events: bulk.Columns) -> tuple[bulk.Columns, dict[Event, Event]]:
+def _sift(batch: StagedImport, events: bulk.Columns) -> tuple[bulk.Columns, dict[EventRow, EventRow]]:
     """The events that are new, and what becomes of the stored ones. The import's own users have none of those.
 
     What has been written since the import began is left to `Overlap`.
@@ -123,8 +123,8 @@ def _sift(batch: StagedImport, events: bulk.Columns) -> tuple[bulk.Columns, dict
         return events, {}
     met = np.isin(pairs, event_rows.pairs_of(stored))
     old = bulk.some(events, met)
-    rows = zip(*(bulk.as_stored(old, field) for field in Event._fields[:-1]), repeat(0))
-    reconciled = reconcile(list(map(Event._make, rows)), stored)
+    rows = zip(*(bulk.as_stored(old, field) for field in EventRow._fields[:-1]), repeat(0))
+    reconciled = reconcile(list(map(EventRow._make, rows)), stored)
     new = bulk.some(events, ~met)
     for field, others in new.items():
         cells = [getattr(event, field) for event in reconciled.new]
@@ -133,7 +133,7 @@ def _sift(batch: StagedImport, events: bulk.Columns) -> tuple[bulk.Columns, dict
     return new, reconciled.amended()
 
 
-def note_amended(workspace: Workspace, amended: Mapping[Event, Event]) -> None:
+def note_amended(workspace: Workspace, amended: Mapping[EventRow, EventRow]) -> None:
     if amended:
         workspace.append_rows("amended_before", list(amended))
         workspace.append_rows("amended_after", list(amended.values()))
@@ -148,9 +148,9 @@ def remember_threshold(connection: Connection, min_rating: float) -> None:
 def amend_events(batch: StagedImport, workspace: Workspace) -> tuple[int, int]:
     """It adds no event, so it follows the reveal. Returns how many were judged anew, and how many only completed."""
     corrected = done = 0
-    width = len(Event._fields)
+    width = len(EventRow._fields)
     for rows in workspace.stream("FROM amended_before POSITIONAL JOIN amended_after", size=_AMENDED_PER_TURN):
-        amended = {Event._make(row[:width]): Event._make(row[width:]) for row in rows}
+        amended = {EventRow._make(row[:width]): EventRow._make(row[width:]) for row in rows}
         with batch.paced(is_logged=True) as change:
             event_rows.amend(change.connection, amended)
         corrected += sum((old.positive, old.returned) != (new.positive, new.returned) for old, new in amended.items())

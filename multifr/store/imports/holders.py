@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from multifr.store.events.duplicates import Event
+from multifr.store.events.duplicates import EventRow
 from multifr.store.imports.batch import MEMBERS_PER_TURN, StagedImport
 from multifr.store.imports.sessions import file_logins, find_logins, not_erased
 from multifr.store.imports.workspace import Workspace
@@ -58,7 +58,7 @@ def _owners(batch: StagedImport, sessions: dict[str, Sequence[Any]], in_file: Lo
         events = {}
         for session, its_logins in timelines.items():
             for place, line, *fields in sessions[session]:
-                event = Event._make((0, *fields, session, 0))
+                event = EventRow._make((0, *fields, session, 0))
                 events[place] = event._replace(
                     user_key=holder_at(its_logins, event.occurred_at or 0, batch.number, line)
                 )

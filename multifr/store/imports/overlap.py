@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 from multifr.store.changelog import head, written_between
 from multifr.store.database import stream_rows
 from multifr.store.events import event_rows
-from multifr.store.events.duplicates import Event, reconcile
+from multifr.store.events.duplicates import EventRow, reconcile
 from multifr.store.imports.batch import StagedImport
 from multifr.store.imports.events import note_amended
 from multifr.store.imports.workspace import Workspace
@@ -33,14 +33,14 @@ class Overlap:
         for sent in list(self._sent(connection)):
             self._drop(connection, sent)
 
-    def _sent(self, connection: Connection) -> Iterator[list[Event]]:
+    def _sent(self, connection: Connection) -> Iterator[list[EventRow]]:
         after, self._position = self._position, max(self._position, head(connection))
         if self._has_events and after < self._position:
             written = select(*event_rows.COLUMNS).where(written_between(interactions, after, self._position))
             for rows in stream_rows(connection, written, _SENT_PER_TURN):
-                yield list(map(Event._make, rows))
+                yield list(map(EventRow._make, rows))
 
-    def _drop(self, connection: Connection, sent: list[Event]) -> None:
+    def _drop(self, connection: Connection, sent: list[EventRow]) -> None:
         staged = event_rows.look_up(connection, event_rows.pairs_of(sent), f"batch + 0 = {self._batch.number}")
         reconciled = reconcile(staged, sent)
         copies = list(set(staged).difference(reconciled.new))

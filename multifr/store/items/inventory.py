@@ -11,7 +11,7 @@ from multifr.data.contents import Contents
 from multifr.data.flat import Arrays, flatten
 from multifr.data.groups import fold, same_groupings
 from multifr.data.inventory import Inventory, StoredInventory
-from multifr.data.patch import ItemRow, Patch
+from multifr.data.patch import Patch, PatchedItem
 from multifr.ranking.model import ServingModel
 from multifr.scoring import pool
 from multifr.scoring.signals import Text
@@ -99,7 +99,7 @@ def read_patch(connection: Connection, span: Span, inventory: Inventory, most: i
             groups[key].setdefault(attribute, []).append(label)
         for key, name, value in connection.execute(select(item_numbers).where(item_numbers.c.key.in_(keys))):
             numbers[key][fold(name)] = value
-    rows = {key: ItemRow(bool(available), date, groups[key], numbers[key]) for key, available, date in found}
+    rows = {key: PatchedItem(bool(available), date, groups[key], numbers[key]) for key, available, date in found}
     ascending = np.sort([row.key for row in found])
     parts = [(ascending.searchsorted(keys), part) for keys, part in read_parts(connection, span.written(ITEMS))]
     patch = Patch(rows, attributes, names, Contents().replacing(parts))

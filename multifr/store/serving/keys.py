@@ -58,7 +58,7 @@ class KeyRequest(Strict):
 
 
 @dataclass(frozen=True)
-class Key:
+class KeyRow:
     key_id: str
     name: str
     scopes: list[KeyScope]
@@ -73,13 +73,13 @@ def hashed(secret: bytes) -> bytes:
     return hashlib.sha256(secret).digest()
 
 
-def create_key(database: Database, request: KeyRequest) -> tuple[Key, str]:
+def create_key(database: Database, request: KeyRequest) -> tuple[KeyRow, str]:
     """Returns the secret too, which cannot be read again."""
     key_id = secrets.token_hex(6)
     secret = f"mfr_{key_id}_{secrets.token_urlsafe(32)}"
     # A seller's key has no scope, so whatever does not know of groups refuses it.
     scopes = [] if request.group else list(dict.fromkeys(request.scopes))
-    key = Key(key_id, request.name, scopes, time.time(), None, hashed(secret.encode()), request.group)
+    key = KeyRow(key_id, request.name, scopes, time.time(), None, hashed(secret.encode()), request.group)
     with database.write() as connection:
         if connection.execute(select(func.count()).where(_VALID)).scalar_one() >= MAX_KEYS:
             raise Conflict(f"There are {MAX_KEYS} valid keys already. Revoke some.")
@@ -87,7 +87,7 @@ def create_key(database: Database, request: KeyRequest) -> tuple[Key, str]:
     return key, secret
 
 
-def revoke_key(database: Database, key_id: str) -> Key:
+def revoke_key(database: Database, key_id: str) -> KeyRow:
     revoke = update(api_keys).where(api_keys.c.key_id == key_id)
     revoke = revoke.values(revoked_at=func.coalesce(api_keys.c.revoked_at, time.time()))
     with database.write() as connection:
@@ -95,16 +95,16 @@ def revoke_key(database: Database, key_id: str) -> Key:
     if row is None:
         # The id is not quoted, since it may be a whole key that was given by mistake.
         raise NotFound("There is no key with this key_id. `multifr keys list` and GET /keys show the ids.")
-    return Key(**row)
+    return KeyRow(**row)
 
 
-def list_keys(connection: Connection) -> list[Key]:
+def list_keys(connection: Connection) -> list[KeyRow]:
     """Oldest first, revoked ones included."""
-    return [Key(*row) for row in connection.execute(select(api_keys).order_by(api_keys.c.created_at))]
+    return [KeyRow(*row) for row in connection.execute(select(api_keys).order_by(api_keys.c.created_at))]
 
 
-def valid_keys(connection: Connection) -> list[Key]:
-    return [Key(*row) for row in connection.execute(select(api_keys).where(_VALID))]
+def valid_keys(connection: Connection) -> list[KeyRow]:
+    return [KeyRow(*row) for row in connection.execute(select(api_keys).where(_VALID))]
 
 
 def ever_had_keys(connection: Connection) -> bool:

@@ -22,7 +22,7 @@ _QUEUED = {"status": "queued", "progress": 0.0, "stage": None}
 
 
 @dataclass(frozen=True)
-class Job:
+class JobRow:
     id: str
     status: str
     recipe: dict[str, Any]
@@ -52,7 +52,7 @@ class Lease:
         return (jobs.c.id == self.job_id) & (jobs.c.attempt == self.attempt) & (jobs.c.status == "running")
 
 
-def enqueue(database: Database, recipe: dict[str, Any], scheduled_for: float | None = None) -> Job:
+def enqueue(database: Database, recipe: dict[str, Any], scheduled_for: float | None = None) -> JobRow:
     """Workers that queue the job for one scheduled time all get the same job."""
     with database.write() as connection:
         if count_open(connection) >= MAX_WAITING:
@@ -68,7 +68,7 @@ def enqueue(database: Database, recipe: dict[str, Any], scheduled_for: float | N
             created_at=time.time(),
         )
         queue = queue.on_conflict_do_update(index_elements=["scheduled_for"], set_={"scheduled_for": scheduled_for})
-        return Job(**connection.execute(queue.returning(jobs)).mappings().one())
+        return JobRow(**connection.execute(queue.returning(jobs)).mappings().one())
 
 
 def count_open(connection: Connection) -> int:
@@ -97,31 +97,31 @@ def count_by_status(connection: Connection) -> dict[str, int]:
     return dict(iter(connection.execute(select(status, func.count()).group_by(status))))
 
 
-def get_job(connection: Connection, job_id: str) -> Job:
+def get_job(connection: Connection, job_id: str) -> JobRow:
     row = connection.execute(_as_they_stand(connection).where(jobs.c.id == job_id)).one_or_none()
     if row is None:
         raise NotFound(f"There is no job {job_id!r}. GET /train lists the jobs.")
-    return Job(*row)
+    return JobRow(*row)
 
 
-def ended_jobs(connection: Connection, since: float | None = None) -> list[Job]:
+def ended_jobs(connection: Connection, since: float | None = None) -> list[JobRow]:
     """Those that succeeded or failed after `since`, or else the last one that did. Newest first."""
     ended = select(jobs).where(jobs.c.status.in_(["succeeded", "failed"])).order_by(jobs.c.finished_at.desc())
     rows = connection.execute(ended.where(jobs.c.finished_at > since)).all() if since else []
-    return [Job(*row) for row in rows or connection.execute(ended.limit(1))]
+    return [JobRow(*row) for row in rows or connection.execute(ended.limit(1))]
 
 
-def list_jobs(connection: Connection, limit: int) -> list[Job]:
+def list_jobs(connection: Connection, limit: int) -> list[JobRow]:
     """Newest first."""
     newest = _as_they_stand(connection).order_by(jobs.c.created_at.desc()).limit(limit)
-    return [Job(*row) for row in connection.execute(newest)]
+    return [JobRow(*row) for row in connection.execute(newest)]
 
 
 def last_scheduled(connection: Connection) -> float | None:
     return connection.scalar(select(func.max(jobs.c.scheduled_for)))
 
 
-def cancel(database: Database, job_id: str) -> Job:
+def cancel(database: Database, job_id: str) -> JobRow:
     with database.write() as connection:
         connection.execute(
             update(jobs).where(jobs.c.id == job_id, _OPEN).values(status="cancelled", finished_at=time.time())
@@ -166,7 +166,7 @@ def claim(database: Database, lease_seconds: float, nodes: int = 1, rendezvous: 
     return Lease(*row) if row else None
 
 
-def join(database: Database, nodes: int) -> Job | None:
+def join(database: Database, nodes: int) -> JobRow | None:
     """A job that lacks machines. The caller is the last of those that have `joined` it."""
     with database.read() as connection:
         if not connection.scalar(select(exists().where(_lacks_machines(connection, nodes)))):
@@ -176,7 +176,7 @@ def join(database: Database, nodes: int) -> Job | None:
         lacking = select(jobs.c.id).where(_lacks_machines(connection, nodes)).limit(1).scalar_subquery()
         joining = update(jobs).where(jobs.c.id == lacking).values(joined=jobs.c.joined + 1)
         row = connection.execute(joining.returning(jobs)).mappings().one_or_none()
-    return Job(**row) if row else None
+    return JobRow(**row) if row else None
 
 
 def machines_lacking(connection: Connection, lease: Lease, rendezvous: str | None) -> int | None:

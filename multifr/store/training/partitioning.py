@@ -29,9 +29,9 @@ from multifr.store.training import jobs
 from multifr.store.training.partitions import (
     ROW,
     USERS_PER_PARTITION,
-    Manifest,
     Partition,
     Rows,
+    SnapshotManifest,
     as_rows,
     read_rows,
     write_file,
@@ -51,7 +51,7 @@ _USER = interactions.c.user_key
 class Snapshot:
     """All as of the manifest's position. `rows_read` is how many events had to be read from SQL."""
 
-    manifest: Manifest
+    manifest: SnapshotManifest
     n_users: int
     catalogue: Catalogue
     rows_read: int
@@ -64,9 +64,9 @@ def update_snapshot(store: Store, *, anew: bool = False) -> Snapshot:
     stored = store.artifacts.stored(SNAPSHOT)
     with _Spill.under(store.settings.home) as spill:
         with store.records.read() as connection:
-            old = Manifest() if anew else _manifest(connection)
+            old = SnapshotManifest() if anew else _manifest(connection)
             if not stored >= {file.name for file in old.files}:
-                old = Manifest()
+                old = SnapshotManifest()
             position, names = head(connection), old.type_names.copy()
             rewritten = select(rewritten_users.c.user_key).where(rewritten_users.c.position > old.position)
             wanted: list[ColumnElement[bool]] = [visible(interactions)]
@@ -88,7 +88,7 @@ def update_snapshot(store: Store, *, anew: bool = False) -> Snapshot:
             partitions = dict(_updated(store.artifacts, old, spill, stale, erased))
         except Conflict:
             return update_snapshot(store, anew=True)
-    manifest = Manifest(position=position, type_names=names, partitions=partitions)
+    manifest = SnapshotManifest(position=position, type_names=names, partitions=partitions)
     with store.records.write() as connection:
         _save(connection, manifest, erasure)
     return Snapshot(manifest, n_users, catalogue, spill.rows)
@@ -116,7 +116,7 @@ def tidy_snapshot(store: Store) -> None:
     try:
         with store.records.read() as connection:
             old, erased = _manifest(connection), erased_keys(connection)
-        manifest = Manifest()
+        manifest = SnapshotManifest()
         # One with a damaged file is given up.
         with suppress(Conflict):
             partitions = dict(_updated(store.artifacts, old, None, NO_ITEMS, erased))
@@ -152,7 +152,7 @@ def snapshot_in_use(connection: Connection) -> bool:
 
 
 def _updated(
-    artifacts: Artifacts, old: Manifest, spill: "_Spill | None", stale: Ints, erased: Ints
+    artifacts: Artifacts, old: SnapshotManifest, spill: "_Spill | None", stale: Ints, erased: Ints
 ) -> Iterator[tuple[int, Partition]]:
     """New rows are one more file, unless some of the old ones must go or the files have become many."""
     gone = np.union1d(stale, erased)
@@ -168,14 +168,14 @@ def _updated(
         yield number, Partition(files=files + write_file(artifacts, number, rows), erased=n_erased)
 
 
-def _manifest(connection: Connection) -> Manifest:
-    return Manifest.model_validate(connection.scalar(select(snapshot.c.manifest)) or {})
+def _manifest(connection: Connection) -> SnapshotManifest:
+    return SnapshotManifest.model_validate(connection.scalar(select(snapshot.c.manifest)) or {})
 
 
-def _save(connection: Connection, manifest: Manifest | None, erasure: int = 0) -> None:
+def _save(connection: Connection, manifest: SnapshotManifest | None, erasure: int = 0) -> None:
     """Without a manifest it only notes that files may be left behind."""
     untidy = {"is_tidy": False, "tidying_until": 0}
-    values = {"manifest": (manifest or Manifest()).model_dump(), "scrubbed_to": erasure, **untidy}
+    values = {"manifest": (manifest or SnapshotManifest()).model_dump(), "scrubbed_to": erasure, **untidy}
     write = upsert(connection, snapshot).values(id=1, **values)
     connection.execute(write.on_conflict_do_update(index_elements=["id"], set_=values if manifest else untidy))
 

@@ -49,7 +49,7 @@ class Partition(BaseModel):
     erased: int = 0
 
 
-class Manifest(BaseModel):
+class SnapshotManifest(BaseModel):
     """Every event up to a `position` in the change log."""
 
     position: int = 0
@@ -92,7 +92,7 @@ def read_rows(artifacts: Artifacts, files: Sequence[File]) -> Rows:
     return np.concatenate([np.empty(0, ROW), *parts])
 
 
-def read_users(artifacts: Artifacts, manifest: Manifest, users: range) -> Events:
+def read_users(artifacts: Artifacts, manifest: SnapshotManifest, users: range) -> Events:
     """These users' events, with the first of them as user 0."""
     files = [file for file in manifest.files if file.marks[0] < users.stop and file.marks[-1] >= users.start]
     # Pages that are never written take no memory.

@@ -12,7 +12,7 @@ from multifr.ranking.model import FORMAT, ServingModel
 from multifr.store import schema
 from multifr.store.artifacts import SNAPSHOT, Pieces
 from multifr.store.changelog import logged
-from multifr.store.clock import read_clock
+from multifr.store.clock import DAY, read_clock
 from multifr.store.database import outlasting_outages
 from multifr.store.items.inventory import record_arrays
 from multifr.store.serving.policies import current_policy, pinned_versions
@@ -118,7 +118,7 @@ def prune(store: Store) -> None:
 
 
 def _unwanted(store: Store, connection: Connection) -> list[str]:
-    oldest_kept = read_clock(connection).earliest - store.settings.keep_versions_days * 86400
+    oldest_kept = read_clock(connection).earliest - store.settings.keep_versions_days * DAY
     latest_active = versions.activations(connection)[:2]
     needed = pinned_versions(current_policy(connection).policy) | {version.version for version in latest_active}
     return [

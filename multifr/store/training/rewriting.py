@@ -15,6 +15,7 @@ from multifr.errors import Conflict, NotFound, Unavailable
 from multifr.ranking.model import FORMAT, ServingModel
 from multifr.store import schema
 from multifr.store.changelog import logged
+from multifr.store.clock import DAY
 from multifr.store.store import Store
 from multifr.store.training.heartbeat import heartbeat
 from multifr.store.training.versions import get_version, list_versions
@@ -68,7 +69,7 @@ def convert_versions(store: Store) -> None:
 
 
 def _pause(store: Store) -> float:
-    return min(1, store.settings.keep_versions_days / 2) * 86_400
+    return min(1, store.settings.keep_versions_days / 2) * DAY
 
 
 def _change(records: Connection, name: str, *only: ColumnElement[bool], **values: object) -> bool:

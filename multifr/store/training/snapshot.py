@@ -24,19 +24,19 @@ from multifr.store.schema import imports, interactions, items, labels, rewritten
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class LoadedRecords:
     position: int
     data: Dataset
     events: Events
 
 
-def take_snapshot(database: Database) -> Snapshot:
+def take_snapshot(database: Database) -> LoadedRecords:
     with database.read() as connection:
         shape = numbers_taken(connection, USERS.name), numbers_taken(connection, ITEMS.name)
         events = read_events(connection, visible(interactions))
         catalogue, user_groups = read_catalogue(connection), read_groupings(connection, USERS)
         data = Dataset.of(*events.matrices(shape), user_groups, catalogue)
-        return Snapshot(head(connection), data, events)
+        return LoadedRecords(head(connection), data, events)
 
 
 def read_catalogue(connection: Connection) -> Catalogue:
@@ -107,7 +107,7 @@ def read_present(connection: Connection, keys: range, position: int) -> Mask:
     return present
 
 
-def first_liked_at(snapshot: Snapshot) -> Floats:
+def first_liked_at(snapshot: LoadedRecords) -> Floats:
     """When each entry of `data.liked` was first liked, in the matrix's own order; NaN where it is undated."""
     events = snapshot.events[snapshot.events.dated & (snapshot.events.effects > 0)]
     entries, pairs = pair_numbers(*snapshot.data.liked.nonzero()), pair_numbers(events.users, events.items)

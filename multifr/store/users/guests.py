@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, delete, exists, func, select
 
 from multifr.data.event_types import PURCHASE
 from multifr.store.changelog import IS_IMPORT, logged, note_rewritten, position_at, written_between
-from multifr.store.clock import read_clock
+from multifr.store.clock import DAY, read_clock
 from multifr.store.database import Database, one_of
 from multifr.store.entities.members import USERS, drop_unused_labels, leave_groups
 from multifr.store.rows import GUEST_PREFIX, Interaction
@@ -67,7 +67,7 @@ def expire_guests(database: Database, kept_days: float, after: int = 0) -> int:
     """
     while True:
         with database.read() as connection:
-            upto = position_at(connection, read_clock(connection).earliest - kept_days * 86_400)
+            upto = position_at(connection, read_clock(connection).earliest - kept_days * DAY)
             idle = IS_GUEST & written_between(users, after, upto, ~IS_IMPORT)
             keys = connection.scalars(select(users.c.key).where(idle).limit(_EXPIRED_AT_ONCE)).all()
         if not keys:

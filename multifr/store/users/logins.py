@@ -15,7 +15,7 @@ from sqlalchemy import Connection, delete, exists, func, select, update
 from multifr.store.changelog import Change, note_rewritten, visible
 from multifr.store.database import bulk_insert, in_chunks, one_of, upsert
 from multifr.store.events import event_rows
-from multifr.store.events.duplicates import Event
+from multifr.store.events.duplicates import EventRow
 from multifr.store.schema import interactions, joined_sessions, logins
 from multifr.store.users.guests import remove_guests
 
@@ -70,7 +70,7 @@ def holder_at(its_logins: Sequence[Login], *moment: float) -> int:
     return its_logins[max(bisect(its_logins, moment) - 1, 0)].user_key
 
 
-def with_earlier_owners(connection: Connection, events: Sequence[Event], shared: Logins) -> list[Event]:
+def with_earlier_owners(connection: Connection, events: Sequence[EventRow], shared: Logins) -> list[EventRow]:
     """An event of a `shared` session that another of its users has already stays theirs, since it is a retry."""
     users_of = {session: dict.fromkeys(login.user_key for login in each) for session, each in shared.items()}
     copies = {
@@ -126,9 +126,9 @@ def hand_over(change: Change, guests: Mapping[str, int]) -> None:
     note_rewritten(change.connection, joined.values())
 
 
-def _store_moved(change: Change, events: Iterable[Event]) -> None:
+def _store_moved(change: Change, events: Iterable[EventRow]) -> None:
     """One session of a user at a time, since what they did in two may be one event."""
-    turns, sessions_of = defaultdict[int, list[Event]](list), defaultdict[int, dict[str | None, int]](dict)
+    turns, sessions_of = defaultdict[int, list[EventRow]](list), defaultdict[int, dict[str | None, int]](dict)
     for event in events:
         theirs = sessions_of[event.user_key]
         turns[theirs.setdefault(event.session, len(theirs))].append(event)
@@ -154,18 +154,18 @@ def _store_logins(connection: Connection, new: Logins, may_be_stored: bool) -> N
             bulk_insert(connection, logins.name, columns, rows)
 
 
-def _take_guests_past(connection: Connection, guests: Mapping[str, int], timelines: Logins) -> list[Event]:
+def _take_guests_past(connection: Connection, guests: Mapping[str, int], timelines: Logins) -> list[EventRow]:
     sessions, past = {key: session for session, key in guests.items()}, []
     for keys in in_chunks(list(sessions)):
         theirs = delete(interactions).where(_EVENT.user_key.in_(keys), visible(interactions))
-        for event in map(Event._make, connection.execute(theirs.returning(*event_rows.COLUMNS))):
+        for event in map(EventRow._make, connection.execute(theirs.returning(*event_rows.COLUMNS))):
             session = sessions[event.user_key]
             owner = holder_at(timelines[session], -math.inf if event.occurred_at is None else event.occurred_at)
             past.append(event._replace(user_key=owner, session=session))
     return past
 
 
-def _take_misplaced(connection: Connection, timelines: Logins) -> list[Event]:
+def _take_misplaced(connection: Connection, timelines: Logins) -> list[EventRow]:
     """A login may arrive after the events that followed it. An undated event stays with whoever had the session."""
     if not timelines:
         return []
@@ -177,7 +177,7 @@ def _take_misplaced(connection: Connection, timelines: Logins) -> list[Event]:
         before, after = (bisect(its_logins, (row.occurred_at, batch)) for batch in (-math.inf, math.inf))
         # Among logins at its very time, its place is no longer known.
         if row.user_key not in [login.user_key for login in its_logins[max(before - 1, 0) : max(after, 1)]]:
-            moves[Event._make(row)] = holder_at(its_logins, row.occurred_at, math.inf)
+            moves[EventRow._make(row)] = holder_at(its_logins, row.occurred_at, math.inf)
     event_rows.remove(connection, list(moves))
     note_rewritten(connection, (event.user_key for event in moves))
     return [event._replace(user_key=owner) for event, owner in moves.items()]

@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from multifr.data.arrays import GUEST
 from multifr.store.changelog import Change
 from multifr.store.entities.members import USERS, ensure_keys, touch
-from multifr.store.events.duplicates import Event, reconcile
+from multifr.store.events.duplicates import EventRow, reconcile
 from multifr.store.events.event_rows import look_up_alike
 from multifr.store.events.reading import CLOCK_ERROR
 from multifr.store.users import logins
 from multifr.store.users.logins import NOBODY, Holders, Login, Logins
 
 
-def with_owners(change: Change, events: Sequence[Event]) -> Sequence[Event]:
+def with_owners(change: Change, events: Sequence[EventRow]) -> Sequence[EventRow]:
     """Follows the batch's logins. Then each event that is a `GUEST`'s goes to whoever had its session."""
     connection = change.connection
     if not (sessions := dict.fromkeys(event.session for event in events if event.session)):
@@ -42,7 +42,7 @@ def with_owners(change: Change, events: Sequence[Event]) -> Sequence[Event]:
     guests = ensure_keys(connection, USERS, (each for each in sessions if each in unjoined), change.position)
     touch(connection, USERS, list(guests.values()), change.position)
 
-    def owned(event: Event, moment: tuple[float, int, int]) -> Event:
+    def owned(event: EventRow, moment: tuple[float, int, int]) -> EventRow:
         if event.session is None or event.user_key != GUEST:
             return event._replace(session=None)
         if event.session in guests:
@@ -54,7 +54,7 @@ def with_owners(change: Change, events: Sequence[Event]) -> Sequence[Event]:
     return logins.with_earlier_owners(connection, events, {session: timelines[session] for session in shared})
 
 
-def _time(change: Change, event: Event, timelines: Logins) -> float:
+def _time(change: Change, event: EventRow, timelines: Logins) -> float:
     """What has no credible time is happening now, and so after every login, even if the shop's clock is ahead."""
     if event.dated and event.occurred_at is not None and event.occurred_at <= change.received_at + CLOCK_ERROR:
         return event.occurred_at
@@ -62,7 +62,7 @@ def _time(change: Change, event: Event, timelines: Logins) -> float:
     return max(change.received_at, math.nextafter(earlier[-1].at, math.inf)) if earlier else change.received_at
 
 
-def _retried_logins(change: Change, events: Sequence[Event], holders: Mapping[str, Holders]) -> set[Event]:
+def _retried_logins(change: Change, events: Sequence[EventRow], holders: Mapping[str, Holders]) -> set[EventRow]:
     """Those that would pass for new ones: without a credible time, or with an id, whose time may have been renewed."""
     doubtful = [
         event
