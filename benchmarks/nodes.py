@@ -23,11 +23,11 @@ from benchmarks.shop import write_events
 from multifr.data.catalogue import Catalogue
 from multifr.data.events import Events
 from multifr.data.ranks import ALONE
-from multifr.fairness.lists import padded
+from multifr.fairness.lists import ListQuery, padded
 from multifr.fairness.policy import Policy
 from multifr.fairness.simulation import spread
 from multifr.ranking.model import ServingModel
-from multifr.ranking.ranker import ListQuery, Ranker
+from multifr.ranking.ranker import Ranker
 from multifr.scoring.scorer import Scorer
 from multifr.settings import Settings
 from multifr.store import schema

@@ -5,10 +5,10 @@ import numpy as np
 from multifr.data.arrays import Ints
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
-from multifr.fairness.lists import group_label, padded
+from multifr.fairness.lists import ListQuery, group_label, padded
 from multifr.fairness.policy import Policy
 from multifr.ranking.model import ServingModel
-from multifr.ranking.ranker import ListQuery, Ranker
+from multifr.ranking.ranker import Ranker
 from multifr.scoring.scorer import Scorer
 
 _AT_ONCE = 32

@@ -20,13 +20,13 @@ from multifr.data.catalogue import Catalogue
 from multifr.data.dataset import Dataset
 from multifr.data.events import Events
 from multifr.data.groups import Grouping
-from multifr.fairness.lists import padded
+from multifr.fairness.lists import ListQuery, padded
 from multifr.fairness.policy import Policy, Target
 from multifr.fairness.simulation import spread
 from multifr.fairness.targets import item_groupings
 from multifr.measurement import metrics
 from multifr.ranking.model import ServingModel
-from multifr.ranking.ranker import ListQuery, Ranker
+from multifr.ranking.ranker import Ranker
 from multifr.recipe import Recipe
 from multifr.scoring.scorer import Scorer
 from multifr.trainer.pipeline import RunOptions, train

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from multifr.data.arrays import Floats
 from multifr.fairness.budget import TEMPERATURE
+from multifr.fairness.equilibrium import Equilibrium, PriceSimulation
 from multifr.fairness.kernel import FIT
-from multifr.fairness.market import Market, Point
 from multifr.fairness.model import BANDS, Tilt
 from multifr.measurement import metrics
 from multifr.models.batch import CANDIDATES, Minibatch, TrainingSample
@@ -35,12 +35,12 @@ SPREAD = 0.2
 class PriceSample(TrainingSample):
     """The market's moments on the device, with their fit items. `problem` has a row for each."""
 
-    def __init__(self, problem: Problem, market: Market) -> None:
+    def __init__(self, problem: Problem, market: PriceSimulation) -> None:
         super().__init__(problem)
         self._market, self._burdens, runtime = market, market.model.tilt.burdens, problem.runtime
-        width = max(len(request.scored.keys) for request in market.requests)
+        width = max(len(request.scored.keys) for request in market.queries)
         keys, chances = np.zeros((len(self), width), np.int64), np.full((len(self), width), -1, np.float32)
-        for row, (own_keys, own_chances) in enumerate(request.scored for request in market.requests):
+        for row, (own_keys, own_chances) in enumerate(request.scored for request in market.queries):
             keys[row, : len(own_keys)], chances[row, : len(own_keys)] = own_keys, own_chances
         last = np.array([ranked.scores[-1] if len(ranked.scores) else 0 for ranked in market.plain], np.float32)
         chances[chances < FIT * last[:, None]] = -1
@@ -54,7 +54,7 @@ class PriceSample(TrainingSample):
     def batch(self, parameters: Tensor, drawn: Tensor) -> "PriceBatch":
         return PriceBatch(self, parameters, drawn)
 
-    def refresh(self, parameters: Tensor, point: Point) -> None:
+    def refresh(self, parameters: Tensor, point: Equilibrium) -> None:
         """Take the prices that have settled under these parameters, and each moment's best candidates at them."""
         runtime = self.problem.runtime
         self.prices, weights = (runtime.tensor(each, torch.float32) for each in self._market.prices(point))

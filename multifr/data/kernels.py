@@ -32,6 +32,17 @@ def kernel(*written: str, fastmath: bool = False) -> Callable[[Function], Functi
     return decorate
 
 
+def unchecked(compiled: Any) -> Callable[..., Any]:
+    """The machine code of a function that was compiled for one signature, without Numba's look at the arguments' types.
+
+    That look takes 6 µs for a fair list, which is drawn in 15. The caller answers for the types instead: every array
+    must be contiguous, and as the signature says. `get_overload` is not in Numba's manual, so pyproject.toml bounds
+    its version.
+    """
+    (signature,) = compiled.signatures
+    return compiled.get_overload(signature)
+
+
 def _compile(function: Callable[..., Any], arguments: tuple[Any, ...], written: tuple[str, ...], fastmath: bool) -> Any:
     import numba
 

@@ -8,12 +8,21 @@ import numpy as np
 from multifr.data.arrays import Floats
 from multifr.data.catalogue import Catalogue
 from multifr.fairness.budget import AIM, BudgetCurve
+from multifr.fairness.equilibrium import (
+    FIRST_BETA,
+    Equilibrium,
+    Passes,
+    PriceSimulation,
+    chances_of,
+    no_tilt,
+    uncalibrated_model,
+)
 from multifr.fairness.lists import padded
-from multifr.fairness.market import FIRST_BETA, Market, Passes, Point, chances_of, draft_model, no_tilt
 from multifr.fairness.model import BANDS, FairnessModel, HeldOut, Tilt
-from multifr.fairness.moments import JUDGED_RANKS, Moments, Recorder
+from multifr.fairness.moments import Moments, Recorder
 from multifr.fairness.simulation import spread
 from multifr.measurement import metrics
+from multifr.measurement.metrics import CUTOFF
 
 _SACRIFICES = (0.015, 0.035, 0.05, 0.1, 0.25)
 # β grows with about this power of the sacrifice.
@@ -43,27 +52,27 @@ def fit_fairness(
 
     `spent` is the share of NDCG that training has given up already, which comes out of any budget.
     """
-    draft = draft_model(held_out, traffic, accuracy_budget)
-    return _calibrated(replace(draft, tilt=tilt or draft.tilt), traffic.moments(), catalogue, seed, tick, spent)
+    bare = uncalibrated_model(held_out, traffic, accuracy_budget)
+    return _calibrated(replace(bare, tilt=tilt or bare.tilt), traffic.moments(), catalogue, seed, tick, spent)
 
 
 def recalibrated(model: FairnessModel) -> FairnessModel:
     """A model whose prices were made for an earlier rule, measured again on the moments that it holds."""
-    draft, everything = replace(model, tilt=no_tilt(model.n_items)), Catalogue(np.ones(model.n_items, np.bool_), {})
+    bare, everything = replace(model, tilt=no_tilt(model.n_items)), Catalogue(np.ones(model.n_items, np.bool_), {})
     if len(model.users):
-        return _calibrated(draft, model.held_out.moments, everything, 0, lambda _: None, float(model.curve.losses[0]))
+        return _calibrated(bare, model.held_out.moments, everything, 0, lambda _: None, float(model.curve.losses[0]))
     # With all of their users erased, live lists must find the strength.
     sacrifices = np.array([0, *_SACRIFICES])
     betas = np.outer((sacrifices / _SACRIFICES[0]) ** _GROWTH, np.full(BANDS, FIRST_BETA))
     curve = BudgetCurve(sacrifices, betas, sacrifices / AIM, *np.full((6, len(sacrifices)), np.nan))
-    return replace(draft, curve=curve, head=metrics.well_shown(model.merit))
+    return replace(bare, curve=curve, head=metrics.well_shown(model.merit))
 
 
 def _calibrated(
-    draft: FairnessModel, traffic: Moments, catalogue: Catalogue, seed: int, tick: Callable[[float], None], spent: float
+    bare: FairnessModel, traffic: Moments, catalogue: Catalogue, seed: int, tick: Callable[[float], None], spent: float
 ) -> FairnessModel:
-    moments, accuracy_budget = draft.held_out.moments, draft.accuracy_budget
-    past, live = (Market(draft, each, catalogue, seed) for each in (moments, traffic))
+    moments, accuracy_budget = bare.held_out.moments, bare.accuracy_budget
+    past, live = (PriceSimulation(bare, each, catalogue, seed) for each in (moments, traffic))
     judge, point, points = _Judge(moments, past), past.start, [replace(past.start, betas=np.zeros(BANDS))]
     for number, sacrifice in enumerate(_SACRIFICES):
         tick(number / (len(_SACRIFICES) + 2))
@@ -79,29 +88,29 @@ def _calibrated(
     sacrifice = curve.sacrifice(accuracy_budget)
     betas = np.array([curve.beta(sacrifice, band) for band in range(BANDS)])
     nearest = points[int(np.abs(curve.sacrifices - sacrifice).argmin())].exposure
-    settled, _ = live.serve(sacrifice, live.settle(sacrifice, Point(betas, nearest)), _STEADY_LISTS)
+    settled, _ = live.serve(sacrifice, live.settle(sacrifice, Equilibrium(betas, nearest)), _STEADY_LISTS)
     scales = np.divide(settled.betas, betas, out=np.ones(BANDS), where=betas > 0)
     ndcg, hits = judge.measured[0]
     plain = HeldOut(moments, ndcg, hits, past.steady_state(nearest))
     steady = replace(live.steady_state(settled.exposure), beta_scales=scales)
-    return replace(draft, curve=curve, steady=steady, held_out=plain, head=metrics.well_shown(live.start.exposure))
+    return replace(bare, curve=curve, steady=steady, held_out=plain, head=metrics.well_shown(live.start.exposure))
 
 
 class _Judge:
     """Collects each moment's NDCG and attention-weighted hits, measured and predicted, from the plain order on."""
 
-    def __init__(self, moments: Moments, market: Market) -> None:
-        self._listable, self._light = market.catalogue.available, market.bands <= max(market.bands.min(), 1)
+    def __init__(self, moments: Moments, simulation: PriceSimulation) -> None:
+        self._listable, self._light = simulation.catalogue.available, simulation.bands <= max(simulation.bands.min(), 1)
         self._relevant = moments.relevance(len(self._listable))
-        self._ideal, self._head = moments.ideal_dcg(), metrics.well_shown(market.start.exposure)
+        self._ideal, self._head = moments.ideal_dcg(), metrics.well_shown(simulation.start.exposure)
         self._under_shown: list[float] = []
         self.measured: list[Floats] = []
         self._predicted: list[Floats] = []
         self._spreads: list[dict[str, float]] = []
-        self.add([market.plain])
+        self.add([simulation.plain])
 
     def add(self, passes: Passes) -> None:
-        lists = [padded(each, JUDGED_RANKS) for each in passes]
+        lists = [padded(each, CUTOFF) for each in passes]
         found = [metrics.hits(each, self._relevant) for each in lists]
         self.measured.append(self._scores(np.mean(found, axis=0)))
         self._under_shown.append(metrics.under_shown_hits(np.vstack(lists), np.vstack(found), self._head))
@@ -120,8 +129,8 @@ class _Judge:
         return BudgetCurve(sacrifices, betas, losses, 1 - ndcg, 1 - hits, under_shown, *np.ascontiguousarray(spreads))
 
     def _scores(self, found: Floats) -> Floats:
-        ndcg = found @ metrics.discounts(JUDGED_RANKS) / self._ideal
-        return np.array([ndcg, found @ metrics.exposure_weights(JUDGED_RANKS)], np.float32)
+        ndcg = found @ metrics.discounts(CUTOFF) / self._ideal
+        return np.array([ndcg, found @ metrics.exposure_weights(CUTOFF)], np.float32)
 
 
 def _lost(scores: Floats) -> Floats:

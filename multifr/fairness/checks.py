@@ -6,7 +6,7 @@ from difflib import get_close_matches
 import numpy as np
 from scipy.sparse import csc_array, csr_array, eye_array, hstack, vstack
 
-from multifr.data.arrays import NO_ITEMS, Floats, Ints
+from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import POPULARITY, Grouping, fold
 from multifr.errors import InvalidInput
@@ -92,16 +92,19 @@ def _asks_no_more(target: Target, old: Target) -> bool:
 def _refuse_new_conflicts(policy: Policy, kept: Policy, catalogue: Catalogue, model: Version | None) -> None:
     if policy == kept:
         return
-    if not listable_items(policy, catalogue, model).any() and listable_items(kept, catalogue, model).any():
+    listable, listable_before = (listable_items(each, catalogue, model) for each in (policy, kept))
+    if not listable.any() and listable_before.any():
         raise InvalidInput("blocked covers every available item, so all lists would be empty. Block fewer groups.")
     blocked = {(fold(entry.attribute), fold(entry.group)) for entry in policy.blocked}
-    for bound in resolve_targets(policy, catalogue, model):
+    bounds = resolve_targets(policy, catalogue, model)
+    for bound in bounds:
         if bound.min_share and (fold(bound.attribute), fold(bound.group)) in blocked:
             raise InvalidInput(f"{_described(bound)} contradicts blocking that group. Remove one of the two.")
+    groupings, bounds_before = item_groupings(catalogue, model), resolve_targets(kept, catalogue, model)
     # Each placement stands alone, since the other placements' lists can make up for it in the whole.
     for placement in dict.fromkeys(target.placement for target in policy.targets):
-        missed, culprits = _conflict(policy, placement, catalogue, model)
-        if culprits and missed > _conflict(kept, placement, catalogue, model)[0] + _TOLERANCE:
+        missed, culprits = _conflict(bounds, placement, groupings, listable)
+        if culprits and missed > _conflict(bounds_before, placement, groupings, listable_before)[0] + _TOLERANCE:
             named = "; ".join(map(_described, culprits[:_NAMED_IN_ERRORS]))
             more = f" and {len(culprits) - _NAMED_IN_ERRORS} more" if len(culprits) > _NAMED_IN_ERRORS else ""
             raise InvalidInput(
@@ -111,14 +114,13 @@ def _refuse_new_conflicts(policy: Policy, kept: Policy, catalogue: Catalogue, mo
 
 
 def _conflict(
-    policy: Policy, placement: str | None, catalogue: Catalogue, model: Version | None
+    bounds: list[Bound], placement: str | None, groupings: Mapping[str, Grouping], listable: Mask
 ) -> tuple[float, list[Bound]]:
     """By how much exposure one placement's bounds must be missed in all, and those that contradict each other."""
-    bounds = [bound for bound in resolve_targets(policy, catalogue, model) if bound.placement == placement]
-    listable = listable_items(policy, catalogue, model)
+    bounds = [bound for bound in bounds if bound.placement == placement]
     if not bounds or not listable.any():
         return 0.0, []
-    membership = bound_membership(bounds, item_groupings(catalogue, model), len(listable))[np.flatnonzero(listable)]
+    membership = bound_membership(bounds, groupings, len(listable))[np.flatnonzero(listable)]
     low = np.array([bound.min_share or 0.0 for bound in bounds])
     high = np.array([1.0 if bound.max_share is None else bound.max_share for bound in bounds])
     # A group with nothing to list may be restocked, so its floor is held against the others only by its size.

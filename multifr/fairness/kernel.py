@@ -1,7 +1,7 @@
 """One list, from chances to the ledger's update, in compiled code.
 
-A Plackett-Luce sample with weights w is a sort by log w + Gumbel noise. Numba's cache watches only this file,
-so every compiled function and every constant that they read is here.
+A Plackett-Luce sample with weights w is a sort by log w + Gumbel noise.
+A list's `level` is the mean chance of the user's best items.
 """
 
 from typing import Any, NamedTuple
@@ -11,11 +11,12 @@ from numba import njit, typeof, types
 from numba.extending import register_jitable
 
 from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
+from multifr.data.kernels import unchecked
+from multifr.kernel_cache import fingerprinted
+from multifr.measurement.metrics import CUTOFF
 
 # An item is fit if it has this much of the chance of the plain list's last item.
 FIT = 0.2
-# A list's `level` is the mean chance of the user's best items.
-LEVEL_DEPTH = 20
 # A new item is owed this much of the mean item's exposure, and a provider that much for so many items.
 OWED = 0.25
 OWED_LISTINGS = 40
@@ -400,6 +401,7 @@ def plain_order(keys: Ints, chances: Floats, k: int, limited: Memberships, limit
     cache=True,
     error_model="numpy",
 )
+@fingerprinted
 def _draw(
     keys: Ints,
     chances: Floats,
@@ -418,10 +420,10 @@ def _draw(
     """
     if terms.narrowed:
         keys, chances = _eligible(keys, chances)
-    plain = plain_order(keys, chances, max(ranks.shape[1], LEVEL_DEPTH), limited, limits)
+    plain = plain_order(keys, chances, max(ranks.shape[1], CUTOFF), limited, limits)
     if not len(plain):
         return plain, np.zeros(0, np.float32), 1.0, 1.0, False, -1, 0.0
-    k, level = min(ranks.shape[1], len(plain)), chances[plain[:LEVEL_DEPTH]].mean() + _TINY
+    k, level = min(ranks.shape[1], len(plain)), chances[plain[:CUTOFF]].mean() + _TINY
     beta = terms.beta * (relative_weight(level, terms.typical_level) if terms.typical_level > 0 else 1.0)
     # A little over, so that rounding cannot make a listed item unfit.
     bar, prices, room = 1.0001 * FIT * chances[plain[k - 1]], _group_prices(bounds), limits.copy()
@@ -449,10 +451,8 @@ def _draw(
     if len(prices):
         _step(listed, ranks, members, bounds, terms.steering_weight)
     recorded = _record(listed, keys, ranks, items, terms) if terms.ledger_weight else 0.0
-    kept, kept_first = _kept(places, plain, chances, ranks[0]), _kept(places[:LEVEL_DEPTH], plain, chances, ranks[0])
+    kept, kept_first = _kept(places, plain, chances, ranks[0]), _kept(places[:CUTOFF], plain, chances, ranks[0])
     return listed, listed_chances, kept, kept_first, unfit, trial, recorded
 
 
-# Called directly, since Numba would take longer to find the arguments' types than to draw a short list. So the caller
-# answers for them: every array must be contiguous, and of the signature's type.
-draw = _draw.get_overload(_draw.signatures[0])
+draw = unchecked(_draw)

@@ -9,7 +9,7 @@ import numpy as np
 from multifr.data.arrays import Floats, Ints
 from multifr.errors import Conflict
 from multifr.fairness.cap import UserCap
-from multifr.measurement.metrics import exposure_weights
+from multifr.measurement.metrics import CUTOFF, exposure_weights
 
 # An attribute and a group, and a placement where the target names one.
 GroupKey = tuple[str, ...]
@@ -22,7 +22,7 @@ _RESCALE_AT = 2.0**16
 _IDLE_AFTER_LISTS = 200
 _LISTS_PER_SENT_PRICE = 0.25
 _ALWAYS_SENT_PRICES = 64
-_EXPOSURE_PER_SLOT = float(exposure_weights(20).mean())
+_EXPOSURE_PER_SLOT = float(exposure_weights(CUTOFF).mean())
 
 
 class Ledger:
@@ -164,6 +164,11 @@ class Ledger:
         keys = tuple(tuple(entry[:-1]) for entry in header["prices"])
         self.pressures(keys)[:] = [entry[-1] for entry in header["prices"]]
         self.pressures(keys, regulars=True)[:] = header["regulars"]
+
+
+def new_ledgers() -> list[Ledger]:
+    """For open lists, and for narrowed ones."""
+    return [Ledger(), Ledger()]
 
 
 def _pack(header: dict[str, Any], items: Ints, counts: Floats) -> bytes:

@@ -1,19 +1,24 @@
 """What goes into the sampler, and what comes out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import hstack
 
-from multifr.data.arrays import GUEST, Floats, Ints, runs
+from multifr.data.arrays import GUEST, NO_ITEMS, Floats, Ints, runs
 from multifr.data.groups import Grouping, fold
 from multifr.data.sharing import shared
 from multifr.data.splicing import replace_rows, shared_rows
 from multifr.fairness import kernel
 from multifr.fairness.targets import Bound
+from multifr.scoring.history import History
+from multifr.scoring.query import Query
 from multifr.scoring.scored import Scored
+
+_UNSCORED = Scored(NO_ITEMS, np.zeros(0, np.float32))
 
 
 class MaxPer(NamedTuple):
@@ -59,15 +64,25 @@ class MaxPer(NamedTuple):
         return kernel.plain_order(keys, chances, k, limited, self.limits)
 
 
-@dataclass(kw_only=True)
-class Drawing:
-    """How a list is drawn. `user` is a key, -1 for a guest, or below that for an id without a key.
+@cache
+def _no_history() -> History:
+    return History.of_guest(NO_ITEMS, 0.0)
+
+
+@dataclass(slots=True)
+class ListQuery(Query):
+    """A query, and how its list is drawn. `user` is a key, -1 for a guest, or below that for an id without a key.
 
     A list is `narrowed` where the caller, by a filter or otherwise, left it only a part of the catalogue. `withheld`
     holds the items that the caller or a page's other rows keep out of it. `consumer_group` is the user's folded label
     in the attribute that shares the burden, where one does.
+
+    The ranker fills in `scored`, and `history_length`, which counts the distinct items that the user has chosen. A
+    simulation that has both needs no `history`.
     """
 
+    history: History = field(default_factory=_no_history)
+    _: KW_ONLY
     user: int = GUEST
     fair: bool = True
     record: bool = True
@@ -79,19 +94,8 @@ class Drawing:
     explain: bool = False
     placement: str = ""
     withheld: Ints | None = None
-
-
-@dataclass
-class ListRequest(Drawing):
-    """One list to draw. `history_length` counts the distinct items that the user has chosen.
-
-    `ruled_out` holds the items that the user's own past keeps out, which matter only beside `withheld` ones.
-    """
-
-    scored: Scored
-    k: int
+    scored: Scored = _UNSCORED
     history_length: int = 0
-    ruled_out: Ints | None = None
 
 
 @dataclass(slots=True)

@@ -11,13 +11,10 @@ from multifr.data.arrays import NO_ITEMS, Floats, Histories, Ints, Mask
 from multifr.data.groups import Grouping
 from multifr.data.ranks import Ranks
 from multifr.fairness.kernel import FIT
-from multifr.fairness.lists import ListRequest, group_label
-from multifr.measurement.metrics import discounts
+from multifr.fairness.lists import ListQuery, group_label
+from multifr.measurement.metrics import CUTOFF, discounts
 from multifr.scoring.pool import highest
 from multifr.scoring.scored import INELIGIBLE, Scored
-
-# The length of list for which budgets and previews are stated.
-JUDGED_RANKS = 20
 
 _FEWEST, _MOST = 64, 1024
 _RUNNERS_UP = 32
@@ -43,15 +40,15 @@ class Moments:
         users, lengths = self.users[rows], self.history_lengths[rows]
         return type(self)(users, lengths, candidates, self.chances[entries], self.repeated[entries], relevant)
 
-    def requests(self, listable: Mask, repeats: bool, consumer_groups: Grouping | None = None) -> list[ListRequest]:
+    def queries(self, listable: Mask, repeats: bool, consumer_groups: Grouping | None = None) -> list[ListQuery]:
         """Made as guests', so that the cap per user does not discount repeated passes."""
         keys, offsets = self.candidates.items, self.candidates.offsets.tolist()
         chances = np.where(listable[keys] & (repeats | ~self.repeated), self.chances, np.float32(INELIGIBLE))
         return [
-            ListRequest(
-                Scored(keys[start:end], chances[start:end]),
-                JUDGED_RANKS,
-                length,
+            ListQuery(
+                k=CUTOFF,
+                scored=Scored(keys[start:end], chances[start:end]),
+                history_length=length,
                 consumer_group=group_label(consumer_groups, user),
             )
             for user, length, start, end in zip(
@@ -60,7 +57,7 @@ class Moments:
         ]
 
     def ideal_dcg(self) -> Floats:
-        return np.cumsum(discounts(JUDGED_RANKS))[np.clip(np.diff(self.relevant.offsets), 1, JUDGED_RANKS) - 1]
+        return np.cumsum(discounts(CUTOFF))[np.clip(np.diff(self.relevant.offsets), 1, CUTOFF) - 1]
 
     def relevance(self, n_items: int) -> csr_array:
         return self.relevant.to_matrix(n_items)
@@ -92,7 +89,7 @@ class Recorder:
         fresh = np.where(repeated, np.float32(INELIGIBLE), chances)
         self._merit[keys] += np.maximum(chances if self.repeats else fresh, 0)
         # Without repeats the bar is lowest, and a policy may turn them off.
-        plain = _best_eligible(fresh, JUDGED_RANKS)
+        plain = _best_eligible(fresh, CUTOFF)
         bar = FIT * fresh[plain].min(initial=1.0)
         best = _best_eligible(fresh, min(max(int(np.count_nonzero(fresh >= bar)) + _RUNNERS_UP, _FEWEST), _MOST))
         others = np.union1d(best, self._rng.integers(len(keys), size=_AT_RANDOM)) if len(keys) else best

@@ -11,15 +11,14 @@ from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
 from multifr.errors import Conflict
 from multifr.fairness.budget import is_over_budget
-from multifr.fairness.ledger import Ledger
-from multifr.fairness.lists import ListRequest, RankedList, padded
+from multifr.fairness.lists import ListQuery, RankedList, padded
 from multifr.fairness.model import FairnessModel
-from multifr.fairness.moments import JUDGED_RANKS
 from multifr.fairness.policy import Policy
 from multifr.fairness.sampler import Sampler
 from multifr.fairness.simulation import serve, serve_plain, spread
 from multifr.fairness.targets import Bound, bound_membership, item_groupings
 from multifr.measurement import metrics
+from multifr.measurement.metrics import CUTOFF
 from multifr.scoring.scored import Scored
 
 _LISTS = 2000
@@ -78,27 +77,27 @@ def preview(
     live = (users < 0) | np.append(live_users, False)[np.clip(users, 0, len(live_users))]
     moments = fairness.held_out.moments.take(np.flatnonzero(live))
     model = replace(fairness, steady=fairness.held_out.steady)
-    sampler = Sampler(model, catalogue, policy, Ledger(), Ledger(), consumer_groups, seed=0)
+    sampler = Sampler(model, catalogue, policy, consumer_groups=consumer_groups, seed=0)
     listable, groupings = sampler.listable, item_groupings(catalogue, fairness)
-    requests = moments.requests(listable, fairness.allows_repeats(policy), consumer_groups)
-    plain = padded(serve_plain(sampler, requests), JUDGED_RANKS)
+    queries = moments.queries(listable, fairness.allows_repeats(policy), consumer_groups)
+    plain = padded(serve_plain(sampler, queries), CUTOFF)
     if not (plain >= 0).any():
         raise Conflict("This version's held-out users are all erased, or have no item left to list. Train a new one.")
     membership = bound_membership(sampler.bounds, groupings, len(listable))
     floors = np.array([bool(bound.min_share) for bound in sampler.bounds], np.float32)
     unscored = np.bincount(moments.candidates.items, minlength=len(listable)) == 0
     for wanted in (listable & unscored, listable & (membership @ floors > 0)):
-        _add_strangers(requests, np.flatnonzero(wanted), rng)
-    passes = -(-_LISTS // len(requests))
+        _add_strangers(queries, np.flatnonzero(wanted), rng)
+    passes = -(-_LISTS // len(queries))
 
     def settled(under: Policy, placement: str = "") -> list[list[RankedList]]:
-        fresh = Sampler(model, catalogue, under, Ledger(), Ledger(), consumer_groups, seed=0)
-        placed = [replace(request, placement=placement) for request in requests]
+        fresh = Sampler(model, catalogue, under, consumer_groups=consumer_groups, seed=0)
+        placed = [replace(query, placement=placement) for query in queries]
         return [serve(fresh, placed, rng) for _ in range(2 * passes)][passes:]
 
     drawn = settled(policy)
-    served, every = [padded(lists, JUDGED_RANKS) for lists in drawn], list(chain(*drawn))
-    relevant, attention = moments.relevance(len(listable)), metrics.exposure_weights(JUDGED_RANKS)
+    served, every = [padded(lists, CUTOFF) for lists in drawn], list(chain(*drawn))
+    relevant, attention = moments.relevance(len(listable)), metrics.exposure_weights(CUTOFF)
     ndcg, top_k_ndcg = (float(np.mean([metrics.ndcg(each, relevant) for each in lists])) for lists in (served, [plain]))
     found, top_k_found = np.vstack([metrics.hits(each, relevant) for each in served]), metrics.hits(plain, relevant)
     hits, top_k_hits = (float(np.mean(each @ attention)) for each in (found, top_k_found))
@@ -112,7 +111,7 @@ def preview(
         own = np.array([bound.placement == placement for bound in sampler.bounds])
         alone = policy.model_copy(update={"targets": [t for t in policy.targets if t.placement == placement]})
         placed = list(chain(*settled(alone, placement)))
-        shares[own] = (membership.T @ _exposure_shares(padded(placed, JUDGED_RANKS), len(listable)))[own]
+        shares[own] = (membership.T @ _exposure_shares(padded(placed, CUTOFF), len(listable)))[own]
         unfit_rate = max(unfit_rate, np.mean([ranked.unfit for ranked in placed]))
     targets = _judged(sampler.bounds, shares)
     return Preview(
@@ -134,14 +133,14 @@ def preview(
     )
 
 
-def _add_strangers(requests: list[ListRequest], items: Ints, rng: np.random.Generator) -> None:
+def _add_strangers(queries: list[ListQuery], items: Ints, rng: np.random.Generator) -> None:
     """Give each moment a few of these items, at no chance. Its own candidates were trimmed, and hold no new item."""
-    for request in requests if len(items) else ():
-        keys, chances = request.scored
+    for query in queries if len(items) else ():
+        keys, chances = query.scored
         added = np.fromiter(
             set(items[rng.integers(len(items), size=_STRANGERS)].tolist()) - set(keys.tolist()), np.int32
         )
-        request.scored = Scored(np.append(keys, added), np.append(chances, np.zeros(len(added), np.float32)))
+        query.scored = Scored(np.append(keys, added), np.append(chances, np.zeros(len(added), np.float32)))
 
 
 def _exposure_shares(lists: Ints, n_items: int) -> Floats:

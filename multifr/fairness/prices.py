@@ -1,5 +1,6 @@
 """Item prices, which fall with an item's recent exposure. The formula is `kernel.item_price`."""
 
+from collections.abc import Sequence
 from copy import copy
 from typing import Self
 
@@ -28,7 +29,13 @@ class ItemPrices:
     """
 
     def __init__(
-        self, steady: Floats, offsets: Floats, listable: Mask, cold: Mask, providers: Providers, ledgers: list[Ledger]
+        self,
+        steady: Floats,
+        offsets: Floats,
+        listable: Mask,
+        cold: Mask,
+        providers: Providers,
+        ledgers: Sequence[Ledger],
     ) -> None:
         self.ledgers, self.providers, self.cold, self._is_cold = ledgers, providers, KeySet(listable & cold), cold
         self._n_priced = max(int(np.count_nonzero(listable & ~cold)), 1)
@@ -42,7 +49,7 @@ class ItemPrices:
         self._steady, self._offsets = shared(relative), shared(lifts - lifts.min(initial=0))
         self._views: list[tuple[Items, float] | None] = [None, None]
 
-    def on(self, ledgers: list[Ledger]) -> Self:
+    def on(self, ledgers: Sequence[Ledger]) -> Self:
         """The same items under other ledgers."""
         other = copy(self)
         other.ledgers, other._views = ledgers, [None, None]

@@ -17,8 +17,8 @@ from multifr.data.patch import Patch
 from multifr.data.sharing import shared
 from multifr.fairness import kernel
 from multifr.fairness.budget import Correction, Strength, shared_burdens
-from multifr.fairness.ledger import Ledger
-from multifr.fairness.lists import ListRequest, MaxPer, RankedList
+from multifr.fairness.ledger import Ledger, new_ledgers
+from multifr.fairness.lists import ListQuery, MaxPer, RankedList
 from multifr.fairness.model import BANDS, FairnessModel
 from multifr.fairness.policy import Policy
 from multifr.fairness.prices import ItemPrices
@@ -44,7 +44,8 @@ class Sampler:
         (chance · exp(β · (item price + offset) + group prices)) ^ (1 / temperature)
 
     May be built in any thread, since that leaves the ledgers alone, but must be used in only one. `consumer_groups` is
-    the attribute that shares the burden, by user key. `previous` is the sampler that this one replaces.
+    the attribute that shares the burden, by user key. `previous` is the sampler that this one replaces. Without
+    `ledgers` it starts new ones.
     """
 
     def __init__(
@@ -52,15 +53,14 @@ class Sampler:
         fairness: FairnessModel,
         catalogue: Catalogue,
         policy: Policy,
-        ledger: Ledger,
-        narrowed_ledger: Ledger,
+        ledgers: Sequence[Ledger] | None = None,
         consumer_groups: Grouping | None = None,
         previous: "Sampler | None" = None,
         seed: int | None = None,
     ) -> None:
         self.listable: Mask = shared(listable_items(policy, catalogue, fairness))
         self.bounds = resolve_targets(policy, catalogue, fairness)
-        ledgers, self._random = [ledger, narrowed_ledger], random.Random(seed)
+        ledgers, self._random = ledgers or new_ledgers(), random.Random(seed)
         self._band_ends: list[int] = fairness.steady.band_ends.tolist()
         cold, offsets = shared(fairness.cold(len(self.listable))), fairness.tilt.offsets
         self.providers = Providers(policy, catalogue.groups, self.listable, cold)
@@ -94,13 +94,13 @@ class Sampler:
         other._wanted = Wanted(other.prices, self._steering, int(ledgers[0].lists))
         return other
 
-    def draw(self, requests: Sequence[ListRequest]) -> list[RankedList]:
-        """One list of exactly min(k, eligible) items per request. Recorded fair lists move the prices."""
+    def draw(self, queries: Sequence[ListQuery]) -> list[RankedList]:
+        """One list of exactly min(k, eligible) items per query. Recorded fair lists move the prices."""
         lists = []
-        for request in requests:
-            ranked = self._draw_fair(request) if request.fair else _draw_plain(request)
-            if request.explain:
-                ranked.plain_ranks = _plain_ranks(ranked.items, request)
+        for query in queries:
+            ranked = self._draw_fair(query) if query.fair else _draw_plain(query)
+            if query.explain:
+                ranked.plain_ranks = _plain_ranks(ranked.items, query)
             lists.append(ranked)
         return lists
 
@@ -132,29 +132,29 @@ class Sampler:
         """Items for targets and trial slots, which retrieval must add to a large catalogue's candidates."""
         return self._wanted.items()
 
-    def _draw_fair(self, request: ListRequest) -> RankedList:
-        narrowed, prices, steering = request.narrowed, self.prices, self._steering
+    def _draw_fair(self, query: ListQuery) -> RankedList:
+        narrowed, prices, steering = query.narrowed, self.prices, self._steering
         ledger = self.prices.ledgers[narrowed]
-        recorded, first_page = request.record or self._is_copy, request.first_rank == 1
-        weight = ledger.cap.weigh(request.user) if recorded else 0.0
-        novelty = ledger.cap.novelty(request.user)
-        group = request.consumer_group if request.consumer_group in self.strengths else None
-        band = bisect_left(self._band_ends, request.history_length) if first_page and not narrowed else BANDS
+        recorded, first_page = query.record or self._is_copy, query.first_rank == 1
+        weight = ledger.cap.weigh(query.user) if recorded else 0.0
+        novelty = ledger.cap.novelty(query.user)
+        group = query.consumer_group if query.consumer_group in self.strengths else None
+        band = bisect_left(self._band_ends, query.history_length) if first_page and not narrowed else BANDS
         strength = self.strengths[group][band]
         # Targets cost some bands more than their part of the budget, so the others must make up for it.
         correction = self.corrections[group, band == BANDS if steering else band, novelty < 1]
-        bounds = steering.bounds(request, ledger, novelty < 1) if steering else kernel.NO_BOUNDS
+        bounds = steering.bounds(query, ledger, novelty < 1) if steering else kernel.NO_BOUNDS
         temperature = self._policy.temperature
         items, chances, kept, kept_first, unfit, trial, exposure = kernel.draw(
-            np.ascontiguousarray(request.scored.keys, np.int32),
-            np.ascontiguousarray(request.scored.chances, np.float32),
-            _ranks(request.k, request.first_rank),
+            np.ascontiguousarray(query.scored.keys, np.int32),
+            np.ascontiguousarray(query.scored.chances, np.float32),
+            _ranks(query.k, query.first_rank),
             prices.items(narrowed),
             steering.members if steering else kernel.NO_MEMBERSHIPS,
             bounds,
-            *_limits(request.max_per),
+            *_limits(query.max_per),
             kernel.Terms(
-                self._random.getrandbits(63) if request.seed is None else request.seed % 2**63,
+                self._random.getrandbits(63) if query.seed is None else query.seed % 2**63,
                 narrowed,
                 *prices.scales(narrowed),
                 strength.beta * correction.factor,
@@ -173,8 +173,8 @@ class Sampler:
             ledger.advance(exposure, weight, prices.half_life / novelty)
             if strength.sacrifice:
                 correction.observe(1 - (1 - min(kept, kept_first)) / strength.sacrifice, weight, strength.most_factor)
-        if steering and (narrowed or request.withheld is not None):
-            ranked.choices = steering.choices(request, bounds)
+        if steering and (narrowed or query.withheld is not None):
+            ranked.choices = steering.choices(query, bounds)
         return ranked
 
 
@@ -196,10 +196,10 @@ def _strengths(fairness: FairnessModel, policy: Policy, groups: Grouping | None)
     return {group: by_band(burden) for group, burden in burdens.items()}
 
 
-def _draw_plain(request: ListRequest) -> RankedList:
-    keys, chances = request.scored
-    places = kernel.plain_order(keys, chances, request.k, *_limits(request.max_per))
-    return RankedList(keys[places], chances[places], 1.0, 0.0, request.narrowed)
+def _draw_plain(query: ListQuery) -> RankedList:
+    keys, chances = query.scored
+    places = kernel.plain_order(keys, chances, query.k, *_limits(query.max_per))
+    return RankedList(keys[places], chances[places], 1.0, 0.0, query.narrowed)
 
 
 def _limits(max_per: MaxPer | None) -> tuple[kernel.Memberships, Ints]:
@@ -208,12 +208,12 @@ def _limits(max_per: MaxPer | None) -> tuple[kernel.Memberships, Ints]:
     return kernel.NO_MEMBERSHIPS._replace(starts=max_per.starts, groups=max_per.groups), max_per.limits
 
 
-def _plain_ranks(items: Ints, request: ListRequest) -> Ints:
-    keys, chances = request.scored
+def _plain_ranks(items: Ints, query: ListQuery) -> Ints:
+    keys, chances = query.scored
     ranked = keys[np.argsort(-chances, kind="stable")]
     found = np.flatnonzero(np.isin(ranked, items))
     by_key = found[np.argsort(ranked[found])]
-    return request.first_rank + by_key[np.searchsorted(ranked[by_key], items)]
+    return query.first_rank + by_key[np.searchsorted(ranked[by_key], items)]
 
 
 @lru_cache(maxsize=256)

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from multifr.data.arrays import Ints, Mask
-from multifr.fairness.lists import ListRequest, RankedList
+from multifr.fairness.lists import ListQuery, RankedList
 from multifr.fairness.sampler import Sampler
 from multifr.measurement import metrics
 
 
-def serve(sampler: Sampler, requests: Sequence[ListRequest], rng: np.random.Generator) -> list[RankedList]:
-    """Serve the requests in random order, and return their lists in the given one."""
-    order = rng.permutation(len(requests))
-    lists = sampler.draw([requests[place] for place in order.tolist()])
+def serve(sampler: Sampler, queries: Sequence[ListQuery], rng: np.random.Generator) -> list[RankedList]:
+    """Serve the queries in random order, and return their lists in the given one."""
+    order = rng.permutation(len(queries))
+    lists = sampler.draw([queries[place] for place in order.tolist()])
     return [lists[place] for place in np.argsort(order).tolist()]
 
 
-def serve_plain(sampler: Sampler, requests: Sequence[ListRequest]) -> list[RankedList]:
-    return sampler.draw([ListRequest(request.scored, request.k, fair=False) for request in requests])
+def serve_plain(sampler: Sampler, queries: Sequence[ListQuery]) -> list[RankedList]:
+    return sampler.draw([ListQuery(k=query.k, scored=query.scored, fair=False) for query in queries])
 
 
 def spread(lists: Ints, listable: Mask) -> dict[str, float]:

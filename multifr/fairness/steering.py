@@ -1,5 +1,7 @@
 """Group prices, which rise while a group is short of its floor and fall while it is over its ceiling."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -10,8 +12,9 @@ from multifr.data.splicing import replace_rows, shared_rows
 from multifr.fairness.choice import had_choice, room
 from multifr.fairness.kernel import Bounds, Memberships, count_eligible
 from multifr.fairness.ledger import GroupKey, Ledger
-from multifr.fairness.lists import ListRequest
+from multifr.fairness.lists import ListQuery
 from multifr.fairness.targets import Bound
+from multifr.scoring.query import ruled_out
 
 # The first steps of a price, and its limits. It is added to the log of a chance.
 _SCALE = 1.0
@@ -66,22 +69,22 @@ class Steering:
         outside = abs(self._listable_drift - self._drift) <= _MOST_DRIFT * (self._n_listable - self._sizes)
         return bool((inside & outside).all())
 
-    def bounds(self, request: ListRequest, ledger: Ledger, regular: bool) -> Bounds:
+    def bounds(self, query: ListQuery, ledger: Ledger, regular: bool) -> Bounds:
         """A list is steered by, and steers, the bounds that cover its placement and on which it has a choice."""
-        active = self._in_placement.get(request.placement, self._everywhere)
-        if request.narrowed:
-            inside, outside = room(request.scored, request.max_per, self.members, len(active))
-            active = active & had_choice(inside, outside, request.k, self._low, self._high)
-        elif request.withheld is not None:
-            active = active & ~self._choice_lost(request, request.withheld)
+        active = self._in_placement.get(query.placement, self._everywhere)
+        if query.narrowed:
+            inside, outside = room(query.scored, query.max_per, self.members, len(active))
+            active = active & had_choice(inside, outside, query.k, self._low, self._high)
+        elif query.withheld is not None:
+            active = active & ~self._choice_lost(query, query.withheld)
         return Bounds(ledger.pressures(self._keys, regular), active, *self._fixed)
 
-    def _choice_lost(self, request: ListRequest, withheld: Ints) -> Mask:
+    def _choice_lost(self, query: ListQuery, withheld: Ints) -> Mask:
         """The bounds on which these items narrow what an open list can do, and leave it no choice.
 
         Counted on the catalogue, since a large one's candidates are only a sample of each group.
         """
-        past, k = NO_ITEMS if request.ruled_out is None else request.ruled_out, request.k
+        past, k = ruled_out(query.history, query.repeats), query.k
         lost = np.zeros(len(self._sizes), np.bool_)
         if self._fewest - len(past) - len(withheld) < k:
             before, after = self._room_without(past, k), self._room_without(np.concatenate([past, withheld]), k)
@@ -97,15 +100,15 @@ class Steering:
         inside = self._sizes - gone
         return np.minimum(inside, k), np.minimum(self._n_listable - n_gone - inside, k)
 
-    def choices(self, request: ListRequest, drawn: Bounds) -> dict[Bound, float]:
+    def choices(self, query: ListQuery, drawn: Bounds) -> dict[Bound, float]:
         """The list's share for each bound that steered a narrowed list, or that covers an open one and did not."""
-        if request.narrowed:
+        if query.narrowed:
             found = drawn.active.nonzero()[0][:_REPORTED_CHOICES]
         else:
-            found = np.flatnonzero(self._in_placement.get(request.placement, self._everywhere) & ~drawn.active)
+            found = np.flatnonzero(self._in_placement.get(query.placement, self._everywhere) & ~drawn.active)
         return {self._bounds[bound]: drawn.given.item(bound) for bound in found.tolist()}
 
-    def lifted(self, ledgers: list[Ledger], count: int, rng: np.random.Generator) -> Ints:
+    def lifted(self, ledgers: Sequence[Ledger], count: int, rng: np.random.Generator) -> Ints:
         """Some items of the dearest groups, which a search by relevance alone might never come across."""
         every = [ledger.pressures(self._keys, regulars) for ledger in ledgers for regulars in (False, True)]
         pressures, (starts, members) = np.max(every, axis=0), self._by_bound

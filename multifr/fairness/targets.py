@@ -13,7 +13,7 @@ from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import POPULARITY, POPULARITY_LABELS, Grouping, fold
 from multifr.fairness.policy import Policy, Target
-from multifr.measurement.metrics import PATIENCE
+from multifr.measurement.metrics import CUTOFF, PATIENCE
 
 # Limits that have outgrown the exposure are eased until this much is free, or prices would rise without end.
 _SLACK = 0.1
@@ -174,7 +174,7 @@ class _Attribute:
         np.maximum.at(largest_part, by_group.indices, by_group.data)
         whole = np.bincount(by_group.indices[by_group.data == 1], minlength=len(self._sizes))
         n_listable = by_group.shape[0]
-        everything = max(1 - PATIENCE ** min(n_listable, 20), 1e-9)
+        everything = max(1 - PATIENCE ** min(n_listable, CUTOFF), 1e-9)
         most = largest_part * np.minimum((1 - PATIENCE**self._sizes) / everything, 1)
         least = 1 - np.minimum((1 - PATIENCE ** (n_listable - whole)) / everything, 1)
         reachable = ~((self._low > most + 1e-9) | (self._high < least - 1e-9))

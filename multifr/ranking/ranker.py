@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -12,13 +12,13 @@ from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
 from multifr.data.patch import Patch
 from multifr.fairness.ledger import Ledger
-from multifr.fairness.lists import Drawing, ListRequest, MaxPer, RankedList
+from multifr.fairness.lists import ListQuery, MaxPer, RankedList
 from multifr.fairness.model import FairnessModel
 from multifr.fairness.policy import Policy
 from multifr.fairness.sampler import Sampler
 from multifr.ranking.reserve import Reserves
 from multifr.scoring.pool import Pool, best
-from multifr.scoring.query import Query, ruled_out
+from multifr.scoring.query import ruled_out
 from multifr.scoring.scored import Scored
 from multifr.scoring.scorer import PROPOSED, Scorer
 from multifr.scoring.signals import Factors, Text
@@ -28,22 +28,10 @@ _TEXT_SHARE = 0.95
 _TEXT_CANDIDATES = 2500
 
 
-@dataclass
-class ListQuery(Query, Drawing):
-    """A query, and how its list is drawn."""
-
-    def request(self, scored: Scored) -> ListRequest:
-        history = self.history
-        past = None if self.withheld is None else ruled_out(history, self.repeats)
-        # A query's fields are slots, which leaves the drawing's in `vars`.
-        return ListRequest(scored, self.k, len(history.liked), past, **vars(self))
-
-
 class Ranker:
     """May be built in any thread, since that leaves the scorer and the ledgers alone, but must be used in only one.
 
-    `ledgers` are those of open and of narrowed lists. `consumer_groups` is the attribute that shares the burden, by
-    user key. `previous` is the ranker that this one replaces, whose slow parts are reused.
+    `previous` is the ranker that this one replaces, whose slow parts are reused. See `Sampler` for the rest.
     """
 
     def __init__(
@@ -52,21 +40,14 @@ class Ranker:
         fairness: FairnessModel,
         catalogue: Catalogue,
         policy: Policy,
-        ledgers: tuple[Ledger, Ledger] | None = None,
+        ledgers: Sequence[Ledger] | None = None,
         consumer_groups: Grouping | None = None,
         previous: "Ranker | None" = None,
         seed: int | None = None,
     ) -> None:
         self.scorer, self.repeats = scorer, fairness.allows_repeats(policy)
-        self.sampler: Sampler = Sampler(
-            fairness,
-            catalogue,
-            policy,
-            *(ledgers or (Ledger(), Ledger())),
-            consumer_groups,
-            previous.sampler if previous else None,
-            seed,
-        )
+        replaced = previous.sampler if previous else None
+        self.sampler: Sampler = Sampler(fairness, catalogue, policy, ledgers, consumer_groups, replaced, seed)
         stocked = previous.pool if previous and previous.scorer is scorer else None
         self.pool: Pool = scorer.stock(catalogue, self.sampler.listable, stocked)
         self._reserves = Reserves(fairness.merit, len(catalogue.available))
@@ -75,12 +56,13 @@ class Ranker:
         """One list of exactly min(k, eligible) items per query. Recorded fair lists move the prices."""
         wanted = NO_ITEMS if self.pool.small else self.sampler.wanted()
         together = iter(self.scorer.score([query for query in queries if query.seed is None], self.pool, wanted))
-        # A seeded list is scored alone, since even rounding must not depend on its neighbours in a batch.
-        scored = [next(together) if q.seed is None else self.scorer.score([q], self.pool, wanted)[0] for q in queries]
-        for place, query in enumerate(() if self.pool.small else queries):
-            if query.max_per and query.candidates is None:
-                scored[place] = self._widened(query, query.max_per, scored[place], wanted)
-        return self.sampler.draw([query.request(each) for query, each in zip(queries, scored, strict=True)])
+        for query in queries:
+            # A seeded list is scored alone, since even rounding must not depend on its neighbours in a batch.
+            scored = next(together) if query.seed is None else self.scorer.score([query], self.pool, wanted)[0]
+            if query.max_per and query.candidates is None and not self.pool.small:
+                scored = self._widened(query, query.max_per, scored, wanted)
+            query.scored, query.history_length = scored, len(query.history.liked)
+        return self.sampler.draw(queries)
 
     def on_copies(self, earlier: "Ranker | None") -> Self:
         """For one part of an unrecorded batch, whose lists move a copy of the prices. See `Sampler.on_copies`."""

@@ -5,9 +5,10 @@ import numpy as np
 from multifr.data.catalogue import Catalogue
 from multifr.data.events import Events
 from multifr.data.groups import Grouping
+from multifr.fairness.lists import ListQuery
 from multifr.fairness.policy import Policy
 from multifr.ranking.model import ServingModel
-from multifr.ranking.ranker import ListQuery, Ranker
+from multifr.ranking.ranker import Ranker
 from multifr.scoring.scorer import Scorer
 
 _warm: set[str] = set()

@@ -11,10 +11,11 @@ from pydantic import Field
 from multifr.audit.words import percent
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import POPULARITY, fold
+from multifr.fairness.lists import ListQuery
 from multifr.fairness.split import MAIN
 from multifr.fairness.targets import item_groupings
 from multifr.measurement.metrics import CUTOFF
-from multifr.ranking.ranker import ListQuery, Ranker
+from multifr.ranking.ranker import Ranker
 from multifr.service.data import StoredItem
 from multifr.service.live.follower import Live
 from multifr.service.live.serving import Arm, Serving

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from multifr.service.console.items import Titles
 from multifr.service.data import StoredUser
-from multifr.service.lists.drafts import Order
+from multifr.service.lists.request import ListRequest
 from multifr.service.lists.schemas import ListOptions, Recommendations
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
@@ -47,7 +47,7 @@ async def look_up_user(user_id: Annotated[Id, Query(examples=["7"])], runtime: R
     user["events"], item_ids = await runtime.read(profiles.events_of, user_id, _EVENTS_SHOWN)
     named = {event["item_id"] for event in user["events"]}
     await runtime.live.read_imports_of([user_id])
-    lists = runtime.recommender.many([Order(user_id, each) for each in _OPTIONS]) if runtime.live.serving else []
+    lists = runtime.recommender.many([ListRequest(user_id, each) for each in _OPTIONS]) if runtime.live.serving else []
     listed = [item for each in lists for item in each["items"]]
     # A reason that names an item ends with its id.
     sources = [_source(item["reasons"]["text"], item_ids) for item in listed]

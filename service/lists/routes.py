@@ -8,14 +8,14 @@ import orjson
 from fastapi import APIRouter, Query, Request, Response
 
 from multifr.ranking.ranker import Ranker
-from multifr.service.lists.drafts import Order
+from multifr.service.lists.request import ListRequest
 from multifr.service.lists.schemas import (
     Batch,
     BatchOrGuest,
-    Candidates,
     ListOptions,
     Page,
     PageRequest,
+    RankRequest,
     Recommendations,
     Selection,
     SimilarItems,
@@ -47,7 +47,7 @@ async def recommend(
     await runtime.live.read_imports_of([user_id])
     if request.method == "HEAD":
         options = options.model_copy(update={"record": False})
-    return _Uncached(orjson.dumps(await runtime.recommender.one(Order(user_id, options))))
+    return _Uncached(orjson.dumps(await runtime.recommender.one(ListRequest(user_id, options))))
 
 
 @router.post("/recommend", response_model=Batch | Recommendations, openapi_extra=needs("recommend"))
@@ -55,16 +55,16 @@ async def recommend_batch_or_guest(body: BatchOrGuest, runtime: RuntimeDep) -> R
     """A list for each of `user_ids`, or one for a guest with the given `session_id` or `history`."""
     body = runtime.recommender.with_defaults(body)
     if body.user_ids is None:
-        order = Order(None, body, history=body.history or (), session_id=body.session_id)
-        return _Uncached(orjson.dumps(await runtime.recommender.one(order)))
+        asked = ListRequest(None, body, history=body.history or (), session_id=body.session_id)
+        return _Uncached(orjson.dumps(await runtime.recommender.one(asked)))
     body.check_size()
     await runtime.live.read_imports_of(body.user_ids)
 
     copies: dict[str, Ranker] = {}
 
     def drawn(user_ids: Sequence[str]) -> list[bytes]:
-        orders = [Order(user_id, body) for user_id in user_ids]
-        return list(map(orjson.dumps, runtime.recommender.many(orders, copies)))
+        requests = [ListRequest(user_id, body) for user_id in user_ids]
+        return list(map(orjson.dumps, runtime.recommender.many(requests, copies)))
 
     if len(body.user_ids) <= _LISTS_PER_TURN:
         with runtime.admission.pacer.timing(1):
@@ -84,19 +84,19 @@ async def page(body: PageRequest, runtime: RuntimeDep) -> Response:
     """Several lists for one visitor, with no item twice. Each row is logged as a list of its own."""
     await runtime.live.read_imports_of([body.user_id])
     recommender = runtime.recommender
-    rows = [Order(body.user_id, recommender.with_defaults(row), session_id=body.session_id) for row in body.rows]
+    rows = [ListRequest(body.user_id, recommender.with_defaults(row), session_id=body.session_id) for row in body.rows]
     with runtime.admission.pacer.timing(1):
         return _Uncached(orjson.dumps({"rows": recommender.page(rows)}))
 
 
 @router.post("/rank", response_model=Recommendations, openapi_extra=needs("recommend"))
-async def rank(body: Candidates, runtime: RuntimeDep) -> Response:
+async def rank(body: RankRequest, runtime: RuntimeDep) -> Response:
     """The best `k` of the caller's candidates, such as search results, under the same policy."""
     await runtime.live.read_imports_of([body.user_id])
-    order = Order(
+    asked = ListRequest(
         body.user_id, runtime.recommender.with_defaults(body), candidates=body.item_ids, session_id=body.session_id
     )
-    return _Uncached(orjson.dumps(await runtime.recommender.one(order)))
+    return _Uncached(orjson.dumps(await runtime.recommender.one(asked)))
 
 
 @router.get("/similar/{item_id:text}", response_model=SimilarItems, openapi_extra=needs("recommend"))

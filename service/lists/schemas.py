@@ -11,6 +11,7 @@ from multifr.data.groups import fold
 from multifr.data.rules import Range
 from multifr.errors import InvalidInput
 from multifr.fairness.policy import Placement
+from multifr.measurement.metrics import CUTOFF
 from multifr.store.rows import MAX_ATTRIBUTE_LENGTH, MAX_BATCH, MAX_ID_LENGTH, MAX_MAGNITUDE, MAX_NUMBERS, Id, Strict
 
 MAX_K = 500
@@ -65,7 +66,7 @@ def _default(value: object, **field: Any) -> Any:
 
 
 class RuleOptions(Strict):
-    k: int = _default(20, ge=1, le=MAX_K, description="The length, unless fewer items are eligible. By default 20.")
+    k: int = _default(CUTOFF, ge=1, le=MAX_K, description="The length, unless fewer items are eligible. By default 20.")
     exclude: list[Id] = Field(default_factory=list, max_length=MAX_EXCLUSIONS, description="Items to leave out.")
     filter: list[Filter] = Field(
         default_factory=list,
@@ -173,7 +174,7 @@ class PageRequest(_Visitor):
     )
 
 
-class Candidates(ListOptions, _Visitor):
+class RankRequest(ListOptions, _Visitor):
     model_config = ConfigDict(json_schema_extra={"examples": [{"user_id": "7", "item_ids": ["50", "51", "52"]}]})
 
     item_ids: Ids = Field(description="Those that are unknown, unavailable or ruled out by `repeats` are left out.")

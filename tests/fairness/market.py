@@ -8,8 +8,8 @@ from multifr.data.arrays import NO_ITEMS
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
 from multifr.fairness.calibration import fit_fairness
-from multifr.fairness.ledger import Ledger
-from multifr.fairness.lists import ListRequest, padded
+from multifr.fairness.ledger import new_ledgers
+from multifr.fairness.lists import ListQuery, padded
 from multifr.fairness.model import FairnessModel
 from multifr.fairness.moments import Recorder
 from multifr.fairness.policy import Policy
@@ -40,13 +40,14 @@ class Market:
         keys = np.arange(N_ITEMS + new_items, dtype=np.int32)
         chances = np.append(chances, np.float32(1e-4) * (1 + 9 * (keys[N_ITEMS:] % 8 == user % 8)).astype(np.float32))
         defaults = {"k": 20, "user": int(user), "history_length": int(self.history[user].sum())}
-        return ListRequest(Scored(keys, chances), **defaults | {"narrowed": among is not True} | options)
+        return ListQuery(scored=Scored(keys, chances), **defaults | {"narrowed": among is not True} | options)
 
     def traffic(self, count, seed=0, **options):
         return [self.request(user, **options) for user in np.random.default_rng(seed).integers(N_USERS, size=count)]
 
     def sampler(self, catalogue=CATALOGUE, ledger=None, groups=None, previous=None, **policy):
-        return Sampler(self.model, catalogue, Policy(**policy), ledger or Ledger(), Ledger(), groups, previous, seed=0)
+        ledgers = ledger and [ledger, *new_ledgers()[1:]]
+        return Sampler(self.model, catalogue, Policy(**policy), ledgers, groups, previous, seed=0)
 
 
 def plant(seed=0, inflation=1.0):

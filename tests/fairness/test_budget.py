@@ -9,7 +9,7 @@ from multifr.errors import Conflict, TrainingFailed
 from multifr.fairness.budget import shared_burdens
 from multifr.fairness.calibration import fit_fairness, recalibrated
 from multifr.fairness.ledger import Ledger
-from multifr.fairness.lists import ListRequest, group_label, padded
+from multifr.fairness.lists import ListQuery, group_label, padded
 from multifr.fairness.moments import Recorder
 from multifr.fairness.policy import Policy
 from multifr.fairness.preview import preview
@@ -186,7 +186,7 @@ def test_a_trimmed_moment_keeps_every_fit_item():
     keys = np.arange(5000, dtype=np.int32)
     chances, recorder = (np.random.default_rng(0).random(5000) ** 30).astype(np.float32), Recorder(keys, repeats=False)
     recorder.add(7, 100, Scored(keys, chances), keys[-100:])
-    ((kept_keys, kept_chances),) = (request.scored for request in recorder.moments().requests(keys >= 0, False))
+    ((kept_keys, kept_chances),) = (request.scored for request in recorder.moments().queries(keys >= 0, False))
     fit = np.flatnonzero(chances[:-100] >= np.sort(chances[:-100])[-20] / 5)
     assert len(set(kept_keys)) == len(kept_keys) < len(fit) + 100
     assert set(fit) <= set(kept_keys[kept_chances >= 0]) <= set(keys[:-100])
@@ -201,6 +201,6 @@ def test_tiny_data_and_flat_chances_calibrate_and_serve(chance):
     for user in range(2):
         recorder.add(user, 1, scored, KEYS[user : user + 1], KEYS[user + 1 : user + 2])
     model = fit_fairness(recorder, recorder, catalogue, 0.05)
-    (ranked,) = Sampler(model, catalogue, Policy(), Ledger(), Ledger()).draw([ListRequest(scored, 5)])
+    (ranked,) = Sampler(model, catalogue, Policy()).draw([ListQuery(scored=scored, k=5)])
     assert sorted(ranked.items) == [0, 1, 2]
     assert np.isfinite([figure for name, figure in model.figures().items() if name != "under_shown_hits"]).all()

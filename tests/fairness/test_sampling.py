@@ -11,7 +11,7 @@ from scipy.stats import chisquare
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
 from multifr.fairness.ledger import Ledger
-from multifr.fairness.lists import ListRequest, MaxPer, padded
+from multifr.fairness.lists import ListQuery, MaxPer, padded
 from multifr.fairness.simulation import serve_plain
 from multifr.measurement import metrics
 from multifr.scoring.scored import INELIGIBLE, Scored
@@ -28,7 +28,7 @@ def plackett_luce_p_value(lists, items, weights):
 
 def test_at_a_temperature_of_one_and_no_budget_fit_items_come_in_proportion_to_their_chances(market):
     chances = np.float32([0.4, 0.2, 0.1, 0.05, 0.039, 0.001])
-    request = ListRequest(Scored(KEYS[:6], chances), 2, record=False)
+    request = ListQuery(scored=Scored(KEYS[:6], chances), k=2, record=False)
     lists = market.sampler(accuracy_budget=0, temperature=1).draw([request] * 20_000)
     assert plackett_luce_p_value(lists, KEYS[:4], chances[:4].astype(float)) > 0.001
 
@@ -40,7 +40,7 @@ def test_a_list_is_a_plackett_luce_sample_with_priced_weights(market, temperatur
     strength = sampler.strengths[None][0]
     strength.beta, strength.typical_level, strength.exploration = 1.1, 0.0, 0.0
     prices = 1 / (1 + exposure[items] / exposure.mean())
-    lists = sampler.draw([ListRequest(Scored(items, chances), 2, record=False)] * 20_000)
+    lists = sampler.draw([ListQuery(scored=Scored(items, chances), k=2, record=False)] * 20_000)
     assert (
         plackett_luce_p_value(lists, items, (chances * np.exp(1.1 * prices.astype(float))) ** (1 / temperature)) > 0.001
     )
@@ -81,7 +81,7 @@ def test_a_list_under_two_limits_is_as_long_as_the_plain_one(market):
     """Item 0 is the best, and the only one that leaves room for a second: a draw that starts with 1 would be short."""
     colours, brands = (Grouping.from_codes("ab", np.pad(codes, (0, N_ITEMS - 3))) for codes in ([0, 0, 1], [0, 1, 1]))
     scored, max_per = Scored(KEYS[:3], np.float32([0.3, 0.29, 0.2])), MaxPer.of([(colours, 1), (brands, 1)])
-    lists = market.sampler(temperature=1).draw([ListRequest(scored, 2, narrowed=True, max_per=max_per)] * 100)
+    lists = market.sampler(temperature=1).draw([ListQuery(scored=scored, k=2, narrowed=True, max_per=max_per)] * 100)
     assert {tuple(sorted(ranked.items)) for ranked in lists} == {(0, 2)}
 
 
@@ -115,7 +115,9 @@ def test_every_list_has_exactly_the_eligible_items_it_can(market, seed, new_item
         k, limit, flags = int(rng.choice([1, 5, 20, 200])), int(rng.choice([0, 1, 3])), rng.random(3) < [0.8, 0.5, 0.2]
         max_per = MaxPer.of([(brands, limit)]) if limit else None
         options = {"fair": bool(flags[0]), "narrowed": bool(flags[1]), "first_rank": 1 + 400 * int(flags[2])}
-        (ranked,) = sampler.draw([ListRequest(Scored(keys, chances), k, max_per=max_per, explain=True, **options)])
+        (ranked,) = sampler.draw(
+            [ListQuery(scored=Scored(keys, chances), k=k, max_per=max_per, explain=True, **options)]
+        )
         eligible = dict(zip(keys[chances >= 0].tolist(), chances[chances >= 0].tolist(), strict=True))
         sizes = np.bincount(codes[list(eligible)] + 1, minlength=2)
         assert len(set(ranked.items)) == len(ranked.items) == min(k, sizes[0] + sizes[1:].clip(0, limit or None).sum())

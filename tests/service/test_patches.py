@@ -10,8 +10,8 @@ from multifr.data import sharing
 from multifr.data.arrays import indicator
 from multifr.data.splicing import KeySet, replace_rows
 from multifr.errors import NotFound
+from multifr.fairness.lists import ListQuery
 from multifr.fairness.split import MAIN
-from multifr.ranking.ranker import ListQuery
 from multifr.scoring import pool
 from multifr.service.lists.rules import rules_of
 from multifr.service.lists.schemas import ListOptions

@@ -3,7 +3,7 @@
 import numpy as np
 
 from multifr.data.catalogue import Catalogue
-from multifr.ranking.ranker import ListQuery
+from multifr.fairness.lists import ListQuery
 from tests.serving.fitting import ranker_of, with_copies
 
 

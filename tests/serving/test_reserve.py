@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from multifr.data.groups import Grouping
-from multifr.fairness.lists import MaxPer
-from multifr.ranking.ranker import ListQuery
+from multifr.fairness.lists import ListQuery, MaxPer
 from multifr.scoring import pool as pools
 from tests.serving.fitting import ranker_of, with_copies
 

@@ -9,8 +9,7 @@ from multifr.data.arrays import NO_ITEMS, Floats, Histories, Ints
 from multifr.data.catalogue import Catalogue
 from multifr.data.flat import flatten, restore
 from multifr.fairness.calibration import fit_fairness
-from multifr.fairness.ledger import Ledger
-from multifr.fairness.lists import ListRequest, padded
+from multifr.fairness.lists import ListQuery, padded
 from multifr.fairness.model import FairnessModel
 from multifr.fairness.moments import Recorder
 from multifr.fairness.policy import Policy
@@ -31,9 +30,9 @@ def priced_lists(trial: Trial, k: int, budget: float, multi_fr: bool) -> tuple[I
     fitted = trial.saved.get("calibration", key, timed(lambda: _fit(trial, multi_fr)))
     known, rng = trial.split.known, np.random.default_rng(trial.seed)
     catalogue, policy = Catalogue(known.available, known.item_groups), Policy(accuracy_budget=budget)
-    sampler = Sampler(restore(FairnessModel, fitted), catalogue, policy, Ledger(), Ledger(), seed=trial.seed)
+    sampler = Sampler(restore(FairnessModel, fitted), catalogue, policy, seed=trial.seed)
     rows = _scored(trial, Link(fitted["link"]), trial.users, known.seen)
-    requests = [ListRequest(scored, k, history_length=length) for _, length, scored in rows]
+    requests = [ListQuery(k=k, scored=scored, history_length=length) for _, length, scored in rows]
     lists = [padded(serve(sampler, requests, rng), k) for _ in range(trial.plan.passes)]
     return np.stack(lists), float(fitted["seconds"])
 

@@ -10,12 +10,12 @@ from multifr.data.dataset import Dataset
 from multifr.data.events import Events
 from multifr.data.robots import thinned
 from multifr.errors import InvalidInput
-from multifr.fairness.lists import padded
+from multifr.fairness.lists import ListQuery, padded
 from multifr.fairness.policy import Policy
 from multifr.fairness.simulation import spread
 from multifr.measurement import metrics
 from multifr.measurement.metrics import CUTOFF
-from multifr.ranking.ranker import ListQuery, Ranker
+from multifr.ranking.ranker import Ranker
 from multifr.recipe import Recipe
 from multifr.scoring.scorer import Scorer
 from multifr.trainer.pipeline import RunOptions, train

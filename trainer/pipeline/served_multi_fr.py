@@ -8,8 +8,8 @@ from torch import Tensor
 
 from multifr.data.arrays import Floats
 from multifr.data.catalogue import Catalogue
+from multifr.fairness.equilibrium import Passes, PriceSimulation, chances_of, uncalibrated_model
 from multifr.fairness.lists import padded
-from multifr.fairness.market import Market, Passes, chances_of, draft_model
 from multifr.fairness.model import Tilt
 from multifr.fairness.moments import Recorder
 from multifr.fairness.simulation import spread
@@ -72,9 +72,9 @@ class ServedMultiFr(Rounds):
     budget_share = 0.07
 
     def __init__(self, problem: Problem, held_out: Recorder, catalogue: Catalogue) -> None:
-        model = draft_model(held_out, held_out, problem.recipe.accuracy_budget)
+        model = uncalibrated_model(held_out, held_out, problem.recipe.accuracy_budget)
         moments, self._sacrifice = model.held_out.moments, min(_SACRIFICE * model.accuracy_budget, 0.5)
-        self._market = market = Market(model, moments, catalogue, problem.recipe.seed)
+        self._market = market = PriceSimulation(model, moments, catalogue, problem.recipe.seed)
         relevant = moments.relevance(len(catalogue.available))
         problem = replace(problem, users=moments.users, held_out=relevant)
         groupings = problem.consumer_groups.items()

@@ -18,11 +18,11 @@ from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.dataset import Dataset
 from multifr.data.events import Events
-from multifr.fairness.ledger import Ledger
-from multifr.fairness.lists import padded
+from multifr.fairness.ledger import new_ledgers
+from multifr.fairness.lists import ListQuery, padded
 from multifr.fairness.policy import Policy
 from multifr.measurement import metrics
-from multifr.ranking.ranker import ListQuery, Ranker
+from multifr.ranking.ranker import Ranker
 from multifr.recipe import Recipe
 from multifr.scoring.scorer import Scorer
 from multifr.trainer.pipeline import RunOptions, train
@@ -83,7 +83,7 @@ def simulate_rounds(
 def _rounds(world: World, fair: bool, rounds: int, visits: int, k: int, seed: int) -> Iterator[dict[str, float]]:
     """Both policies meet the same visitors, who look at the same ranks."""
     rng, shape, attention = np.random.default_rng(seed), world.chances.shape, metrics.exposure_weights(k)
-    catalogue, ledgers = Catalogue(np.ones(shape[1], np.bool_), {}), (Ledger(), Ledger())
+    catalogue, ledgers = Catalogue(np.ones(shape[1], np.bool_), {}), new_ledgers()
     recipe = Recipe.model_validate({**_QUICK, "seed": seed})
     events, sales = world.past, np.zeros(shape[1])
     for week in range(rounds):
