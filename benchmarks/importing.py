@@ -28,7 +28,7 @@ import httpx
 import numpy as np
 import pandas as pd
 
-from tests.servers import MULTIFR, Server, environment, wait_for
+from benchmarks.harness.servers import MULTIFR, Server, environment, wait_for
 
 STARTING_ROWS = 20_000
 GROUPS = ("--user-groups", "country", "--item-groups", "category")

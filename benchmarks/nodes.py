@@ -19,6 +19,9 @@ import numpy as np
 import pandas as pd
 from sqlalchemy import select
 
+from benchmarks.harness.daemons import S3, PostgreSQL
+from benchmarks.harness.processes import descendants
+from benchmarks.harness.servers import MULTIFR, Worker, environment
 from benchmarks.shop import write_events
 from multifr.data.catalogue import Catalogue
 from multifr.data.events import Events
@@ -36,9 +39,6 @@ from multifr.store.training import jobs, versions
 from multifr.trainer.pipeline.holdout import Holdout, sample_moments
 from multifr.trainer.pipeline.replay import replay
 from multifr.trainer.pipeline.scoring import ndcg
-from tests.backends import S3, PostgreSQL
-from tests.scale.cluster import Worker, descendants
-from tests.servers import MULTIFR, environment
 
 JUDGED_MOMENTS = 30_000
 _LIBRARIES = """

@@ -16,12 +16,12 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from benchmarks.harness.servers import Server
 from benchmarks.public_data import load, split
 from benchmarks.quality import best_peer, figures
 from multifr.data.arrays import Ints
 from multifr.data.dataset import Dataset
 from multifr.data.groups import Grouping
-from tests.servers import Server
 
 
 @dataclass(frozen=True)

@@ -11,20 +11,23 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import uvloop
 
-from tests import shop
-from tests.servers import Server
+from benchmarks.harness.servers import Server
+from benchmarks.over_http import as_rows
+from benchmarks.synthetic import generate
 
 SECONDS = 4
 FACTOR = 10
 GIVE_UP_SECONDS = 20
 EXTRA_ITEMS = 30_000
+SHOP = as_rows(generate(240, 200, 5000, clusters=4))
+USER_IDS = [user["user_id"] for user in SHOP["users"]]
 _events = count()
 
 
@@ -34,14 +37,14 @@ def message(method: str, path: str, body: object = None) -> bytes:
 
 
 def new_interactions() -> bytes:
-    rows = [row | {"event_id": f"e{next(_events)}"} for row in shop.INTERACTIONS[:200]]
+    rows = [row | {"event_id": f"e{next(_events)}"} for row in SHOP["interactions"][:200]]
     return message("POST", "/interactions", {"interactions": rows})
 
 
 KINDS = {
-    "lists": lambda: message("GET", "/recommend/u1?k=500&explain=true"),
-    "similar": lambda: message("GET", "/similar/i1?k=500"),
-    "batches": lambda: message("POST", "/recommend", {"user_ids": list(shop.HISTORIES), "k": 100}),
+    "lists": lambda: message("GET", "/recommend/1?k=500&explain=true"),
+    "similar": lambda: message("GET", "/similar/1?k=500"),
+    "batches": lambda: message("POST", "/recommend", {"user_ids": USER_IDS, "k": 100}),
     "writes": new_interactions,
 }
 
@@ -124,9 +127,10 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         server = Server(Path(folder, "home")).start()
         try:
-            server.send(**shop.ROWS)
+            server.send(**SHOP)
             server.train()
-            server.send(items=[shop.ITEMS[n % shop.N_ITEMS] | {"item_id": f"new{n}"} for n in range(EXTRA_ITEMS)])
+            copies = zip(range(EXTRA_ITEMS), cycle(SHOP["items"]))
+            server.send(items=[item | {"item_id": f"new{n}"} for n, item in copies])
             for kind in sys.argv[1:] or KINDS:
                 uvloop.run(overload(server.restart(), kind))
         finally:

@@ -27,6 +27,8 @@ import httpx
 import numpy as np
 import pandas as pd
 
+from benchmarks.harness.processes import descendants
+from benchmarks.harness.servers import environment, free_port, wait_for
 from benchmarks.serving_peer import PEER_FILE, K, Peer, overlap
 from benchmarks.serving_shops import install_public, install_synthetic, running
 from multifr.data.arrays import Ints
@@ -41,8 +43,6 @@ from multifr.store.entities.members import ITEMS
 from multifr.store.store import Store
 from multifr.store.training import versions
 from multifr.store.training.snapshot import read_available, read_groupings
-from tests.scale.cluster import descendants
-from tests.servers import environment, free_port, wait_for
 
 CONNECTIONS = 16
 RECALL_USERS = 200

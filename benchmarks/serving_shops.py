@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks import public_data, synthetic
+from benchmarks.harness.servers import Server
 from benchmarks.over_http import as_rows, labels_of
 from multifr.ranking.model import ServingModel
 from multifr.recipe import Recipe
@@ -17,7 +18,6 @@ from multifr.store.changelog import head
 from multifr.store.store import Store
 from multifr.store.training import jobs
 from multifr.store.training.publishing import publish
-from tests.servers import Server
 
 INTERACTIONS_PER_USER = 10
 # Serving speed depends on the arrays' shapes and skew, so the large models skip the search and Multi-FR.

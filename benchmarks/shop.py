@@ -20,11 +20,11 @@ import duckdb
 import numpy as np
 
 from benchmarks import synthetic
+from benchmarks.harness.processes import descendants
+from benchmarks.harness.servers import MULTIFR, Server, environment
 from multifr.settings import Settings
 from multifr.store.store import Store
 from multifr.store.training import jobs, versions
-from tests.scale.cluster import descendants
-from tests.servers import MULTIFR, Server, environment
 
 EVENTS_PER_USER, USERS_PER_ITEM = 10, 50
 LISTS_PER_USER, LISTS_AT_ONCE = 0.02, 100

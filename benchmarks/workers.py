@@ -19,6 +19,8 @@ import numpy as np
 import pandas as pd
 from sqlalchemy import bindparam, update
 
+from benchmarks.harness.processes import descendants
+from benchmarks.harness.servers import Server, wait_for
 from benchmarks.serving import cpu_seconds, megabytes_in_use
 from benchmarks.serving_shops import install_synthetic, running
 from multifr.settings import Settings
@@ -28,8 +30,6 @@ from multifr.store.serving.policies import set_policy
 from multifr.store.store import Store
 from multifr.store.training import jobs, versions
 from multifr.store.training.publishing import publish
-from tests.scale.cluster import descendants
-from tests.servers import Server, wait_for
 
 WORDS, WORDS_PER_TITLE = 50_000, 6
 RULES = {"filter": ["category:c0", "category:c1", "category:c2"], "range": ["price:..80"], "max_per": ["category:8"]}

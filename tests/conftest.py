@@ -14,6 +14,7 @@ from hypothesis.internal.conjecture import providers
 from multifr.settings import Settings
 from multifr.store.store import Store
 from tests import shop
+from tests.forking import start_child
 from tests.inprocess import Api
 from tests.servers import Server
 
@@ -85,6 +86,15 @@ def _no_real_installation():
             patch.delenv(f"MULTIFR_{field.upper()}", raising=False)
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _children_start_quickly():
+    """Those of a service or a command that runs in this process. A `Server` starts its own as in production."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("multifr.audit.auditor", "multifr.cli.hosting.child"):
+            patch.setattr(f"{module}.start_child", start_child)
         yield
 
 

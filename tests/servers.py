@@ -1,144 +1,45 @@
-"""Real `multifr` processes on loopback."""
+"""The benchmarks' servers and commands, in processes that are forked so as to start quickly."""
 
-import fcntl
-import os
-import socket
-import subprocess
-import sys
-import tempfile
-import threading
-import time
-from contextlib import suppress
-from pathlib import Path
+from functools import partial
 
-import httpx
+from benchmarks.harness import servers
+from benchmarks.harness.servers import FAST_RECIPE, MULTIFR, PATIENCE_SECONDS, environment, free_port
+from tests.forking import Forked
 
-MULTIFR = [sys.executable, "-P", "-m", "multifr"]
-FAST_RECIPE = {"wrmf": {"factors": 16, "iterations": 5, "regularisation": 5, "confidence": 3}, "multi_fr": {"steps": 4}}
+__all__ = [
+    "FAST_RECIPE",
+    "MULTIFR",
+    "PATIENCE_SECONDS",
+    "Server",
+    "Worker",
+    "environment",
+    "free_port",
+    "run_multifr",
+    "wait_for",
+]
 
-# Below those that the system gives to any program's connections, and to whoever asks for port 0.
-_PORTS = iter(range(21_000, 32_000))
-_PORT_CLAIMS = os.open(Path(tempfile.gettempdir(), f"multifr-ports-{os.getuid()}"), os.O_WRONLY | os.O_CREAT, 0o600)
+# Each lets a service in this process do the work that it otherwise holds back. See `Api`.
+while_waiting = set()
 
-
-def free_port():
-    """No other test process gets it while this one lives, so it is still free when a server starts, or starts again."""
-    for port in _PORTS:
-        with suppress(OSError), socket.socket() as probe:
-            fcntl.lockf(_PORT_CLAIMS, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
-            probe.bind(("127.0.0.1", port))
-            return port
-    raise RuntimeError("No port is free.")
+_launch = partial(Forked, "multifr")
+run_multifr = partial(servers.run_multifr, launch=_launch)
 
 
-def wait_for(condition, what="the condition", seconds=300):
+class Worker(servers.Worker):
+    launch = staticmethod(_launch)
+
+
+class Server(servers.Server):
+    launch = staticmethod(_launch)
+
+
+def wait_for(condition, what="the condition", seconds=PATIENCE_SECONDS):
     """Returns the condition's first true value."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
-    return value
 
+    def holds():
+        if not (value := condition()):
+            for work in list(while_waiting):
+                work()
+        return value
 
-def environment(home, **settings):
-    """This process's environment, with no MULTIFR_* variable but the given ones."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("MULTIFR_")}
-    ours = {f"MULTIFR_{name.upper()}": str(value) for name, value in {"home": home, **settings}.items()}
-    return inherited | ours | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-
-
-def run_multifr(home, *arguments, **settings):
-    command = [*MULTIFR, *map(str, arguments)]
-    return subprocess.run(command, env=environment(home, **settings), capture_output=True, text=True, timeout=600)
-
-
-class Server:
-    """`multifr serve`. Keyword arguments are settings: `api_key="…"` sets MULTIFR_API_KEY."""
-
-    def __init__(self, home, *arguments, **settings):
-        self.home, self.arguments, self.settings = Path(home), arguments, settings
-        self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
-        self.log_path = self.home.parent / f"server-{self.port}.log"
-        self.process, self._of_thread = None, threading.local()
-
-    @property
-    def http(self):
-        """This thread's client. In a shared one, a thread can take another's answered connection for a dead one."""
-        if not hasattr(self._of_thread, "client"):
-            self._of_thread.client = self.new_client()
-        return self._of_thread.client
-
-    @http.setter
-    def http(self, client):
-        self._of_thread.client = client
-
-    def new_client(self, **options):
-        key = {"Authorization": f"Bearer {self.settings['api_key']}"} if "api_key" in self.settings else {}
-        # There is no TLS here, and loading the certificates takes longer than most tests.
-        return httpx.Client(base_url=self.url, headers=key, timeout=120, trust_env=False, verify=False, **options)
-
-    def start(self):
-        command = [*MULTIFR, "serve", "--port", str(self.port), *self.arguments]
-        with self.log_path.open("ab") as log:
-            self.process = subprocess.Popen(
-                command, env=environment(self.home, **self.settings), stdout=log, stderr=log
-            )
-        wait_for(self._answers, "the server to start")
-        return self
-
-    def _answers(self):
-        assert self.process.poll() is None, self.log_path.read_text()
-        try:
-            return self.http.get("/readyz").is_success
-        except httpx.TransportError:
-            return False
-
-    def stop(self):
-        self.process.terminate()
-        self.process.wait(60)
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    def restart(self):
-        self.stop()
-        return self.start()
-
-    def run(self, *arguments):
-        """A command with this server's settings."""
-        return run_multifr(self.home, *arguments, url=self.url, **self.settings)
-
-    def call(self, method, path, body=None, **params):
-        reply = self.http.request(method, path, json=body, params=params or None)
-        assert reply.is_success, f"{method} {path}: {reply.status_code} {reply.text}"
-        return reply.json()
-
-    def get(self, path, **params):
-        return self.call("GET", path, **params)
-
-    def post(self, path, body=None):
-        return self.call("POST", path, body)
-
-    def send(self, **rows_by_kind):
-        """`send(users=[…], interactions=[…])`, in as many batches as it takes."""
-        for kind, rows in rows_by_kind.items():
-            for start in range(0, len(rows), 10_000):
-                self.post(f"/{kind}", {kind: rows[start : start + 10_000]})
-
-    def finished(self, job_id, seconds=600):
-        def ended():
-            job = self.get(f"/train/{job_id}")
-            return job if job["status"] not in ("queued", "running") else time.sleep(0.2)
-
-        return wait_for(ended, "the job to end", seconds)
-
-    def train(self, recipe=FAST_RECIPE):
-        """Returns the new version."""
-        job = self.finished(self.post("/train", recipe)["job_id"])
-        assert job["status"] == "succeeded", job
-        return job["model_version"]
-
-    def listed(self, user_id, **params):
-        return [item["item_id"] for item in self.get(f"/recommend/{user_id}", **params)["items"]]
+    return servers.wait_for(holds, what, seconds)

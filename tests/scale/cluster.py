@@ -3,7 +3,6 @@
 import itertools
 import shutil
 import signal
-import subprocess
 import threading
 import time
 import uuid
@@ -14,6 +13,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import insert, select
 
+from benchmarks.harness.processes import living_processes
 from multifr.settings import Settings
 from multifr.store import schema
 from multifr.store.audit.list_tables import lists
@@ -22,42 +22,7 @@ from multifr.store.changelog import logged
 from multifr.store.store import Store
 from multifr.store.training import versions
 from tests import shop
-from tests.servers import MULTIFR, environment, wait_for
-
-
-class Worker:
-    """`multifr worker`."""
-
-    def __init__(self, home, *arguments, **settings):
-        self.command, self.environment = [*MULTIFR, "worker", *arguments], environment(home, **settings)
-        self.log_path = home.with_suffix(".log")
-
-    def start(self):
-        with self.log_path.open("ab") as log:
-            self.process = subprocess.Popen(self.command, env=self.environment, stdout=log, stderr=log)
-        return self
-
-    def stop(self):
-        self.process.terminate()
-        self.process.wait(60)
-
-
-def living_processes():
-    """Each one's parent and resident bytes, by its id."""
-    table = subprocess.check_output(["ps", "-A", "-o", "pid=,ppid=,rss=,stat="], text=True)
-    rows = (line.split() for line in table.splitlines())
-    return {int(pid): (int(parent), int(rss) << 10) for pid, parent, rss, state in rows if state[0] != "Z"}
-
-
-def descendants(process):
-    processes, family = living_processes(), [process.pid]
-    for member in family:
-        family += [pid for pid, (parent, _) in processes.items() if parent == member]
-    return family[1:]
-
-
-def resident_bytes(process):
-    return living_processes()[process.pid][1]
+from tests.servers import wait_for
 
 
 def wait_until_gone(pids):

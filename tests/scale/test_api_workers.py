@@ -13,6 +13,7 @@ import httpx
 import pytest
 import yaml
 
+from benchmarks.harness.processes import descendants
 from multifr.audit.log.context import Context
 from multifr.audit.log.upkeep import catch_up
 from multifr.service.live.ledgers import Ledgers
@@ -20,7 +21,7 @@ from multifr.service.metrics.routes import FAMILIES
 from multifr.settings import Settings
 from multifr.store.store import Store
 from tests import shop
-from tests.scale.cluster import descendants, logged_lists, metric, wait_until_gone
+from tests.scale.cluster import logged_lists, metric, wait_until_gone
 from tests.servers import wait_for
 
 LIST_ROUTE = "GET /recommend/{user_id}"

@@ -18,8 +18,8 @@ from pathlib import Path
 import httpx
 import pytest
 
+from benchmarks.harness.daemons import PostgreSQL, find_program
 from tests import shop
-from tests.backends import PostgreSQL, find_program
 from tests.servers import FAST_RECIPE, free_port, wait_for
 
 pytestmark = pytest.mark.slow

@@ -12,6 +12,8 @@ import numpy as np
 import obstore
 import pytest
 
+from benchmarks.harness.daemons import PostgreSQL, Redis
+from benchmarks.harness.processes import descendants, resident_bytes
 from multifr.fairness.ledger import Ledger
 from multifr.settings import Settings
 from multifr.store.artifacts import Artifacts
@@ -20,21 +22,17 @@ from multifr.store.ledger.bundles import Bundle
 from multifr.store.store import Store
 from multifr.store.training import jobs, versions
 from tests import shop
-from tests.backends import PostgreSQL, Redis
 from tests.scale.cluster import (
-    Worker,
-    descendants,
     frozen,
     logged_lists,
     metric,
     move,
     register_copy,
-    resident_bytes,
     stored_events,
     traffic,
     wait_until_gone,
 )
-from tests.servers import FAST_RECIPE, Server, wait_for
+from tests.servers import FAST_RECIPE, Server, Worker, wait_for
 
 FLOOR = 0.35
 POLICY = {"targets": [{"attribute": "provider", "group": "indie", "min_share": FLOOR}]}

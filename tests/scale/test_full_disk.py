@@ -5,12 +5,13 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
+from benchmarks.harness.processes import descendants
 from multifr.settings import Settings
 from multifr.store.artifacts import SNAPSHOT
 from multifr.store.store import Store
 from multifr.store.training.partitioning import update_snapshot
-from tests.scale.cluster import Worker, descendants, logged_lists, metric, move, stored_events, traffic
-from tests.servers import FAST_RECIPE, Server, wait_for
+from tests.scale.cluster import logged_lists, metric, move, stored_events, traffic
+from tests.servers import FAST_RECIPE, Server, Worker, wait_for
 
 pytestmark = pytest.mark.slow
 

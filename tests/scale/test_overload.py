@@ -11,10 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.harness.processes import resident_bytes
 from multifr.service.admission import Lane
 from multifr.service.pacing import Pacer
 from tests import shop
-from tests.scale.cluster import frozen, metric, resident_bytes
+from tests.scale.cluster import frozen, metric
 
 HEALTHY = 64
 # A faster machine takes on more, up to a fixed limit.

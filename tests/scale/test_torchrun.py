@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.harness.processes import descendants
 from multifr.data.flat import flatten
 from multifr.settings import Settings
 from multifr.store.store import Store
 from multifr.store.training import versions
 from tests import shop
-from tests.scale.cluster import Worker, descendants, move, wait_until_gone
-from tests.servers import FAST_RECIPE, run_multifr, wait_for
+from tests.scale.cluster import move, wait_until_gone
+from tests.servers import FAST_RECIPE, Worker, run_multifr, wait_for
 
 ENDLESS = FAST_RECIPE | {"multi_fr": {"steps": 10_000}}
 

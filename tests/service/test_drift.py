@@ -199,11 +199,11 @@ def test_a_session_is_not_left_with_the_user_before_an_erased_one(store):
     asyncio.run(run())
 
 
-def test_the_service_recounts_by_itself(start_api, trained_home):
+def test_the_service_recounts_by_itself(start_server, trained_home):
     def chances():
         return api.get("/recommend/stranger", policy="top_k", k=200, record=False)["items"]
 
-    api = start_api(copy_of=trained_home)
+    api = start_server("--no-trainer", copy_of=trained_home)
     before = chances()
     api.send(interactions=[{"user_id": "gone", "item_id": f"i{item}"} for item in (150, 151)])
     assert chances() != before

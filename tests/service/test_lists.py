@@ -3,7 +3,6 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.servers import wait_for
 from tests.shop import HISTORIES, ITEMS, N_ITEMS, aisle
 
 ALL_ITEMS = {item["item_id"] for item in ITEMS}
@@ -35,7 +34,7 @@ def test_a_list_follows_the_users_taste_and_leaves_out_their_history(shop_server
 
 def test_fair_lists_are_sampled_unless_a_seed_fixes_them(shop_server):
     assert shop_server.listed("u2") != shop_server.listed("u2")
-    wait_for(lambda: len({tuple(shop_server.listed("u2", seed=5, record=False)) for _ in range(3)}) == 1, seconds=5)
+    assert len({tuple(shop_server.listed("u2", seed=5, record=False)) for _ in range(3)}) == 1
 
 
 def test_top_k_is_the_plain_order_and_scores_carry_no_price_or_noise(shop_server):

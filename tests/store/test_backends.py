@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from sqlalchemy.exc import OperationalError
 
+from benchmarks.harness.daemons import PgBouncer
 from multifr.errors import InvalidInput, MultifrError, Unavailable
 from multifr.settings import Settings
 from multifr.store.backup import restore
@@ -16,7 +17,6 @@ from multifr.store.database import Database, bulk_insert
 from multifr.store.ledger.redis_journal import RedisJournal
 from multifr.store.store import Store
 from tests import shop
-from tests.backends import PgBouncer
 
 
 def open_store(folder, url=None):

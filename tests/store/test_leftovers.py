@@ -11,6 +11,7 @@ import time
 import numpy as np
 import pytest
 
+from benchmarks.harness.processes import descendants
 from multifr.settings import Settings
 from multifr.store.backup import back_up, restore
 from multifr.store.backup.restoring import remove_unrestored
@@ -19,7 +20,6 @@ from multifr.store.store import Store
 from multifr.store.training.rewriting import rewrite_versions
 from multifr.store.training.versions import list_versions
 from multifr.store.users.erasure import erase_user
-from tests.scale.cluster import descendants
 from tests.servers import environment, wait_for
 
 pytestmark = pytest.mark.slow

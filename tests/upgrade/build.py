@@ -17,8 +17,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks.harness.servers import FAST_RECIPE, Server
 from tests import shop
-from tests.servers import FAST_RECIPE, Server
 
 ADMIN_KEY = "the-upgrade-tests-admin-key"
 ERASED, STRANGER = "u13", "visitor-without-events"

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from tests.servers import FAST_RECIPE, Server
+from benchmarks.harness.servers import FAST_RECIPE, Server
 from tests.upgrade.build import ADMIN_KEY, save
 
 FILES = Path(__file__).with_name("0b7648a")
