@@ -4,16 +4,20 @@ python -m benchmarks.replay EVENTS.csv [--discovery]    # user_id, item_id, time
 """
 
 import argparse
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from multifr.cli.views.training import show_replay
+from multifr.cli.views.training import show_evaluation
 from multifr.data.dataset import Dataset
 from multifr.data.events import Events
-from multifr.recipe import Recipe
-from multifr.trainer.evaluation.replay import replay_future
+from multifr.trainer.evaluation.plan import EvaluationPlan
+from multifr.trainer.evaluation.report import Report
+from multifr.trainer.evaluation.run import run
+from multifr.trainer.evaluation.saved import Saved
+from multifr.trainer.evaluation.sources import Source
 
 
 def read_events(path: Path) -> Events:
@@ -32,7 +36,12 @@ def main() -> None:
     parser.add_argument("--discovery", action="store_true", help="only items that are new to the user count")
     arguments = parser.parse_args()
     events = read_events(arguments.events)
-    show_replay(replay_future(dataset_of(events), events, Recipe(), lambda *_: None, arguments.discovery))
+    source = Source(arguments.events.name, dataset_of(events), events)
+    plan = EvaluationPlan(
+        ("plain", "default"), seeds=1, split="replay", sweep=False, passes=1, discovery=arguments.discovery
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        show_evaluation(Report(source, plan, run(source, plan, Saved(Path(folder)), lambda *_: None)))
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ class GroupShifts:
 
     def __init__(self, problem: Problem, backbone: Embeddings, spread: Tensor) -> None:
         self._problem, self._backbone = problem, backbone
-        self._groups = self._upload(problem.train.liked)
+        self._groups = problem.shifted_groups(problem.train.liked)
         # Whitened, so that a unit of any parameter moves scores by about one spread.
         runtime = problem.runtime
         sample = backbone.users[runtime.tensor(problem.rows[problem.own])].double()
@@ -62,12 +62,9 @@ class GroupShifts:
         return row_scores(vectors, self._backbone.items, items) + self._lifts(parameters, vectors @ self._basis, items)
 
     def apply(self, parameters: Tensor, factors: Embeddings, liked: csr_array | None = None) -> Embeddings:
-        shifts = self._shifts(parameters, self._groups if liked is None else self._upload(liked), slice(None))
+        groups = self._groups if liked is None else self._problem.shifted_groups(liked)
+        shifts = self._shifts(parameters, groups, slice(None))
         return Embeddings(factors.users, self._shifted(factors.items, shifts * factors.items.any(1, keepdim=True)))
-
-    def _upload(self, liked: csr_array) -> list[ItemGroups]:
-        groupings = self._problem.shifted_groups(liked).values()
-        return [ItemGroups.upload(grouping, self._problem.runtime) for grouping in groupings]
 
     def _by_attribute(self, parameters: Tensor) -> list[Tensor]:
         return [part.view(-1, self._basis.shape[1]) for part in parameters[: sum(self._sizes)].split(self._sizes)]
@@ -154,8 +151,9 @@ class OwnVectors:
         return self._scales[side] * parameters.split(self._sizes)[side].view(-1, self._items.shape[1])
 
 
+# By `multi_fr.trains`. Where that names the prices, extra objectives shift the groups' vectors.
 ADJUSTMENTS: dict[str, Callable[[Problem, Embeddings, Tensor], Adjustment]] = {
-    "groups": GroupShifts,
+    "group_vectors": GroupShifts,
     "groups_and_burden": SharedBurden,
     "vectors": OwnVectors,
 }

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from multifr.measurement import metrics
 from multifr.measurement.metrics import CUTOFF
-from multifr.models.adjustment import ADJUSTMENTS
+from multifr.models.adjustment import ADJUSTMENTS, GroupShifts
 from multifr.models.backbones.base import BackboneFit
-from multifr.models.factors import row_scores
+from multifr.models.factors import Embeddings, row_scores
 from multifr.models.problem import Problem, Rankings
 from multifr.models.smooth import smooth_ndcg_curves, smooth_ranks
 from multifr.models.sparse import Sparse
@@ -29,8 +29,12 @@ class TrainingSample(ABC):
 
     `candidates` is (users, candidates) item keys. Where a user has too few, the rest are not `real`. Every rank knows
     all users' candidates, and takes the gradient through its `own`, whose rows in the backbone `users` gives.
+
+    Training may spend `budget_share` of the accuracy budget. `least_range` is that of `least_misery`.
     """
 
+    budget_share: float
+    least_range = 0.0
     size: int
     candidates: Tensor
     real: Tensor
@@ -47,17 +51,22 @@ class TrainingSample(ABC):
     @abstractmethod
     def batch(self, parameters: Tensor, drawn: Tensor) -> "Minibatch": ...
 
+    @abstractmethod
+    def judge(self, parameters: Tensor) -> Rankings:
+        """The true lists under these parameters, from which the candidates are then renewed."""
+
 
 class VectorSample(TrainingSample):
-    """Users as the backbone scores them. `refresh` renews their candidates, which are their best unseen items."""
+    """Users as the backbone scores them. Their candidates are their best unseen items."""
+
+    budget_share = 0.4
 
     def __init__(self, problem: Problem, fit: BackboneFit) -> None:
         super().__init__(problem)
         self.fit, runtime = fit, problem.runtime
         self.liked = Sparse.upload(problem.liked, runtime)
         self.chosen_items = runtime.tensor(np.flatnonzero(problem.positives))
-        self.start = problem.judge(fit.factors, CANDIDATES)
-        self.refresh(self.start)
+        self._refresh(fit.factors)
         scores = self.backbone_scores.masked_fill(~self.real, torch.nan)
         deviations = scores - scores.nanmean(1, keepdim=True)
         spreads = deviations.square().nanmean(1).sqrt().nan_to_num()
@@ -66,21 +75,25 @@ class VectorSample(TrainingSample):
         # For normal scores, the likeliest slope of the log chance of a hit is the hits' mean score.
         hit_scores = (deviations / self.spreads[:, None]).nan_to_num() * self.labels
         self.hit_slope = (hit_scores.sum() / self.labels.sum().clamp_min(1)).clamp_min(LEAST_HIT_SLOPE)
-        self.adjustment = ADJUSTMENTS[problem.recipe.multi_fr.trains](problem, fit.factors, typical)
+        self.adjustment = ADJUSTMENTS.get(problem.recipe.multi_fr.trains, GroupShifts)(problem, fit.factors, typical)
         self.size = self.adjustment.size
 
     def batch(self, parameters: Tensor, drawn: Tensor) -> "VectorBatch":
         return VectorBatch(self, parameters, drawn)
 
-    def refresh(self, rankings: Rankings) -> None:
-        runtime = self.problem.runtime
-        ranking = runtime.tensor(rankings.ranking)
-        self.candidates, self.real = ranking.clamp_min(0), ranking >= 0
-        self.labels = runtime.tensor(rankings.hits, torch.float32)
+    def judge(self, parameters: Tensor) -> Rankings:
+        return self._refresh(self.adjustment.apply(parameters, self.fit.factors))
+
+    def _refresh(self, adjusted: Embeddings) -> Rankings:
+        runtime, rankings = self.problem.runtime, self.problem.judge(adjusted, CANDIDATES)
+        items = runtime.tensor(rankings.items)
+        self.candidates, self.real = items.clamp_min(0), items >= 0
+        self.labels = runtime.tensor(metrics.hits(rankings.items, self.problem.held_out), torch.float32)
         factors, scores = self.fit.factors, torch.zeros_like(self.labels)
         for rows in runtime.tensor(np.flatnonzero(self.problem.own)).split(USERS_AT_ONCE):
             scores[rows] = row_scores(factors.users[self.users[rows]], factors.items, self.candidates[rows])
         self.backbone_scores = runtime.sum_in_place(scores)
+        return rankings
 
 
 @dataclass(frozen=True)
@@ -152,11 +165,6 @@ class VectorBatch(Minibatch):
     @cached_property
     def vectors(self) -> Tensor:
         return self.sample.adjustment.users(self.parameters, self.users)
-
-    @cached_property
-    def labels(self) -> Tensor:
-        """1 for a candidate that is a held-out positive."""
-        return self.sample.labels[self.rows]
 
     @cached_property
     def scaled_scores(self) -> Tensor:

@@ -15,12 +15,18 @@ from multifr.data.ranks import ALONE, Ranks
 from multifr.measurement import metrics
 from multifr.measurement.metrics import CUTOFF
 from multifr.models.factors import Embeddings, TopItems
+from multifr.models.groups import ItemGroups
 from multifr.models.runtime import TorchRuntime
 from multifr.recipe import Recipe
 
 
 def positives_per_item(liked: csr_array, ranks: Ranks = ALONE) -> Ints:
     return ranks.total(np.bincount(liked.indices, minlength=liked.shape[1]))
+
+
+def with_popularity(data: Dataset, positives: Ints) -> dict[str, Grouping]:
+    """The items' attributes, and their popularity by these counts."""
+    return {**data.item_groups, POPULARITY: popularity_groups(positives)}
 
 
 @dataclass(frozen=True)
@@ -79,38 +85,26 @@ class Problem:
         train = replace(train, liked=train.liked[rows], seen=train.seen[rows], user_groups={})
         return replace(self, train=train, users=users, consumer_groups={})
 
-    def shifted_groups(self, liked: csr_array) -> dict[str, Grouping]:
+    def shifted_groups(self, liked: csr_array) -> list[ItemGroups]:
         """The item groups that Multi-FR may move, with popularity counted on `liked`."""
-        return {**self.producer_groups, POPULARITY: popularity_groups(positives_per_item(liked, self.runtime.ranks))}
+        popularity = popularity_groups(positives_per_item(liked, self.runtime.ranks))
+        groupings = {**self.producer_groups, POPULARITY: popularity}
+        return [ItemGroups.upload(grouping, self.runtime) for grouping in groupings.values()]
 
     def judge(self, factors: Embeddings, depth: int = CUTOFF) -> "Rankings":
         factors.require_finite()
-        return Rankings(self.top_items(factors, depth).cpu().numpy(), self.held_out)
+        return Rankings.of(self.top_items(factors, depth).cpu().numpy(), self.held_out)
 
 
 @dataclass(frozen=True)
 class Rankings:
-    """A model's true ranking for each user of the sample, at least `CUTOFF` deep, beside the held-out labels."""
+    """A model's true rankings of the sample's users, at least `CUTOFF` deep, and how they do on the held-out labels."""
 
-    ranking: Ints
-    held_out: csr_array
+    items: Ints
+    ndcg_curves: Floats
+    ndcg: float
 
-    @property
-    def lists(self) -> Ints:
-        return self.ranking[:, :CUTOFF]
-
-    @cached_property
-    def hits(self) -> Mask:
-        return metrics.hits(self.ranking, self.held_out)
-
-    @property
-    def ndcg_curves(self) -> Floats:
-        return metrics.ndcg_curve(self.hits[:, :CUTOFF], np.diff(self.held_out.indptr))
-
-    @property
-    def ndcg(self) -> float:
-        return float(self.ndcg_curves[:, -1].mean())
-
-    @cached_property
-    def exposure(self) -> Floats:
-        return metrics.item_exposure(self.lists, self.held_out.shape[1])
+    @classmethod
+    def of(cls, items: Ints, held_out: csr_array) -> Self:
+        curves = metrics.ndcg_curve(metrics.hits(items[:, :CUTOFF], held_out), np.diff(held_out.indptr))
+        return cls(items, curves, float(curves[:, -1].mean()))

@@ -1,7 +1,7 @@
 """Where a fit runs: its device, its random numbers, and the ranks that it sums with."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,6 +12,12 @@ from torch import Tensor
 
 from multifr.data.ranks import ALONE, Ranks
 from multifr.models.devices import default_device
+
+Tick = Callable[[float], None]
+
+
+def no_tick(fraction: float) -> None:
+    pass
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,7 @@ class TorchRuntime:
     device: torch.device
     generator: torch.Generator
     ranks: Ranks = ALONE
-    tick: Callable[[float], None] = field(default=lambda fraction: None)
+    tick: Tick = no_tick
 
     @classmethod
     def create(cls, device: str | None = None, seed: int = 0, ranks: Ranks = ALONE) -> Self:

@@ -62,14 +62,16 @@ class MultiFrSettings(Settings):
     """The multi-objective training that follows the backbone's fit."""
 
     enabled: bool = Field(default=True, description="False leaves prices alone.")
-    rule: Literal["guarded", "thesis"] = Field(
+    rule: Literal["guarded", "thesis", "last"] = Field(
         default="guarded",
-        description="`thesis`: five rounds with no accuracy floor, flat targets, and selection at any cost.",
+        description="`thesis`: five rounds with no accuracy floor, flat targets, and selection at any cost. "
+        "`last`: the last checkpoint is taken, whatever its values.",
     )
-    trains: Literal["groups", "groups_and_burden", "vectors"] = Field(
+    trains: Literal["groups", "group_vectors", "groups_and_burden", "vectors"] = Field(
         default="groups",
-        description="A price for each item group, in fair lists; a shift of its vectors, with a strength for each "
-        "consumer group, which treats users differently by their attributes; or every own vector, as in the thesis.",
+        description="What the groups' objectives move. A price for each item group, in fair lists; a shift of its "
+        "vectors; that shift with a strength for each consumer group, which treats users differently by their "
+        "attributes; or every own vector, as in the thesis.",
     )
     accuracy_floors: list[Share] = Field(
         default=[0.5, 0.3], min_length=1, max_length=20, description="One round for each: the least weight of accuracy."
@@ -139,7 +141,7 @@ class Recipe(Settings):
         description="Item attributes to balance. Null: popularity, and each with 2 to 50 groups.",
     )
     extra_objectives: list[ExtraObjective] = Field(
-        default=[], max_length=20, description="More objectives for MGDA to weigh."
+        default=[], max_length=20, description="More objectives for MGDA to weigh. They move the backbone's vectors."
     )
     accuracy_budget: float = Field(
         default=0.05, ge=0, le=0.9, description="The share of the plain lists' accuracy that fairness may cost in all."

@@ -66,7 +66,7 @@ def _judge(
         query = Query(scorer.histories.of(moment.user), repeats=repeats, excluded=moment.relevant[~new])
         return ndcg(top_k(scorer.score([query], pool)[0]), moment.relevant[new])
 
-    own = [judged(moment) for moment, _ in replay(scorer, holdout, lambda done: None, missed)]
+    own = [judged(moment) for moment, _ in replay(scorer, holdout, missed=missed)]
     return np.array(holdout.ranks.joined(own))
 
 

@@ -67,7 +67,3 @@ class WrmfAccuracy(Accuracy):
         users, items = (vectors[:, : sample.fit.factors.items.shape[1]] for vectors in (batch.vectors, items))
         lengths = users.square().sum(1) + items.square().sum(1).mean() * n_items / self._n_users
         return batch.total((corrections + zeros + settings["regularisation"] * lengths).sum()) / len(batch.drawn)
-
-
-def accuracy_objectives(problem: Problem) -> list[Objective]:
-    return [WrmfAccuracy(problem) if problem.recipe.backbone == "wrmf" else BprAccuracy()]

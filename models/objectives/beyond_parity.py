@@ -39,9 +39,8 @@ class BeyondParity(Objective):
     def __init__(self, wanted: ExtraObjective, problem: Problem) -> None:
         self._sensitive = sensitive_variable(wanted, problem, ("user",))
         super().__init__(wanted.kind, self._sensitive.attribute)
-        items = np.random.default_rng(problem.recipe.seed).permutation(np.flatnonzero(problem.positives))[
-            :SAMPLED_ITEMS
-        ]
+        chosen = np.flatnonzero(problem.positives)
+        items = np.random.default_rng(problem.recipe.seed).permutation(chosen)[:SAMPLED_ITEMS]
         self._items = problem.runtime.tensor(items)
         self._truth = problem.runtime.tensor(problem.liked[:, items].toarray())
         self._pointwise = problem.recipe.backbone == "wrmf"
@@ -52,7 +51,3 @@ class BeyondParity(Objective):
         groups = self._sensitive.groups[batch.users]
         sizes = batch.total(groups.sum(0))
         return unfairness(self.kind, batch.total(groups.T @ errors) / sizes.clamp_min(1)[:, None]) * (sizes > 0).all()
-
-
-def beyond_parity_objectives(problem: Problem) -> list[Objective]:
-    return [BeyondParity(wanted, problem) for wanted in problem.recipe.extra_objectives if wanted.kind in PARTS]

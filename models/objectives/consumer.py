@@ -50,7 +50,3 @@ class ServedConsumerFairness(ConsumerFairness):
             self._start = int(levels.argmin()), levels.min(), disparity
         worst, level, first = self._start
         return disparity if levels[worst] >= level else max(disparity, first)
-
-
-def consumer_objectives(problem: Problem) -> list[Objective]:
-    return [ConsumerFairness(attribute, problem) for attribute in problem.consumer_groups]

@@ -57,7 +57,3 @@ class Independence(Objective):
         means = sums / sizes
         variances = (squares / sizes - means.square()).clamp_min(LEAST_VARIANCE)
         return PENALTIES[self.kind](sizes / sizes.sum(), means, variances) * (counts > 1).all()
-
-
-def independence_objectives(problem: Problem) -> list[Objective]:
-    return [Independence(wanted, problem) for wanted in problem.recipe.extra_objectives if wanted.kind in PENALTIES]

@@ -38,9 +38,3 @@ class PairwiseFairness(Objective):
         )
         terms = (terms * self._labelled[clicked] * self._labelled[passed]).flatten(1)
         return absolute_correlation(batch.total(terms @ terms.T))
-
-
-def pairwise_objectives(problem: Problem) -> list[Objective]:
-    return [
-        PairwiseFairness(wanted, problem) for wanted in problem.recipe.extra_objectives if wanted.kind == "pairwise"
-    ]

@@ -29,7 +29,8 @@ class ProducerFairness(Objective):
         return (exposure / exposure.sum().clamp_min(1e-6) - self._target).square().sum()
 
     def measure(self, rankings: Rankings, batch: Minibatch) -> float:
-        shares = np.nan_to_num(metrics.group_shares(rankings.exposure, self._grouping))
+        exposure = metrics.item_exposure(rankings.items[:, : metrics.CUTOFF], len(self._grouping.codes))
+        shares = np.nan_to_num(metrics.group_shares(exposure, self._grouping))
         return metrics.producer_disparity(shares, self.target)
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multifr.data.groups import POPULARITY, fold, popularity_groups
+from multifr.data.groups import fold
 from multifr.data.ranks import ALONE
 from multifr.errors import InvalidInput
-from multifr.models.problem import Problem
+from multifr.models.problem import Problem, with_popularity
 from multifr.recipe import ExtraObjective
 
 Side = Literal["user", "item"]
@@ -27,10 +27,7 @@ class Sensitive:
 
 def sensitive_variable(wanted: ExtraObjective, problem: Problem, sides: tuple[Side, ...]) -> Sensitive:
     train = problem.train
-    groupings = {
-        "user": train.user_groups,
-        "item": {**train.item_groups, POPULARITY: popularity_groups(problem.positives)},
-    }
+    groupings = {"user": train.user_groups, "item": with_popularity(train, problem.positives)}
     known = {fold(name): (side, name) for side in reversed(sides) for name in groupings[side]}
     if fold(wanted.attribute) not in known:
         raise InvalidInput(
@@ -38,20 +35,14 @@ def sensitive_variable(wanted: ExtraObjective, problem: Problem, sides: tuple[Si
             f"Name a known one: {', '.join(sorted(known)) or 'none so far'}."
         )
     side, attribute = known[fold(wanted.attribute)]
-    if (
-        sum(
-            other.kind == wanted.kind and fold(other.attribute) == fold(attribute)
-            for other in problem.recipe.extra_objectives
-        )
-        > 1
-    ):
+    given = [(each.kind, fold(each.attribute)) for each in problem.recipe.extra_objectives]
+    if given.count((wanted.kind, fold(attribute))) > 1:
         raise InvalidInput(f"extra_objectives: {wanted.kind} is given twice for {attribute!r}. Keep one.")
     grouping = groupings[side][attribute]
     positives = np.diff(train.liked.indptr) if side == "user" else problem.positives
     ranks = problem.runtime.ranks if side == "user" else ALONE
-    group = (
-        int(ranks.total(grouping.totals(positives)).argmax()) if wanted.group is None else grouping.find(wanted.group)
-    )
+    busiest = int(ranks.total(grouping.totals(positives)).argmax())
+    group = busiest if wanted.group is None else grouping.find(wanted.group)
     if group is None:
         raise InvalidInput(f"extra_objectives: {attribute!r} has no group {wanted.group!r}. Check its spelling.")
     inside = np.isin(np.arange(len(positives)), grouping.members(group))

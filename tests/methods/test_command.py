@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -18,7 +19,10 @@ from tests import shop
 pytestmark = pytest.mark.slow
 
 MARKUP, FORMULA = "</script><img src=x onerror=window.ran=1>", "=1+1"
-QUICK = json.dumps({"wrmf": {"factors": 8, "iterations": 3, "regularisation": 5, "confidence": 3}})
+QUICK = json.dumps(
+    {"wrmf": {"factors": 8, "iterations": 3, "regularisation": 5, "confidence": 3}, "multi_fr": {"enabled": False}}
+)
+BARE = "--backbone", "wrmf"
 
 
 def store_shop(home, interactions=shop.INTERACTIONS):
@@ -74,14 +78,14 @@ def test_a_second_run_does_only_what_is_missing_until_the_data_changes(tmp_path)
         return {path: path.stat().st_mtime_ns for path in (tmp_path / "out" / "saved").glob("*/*")}
 
     store_shop(tmp_path / "home", shop.INTERACTIONS[:-1])
-    first, before = evaluate(tmp_path, "--method", "fairrec"), saved()
+    first, before = evaluate(tmp_path, *BARE, "--method", "fairrec"), saved()
     assert len(before) == 2 * (2 + len(METHODS["fairrec"].sweep))
     lost = next(path for path in before if path.parent.name == "fairrec")
     lost.unlink()
-    assert evaluate(tmp_path, "--method", "fairrec").stdout == first.stdout
+    assert evaluate(tmp_path, *BARE, "--method", "fairrec").stdout == first.stdout
     assert [path for path, written in saved().items() if written != before[path]] == [lost]
     store_shop(tmp_path / "home")
-    evaluate(tmp_path, "--method", "fairrec")
+    evaluate(tmp_path, *BARE, "--method", "fairrec")
     assert len(saved()) == 2 * len(before)
 
 
@@ -90,6 +94,8 @@ def test_a_second_run_does_only_what_is_missing_until_the_data_changes(tmp_path)
     [
         (["--method", "best"], "no 'best'. Choose all, or from: plain"),
         (["--split", "temporal"], "needs timestamps"),
+        (["--split", "replay"], "needs dated events"),
+        ([*BARE, "--method", "prices"], "needs the chances that are served"),
         (["--protected", f"{FORMULA}:nobody"], "There are: chain, indie"),
         (["--recipe", '{"wrmf": {"factors": 0}}'], "--recipe wrmf.factors"),
         (["--recipe", "{"], "Invalid JSON"),
@@ -101,13 +107,22 @@ def test_a_wrong_option_is_refused_with_its_cause(evaluated, options, cause):
         evaluate(evaluated[0], *options)
 
 
+def test_a_replay_sets_our_lists_beside_simple_rules(tmp_path):
+    times = np.random.default_rng(0).uniform(1.6e9, 1.7e9, len(shop.INTERACTIONS))
+    store_shop(tmp_path / "home", pd.DataFrame(shop.INTERACTIONS).assign(timestamp=times))
+    shown = evaluate(tmp_path, "--split", "replay", "--seeds", "1", "--no-sweep").stdout
+    plain, fair = pd.read_csv(tmp_path / "out" / "runs.csv").to_dict("records")
+    assert plain["ndcg"] > plain["rule_ndcg:most popular"] and fair["exposure_gini"] < plain["exposure_gini"]
+    assert "later baskets or clicks" in shown and f"{plain['rule_ndcg:most popular']:.3f}" in shown
+
+
 def test_an_empty_store_is_refused(tmp_path):
     with pytest.raises(InvalidInput, match="too little in the stored data"):
         evaluate(tmp_path)
 
 
 def test_movielens_over_time(tmp_path, test_data):
-    evaluate(tmp_path, str(test_data / "ml-100k"), "--method", "fairrec", "--no-sweep", "--split", "temporal")
+    evaluate(tmp_path, str(test_data / "ml-100k"), "--method", "fairrec", *BARE, "--no-sweep", "--split", "temporal")
     plain, fair = pd.read_csv(tmp_path / "out" / "sweeps.csv").itertuples()
     assert 0.08 < fair.ndcg < plain.ndcg < 0.25
     assert fair.coverage > 0.95 > 0.5 > plain.coverage

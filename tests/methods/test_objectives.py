@@ -13,9 +13,8 @@ from multifr.errors import InvalidInput
 from multifr.models.objectives import beyond_parity, independence, pairwise
 from multifr.models.runtime import TorchRuntime
 from multifr.recipe import ExtraKind, Recipe
-from multifr.trainer.pipeline.job import fit_backbone
+from multifr.trainer.pipeline.backbone import fit_backbone, hold_out_pairs, make_problem
 from multifr.trainer.pipeline.multi_fr import MultiFr
-from multifr.trainer.pipeline.split import hold_out, make_problem
 
 seeds = st.integers(0, 10_000)
 
@@ -62,7 +61,7 @@ def problem_with(*extra):
         wrmf={"factors": 8, "iterations": 4, "regularisation": 3, "confidence": 5},
         multi_fr={"trains": "vectors", "accuracy_floors": [0.1], "steps": 8},
     )
-    return make_problem(*hold_out(generate(200, 100, 5000, clusters=4)), recipe, TorchRuntime.create("cpu"))
+    return make_problem(*hold_out_pairs(generate(200, 100, 5000, clusters=4)), recipe, TorchRuntime.create("cpu"))
 
 
 @pytest.mark.parametrize(
@@ -72,8 +71,9 @@ def problem_with(*extra):
 )
 def test_mgda_lowers_each_objective(kind, attribute):
     problem = problem_with({"kind": kind, "attribute": attribute})
-    checkpoints = MultiFr(problem).run(fit_backbone(problem)[1])
-    start, *later = (checkpoint.values[f"{kind}:{attribute.lower()}"] for checkpoint in checkpoints)
+    multi_fr = MultiFr(problem)
+    multi_fr.train_vectors(fit_backbone(problem)[1])
+    start, *later = (checkpoint.values[f"{kind}:{attribute.lower()}"] for checkpoint in multi_fr.vectors.checkpoints)
     assert min(later) < 0.9 * start
 
 

@@ -5,7 +5,7 @@ import os
 from benchmarks.synthetic import generate
 from multifr.models.runtime import TorchRuntime
 from multifr.recipe import Recipe
-from multifr.trainer.pipeline.split import hold_out, make_problem
+from multifr.trainer.pipeline.backbone import hold_out_pairs, make_problem
 
 DEVICE = os.environ.get("MULTIFR_TEST_DEVICE", "cpu")
 SMALL_BACKBONES = {
@@ -24,4 +24,4 @@ def small_recipe(**settings):
 
 
 def small_problem(data=None, **settings):
-    return make_problem(*hold_out(data or small_data()), small_recipe(**settings), TorchRuntime.create(DEVICE))
+    return make_problem(*hold_out_pairs(data or small_data()), small_recipe(**settings), TorchRuntime.create(DEVICE))

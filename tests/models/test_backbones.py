@@ -13,7 +13,7 @@ from multifr.models.factors import Embeddings, TopItems, largest
 from multifr.models.runtime import TorchRuntime
 from multifr.models.sparse import Sparse
 from multifr.recipe import WrmfSettings
-from multifr.trainer.pipeline.job import fit_backbone
+from multifr.trainer.pipeline.backbone import fit_backbone
 from tests.models.planted import DEVICE, small_problem, small_recipe
 
 

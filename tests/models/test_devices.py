@@ -11,7 +11,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from multifr.cli.hosting.child import _environment
 from multifr.cli.views.training import show_version
-from multifr.data.catalogue import Catalogue
 from multifr.errors import InvalidInput
 from multifr.fairness.moments import Recorder
 from multifr.models.adjustment import ADJUSTMENTS
@@ -19,14 +18,14 @@ from multifr.models.backbones import BACKBONES
 from multifr.models.batch import VectorSample
 from multifr.models.descent import Descent
 from multifr.models.devices import default_device
-from multifr.models.objectives import build_objectives
+from multifr.models.objectives import build_objectives, served_objectives
 from multifr.models.runtime import TorchRuntime
+from multifr.models.served import PriceSample
 from multifr.scoring.scored import Scored
 from multifr.settings import Settings
 from multifr.trainer.gpus import require_gpus, try_gpus
-from multifr.trainer.pipeline.job import fit_backbone
-from multifr.trainer.pipeline.multi_fr import MultiFr
-from multifr.trainer.pipeline.served_multi_fr import ServedMultiFr
+from multifr.trainer.pipeline.backbone import fit_backbone
+from multifr.trainer.pipeline.multi_fr import MultiFr, Rounds
 from tests import shop
 from tests.models.planted import small_problem
 from tests.servers import run_multifr
@@ -73,7 +72,7 @@ def test_a_step_of_multi_fr_reads_nothing_back(name, trains):
     problem = small_problem(backbone=name, multi_fr={"trains": trains}, **BRIEF)
     sample, objectives = VectorSample(problem, fit_backbone(problem)[1]), build_objectives(problem)
     for objective in objectives:
-        objective.measure(sample.start, None)
+        objective.measure(problem.judge(sample.fit.factors), None)
     descent = Descent(sample, objectives, 0.5)
     with Synchronisations() as recorder:
         descent.step(0.1)
@@ -84,24 +83,28 @@ def test_a_step_of_multi_fr_reads_nothing_back(name, trains):
 def test_no_tensor_is_made_on_the_default_device(name, trains):
     """A tensor made without naming its device lands on `meta` here, and then cannot be mixed with the others."""
     with torch.device("meta"):
-        problem = small_problem(backbone=name, multi_fr={"trains": trains, "steps": 2}, **BRIEF)
+        problem = small_problem(backbone=name, multi_fr={"trains": trains, "steps": 2, "rule": "last"}, **BRIEF)
         backbone, fit = fit_backbone(problem)
         multi_fr = MultiFr(problem)
-        last = multi_fr.run(fit)[-1]
-        served = multi_fr.carry_over(last, backbone.refit(problem.train.liked, problem.runtime), problem.train)
+        multi_fr.train_vectors(fit)
+        served = multi_fr.adjusted(backbone.refit(problem.train.liked, problem.runtime), problem.train.liked)
     assert served.items.device.type == problem.runtime.device.type and served.items.isfinite().all()
 
 
 def test_multi_fr_on_served_lists_stays_on_the_device_and_its_steps_read_nothing_back():
-    problem, rng = small_problem(multi_fr={"steps": 2, "accuracy_floors": [0.5]}), np.random.default_rng(0)
+    problem, rng = (
+        small_problem(multi_fr={"steps": 2, "rule": "last", "accuracy_floors": [0.5]}),
+        np.random.default_rng(0),
+    )
     held_out, keys = Recorder(problem.positives, False), np.arange(problem.train.n_items, dtype=np.int32)
     for row, user in enumerate(problem.users.tolist()):
         chances = (rng.random(len(keys)) * problem.positives / problem.positives.max()).astype(np.float32)
         held_out.add(user, row, Scored(keys, chances), keys[:0], problem.held_out[[row]].indices)
     with torch.device("meta"):
-        rounds = ServedMultiFr(problem, held_out, Catalogue(problem.train.available, problem.train.item_groups))
-        tilt = rounds.tilt(rounds.run()[-1], problem.train.liked)
-    descent = Descent(rounds._moments, rounds.objectives, 0.5)
+        sample = PriceSample(problem, held_out, problem.train.catalogue)
+        objectives = served_objectives(sample.problem)
+        tilt = sample.tilt(Rounds(sample, objectives).run().chosen.parameters, problem.train.liked)
+    descent = Descent(sample, objectives, 0.5)
     with Synchronisations() as recorder:
         descent.step(0.1)
     assert recorder.found == [] and tilt.offsets.any() and np.isfinite(tilt.burdens).all()

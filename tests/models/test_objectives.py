@@ -15,7 +15,7 @@ from multifr.models.objectives import build_objectives
 from multifr.models.objectives.producer import ProducerFairness
 from multifr.models.runtime import TorchRuntime
 from multifr.models.smooth import smooth_ndcg_curves, smooth_ranks
-from multifr.trainer.pipeline.job import fit_backbone
+from multifr.trainer.pipeline.backbone import fit_backbone
 from tests.models.planted import DEVICE, small_problem
 
 
@@ -63,7 +63,7 @@ def test_smooth_losses_are_near_the_disparities_on_true_ranks(fit):
         "producer:popularity",
     ]
     for objective in fairness:
-        measured = objective.measure(batch.sample.start, batch)
+        measured = objective.measure(problem.judge(fit.factors), batch)
         assert float(objective.loss(batch)) == pytest.approx(measured, rel=0.1, abs=2e-3)
 
 
@@ -98,7 +98,7 @@ def test_descending_one_objective_lowers_it_on_true_ranks(fit, name):
     problem = small_problem(multi_fr={"producer_targets": {"seller": "flat"}})
     batch = whole_batch(problem, fit)
     objective = next(objective for objective in build_objectives(problem) if objective.name == name)
-    before = objective.measure(batch.sample.start, batch)
+    before = objective.measure(problem.judge(fit.factors), batch)
     descent, after = Descent(batch.sample, [objective], 0), []
     for _ in range(12):
         descent.step(0.3)

@@ -8,10 +8,8 @@ from benchmarks.quality import figures
 from multifr.models.factors import TopItems
 from multifr.models.runtime import TorchRuntime
 from multifr.recipe import Recipe
-from multifr.trainer.pipeline.job import fit_backbone
+from multifr.trainer.pipeline.backbone import fit_backbone, hold_out_pairs, make_problem
 from multifr.trainer.pipeline.multi_fr import MultiFr
-from multifr.trainer.pipeline.selection import select
-from multifr.trainer.pipeline.split import hold_out, make_problem
 from tests.models.planted import DEVICE
 
 
@@ -25,14 +23,14 @@ def test_multi_fr_lowers_the_refitted_models_popularity_disparity_on_unseen_data
     liked, test = split(ml_100k.liked, seed)
     data, recipe, runtime = (
         replace(ml_100k, liked=liked, seen=liked),
-        Recipe(seed=seed),
+        Recipe(multi_fr={"trains": "group_vectors"}),
         TorchRuntime.create(DEVICE, seed),
     )
-    problem = make_problem(*hold_out(data, seed), recipe, runtime)
+    problem = make_problem(*hold_out_pairs(data, seed), recipe, runtime)
     (backbone, fit), multi_fr = fit_backbone(problem), MultiFr(problem)
-    chosen = select(multi_fr.run(fit), recipe).chosen
+    multi_fr.train_vectors(fit)
     refit, top_items = backbone.refit(liked, runtime), TopItems(np.arange(data.n_users), liked, data.available, runtime)
-    lists = [top_items(factors, 20).cpu().numpy() for factors in (refit, multi_fr.carry_over(chosen, refit, data))]
+    lists = [top_items(factors, 20).cpu().numpy() for factors in (refit, multi_fr.adjusted(refit, liked))]
     plain, fair = (figures(each, each, data, test) for each in lists)
     assert fair["Di popularity"] < 0.98 * plain["Di popularity"]
     assert fair["ndcg"] > 0.97 * plain["ndcg"]

@@ -6,9 +6,9 @@ from hypothesis.extra.numpy import arrays
 
 from multifr.errors import InvalidInput
 from multifr.recipe import Recipe
-from multifr.trainer.pipeline.job import fit_backbone
-from multifr.trainer.pipeline.multi_fr import Checkpoint, MultiFr
-from multifr.trainer.pipeline.selection import least_misery, non_dominated, select
+from multifr.trainer.pipeline.backbone import fit_backbone
+from multifr.trainer.pipeline.multi_fr import MultiFr
+from multifr.trainer.pipeline.selection import Checkpoint, least_misery, non_dominated, select
 from tests.models.planted import small_problem
 
 
@@ -17,9 +17,10 @@ def fit():
     return fit_backbone(small_problem())[1]
 
 
-def run(fit, **settings):
-    problem = small_problem(**settings)
-    return select(MultiFr(problem).run(fit), problem.recipe)
+def run(fit, multi_fr, **settings):
+    training = MultiFr(small_problem(multi_fr={"trains": "group_vectors"} | multi_fr, **settings))
+    training.train_vectors(fit)
+    return training.vectors
 
 
 @given(arrays(np.int8, st.tuples(st.integers(1, 8), st.integers(1, 4)), elements=st.integers(0, 3)))
@@ -38,14 +39,15 @@ def test_least_misery_ignores_the_objectives_scales():
 def test_the_backbone_is_chosen_only_when_nothing_else_is_within_budget(ndcg, expected):
     points = [(1, 0.7), (ndcg, 0.6), (0.5, 0.1)]
     checkpoints = [Checkpoint(0, 0, 0, None, {"accuracy": 1 - n, "producer:popularity": d}) for n, d in points]
-    assert select(checkpoints, Recipe()).index == expected
+    assert select(checkpoints, Recipe(), 0.4).index == expected
+    assert select(checkpoints, Recipe(multi_fr={"rule": "last"}), 0.4).index == 2
 
 
 @pytest.mark.parametrize("budget", [0.02, 0.2])
 def test_the_chosen_model_is_fairer_and_within_its_part_of_the_budget(fit, budget):
     selection = run(fit, accuracy_budget=budget, multi_fr={"steps": 16, "checkpoints": 4})
     assert selection.ndcg_lost <= 0.4 * budget
-    assert selection.chosen.values["producer:popularity"] < selection.backbone.values["producer:popularity"]
+    assert selection.chosen.values["producer:popularity"] < selection.start.values["producer:popularity"]
     for checkpoint in selection.checkpoints:
         if checkpoint.alpha:
             assert checkpoint.alpha["accuracy"] >= checkpoint.floor - 1e-5
@@ -62,7 +64,7 @@ def test_a_round_that_leaps_past_the_budget_ends_and_finds_a_point_inside(fit):
 def test_the_thesis_rule_runs_five_unguarded_rounds(fit):
     selection = run(fit, multi_fr={"rule": "thesis", "steps": 2, "checkpoints": 1, "learning_rate": 30})
     assert [(each.round, each.floor) for each in selection.checkpoints[1:]] == [(n, 0) for n in range(5)]
-    assert selection.within_budget.all() and min(each.ndcg for each in selection.checkpoints) < selection.backbone.ndcg
+    assert selection.within_budget.all() and min(each.ndcg for each in selection.checkpoints) < selection.start.ndcg
 
 
 def test_fixed_weights_replace_mgda(fit):

@@ -9,7 +9,7 @@ from multifr.data.arrays import indicator
 from multifr.data.dataset import Dataset
 from multifr.data.groups import POOLED, Grouping
 from multifr.errors import InvalidInput
-from multifr.trainer.pipeline import holdout, split
+from multifr.trainer.pipeline import backbone, holdout
 from tests.models.planted import small_data, small_problem
 
 
@@ -21,7 +21,7 @@ def test_held_out_positives_are_available_unseen_and_leave_every_user_one(seed, 
     data = Dataset(liked, seen, rng.random(30) < 0.7)
     eligible = (liked.sum(1) > 1) & (liked @ data.available > 0)
     assume(eligible.any())
-    train, held_out = split.hold_out(data, seed)
+    train, held_out = backbone.hold_out_pairs(data, seed)
     for part, whole in [(train.liked, liked), (train.seen, seen)]:
         assert (part + held_out != whole).nnz == 0 and part.nnz + held_out.nnz == whole.nnz
         assert part.has_sorted_indices and part.dtype == np.float32
@@ -31,7 +31,7 @@ def test_held_out_positives_are_available_unseen_and_leave_every_user_one(seed, 
 
 def test_only_the_judged_sample_gives_up_positives(monkeypatch):
     monkeypatch.setattr(holdout, "JUDGED_MOMENTS", 25)
-    assert np.count_nonzero(split.hold_out(small_data())[1].sum(1)) == 25
+    assert np.count_nonzero(backbone.hold_out_pairs(small_data())[1].sum(1)) == 25
 
 
 def with_attributes():

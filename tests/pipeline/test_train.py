@@ -20,7 +20,7 @@ from multifr.measurement import metrics
 from multifr.models.backbones import BACKBONES
 from multifr.recipe import Recipe
 from multifr.trainer.pipeline import RunOptions, train
-from multifr.trainer.pipeline.job import fit_backbone
+from multifr.trainer.pipeline.backbone import fit_backbone
 from tests.models.planted import DEVICE, small_data, small_problem, small_recipe
 
 pytestmark = pytest.mark.slow
@@ -87,6 +87,16 @@ def test_what_multi_fr_spends_on_the_vectors_comes_out_of_the_budget():
     lost = 1 - chosen["ndcg"] / trained.card["pareto"][0]["ndcg"]
     assert trained.model.fairness.curve.losses[0] == pytest.approx(lost) and lost > 0.01
     assert trained.card["calibration"]["beta"] == 0
+
+
+def test_an_extra_objective_moves_the_vectors_and_leaves_the_groups_to_the_prices(job):
+    extra = [{"kind": "pairwise", "attribute": "seller"}]
+    trained = train(small_data(), small_recipe(multi_fr=BRIEF, extra_objectives=extra), RunOptions(DEVICE))
+    *groups, pairwise = trained.card["objectives"]
+    assert pairwise["name"] == "pairwise:seller" and pairwise["chosen"] < pairwise["backbone"]
+    assert [each["name"] for each in groups] == list(trained.card["pareto"][0]["objectives"])
+    assert list(trained.card["pareto"][0]["objectives"]) == list(job[0].card["pareto"][0]["objectives"])
+    assert trained.model.fairness.tilt.offsets.any()
 
 
 def test_progress_only_rises_and_ends_at_one(job):
@@ -184,7 +194,7 @@ def test_with_many_positives_the_search_runs_on_a_sample_and_every_user_gets_a_v
     problem = small_problem()
     problem = replace(problem, users=problem.users[::5], held_out=problem.held_out[::5])
     whole = problem.judge(fit_backbone(problem)[1].factors).ndcg
-    monkeypatch.setattr("multifr.trainer.pipeline.job.MOST_SEARCHED", problem.train.liked.nnz / 5)
+    monkeypatch.setattr("multifr.trainer.pipeline.backbone.MOST_SEARCHED", problem.train.liked.nnz / 5)
     factors = fit_backbone(problem)[1].factors
     assert factors.users.any(1).tolist() == (np.diff(problem.train.liked.indptr) > 0).tolist()
     assert problem.judge(factors).ndcg > 0.9 * whole

@@ -1,92 +1,98 @@
 """Scores one method's lists on the test part."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from multifr.data.arrays import Floats, Ints, Mask
-from multifr.data.dataset import Dataset
-from multifr.data.groups import POPULARITY, SMALLEST_NAMED_GROUP, Grouping
+from multifr.data.groups import POPULARITY, Grouping
+from multifr.fairness.simulation import spread
 from multifr.measurement import measures, metrics
-from multifr.trainer.evaluation.rerankers.problem import Reranking, top_items, values_at
+from multifr.models.objectives.consumer import judged_groups
+from multifr.scoring.scored import Scored
+from multifr.trainer.evaluation.rerankers.problem import top_items
+from multifr.trainer.evaluation.split import DataSplit
 
 TABLE_PATIENCE = 0.75
 
 Figures = dict[str, float]
 
 
-@dataclass(frozen=True)
-class Judge:
-    """`problem` holds the plain backbone's scores, and `test` the relevant items, with a row for each of `users`."""
+def top_lists(rows: Sequence[Scored], k: int) -> Ints:
+    places = top_items([row.chances for row in rows], k)
+    return np.array([np.append(row.keys, -1)[own] for row, own in zip(rows, places, strict=True)])
 
-    train: Dataset
-    users: Ints
-    test: csr_array
-    problem: Reranking
+
+@dataclass(frozen=True)
+class ListJudge:
+    """`rows` hold the plain model's scores for each moment, against whose lists all others are measured."""
+
+    split: DataSplit
+    item_groups: Mapping[str, Grouping]
+    protected: Mask
+    rows: Sequence[Scored]
+    _plain: dict[int, Ints] = field(default_factory=dict)
 
     def figures(self, passes: Ints) -> Figures:
         """All of the last pass, but for expected exposure, which averages over the passes."""
-        lists = passes[-1]
-        found = metrics.hits(lists, self.test)
-        curves = metrics.ndcg_curve(found, np.diff(self.test.indptr))
-        expected = measures.expected_exposure(passes, self.test, np.isfinite(self.problem.scores).sum(axis=1))
-        attention = metrics.exposure_weights(self.problem.k)
-        ndcg_loss = 1 - _ratio(curves[:, -1].mean(), self._plain_ndcg.mean())
-        hits_loss = 1 - _ratio((found @ attention).sum(), (metrics.hits(self._plain, self.test) @ attention).sum())
+        lists, k, test, lengths = passes[-1], passes.shape[2], self.split.test, self.split.lengths
+        if k not in self._plain:
+            self._plain[k] = top_lists(self.rows, k)
+        plain, attention = self._plain[k], metrics.exposure_weights(k)
+        found, plain_ndcg = metrics.hits(lists, test), metrics.ndcg(plain, test)
+        curves, hits = metrics.ndcg_curve(found, np.diff(test.indptr)), (found @ attention).mean()
+        ndcg, tenth = curves[:, -1], max(len(lists) // 10, 1)
+        ndcg_loss = 1 - _ratio(ndcg.mean(), plain_ndcg.mean())
+        hits_loss = 1 - _ratio(hits, (metrics.hits(plain, test) @ attention).mean())
+        lightest = np.argsort(lengths, kind="stable")[:tenth]
+        head = metrics.well_shown(metrics.item_exposure(plain, test.shape[1]))
+        kept, n_candidates = np.array(list(map(self._predicted_kept, self.rows, lists, plain))).T
+        expected = measures.expected_exposure(passes, test, n_candidates.astype(np.int64))
         return {
-            "ndcg": float(curves[:, -1].mean()),
+            "ndcg": ndcg.mean(),
             "loss": max(ndcg_loss, hits_loss),
             "ndcg_loss": ndcg_loss,
             "hits_loss": hits_loss,
-            "recall": float(metrics.recall(lists, self.test).mean()),
-            **self._consumers(lists, curves),
+            "recall": metrics.recall(lists, test).mean(),
+            "hits": hits,
+            "under_shown_hits": metrics.under_shown_hits(lists, found, head),
+            "light_ndcg": ndcg[lengths <= np.quantile(lengths, 0.2)].mean(),
+            "light_tenth_kept": _ratio(ndcg[lightest].mean(), plain_ndcg[lightest].mean()),
+            "worst_tenth_kept": np.sort(kept)[:tenth].mean(),
+            **self._consumers(curves),
             **self._producers(lists),
             **self._protected(lists, found),
-            **{f"expected_exposure_{name}": float(value.mean()) for name, value in expected._asdict().items()},
+            **{f"expected_exposure_{name}": value.mean() for name, value in expected._asdict().items()},
         }
 
-    @cached_property
-    def _plain(self) -> Ints:
-        return top_items(self.problem.scores, self.problem.k)
+    def _predicted_kept(self, row: Scored, listed: Ints, plain: Ints) -> tuple[float, int]:
+        """The list's DCG over the plain one's, by the scores above the least; and how many items could be listed."""
+        listable, gains = np.isfinite(row.chances), np.zeros(len(self.protected) + 1, np.float32)
+        scores = row.chances[listable]
+        gains[row.keys[listable]] = scores - scores.min(initial=np.inf)
+        own, best = gains[np.stack([listed, plain])] @ metrics.discounts(len(plain))
+        return own / best if best > 0 else 1.0, len(scores)
 
-    @cached_property
-    def _plain_ndcg(self) -> Floats:
-        return metrics.ndcg(self._plain, self.test)
-
-    def _predicted_dcg(self, lists: Ints) -> Floats:
-        return values_at(self.problem.relevance, lists).clip(0) @ metrics.discounts(self.problem.k)
-
-    def _consumers(self, lists: Ints, curves: Floats) -> Figures:
-        tenth = max(len(lists) // 10, 1)
-        lightest = np.argsort(np.diff(self.train.liked.indptr)[self.users], kind="stable")[:tenth]
-        plain_dcg = self._predicted_dcg(self._plain)
-        kept = np.divide(self._predicted_dcg(lists), plain_dcg, out=np.ones(len(lists)), where=plain_dcg > 0)
-        figures = {
-            "light_tenth_kept": _ratio(curves[lightest, -1].mean(), self._plain_ndcg[lightest].mean()),
-            "worst_tenth_kept": float(np.sort(kept)[:tenth].mean()),
-        }
-        for attribute, grouping in self.train.user_groups.items():
-            codes = grouping.pooled().codes[self.users]
-            groups = np.flatnonzero(np.bincount(codes[codes >= 0]) >= SMALLEST_NAMED_GROUP)
-            means = np.array([curves[codes == group].mean(axis=0) for group in groups])
+    def _consumers(self, curves: Floats) -> Figures:
+        figures = {}
+        for attribute, grouping in self.split.known.user_groups.items():
+            codes = grouping.pooled().codes[self.split.users]
+            means = np.array([curves[codes == group].mean(axis=0) for group in judged_groups(codes)])
             figures[f"disparity_u:{attribute}"] = metrics.consumer_disparity(means)
         return figures
 
     def _producers(self, lists: Ints) -> Figures:
-        available, popularity = self.problem.available, self.problem.popularity
+        available, popularity = self.split.catalogue.available, self.item_groups[POPULARITY]
         slots, exposure = metrics.slot_counts(lists, len(available)), metrics.item_exposure(lists, len(available))
         disparities = {
             f"disparity_i:{attribute}": metrics.producer_disparity(
                 metrics.group_shares(exposure, grouping), metrics.group_shares(available, grouping)
             )
-            for attribute, grouping in {POPULARITY: popularity, **self.train.item_groups}.items()
+            for attribute, grouping in self.item_groups.items()
         }
         return disparities | {
-            "gini": metrics.gini(slots[available]),
-            "exposure_gini": metrics.gini(exposure[available]),
-            "coverage": metrics.coverage(slots[available]),
+            **spread(lists, available),
             "popularity_rate": metrics.popularity_rate(slots, popularity),
             "diversity": metrics.diversity(slots, popularity),
             "table_gini": metrics.gini(slots[slots > 0]),
@@ -94,7 +100,7 @@ class Judge:
         }
 
     def _protected(self, lists: Ints, found: Mask) -> Figures:
-        protected, available = self.problem.protected, self.problem.available
+        protected, available = self.protected, self.split.catalogue.available
         n_protected, n_items = int((protected & available).sum()), int(available.sum())
         marked = measures.protected_slots(lists, protected)
         divergences = measures.prefix_divergences(measures.prefix_shares(marked), n_protected, n_items)

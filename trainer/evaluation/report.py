@@ -12,16 +12,19 @@ from plotly.offline import get_plotlyjs
 
 from multifr.trainer.evaluation.charts import frontier
 from multifr.trainer.evaluation.methods import METHODS
-from multifr.trainer.evaluation.plan import EvaluationPlan
-from multifr.trainer.evaluation.split import Source
+from multifr.trainer.evaluation.plan import SERVED, EvaluationPlan
+from multifr.trainer.evaluation.sources import Source
 from multifr.trainer.evaluation.summary import MARGIN, METHOD, at_loss, over_seeds
 
 # By figure: its heading, and what it means.
 GLOSSARY = {
     "strength": ("Strength", "The method's own knob"),
     "ndcg": ("NDCG ↑", "Ranking accuracy on the test items"),
-    "ndcg_loss": ("NDCG lost ↓", "The share of the plain backbone's NDCG that is given up"),
+    "ndcg_loss": ("NDCG lost ↓", "The share of the plain lists' NDCG that is given up"),
     "hits_loss": ("Hits lost ↓", "The same for hits weighted by attention, 0.8^(rank − 1)"),
+    "hits": ("Hits ↑", "A list's test items, weighted by attention"),
+    "under_shown_hits": ("Under-shown hits ↑", "The same for the items that share a tenth of plain lists' exposure"),
+    "light_ndcg": ("Light users' NDCG ↑", "For the fifth of lists with the least history"),
     "recall": ("Recall ↑", "The share of a user's test items that their list holds"),
     "exposure_gini": ("Gini of exposure ↓", "Inequality of attention over all available items"),
     "gini": ("Gini of slots ↓", "The same with every rank counted alike"),
@@ -40,7 +43,16 @@ GLOSSARY = {
     "pairwise_overall_protected": ("Pairwise, protected ↑", "How often a protected test item outranks an unchosen one"),
     "pairwise_overall_other": ("Pairwise, other ↑", "The same for the other test items"),
 }
-HEADLINE = ("ndcg", "ndcg_loss", "hits_loss", "exposure_gini", "gini", "coverage", "light_tenth_kept")
+HEADLINE = (
+    "ndcg",
+    "ndcg_loss",
+    "hits_loss",
+    "under_shown_hits",
+    "exposure_gini",
+    "gini",
+    "coverage",
+    "light_tenth_kept",
+)
 CHARTED = ("exposure_gini", "gini", "light_tenth_kept", "worst_tenth_kept", "disparity_i", "disparity_u")
 
 
@@ -62,9 +74,10 @@ class Report:
     @property
     def subject(self) -> str:
         data, scored = self.source.data, int(self.runs["users"].mean())
+        moments = "later baskets or clicks" if self.plan.split == "replay" else "users"
         return (
             f"Evaluated on {self.source.name}: {data.liked.nnz:,} positives and {data.available.sum():,} available "
-            f"items; the lists of {scored:,} users are scored."
+            f"items; the lists of {scored:,} {moments} are scored."
         )
 
     @cached_property
@@ -77,7 +90,7 @@ class Report:
 
     @cached_property
     def equal(self) -> pd.DataFrame:
-        own_models = {name for name, method in METHODS.items() if not method.on_backbone}
+        own_models = {name for name, method in METHODS.items() if method.own_model}
         return over_seeds(at_loss(self.runs, self.plan.loss, own_models), METHOD)
 
     def sections(self) -> list[tuple[str, int]]:
@@ -87,18 +100,19 @@ class Report:
         frames = {"each method at its usual strength": self.usual}
         if self.plan.sweep:
             frames[f"at {self.plan.loss * 100:g}% of NDCG or hits lost, or as near as a method gets"] = self.equal
-        columns = self._columns(figures)
-        return [
-            ReportTable(
-                f"{backbone.upper()}, lists of {k}: {title}",
-                ["Method", *map(heading, columns)],
-                [
-                    [METHODS[row["method"]].title, *(_cell(row, column) for column in columns)]
-                    for _, row in _section(frame, backbone, k).iterrows()
-                ],
-            )
-            for title, frame in frames.items()
-        ]
+        subject = f"{'What is served' if backbone == SERVED else backbone.upper()}, lists of {k}"
+        columns, tables = self._columns(figures), []
+        for title, frame in frames.items():
+            rows = [
+                [METHODS[row["method"]].title, *(_cell(row, column) for column in columns)]
+                for _, row in _section(frame, backbone, k).iterrows()
+            ]
+            tables.append(ReportTable(f"{subject}: {title}", ["Method", *map(heading, columns)], rows))
+        plain = _section(self.usual, backbone, k).iloc[0]
+        rules = plain[self._columns(["rule_ndcg"])].dropna().sort_values(ascending=False).index
+        if rows := [[rule.partition(":")[2], _cell(plain, rule)] for rule in rules]:
+            tables.insert(0, ReportTable(f"Simple rules, lists of {k}, each at its best", ["Rule", "NDCG ↑"], rows))
+        return tables
 
     def write(self, folder: Path) -> Path:
         """Returns the page's path."""

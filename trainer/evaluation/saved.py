@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-FORMAT = 2
+FORMAT = 3
 RELEASE = version("multifr")
 
 Arrays = Mapping[str, Any]

@@ -1,6 +1,8 @@
-"""Where the data to evaluate on comes from."""
+"""The data to evaluate on."""
 
-from dataclasses import replace
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,38 +13,56 @@ from multifr.data.events import CHOSEN, REJECTED, Events
 from multifr.importing.movielens import read_movielens
 from multifr.settings import Settings
 from multifr.store.store import Store
-from multifr.store.training.snapshot import first_liked_at, take_snapshot
-from multifr.trainer.evaluation.split import Source
+from multifr.store.training.snapshot import take_snapshot
+from multifr.trainer.pipeline.backbone import with_events
+
+LEAST_PER_USER = 10
+LEAST_PER_ITEM = 5
+
+
+@dataclass(frozen=True)
+class Source:
+    """`data` sums up the `events`."""
+
+    name: str
+    data: Dataset
+    events: Events
+
+    @cached_property
+    def digest(self) -> str:
+        data, groupings = self.data, [*self.data.user_groups.items(), *self.data.item_groups.items()]
+        names = data.liked.shape, self.events.type_names, [(name, groups.labels) for name, groups in groupings]
+        arrays = [*self.events.columns, data.available, data.catalogue.restocked().available, data.contents.vectors]
+        for matrix in (data.contents.terms, *(groups.membership for _, groups in groupings)):
+            arrays += [matrix.indptr, matrix.indices]
+        digest = hashlib.sha256(repr(names).encode())
+        for array in arrays:
+            digest.update(array.tobytes())
+        return digest.hexdigest()
+
+    def filtered(self) -> "Source":
+        """The thesis's filter: items with 5 positives or more, then users with 10 or more of those."""
+        data, events = self.data, self.events
+        common = data.liked.sum(axis=0) >= LEAST_PER_ITEM
+        events = events[common[events.items] & (data.liked @ common >= LEAST_PER_USER)[events.users]]
+        data = replace(data, available=data.available & common, products=data.catalogue.restocked().available & common)
+        return Source(self.name, with_events(data, events), events)
 
 
 def stored() -> Source:
     with Store.open(Settings.load()) as store:
         snapshot = take_snapshot(store.records)
-        return Source("the stored data", snapshot.data, first_liked_at(snapshot))
+    return Source("the stored data", snapshot.data, snapshot.events)
 
 
-def with_events(movielens: Path | None) -> tuple[Dataset, Events]:
-    """Of a MovieLens folder, or else of the stored data."""
-    if movielens is None:
-        with Store.open(Settings.load()) as store:
-            snapshot = take_snapshot(store.records)
-        return snapshot.data, snapshot.events
-    frames = read_movielens(movielens)
-    rows = frames.interactions
+def movielens(path: Path, dislikes: bool = False) -> Source:
+    """Without `dislikes`, as the thesis reads it: ratings below 4 are missing, and so are films that have no other."""
+    frames = read_movielens(path)
+    rows = frames.interactions if dislikes else frames.interactions[frames.interactions["positive"]]
+    frames = replace(frames, interactions=rows, items=frames.items[frames.items["item_id"].isin(rows["item_id"])])
     users = pd.Index(frames.users["user_id"]).get_indexer(pd.Index(rows["user_id"]))
     items = pd.Index(frames.items["item_id"]).get_indexer(pd.Index(rows["item_id"]))
-    effects = np.where(rows["positive"], CHOSEN, REJECTED)
-    return frames.to_dataset(), Events.of(users, items, rows.get("timestamp"), effects, values=rows["value"])
-
-
-def movielens(path: Path) -> Source:
-    """As the thesis reads it: ratings below 4 are missing, and so are the films that have no other."""
-    frames = read_movielens(path)
-    liked = frames.interactions[frames.interactions["positive"]]
-    items = frames.items[frames.items["item_id"].isin(liked["item_id"])]
-    data = replace(frames, interactions=liked, items=items).to_dataset()
-    if "timestamp" not in liked:
-        return Source(path.name, data, np.full(data.liked.nnz, np.nan))
-    rows = pd.Index(frames.users["user_id"]).get_indexer(pd.Index(liked["user_id"]))
-    columns = pd.Index(items["item_id"]).get_indexer(pd.Index(liked["item_id"]))
-    return Source(path.name, data, liked["timestamp"].groupby([rows, columns]).min().to_numpy(np.float64))
+    events = Events.of(
+        users, items, rows.get("timestamp"), np.where(rows["positive"], CHOSEN, REJECTED), values=rows["value"]
+    )
+    return Source(path.name, frames.to_dataset(), events)

@@ -20,7 +20,7 @@ def over_seeds(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 def at_loss(runs: pd.DataFrame, loss: float, own_models: set[str]) -> pd.DataFrame:
     """For each seed, each method's figures where its sweep first gives up `loss` on either measure of accuracy.
 
-    They are interpolated between two strengths. A sweep starts from the plain backbone, unless the method is one of
+    They are interpolated between two strengths. A sweep starts from the plain lists, unless the method is one of
     `own_models`. One that never crosses `loss` gives its nearer end, as its own `loss` then shows.
     """
     plain = runs[runs["method"] == "plain"].set_index(["backbone", "k", "seed"])

@@ -1,33 +1,29 @@
 """The model card's held-out figures, as plain JSON."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from multifr.data.arrays import Mask
-from multifr.measurement import metrics
-from multifr.models.objectives import Objective
+from multifr.fairness.simulation import spread
 from multifr.trainer.pipeline.blending import Blended
+from multifr.trainer.pipeline.multi_fr import MultiFr
 from multifr.trainer.pipeline.scoring import Judged, Scoring, ndcg
-from multifr.trainer.pipeline.selection import ParetoSelection
 
 
-def held_out_metrics(judged: Judged, blended: Blended, available: Mask) -> dict[str, Any]:
+def held_out_metrics(judged: Judged, blended: Blended, available: Mask, fair: dict[str, float]) -> dict[str, Any]:
     pairs = list(zip(judged.lists, judged.relevant, strict=True))
     each = np.array([ndcg(listed, relevant) for listed, relevant in pairs])
-    slots = metrics.slot_counts(judged.lists, len(available))[available]
     return {
         "ndcg": each.mean(),
         "ndcg_standard_error": each.std() / math.sqrt(len(each)),
         "recall": np.mean([np.isin(relevant, listed).mean() for listed, relevant in pairs]),
-        "exposure_gini": metrics.gini(metrics.item_exposure(judged.lists, len(available))[available]),
-        "gini": metrics.gini(slots),
-        "coverage": metrics.coverage(slots),
+        **spread(judged.lists, available),
         "backbone_ndcg": blended.rules.get("matrix factorisation"),
         "popularity_ndcg": blended.rules.get("most popular"),
         "best_rule_ndcg": max(blended.rules.values(), default=None),
+        **{f"fair_{name}": fair[name] for name in ("ndcg", "under_shown_hits", "exposure_gini", "gini", "coverage")},
     }
 
 
@@ -45,18 +41,21 @@ def scoring_sections(scoring: Scoring) -> dict[str, Any]:
     }
 
 
-def multi_fr_sections(objectives: Sequence[Objective], selection: ParetoSelection) -> dict[str, Any]:
+def multi_fr_sections(multi_fr: MultiFr) -> dict[str, Any]:
+    """Where both the vectors and the prices were trained, accuracy and the checkpoints are those of the prices."""
+    *_, selection = selections = [each for each in (multi_fr.vectors, multi_fr.prices) if each]
+    trained_in = {name: each for each in selections for name in each.chosen.values}
     return {
         "objectives": [
             {
                 "name": objective.name,
                 "kind": objective.kind,
                 "attribute": objective.attribute,
-                "backbone": selection.backbone.values[objective.name],
-                "chosen": selection.chosen.values[objective.name],
+                "backbone": trained_in[objective.name].start.values[objective.name],
+                "chosen": trained_in[objective.name].chosen.values[objective.name],
             }
-            for objective in objectives
-            if objective.name in selection.chosen.values
+            for objective in multi_fr.objectives
+            if objective.name in trained_in
         ],
         "pareto": [
             {

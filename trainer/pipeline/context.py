@@ -1,10 +1,10 @@
 """Learning what goes with a page's items, by showing a part of each held-out basket and hiding the rest."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from multifr.models.runtime import Tick
 from multifr.scoring.blend import traits
 from multifr.scoring.context import ContextBlend
 from multifr.scoring.history import History
@@ -22,9 +22,7 @@ _PRODUCT_PAGE_SHARE = 0.4
 _PROPOSED = 30
 
 
-def fit_context(
-    model: ScoringModel, past: Past, holdout: Holdout, seed: int, tick: Callable[[float], None]
-) -> ContextBlend:
+def fit_context(model: ScoringModel, past: Past, holdout: Holdout, seed: int, tick: Tick) -> ContextBlend:
     baskets = [moment for moment in holdout.moments if len(moment.relevant) > 1]
     n_baskets = holdout.ranks.total(len(baskets))
     if not holdout.future or n_baskets < _FEWEST_BASKETS:

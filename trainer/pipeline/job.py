@@ -12,32 +12,24 @@ from multifr.data.dataset import Dataset
 from multifr.data.events import Events
 from multifr.data.robots import thinned
 from multifr.fairness.calibration import fit_fairness
-from multifr.models.backbones import BACKBONES
-from multifr.models.backbones.base import Backbone, BackboneFit
-from multifr.models.backbones.wrmf import Wrmf
 from multifr.models.devices import default_device
-from multifr.models.problem import Problem, positives_per_item
+from multifr.models.problem import positives_per_item
 from multifr.models.runtime import TorchRuntime
 from multifr.ranking.model import ServingModel
 from multifr.ranking.recording import record_traffic
 from multifr.recipe import Recipe
 from multifr.scoring.model import ScoringModel, arrange
 from multifr.scoring.signals import Factors
+from multifr.trainer.pipeline.backbone import backbone_split, fit_backbone, make_problem, with_events
 from multifr.trainer.pipeline.card import as_json, held_out_metrics, multi_fr_sections, scoring_sections
 from multifr.trainer.pipeline.holdout import Holdout, chooses_again, goal_types, hold_out
 from multifr.trainer.pipeline.multi_fr import MultiFr
-from multifr.trainer.pipeline.options import RunOptions
 from multifr.trainer.pipeline.scoring import Scoring, fit_signals, past_of
-from multifr.trainer.pipeline.selection import select
 from multifr.trainer.pipeline.sequence import SequenceModel
-from multifr.trainer.pipeline.served_multi_fr import train_tilt, trains_served_lists
-from multifr.trainer.pipeline.split import backbone_split, make_problem, with_events
-from multifr.trainer.pipeline.stages import Stages
+from multifr.trainer.pipeline.stages import RunOptions, Stages
 from multifr.trainer.pipeline.worth import event_worth
 
 _TRAFFIC_USERS = 3000
-# A search for WRMF's settings takes up to seven fits' time, so with far more positives it works on a sample of users.
-MOST_SEARCHED = 1_500_000
 
 
 @dataclass(frozen=True)
@@ -49,16 +41,6 @@ class Trained:
     judged: ScoringModel
     holdout: Holdout
     catalogue: Catalogue
-
-
-def fit_backbone(problem: Problem) -> tuple[Backbone, BackboneFit]:
-    """Fit for accuracy alone, choosing the open settings by held-out NDCG."""
-    backbone, share = BACKBONES[problem.recipe.backbone](problem.recipe), MOST_SEARCHED / problem.positives.sum()
-    if isinstance(backbone, Wrmf) and share < 1 / 2:
-        sample = problem.thinned(share)
-        backbone.fit(sample.train.liked, lambda factors: sample.judge(factors).ndcg, problem.runtime)
-        return backbone, backbone.widen(problem.train.liked, problem.runtime)
-    return backbone, backbone.fit(problem.train.liked, lambda factors: problem.judge(factors).ndcg, problem.runtime)
 
 
 def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | None = None) -> Trained:
@@ -80,33 +62,30 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         multi_fr = MultiFr(problem)
     with stage("backbone"):
         backbone, fit = fit_backbone(problem)
-        moved = None if trains_served_lists(recipe) else select(multi_fr.run(fit), recipe)
+        multi_fr.train_vectors(fit)
     with stage("sequence"):
         past, actions = past_of(holdout.past, data.n_users, catalogue, None, ranks)
         sequence = SequenceModel(recipe, runtime)
         next_item = sequence.fit(past)
     with stage("blend"):
         fitted = fit.factors if problem.train is known else backbone.refit(known.liked, runtime)
-        fitted = multi_fr.carry_over(moved.chosen, fitted, known) if moved else fitted
-        factors = Factors.of(*fitted.to_numpy(), known.liked, len(actions), seed, ranks)
+        factors = Factors.of(*multi_fr.adjusted(fitted, known.liked).to_numpy(), known.liked, len(actions), seed, ranks)
         signals = fit_signals(past, [factors, *next_item])
         with _small_products():
             scoring = Scoring.fit(past, actions, signals, holdout, repeats, seed, stage.tick)
     with stage("judge"), _small_products():
         judged = scoring.judge(holdout, catalogue, stage.tick)
     with stage("multi_fr"):
-        selection, tilt = (moved, None) if moved else train_tilt(problem, judged.recorder, catalogue, data.liked)
+        multi_fr.train_prices(judged.recorder, catalogue)
     with stage("refit"):
-        served = backbone.refit(data.liked, runtime)
-        served = multi_fr.carry_over(moved.chosen, served, data) if moved else served
-        served.require_finite()
-        factors = Factors.of(*served.to_numpy(), data.liked, len(actions), seed, ranks)
+        fitted = backbone.refit(data.liked, runtime)
+        factors = Factors.of(*multi_fr.adjusted(fitted, data.liked).to_numpy(), data.liked, len(actions), seed, ranks)
         past = past_of(events, data.n_users, catalogue, actions, ranks)[0]
         model = scoring.refitted(past, [factors, *sequence.refit(past, scoring.kept)])
     with stage("calibrate"), _small_products():
         users = np.random.default_rng(seed).permutation([moment.user for moment in holdout.moments])
         traffic = record_traffic(model, catalogue, users[: ranks.quota(len(users), _TRAFFIC_USERS)], ranks)
-        spent = moved.ndcg_lost if moved else 0.0
+        tilt, spent = multi_fr.tilt(data.liked), multi_fr.ndcg_spent
         calibrating = judged.recorder, traffic, catalogue, recipe.accuracy_budget, seed, stage.tick, tilt, spent
         fairness = ranks.of(0, lambda: fit_fairness(*calibrating))
     fair = fairness.figures()
@@ -117,15 +96,10 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         "sequence": sequence.status,
         "judged_on": "future" if holdout.future else "random",
         "goal_events": goals,
-        "metrics": {
-            **held_out_metrics(judged, scoring.everything, data.available),
-            **{
-                f"fair_{name}": fair[name] for name in ("ndcg", "under_shown_hits", "exposure_gini", "gini", "coverage")
-            },
-        },
+        "metrics": held_out_metrics(judged, scoring.everything, data.available, fair),
         **scoring_sections(scoring),
         "event_worth": event_worth(model, events, catalogue, ranks),
-        **multi_fr_sections(multi_fr.objectives, selection),
+        **multi_fr_sections(multi_fr),
         "calibration": fair,
         "seconds": stage.seconds,
         "device": runtime.device.type,

@@ -1,7 +1,7 @@
 """Meeting the held-out moments as the service would: with every earlier event observed, and no other."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
 from multifr.data.events import Events
+from multifr.models.runtime import Tick, no_tick
 from multifr.scoring.blend import traits
 from multifr.scoring.history import History
 from multifr.scoring.live import LiveHistories
@@ -43,7 +44,7 @@ class Example:
 
 
 def replay(
-    scorer: Scorer, holdout: Holdout, tick: Callable[[float], None], missed: Events | None = None
+    scorer: Scorer, holdout: Holdout, tick: Tick = no_tick, missed: Events | None = None
 ) -> Iterator[tuple[Moment, Mask]]:
     """Each of this rank's moments, with the items that somebody had chosen before it. Every rank must read to the end.
 
@@ -98,7 +99,7 @@ def _together(scorer: Scorer, holdout: Holdout, missed: Events) -> Iterator[tupl
                 chosen = []
 
 
-def examples(scorer: Scorer, pool: Pool, holdout: Holdout, seed: int, tick: Callable[[float], None]) -> list[Example]:
+def examples(scorer: Scorer, pool: Pool, holdout: Holdout, seed: int, tick: Tick) -> list[Example]:
     """Where few moments are newcomers', some others are also described with little or none of their history."""
     rng, found, counts = np.random.default_rng(seed), [], dict.fromkeys((0, _SHORT), 0)
     if not holdout.future:

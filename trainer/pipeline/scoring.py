@@ -1,6 +1,6 @@
 """Fitting the signals and their blend, and judging the result on the held-out moments."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,6 +13,7 @@ from multifr.data.ranks import ALONE, Ranks
 from multifr.fairness.moments import Recorder
 from multifr.measurement import metrics
 from multifr.measurement.metrics import CUTOFF
+from multifr.models.runtime import Tick, no_tick
 from multifr.scoring.actions import Actions
 from multifr.scoring.blend import Blend, prior_blend
 from multifr.scoring.context import ContextBlend
@@ -28,8 +29,6 @@ from multifr.trainer.pipeline.context import fit_context
 from multifr.trainer.pipeline.holdout import Holdout
 from multifr.trainer.pipeline.replay import Example, examples, replay
 from multifr.trainer.pipeline.softmax import FOLDS
-
-Tick = Callable[[float], None]
 
 
 def past_of(
@@ -119,11 +118,9 @@ class Judged:
     relevant: Sequence[Ints]
 
 
-def simple_rules(
-    past: Past, actions: Actions, factors: Factors, holdout: Holdout, repeats: bool, tick: Tick
-) -> dict[str, float]:
+def simple_rules(past: Past, actions: Actions, factors: Factors, holdout: Holdout, repeats: bool) -> dict[str, float]:
     signals = fit_signals(past, [factors])
-    return judge_rules(_described(past, actions, signals, holdout, repeats, 0, tick)[1], signals, repeats)
+    return judge_rules(_described(past, actions, signals, holdout, repeats, 0, no_tick)[1], signals, repeats)
 
 
 def _described(

@@ -1,13 +1,32 @@
 """The Pareto set, and least misery (Eq. 3.6) within the budget."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+from torch import Tensor
 
 from multifr.data.arrays import Floats, Mask
 from multifr.recipe import Recipe
-from multifr.trainer.pipeline.multi_fr import TRAINING_SHARE_OF_BUDGET, Checkpoint, least_ndcg
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`values` are held-out, lower is better, by objective.
+
+    `alpha` is the mean over the steps since the previous checkpoint, and empty for a point between two checkpoints.
+    """
+
+    round: int
+    step: int
+    floor: float | None
+    parameters: Tensor
+    values: dict[str, float]
+    alpha: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def ndcg(self) -> float:
+        return 1 - self.values["accuracy"]
 
 
 @dataclass(frozen=True)
@@ -18,7 +37,7 @@ class ParetoSelection:
     index: int
 
     @property
-    def backbone(self) -> Checkpoint:
+    def start(self) -> Checkpoint:
         return self.checkpoints[0]
 
     @property
@@ -27,7 +46,7 @@ class ParetoSelection:
 
     @property
     def ndcg_lost(self) -> float:
-        return 1 - self.chosen.ndcg / self.backbone.ndcg if self.backbone.ndcg > 0 else 0.0
+        return 1 - self.chosen.ndcg / self.start.ndcg if self.start.ndcg > 0 else 0.0
 
 
 def non_dominated(values: Floats) -> Mask:
@@ -48,10 +67,13 @@ def least_misery(values: Floats, eligible: Mask, least_range: float = 0.0, least
     return int(rows[np.lexsort(np.sort(scaled[rows], axis=1).T)[0]])
 
 
-def select(
-    checkpoints: Sequence[Checkpoint], recipe: Recipe, share: float = TRAINING_SHARE_OF_BUDGET, least_range: float = 0.0
-) -> ParetoSelection:
-    """The first checkpoint is the backbone. It always anchors the scales, and is chosen where no other qualifies."""
+def least_ndcg(recipe: Recipe, start: Checkpoint, share: float) -> float:
+    """What training's `share` of the accuracy budget allows."""
+    return 0.0 if recipe.multi_fr.rule == "thesis" else (1 - share * recipe.accuracy_budget) * start.ndcg
+
+
+def select(checkpoints: Sequence[Checkpoint], recipe: Recipe, share: float, least_range: float = 0) -> ParetoSelection:
+    """The first checkpoint is the start. It always anchors the scales, and is chosen where no other qualifies."""
     values = np.array([list(checkpoint.values.values()) for checkpoint in checkpoints])
     pareto = non_dominated(values)
     within_budget = np.array([each.ndcg >= least_ndcg(recipe, checkpoints[0], share) for each in checkpoints])
@@ -60,4 +82,5 @@ def select(
     rivals = np.union1d(np.flatnonzero(eligible), [0])
     allowed = share * recipe.accuracy_budget * checkpoints[0].ndcg if least_range else 0.0
     chosen = rivals[least_misery(values[rivals], eligible[rivals], least_range, allowed)]
-    return ParetoSelection(checkpoints, pareto, within_budget, int(chosen))
+    index = len(checkpoints) - 1 if recipe.multi_fr.rule == "last" else int(chosen)
+    return ParetoSelection(checkpoints, pareto, within_budget, index)

@@ -1,10 +1,13 @@
-"""A job's stages: their share of the progress bar, and the time that each took."""
+"""How a job is run, and its stages: their share of the progress bar, and the time that each took."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
-from multifr.trainer.pipeline.options import Progress
+from multifr.data.ranks import ALONE, Ranks
+
+Progress = Callable[[float, str], None]
 
 _SPANS = {
     "split": (0.0, 0.02),
@@ -16,6 +19,18 @@ _SPANS = {
     "refit": (0.78, 0.85),
     "calibrate": (0.85, 1.0),
 }
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """`device` is a torch device; None takes CUDA where there is one.
+
+    `progress` gets the fraction done and the stage's name, many times a second. Whatever it raises ends the job.
+    """
+
+    device: str | None = None
+    progress: Progress = lambda fraction, stage: None
+    ranks: Ranks = ALONE
 
 
 class Stages:

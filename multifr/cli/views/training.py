@@ -1,4 +1,4 @@
-"""What a job published, and how it does on a replay of the future."""
+"""What a job published, and how methods compare."""
 
 from typing import TYPE_CHECKING
 
@@ -6,7 +6,7 @@ from multifr.cli.client import Json
 from multifr.cli.terminal import figure, heading, percent, print_table, say
 
 if TYPE_CHECKING:
-    from multifr.trainer.evaluation.replay import Replayed
+    from multifr.trainer.evaluation.report import Report
 
 
 def show_version(job: Json, card: Json) -> None:
@@ -48,16 +48,8 @@ def _kind(worth: Json) -> str:
     return f"{worth['type'] or 'no type'} {values}".strip()
 
 
-def show_replay(replayed: "Replayed") -> None:
-    heading(f"{replayed.moments:,} later baskets or clicks, {'with' if replayed.repeats else 'without'} repeats")
-    best = max(replayed.rules.values()) or float("nan")
-    rows = [
-        [policy, figure(each["ndcg"], ".4f"), figure(each["ndcg"] / best, ".2f")]
-        + [figure(each[name], ".4f") for name in ("hits", "under_shown_hits", "light_ndcg")]
-        + [figure(each[name]) for name in ("exposure_gini", "gini")]
-        for policy, each in replayed.policies.items()
-    ]
-    rules = sorted(replayed.rules.items(), key=lambda rule: -rule[1])
-    rows += [[name, figure(ndcg, ".4f"), figure(ndcg / best, ".2f"), *[""] * 5] for name, ndcg in rules]
-    accuracy = ["NDCG@20", "× best rule", "Hits by attention", "Of under-shown items", "Light users' NDCG"]
-    print_table(["", *accuracy, "Gini of exposure", "Gini of slots"], rows)
+def show_evaluation(report: "Report") -> None:
+    say(report.subject)
+    for table in (table for section in report.sections() for table in report.tables(*section)):
+        heading(table.title)
+        print_table(table.headings, table.rows)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection, Select, exists, select
 
-from multifr.data.arrays import Floats, Ints, Mask
+from multifr.data.arrays import Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.contents import Contents
 from multifr.data.dataset import Dataset
-from multifr.data.events import Events, pair_numbers
+from multifr.data.events import Events
 from multifr.data.groups import Grouping
 from multifr.store.changelog import head, numbers_taken, visible
 from multifr.store.database import Database, in_chunks, read_integers
@@ -105,13 +105,3 @@ def read_present(connection: Connection, keys: range, position: int) -> Mask:
     for query in (select(key).where(key.between(keys.start, keys.stop - 1)), left_since):
         present[read_integers(connection, query)[0] - keys.start] = True
     return present
-
-
-def first_liked_at(snapshot: LoadedRecords) -> Floats:
-    """When each entry of `data.liked` was first liked, in the matrix's own order; NaN where it is undated."""
-    events = snapshot.events[snapshot.events.dated & (snapshot.events.effects > 0)]
-    entries, pairs = pair_numbers(*snapshot.data.liked.nonzero()), pair_numbers(events.users, events.items)
-    known = np.isin(pairs, entries)
-    times = np.full(len(entries), np.nan)
-    np.fmin.at(times, np.searchsorted(entries, pairs[known]), events.times[known])
-    return times

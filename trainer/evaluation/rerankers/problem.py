@@ -1,6 +1,6 @@
 """What every re-ranker is given, and the steps that they share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,7 +16,8 @@ SPREAD_DEPTH = 200
 class Reranking:
     """`scores` is (users, items), and -inf where an item may not be listed for a user.
 
-    Every user is served `passes` times, so that online methods can settle and random ones can be averaged.
+    Every user is served `passes` times, so that online methods can settle and random ones can be averaged. They come
+    `in_order` where the rows are moments in time, and otherwise at random.
     """
 
     scores: Floats
@@ -25,6 +26,7 @@ class Reranking:
     popularity: Grouping
     protected: Mask
     passes: int = 2
+    in_order: bool = False
 
     @property
     def n_users(self) -> int:
@@ -57,7 +59,8 @@ class Reranking:
 
     def arrivals(self, rng: np.random.Generator) -> Iterator[tuple[int, int]]:
         """(pass, user) in the order in which an online method meets them."""
-        return ((turn, user) for turn in range(self.passes) for user in rng.permutation(self.n_users).tolist())
+        order = np.arange if self.in_order else rng.permutation
+        return ((turn, user) for turn in range(self.passes) for user in order(self.n_users).tolist())
 
     def empty_lists(self) -> Ints:
         return np.full((self.passes, self.n_users, self.k), -1, np.int32)
@@ -77,7 +80,7 @@ def best_of(values: Floats, k: int) -> Ints:
     return best[values[best] > -np.inf]
 
 
-def top_items(values: Floats, k: int) -> Ints:
+def top_items(values: Floats | Sequence[Floats], k: int) -> Ints:
     """`best_of` each row, padded with -1."""
     lists = np.full((len(values), k), -1, np.int32)
     for row, user_values in zip(lists, values, strict=True):

@@ -65,7 +65,7 @@ function objectiveName(card, name) {
 }
 
 function drawPareto(card, asked) {
-  const names = card.objectives.filter(({ kind }) => kind !== "accuracy").map(({ name }) => name);
+  const names = Object.keys(card.pareto[0]?.objectives ?? {}).filter((name) => name !== "accuracy");
   const objective = [asked, "producer:popularity", ...names].find((name) => names.includes(name));
   const drawable = objective && card.pareto.length > 1;
   const choices = names.map((name) => [name, objectiveName(card, name)]);

@@ -1,4 +1,4 @@
-"""The backbone's problem: the positives that it is judged on, and the groups that are balanced."""
+"""The backbone's part in a job: the positives that it is judged on, the groups that are balanced, and its fit."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -9,11 +9,14 @@ from scipy.sparse import csr_array, vstack
 from multifr.data.arrays import NO_ITEMS, indicator
 from multifr.data.dataset import Dataset
 from multifr.data.events import Events
-from multifr.data.groups import POPULARITY, SMALLEST_NAMED_GROUP, Grouping, fold, popularity_groups
+from multifr.data.groups import SMALLEST_NAMED_GROUP, Grouping, fold
 from multifr.data.ranks import ALONE, Ranks
 from multifr.errors import InvalidInput
+from multifr.models.backbones import BACKBONES
+from multifr.models.backbones.base import Backbone, BackboneFit
+from multifr.models.backbones.wrmf import Wrmf
 from multifr.models.objectives.consumer import judged_groups
-from multifr.models.problem import Problem, positives_per_item
+from multifr.models.problem import Problem, positives_per_item, with_popularity
 from multifr.models.runtime import TorchRuntime
 from multifr.recipe import Recipe
 from multifr.trainer.pipeline.holdout import Holdout, at_random
@@ -21,6 +24,18 @@ from multifr.trainer.pipeline.holdout import Holdout, at_random
 FEWEST_RETURNING = 300
 JUDGED_USERS = 6000
 MOST_DEFAULT_GROUPS = 50
+# A search for WRMF's settings takes up to seven fits' time, so with far more positives it works on a sample of users.
+MOST_SEARCHED = 1_500_000
+
+
+def fit_backbone(problem: Problem) -> tuple[Backbone, BackboneFit]:
+    """Fit for accuracy alone, choosing the open settings by held-out NDCG."""
+    backbone, share = BACKBONES[problem.recipe.backbone](problem.recipe), MOST_SEARCHED / problem.positives.sum()
+    if isinstance(backbone, Wrmf) and share < 1 / 2:
+        sample = problem.thinned(share)
+        backbone.fit(sample.train.liked, lambda factors: sample.judge(factors).ndcg, problem.runtime)
+        return backbone, backbone.widen(problem.train.liked, problem.runtime)
+    return backbone, backbone.fit(problem.train.liked, lambda factors: problem.judge(factors).ndcg, problem.runtime)
 
 
 def with_events(data: Dataset, events: Events) -> Dataset:
@@ -36,12 +51,12 @@ def backbone_split(known: Dataset, holdout: Holdout, seed: int) -> tuple[Dataset
     ranks = holdout.ranks
     returning, spare = ranks.count((lengths > 0) & (new @ listable > 0)), (lengths > 1) & (known.liked @ listable > 0)
     if returning < (FEWEST_RETURNING if holdout.future else 1) and ranks.count(spare):
-        return hold_out(known, seed, ranks)
+        return hold_out_pairs(known, seed, ranks)
     # With nothing to foresee, all settings score 0 and the first ones stand.
     return known, new if returning else known.liked
 
 
-def hold_out(data: Dataset, seed: int = 0, ranks: Ranks = ALONE) -> tuple[Dataset, csr_array]:
+def hold_out_pairs(data: Dataset, seed: int = 0, ranks: Ranks = ALONE) -> tuple[Dataset, csr_array]:
     """The data without some positives, taken at random, and those."""
     events = Events.from_matrices(data.liked, data.seen)
     positive = events.effects > 0
@@ -72,7 +87,7 @@ def make_problem(train: Dataset, held_out: csr_array, recipe: Recipe, runtime: T
     producers = _balanced(
         "producer_groups",
         recipe.producer_groups,
-        {**train.item_groups, POPULARITY: popularity_groups(positives)},
+        with_popularity(train, positives),
         lambda grouping: int(np.count_nonzero(grouping.sizes(train.available & (positives > 0)))),
         lambda grouping: int(np.count_nonzero(grouping.sizes())),
         "an available item that somebody has chosen",
