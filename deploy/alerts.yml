@@ -63,6 +63,11 @@ groups:
         for: 30m
         labels: { severity: ticket }
         annotations: { summary: "The exposure target of {{ $labels.attribute }} {{ $labels.group }} is not met." }
+      - alert: MultifrImpressionsStopped
+        expr: max by (placement) (multifr_impressions_stopped) > 0
+        for: 10m
+        labels: { severity: ticket }
+        annotations: { summary: "Impressions have stopped for the placement '{{ $labels.placement }}'." }
       - alert: MultifrOverBudget
         expr: max by (arm) (multifr_over_budget) == 1
         for: 30m

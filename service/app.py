@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
-from multifr.service import audit, data, keys, policy, probes, reports, training, versions
+from multifr.service import audit, data, impressions, keys, policy, probes, reports, training, versions
 from multifr.service.access import Access
 from multifr.service.console import routes as console
 from multifr.service.dashboard import routes as dashboard
@@ -31,6 +31,7 @@ FEATURES = (
     versions,
     policy,
     audit,
+    impressions,
     reports,
     keys,
     probes,

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from multifr.audit import log as listlog
 from multifr.data.arrays import GUEST
+from multifr.service.impressions import is_login, report_tiles
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
 from multifr.service.runtime import Runtime, RuntimeDep
@@ -69,7 +70,16 @@ class StoredItem(BaseModel):
 @router.post("/interactions", openapi_extra=needs("write"))
 async def post_interactions(body: Interactions, runtime: RuntimeDep) -> Accepted:
     """Stores all of a batch or none of it. An event that is sent twice counts once."""
-    await runtime.write_rows(add_interactions, body.interactions)
+    rows, tiles, logins = list(body.interactions), [], set()
+    for place, row in enumerate(rows):
+        if row.request_id and row.is_seen_tile:
+            tiles.append((row.request_id, row.item_id))
+            if (ids := (row.user_id, row.session_id)) not in logins and is_login(runtime, *ids):
+                logins.add(ids)
+                rows[place] = row.model_copy(update={"request_id": None})
+    if logins or len(tiles) < len(rows):
+        await runtime.write_rows(add_interactions, rows)
+    report_tiles(runtime, tiles)
     return Accepted(accepted=len(body.interactions))
 
 

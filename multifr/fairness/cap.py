@@ -9,7 +9,6 @@ _FORGET_BELOW = 0.3
 _PER_CAPPED_LIST = 0.05
 _MAX_UNSENT_USERS = 10_000
 _REGULAR_ABOVE = 8.0
-_LEAST_NOVELTY = 0.01
 
 
 class Counts(TypedDict):
@@ -54,17 +53,19 @@ class UserCap:
         self._unsent[user] = self._unsent.get(user, 0.0) + weight
         return weight
 
-    def novelty(self, user: int) -> float:
-        """Below 1 for a regular: one of a few users, such as probes at night, who are all the traffic there is.
+    def is_regular(self, user: int) -> bool:
+        """One of a few users, such as probes at night, who are all the traffic there is.
 
         Their lists count in full, but say little about the users who will come next.
         """
         count = self._counts.get(user, 0.0)
         if count <= _REGULAR_ABOVE or user == GUEST:
-            return 1.0
-        if len(self._counts) > 1 and 2 * self._typical(count) + 1 <= _REGULAR_ABOVE:
-            return 1.0
-        return max(_REGULAR_ABOVE / count, _LEAST_NOVELTY)
+            return False
+        return len(self._counts) == 1 or 2 * self._typical(count) + 1 > _REGULAR_ABOVE
+
+    @property
+    def changed(self) -> bool:
+        return bool(self._unsent)
 
     def forget(self, user: int) -> None:
         self._total -= self._counts.pop(user, 0.0)

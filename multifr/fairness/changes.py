@@ -18,6 +18,7 @@ _SETTINGS = {
     "burden_sharing": ("burden sharing", "off"),
     "allow_repeats": ("repeats", "automatic"),
     "catalogue_only": ("listing only the catalogue", "automatic"),
+    "measure": ("measure of exposure", "automatic"),
     "model_version": ("version", "the active one"),
     "share": ("share of users", ""),
 }

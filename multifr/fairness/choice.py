@@ -8,7 +8,6 @@ from multifr.data.arrays import Floats, Ints, Mask
 from multifr.fairness.kernel import CHANCES, KEYS, MEMBERSHIPS, Memberships, count_eligible, read_only
 from multifr.fairness.lists import MaxPer
 from multifr.kernel_cache import fingerprinted
-from multifr.measurement.metrics import PATIENCE
 from multifr.scoring.scored import Scored
 
 _ROUNDING = 1e-9
@@ -16,23 +15,24 @@ _COUNTS, _SHARES = read_only(types.int64), read_only(types.float64)
 
 
 @register_jitable
-def share_range(inside: int, outside: int, k: int) -> tuple[float, float]:
-    """The least and the greatest share of a list's exposure that a group can get.
+def share_range(inside: int, outside: int, cumulative: Floats) -> tuple[float, float]:
+    """The least and the greatest share of a list's exposure that a group can get, from the last ranks or the first.
 
-    `inside` and `outside` count the list's eligible items in the group and not in it. Exposure falls geometrically,
-    so the range is the same for a later page as for the first.
+    `inside` and `outside` count the list's eligible items in the group and not in it. `cumulative[n]` is the exposure
+    of the first n ranks, up to the list's length.
     """
-    whole = max(1 - PATIENCE ** min(inside + outside, k), _ROUNDING)
-    return 1 - (1 - PATIENCE ** min(outside, k)) / whole, (1 - PATIENCE ** min(inside, k)) / whole
+    k = len(cumulative) - 1
+    whole = max(cumulative[min(inside + outside, k)], _ROUNDING)
+    return 1 - cumulative[min(outside, k)] / whole, cumulative[min(inside, k)] / whole
 
 
-@njit((_COUNTS, _COUNTS, types.int64, _SHARES, _SHARES), cache=True)
+@njit((_COUNTS, _COUNTS, _SHARES, _SHARES, _SHARES), cache=True)
 @fingerprinted
-def had_choice(inside: Ints, outside: Ints, k: int, low: Floats, high: Floats) -> Mask:
+def had_choice(inside: Ints, outside: Ints, cumulative: Floats, low: Floats, high: Floats) -> Mask:
     """By bound, whether the list could both meet and miss it. No floor is a `low` of 0, no ceiling a `high` of 1."""
     found = np.empty(len(inside), np.bool_)
     for bound in range(len(found)):
-        least, most = share_range(inside[bound], outside[bound], k)
+        least, most = share_range(inside[bound], outside[bound], cumulative)
         floor, ceiling = low[bound] - _ROUNDING, high[bound] + _ROUNDING
         could_meet, could_miss = most >= floor and least <= ceiling, least < floor or most > ceiling
         found[bound] = could_meet and could_miss and inside[bound] > 0 and outside[bound] > 0

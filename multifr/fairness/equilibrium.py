@@ -104,7 +104,7 @@ class PriceSimulation:
         model = replace(self.model, curve=_flat_curve(sacrifice, start.betas), steady=self.steady_state(seeded))
         sampler = self._sampler(model)
         served = [serve(sampler, queries, self.rng) for _ in range(passes)]
-        betas = start.betas * [sampler.corrections[None, band, False].factor for band in range(BANDS)]
+        betas = start.betas * [sampler.corrections[None, band, 0].factor for band in range(BANDS)]
         exposure = seeded + sum(self._exposure(lists) for lists in served)
         return Equilibrium(_filled(betas, self._known), exposure.astype(np.float32)), served
 

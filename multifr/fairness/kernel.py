@@ -26,13 +26,14 @@ _LEVEL_POWER, _MOST_RELATIVE_WEIGHT = 0.2, 1.5
 _UNFIT_SPAN, _UNFIT_GAP = 4.0, 0.5
 _LEAST_GUMBEL = -3.7
 _TIE_BREAK = 0.02
-_TRIAL_RANK = 11
 _PASSED_OVER = 12
 _LANES, _WIDE_LANES = 64, 256
 _TINY = 1e-30
 _OFFERS_IN_PRIOR = 2.0
 # For each unit of exposure, of which a whole list has 5.
 _GROUP_STEP = 0.02
+# Reports come in bursts, so each list passes only this much of their surplus on to the pressures.
+_SURPLUS_PER_LIST = 0.005
 _OUT = np.float32(-np.inf)
 
 
@@ -66,12 +67,12 @@ class Terms(NamedTuple):
     narrowed: bool
     per_count: float
     per_steady: float
+    trial_rank: int
     beta: float
     typical_level: float
     temperature: float
     exploration: float
-    steering_weight: float
-    ledger_weight: float
+    weight: float
     ledger_unit: float
 
 
@@ -84,9 +85,13 @@ class Memberships(NamedTuple):
 
 
 class Bounds(NamedTuple):
-    """One entry per bound. `pressures` are stepped in place, and `given` receives the list's shares."""
+    """One entry per bound. `pressures` are stepped in place, and `given` receives the list's shares.
+
+    `surplus` is the ledger's, and has two rows.
+    """
 
     pressures: Floats
+    surplus: Floats
     active: Mask
     low: Floats
     high: Floats
@@ -98,7 +103,7 @@ class Bounds(NamedTuple):
 
 _NO_FLOATS = np.zeros(0, np.float32)
 NO_MEMBERSHIPS = Memberships(NO_ITEMS, NO_ITEMS, _NO_FLOATS)
-NO_BOUNDS = Bounds(np.zeros(0), np.zeros(0, np.bool_), *np.zeros((6, 0)))
+NO_BOUNDS = Bounds(np.zeros(0), np.zeros((2, 0)), np.zeros(0, np.bool_), *np.zeros((6, 0)))
 
 
 @register_jitable
@@ -326,9 +331,15 @@ def _step(listed: Ints, ranks: Floats, members: Memberships, bounds: Bounds, wei
         for entry in range(members.starts[key], members.starts[key + 1]):
             bounds.given[members.groups[entry]] += members.parts[entry] * ranks[1, rank] / max(total, 1e-300)
     for bound in range(len(bounds.given)):
-        step, pressure = _GROUP_STEP * weight * total * bounds.active[bound], bounds.pressures[bound]
-        rise = max(pressure + step * (bounds.low[bound] - bounds.given[bound]), 0.0)
-        fall = min(pressure + step * (bounds.high[bound] - bounds.given[bound]), 0.0)
+        counted, pressure = weight * bounds.active[bound], bounds.pressures[bound]
+        exposure, given = counted * total, counted * total * bounds.given[bound]
+        if abs(bounds.surplus[0, bound]) + abs(bounds.surplus[1, bound]) > 1e-6:
+            part = _SURPLUS_PER_LIST * counted
+            exposure, given = exposure + part * bounds.surplus[0, bound], given + part * bounds.surplus[1, bound]
+            bounds.surplus[0, bound] *= 1 - part
+            bounds.surplus[1, bound] *= 1 - part
+        rise = max(pressure + _GROUP_STEP * (bounds.low[bound] * exposure - given), 0.0)
+        fall = min(pressure + _GROUP_STEP * (bounds.high[bound] * exposure - given), 0.0)
         bounds.pressures[bound] = min(rise, bounds.most[bound]) + max(fall, bounds.least[bound])
 
 
@@ -337,7 +348,7 @@ def _record(listed: Ints, keys: Ints, ranks: Floats, items: Items, terms: Terms)
     """`keys` are a narrowed list's eligible items."""
     total, stride, unit = 0.0, 1 + terms.narrowed, terms.ledger_unit
     for rank, key in enumerate(listed):
-        exposure = terms.ledger_weight * ranks[1, rank]
+        exposure = terms.weight * ranks[1, rank]
         before = relative_exposure(key, items, terms.narrowed, terms.per_count, terms.per_steady)
         items.counts[stride * key] += unit * exposure
         items.unsent[stride * key] += exposure
@@ -370,7 +381,8 @@ KEYS, CHANCES, MEMBERSHIPS = read_only(types.int32), read_only(types.float32), t
 _ITEMS = typeof(
     Items(_NO_FLOATS, _NO_FLOATS, _NO_FLOATS, _NO_FLOATS, np.zeros(0, np.bool_), NO_ITEMS, _NO_FLOATS, _NO_FLOATS)
 )
-_TERMS = typeof(Terms(0, False, *[0.0] * 9))
+_SURPLUS = typeof(NO_BOUNDS.surplus)
+_TERMS = typeof(Terms(0, False, 0.0, 0.0, 0, *[0.0] * 6))
 
 
 @njit((KEYS, CHANCES, MEMBERSHIPS, types.int64), cache=True)
@@ -416,7 +428,7 @@ def _draw(
     """A fair list's keys and chances; the share of DCG that it kept, in all and in its first ranks; whether a target
     brought in an unfit item; the key of the item on trial, or -1; and the exposure that was recorded.
 
-    `ranks` is (2, k): each rank's discount and its exposure.
+    `ranks` is (2, k): each rank's worth and its exposure.
     """
     if terms.narrowed:
         keys, chances = _eligible(keys, chances)
@@ -441,18 +453,62 @@ def _draw(
     if k > 1 and _uniform(terms.seed, -1) < terms.exploration * k:
         newcomer = _newcomer(keys, chances, places, items, members, prices, limited, room, terms)
         if newcomer >= 0:
-            for rank in range(k - 1, min(k, _TRIAL_RANK) - 1, -1):
+            for rank in range(k - 1, min(k, terms.trial_rank) - 1, -1):
                 places[rank] = places[rank - 1]
-            places[min(k, _TRIAL_RANK) - 1], trial = newcomer, keys[newcomer]
+            places[min(k, terms.trial_rank) - 1], trial = newcomer, keys[newcomer]
 
     listed, listed_chances = np.empty(k, np.int32), np.empty(k, np.float32)
     for rank, place in enumerate(places):
         listed[rank], listed_chances[rank] = keys[place], chances[place]
     if len(prices):
-        _step(listed, ranks, members, bounds, terms.steering_weight)
-    recorded = _record(listed, keys, ranks, items, terms) if terms.ledger_weight else 0.0
+        _step(listed, ranks, members, bounds, terms.weight)
+    recorded = _record(listed, keys, ranks, items, terms) if terms.weight else 0.0
     kept, kept_first = _kept(places, plain, chances, ranks[0]), _kept(places[:CUTOFF], plain, chances, ranks[0])
     return listed, listed_chances, kept, kept_first, unfit, trial, recorded
 
 
-draw = unchecked(_draw)
+@njit(
+    (
+        KEYS,
+        CHANCES,
+        types.float64,
+        _ITEMS,
+        types.boolean,
+        types.float64,
+        MEMBERSHIPS,
+        read_only(types.boolean),
+        _SURPLUS,
+    ),
+    cache=True,
+)
+def _rebook(
+    listed: Ints,
+    changes: Floats,
+    weight: float,
+    items: Items,
+    narrowed: bool,
+    unit: float,
+    members: Memberships,
+    active: Mask,
+    surplus: Floats,
+) -> float:
+    """Changes a recorded list's exposure, rank by rank, and returns by how much the items' counts have changed."""
+    counted = total = 0.0
+    for rank, key in enumerate(listed):
+        if key >= len(items.steady):
+            continue
+        place, change = (1 + narrowed) * key, weight * changes[rank]
+        # A count has faded since it was booked.
+        possible = max(change, -items.counts[place] / unit)
+        items.counts[place] = max(items.counts[place] + unit * possible, 0.0)
+        items.unsent[place] += possible
+        counted, total = counted + possible, total + change
+        if len(active):
+            for entry in range(members.starts[key], members.starts[key + 1]):
+                surplus[1, members.groups[entry]] += members.parts[entry] * change * active[members.groups[entry]]
+    for bound in range(len(active)):
+        surplus[0, bound] += total * active[bound]
+    return counted
+
+
+draw, rebook = unchecked(_draw), unchecked(_rebook)

@@ -15,14 +15,18 @@ from multifr.measurement.metrics import CUTOFF, exposure_weights
 GroupKey = tuple[str, ...]
 
 FORMAT = 2
-# What follows an arm's name in that of its ledger for narrowed lists.
-NARROWED = "/narrowed"
+
+# Lists that cannot stand in for each other are kept in strata. Each has a ledger, and holds every target by itself.
+# A stratum is a sum of these: the caller narrowed the list, its visitor has never sent an event, and its visitor is one
+# of a few who are all the traffic there is. Known visitors' open lists are stratum 0.
+NARROWED, NEWCOMERS, REGULARS = 1, 2, 4
+# By stratum, what follows an arm's name in that of its ledger.
+STRATA = [a + b + c for c in ("", "/regulars") for b in ("", "/newcomers") for a in ("", "/narrowed")]
 
 _RESCALE_AT = 2.0**16
 _IDLE_AFTER_LISTS = 200
 _LISTS_PER_SENT_PRICE = 0.25
 _ALWAYS_SENT_PRICES = 64
-_EXPOSURE_PER_SLOT = float(exposure_weights(CUTOFF).mean())
 
 
 class Ledger:
@@ -45,7 +49,8 @@ class Ledger:
         self.cap = UserCap()
         self._price_keys: tuple[GroupKey, ...] = ()
         self._pressures: Floats = np.zeros(0)
-        self._regulars_pressures: Floats = np.zeros(0)
+        # By group, what reports have added to all exposure and to the group's, and pressures have yet to follow.
+        self.surplus: Floats = np.zeros((2, 0))
         self._changed = False
         self._unsent_lists = self._unsent_half_lives = self._lists_since_prices_sent = 0.0
         self._others_lists = float("inf")
@@ -65,25 +70,21 @@ class Ledger:
         self._others_lists = 0.0
         self._changed = True
 
-    def pressures(self, keys: tuple[GroupKey, ...], regulars: bool = False) -> Floats:
-        """These groups' pressures, to be stepped in place. Those of all other groups are dropped.
-
-        The `regulars`, a few users who are all the traffic there is, have their own.
-        """
+    def pressures(self, keys: tuple[GroupKey, ...]) -> Floats:
+        """These groups' pressures, to be stepped in place. Those of all other groups are dropped."""
         if keys is not self._price_keys:
             if keys != self._price_keys:
                 known = {key: place for place, key in enumerate(self._price_keys)}
-                places = [known.get(key, -1) for key in keys]
-                self._pressures = np.append(self._pressures, 0.0)[places]
-                self._regulars_pressures = np.append(self._regulars_pressures, 0.0)[places]
+                self._pressures = np.append(self._pressures, 0.0)[[known.get(key, -1) for key in keys]]
+                self.surplus = np.zeros((2, len(keys)))
             self._price_keys = keys
-        return self._regulars_pressures if regulars else self._pressures
+        return self._pressures
 
     def copy(self) -> Self:
         """With the same prices, and no user counted yet."""
         other = copy(self)
         other.counts, other.unsent, other.cap = self.counts.copy(), np.zeros(len(self.counts), np.float32), UserCap()
-        other._pressures, other._regulars_pressures = self._pressures.copy(), self._regulars_pressures.copy()
+        other._pressures, other.surplus = self._pressures.copy(), np.zeros_like(self.surplus)
         return other
 
     def forget(self, user: int) -> None:
@@ -91,7 +92,7 @@ class Ledger:
 
     def take_delta(self) -> bytes | None:
         """What this process added since the last call."""
-        if not self._changed:
+        if not self._changed and not self.cap.changed:
             return None
         header = {"lists": self._unsent_lists, "half_lives": self._unsent_half_lives, "cap": self.cap.take_delta()}
         # Thousands of group prices would dwarf the rest of a small delta, so they travel only now and then.
@@ -99,7 +100,7 @@ class Ledger:
         if self._lists_since_prices_sent >= _LISTS_PER_SENT_PRICE * (len(self._pressures) - _ALWAYS_SENT_PRICES):
             header |= self._listed_prices()
             self._lists_since_prices_sent = 0.0
-        items = np.flatnonzero(self.unsent > 0)
+        items = np.flatnonzero(self.unsent != 0)
         delta = _pack(header, items, self.unsent[items])
         self.unsent[items] = 0
         self._changed, self._unsent_lists, self._unsent_half_lives = False, 0.0, 0.0
@@ -112,6 +113,9 @@ class Ledger:
         sum, whereas corrections that arrive late overshoot. Only an idle one takes over the sender's.
         """
         header, items, counts = _unpack(delta)
+        # An older release's last checkpoint holds all but its last seconds.
+        if header["format"] < FORMAT:
+            return
         self._add(items, counts, header["lists"], header["half_lives"])
         self.cap.merge(header["cap"])
         if header.get("prices") and self._others_lists > _IDLE_AFTER_LISTS:
@@ -132,6 +136,11 @@ class Ledger:
     @classmethod
     def from_bytes(cls, checkpoint: bytes) -> Self:
         header, items, counts = _unpack(checkpoint)
+        if header["format"] == 1:
+            # It counted slots, and held the group prices themselves.
+            counts = counts * np.float32(exposure_weights(CUTOFF).mean())
+            for entry in header["prices"]:
+                entry[-1] = float(np.sign(entry[-1]) * np.log1p(abs(entry[-1])))
         ledger = cls()
         ledger._add(items, counts, header["lists"], 0.0)
         ledger.start_weight = header["start_weight"]
@@ -143,6 +152,8 @@ class Ledger:
         self.reserve(int(items.max(initial=-1)) + 1)
         self._age(lists, half_lives)
         weighted = counts * np.float32(self.unit / max(1.0, half_lives * np.log(2)))
+        # A correction may come without the booking that it takes back.
+        weighted = np.maximum(weighted, -self.counts[items])
         self.counts[items] += weighted
         self.total += float(weighted.sum())
 
@@ -157,18 +168,17 @@ class Ledger:
             self.unit = 1.0
 
     def _listed_prices(self) -> dict[str, list[Any]]:
-        prices = [[*key, pressure] for key, pressure in zip(self._price_keys, self._pressures.tolist(), strict=True)]
-        return {"prices": prices, "regulars": self._regulars_pressures.round(3).tolist()}
+        pairs = zip(self._price_keys, self._pressures.tolist(), strict=True)
+        return {"prices": [[*key, pressure] for key, pressure in pairs]}
 
     def _adopt_prices(self, header: dict[str, Any]) -> None:
         keys = tuple(tuple(entry[:-1]) for entry in header["prices"])
         self.pressures(keys)[:] = [entry[-1] for entry in header["prices"]]
-        self.pressures(keys, regulars=True)[:] = header["regulars"]
 
 
 def new_ledgers() -> list[Ledger]:
-    """For open lists, and for narrowed ones."""
-    return [Ledger(), Ledger()]
+    """By stratum."""
+    return [Ledger() for _ in STRATA]
 
 
 def _pack(header: dict[str, Any], items: Ints, counts: Floats) -> bytes:
@@ -183,11 +193,4 @@ def _unpack(packed: bytes) -> tuple[dict[str, Any], Ints, Floats]:
     if header["format"] > FORMAT:
         raise Conflict(f"The exposure ledger has format {header['format']}, from a newer release. Upgrade multifr.")
     middle = len(body) // 2
-    counts = np.frombuffer(body[middle:], "<f4")
-    if header["format"] == 1:
-        # It counted slots, and held the group prices themselves.
-        counts = counts * np.float32(_EXPOSURE_PER_SLOT)
-        for entry in header.get("prices", ()):
-            entry[-1] = float(np.sign(entry[-1]) * np.log1p(abs(entry[-1])))
-        header["regulars"] = [entry[-1] for entry in header.get("prices", ())]
-    return header, np.frombuffer(body[:middle], "<i4"), counts
+    return header, np.frombuffer(body[:middle], "<i4"), np.frombuffer(body[middle:], "<f4")

@@ -8,11 +8,13 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.sparse import hstack
 
-from multifr.data.arrays import GUEST, NO_ITEMS, Floats, Ints, runs
+from multifr.data.arrays import GUEST, NO_ITEMS, Floats, Ints, Mask, runs
 from multifr.data.groups import Grouping, fold
 from multifr.data.sharing import shared
 from multifr.data.splicing import replace_rows, shared_rows
 from multifr.fairness import kernel
+from multifr.fairness.attention import Attention
+from multifr.fairness.ledger import GroupKey
 from multifr.fairness.targets import Bound
 from multifr.scoring.history import History
 from multifr.scoring.query import Query
@@ -75,7 +77,8 @@ class ListQuery(Query):
 
     A list is `narrowed` where the caller, by a filter or otherwise, left it only a part of the catalogue. `withheld`
     holds the items that the caller or a page's other rows keep out of it. `consumer_group` is the user's folded label
-    in the attribute that shares the burden, where one does.
+    in the attribute that shares the burden, where one does. A `newcomer` has never sent an event. `attention` is
+    the placement's, where its exposure is tiles seen.
 
     The ranker fills in `scored`, and `history_length`, which counts the distinct items that the user has chosen. A
     simulation that has both needs no `history`.
@@ -88,6 +91,8 @@ class ListQuery(Query):
     record: bool = True
     first_rank: int = 1
     narrowed: bool = False
+    newcomer: bool = False
+    attention: Attention | None = None
     max_per: MaxPer | None = None
     consumer_group: str | None = None
     seed: int | None = None
@@ -96,6 +101,18 @@ class ListQuery(Query):
     withheld: Ints | None = None
     scored: Scored = _UNSCORED
     history_length: int = 0
+
+
+class Booking(NamedTuple):
+    """How a list entered the ledger, for when its reports are in: its expected `exposure` by rank, and which of the
+    `groups` it steered. `size` is the bytes that it shares with no other list."""
+
+    stratum: int
+    weight: float
+    exposure: Floats
+    groups: tuple[GroupKey, ...]
+    steered: Mask
+    size: int
 
 
 @dataclass(slots=True)
@@ -117,6 +134,7 @@ class RankedList:
     choices: dict[Bound, float] = field(default_factory=dict)
     unfit: bool = False
     trial: int = -1
+    booking: Booking | None = None
 
 
 def padded(lists: Sequence[RankedList], k: int) -> Ints:

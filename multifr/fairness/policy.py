@@ -18,6 +18,7 @@ Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 Ratio = Annotated[float, Field(ge=0, le=1000, strict=True)]
 Budget = Annotated[float, Field(ge=0, le=0.5, strict=True)]
 Temperature = Annotated[float, Field(ge=0, le=10, strict=True)]
+Measure = Literal["served", "seen"]
 Weight = Annotated[float, Field(ge=0, le=1e15, strict=True)]
 
 
@@ -140,6 +141,10 @@ class Policy(_Strict):
         "Whether to leave out ids that only events name, in every arm. Left out, they are once the items that you have "
         "given cover most events."
     )
+    measure: Measure | None = _optional(
+        "What counts as exposure: lists `served`, or tiles `seen`. A placement may have its own. Left out, tiles seen "
+        "wherever impressions are reported."
+    )
     arms: list[Arm] = Field(default=[], max_length=MAX_ARMS, description="An A/B split by user.")
     placements: dict[Placement, dict[str, JsonValue]] = Field(
         default={},
@@ -155,6 +160,11 @@ class Policy(_Strict):
         if (total := sum(arm.share for arm in self.arms)) > 1 + 1e-9:
             raise ValueError(f"the arms' shares add up to {total:g}, which is more than 1")
         return self
+
+    def measure_of(self, placement: str) -> JsonValue:
+        """A `Measure`, or None where the reports decide."""
+        own = self.placements.get(placement)
+        return (own and own.get("measure")) or self.measure
 
     def for_arm(self, name: str | None) -> "Policy":
         """The policy that this arm's users get. Any other name gives the main policy."""

@@ -10,7 +10,7 @@ from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.sharing import shared
 from multifr.data.splicing import KeySet
 from multifr.fairness.kernel import OWED, Items, item_price, relative_exposure
-from multifr.fairness.ledger import Ledger
+from multifr.fairness.ledger import NARROWED, Ledger
 from multifr.fairness.providers import Providers
 from multifr.measurement.metrics import PATIENCE
 
@@ -25,7 +25,7 @@ _RECOUNT_EVERY, _COLD_ITEMS_PER_LIST = 128, 32
 class ItemPrices:
     """`steady` is the exposure of a simulated past, by item key. Making one leaves the `ledgers` alone.
 
-    They are those of open and of narrowed lists. `cold` holds the listable items that nobody had chosen at training.
+    They are by stratum. `cold` holds the listable items that nobody had chosen at training.
     """
 
     def __init__(
@@ -47,53 +47,54 @@ class ItemPrices:
         # A lift for their groups could bring in all cold items at once.
         lifts[cold] = np.minimum(lifts[cold], 0)
         self._steady, self._offsets = shared(relative), shared(lifts - lifts.min(initial=0))
-        self._views: list[tuple[Items, float] | None] = [None, None]
+        self._views: list[tuple[Items, float] | None] = [None] * len(ledgers)
 
     def on(self, ledgers: Sequence[Ledger]) -> Self:
         """The same items under other ledgers."""
         other = copy(self)
-        other.ledgers, other._views = ledgers, [None, None]
+        other.ledgers, other._views = ledgers, [None] * len(ledgers)
         return other
 
     def patch(self, keys: Ints, listable: Mask) -> None:
         """Comes after the providers' own."""
         self.cold.set(keys, listable & self._is_cold[keys])
-        for narrowed, view in enumerate(self._views):
+        for stratum, view in enumerate(self._views):
             if view:
                 tried = np.pad(view[0].tried, (0, len(self.providers) - len(view[0].tried)))
-                self._views[narrowed] = view[0]._replace(ceilings=self.providers.ceilings, tried=tried), view[1]
+                self._views[stratum] = view[0]._replace(ceilings=self.providers.ceilings, tried=tried), view[1]
 
-    def items(self, narrowed: bool) -> Items:
-        """The kernel's view of the items, through the open or the narrowed lists' ledger."""
-        ledger, view = self.ledgers[narrowed], self._views[narrowed]
+    def items(self, stratum: int) -> Items:
+        """The kernel's view of the items, through one stratum's ledger."""
+        ledger, view = self.ledgers[stratum], self._views[stratum]
         if view and view[0].counts is ledger.counts and ledger.lists < view[1]:
             return view[0]
+        narrowed = bool(stratum & NARROWED)
         ledger.reserve(len(self._steady) * (1 + narrowed))
         providers, cold, tried = self.providers, self.cold.keys, np.zeros(len(self.providers), np.float32)
         by_key = self._steady, self._offsets, self._is_cold, providers.codes
         items, until = Items(ledger.counts, ledger.unsent, *by_key, providers.ceilings, tried), np.inf
         if providers.attribute:
-            had = np.minimum(relative_exposure(cold, items, narrowed, *self.scales(narrowed)), OWED)
+            had = np.minimum(relative_exposure(cold, items, narrowed, *self.scales(stratum)), OWED)
             tried[:] = np.bincount(providers.codes[cold], had, len(tried))
             until = ledger.lists + _RECOUNT_EVERY + len(cold) / _COLD_ITEMS_PER_LIST
-        self._views[narrowed] = items, until
+        self._views[stratum] = items, until
         return items
 
-    def scales(self, narrowed: bool) -> tuple[float, float]:
+    def scales(self, stratum: int) -> tuple[float, float]:
         """What an item's count, and its steady state, add to its relative exposure."""
-        ledger = self.ledgers[narrowed]
-        if narrowed:
+        ledger = self.ledgers[stratum]
+        if stratum & NARROWED:
             return 1 / ledger.unit, 0.0
         start = ledger.start_weight * self._steady_total
         total = max(ledger.total + start, 1.0)
         # A steady state that has all but faded would be slow to multiply by.
         return self._n_priced / total, start / total if start > 1e-9 * total else 0.0
 
-    def exposure(self, keys: Ints, narrowed: bool = False) -> Floats:
+    def exposure(self, keys: Ints, stratum: int = 0) -> Floats:
         """Recent exposure over the mean item's."""
-        return relative_exposure(keys, self.items(narrowed), narrowed, *self.scales(narrowed))
+        return relative_exposure(keys, self.items(stratum), bool(stratum & NARROWED), *self.scales(stratum))
 
     def of(self, keys: Ints) -> Floats:
-        """The prices in open lists, without offsets."""
+        """The prices in stratum 0, without offsets."""
         providers = self.providers
         return item_price(self.exposure(keys), providers.ceilings[2 * providers.codes[keys] + self._is_cold[keys]])

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from copy import copy, deepcopy
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -16,9 +16,10 @@ from multifr.data.groups import Grouping, fold
 from multifr.data.patch import Patch
 from multifr.data.sharing import shared
 from multifr.fairness import kernel
+from multifr.fairness.attention import assumed_weights
 from multifr.fairness.budget import Correction, Strength, shared_burdens
-from multifr.fairness.ledger import Ledger, new_ledgers
-from multifr.fairness.lists import ListQuery, MaxPer, RankedList
+from multifr.fairness.ledger import NARROWED, NEWCOMERS, REGULARS, Ledger, new_ledgers
+from multifr.fairness.lists import Booking, ListQuery, MaxPer, RankedList
 from multifr.fairness.model import BANDS, FairnessModel
 from multifr.fairness.policy import Policy
 from multifr.fairness.prices import ItemPrices
@@ -33,8 +34,8 @@ from multifr.fairness.targets import (
     resolve_targets,
 )
 from multifr.fairness.wanted import Wanted
-from multifr.measurement.metrics import discounts, exposure_weights
 
+_BOOKING_BYTES = 300
 _UNLIMITED = kernel.NO_MEMBERSHIPS, NO_ITEMS
 
 
@@ -66,10 +67,13 @@ class Sampler:
         self.providers = Providers(policy, catalogue.groups, self.listable, cold)
         self.prices = ItemPrices(fairness.steady.exposure, offsets, self.listable, cold, self.providers, ledgers)
         self._fairness, self._policy, self.bounds_outdated = fairness, policy, False
-        self._steering = None
+        self._steering: Steering | None = None
         if self.bounds:
             membership = bound_membership(self.bounds, named_groupings(policy, catalogue, fairness), len(cold))
             self._steering = Steering(self.bounds, membership, self.listable)
+            # Bookings name their groups by this object.
+            if previous and previous._steering and previous._steering.keys == self._steering.keys:
+                self._steering.keys = previous._steering.keys
         self._wanted = Wanted(self.prices, self._steering, seed)
         self.strengths = _strengths(fairness, policy, consumer_groups)
         self.corrections: defaultdict[tuple[object, ...], Correction] = defaultdict(Correction)
@@ -91,7 +95,7 @@ class Sampler:
         ledgers = earlier.prices.ledgers if earlier else [ledger.copy() for ledger in self.prices.ledgers]
         other.corrections = earlier.corrections if earlier else deepcopy(self.corrections)
         other.prices, other._is_copy = self.prices.on(ledgers), True
-        other._wanted = Wanted(other.prices, self._steering, int(ledgers[0].lists))
+        other._wanted = Wanted(other.prices, self._steering, int(sum(ledger.lists for ledger in ledgers)))
         return other
 
     def draw(self, queries: Sequence[ListQuery]) -> list[RankedList]:
@@ -103,6 +107,27 @@ class Sampler:
                 ranked.plain_ranks = _plain_ranks(ranked.items, query)
             lists.append(ranked)
         return lists
+
+    def rebook(self, booking: Booking, items: Ints, changes: Floats) -> None:
+        """Changes the exposure, rank by rank, of a list that this sampler or an earlier one drew."""
+        ledger, steering, stratum = self.prices.ledgers[booking.stratum], self._steering, booking.stratum
+        members, steered = kernel.NO_MEMBERSHIPS, kernel.NO_BOUNDS.active
+        # Under other targets, what the list did for the old ones no longer matters.
+        if steering and booking.groups is steering.keys:
+            members, steered = steering.members, booking.steered
+            ledger.pressures(steering.keys)
+        counted = kernel.rebook(
+            np.ascontiguousarray(items, np.int32),
+            np.ascontiguousarray(changes, np.float32),
+            booking.weight,
+            self.prices.items(stratum),
+            bool(stratum & NARROWED),
+            ledger.unit,
+            members,
+            steered,
+            ledger.surplus,
+        )
+        ledger.advance(counted, 0.0, self.prices.half_life)
 
     def patch(self, patch: Patch) -> Mask:
         """Returns which of its items are listable. Bounds stay as they were resolved, and may become outdated."""
@@ -134,35 +159,41 @@ class Sampler:
 
     def _draw_fair(self, query: ListQuery) -> RankedList:
         narrowed, prices, steering = query.narrowed, self.prices, self._steering
-        ledger = self.prices.ledgers[narrowed]
         recorded, first_page = query.record or self._is_copy, query.first_rank == 1
-        weight = ledger.cap.weigh(query.user) if recorded else 0.0
-        novelty = ledger.cap.novelty(query.user)
+        stratum = NARROWED * narrowed + NEWCOMERS * query.newcomer
+        cap = prices.ledgers[stratum].cap
+        weight = cap.weigh(query.user) if recorded else 0.0
+        stratum += REGULARS * cap.is_regular(query.user)
+        ledger, attention = prices.ledgers[stratum], query.attention
+        if attention:
+            ranks = attention.weights(query.k, query.first_rank, query.newcomer)
+        else:
+            ranks = assumed_weights(query.k, query.first_rank)
         group = query.consumer_group if query.consumer_group in self.strengths else None
         band = bisect_left(self._band_ends, query.history_length) if first_page and not narrowed else BANDS
         strength = self.strengths[group][band]
         # Targets cost some bands more than their part of the budget, so the others must make up for it.
-        correction = self.corrections[group, band == BANDS if steering else band, novelty < 1]
-        bounds = steering.bounds(query, ledger, novelty < 1) if steering else kernel.NO_BOUNDS
+        correction = self.corrections[group, band == BANDS if steering else band, stratum]
+        bounds = steering.bounds(query, ledger, ranks.cumulative) if steering else kernel.NO_BOUNDS
         temperature = self._policy.temperature
         items, chances, kept, kept_first, unfit, trial, exposure = kernel.draw(
             np.ascontiguousarray(query.scored.keys, np.int32),
             np.ascontiguousarray(query.scored.chances, np.float32),
-            _ranks(query.k, query.first_rank),
-            prices.items(narrowed),
+            ranks.by_rank,
+            prices.items(stratum),
             steering.members if steering else kernel.NO_MEMBERSHIPS,
             bounds,
             *_limits(query.max_per),
             kernel.Terms(
                 self._random.getrandbits(63) if query.seed is None else query.seed % 2**63,
                 narrowed,
-                *prices.scales(narrowed),
+                *prices.scales(stratum),
+                ranks.trial_rank,
                 strength.beta * correction.factor,
                 strength.typical_level,
                 strength.temperature if temperature is None else temperature,
-                strength.exploration if first_page else 0.0,
+                strength.exploration * ranks.noticed if first_page else 0.0,
                 weight,
-                weight * novelty,
                 ledger.unit,
             ),
         )
@@ -170,11 +201,15 @@ class Sampler:
             return RankedList(items, chances, 1.0, 0.0, narrowed)
         ranked = RankedList(items, chances, kept, weight, narrowed, unfit=unfit, trial=trial)
         if recorded:
-            ledger.advance(exposure, weight, prices.half_life / novelty)
+            ledger.advance(exposure, weight, prices.half_life)
             if strength.sacrifice:
                 correction.observe(1 - (1 - min(kept, kept_first)) / strength.sacrifice, weight, strength.most_factor)
-        if steering and (narrowed or query.withheld is not None):
+        restricted = narrowed or query.withheld is not None
+        if steering and restricted:
             ranked.choices = steering.choices(query, bounds)
+        if attention and weight:
+            groups, size = steering.keys if steering else (), _BOOKING_BYTES + restricted * len(bounds.active)
+            ranked.booking = Booking(stratum, weight, ranks.by_rank[1], groups, bounds.active, size)
         return ranked
 
 
@@ -214,11 +249,3 @@ def _plain_ranks(items: Ints, query: ListQuery) -> Ints:
     found = np.flatnonzero(np.isin(ranked, items))
     by_key = found[np.argsort(ranked[found])]
     return query.first_rank + by_key[np.searchsorted(ranked[by_key], items)]
-
-
-@lru_cache(maxsize=256)
-def _ranks(k: int, first_rank: int) -> Floats:
-    exposure = exposure_weights(k, first_rank)
-    # Cut off where it no longer counts, since numbers near the least that a float can hold are slow.
-    exposure[exposure < 1e-12] = 0
-    return np.array([discounts(k, first_rank), exposure], np.float32)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.sparse import csr_array
 
-from multifr.data.arrays import NO_ITEMS, Ints, Mask
+from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
 from multifr.data.groups import fold
 from multifr.data.sharing import shared
 from multifr.data.splicing import replace_rows, shared_rows
@@ -33,7 +33,7 @@ class Steering:
 
     def __init__(self, bounds: list[Bound], membership: csr_array, listable: Mask) -> None:
         self._bounds = bounds
-        self._keys = tuple(map(_key, bounds))
+        self.keys = tuple(map(_key, bounds))
         rows = membership.indptr.astype(np.int32), membership.indices.astype(np.int32)
         self.members = Memberships(*shared_rows(*rows, membership.data.astype(np.float32)))
         by_bound = membership.multiply(listable[:, None]).T.tocsr()
@@ -69,17 +69,17 @@ class Steering:
         outside = abs(self._listable_drift - self._drift) <= _MOST_DRIFT * (self._n_listable - self._sizes)
         return bool((inside & outside).all())
 
-    def bounds(self, query: ListQuery, ledger: Ledger, regular: bool) -> Bounds:
+    def bounds(self, query: ListQuery, ledger: Ledger, cumulative: Floats) -> Bounds:
         """A list is steered by, and steers, the bounds that cover its placement and on which it has a choice."""
         active = self._in_placement.get(query.placement, self._everywhere)
         if query.narrowed:
             inside, outside = room(query.scored, query.max_per, self.members, len(active))
-            active = active & had_choice(inside, outside, query.k, self._low, self._high)
+            active = active & had_choice(inside, outside, cumulative, self._low, self._high)
         elif query.withheld is not None:
-            active = active & ~self._choice_lost(query, query.withheld)
-        return Bounds(ledger.pressures(self._keys, regular), active, *self._fixed)
+            active = active & ~self._choice_lost(query, query.withheld, cumulative)
+        return Bounds(ledger.pressures(self.keys), ledger.surplus, active, *self._fixed)
 
-    def _choice_lost(self, query: ListQuery, withheld: Ints) -> Mask:
+    def _choice_lost(self, query: ListQuery, withheld: Ints, cumulative: Floats) -> Mask:
         """The bounds on which these items narrow what an open list can do, and leave it no choice.
 
         Counted on the catalogue, since a large one's candidates are only a sample of each group.
@@ -90,7 +90,8 @@ class Steering:
             before, after = self._room_without(past, k), self._room_without(np.concatenate([past, withheld]), k)
             shrunk = np.flatnonzero((before[0] != after[0]) | (before[1] != after[1]))
             if len(shrunk):
-                lost[shrunk] = ~had_choice(after[0][shrunk], after[1][shrunk], k, self._low[shrunk], self._high[shrunk])
+                inside, outside = after[0][shrunk], after[1][shrunk]
+                lost[shrunk] = ~had_choice(inside, outside, cumulative, self._low[shrunk], self._high[shrunk])
         return lost
 
     def _room_without(self, items: Ints, k: int) -> tuple[Ints, Ints]:
@@ -110,7 +111,7 @@ class Steering:
 
     def lifted(self, ledgers: Sequence[Ledger], count: int, rng: np.random.Generator) -> Ints:
         """Some items of the dearest groups, which a search by relevance alone might never come across."""
-        every = [ledger.pressures(self._keys, regulars) for ledger in ledgers for regulars in (False, True)]
+        every = [ledger.pressures(self.keys) for ledger in ledgers]
         pressures, (starts, members) = np.max(every, axis=0), self._by_bound
         # A floor that holds without a price still needs its items found, or no narrowed list would have a choice.
         weights = (np.maximum(pressures, 0) ** 2 + 1e-4) * (self._low > 0) * (self._sizes > 0)

@@ -18,28 +18,36 @@ class Wanted:
         self._prices, self._steering = prices, steering
         self._rng = np.random.default_rng(seed)
         self._items, self._chosen_at = NO_ITEMS, -np.inf
+        self._stratum, self._lists_at_turn = 0, [0.0] * len(prices.ledgers)
 
     def items(self) -> Ints:
         ledgers = self._prices.ledgers
-        lists = ledgers[0].lists + ledgers[1].lists
+        lists = sum([ledger.lists for ledger in ledgers])
         if lists - self._chosen_at >= _ROTATE_EVERY:
             lifted = self._steering.lifted(ledgers, _LIFTED, self._rng) if self._steering else NO_ITEMS
-            cold = self._owed(narrowed=ledgers[1].lists > ledgers[0].lists)
-            self._items, self._chosen_at = np.union1d(cold, lifted).astype(np.int32), lists
+            self._items, self._chosen_at = np.union1d(self._owed(self._next_stratum()), lifted).astype(np.int32), lists
         return self._items
+
+    def _next_stratum(self) -> int:
+        """Those with new lists take turns, so that trials in a busy one do not stand in for the others'."""
+        ledgers = self._prices.ledgers
+        later = [(self._stratum + step) % len(ledgers) for step in range(1, len(ledgers) + 1)]
+        self._stratum = next((each for each in later if ledgers[each].lists > self._lists_at_turn[each]), self._stratum)
+        self._lists_at_turn[self._stratum] = ledgers[self._stratum].lists
+        return self._stratum
 
     def outdate(self) -> None:
         self._chosen_at = -np.inf
 
-    def _owed(self, narrowed: bool) -> Ints:
+    def _owed(self, stratum: int) -> Ints:
         """The least shown cold item of each provider, then the next of each, and so on."""
         # Newest first, so that today's arrival does not queue behind old dead stock.
         keys, older = np.split(self._prices.cold.keys[::-1], [_LOOKED_AT])
         keys = np.append(keys, older if len(older) <= _LOOKED_AT else self._rng.choice(older, _LOOKED_AT))
-        exposure = self._prices.exposure(keys, narrowed)
+        exposure = self._prices.exposure(keys, stratum)
         keys, exposure = keys[exposure < OWED], exposure[exposure < OWED]
         providers = self._prices.providers.codes[keys]
         order = np.lexsort((exposure, providers))
         turns = np.empty(len(keys), np.intp)
         turns[order] = np.arange(len(keys)) - providers[order].searchsorted(providers[order])
-        return keys[np.lexsort((self._prices.items(narrowed).tried[providers], turns))[:_COLD]]
+        return keys[np.lexsort((self._prices.items(stratum).tried[providers], turns))[:_COLD]]

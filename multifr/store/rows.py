@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from multifr.data.event_types import RATING, RETURN, UNTYPED, meaning, stored_type
+from multifr.data.event_types import IMPRESSION, RATING, RETURN, UNTYPED, meaning, stored_type
 from multifr.data.groups import POOLED, POPULARITY, fold
 
 MAX_ID_LENGTH = 256
@@ -37,6 +37,8 @@ MAX_GROUPS_PER_ATTRIBUTE = 100_000
 NO_NUL = r"^[^\x00]*$"
 # A guest is stored as the user whose id is this and the session's id.
 GUEST_PREFIX = "\x1fguest:"
+# As the service makes them.
+REQUEST_ID = re.compile(r"^[0-9a-f]{32}$")
 
 
 def _digits(value: object) -> object:
@@ -120,12 +122,21 @@ class Interaction(Strict):
     revenue: float | None = Field(
         None, ge=-MAX_REVENUE, le=MAX_REVENUE, description="What all its units brought in. A return's is taken off."
     )
-    request_id: Id | None = Field(None, description="The list that led to this interaction.")
+    request_id: Id | None = Field(
+        None, description="The list that led to it. An `impression` with one says that this tile was seen."
+    )
     event_id: Id | None = Field(None, description="Interactions that share it are the same one.")
+
+    @property
+    def is_seen_tile(self) -> bool:
+        """Such an impression belongs to its list, and not to the user's events."""
+        return self.event_type == IMPRESSION and not self.returned and bool(REQUEST_ID.fullmatch(self.request_id or ""))
 
     @model_validator(mode="after")
     def _by_somebody(self) -> Self:
-        if self.user_id is None and self.session_id is None:
+        if self.user_id is None and self.session_id is None and not self.is_seen_tile:
+            if self.event_type == IMPRESSION:
+                raise ValueError("give the list's `request_id` unchanged, or else a `user_id` or a `session_id`")
             raise ValueError("give a `user_id`, or a guest's `session_id`")
         return self
 

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from multifr.errors import InvalidInput
 from multifr.fairness.policy import Policy
 from multifr.service.lists.rules import RuleBook
-from multifr.service.lists.schemas import PlacementDefaults, Selection
+from multifr.service.lists.schemas import PlacementSettings, Selection
 
 Options = TypeVar("Options", bound=Selection)
 
@@ -31,7 +31,7 @@ class Defaults:
         if name not in self.policy.placements:
             return options
         if name not in self._read:
-            defaults = PlacementDefaults.model_validate(self.policy.placements[name])
+            defaults = PlacementSettings.model_validate(self.policy.placements[name])
             self._read[name] = defaults.model_dump(exclude_unset=True)
         given, taken = options.model_fields_set, vars(options)
         missing = {
@@ -44,7 +44,7 @@ def check_defaults(policy: Policy, rule_book: RuleBook) -> None:
     """Refuses what a request with these options would be refused for."""
     for name, options in policy.placements.items():
         try:
-            rule_book.check(PlacementDefaults.model_validate(options))
+            rule_book.check(PlacementSettings.model_validate(options))
         except ValidationError as error:
             place = "body", "placements", name
             faults = [fault | {"loc": (*place, *fault["loc"])} for fault in error.errors()]

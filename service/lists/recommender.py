@@ -145,4 +145,5 @@ class Recommender:
         self.served[request.source] += 1
         if request.query.record:
             self._list_log.append(request.log_entry(request_id, ranked, serving))
+            self._live.impressions.remember(request_id, request.arm.name, request.query, ranked)
         return request.reply(request_id, ranked, self._live.items)

@@ -18,7 +18,7 @@ from multifr.service.lists.cursors import read_cursor, write_cursor
 from multifr.service.lists.rules import rules_of
 from multifr.service.lists.schemas import ListOptions
 from multifr.service.live.follower import Live
-from multifr.service.live.ids import ItemIds
+from multifr.service.live.ids import ItemIds, stand_in_key
 from multifr.service.live.serving import Arm, Serving
 from multifr.store.users.guests import guest_id
 
@@ -49,7 +49,7 @@ class ListRequest:
 
     def resolve(self, live: Live, serving: Serving) -> None:
         """Turns ids and options into a query. Whatever is wrong with the request shows here, before any draw."""
-        options, rule_book = self.options, serving.rule_book
+        options, rule_book, placement = self.options, serving.rule_book, self.options.placement or ""
         user, history = self._identify(live, serving)
         self.rules, max_per = rules_of(options), rule_book.max_per(options)
         self.first_page, earlier = None, NO_ITEMS
@@ -73,7 +73,9 @@ class ListRequest:
             consumer_group=group_label(self.arm.consumer_groups, user),
             seed=options.seed,
             explain=options.explain,
-            placement=options.placement or "",
+            placement=placement,
+            newcomer=not len(history.items),
+            attention=live.impressions.in_force(placement, serving.policy),
         )
         if options.repeats == "only":
             query.candidates = (
@@ -119,6 +121,8 @@ class ListRequest:
             first_page=self.first_page,
             narrowed=ranked.narrowed,
             choices=pack_choices(ranked.choices, ranked.unfit) if ranked.choices or ranked.unfit else b"",
+            measure="seen" if query.attention else "served",
+            newcomer=query.newcomer,
         )
 
     def reply(self, request_id: str, ranked: RankedList, ids: ItemIds) -> Reply:
@@ -154,8 +158,7 @@ class ListRequest:
         if visitor is None:
             return GUEST, History.of_guest(np.unique(live.items.known(self.history)), scorer.now)
         if user is None:
-            # An id that has no key yet gets a negative one, so that the ledger can cap a busy stranger too.
-            user = GUEST - 1 - (live.pseudonyms.of(visitor) & 0x3FFFFFFF)
+            user = stand_in_key(live.pseudonyms.of(visitor))
         return user, scorer.histories.of(max(user, GUEST))
 
     def _withhold(self, items: Ints) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import orjson
 from fastapi import APIRouter, Query, Request, Response
@@ -22,11 +22,13 @@ from multifr.service.lists.schemas import (
 )
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
-from multifr.service.runtime import RuntimeDep
+from multifr.service.runtime import Runtime, RuntimeDep
 from multifr.store.database import in_chunks
 
 _LISTS_PER_TURN = 32
 _HEADERS = [(b"content-type", b"application/json"), (b"cache-control", b"no-store")]
+
+Asked = TypeVar("Asked", bound=ListOptions)
 
 router = APIRouter(tags=["lists"])
 
@@ -37,23 +39,30 @@ class _Uncached(Response):
         self.raw_headers = [*_HEADERS, (b"content-length", b"%d" % len(body))]
 
 
+def _completed(options: Asked, request: Request, runtime: Runtime) -> Asked:
+    """With its placement's defaults. A list that nobody has asked to see is not recorded."""
+    options, scope = runtime.recommender.with_defaults(options), request.scope
+    purposes = [value for name, value in scope["headers"] if name == b"sec-purpose"]
+    if scope["method"] == "HEAD" or (purposes and b"prefetch" in b",".join(purposes)):
+        return options.model_copy(update={"record": False})
+    return options
+
+
 @router.get("/recommend/{user_id:text}", response_model=Recommendations, openapi_extra=needs("recommend"))
 async def recommend(
     user_id: PathId, options: Annotated[ListOptions, Query()], request: Request, runtime: RuntimeDep
 ) -> Response:
     """A list for one user. An unknown user gets popular items."""
     # shortcut.py calls this with the same arguments.
-    options = runtime.recommender.with_defaults(options)
+    options = _completed(options, request, runtime)
     await runtime.live.read_imports_of([user_id])
-    if request.method == "HEAD":
-        options = options.model_copy(update={"record": False})
     return _Uncached(orjson.dumps(await runtime.recommender.one(ListRequest(user_id, options))))
 
 
 @router.post("/recommend", response_model=Batch | Recommendations, openapi_extra=needs("recommend"))
-async def recommend_batch_or_guest(body: BatchOrGuest, runtime: RuntimeDep) -> Response:
+async def recommend_batch_or_guest(body: BatchOrGuest, request: Request, runtime: RuntimeDep) -> Response:
     """A list for each of `user_ids`, or one for a guest with the given `session_id` or `history`."""
-    body = runtime.recommender.with_defaults(body)
+    body = _completed(body, request, runtime)
     if body.user_ids is None:
         asked = ListRequest(None, body, history=body.history or (), session_id=body.session_id)
         return _Uncached(orjson.dumps(await runtime.recommender.one(asked)))
@@ -80,21 +89,22 @@ async def recommend_batch_or_guest(body: BatchOrGuest, runtime: RuntimeDep) -> R
 
 
 @router.post("/page", response_model=Page, openapi_extra=needs("recommend"))
-async def page(body: PageRequest, runtime: RuntimeDep) -> Response:
+async def page(body: PageRequest, request: Request, runtime: RuntimeDep) -> Response:
     """Several lists for one visitor, with no item twice. Each row is logged as a list of its own."""
     await runtime.live.read_imports_of([body.user_id])
-    recommender = runtime.recommender
-    rows = [ListRequest(body.user_id, recommender.with_defaults(row), session_id=body.session_id) for row in body.rows]
+    rows = [
+        ListRequest(body.user_id, _completed(row, request, runtime), session_id=body.session_id) for row in body.rows
+    ]
     with runtime.admission.pacer.timing(1):
-        return _Uncached(orjson.dumps({"rows": recommender.page(rows)}))
+        return _Uncached(orjson.dumps({"rows": runtime.recommender.page(rows)}))
 
 
 @router.post("/rank", response_model=Recommendations, openapi_extra=needs("recommend"))
-async def rank(body: RankRequest, runtime: RuntimeDep) -> Response:
+async def rank(body: RankRequest, request: Request, runtime: RuntimeDep) -> Response:
     """The best `k` of the caller's candidates, such as search results, under the same policy."""
     await runtime.live.read_imports_of([body.user_id])
     asked = ListRequest(
-        body.user_id, runtime.recommender.with_defaults(body), candidates=body.item_ids, session_id=body.session_id
+        body.user_id, _completed(body, request, runtime), candidates=body.item_ids, session_id=body.session_id
     )
     return _Uncached(orjson.dumps(await runtime.recommender.one(asked)))
 

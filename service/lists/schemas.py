@@ -10,7 +10,7 @@ from multifr.audit.queries import Duration
 from multifr.data.groups import fold
 from multifr.data.rules import Range
 from multifr.errors import InvalidInput
-from multifr.fairness.policy import Placement
+from multifr.fairness.policy import Measure, Placement
 from multifr.measurement.metrics import CUTOFF
 from multifr.store.rows import MAX_ATTRIBUTE_LENGTH, MAX_BATCH, MAX_ID_LENGTH, MAX_MAGNITUDE, MAX_NUMBERS, Id, Strict
 
@@ -106,6 +106,12 @@ class PlacementDefaults(RuleOptions):
         "policy's `allow_repeats` says so or, without that, where training found that users choose things again.",
     )
     explain: bool = _default(False, description="Adds each item's reasons.")
+
+
+class PlacementSettings(PlacementDefaults):
+    """What the policy may hold for a placement."""
+
+    measure: Measure | None = None
 
 
 class ListOptions(Selection, PlacementDefaults):

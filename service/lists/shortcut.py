@@ -1,18 +1,20 @@
-"""Calls the route `recommend` without FastAPI, whose routing and validation cost more than the list does."""
+"""Serves a list, and takes its impressions, without FastAPI, whose routing and validation cost more than either."""
 
 from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl
 
-from fastapi import Request
+from fastapi import Request, Response
 from pydantic import TypeAdapter, ValidationError
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from multifr.errors import MultifrError
+from multifr.service.impressions import report_if_only_tiles
 from multifr.service.lists.routes import recommend
 from multifr.service.lists.schemas import ListOptions
 from multifr.service.paths import PathId
-from multifr.service.problems import problem_for
+from multifr.service.problems import problem, problem_for
 from multifr.service.runtime import Runtime
 
 _PREFIX = "/recommend/"
@@ -43,6 +45,8 @@ class Shortcut:
         self._app, self._runtime = app, runtime
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") == "POST" and scope["path"] == "/interactions":
+            return await self._interactions(scope, receive, send)
         if scope.get("method") not in ("GET", "HEAD") or not scope["path"].startswith(_PREFIX):
             return await self._app(scope, receive, send)
         try:
@@ -54,3 +58,19 @@ class Shortcut:
         except MultifrError as error:
             reply = problem_for(error)
         await reply(scope, receive, send)
+
+    async def _interactions(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            first = await receive()
+        except HTTPException as error:
+            return await problem(error.status_code, error.detail)(scope, receive, send)
+        unread = [first]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        # A body that comes in parts is a large one, to which FastAPI adds little.
+        accepted = None if first.get("more_body") else report_if_only_tiles(self._runtime, first.get("body", b""))
+        if accepted is None:
+            return await self._app(scope, replay, send)
+        await Response(b'{"accepted":%d}' % accepted, media_type="application/json")(scope, receive, send)

@@ -8,10 +8,12 @@ from contextlib import suppress
 import structlog
 from sqlalchemy import Connection
 
+from multifr.data.arrays import Floats, Ints
 from multifr.data.ids import Digests
 from multifr.data.inventory import Inventory
 from multifr.data.patch import Patch
 from multifr.errors import Unavailable
+from multifr.fairness.lists import Booking
 from multifr.ranking.model import ServingModel
 from multifr.ranking.warming import warm_up
 from multifr.scoring.live import EventChanges
@@ -20,6 +22,7 @@ from multifr.scoring.recount import Recount
 from multifr.scoring.scorer import Scorer
 from multifr.service.live.ids import ItemIds, NewIds, UserIds
 from multifr.service.live.imports import UnreadImport
+from multifr.service.live.impressions import Impressions
 from multifr.service.live.ledgers import Ledgers
 from multifr.service.live.loader import Loader
 from multifr.service.live.records import Records, Update, read_update
@@ -62,7 +65,8 @@ class Live:
         self.sessions = Sessions(self.erased, store.settings.guest_retention_days)
         self.records = Records()
         self.serving: Serving | None = None
-        self.ledgers = Ledgers(store)
+        self.impressions = Impressions(self.erased, self._rebook)
+        self.ledgers = Ledgers(store, self.impressions)
         self.loader = Loader(store.artifacts)
         self.store_fault: str | None = None
         self._store = store
@@ -232,6 +236,10 @@ class Live:
             self._next_recount = time.monotonic() + rest
         for position in taken_in:
             log.info("import is taken in", position=position)
+
+    def _rebook(self, arm: str, booking: Booking, items: Ints, changes: Floats) -> None:
+        if self.serving and arm in self.serving.arms:
+            self.serving.arms[arm].ranker.sampler.rebook(booking, items, changes)
 
     def _scorers(self) -> list[Scorer]:
         return list(self.serving.scorers.values()) if self.serving else []

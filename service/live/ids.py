@@ -5,12 +5,17 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from sqlalchemy import ColumnElement, Connection
 
-from multifr.data.arrays import Ints
+from multifr.data.arrays import GUEST, Ints
 from multifr.data.ids import Digests, Directory, Names, StoredIds
 from multifr.store.entities.ids import NewIds, look_up_users, read_new_ids
 from multifr.store.entities.members import ITEMS, USERS, Side
 
 _CACHED_ITEMS = 30_000
+
+
+def stand_in_key(pseudonym: int) -> int:
+    """An id that has no key yet gets a negative one, so that the ledger can cap a busy stranger too."""
+    return GUEST - 1 - (pseudonym & 0x3FFFFFFF)
 
 
 class Ids:

@@ -1,4 +1,4 @@
-"""This process's exposure ledger for each arm, kept in step with the other processes'."""
+"""This process's exposure ledgers, by arm and stratum, and its impressions, kept in step with the other processes'."""
 
 import asyncio
 import secrets
@@ -10,7 +10,8 @@ from contextlib import suppress
 import structlog
 
 from multifr.errors import Conflict, Unavailable
-from multifr.fairness.ledger import Ledger
+from multifr.fairness.ledger import STRATA, Ledger
+from multifr.service.live.impressions import Impressions
 from multifr.store.ledger import checkpoints
 from multifr.store.ledger.bundles import Bundle
 from multifr.store.ledger.journal import PAGE, open_journal
@@ -20,8 +21,9 @@ _SYNC_SECONDS = 0.5
 _CHECKPOINT_SECONDS = 30.0
 _MAX_UNSENT = 16
 _MAX_WRITERS = 1024
-# Each arm has one for open lists and one for narrowed ones.
-_MAX_LEDGERS = 64
+_MAX_LEDGERS = 32 * len(STRATA)
+# Lists wait while these are settled.
+_SETTLED_AT_ONCE = 100
 
 log = structlog.get_logger()
 
@@ -32,7 +34,8 @@ class Ledgers:
     In an outage each process goes on pricing from its own traffic, and hands that to the others afterwards.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, impressions: Impressions) -> None:
+        self._impressions = impressions
         self.fault: str | None = None
         self._database, self._journal = store.traffic, open_journal(store)
         self._by_arm: OrderedDict[str, Ledger] = OrderedDict()
@@ -72,6 +75,8 @@ class Ledgers:
         self._journal.close()
 
     async def sync(self) -> None:
+        while self._impressions.settle(_SETTLED_AT_ONCE):
+            await asyncio.sleep(0)
         try:
             if not self._restored:
                 self._restore(await asyncio.to_thread(checkpoints.load, self._database))
@@ -116,6 +121,8 @@ class Ledgers:
         def adopt(bundle: Bundle) -> None:
             self._by_arm.update({arm: Ledger.from_bytes(part) for arm, part in bundle.by_arm.items()})
             self._merged.update(bundle.serials)
+            if bundle.impressions:
+                self._impressions.restore(bundle.impressions)
 
         if checkpoint is not None:
             _if_readable(checkpoint, adopt)
@@ -123,10 +130,10 @@ class Ledgers:
 
     def _queue_delta(self) -> None:
         deltas = {arm: delta for arm, ledger in list(self._by_arm.items()) if (delta := ledger.take_delta())}
-        if deltas:
+        if (news := self._impressions.take_delta()) or deltas:
             self._serial += 1
             self._note_merged(self._name, self._serial)
-            self._unsent.append(Bundle({self._name: self._serial}, deltas).to_bytes())
+            self._unsent.append(Bundle({self._name: self._serial}, deltas, news).to_bytes())
 
     async def _exchange(self) -> None:
         # While a delta waits, the ledgers sum up the next one, so an outage takes no more memory as it lasts.
@@ -148,6 +155,8 @@ class Ledgers:
             self._note_merged(writer, serial)
             for arm, delta in bundle.by_arm.items():
                 self._ledger(arm).merge(delta)
+            if bundle.impressions:
+                self._impressions.merge(bundle.impressions)
 
     def _note_merged(self, writer: str, serial: int) -> None:
         self._changed = True
@@ -167,7 +176,8 @@ class Ledgers:
         self._queue_delta()
         if not self._changed:
             return
-        bundle = Bundle(dict(self._merged), {arm: ledger.to_bytes() for arm, ledger in list(self._by_arm.items())})
+        used = {arm: ledger.to_bytes() for arm, ledger in list(self._by_arm.items()) if ledger.lists}
+        bundle = Bundle(dict(self._merged), used, self._impressions.to_bytes())
         await asyncio.to_thread(checkpoints.save, self._database, bundle.to_bytes())
         self._changed = False
 

@@ -8,7 +8,7 @@ from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
 from multifr.data.inventory import Inventory
 from multifr.data.patch import Patch
-from multifr.fairness.ledger import NARROWED
+from multifr.fairness.ledger import STRATA
 from multifr.fairness.policy import Policy
 from multifr.fairness.split import MAIN
 from multifr.ranking.model import ServingModel
@@ -65,8 +65,8 @@ class Serving:
     def _arm(self, name: str, version: str, policy: Policy, ledgers: Ledgers, previous: "Serving | None") -> Arm:
         groups = self.consumer_groups[policy.burden_sharing].pooled() if policy.burden_sharing else None
         replaced = previous.arms[name].ranker if previous and name in previous.arms else None
-        model, both = self.models[version], (ledgers.of(name), ledgers.of(name + NARROWED))
-        ranker = Ranker(self.scorers[version], model.fairness, self.catalogue, policy, both, groups, replaced)
+        model, own = self.models[version], [ledgers.of(name + stratum) for stratum in STRATA]
+        ranker = Ranker(self.scorers[version], model.fairness, self.catalogue, policy, own, groups, replaced)
         return Arm(name, version, model, policy, ranker, groups)
 
     def reflects(self, records: Records) -> bool:

@@ -65,6 +65,8 @@ class Monitor:
         ]
         if live.serving:
             samples.append(MetricSample("serving", {"model_version": live.serving.version}, 1))
+        for placement, stopped in live.impressions.stopped(live.records.policy).items():
+            samples.append(MetricSample("impressions_stopped", {"placement": placement}, stopped))
         return samples + self.requests.samples()
 
     def _read_jobs(self) -> list[MetricSample]:

@@ -23,6 +23,7 @@ _OF_A_REPLICA = {
     "list_log_dropped": ("counter", "Served lists that the audit will never see, because the buffer was full."),
     "processes": ("gauge", "API processes."),
     "serving": ("gauge", "Processes that serve this version."),
+    "impressions_stopped": ("gauge", "Processes that find that a placement's impressions have stopped."),
     "fault": ("gauge", "Processes that cannot reach the database, share the ledger, or load a wanted version."),
 }
 # The same on every replica.

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from sqlalchemy import Connection, func, select
 
@@ -91,6 +91,17 @@ def of_traffic(last_list_at: float | None, quiet_minutes: float) -> list[Finding
     stopped = time.time() - last_list_at > 60 * quiet_minutes
     summary = f"No list has been served for {quiet_minutes:g} minutes." if stopped else "Lists are served again."
     return [Finding("traffic", "traffic", stopped, summary, {"last_list_at": moment(last_list_at)})]
+
+
+def of_impressions(stopped: Mapping[str, bool], open_keys: Collection[str]) -> list[Finding]:
+    """`stopped` is by placement."""
+    findings, gone = [], _of_kind("impressions", open_keys)
+    for placement, is_wrong in stopped.items():
+        gone.discard(key := _key("impressions", placement))
+        where = f"placement {placement}" if placement else "lists without a placement"
+        summary = f"Impressions have stopped for {where}." if is_wrong else f"No impressions are missing for {where}."
+        findings.append(Finding("impressions", key, is_wrong, summary, {"placement": placement or None}))
+    return findings + [Finding("impressions", key, False, "Impressions are no longer expected.", None) for key in gone]
 
 
 def of_jobs(connection: Connection, since: float | None) -> tuple[list[Finding], float | None]:

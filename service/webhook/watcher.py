@@ -69,6 +69,7 @@ class Watcher:
         runtime = self._runtime
         found, jobs_until = runtime.store.records.fetch(findings.of_jobs, watch.jobs_until)
         if serving := runtime.live.serving:
+            found += findings.of_impressions(runtime.live.impressions.stopped(serving.policy), watch.open_keys())
             # A busy audit must not hold back the rest.
             with suppress(Unavailable):
                 runtime.list_log.flush()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from multifr.data.groups import Grouping
+from multifr.fairness.attention import assumed_weights
 from multifr.fairness.choice import had_choice, room, share_range
 from multifr.fairness.kernel import Memberships
 from multifr.fairness.lists import MaxPer
@@ -17,7 +18,9 @@ from multifr.scoring.scored import Scored
 def test_the_range_is_that_of_every_possible_list(inside, outside, k, first_rank):
     weights = exposure_weights(min(k, inside + outside), first_rank)
     shares = [weights @ order / weights.sum() for order in permutations([1] * inside + [0] * outside, len(weights))]
-    assert share_range(inside, outside, k) == pytest.approx((min(shares), max(shares)))
+    assert share_range(inside, outside, assumed_weights(k, first_rank).cumulative) == pytest.approx(
+        (min(shares), max(shares))
+    )
 
 
 def test_a_list_has_a_choice_only_if_it_could_both_meet_and_miss():
@@ -34,7 +37,7 @@ def test_a_list_has_a_choice_only_if_it_could_both_meet_and_miss():
         (0, 0, 0.35, 1, False),
     ]
     inside, outside, low, high, expected = map(np.array, zip(*cases, strict=True))
-    assert had_choice(inside, outside, 20, low, high).tolist() == expected.tolist()
+    assert had_choice(inside, outside, assumed_weights(20, 1).cumulative, low, high).tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize("seed", range(5))

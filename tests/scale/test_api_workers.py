@@ -8,6 +8,7 @@ import signal
 import socket
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import httpx
 import pytest
@@ -16,6 +17,7 @@ import yaml
 from benchmarks.harness.processes import descendants
 from multifr.audit.log.context import Context
 from multifr.audit.log.upkeep import catch_up
+from multifr.service.live.impressions import Impressions
 from multifr.service.live.ledgers import Ledgers
 from multifr.service.metrics.routes import FAMILIES
 from multifr.settings import Settings
@@ -82,7 +84,7 @@ def test_two_workers_count_as_one_service_and_lose_nothing_when_stopped(start_se
     with Store.open(Settings(home=server.home)) as store:
         catch_up(Context(store))
         assert len(logged_lists(store)) == served + 1
-        ledgers = Ledgers(store)
+        ledgers = Ledgers(store, Impressions(set(), Mock()))
         asyncio.run(ledgers.sync())
         assert ledgers.of("").lists == pytest.approx(served + 1)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from sqlalchemy import delete
 
 from multifr.errors import InvalidInput, Unavailable
+from multifr.service.live.impressions import Impressions
 from multifr.service.live.ledgers import Ledgers
 from multifr.settings import Settings
 from multifr.store.ledger import checkpoints
@@ -34,7 +36,7 @@ def shared(request, tmp_path):
 
 
 async def joined(store):
-    ledgers = Ledgers(store)
+    ledgers = Ledgers(store, Impressions(set(), Mock()))
     await ledgers.sync()
     return ledgers
 
@@ -166,7 +168,7 @@ def test_the_ledger_is_whole_again_after_redis_comes_back_empty(tmp_path, redis_
 
 def test_no_ranker_is_built_on_a_ledger_that_is_still_to_be_loaded(embedded_store):
     with pytest.raises(Unavailable):
-        Ledgers(embedded_store).of("")
+        Ledgers(embedded_store, Impressions(set(), Mock())).of("")
 
 
 @pytest.mark.parametrize("stored", [b"damaged", b'{"format": 999}\n', Bundle({"x": 1}, {"": b"damaged"}).to_bytes()])

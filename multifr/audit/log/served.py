@@ -54,6 +54,8 @@ class ServedList:
     first_page: str | None = None
     narrowed: bool = False
     choices: bytes = b""
+    measure: str = "served"
+    newcomer: bool = False
 
 
 def new_request_id() -> str:

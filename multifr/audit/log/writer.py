@@ -61,6 +61,9 @@ class ListLog:
         else:
             self._refused += 1
 
+    def append_impressions(self, request_id: str, items: list[int]) -> None:
+        """This log has no place for them yet."""
+
     def flush(self, spread_seconds: float = 0) -> None:
         """Returns when every list appended before the call is stored. Raises `Unavailable` and keeps them if not."""
         with self._writing:

@@ -23,11 +23,11 @@ from multifr.store.users.owners import with_owners
 
 
 def add_interactions(database: Database, rows: Sequence[Interaction]) -> None:
-    """Events that are already stored, or that predate their user's erasure, add nothing."""
+    """Events that are already stored, or that predate their user's erasure, add nothing. Nor do seen tiles."""
     with logged(database) as change:
         connection = change.connection
         liked_from = _min_rating(connection, rows)
-        rows = without_erased(connection, rows)
+        rows = without_erased(connection, [row for row in rows if not row.is_seen_tile])
         users = ensure_keys(connection, USERS, (row.user_id for row in rows if row.user_id), change.position)
         items = ensure_keys(connection, ITEMS, (row.item_id for row in rows), change.position)
         note_gone(connection, ITEMS.members.c.batch == change.position, change.received_at)

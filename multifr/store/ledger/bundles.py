@@ -12,7 +12,7 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Bundle:
-    """A part of the ledger for each arm.
+    """A part of the ledger for each arm and stratum, and what is known of `impressions`.
 
     Every process numbers its deltas, and `serials` holds the last number of each process that the bundle includes.
     So a delta that arrives twice, or that a checkpoint holds already, is counted once.
@@ -20,11 +20,12 @@ class Bundle:
 
     serials: dict[str, int]
     by_arm: dict[str, bytes]
+    impressions: bytes = b""
 
     def to_bytes(self) -> bytes:
         sizes = {arm: len(part) for arm, part in self.by_arm.items()}
         header = json.dumps({"format": FORMAT, "serials": self.serials, "sizes": sizes})
-        return b"".join([header.encode(), b"\n", *self.by_arm.values()])
+        return b"".join([header.encode(), b"\n", *self.by_arm.values(), self.impressions])
 
     @classmethod
     def from_bytes(cls, packed: bytes) -> Self:
@@ -32,4 +33,5 @@ class Bundle:
         header = json.loads(stream.readline())
         if header["format"] > FORMAT:
             raise Conflict("The exposure ledger was written by a newer multifr. Upgrade this one.")
-        return cls(header["serials"], {arm: stream.read(size) for arm, size in header["sizes"].items()})
+        by_arm = {arm: stream.read(size) for arm, size in header["sizes"].items()}
+        return cls(header["serials"], by_arm, stream.read())

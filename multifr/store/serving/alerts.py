@@ -44,13 +44,14 @@ lease = Table(
     Column("jobs_until", Double),
 )
 
-Kind = Literal["target", "budget", "consumer_gap", "job", "traffic"]
+Kind = Literal["target", "budget", "consumer_gap", "job", "traffic", "impressions"]
 _EVENTS: dict[Kind, tuple[str, str]] = {
     "target": ("missed", "recovered"),
     "budget": ("exceeded", "recovered"),
     "consumer_gap": ("confirmed", "closed"),
     "job": ("failed", "recovered"),
     "traffic": ("stopped", "resumed"),
+    "impressions": ("stopped", "resumed"),
 }
 
 

@@ -2,6 +2,7 @@
 
 import { byId } from "../lib/dom.js";
 import { auditQuery } from "../lib/view.js";
+import { showAttention } from "./attention.js";
 import { loadExperiment, showExperiment, showPlacements } from "./comparisons.js";
 import { showExposure } from "./exposure.js";
 import { showQuality } from "./quality.js";
@@ -17,12 +18,13 @@ export async function load(view, { get, optional }) {
   const query = auditQuery(view);
   const [audit, experiment] = await Promise.all([get("audit/fairness", query), loadExperiment(view, optional)]);
   if (!audit.lists) return { audit, ...experiment, jobs: (await optional("train", { limit: 1 }))?.jobs };
-  const [plain, series, placements] = await Promise.all([
+  const [plain, series, placements, attention] = await Promise.all([
     view.policy === "fair" ? optional("audit/fairness", { ...query, policy: "top_k" }) : null,
     optional("audit/series", query),
     (audit.placements.length || audit.privacy) && !view.placement ? optional("audit/placements", query) : null,
+    optional("attention"),
   ]);
-  return { audit, plain: plain?.lists ? plain : null, series, ...experiment, placements };
+  return { audit, plain: plain?.lists ? plain : null, series, ...experiment, placements, attention };
 }
 
 export function show(data) {
@@ -30,5 +32,5 @@ export function show(data) {
   showExperiment(data);
   // An experiment is shown whole, also where the window has no lists.
   for (const section of byId("traffic").children) section.hidden = !data.audit.lists && section.id !== "arms";
-  if (data.audit.lists) for (const section of [showExposure, showQuality, showPlacements, showTrends, showSample]) section(data);
+  if (data.audit.lists) for (const section of [showExposure, showQuality, showPlacements, showAttention, showTrends, showSample]) section(data);
 }

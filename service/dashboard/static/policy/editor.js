@@ -7,6 +7,7 @@ import { button, checkbox, field, input, lines, select } from "../lib/forms.js";
 
 const REFERENCES = [["right", "all exposure"], ["compensation", "its catalogue share"], ["fitness", "its merit"]];
 const LISTABLE = [[null, "Automatic"], [true, "Only the catalogue"], [false, "Any id"]];
+const MEASURES = [["seen", "Tiles seen"], ["served", "Lists served"]];
 const INHERITED = "As the main policy";
 const RULES = [
   ["filter", "Only these groups", "category:Kitchen"],
@@ -23,7 +24,7 @@ export function editor(policy, edit, choices) {
   const card = (title, words, ...content) => h("div.card", h("h2", title), h("p.quiet", words), content);
   return [
     card("Targets", "A floor or a ceiling on a group’s share of exposure. Targets are paid for out of the budget, and outrank it.", targets(policy, form)),
-    card("Budget and rules", "The budget is the share of accuracy that spreading exposure may cost.", h("div.fields", settings(policy, form)), providerNote(choices.catalogue), blocked(policy, form)),
+    card("Budget and rules", "The budget is the share of accuracy that spreading exposure may cost.", h("div.fields", settings(policy, form), choice("Exposure counts", policy, "measure", form, [[null, "Automatic"], ...MEASURES])), providerNote(choices.catalogue), blocked(policy, form)),
     card(
       "Catalogue",
       "Your catalogue is the items that you have sent or imported as items. Events may name other ids, such as postage.",
@@ -158,6 +159,7 @@ function placements(policy, form) {
         field("Length", input(options.k, (text) => edit(options, "k", text ? Number(text) : null), { type: "number", min: 1, placeholder: 20 })),
         choice("Order", options, "policy", form, [[null, "Fair"], ["top_k", "Plain top-k"]]),
         choice("Repeats", options, "repeats", form, [[null, "Automatic"], ["never", "Never"], ["only", "Only"]]),
+        choice("Exposure counts", options, "measure", form, [[null, INHERITED], ...MEASURES]),
         field("Newer than", input(options.newer_than, (text) => edit(options, "newer_than", text || null), { placeholder: "Such as 30d" })),
       ),
       h("div.fields.rules", RULES.map(([option, label, example]) => field(label, lines(options[option], (texts) => edit(options, option, texts), { title: `One on each line, such as ${example}`, placeholder: `Such as ${example}` })))),
