@@ -13,6 +13,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from multifr.errors import InvalidInput
 
+SANDBOX_MARKER = "SANDBOX.txt"
+
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
@@ -63,6 +65,12 @@ class Settings(BaseSettings):
         if given.data.get("webhook_url") and not 24 <= len(_decoded(secret)) <= 64:
             raise ValueError("the webhook needs 24 to 64 random bytes, as from: echo whsec_$(openssl rand -base64 32)")
         return secret
+
+    @property
+    def is_sandbox(self) -> bool:
+        """Whether the data exists for invented traffic, as the demo's does."""
+        elsewhere = self.database_url or self.redis_url or self.artifact_url
+        return not elsewhere and (self.home / SANDBOX_MARKER).is_file()
 
     @property
     def webhook_key(self) -> bytes:

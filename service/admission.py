@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from time import perf_counter
 
 from multifr.errors import Unavailable
+from multifr.service.browser.limiter import RateLimiter
 from multifr.service.pacing import FORGOTTEN_AFTER_SECONDS, Pacer
 
 OVERLOADED = "The service is overloaded. Try again shortly, and add workers or replicas if this lasts."
@@ -67,6 +68,7 @@ class Admission:
     def __init__(self) -> None:
         self.pacer = Pacer()
         self.lists, self.writes, self.others = Lane(2048, 2048), Lane(64, 256), Lane(64, 256)
+        self.browsers_lists, self.browsers_writes, self.addresses = Lane(2048, 2048), Lane(64, 256), RateLimiter()
         self.batches, self.previews = LongTasks(at_once=2, least=8), LongTasks(at_once=1, least=4)
         self.imports = LongTasks(at_once=1, least=2)
         self._large_bodies = asyncio.Semaphore(_PARSED_AT_ONCE)

@@ -9,6 +9,7 @@ from fastapi_offline import FastAPIOffline
 
 from multifr.service import audit, data, impressions, keys, policy, probes, reports, training, versions
 from multifr.service.access import Access
+from multifr.service.browser import routes as browser
 from multifr.service.console import routes as console
 from multifr.service.dashboard import routes as dashboard
 from multifr.service.gate import Gate
@@ -38,6 +39,7 @@ FEATURES = (
     metrics,
     dashboard,
     console,
+    browser,
 )
 
 
@@ -65,7 +67,8 @@ def create_app(settings: Settings, folder: Path | None = None) -> Gate:
     _complete_openapi(api)
     request_log = RequestLog(settings.log_all_requests)
     app = Shortcut(api, runtime)
-    return Gate(app, routes, Access(runtime.keyring), runtime.admission, monitor.requests, request_log)
+    access = Access(runtime.keyring, runtime.admission.addresses)
+    return Gate(app, routes, access, runtime.admission, monitor.requests, request_log)
 
 
 def _complete_openapi(api: FastAPI) -> None:

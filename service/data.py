@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
 from multifr.audit import log as listlog
 from multifr.data.arrays import GUEST
+from multifr.service.browser.guard import guard_of
 from multifr.service.impressions import is_login, report_tiles
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
@@ -63,21 +64,27 @@ class StoredItem(BaseModel):
     first_seen: datetime = Field(description="When it was first stored, or its earliest event if that is earlier.")
     vector: list[float] | None = Field(examples=[[0.1, -0.7]])
     numbers: dict[str, float] = Field(examples=[{"price": 12.5}])
+    metadata: dict[str, Any] = Field(examples=[{"url": "/teapot", "image": "/teapot.jpg"}])
     available: bool = Field(examples=[True])
     groups: dict[str, str | list[str]] = Field(examples=[{"provider": "indie", "colour": ["blue", "white"]}])
 
 
-@router.post("/interactions", openapi_extra=needs("write"))
-async def post_interactions(body: Interactions, runtime: RuntimeDep) -> Accepted:
+@router.post("/interactions", openapi_extra=needs("write", browsers=True))
+async def post_interactions(body: Interactions, request: Request, runtime: RuntimeDep) -> Accepted:
     """Stores all of a batch or none of it. An event that is sent twice counts once."""
     rows, tiles, logins = list(body.interactions), [], set()
+    if guard := guard_of(request, runtime):
+        guard.check_events(rows)
     for place, row in enumerate(rows):
         if row.request_id and row.is_seen_tile:
             tiles.append((row.request_id, row.item_id))
             if (ids := (row.user_id, row.session_id)) not in logins and is_login(runtime, *ids):
                 logins.add(ids)
                 rows[place] = row.model_copy(update={"request_id": None})
-    if logins or len(tiles) < len(rows):
+    stored = [row for row in rows if not row.is_seen_tile]
+    if guard and stored:
+        rows = stored = await guard.storable(stored)
+    if stored:
         await runtime.write_rows(add_interactions, rows)
     report_tiles(runtime, tiles)
     return Accepted(accepted=len(body.interactions))

@@ -13,16 +13,17 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from multifr.errors import Unavailable
 from multifr.logs import REQUEST_ID
-from multifr.service.access import Access
+from multifr.service.access import Access, cors_headers
 from multifr.service.admission import OVERLOADED, Admission, Lane
 from multifr.service.metrics.counts import RequestCounts
 from multifr.service.problems import CRASHED, problem, problem_for
 from multifr.service.requestlog import RequestLog
-from multifr.service.routing import RouteTable
+from multifr.service.routing import PREFLIGHT, RouteTable
 
 _SMALL_BODY_BYTES = 16 << 10
+# As much as a browser sends while it leaves a page. It takes no turn, so that strangers cannot hold up the shop's.
+_BROWSERS_BODY_BYTES = 64 << 10
 _STALLED_BODY_SECONDS = 20
-_TOO_LARGE = "body: larger than {} MiB. Send smaller batches, or use `multifr import`."
 _NEVER_SHED = frozenset(["GET /healthz", "GET /readyz", "GET /metrics"])
 _CALLERS_ID = re.compile(rb"[\w.:=-]{1,80}")
 
@@ -30,12 +31,12 @@ log = structlog.get_logger()
 
 
 class _Reply:
-    """Adds the request's id to the reply, and notes what the log needs of it."""
+    """Adds `headers` to the reply, and notes what the log needs of it."""
 
-    __slots__ = ("_request_id", "_send", "body", "status")
+    __slots__ = ("_send", "body", "headers", "status")
 
     def __init__(self, send: Send, request_id: bytes) -> None:
-        self._send, self._request_id = send, request_id
+        self._send, self.headers = send, [(b"x-request-id", request_id)]
         self.status, self.body = 0, b""
 
     def send(self, message: Message) -> Awaitable[None]:
@@ -43,7 +44,7 @@ class _Reply:
             self.body = message.get("body", b"")
         else:
             self.status = message["status"]
-            message["headers"] = [*message["headers"], (b"x-request-id", self._request_id)]
+            message["headers"] = [*message["headers"], *self.headers]
         return self._send(message)
 
 
@@ -61,6 +62,7 @@ class Gate:
         self._find_route = routes.find
         self._admission, self._overloaded = admission, problem(503, OVERLOADED)
         self._lanes: dict[str | None, Lane] = {"recommend": admission.lists, "write": admission.writes}
+        self._browsers_lanes = {"recommend": admission.browsers_lists, "write": admission.browsers_writes}
         self._id_pattern, self._numbers = secrets.token_hex(6).encode() + b"-%x", itertools.count()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -74,8 +76,15 @@ class Gate:
         REQUEST_ID.set(request_id.decode())
         reply = _Reply(send, request_id)
         caller, refusal = self._access.check(scope, headers, route)
+        if scope["method"] == "OPTIONS" and (method := headers.get(b"access-control-request-method")):
+            # It is no refusal, but is answered here as one is.
+            refusal = self._access.preflight(headers, self._find_route(method.decode("latin-1"), scope["path"]))
+            route = PREFLIGHT
         scope["caller"] = caller
-        lane = self._lanes.get(route.scope, self._admission.others)
+        lane, limit = self._lanes.get(route.scope, self._admission.others), route.max_body_bytes
+        if caller.browser:
+            lane, limit = self._browsers_lanes.get(route.scope or "", lane), _BROWSERS_BODY_BYTES
+            reply.headers += cors_headers(caller.browser, headers.get(b"origin"))
         entered = refusal is None and lane.enter()
         if refusal is None and not entered and route.name not in _NEVER_SHED:
             refusal = self._overloaded
@@ -87,7 +96,7 @@ class Gate:
             elif scope["method"] == "GET":
                 await self._app(scope, receive, reply.send)
             else:
-                await self._with_body(scope, headers, route.max_body_bytes, receive, reply.send)
+                await self._with_body(scope, headers, limit, receive, reply.send)
         except Exception:
             log.exception("the request crashed", route=route.name)
             if not reply.status:
@@ -107,17 +116,23 @@ class Gate:
     ) -> None:
         length = int(headers.get(b"content-length", 0))
         if length > limit:
-            return await problem(413, _TOO_LARGE.format(limit >> 20))(scope, receive, send)
+            return await problem(413, _too_large(limit))(scope, receive, send)
         # Every body is JSON, so `curl -d` needs no header. Access has already turned away foreign forms.
         others = (line for line in scope["headers"] if line[0] != b"content-type")
         scope["headers"] = [*others, (b"content-type", b"application/json")]
-        if length <= _SMALL_BODY_BYTES and b"transfer-encoding" not in headers:
+        if limit <= _BROWSERS_BODY_BYTES or (length <= _SMALL_BODY_BYTES and b"transfer-encoding" not in headers):
             return await self._app(scope, _limited(receive, limit), send)
         try:
             async with self._admission.turn_for_large_body():
                 await self._app(scope, _limited(receive, limit), send)
         except Unavailable as error:
             await problem_for(error)(scope, receive, send)
+
+
+def _too_large(limit: int) -> str:
+    if limit <= _BROWSERS_BODY_BYTES:
+        return f"body: larger than {limit >> 10} KiB. Send smaller batches."
+    return f"body: larger than {limit >> 20} MiB. Send smaller batches, or use `multifr import`."
 
 
 def _limited(receive: Receive, limit: int) -> Receive:
@@ -133,7 +148,7 @@ def _limited(receive: Receive, limit: int) -> Receive:
             raise HTTPException(408, f"body: nothing came for {_STALLED_BODY_SECONDS} s. Send it again.") from None
         received += len(message.get("body", b""))
         if received > limit:
-            raise HTTPException(413, _TOO_LARGE.format(limit >> 20))
+            raise HTTPException(413, _too_large(limit))
         return message
 
     return counting

@@ -19,12 +19,18 @@ class Key(BaseModel):
     name: str = Field(examples=["storefront"])
     scopes: list[keys.KeyScope] = Field(examples=[["recommend", "write"]])
     group: str | None = Field(description="Of a seller's key, which has no scopes.", examples=[None])
+    origins: list[str] | None = Field(description="Of a browser's key.", examples=[None])
+    numbers: list[str] | None = Field(description="Those that a browser's key may read.", examples=[None])
+    attributes: list[str] | None = Field(description="Those that it may filter by, if not all.", examples=[None])
     created_at: datetime
     revoked_at: datetime | None
 
 
 class NewKey(Key):
     key: str = Field(description="Shown only now.", examples=["mfr_3fa81c07d2be_…"])
+    signing_secret: str | None = Field(
+        description="Of a browser's key, and shown only now. Your server signs users' tokens with it.", examples=[None]
+    )
 
 
 class Keys(BaseModel):

@@ -15,6 +15,8 @@ from multifr.errors import Conflict, InvalidInput, MultifrError, NotFound, Unava
 
 MEDIA_TYPE = "application/problem+json"
 CRASHED = "The service failed on this request. Its log has the cause, under the id in X-Request-Id."
+# The cause may name the database's address, which is not for the public.
+_NOT_READY = "The service cannot do this now. A request with a secret key gets the cause."
 _STATUSES: dict[type[Exception], int] = {InvalidInput: 422, NotFound: 404, Conflict: 409, Unavailable: 503}
 _FAULTS_NAMED = 5
 _RETRY_AFTER_SECONDS = 2
@@ -63,7 +65,9 @@ def _describe(fault: Mapping[str, Any]) -> str:
 
 def answer_errors_with_problems(app: FastAPI) -> None:
     @app.exception_handler(MultifrError)
-    async def ours(_request: Request, error: MultifrError) -> Response:
+    async def ours(request: Request, error: MultifrError) -> Response:
+        if isinstance(error, Unavailable) and request.scope["caller"].browser:
+            return problem(503, _NOT_READY)
         return problem_for(error)
 
     @app.exception_handler(RequestValidationError)

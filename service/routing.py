@@ -14,14 +14,17 @@ from multifr.store.serving.keys import KeyScope
 MAX_BODY_BYTES = 16 << 20
 
 
-def needs(scope: KeyScope | None, max_body_bytes: int | None = None, *, sellers: bool = False) -> dict[str, Any]:
+def needs(
+    scope: KeyScope | None, max_body_bytes: int | None = None, *, sellers: bool = False, browsers: bool = False
+) -> dict[str, Any]:
     """A route's `openapi_extra`. None is for a route that holds no data, and needs no key.
 
     `recommend` and `write` are a storefront's scopes: no route of theirs may answer with anyone's groups.
     A route for `sellers` also admits keys that have a group, and must itself check which one.
+    A route for `browsers` also admits their public keys, and must itself ask the `BrowserGuard`.
     """
-    limit = {"x-max-body-bytes": max_body_bytes} if max_body_bytes else {}
-    return {"security": [{"key": [scope]}, {}] if scope else [], **limit, **({"x-sellers": True} if sellers else {})}
+    marks = {"x-max-body-bytes": max_body_bytes, "x-sellers": sellers, "x-browsers": browsers}
+    return {"security": [{"key": [scope]}, {}] if scope else []} | {name: mark for name, mark in marks.items() if mark}
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,9 +35,11 @@ class Route:
     scope: KeyScope | None
     max_body_bytes: int = MAX_BODY_BYTES
     for_sellers: bool = False
+    for_browsers: bool = False
 
 
 UNKNOWN = Route("other", "admin")
+PREFLIGHT = Route("OPTIONS", None)
 
 
 class RouteTable:
@@ -50,7 +55,8 @@ class RouteTable:
                 limit = extra.get("x-max-body-bytes", MAX_BODY_BYTES)
                 pattern = re.sub(r"\(\?P<\w+>", "(?:", route.path_regex.pattern)
                 for method in route.methods or ["GET"]:
-                    found = Route(f"{method} {route.path_format}", scope, limit, "x-sellers" in extra)
+                    name = f"{method} {route.path_format}"
+                    found = Route(name, scope, limit, "x-sellers" in extra, "x-browsers" in extra)
                     by_method[method].append((f"({pattern})", found))
         by_method["HEAD"] += by_method["GET"]
         self._by_method = {

@@ -32,7 +32,7 @@ class StoredKeys:
 
     def create(self, request: keys.KeyRequest) -> Json:
         key, secret = keys.create_key(self.database, request)
-        return _shown(key) | {"key": secret}
+        return _shown(key) | {"key": secret, "signing_secret": key.signing_secret}
 
     def revoke(self, key_id: str) -> Json:
         return _shown(keys.revoke_key(self.database, key_id))

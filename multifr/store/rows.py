@@ -1,5 +1,6 @@
 """What callers may write, and its limits."""
 
+import json
 import re
 from datetime import UTC, datetime
 from typing import Annotated, Any, Self
@@ -22,6 +23,8 @@ from multifr.data.groups import POOLED, POPULARITY, fold
 MAX_ID_LENGTH = 256
 MAX_TITLE_LENGTH = 1000
 MAX_DESCRIPTION_LENGTH = 20_000
+MAX_METADATA_BYTES = 4096
+MAX_METADATA_DEPTH = 8
 MAX_DIMENSIONS = 4096
 MAX_NUMBERS = 32
 MAX_MAGNITUDE = 1e15
@@ -30,7 +33,7 @@ MAX_EVENT_TYPE_LENGTH = 64
 MAX_REVENUE = 1e12
 MAX_BATCH = 10_000
 MAX_ATTRIBUTES = 32
-MAX_GROUPS_PER_ITEM = 100
+MAX_GROUPS_PER_ITEM = 10_000
 MAX_GROUPS_PER_ATTRIBUTE = 100_000
 
 # PostgreSQL cannot store NUL in text.
@@ -79,6 +82,33 @@ def _has_a_direction(vector: list[float]) -> list[float]:
     return vector
 
 
+def _is_deeper(value: object, most: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    return not most or any(
+        _is_deeper(each, most - 1) for each in (value.values() if isinstance(value, dict) else value)
+    )
+
+
+def metadata_text(metadata: dict[str, Any]) -> str:
+    """As it is stored."""
+    if _is_deeper(metadata, MAX_METADATA_DEPTH):
+        raise ValueError(f"it can be nested {MAX_METADATA_DEPTH} deep at most")
+    try:
+        text = json.dumps(metadata, ensure_ascii=False, allow_nan=False, separators=(",", ":"), sort_keys=True)
+        size = len(text.encode())
+    except ValueError:
+        raise ValueError("its numbers must be finite, and its text valid Unicode") from None
+    if size > MAX_METADATA_BYTES:
+        raise ValueError(f"it would have {size:,} bytes as JSON, and the limit is {MAX_METADATA_BYTES:,}")
+    return text
+
+
+def _storable(metadata: dict[str, Any]) -> dict[str, Any]:
+    metadata_text(metadata)
+    return metadata
+
+
 _IdText = Annotated[str, StringConstraints(min_length=1, max_length=MAX_ID_LENGTH, pattern=NO_NUL)]
 _LabelText = Annotated[str, StringConstraints(max_length=MAX_ID_LENGTH, pattern=NO_NUL)]
 Id = Annotated[_IdText, BeforeValidator(_digits, json_schema_input_type=_IdText | int)]
@@ -93,7 +123,7 @@ Number = Annotated[float, Field(strict=True, ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE
 Vector = Annotated[
     list[Number], Field(min_length=1, max_length=MAX_DIMENSIONS, fail_fast=True), AfterValidator(_has_a_direction)
 ]
-Labels = Annotated[list[Label], Field(max_length=MAX_GROUPS_PER_ITEM)]
+Labels = Annotated[list[Label], Field(max_length=MAX_GROUPS_PER_ITEM, fail_fast=True)]
 
 
 class Strict(BaseModel):
@@ -188,6 +218,10 @@ class Item(Profile):
     vector: Vector | None = Field(None, description="The shop's own embedding. All items' have one length.")
     numbers: Annotated[dict[Attribute, Number | None], Field(max_length=MAX_NUMBERS)] | None = Field(
         default_factory=dict, description="Such as the price. Those left out stay; null removes one, or all."
+    )
+    metadata: Annotated[dict[str, Any], AfterValidator(_storable)] | None = Field(
+        default_factory=dict,
+        description="What a tile shows, such as `url` and `image`. Names left out stay; null removes one, or all.",
     )
     available: StrictBool | None = Field(
         None, description="An unavailable item is in no list. New items are available."

@@ -104,7 +104,8 @@ items = Table(
 # One row for as long as only `catalogued` items are listed.
 catalogue_only = Table("catalogue_only", RECORDS, Column("since", Double, primary_key=True))
 
-# Apart from `items`, which is often read whole. A vector is `dimensions` little-endian 32-bit floats.
+# Apart from `items`, which is often read whole. A vector is `dimensions` little-endian 32-bit floats, and `metadata`
+# is a JSON object.
 item_contents = Table(
     "item_contents",
     RECORDS,
@@ -112,6 +113,7 @@ item_contents = Table(
     Column("dimensions", Integer, index=True),
     Column("description", Text),
     Column("vector", LargeBinary),
+    Column("metadata", Text),
 )
 
 item_numbers = Table(

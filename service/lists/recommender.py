@@ -89,6 +89,9 @@ class Recommender:
             "items": listed(self._live.items, items, scores, 1),
         }
 
+    def admit_placement(self, name: str, most: int) -> None:
+        self._list_log.placements.admit(name, reserved=self._defaults.named, most=most)
+
     def _admit(self, requests: Sequence[ListRequest]) -> None:
         names = (each.query.placement for each in requests if each.query.record)
         self._list_log.placements.admit(*names, reserved=self._defaults.named)

@@ -33,6 +33,14 @@ _CACHED_LIMITS = 8
 _STEP, _LONGEST_STEP = 0.001, 60
 
 
+class UnknownName(InvalidInput):
+    """`fault` is the message without the names that items do have."""
+
+    def __init__(self, fault: str, remedy: str) -> None:
+        super().__init__(f"{fault} {remedy}")
+        self.fault = fault
+
+
 def rules_of(options: RuleOptions) -> Rules:
     if not (options.filter or options.without or options.range or options.newer_than):
         return NO_RULES
@@ -98,15 +106,14 @@ class RuleBook:
             if name not in self._numbers.by_name and name not in self._stored_numbers:
                 known = ", ".join(self._numbers.by_name)
                 remedy = f"They have: {known}" if known else "Send it in `numbers` with POST /items"
-                raise InvalidInput(f"range: items have no number {name!r}. {remedy}.")
+                raise UnknownName(f"range: items have no number {name!r}.", f"{remedy}.")
 
     def _attribute(self, option: str, value: str) -> str:
         """As it is stored."""
         attribute = value.partition(":")[0]
         if fold(attribute) not in self._attributes and fold(attribute) not in self._stored_attributes:
-            raise InvalidInput(
-                f"{option}: items have no attribute {attribute!r}. They have: {', '.join(self._attributes)}."
-            )
+            known = ", ".join(self._attributes)
+            raise UnknownName(f"{option}: items have no attribute {attribute!r}.", f"They have: {known}.")
         return self._attributes.get(fold(attribute), attribute)
 
     def _grouping(self, name: str) -> Grouping:

@@ -96,6 +96,7 @@ class Selection(RuleOptions):
         default=None,
         description="Where the list is shown. The policy may hold its default options, and targets for it.",
     )
+    details: bool = Field(default=False, description="Adds each item's `title`, `numbers` and `metadata`.")
 
 
 class PlacementDefaults(RuleOptions):
@@ -152,7 +153,7 @@ class BatchOrGuest(ListOptions):
 
     def check_size(self) -> None:
         """Not a validator, since `k` may come from the placement."""
-        most = MAX_EXPLAINED_SLOTS if self.explain else MAX_SLOTS_PER_BATCH
+        most = MAX_EXPLAINED_SLOTS if self.explain or self.details else MAX_SLOTS_PER_BATCH
         if len(self.user_ids or ()) * self.k > most:
             raise InvalidInput(f"body: user_ids times k may be at most {most:,}; send smaller batches")
 
@@ -200,9 +201,15 @@ class ListedItem(BaseModel):
     item_id: str = Field(examples=["50"])
     rank: int = Field(examples=[1])
     score: float = Field(
-        description="The chance that the user chooses it next, without price or noise.", examples=[0.08]
+        description="The chance that the user chooses it next, without price or noise. A browser key does not get it.",
+        examples=[0.08],
     )
     reasons: Reasons | None = Field(default=None, description="With `explain`.")
+    title: str | None = Field(default=None, description="With `details`.", examples=["Teapot"])
+    numbers: dict[str, float] | None = Field(
+        default=None, description="With `details`. Null only if an outage hid them.", examples=[{"price": 12.5}]
+    )
+    metadata: dict[str, Any] | None = Field(default=None, description="Likewise.", examples=[{"url": "/teapot"}])
 
 
 class Recommendations(BaseModel):

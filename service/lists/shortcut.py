@@ -39,15 +39,17 @@ def _options(query: bytes) -> ListOptions:
 
 
 class Shortcut:
-    """A request that fails validation goes on to FastAPI, which words the refusal."""
+    """A request that fails validation goes on to FastAPI, which words the refusal. So does every browser's."""
 
     def __init__(self, app: ASGIApp, runtime: Runtime) -> None:
         self._app, self._runtime = app, runtime
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") == "POST" and scope["path"] == "/interactions":
+        if scope["type"] != "http" or scope["caller"].browser:
+            return await self._app(scope, receive, send)
+        if scope["method"] == "POST" and scope["path"] == "/interactions":
             return await self._interactions(scope, receive, send)
-        if scope.get("method") not in ("GET", "HEAD") or not scope["path"].startswith(_PREFIX):
+        if scope["method"] not in ("GET", "HEAD") or not scope["path"].startswith(_PREFIX):
             return await self._app(scope, receive, send)
         try:
             user_id, options = _user_id(scope["path"][len(_PREFIX) :]), _options(scope["query_string"])

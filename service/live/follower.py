@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 
 import structlog
 from sqlalchemy import Connection
@@ -20,6 +21,7 @@ from multifr.scoring.live import EventChanges
 from multifr.scoring.pool import room_for_patches
 from multifr.scoring.recount import Recount
 from multifr.scoring.scorer import Scorer
+from multifr.service.live.details import DetailsCache
 from multifr.service.live.ids import ItemIds, NewIds, UserIds
 from multifr.service.live.imports import UnreadImport
 from multifr.service.live.impressions import Impressions
@@ -67,6 +69,7 @@ class Live:
         self.serving: Serving | None = None
         self.impressions = Impressions(self.erased, self._rebook)
         self.ledgers = Ledgers(store, self.impressions)
+        self.details = DetailsCache(store.records)
         self.loader = Loader(store.artifacts)
         self.store_fault: str | None = None
         self._store = store
@@ -173,6 +176,7 @@ class Live:
             update = read_update(
                 connection, span, self.records, with_events=serving is not None, sessions_since=self.sessions.kept_since
             )
+            update = update and replace(update, outdated_details=self.details.outdated_by(connection, span))
             if update and serving and span.has_members:
                 # An import's users are left to `UnreadImport`.
                 users = self.users.read_new(connection, update.span.written(USERS, ~IS_IMPORT))
@@ -202,6 +206,7 @@ class Live:
         if new_ids:
             self.users.add(new_ids[0])
             self.items.add(new_ids[1])
+        self.details.forget(update.outdated_details)
         self.sessions.remove(update.lost_sessions)
         self.sessions.add(update.sessions)
         scorers = self._scorers()

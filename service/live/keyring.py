@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import structlog
 
+from multifr.data.groups import fold
 from multifr.errors import Unavailable
 from multifr.store.serving import keys
-from multifr.store.serving.keys import KeyScope
+from multifr.store.serving.keys import KeyRow, KeyScope
 from multifr.store.store import Store
 
 _POLL_SECONDS = 0.5
@@ -16,11 +17,21 @@ _POLL_SECONDS = 0.5
 log = structlog.get_logger()
 
 
+class BrowserRights(NamedTuple):
+    """The names are folded. None stands for all."""
+
+    origins: frozenset[bytes]
+    numbers: frozenset[str]
+    attributes: frozenset[str] | None
+    signing_secret: str
+
+
 class Holder(NamedTuple):
     key_id: str
     name: str
     scopes: frozenset[KeyScope]
     group: str | None = None
+    browser: BrowserRights | None = None
 
 
 class Keyring:
@@ -36,6 +47,7 @@ class Keyring:
             secret = store.settings.api_key.get_secret_value().strip().encode()
             self._configured[keys.hashed(secret)] = Holder("MULTIFR_API_KEY", "MULTIFR_API_KEY", frozenset(["admin"]))
         self.by_hash = self._configured
+        self.origins: set[bytes] = set()
         self.required, self.loaded = True, False
 
     async def refresh(self) -> None:
@@ -43,6 +55,7 @@ class Keyring:
             with suppress(Unavailable):
                 stored, ever_had_keys = await asyncio.to_thread(self._read)
                 self.by_hash = stored | self._configured
+                self.origins = {origin for each in stored.values() if each.browser for origin in each.browser.origins}
                 self.required, self.loaded = ever_had_keys or bool(self._configured), True
 
     async def follow(self) -> None:
@@ -56,7 +69,15 @@ class Keyring:
     def _read(self) -> tuple[dict[bytes, Holder], bool]:
         with self._database.read() as connection:
             holders = {
-                key.hash: Holder(key.key_id, key.name, frozenset(key.scopes), key.group)
+                key.hash: Holder(key.key_id, key.name, frozenset(key.scopes), key.group, _browser_rights(key))
                 for key in keys.valid_keys(connection)
             }
             return holders, bool(holders) or keys.ever_had_keys(connection)
+
+
+def _browser_rights(key: KeyRow) -> BrowserRights | None:
+    if not (key.origins and key.signing_secret):
+        return None
+    origins, numbers = frozenset(map(str.encode, key.origins)), frozenset(map(fold, key.numbers or ()))
+    attributes = None if key.attributes is None else frozenset(map(fold, key.attributes))
+    return BrowserRights(origins, numbers, attributes, key.signing_secret)

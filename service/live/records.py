@@ -1,6 +1,6 @@
 """The parts of the stored records that serving needs, the items aside, and how they follow the change log."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -45,6 +45,7 @@ class Update:
     has_import: bool
     sessions: list[Session]
     lost_sessions: list[tuple[str, int]]
+    outdated_details: Collection[str] = ()
 
 
 def read_update(

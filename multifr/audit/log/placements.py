@@ -22,15 +22,15 @@ class Placements:
         self._in_use: set[str] = set()
         self._used_here: dict[str, float] = {}
 
-    def admit(self, *names: str, reserved: Set[str] = frozenset()) -> None:
+    def admit(self, *names: str, reserved: Set[str] = frozenset(), most: int = MAX_PLACEMENTS) -> None:
         """All of them, or none. Those that the policy has `reserved` do not count, so no stray name keeps them out."""
         named = set(names) - {""}
         if new := named - self._in_use:
             counted, more = self._in_use - reserved, new - reserved
-            if more and len(counted) + len(more) > MAX_PLACEMENTS:
+            if more and len(counted) + len(more) > most:
                 raise InvalidInput(
                     f"placement: {len(counted)} names are in use, and {max(more)!r} would pass the limit of "
-                    f"{MAX_PLACEMENTS}. Name a kind of place, such as product-page, and not each single page. "
+                    f"{most}. Name a kind of place, such as product-page, and not each single page. "
                     "A name in the policy's `placements` is always taken."
                 )
             self._in_use |= new

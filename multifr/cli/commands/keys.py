@@ -15,11 +15,20 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 def create(
     name: Annotated[str, typer.Argument(help="Who holds the key.")],
     scope: Annotated[
-        list[str] | None, typer.Option(help="recommend, write, audit or admin, with commas between.")
+        list[str] | None, typer.Option(help="recommend, write, audit or admin, with commas between; or browser.")
     ] = None,
     group: Annotated[
         str | None,
         typer.Option(help="In place of scopes: the one seller whose report it opens.", metavar="ATTRIBUTE:GROUP"),
+    ] = None,
+    origins: Annotated[
+        list[str] | None, typer.Option(help="For a browser: its sites, such as https://shop.example.")
+    ] = None,
+    numbers: Annotated[
+        list[str] | None, typer.Option(help="For a browser: the numbers that it may read. By default price.")
+    ] = None,
+    attributes: Annotated[
+        list[str] | None, typer.Option(help="For a browser: the attributes that it may filter by. By default all.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -30,18 +39,23 @@ def create(
     from multifr.cli.terminal import note, print_json
     from multifr.store.serving.keys import KeyRequest
 
-    scopes = sorted({each.strip().lower() for option in scope or () for each in option.split(",")})
+    scopes = sorted({each.lower() for each in _split(scope or [])})
+    lists = {"origins": origins, "numbers": numbers, "attributes": attributes}
+    given = {field: _split(options) for field, options in lists.items() if options}
     try:
-        request = KeyRequest.model_validate({"name": name, "scopes": scopes, "group": group})
+        request = KeyRequest.model_validate({"name": name, "scopes": scopes, "group": group, **given})
     except ValidationError as error:
         fault = error.errors()[0]
-        option = {"name": "NAME", "group": "--group"}.get("".join(map(str, fault["loc"][:1])), "--scope")
+        field = str(fault["loc"][0]) if fault["loc"] else "scopes"
+        option = {"name": "NAME", "scopes": "--scope"}.get(field, f"--{field}")
         raise InvalidInput(f"{option}: {fault['msg'].removeprefix('Value error, ')}.") from None
     with open_keys(creating=True) as keys:
         key = keys.create(request)
     if as_json:
         return print_json(key)
     note(f"Key {key['key_id']} may: {_rights(key, ', ')}. Keep it now; only its hash is stored.")
+    if key["signing_secret"]:
+        note(f"The key is public. Your server signs users' tokens with this secret: {key['signing_secret']}")
     print(key["key"])
 
 
@@ -69,7 +83,13 @@ def revoke(key_id: Annotated[str, typer.Argument(help="As `multifr keys list` sh
     say(f"Key {key['key_id']} ({key['name']}) is revoked.")
 
 
+def _split(options: list[str]) -> list[str]:
+    return [each.strip() for option in options for each in option.split(",") if each.strip()]
+
+
 def _rights(key: dict[str, Any], between: str) -> str:
+    if key["origins"]:
+        return f"serve browsers on {between.join(key['origins'])}"
     return f"read the report of {key['group']}" if key["group"] else between.join(key["scopes"])
 
 

@@ -46,7 +46,6 @@ def simulate(
     A demo's folder needs no copy, and gets the traffic itself.
     """
     from multifr.cli.client import connect, require_data
-    from multifr.cli.simulation.sandbox import is_sandbox
     from multifr.cli.simulation.shoppers import stored_shoppers
     from multifr.cli.simulation.traffic import POLICIES, Traffic, audits_after_traffic, send_traffic
     from multifr.cli.terminal import print_json, progress_bar, say, working
@@ -67,7 +66,7 @@ def simulate(
         real = _without_url(real)
     require_data(real)
     traffic = Traffic(visits, k, seed, POLICIES if compare else POLICIES[:1], rate)
-    directly = write_into_real_data or (is_sandbox(real) and not keep)
+    directly = write_into_real_data or (real.is_sandbox and not keep)
     with nullcontext(real) if directly else _copy_of(real, keep) as settings:
         with working("Inventing tastes"), Store.open(settings) as store:
             shoppers = stored_shoppers(store, seed)

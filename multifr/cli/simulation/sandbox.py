@@ -9,16 +9,10 @@ from pathlib import Path
 
 from multifr.cli.hosting.address import running_services
 from multifr.errors import Conflict, InvalidInput
-from multifr.settings import Settings
+from multifr.settings import SANDBOX_MARKER, Settings
 from multifr.store.artifacts import Artifacts
 
-MARKER = "SANDBOX.txt"
 _NOTICE = "This folder holds simulated traffic, and `multifr demo` empties it. Keep nothing of your own here.\n"
-
-
-def is_sandbox(settings: Settings) -> bool:
-    elsewhere = settings.database_url or settings.redis_url or settings.artifact_url
-    return not elsewhere and (settings.home / MARKER).is_file()
 
 
 @contextmanager
@@ -28,9 +22,9 @@ def empty_sandbox(folder: Path) -> Iterator[Settings]:
     home = settings.home
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if any(home.iterdir()) and not is_sandbox(settings):
+        if any(home.iterdir()) and not settings.is_sandbox:
             raise InvalidInput(f"{home} holds files that are not a demo's, so it is left alone. Choose another folder.")
-        marker = (home / MARKER).open("w")
+        marker = (home / SANDBOX_MARKER).open("w")
     except OSError as error:
         raise InvalidInput(f"The folder {home} cannot be used: {error.strerror}. Choose another.") from error
     with marker:
@@ -50,7 +44,7 @@ def _remove_all_but_marker(home: Path) -> None:
     for path in home.iterdir():
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
-        elif path.name != MARKER:
+        elif path.name != SANDBOX_MARKER:
             path.unlink()
 
 

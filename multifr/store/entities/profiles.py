@@ -46,6 +46,7 @@ def upsert_items(database: Database, rows: Sequence[Item]) -> None:
                 given[field][keys[row.item_id]] = value
         contents.set_descriptions(connection, given.pop("description", {}))
         contents.set_vectors(connection, given.pop("vector", {}))
+        contents.patch_metadata(connection, keys, rows)
         contents.patch_numbers(connection, [(keys[row.item_id], row.numbers) for row in rows])
         for field, values in given.items():
             assign = update(items).where(items.c.key == bindparam("item")).values({field: bindparam("new")})
@@ -66,7 +67,8 @@ def restore_groups(connection: Connection, written: ColumnElement[bool]) -> None
 
 
 def _given_fields(row: Item) -> dict[str, Any]:
-    fields = {field: getattr(row, field) for field in row.model_fields_set - {"item_id", "groups", "numbers"}}
+    plain = row.model_fields_set - {"item_id", "groups", "numbers", "metadata"}
+    fields = {field: getattr(row, field) for field in plain}
     if row.created_at:
         fields["created_at"] = row.created_at.timestamp()
     if "available" in fields:
@@ -119,6 +121,10 @@ def events_of(connection: Connection, user_id: str, limit: int) -> tuple[list[di
 def titles_of(connection: Connection, item_ids: Collection[str]) -> dict[str, str]:
     titled = select(items.c.id, items.c.title).where(items.c.id.in_(item_ids), items.c.title != "")
     return dict(connection.execute(titled).all())
+
+
+def existing_items(connection: Connection, item_ids: Collection[str]) -> set[str]:
+    return set(connection.scalars(select(items.c.id).where(items.c.id.in_(item_ids), ~items.c.deleted, visible(items))))
 
 
 def get_item(connection: Connection, item_id: str) -> dict[str, Any]:

@@ -107,7 +107,7 @@ def apply_items(connection: Connection, batch: int) -> None:
     dimensions = func.length(staged.vector, type_=Integer) // contents.VECTOR_TYPE.itemsize
     given = select(staged.key, dimensions, *staged["description", "vector"])
     given = given.where(staged.description.is_not(None) | staged.vector.is_not(None))
-    write = upsert(connection, item_contents).from_select(item_contents.c.keys(), given)
+    write = upsert(connection, item_contents).from_select(item_contents.c.keys()[:4], given)
     kept = {column.name: func.coalesce(write.excluded[column.name], column) for column in item_contents.c[1:]}
     connection.execute(write.on_conflict_do_update(index_elements=["key"], set_=kept))
     contents.check_dimensions(connection)

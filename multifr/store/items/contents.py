@@ -1,5 +1,6 @@
-"""Items' descriptions, vectors and numbers. Writers call these inside an exclusive transaction."""
+"""Items' descriptions, vectors, metadata and numbers. Writers call these inside an exclusive transaction."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,8 @@ from multifr.data.terms import DESCRIPTION_CHARACTERS
 from multifr.errors import InvalidInput
 from multifr.store.database import stream_rows, upsert
 from multifr.store.entities.members import spellings
-from multifr.store.rows import MAX_NUMBERS
+from multifr.store.items.details import merged_metadata, stored_metadata
+from multifr.store.rows import MAX_NUMBERS, Item
 from multifr.store.schema import item_contents, item_numbers, items
 
 VECTOR_TYPE = np.dtype("<f4")
@@ -37,6 +39,14 @@ def set_vectors(connection: Connection, vectors: Mapping[int, Sequence[float] | 
     if rows:
         _set(connection, rows)
         check_dimensions(connection)
+
+
+def patch_metadata(connection: Connection, keys: Mapping[str, int], rows: Sequence[Item]) -> None:
+    given = [(keys[row.item_id], row) for row in rows if row.metadata != {}]
+    texts = stored_metadata(connection, [key for key, _ in given])
+    for key, row in given:
+        texts[key] = merged_metadata(row.item_id, texts.get(key), row.metadata)
+    _set(connection, [{"key": key, "metadata": text} for key, text in texts.items()])
 
 
 def _set(connection: Connection, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -90,6 +100,7 @@ def contents_of(connection: Connection, key: int) -> dict[str, Any]:
         "description": row and row.description,
         # By way of text, a 32-bit 0.1 stays 0.1.
         "vector": row and row.vector and [float(str(number)) for number in np.frombuffer(row.vector, VECTOR_TYPE)],
+        "metadata": json.loads((row and row.metadata) or "{}"),
         "numbers": dict(sorted(map(tuple, connection.execute(numbers)))),
     }
 

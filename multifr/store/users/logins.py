@@ -16,7 +16,7 @@ from multifr.store.changelog import Change, note_rewritten, visible
 from multifr.store.database import bulk_insert, in_chunks, one_of, upsert
 from multifr.store.events import event_rows
 from multifr.store.events.duplicates import EventRow
-from multifr.store.schema import interactions, joined_sessions, logins
+from multifr.store.schema import interactions, joined_sessions, logins, users
 from multifr.store.users.guests import remove_guests
 
 _LINK, _EVENT = joined_sessions.c, interactions.c
@@ -53,6 +53,12 @@ def holders_of(connection: Connection, sessions: Collection[str]) -> dict[str, H
         current, ever = found.get(session, NOBODY)
         found[session] = Holders(current if batch is None else user, ever | {user})
     return found
+
+
+def current_holders(connection: Connection, sessions: Collection[str]) -> set[str]:
+    """The ids of the users who have these sessions now."""
+    held = select(_LINK.user_key).where(one_of(connection, _LINK.id, list(sessions)), _LINK.batch.is_not(None))
+    return set(connection.scalars(select(users.c.id).where(users.c.key.in_(held)))) if sessions else set()
 
 
 def read_logins(connection: Connection, sessions: Collection[str]) -> defaultdict[str, list[Login]]:

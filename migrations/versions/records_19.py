@@ -1,0 +1,14 @@
+"""Items' metadata, and keys for browsers."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "records_19"
+down_revision = "records_17"
+
+
+def upgrade() -> None:
+    op.add_column("item_contents", sa.Column("metadata", sa.Text()))
+    for name in ("origins", "numbers", "attributes"):
+        op.add_column("api_keys", sa.Column(name, sa.JSON(none_as_null=True)))
+    op.add_column("api_keys", sa.Column("signing_secret", sa.Text()))
