@@ -30,6 +30,7 @@ def demo(
     from multifr.cli.hosting.address import announced, listen, url_of
     from multifr.cli.hosting.child import child_service, log_path
     from multifr.cli.simulation import tour
+    from multifr.cli.simulation.pictures import send_pictures
     from multifr.cli.simulation.sandbox import empty_sandbox
     from multifr.cli.stopping import holding_signals
     from multifr.cli.terminal import heading, say
@@ -43,10 +44,13 @@ def demo(
             with closing(Client(url, None, remedy)) as client:
                 group = ("genre", "Comedy") if data else ("provider", "independent")
                 tour.run_tour(client, shoppers, frames.items["item_id"].tolist(), group, visits)
+                if not data:
+                    send_pictures(client, frames.items)
             if not serve:
                 heading(f"For the dashboard, run `multifr serve` with MULTIFR_HOME={folder}")
                 return
             heading(f"The dashboard is at {url}/dashboard")
+            say(f"A storefront:  {url}/storefront")
             say(f"A list:        curl {url}/recommend/{shoppers[0].user_id}")
             say(f"The API:       {url}/docs")
             say(f"More traffic:  `multifr simulate` with MULTIFR_HOME={folder}")
