@@ -33,3 +33,9 @@ ROWS = {"users": USERS, "items": ITEMS, "interactions": INTERACTIONS}
 
 def aisle(item_id):
     return int(item_id[1:]) % N_AISLES
+
+
+def tiles(reply, count=None, **fields):
+    """The impressions of a list's first items."""
+    common = {"event_type": "impression", "request_id": reply["request_id"], **fields}
+    return [{"item_id": item["item_id"], **common} for item in reply["items"][:count]]

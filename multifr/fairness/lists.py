@@ -77,11 +77,11 @@ class ListQuery(Query):
 
     A list is `narrowed` where the caller, by a filter or otherwise, left it only a part of the catalogue. `withheld`
     holds the items that the caller or a page's other rows keep out of it. `consumer_group` is the user's folded label
-    in the attribute that shares the burden, where one does. A `newcomer` has never sent an event. `attention` is
-    the placement's, where its exposure is tiles seen.
+    in the attribute that shares the burden, where one does. `attention` is the placement's, where its exposure is
+    tiles seen.
 
-    The ranker fills in `scored`, and `history_length`, which counts the distinct items that the user has chosen. A
-    simulation that has both needs no `history`.
+    The ranker fills in the last three fields, and a simulation that has them needs no `history`. `history_length`
+    counts the distinct items that the user has chosen, and a `newcomer` has never sent an event.
     """
 
     history: History = field(default_factory=_no_history)
@@ -91,7 +91,6 @@ class ListQuery(Query):
     record: bool = True
     first_rank: int = 1
     narrowed: bool = False
-    newcomer: bool = False
     attention: Attention | None = None
     max_per: MaxPer | None = None
     consumer_group: str | None = None
@@ -101,6 +100,7 @@ class ListQuery(Query):
     withheld: Ints | None = None
     scored: Scored = _UNSCORED
     history_length: int = 0
+    newcomer: bool = False
 
 
 class Booking(NamedTuple):

@@ -61,7 +61,8 @@ class Ranker:
             scored = next(together) if query.seed is None else self.scorer.score([query], self.pool, wanted)[0]
             if query.max_per and query.candidates is None and not self.pool.small:
                 scored = self._widened(query, query.max_per, scored, wanted)
-            query.scored, query.history_length = scored, len(query.history.liked)
+            query.scored, history = scored, query.history
+            query.history_length, query.newcomer = len(history.liked), not len(history.items)
         return self.sampler.draw(queries)
 
     def on_copies(self, earlier: "Ranker | None") -> Self:

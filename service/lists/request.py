@@ -74,7 +74,6 @@ class ListRequest:
             seed=options.seed,
             explain=options.explain,
             placement=placement,
-            newcomer=not len(history.items),
             attention=live.impressions.in_force(placement, serving.policy),
         )
         if options.repeats == "only":

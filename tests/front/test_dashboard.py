@@ -102,6 +102,19 @@ def test_a_long_table_names_its_attribute(page):
     expect(page.locator("#exposure thead th").first).to_have_text("By maker")
 
 
+def test_each_placements_attention_is_drawn(browser, start_api, trained_home):
+    api = start_api(copy_of=trained_home)
+    for placement, k, seen in ((SELLER, 12, 4), ("grid", 8, 8)):
+        asked = {"user_ids": list(shop.HISTORIES)[: 10 * k], "record": True, "placement": placement, "k": k}
+        lists = api.post("/recommend", asked)["results"]
+        api.send(interactions=[tile for reply in lists for tile in shop.tiles(reply, seen)])
+    with opened(browser, api, **PHONE) as page:
+        expect(page.locator("#attention tr", has_text=SELLER)).to_contain_text("Tiles seen")
+        expect(page.locator("#attention-curves .trace")).to_have_count(3)
+        drawn = page.locator("#attention-curves .plot").evaluate("plot => plot.data[0].y")
+        assert drawn == pytest.approx([1] * 4 + [0] * 8, abs=0.02) and fits_the_screen(page)
+
+
 def test_every_chart_is_drawn(page, busy_shop):
     for chart in ("lorenz", "trend-shares", "trend-quality", "trend-gini", "trend-lists"):
         expect(page.locator(f"#{chart} .trace").first).to_be_attached()

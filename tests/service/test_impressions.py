@@ -8,13 +8,9 @@ from multifr.service.lists import shortcut
 from multifr.store.changelog import head
 from tests import shop
 from tests.servers import wait_for
+from tests.shop import tiles
 
 FLOOR = {"attribute": "provider", "group": "indie", "min_share": 0.45}
-
-
-def tiles(reply, count=None, **fields):
-    common = {"event_type": "impression", "request_id": reply["request_id"], **fields}
-    return [{"item_id": item["item_id"], **common} for item in reply["items"][:count]]
 
 
 def learnt(api, placement=None):

@@ -16,6 +16,7 @@ from standardwebhooks import Webhook
 
 from multifr.audit.queries import Filters
 from multifr.errors import InvalidInput
+from multifr.fairness import attention
 from multifr.service.webhook import findings, watcher
 from multifr.settings import Settings
 from multifr.store.serving import alerts
@@ -26,6 +27,7 @@ from tests import shop
 from tests.audit.conftest import clock, embedded_desk  # noqa: F401
 from tests.scale.cluster import metric, move
 from tests.servers import wait_for
+from tests.shop import tiles
 
 SECRET = "whsec_" + b64encode(bytes(range(32))).decode()
 
@@ -122,6 +124,20 @@ def test_lists_over_the_budget_raise_an_alert_that_a_better_policy_ends(receiver
         wait_for(lambda calls=calls: len(receiver.calls) >= calls)
     assert receiver.types() == ["budget.exceeded", "budget.recovered"]
     assert receiver.calls[0][2]["data"]["predicted_loss"] > 0.1
+
+
+@pytest.mark.slow
+def test_impressions_that_stop_raise_an_alert_until_they_resume(receiver, start_api, trained_home, monkeypatch):
+    api = start_api(copy_of=trained_home, **receiver.settings)
+    asked = {"user_ids": list(shop.HISTORIES), "record": True, "placement": "home", "policy": "top_k", "k": 2}
+    api.send(interactions=[tile for reply in api.post("/recommend", asked)["results"] for tile in tiles(reply)])
+    monkeypatch.setattr(attention, "SILENCE_SECONDS", 0)
+    unreported = api.post("/recommend", asked)["results"]
+    wait_for(lambda: receiver.calls)
+    api.send(interactions=[tile for reply in unreported for tile in tiles(reply)])
+    wait_for(lambda: len(receiver.calls) > 1)
+    assert receiver.types() == ["impressions.stopped", "impressions.resumed"]
+    assert receiver.calls[0][2]["data"]["placement"] == "home"
 
 
 def test_a_call_is_retried_under_one_id_in_order_and_at_last_given_up(receiver, start_api, embedded_store):
