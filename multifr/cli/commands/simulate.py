@@ -22,6 +22,8 @@ def simulate(
     seed: Annotated[int, typer.Option(min=0, help="Fixes who comes, what they want and where they look.")] = 0,
     compare: Annotated[bool, typer.Option(help="Also show each visitor the plain top-k list.")] = True,
     rate: Annotated[float | None, typer.Option(min=0.01, help="Visits per second; else as fast as can be.")] = None,
+    crawlers: Annotated[float, typer.Option(min=0, max=100, help="Crawlers' visits for each shopper's.")] = 0,
+    impressions: Annotated[bool, typer.Option(help="Report the tiles that were seen, as your site should.")] = True,
     keep: Annotated[
         Path | None, typer.Option(help="Keep the copy in this folder, to serve its dashboard.", metavar="FOLDER")
     ] = None,
@@ -42,20 +44,20 @@ def simulate(
     """Try the active version and policy on invented traffic, in a throwaway copy of your data.
 
     The visitors are your stored users, some far busier than others. Each wants some of what the users most like
-    them have chosen, and clicks those that they notice, which is likelier at the top of a list.
+    them have chosen, scrolls some way down each list, and clicks those that they notice, unless bored of them.
     A demo's folder needs no copy, and gets the traffic itself.
     """
     from multifr.cli.client import connect, require_data
     from multifr.cli.simulation.sandbox import is_sandbox
     from multifr.cli.simulation.shoppers import stored_shoppers
-    from multifr.cli.simulation.traffic import POLICIES, Traffic, audits_after_traffic, send_traffic
+    from multifr.cli.simulation.traffic import POLICIES, Traffic, audits_after_traffic, describe, send_traffic
     from multifr.cli.terminal import print_json, progress_bar, say, working
     from multifr.cli.views.audit import show_audit, show_beside_plain
     from multifr.settings import Settings
     from multifr.store.store import Store
 
     if rounds:
-        if keep or write_into_real_data or rate or not compare:
+        if keep or write_into_real_data or rate or crawlers or not (compare and impressions):
             raise InvalidInput(
                 "--rounds starts no service, so it takes only --visits, --k, --seed, --chart and --json."
             )
@@ -66,7 +68,7 @@ def simulate(
     if not write_into_real_data:
         real = _without_url(real)
     require_data(real)
-    traffic = Traffic(visits, k, seed, POLICIES if compare else POLICIES[:1], rate)
+    traffic = Traffic(visits, k, seed, POLICIES if compare else POLICIES[:1], rate, crawlers, impressions)
     directly = write_into_real_data or (is_sandbox(real) and not keep)
     with nullcontext(real) if directly else _copy_of(real, keep) as settings:
         with working("Inventing tastes"), Store.open(settings) as store:
@@ -81,7 +83,7 @@ def simulate(
     else:
         show_audit(audits["fair"])
     say()
-    say(f"{sent.users:,} users got {sent.lists:,} lists, and made {sum(sent.clicks.values()):,} invented clicks.")
+    say(describe(sent))
     if not directly:
         say("All of it went to a copy, so your data is unchanged.")
     if keep:

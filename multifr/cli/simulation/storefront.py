@@ -3,20 +3,29 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from multifr.cli.client import Client, Json
+from multifr.cli.simulation.screens import CAROUSEL, FOOTER, GRID, Layout
 from multifr.cli.simulation.shoppers import Shopper
 from multifr.data.event_types import PURCHASE
 from multifr.store.database import in_chunks
 from multifr.store.rows import MAX_BATCH
 
-# Each placement's share of the visits, the items in its context, and its default options.
-_PAGES: dict[str, tuple[float, int, Json]] = {
-    "home": (0.7, 0, {"k": 20}),
-    "product": (0.2, 1, {"k": 10}),
-    "basket": (0.1, 3, {"k": 5, "range": ["price:..30"]}),
+
+class _Placement(NamedTuple):
+    share_of_visits: float
+    items_in_context: int
+    layout: Layout
+    options: Json
+
+
+_PLACEMENTS = {
+    "home": _Placement(0.7, 0, GRID, {"k": 20}),
+    "product": _Placement(0.2, 1, CAROUSEL, {"k": 10}),
+    "basket": _Placement(0.1, 3, FOOTER, {"k": 5, "range": ["price:..30"]}),
 }
 _ONE_GUEST_IN = 8
 _TYPICAL_PRICE, _PRICE_SPREAD = 25, 0.6
@@ -31,11 +40,11 @@ class Storefront:
         is_guest = zlib.crc32(shopper.user_id.encode()) % _ONE_GUEST_IN == 0
         return {"session_id": f"browser-{shopper.user_id}"} if is_guest else {"user_id": shopper.user_id}
 
-    def row_for(self, shopper: Shopper, rng: np.random.Generator) -> Json:
+    def row_for(self, shopper: Shopper, rng: np.random.Generator) -> tuple[Json, Layout]:
         """On a product page or in the basket, the shopper is looking at things that they want."""
-        placement = str(rng.choice(list(_PAGES), p=[share for share, _, _ in _PAGES.values()]))
-        context = rng.permutation(sorted(shopper.wants))[: _PAGES[placement][1]]
-        return {"placement": placement, "context": context.tolist()}
+        name = str(rng.choice(list(_PLACEMENTS), p=[each.share_of_visits for each in _PLACEMENTS.values()]))
+        context = rng.permutation(sorted(shopper.wants))[: _PLACEMENTS[name].items_in_context]
+        return {"placement": name, "context": context.tolist()}, _PLACEMENTS[name].layout
 
     def purchase(self, item_id: str) -> Json:
         return {"item_id": item_id, "event_type": PURCHASE, "revenue": self.prices[item_id]}
@@ -48,5 +57,5 @@ def open_storefront(client: Client, item_ids: Sequence[str]) -> Storefront:
     for chunk in in_chunks(item_ids, MAX_BATCH):
         items = [{"item_id": item_id, "numbers": {"price": prices[item_id]}} for item_id in chunk]
         client.call("POST", "/items", {"items": items})
-    client.call("PATCH", "/policy", {"placements": {name: options for name, (_, _, options) in _PAGES.items()}})
+    client.call("PATCH", "/policy", {"placements": {name: each.options for name, each in _PLACEMENTS.items()}})
     return Storefront(prices)

@@ -7,7 +7,7 @@ from multifr.cli.following import train_and_wait
 from multifr.cli.simulation.marketplace import generate_marketplace
 from multifr.cli.simulation.shoppers import WITHHELD_SHARE, Shopper, withhold_likes
 from multifr.cli.simulation.storefront import open_storefront
-from multifr.cli.simulation.traffic import Traffic, audits_after_traffic, send_traffic
+from multifr.cli.simulation.traffic import Traffic, audits_after_traffic, describe, send_traffic
 from multifr.cli.stopping import holding_signals
 from multifr.cli.terminal import heading, progress_bar, say, working
 from multifr.cli.views import audit, lists
@@ -19,6 +19,7 @@ from multifr.store.store import Store
 
 _RAISE = 1.25
 _SHOWN_ITEMS = 10
+_CRAWLERS = 0.25
 
 
 def read_data(movielens: str | None) -> Frames:
@@ -45,8 +46,11 @@ def run_tour(
     _set_target(client, *target_group)
     storefront = open_storefront(client, item_ids)
     with progress_bar("Simulating") as advance:
-        send_traffic(client, shoppers, Traffic(visits), advance, storefront)
+        sent = send_traffic(client, shoppers, Traffic(visits, crawlers=_CRAWLERS), advance, storefront)
         audits = audits_after_traffic(client)
+    heading("Simulated traffic")
+    say(describe(sent))
+    say("The site reports each tile that comes into view, and only those count as exposure.")
     path = f"/recommend/{segment(shoppers[0].user_id)}"
     fair, plain = (client.get(path, k=_SHOWN_ITEMS, policy=policy, record=False) for policy in audits)
     lists.show_beside_plain(fair, plain, lists.titles_from(client))
