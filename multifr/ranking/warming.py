@@ -9,6 +9,7 @@ from multifr.fairness.lists import ListQuery
 from multifr.fairness.policy import Policy
 from multifr.ranking.model import ServingModel
 from multifr.ranking.ranker import Ranker
+from multifr.scoring.fatigue import SeenTiles
 from multifr.scoring.scorer import Scorer
 
 _warm: set[str] = set()
@@ -28,5 +29,6 @@ def warm_up(model: ServingModel) -> None:
     scorer.propose(history, ranker.pool)
     with ranker.pool.among(np.flatnonzero(labels == 0)) as candidates:
         scorer.features(history, candidates)
-    ranker.rank([ListQuery(history, repeats=repeats) for repeats in (False, True)])
+    seen = SeenTiles(np.zeros((1, 2)), 0.0)
+    ranker.rank([ListQuery(history, repeats=repeats, seen=seen) for repeats in (False, True)])
     _warm.update(model.scoring.signals)

@@ -38,7 +38,7 @@ class RepurchaseWait:
         buys = np.append(True, ~np.isin(actions.types, OPINIONS) | (actions.types == UNTYPED))
         rows = np.flatnonzero(_bought(timelines, buys, slice(_EVENTS_READ)))
         pairs = pair_numbers(timelines.offsets.searchsorted(rows, "right"), timelines.items[rows])
-        gaps = _gaps(pairs, timelines.times[rows])
+        _, gaps = _repeats(pairs, timelines.times[rows])
         if len(gaps) < _FEWEST_REPEATS:
             return cls(0.0, buys)
         # Rounded, so that erasing a user from the version hardly ever moves it.
@@ -59,12 +59,19 @@ class RepurchaseWait:
             lead = np.maximum(own - best, 0) if best > RULED_OUT else 0
             scores[places] = own + strength * (np.log(passed[waiting].clip(_AT_PURCHASE)) - lead)
 
-    def _purchases(self, history: History) -> tuple[Ints, Floats, float]:
-        """The latest items and their times, and how far the rule holds: less each time that the user has not waited."""
+    def staples(self, history: History) -> Ints:
+        """An item for each time that the user has bought it again."""
+        return _repeats(*self._own(history))[0]
+
+    def _own(self, history: History) -> tuple[Ints, Floats]:
         read = slice(-_OWN_EVENTS_READ, None)
         bought = _bought(history, self.buys, read)
-        items, times = history.items[read][bought], history.times[read][bought]
-        early = int(np.count_nonzero(_gaps(items, times) < self.seconds))
+        return history.items[read][bought], history.times[read][bought]
+
+    def _purchases(self, history: History) -> tuple[Ints, Floats, float]:
+        """The latest items and their times, and how far the rule holds: less each time that the user has not waited."""
+        items, times = self._own(history)
+        early = int(np.count_nonzero(_repeats(items, times)[1] < self.seconds))
         recent = np.flatnonzero(times + self.seconds > history.last_time)[::-1]
         latest, places = np.unique(items[recent], return_index=True)
         return latest, times[recent[places]], 1 / (1 + early)
@@ -74,8 +81,9 @@ def _bought(events: Timelines | History, buys: Mask, read: slice) -> Mask:
     return (events.effects[read] == CHOSEN) & buys[events.actions[read]] & (events.times[read] > UNDATED)
 
 
-def _gaps(owners: Ints, times: Floats) -> Floats:
-    """Between each owner's times, which ascend."""
+def _repeats(owners: Ints, times: Floats) -> tuple[Ints, Floats]:
+    """The gaps between each owner's times, which ascend: whose each is, and its length."""
     order = np.argsort(owners, kind="stable")
     gaps = np.diff(times[order])
-    return gaps[(np.diff(owners[order]) == 0) & (gaps >= _RETRY_SECONDS)]
+    again = (np.diff(owners[order]) == 0) & (gaps >= _RETRY_SECONDS)
+    return owners[order[1:][again]], gaps[again]

@@ -55,6 +55,10 @@ class History:
         rows = range(len(self._timelines.items))[self._span]
         return History(GUEST, self._timelines, slice(max(rows.stop - count, rows.start), rows.stop))
 
+    def before(self, time: float) -> "History":
+        start = range(len(self._timelines.items))[self._span].start
+        return History(GUEST, self._timelines, slice(start, start + int(self.times.searchsorted(time))))
+
     def derived(self, name: str, make: Callable[["History"], T]) -> T:
         """Keeps what a signal works out from this history for the user's next request."""
         if name not in self._derived:

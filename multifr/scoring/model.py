@@ -16,6 +16,7 @@ from multifr.scoring.actions import Actions
 from multifr.scoring.blend import Blend, feature_spans
 from multifr.scoring.context import ContextBlend
 from multifr.scoring.due import RepurchaseWait
+from multifr.scoring.fatigue import Fatigue
 from multifr.scoring.signals import Factors, Signal
 
 
@@ -38,12 +39,17 @@ class ScoringModel:
     newest: float
     context: ContextBlend = field(default_factory=ContextBlend.prior)
     user_keys: Ints | None = None
+    learned_fatigue: Fatigue | None = None
 
     @property
     def factors(self) -> Factors:
         factors = self.signals[Factors.kind]
         assert isinstance(factors, Factors)
         return factors
+
+    @property
+    def fatigue(self) -> Fatigue:
+        return self.learned_fatigue or Fatigue()
 
     @property
     def users(self) -> Ints:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
+from multifr.scoring.fatigue import SeenTiles
 from multifr.scoring.history import History
 from multifr.scoring.pool import Candidates
 
@@ -20,6 +21,7 @@ class Query:
 
     `excluded` holds the caller's exclusions and earlier pages. `allowed`, by item key, and `candidates` narrow
     the choice. `context` holds the items of a product page or a basket: the list goes with them, and leaves them out.
+    Of the tiles that the user has `seen`, those that they passed have less of a chance.
     """
 
     history: History
@@ -29,6 +31,7 @@ class Query:
     allowed: Mask | None = None
     candidates: Ints | None = None
     context: Ints = field(default_factory=lambda: NO_ITEMS)
+    seen: SeenTiles | None = None
 
     def mark_unwanted(self, candidates: Candidates, values: Floats, mark: float) -> None:
         """Marks what the caller's `excluded`, `allowed` and `candidates` leave out."""

@@ -14,6 +14,7 @@ from multifr.data.flat import flatten, restore
 from multifr.data.timelines import Timelines
 from multifr.scoring.blend import RULED_OUT, Blend, to_chances, traits
 from multifr.scoring.context import as_baskets
+from multifr.scoring.fatigue import SeenTiles
 from multifr.scoring.history import History
 from multifr.scoring.live import EventChanges, LiveHistories
 from multifr.scoring.model import ScoringModel
@@ -41,6 +42,12 @@ def _own_copy(part: T) -> T:
     return restore(type(part), flatten(part))
 
 
+def _with_discount(reason: Reason, factor: float) -> Reason:
+    if factor > 0.99:
+        return reason
+    return replace(reason, words=f"{reason.words}; ignored lately, so its odds are {min(1 - factor, 0.99):.0%} lower")
+
+
 class EventTallies(NamedTuple):
     """What some events tell each signal, and the time of the newest. It names no user."""
 
@@ -62,6 +69,7 @@ class Scorer:
         self._meanwhile: list[EventTallies] | None = None
         # Each scorer's own, since a history keeps what one version's signals have worked out from it.
         self._nobody, self._due = History.of_guest(NO_ITEMS, 0.0), model.due
+        self._fatigue = model.fatigue
         self.use(model.discovery, model.everything)
 
     def use(self, discovery: Blend, everything: Blend) -> None:
@@ -197,6 +205,7 @@ class Scorer:
         with pool.among(keys) as candidates:
             for (signal, span), part in zip(weighed, parts, strict=True):
                 signal.add_scores([history], candidates, weights[:, span].copy(), part)
+            passes = self._passes(query.seen, query.history, candidates) if query.seen else np.zeros(len(keys))
         lifts = parts[:, 0, : len(items)] - np.median(parts[:, 0], axis=1, keepdims=True)
         leaders = [weighed[place][0].kind for place in lifts.argmax(axis=0).tolist()]
         if Repeats.kind in self.signals:
@@ -207,7 +216,8 @@ class Scorer:
             kind: iter(self.signals[kind].reasons(history, items[np.array(leaders) == kind], pool, self.now))
             for kind in set(leaders)
         }
-        return [(kind, next(reasons[kind])) for kind in leaders]
+        factors = self._fatigue.kept ** passes[: len(items)]
+        return [(kind, _with_discount(next(reasons[kind]), each)) for kind, each in zip(leaders, factors, strict=True)]
 
     def _items_of(self, query: Query) -> History:
         return History.of_guest(np.unique(query.context), self.now)
@@ -240,8 +250,14 @@ class Scorer:
                 self._due.hold_back(query.history, self.now, candidates, row)
         to_chances(scores, sizes, mass)
         for place, query in enumerate(queries):
+            if query.seen:
+                self._fatigue.discount(self._passes(query.seen, query.history, candidates), scores[place])
             query.mark_unwanted(candidates, scores[place], INELIGIBLE)
         return scores
+
+    def _passes(self, seen: SeenTiles, history: History, candidates: Candidates) -> Floats:
+        staples = history.derived("staples", self._due.staples)
+        return self._fatigue.passes(seen, history, staples, candidates.columns, len(candidates.keys))
 
     def _score_proposed(self, query: Query, pool: Pool, wanted: Ints) -> Scored:
         history, repeats = query.history, query.repeats

@@ -65,6 +65,8 @@ class ListRequest:
             allowed=rule_book.allowed(self.rules),
             candidates=None if self.candidates is None else live.items.known(self.candidates),
             context=live.items.known(options.context) if options.context else NO_ITEMS,
+            # A row "Buy again" is there to stay the same.
+            seen=None if options.repeats == "only" else live.seen.of(user, time.time()),
             user=user,
             fair=options.policy == "fair",
             record=options.record,

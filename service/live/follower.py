@@ -26,6 +26,7 @@ from multifr.service.live.impressions import Impressions
 from multifr.service.live.ledgers import Ledgers
 from multifr.service.live.loader import Loader
 from multifr.service.live.records import Records, Update, read_update
+from multifr.service.live.seen import LiveSeen
 from multifr.service.live.serving import Serving
 from multifr.service.live.sessions import Sessions
 from multifr.store.changelog import IS_IMPORT, head
@@ -66,6 +67,8 @@ class Live:
         self.records = Records()
         self.serving: Serving | None = None
         self.impressions = Impressions(self.erased, self._rebook)
+        self.seen = LiveSeen()
+        self.impressions.listeners.append(self.seen.add)
         self.ledgers = Ledgers(store, self.impressions)
         self.loader = Loader(store.artifacts)
         self.store_fault: str | None = None
@@ -204,6 +207,10 @@ class Live:
             self.items.add(new_ids[1])
         self.sessions.remove(update.lost_sessions)
         self.sessions.add(update.sessions)
+        if self.serving:
+            new_users = new_ids[0] if new_ids and isinstance(new_ids[0], dict) else {}
+            self.seen.follow_logins(update, new_users, self.pseudonyms)
+        self.seen.follow_erasures(update, erased)
         scorers = self._scorers()
         if update.has_import:
             self._unread_imports.append(UnreadImport(self._store.records, update.span, self.users, scorers))

@@ -45,6 +45,7 @@ class Update:
     has_import: bool
     sessions: list[Session]
     lost_sessions: list[tuple[str, int]]
+    erased_ids: list[tuple[int, float]]
 
 
 def read_update(
@@ -71,7 +72,9 @@ def read_update(
     events = span.events(connection, imported=False) if with_events else None
     sessions = sessions_between(connection, span.after, span.upto, sessions_since) if span.has_sessions else []
     lost = sessions_lost(connection) if erased else []
-    return Update(records, span, erased, events, with_events and span.has_import, sessions, lost)
+    return Update(
+        records, span, erased, events, with_events and span.has_import, sessions, lost, span.erased_ids(connection)
+    )
 
 
 def _consumer_groups(

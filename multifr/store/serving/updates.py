@@ -68,6 +68,12 @@ class Span:
         """Also those of earlier spans, if this one has any."""
         return list(erased_keys(connection, self.after).tolist()) if self.has_rewrites else []
 
+    def erased_ids(self, connection: Connection) -> list[tuple[int, float]]:
+        """The pseudonym of each, and when it was erased. It need never have had a key."""
+        stone = tombstones.c
+        erased = select(stone.pseudonym, stone.erased_at).where(stone.batch > self.after, stone.batch <= self.upto)
+        return [(*row,) for row in connection.execute(erased.order_by(stone.batch))] if self.has_rewrites else []
+
     def contents(self, connection: Connection, before: Contents) -> Contents:
         return read_contents(connection, written_between(items, self.after, self.upto), before)
 
