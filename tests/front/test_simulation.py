@@ -68,13 +68,16 @@ def test_simulating_leaves_a_running_shop_untouched(multifr, shop_server):
     )
 
 
-def test_the_storefront_has_placements_guests_and_revenue(start_api, trained_home):
+def test_the_storefront_has_placements_screens_guests_crawlers_and_revenue(start_api, trained_home):
     api = start_api(copy_of=trained_home)
     with Store.open(Settings(home=api.home)) as store, closing(Client(api.url, None, "")) as client:
         storefront = open_storefront(client, [item["item_id"] for item in shop.ITEMS])
-        sent = send_traffic(client, stored_shoppers(store, 0), Traffic(120), lambda *_: None, storefront)
+        sent = send_traffic(client, stored_shoppers(store, 0), Traffic(120, crawlers=0.5), lambda *_: None, storefront)
     audit = api.get("/audit/fairness")
-    assert (audit["lists"], audit["users"], audit["placements"]) == (120, sent.users, ["basket", "home", "product"])
+    assert 60 < sent.crawled < 180 and 0.2 < sent.tiles_seen / sent.tiles < 0.7
+    assert (audit["lists"], audit["placements"]) == (120 + sent.crawled // 2, ["basket", "home", "product"])
+    curves = {each["placement"]: each["attention"] for each in api.get("/attention")["placements"]}
+    assert curves["home"][3] > 0.9 > 0.5 > curves["home"][-1] and curves["product"][1] > 0.9 > curves["product"][4]
     assert "(unknown)" in {row["group"] for row in audit["consumer"]["attributes"]["gender"]["groups"]}
     assert api.get("/audit/groups/provider/chain")["figures"]["revenue"] > 0
 
