@@ -21,6 +21,7 @@ from multifr.scoring.seen import SeenByVisitor
 from multifr.trainer.pipeline import RunOptions, train
 
 USERS, K, IGNORED, NOW = 300, 8, 20, 1.8e9
+QUICK = Recipe.model_validate({"wrmf": {"factors": 32}, "multi_fr": {"enabled": False}, "sequence": "never"})
 
 
 def rows_of(model, users, fair):
@@ -68,7 +69,7 @@ def main() -> None:
     parser.add_argument("events", type=Path)
     events = read_events(parser.parse_args().events)
     past, shape = events[: len(events) * 9 // 10], (events.users.max() + 1, events.items.max() + 1)
-    print(measure(train(dataset_of(past, shape), Recipe(), RunOptions(), past).model, events[len(past) :]))
+    print(measure(train(dataset_of(past, shape), QUICK, RunOptions(), past).model, events[len(past) :]))
 
 
 if __name__ == "__main__":
