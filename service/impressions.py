@@ -46,7 +46,8 @@ def report_if_only_tiles(runtime: Runtime, body: bytes) -> int | None:
         tiles = _read_tiles(orjson.loads(body))["interactions"]
     except ValueError:
         return None
-    if any(is_login(runtime, *ids) for ids in {(tile.get("user_id"), tile.get("session_id")) for tile in tiles}):
+    visitors = {(tile.get("user_id"), tile["session_id"]) for tile in tiles if "session_id" in tile}
+    if any(is_login(runtime, *ids) for ids in visitors):
         return None
     report_tiles(runtime, [(tile["request_id"], tile["item_id"]) for tile in tiles])
     return len(tiles)

@@ -19,6 +19,8 @@ _LEAST_FOR_TRIAL = 0.1
 # Reports have stopped once this many that were to be expected are missing, and none has come for so long.
 _MISSING_REPORTS, SILENCE_SECONDS = 100, 15.0
 _TELLING_SHARE = 0.1
+# Where hardly any list is reported, pressures would otherwise stand still, wherever they happened to be.
+_LEAST_BOOKED = 0.1
 _CACHED = 256
 
 
@@ -106,7 +108,8 @@ class Attention:
             curve = np.maximum(self.curve()[_places(k, first_rank)], 1e-6)
             noticed = curve >= _LEAST_FOR_TRIAL * curve.max()
             trial_rank = int(np.flatnonzero(noticed[:_TRIAL_RANK]).max(initial=0)) + 1
-            by_rank = np.array([curve, curve * self.reported_shares()[int(newcomer)]], np.float32)
+            reported = max(self.reported_shares()[int(newcomer)], _LEAST_BOOKED)
+            by_rank = np.array([curve, curve * reported], np.float32)
             share = float(noticed.mean()) if trial_rank > 1 else 0.0
             weights = self._weights[key] = RankWeights(by_rank, _sums(curve), trial_rank, share)
         return weights

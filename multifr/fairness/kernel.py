@@ -33,7 +33,7 @@ _OFFERS_IN_PRIOR = 2.0
 # For each unit of exposure, of which a whole list has 5.
 _GROUP_STEP = 0.02
 # Reports come in bursts, so each list passes only this much of their surplus on to the pressures.
-_SURPLUS_PER_LIST = 0.005
+_FADE_PER_LIST = 0.005
 _OUT = np.float32(-np.inf)
 
 
@@ -87,11 +87,12 @@ class Memberships(NamedTuple):
 class Bounds(NamedTuple):
     """One entry per bound. `pressures` are stepped in place, and `given` receives the list's shares.
 
-    `surplus` is the ledger's, and has two rows.
+    `recent` is the ledger's, and has three rows: all recent exposure, the group's part of it, and the group's surplus,
+    which is what reports have added to that part and its pressure has yet to follow.
     """
 
     pressures: Floats
-    surplus: Floats
+    recent: Floats
     active: Mask
     low: Floats
     high: Floats
@@ -103,7 +104,7 @@ class Bounds(NamedTuple):
 
 _NO_FLOATS = np.zeros(0, np.float32)
 NO_MEMBERSHIPS = Memberships(NO_ITEMS, NO_ITEMS, _NO_FLOATS)
-NO_BOUNDS = Bounds(np.zeros(0), np.zeros((2, 0)), np.zeros(0, np.bool_), *np.zeros((6, 0)))
+NO_BOUNDS = Bounds(np.zeros(0), np.zeros((3, 0)), np.zeros(0, np.bool_), *np.zeros((6, 0)))
 
 
 @register_jitable
@@ -322,7 +323,7 @@ def _newcomer(
 @njit
 def _step(listed: Ints, ranks: Floats, members: Memberships, bounds: Bounds, weight: float) -> None:
     """Dual ascent: a pressure rises while its group is short of its floor, and falls while it is over its ceiling."""
-    total = 0.0
+    total, recent = 0.0, bounds.recent
     for rank in range(len(listed)):
         total += ranks[1, rank]
     for bound in range(len(bounds.given)):
@@ -333,11 +334,13 @@ def _step(listed: Ints, ranks: Floats, members: Memberships, bounds: Bounds, wei
     for bound in range(len(bounds.given)):
         counted, pressure = weight * bounds.active[bound], bounds.pressures[bound]
         exposure, given = counted * total, counted * total * bounds.given[bound]
-        if abs(bounds.surplus[0, bound]) + abs(bounds.surplus[1, bound]) > 1e-6:
-            part = _SURPLUS_PER_LIST * counted
-            exposure, given = exposure + part * bounds.surplus[0, bound], given + part * bounds.surplus[1, bound]
-            bounds.surplus[0, bound] *= 1 - part
-            bounds.surplus[1, bound] *= 1 - part
+        fade = _FADE_PER_LIST * counted
+        # `_TINY` keeps them from fading into numbers so small that they are slow.
+        recent[0, bound] += exposure - fade * recent[0, bound]
+        recent[1, bound] += given - fade * recent[1, bound] + _TINY
+        passed_on = fade * recent[2, bound] if abs(recent[2, bound]) > _TINY else 0.0
+        recent[2, bound] -= passed_on
+        given += passed_on
         rise = max(pressure + _GROUP_STEP * (bounds.low[bound] * exposure - given), 0.0)
         fall = min(pressure + _GROUP_STEP * (bounds.high[bound] * exposure - given), 0.0)
         bounds.pressures[bound] = min(rise, bounds.most[bound]) + max(fall, bounds.least[bound])
@@ -381,7 +384,7 @@ KEYS, CHANCES, MEMBERSHIPS = read_only(types.int32), read_only(types.float32), t
 _ITEMS = typeof(
     Items(_NO_FLOATS, _NO_FLOATS, _NO_FLOATS, _NO_FLOATS, np.zeros(0, np.bool_), NO_ITEMS, _NO_FLOATS, _NO_FLOATS)
 )
-_SURPLUS = typeof(NO_BOUNDS.surplus)
+_RECENT = typeof(NO_BOUNDS.recent)
 _TERMS = typeof(Terms(0, False, 0.0, 0.0, 0, *[0.0] * 6))
 
 
@@ -477,7 +480,7 @@ def _draw(
         types.float64,
         MEMBERSHIPS,
         read_only(types.boolean),
-        _SURPLUS,
+        _RECENT,
     ),
     cache=True,
 )
@@ -490,9 +493,13 @@ def _rebook(
     unit: float,
     members: Memberships,
     active: Mask,
-    surplus: Floats,
+    recent: Floats,
 ) -> float:
-    """Changes a recorded list's exposure, rank by rank, and returns by how much the items' counts have changed."""
+    """Changes a recorded list's exposure, rank by rank, and returns by how much the items' counts have changed.
+
+    A group's surplus is what it gains beyond its recent share of the change. So lists that merely go unreported move
+    no pressure: against the floor itself, taking back lists that were well above it would look like a shortfall.
+    """
     counted = total = 0.0
     for rank, key in enumerate(listed):
         if key >= len(items.steady):
@@ -505,9 +512,9 @@ def _rebook(
         counted, total = counted + possible, total + change
         if len(active):
             for entry in range(members.starts[key], members.starts[key + 1]):
-                surplus[1, members.groups[entry]] += members.parts[entry] * change * active[members.groups[entry]]
+                recent[2, members.groups[entry]] += members.parts[entry] * change * active[members.groups[entry]]
     for bound in range(len(active)):
-        surplus[0, bound] += total * active[bound]
+        recent[2, bound] -= total * active[bound] * recent[1, bound] / max(recent[0, bound], _TINY)
     return counted
 
 

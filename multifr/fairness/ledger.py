@@ -49,8 +49,8 @@ class Ledger:
         self.cap = UserCap()
         self._price_keys: tuple[GroupKey, ...] = ()
         self._pressures: Floats = np.zeros(0)
-        # By group, what reports have added to all exposure and to the group's, and pressures have yet to follow.
-        self.surplus: Floats = np.zeros((2, 0))
+        # As in `kernel.Bounds`, for the groups that `pressures` was last asked for. It is neither shared nor stored.
+        self.recent: Floats = np.zeros((3, 0))
         self._changed = False
         self._unsent_lists = self._unsent_half_lives = self._lists_since_prices_sent = 0.0
         self._others_lists = float("inf")
@@ -76,7 +76,7 @@ class Ledger:
             if keys != self._price_keys:
                 known = {key: place for place, key in enumerate(self._price_keys)}
                 self._pressures = np.append(self._pressures, 0.0)[[known.get(key, -1) for key in keys]]
-                self.surplus = np.zeros((2, len(keys)))
+                self.recent = np.zeros((3, len(keys)))
             self._price_keys = keys
         return self._pressures
 
@@ -84,7 +84,7 @@ class Ledger:
         """With the same prices, and no user counted yet."""
         other = copy(self)
         other.counts, other.unsent, other.cap = self.counts.copy(), np.zeros(len(self.counts), np.float32), UserCap()
-        other._pressures, other.surplus = self._pressures.copy(), np.zeros_like(self.surplus)
+        other._pressures, other.recent = self._pressures.copy(), np.zeros_like(self.recent)
         return other
 
     def forget(self, user: int) -> None:

@@ -125,7 +125,7 @@ class Sampler:
             ledger.unit,
             members,
             steered,
-            ledger.surplus,
+            ledger.recent,
         )
         ledger.advance(counted, 0.0, self.prices.half_life)
 

@@ -77,7 +77,7 @@ class Steering:
             active = active & had_choice(inside, outside, cumulative, self._low, self._high)
         elif query.withheld is not None:
             active = active & ~self._choice_lost(query, query.withheld, cumulative)
-        return Bounds(ledger.pressures(self.keys), ledger.surplus, active, *self._fixed)
+        return Bounds(ledger.pressures(self.keys), ledger.recent, active, *self._fixed)
 
     def _choice_lost(self, query: ListQuery, withheld: Ints, cumulative: Floats) -> Mask:
         """The bounds on which these items narrow what an open list can do, and leave it no choice.

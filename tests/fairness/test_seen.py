@@ -125,6 +125,14 @@ def test_lists_that_nobody_reports_cannot_make_up_for_the_others(market):
     assert share_seen(reported[700:]) == pytest.approx(0.45, abs=0.01)
 
 
+def test_a_floor_that_holds_anyway_is_not_wound_up_by_lists_that_go_unreported(market):
+    site, crawled = Site(market, lists_a_second=800, delay=0.01, targets=[FLOOR | {"min_share": 0.05}]), []
+    for person, crawler in zip(market.traffic(1800), market.traffic(1800, 1, newcomer=True), strict=True):
+        site.visit(person, GRID)
+        crawled.append(site.visit(crawler)[0])
+    assert share(crawled[1300:], INDEPENDENT) == pytest.approx(share(crawled[:400], INDEPENDENT), abs=0.03)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_ledger_and_every_replica_count_each_seen_tile_once(market, seed):
     site, heard, expected = Site(market, 3, delay=2), [Counter() for _ in range(3)], Counter()
@@ -189,8 +197,9 @@ def test_a_footer_that_few_reach_is_worth_little_and_has_not_stopped(market):
     site = Site(market, lists_a_second=1)
     for number, query in enumerate(market.traffic(1500, k=4)):
         site.visit(query, np.ones(4) * (number < 600 and number % 30 == 0))
-    attention = site.replicas[0].in_force("", site.policy)
-    assert attention.weights(4, 1, False).by_rank[1] == pytest.approx([1 / 30] * 4, abs=0.005)
+    site.rest()
+    assert site.replicas[0].in_force("", site.policy).reported_shares()[0] == pytest.approx(1 / 30, abs=0.005)
+    assert site.samplers[0].prices.ledgers[0].total == pytest.approx(20 * 4, rel=0.1)
 
 
 def test_old_lists_give_way_and_are_settled_first(market, monkeypatch):
