@@ -119,14 +119,14 @@
   // Rows. An item's text only ever becomes text, and its addresses only those of the web.
 
   const STYLE = `
-    :host(:not([hidden])) { display: block; min-width: 0; contain: inline-size }
+    :host(:not([hidden])) { display: block; flex: auto; margin-block: 1em; contain: inline-size }
     section { position: relative }
-    h2 { margin: 0 0 .6em; font: inherit; font-size: 1.3em; font-weight: 650 }
+    h2 { margin: 0 4px .5em; font: inherit; font-size: 1.3em; font-weight: 650 }
     h2:empty { display: none }
     [part=list] { display: grid; grid-auto-flow: column; grid-auto-columns: var(--multifr-width, min(11.5em, 41%)); gap: var(--multifr-gap, 1em);
-      overflow-x: auto; margin: -5px; padding: 5px 5px .75em; scroll-snap-type: x proximity; scroll-padding: 5px; scrollbar-width: thin; overscroll-behavior-x: contain }
+      overflow-x: auto; padding: 4px 4px .75em; scroll-snap-type: x proximity; scroll-padding: 4px; scrollbar-width: thin; overscroll-behavior-x: contain }
     [part=tile], ::slotted(*) { min-width: 0; scroll-snap-align: start }
-    a { display: grid; gap: .2em; color: inherit; text-decoration: none; line-height: 1.3; border-radius: var(--multifr-radius, .75em); outline-offset: 3px }
+    a { display: grid; gap: .2em; color: inherit; text-decoration: none; line-height: 1.3; border-radius: var(--multifr-radius, .75em); outline-offset: 2px }
     a[href]:hover [part=title] { text-decoration: underline }
     [part=picture] { position: relative; display: grid; place-items: center; aspect-ratio: var(--multifr-ratio, 1); margin-bottom: .4em; overflow: hidden;
       border-radius: inherit; background: color-mix(in srgb, currentColor 7%, transparent) }
