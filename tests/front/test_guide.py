@@ -39,6 +39,8 @@ def test_the_guide_runs_as_written_on_a_fresh_install_beside_a_users_own_code(tm
 
     assert result.returncode == 0, result.stdout + result.stderr
     assert '{"placement":"new","items":["P900"]}' in result.stdout
+    page = (tmp_path / "docs/examples/multifr-data/site/index.html").read_text()
+    assert re.search(rf'src="http://127.0.0.1:{variables["PORT"]}/multifr.js" data-key="mfr_[\w-]+"', page)
     assert "your data is unchanged" in result.stdout
     # One list from the command line, four by curl, and three for each guest, who then turns out to be a user.
     assert "Lists: 305. Users: 100." in result.stdout

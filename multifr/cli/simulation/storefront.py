@@ -57,5 +57,7 @@ def open_storefront(client: Client, item_ids: Sequence[str]) -> Storefront:
     for chunk in in_chunks(item_ids, MAX_BATCH):
         items = [{"item_id": item_id, "numbers": {"price": prices[item_id]}} for item_id in chunk]
         client.call("POST", "/items", {"items": items})
-    client.call("PATCH", "/policy", {"placements": {name: each.options for name, each in _PLACEMENTS.items()}})
+    # The page at /storefront has a placement of its own, in which a person's few clicks show.
+    placements = {name: each.options for name, each in _PLACEMENTS.items()} | {"storefront": {"measure": "seen"}}
+    client.call("PATCH", "/policy", {"placements": placements})
     return Storefront(prices)
