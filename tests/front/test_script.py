@@ -243,6 +243,9 @@ def test_the_demos_storefront_moves_the_audit(start_api, trained_home, browser):
     api = start_api(copy_of=trained_home)
     (api.home / SANDBOX_MARKER).touch()
     api.send(items=[{"item_id": f"i{n}", "numbers": {"price": n / 2}} for n in range(shop.N_ITEMS)])
+    for shown in api.post("/recommend", {"user_ids": [f"u{n}" for n in range(20)], "record": True})["results"]:
+        click = {"item_id": shown["items"][0]["item_id"], "event_type": "click"}
+        api.send(interactions=[click | {name: shown[name] for name in ("user_id", "request_id")}])
     with browser.new_context() as context:
         page, faults = context.new_page(), []
         page.set_default_timeout(PATIENCE_MS)
@@ -255,5 +258,5 @@ def test_the_demos_storefront_moves_the_audit(start_api, trained_home, browser):
         expect(page.get_by_role("heading", level=1)).to_have_text(f"Item {first[1:]}")
         assert first not in drawn(page, 12)
         expect(page.locator("dt:text('Rows served') + dd")).to_have_text("4")
-        expect(page.locator("dt:text('Clicks') + dd")).to_have_text("1")
+        expect(page.locator("dt:text('Clicks') + dd")).to_have_text("21")
     assert faults == []

@@ -22,15 +22,16 @@ async function productPage(itemId) {
 
 async function showAudit() {
   const { lists, producer } = await read("/audit/fairness?placement=storefront");
-  const fifths = producer.attributes.popularity?.groups ?? [];
-  const total = (field) => Math.round(fifths.reduce((sum, group) => sum + group[field], 0));
+  // The audit gives no clicks of fewer than ten people, so yours are counted with the simulated shoppers'.
+  const everywhere = (await read("/audit/fairness")).producer;
+  const total = ({ attributes }, field) => Math.round((attributes.popularity?.groups ?? []).reduce((sum, group) => sum + group[field], 0));
   const independent = producer.attributes.provider?.groups.find(({ group }) => group === "independent");
   const figures = {
     "Rows served": lists,
-    "Tiles seen": total("impressions"),
-    "Clicks": total("clicks"),
+    "Tiles seen": total(producer, "impressions"),
     "Exposure of little-known items": percent(producer.under_shown.exposure_share),
     ...(independent && { "Exposure of independents": percent(independent.exposure_share) }),
+    "Clicks, with the simulated shoppers'": total(everywhere, "clicks"),
   };
   const cell = (tag, textContent) => Object.assign(document.createElement(tag), { textContent });
   find("#figures").replaceChildren(...Object.entries(figures).flatMap(([name, value]) => [cell("dt", name), cell("dd", value)]));
@@ -38,7 +39,7 @@ async function showAudit() {
 
 async function keepShowingAudit() {
   if (!document.hidden) await showAudit().catch(console.warn);
-  setTimeout(keepShowingAudit, 2000);
+  setTimeout(keepShowingAudit, 3000);
 }
 
 find("#consent").checked = document.cookie.includes("multifr_session=");
