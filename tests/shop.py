@@ -1,8 +1,15 @@
-"""A small synthetic shop with planted tastes: user n buys mostly from aisle n % 4, and item m is in aisle m % 4."""
+"""A small synthetic shop with planted tastes: user n buys mostly from aisle n % 4, and item m is in aisle m % 4.
+
+Purchases come in baskets, over 120 days. The dates are fixed, so that every run trains the same version. There
+are too few baskets to judge the signals by, so that version keeps them all.
+"""
+
+from datetime import UTC, datetime
 
 import numpy as np
 
 N_USERS, N_ITEMS, N_AISLES = 240, 200, 4
+OPENING, CLOSING = (int(datetime(2025, month, 1, tzinfo=UTC).timestamp()) for month in (1, 5))
 
 
 def _purchases():
@@ -12,6 +19,14 @@ def _purchases():
         appeal = np.where(items % N_AISLES == user % N_AISLES, 30, 1) / (items + 12)
         bought = rng.choice(N_ITEMS, rng.integers(10, 25), replace=False, p=appeal / appeal.sum())
         yield f"u{user}", [f"i{item}" for item in bought]
+
+
+def _dated(histories):
+    rng = np.random.default_rng(1)
+    for user, items in histories.items():
+        visits = rng.integers(CLOSING - OPENING, size=len(items) // 3)
+        for item, seconds in zip(items, np.sort(rng.choice(visits, len(items))).tolist(), strict=True):
+            yield {"user_id": user, "item_id": item, "timestamp": OPENING + seconds}
 
 
 HISTORIES = dict(_purchases())
@@ -27,7 +42,8 @@ ITEMS = [
     }
     for item in range(N_ITEMS)
 ]
-INTERACTIONS = [{"user_id": user, "item_id": item} for user, items in HISTORIES.items() for item in items]
+INTERACTIONS = list(_dated(HISTORIES))
+UNDATED = [{"user_id": user, "item_id": item} for user, items in HISTORIES.items() for item in items]
 ROWS = {"users": USERS, "items": ITEMS, "interactions": INTERACTIONS}
 
 

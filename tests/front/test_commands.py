@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 import unicodedata
 from functools import partial
 from importlib.metadata import version
@@ -52,7 +53,9 @@ def test_recommend_passes_its_options_and_shows_titles(command, shop_server):
 
 
 def test_recommend_takes_rules_and_leaves_a_placements_defaults_alone(command, shop_server):
-    shop_server.send(items=[{"item_id": f"i{n}", "numbers": {"price": n}} for n in range(40)])
+    shop_server.send(
+        items=[{"item_id": f"i{n}", "numbers": {"price": n}, "created_at": time.time()} for n in range(40)]
+    )
     shop_server.call("PUT", "/policy", {"placements": {"basket": {"k": 3, "policy": "top_k"}}})
     options = {"placement": "basket", "context": "i1", "range": "price:10..", "max_per": "aisle:1", "newer_than": "9d"}
     options |= {"without": "provider:indie", "repeats": "never"}

@@ -25,7 +25,7 @@ QUICK = json.dumps(
 BARE = "--backbone", "wrmf"
 
 
-def store_shop(home, interactions=shop.INTERACTIONS):
+def store_shop(home, interactions=shop.UNDATED):
     users = pd.DataFrame({"user_id": list(shop.HISTORIES), MARKUP: ["a", "b"] * (shop.N_USERS // 2)})
     items = pd.DataFrame([{"item_id": item["item_id"], FORMULA: item["groups"]["provider"]} for item in shop.ITEMS])
     with Store.open(Settings(home=home)) as store:
@@ -77,7 +77,7 @@ def test_a_second_run_does_only_what_is_missing_until_the_data_changes(tmp_path)
     def saved():
         return {path: path.stat().st_mtime_ns for path in (tmp_path / "out" / "saved").glob("*/*")}
 
-    store_shop(tmp_path / "home", shop.INTERACTIONS[:-1])
+    store_shop(tmp_path / "home", shop.UNDATED[:-1])
     first, before = evaluate(tmp_path, *BARE, "--method", "fairrec"), saved()
     assert len(before) == 2 * (2 + len(METHODS["fairrec"].sweep))
     lost = next(path for path in before if path.parent.name == "fairrec")
@@ -108,8 +108,8 @@ def test_a_wrong_option_is_refused_with_its_cause(evaluated, options, cause):
 
 
 def test_a_replay_sets_our_lists_beside_simple_rules(tmp_path):
-    times = np.random.default_rng(0).uniform(1.6e9, 1.7e9, len(shop.INTERACTIONS))
-    store_shop(tmp_path / "home", pd.DataFrame(shop.INTERACTIONS).assign(timestamp=times))
+    times = np.random.default_rng(0).uniform(1.6e9, 1.7e9, len(shop.UNDATED))
+    store_shop(tmp_path / "home", pd.DataFrame(shop.UNDATED).assign(timestamp=times))
     shown = evaluate(tmp_path, "--split", "replay", "--seeds", "1", "--no-sweep").stdout
     plain, fair = pd.read_csv(tmp_path / "out" / "runs.csv").to_dict("records")
     assert plain["ndcg"] > plain["rule_ndcg:most popular"] and fair["exposure_gini"] < plain["exposure_gini"]

@@ -30,12 +30,12 @@ from multifr.store.training.versions import Version
 from multifr.store.users.erasure import erase_guest, erase_user
 from multifr.store.users.guests import expire_guests, guest_id
 from tests import shop
-from tests.scoring.planted import START, model_of
+from tests.scoring.planted import model_of
 from tests.servers import wait_for
 
 USERS, SESSIONS = [f"u{n}" for n in range(8)] + [f"new{n}" for n in range(8)], [f"s{n}" for n in range(12)]
 TYPES = ["view", "view", "purchase", "purchase", "like", "dislike", "return", None]
-TRAINED_AT = START + 100
+TRAINED_AT = shop.CLOSING + 100
 
 
 def event(item, at, **fields):

@@ -44,7 +44,7 @@ EVENTS = [
 
 
 def fill(server, folder):
-    server.send(**shop.ROWS)
+    server.send(**shop.ROWS | {"interactions": shop.UNDATED})
     server.send(interactions=EVENTS, items=[{"item_id": "i9", "groups": {"colour": ["Blue", "white"]}}])
     for name, text in (("orders.csv", ORDERS), ("undated.csv", UNDATED)):
         (folder / name).write_text(text)
