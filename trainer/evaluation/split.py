@@ -114,11 +114,10 @@ def split_in_time(source: Source, recipe: Recipe, most: int, discovery: bool = F
             f"A replay needs dated events, with {FEWEST_MOMENTS} baskets or clicks in their last tenth by users who "
             "had an earlier one. Use --split random."
         )
-    histories, found, done = LiveHistories(*arrange(holdout.past, data.n_users)), [], 0
-    for moment in holdout.moments[:: -(-len(holdout.moments) // most)]:
-        upto = int(holdout.later.times.searchsorted(moment.time))
-        histories.add(holdout.later[done:upto])
-        history, done = histories.of(moment.user), upto
+    histories, found = LiveHistories(*arrange(holdout.past, data.n_users)), []
+    for moment, fresh in replace(holdout, moments=holdout.moments[:: -(-len(holdout.moments) // most)]).walk():
+        histories.add(fresh)
+        history = histories.of(moment.user)
         if len(wanted := moment.wanted(history, repeats)):
             found.append((replace(moment, relevant=wanted), ruled_out(history, repeats), len(history.liked)))
     moments, barred, lengths = zip(*found, strict=True)

@@ -1,6 +1,6 @@
 """What training is judged on: the future where events are dated, and otherwise a random part of the past."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,6 +60,12 @@ class Holdout:
     def listable(self, catalogue: Catalogue) -> Mask:
         """What the moments' lists may hold."""
         return (catalogue.restocked() if self.future else catalogue).available
+
+    def walk(self) -> Iterator[tuple[Moment, Events]]:
+        """Each moment, with the later events that came since the one before."""
+        ends = self.later.times.searchsorted([moment.time for moment in self.moments]).tolist()
+        for moment, start, end in zip(self.moments, [0, *ends], ends, strict=False):
+            yield moment, self.later[start:end]
 
 
 def goal_types(events: Events, named: Sequence[str] | None, ranks: Ranks = ALONE) -> list[str]:

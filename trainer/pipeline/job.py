@@ -13,6 +13,7 @@ from multifr.data.events import Events
 from multifr.data.robots import thinned
 from multifr.fairness.calibration import fit_fairness
 from multifr.models.devices import default_device
+from multifr.models.factors import Embeddings
 from multifr.models.problem import positives_per_item
 from multifr.models.runtime import TorchRuntime
 from multifr.ranking.model import ServingModel
@@ -51,6 +52,10 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
     stage, seed, ranks = Stages(options.progress), recipe.seed, options.ranks
     runtime = replace(TorchRuntime.create(options.device, seed, ranks), tick=stage.tick)
     catalogue = data.catalogue
+
+    def factor_signal(vectors: Embeddings, fitted_on: Dataset) -> Factors:
+        return Factors.of(*vectors.to_numpy(), fitted_on.liked, len(actions), seed, ranks)
+
     with stage("split"):
         all_events = Events.from_matrices(data.liked, data.seen) if events is None else events
         events = thinned(all_events, ranks)
@@ -69,17 +74,18 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         next_item = sequence.fit(past)
     with stage("blend"):
         fitted = fit.factors if problem.train is known else backbone.refit(known.liked, runtime)
-        factors = Factors.of(*multi_fr.adjusted(fitted, known.liked).to_numpy(), known.liked, len(actions), seed, ranks)
-        signals = fit_signals(past, [factors, *next_item])
+        signals = fit_signals(past, [factor_signal(fitted, known), *next_item])
         with _small_products():
             scoring = Scoring.fit(past, actions, signals, holdout, repeats, seed, stage.tick)
+        if multi_fr.vectors:
+            # Only now, since a blend that was fitted on the moved vectors would learn to undo their move.
+            scoring = scoring.with_signal(factor_signal(multi_fr.adjusted(fitted, known.liked), known))
     with stage("judge"), _small_products():
         judged = scoring.judge(holdout, catalogue, stage.tick)
     with stage("multi_fr"):
         multi_fr.train_prices(judged.recorder, catalogue)
     with stage("refit"):
-        fitted = backbone.refit(data.liked, runtime)
-        factors = Factors.of(*multi_fr.adjusted(fitted, data.liked).to_numpy(), data.liked, len(actions), seed, ranks)
+        factors = factor_signal(multi_fr.adjusted(backbone.refit(data.liked, runtime), data.liked), data)
         past = past_of(events, data.n_users, catalogue, actions, ranks)[0]
         model = scoring.refitted(past, [factors, *sequence.refit(past, scoring.kept)])
     with stage("calibrate"), _small_products():

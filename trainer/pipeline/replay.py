@@ -65,10 +65,7 @@ def replay(
 def _alone(scorer: Scorer, holdout: Holdout, missed: Events) -> Iterator[tuple[Moment, Ints]]:
     """Each moment, with the items that were chosen since the one before."""
     scorer.observe(missed)
-    done = 0
-    for moment in holdout.moments:
-        upto = int(holdout.later.times.searchsorted(moment.time))
-        fresh, done = holdout.later[done:upto], upto
+    for moment, fresh in holdout.walk():
         scorer.observe(fresh)
         yield moment, fresh.items[fresh.effects > 0]
 

@@ -75,6 +75,9 @@ class Scoring:
     def kept(self) -> set[str]:
         return self.model.signals.keys() - (self.discovery.dropped & self.everything.dropped) | {Factors.kind}
 
+    def with_signal(self, signal: Signal) -> Self:
+        return replace(self, model=replace(self.model, signals={**self.model.signals, signal.kind: signal}))
+
     def refitted(self, past: Past, trained: Sequence[Signal]) -> ScoringModel:
         """The kept signals, fitted on all the data, under the same blends."""
         model = self.model
