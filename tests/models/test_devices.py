@@ -172,6 +172,7 @@ def test_a_gpu_that_torch_cannot_use_is_passed_over_or_if_demanded_refused_with_
         try_gpus(1)
 
 
+@pytest.mark.slow
 def test_a_job_beside_an_unsupported_gpu_succeeds_and_says_why_it_took_the_cpu(with_a_gpu, start_api, capsys):
     with_a_gpu(at_first_kernel=torch.AcceleratorError(NO_KERNEL))
     server = start_api()

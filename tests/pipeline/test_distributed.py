@@ -27,8 +27,7 @@ from multifr.models.sparse import Sparse
 from multifr.scoring.scorer import Scorer
 from multifr.trainer.distributed import in_turn
 from multifr.trainer.gate import clearly_worse
-from multifr.trainer.pipeline import RunOptions, train
-from tests.models.planted import small_data, small_recipe
+from tests.models.planted import small_data, small_recipe, train_briefly
 from tests.scoring.planted import HOUR, N_ITEMS, N_USERS, START, chances, model_of
 
 SHARES = range(0, 150), range(150, 150), range(150, 400)
@@ -65,7 +64,7 @@ def everything(users, ranks):
     events = replace(events, values=(events.items % 3 == 0) + np.float32(1))
     for form, more in FORMS.items():
         recipe = small_recipe(wrmf=FIXED, accuracy_budget=0.5, multi_fr=BRIEF | {"trains": form}, **more)
-        found[form] = train(data, recipe, RunOptions("cpu", ranks=ranks), events).card
+        found[form] = train_briefly(data, recipe, events, device="cpu", ranks=ranks).card
     # Only the last rank's users walk through the upper items.
     walks = np.array([user % 20 + np.arange(8) + 30 * (user >= 150) for user in users], np.int32).reshape(-1)
     sequences = Sequences(np.arange(len(users) + 1) * 8, walks, 60, None, ranks)
@@ -85,7 +84,7 @@ def dated(users, ranks):
     own = replace(events, users=events.users - users.start, positions=(~known).astype(np.int64))
     own = own[(own.users >= 0) & (own.users < len(users))]
     data = Dataset(*own.matrices((len(users), N_ITEMS)), np.ones(N_ITEMS, bool))
-    trained = train(data, small_recipe(wrmf=FIXED, multi_fr=BRIEF), RunOptions("cpu", ranks=ranks), own)
+    trained = train_briefly(data, small_recipe(wrmf=FIXED, multi_fr=BRIEF), own, device="cpu", ranks=ranks)
     blind = replace(trained.judged.everything, weights=trained.judged.everything.weights * 0)
     versions = trained, replace(trained, judged=replace(trained.judged, everything=blind))
     active = model_of(events[known]).of_users(np.array(users))
@@ -110,7 +109,8 @@ def as_rank(rank, meeting):
 def results(tmp_path_factory):
     meeting = tmp_path_factory.mktemp("ranks") / "meeting"
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__])
+    # Adam imports torch's compiler, which would take each rank as long as a job.
+    context.set_forkserver_preload([__name__, "torch._dynamo"])
     with context.Pool(len(SHARES)) as pool:
         together = pool.starmap_async(as_rank, [(rank, meeting) for rank in range(len(SHARES))], 1)
         return everything(range(DATA.n_users), ALONE), together.get(900)

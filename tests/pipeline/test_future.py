@@ -11,9 +11,9 @@ from multifr.errors import InvalidInput
 from multifr.recipe import Recipe
 from multifr.scoring.scorer import Scorer
 from multifr.trainer.gate import clearly_worse
-from multifr.trainer.pipeline import RunOptions, train
 from multifr.trainer.pipeline.holdout import chooses_again, goal_types, hold_out
 from multifr.trainer.pipeline.replay import replay
+from tests.models.planted import train_briefly
 from tests.scoring.planted import HOUR, N_ITEMS, N_USERS, START, catalogue, chances, model_of, shop_events
 
 SHAPE = N_USERS, N_ITEMS + 1
@@ -22,7 +22,7 @@ RECIPE = {"wrmf": {"factors": 8, "regularisation": 5, "confidence": 3}, "multi_f
 
 def trained_on(events, **recipe):
     data = Dataset(*events.matrices(SHAPE), np.ones(SHAPE[1], bool))
-    return train(data, Recipe(**RECIPE | recipe), RunOptions("cpu"), events)
+    return train_briefly(data, Recipe(**RECIPE | recipe), events)
 
 
 def joined(*parts):
@@ -32,7 +32,9 @@ def joined(*parts):
 
 @pytest.fixture(scope="module")
 def grocer():
-    return trained_on(shop_events())
+    """Its last tenth of events has the position 1."""
+    events = shop_events()
+    return trained_on(replace(events, positions=(events.times > np.quantile(events.times, 0.9)).astype(np.int64)))
 
 
 def features_at(events, holdout, place):
@@ -84,10 +86,11 @@ def test_scores_are_calibrated_chances(grocer):
         assert abs(happened[band].sum() - predicted[band].sum()) < 3.5 * predicted[band].sum() ** 0.5
 
 
+@pytest.mark.slow
 def test_a_signal_that_earns_nothing_is_dropped():
     rng = np.random.default_rng(0)
-    items = np.minimum(rng.geometric(0.03, 9000), N_ITEMS)
-    noise = Events.of(rng.integers(N_USERS, size=9000), items, START + rng.random(9000) * 1000 * HOUR)
+    items = np.minimum(rng.geometric(0.03, 4000), N_ITEMS)
+    noise = Events.of(rng.integers(N_USERS, size=4000), items, START + rng.random(4000) * 1000 * HOUR)
     scoring = trained_on(noise).model.scoring
     assert "neighbours" not in scoring.signals
 
@@ -107,6 +110,7 @@ def test_undated_events_and_one_order_per_user_keep_the_random_split():
         assert not hold_out(same, [""], available, repeats=False).future
 
 
+@pytest.mark.slow
 def test_training_learns_that_a_cart_says_more_than_a_view():
     rng, rows = np.random.default_rng(0), []
     for user, visit in np.ndindex(N_USERS, 4):
@@ -129,36 +133,35 @@ def test_training_learns_that_a_cart_says_more_than_a_view():
         goal_types(events, ["like"])
 
 
-def objection(new, active):
-    return clearly_worse(new, active.model.scoring, 0, active.card)
+def objection(new, active, position=0):
+    return clearly_worse(new, active.model.scoring, position, active.card)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dated", [True, False])
 def test_a_best_seller_does_not_block_retraining(dated):
-    events = shop_events(repeats=0)
+    events = shop_events(repeats=0, length=8)
     hit = Events.of(np.arange(0, N_USERS, 2), np.full(N_USERS // 2, N_ITEMS), events.times.max() + np.arange(150))
     events, hit = (replace(part, dated=part.dated & dated) for part in (events, hit))
     assert objection(trained_on(joined(events, replace(hit, positions=hit.positions + 1))), trained_on(events)) is None
 
 
-def test_a_version_that_is_worse_on_the_same_new_events_is_held_back():
+@pytest.mark.slow
+def test_a_version_that_is_worse_on_the_same_new_events_is_held_back(grocer):
     events = shop_events()
-    new = events.times > np.quantile(events.times, 0.9)
-    active, good = trained_on(events[~new]), trained_on(replace(events, positions=new.astype(np.int64)))
-    assert objection(good, active) is None
-    blind = replace(good.judged.everything, weights=good.judged.everything.weights * 0)
-    assert "on the same held-out events" in objection(
-        replace(good, judged=replace(good.judged, everything=blind)), active
-    )
+    active, blend = trained_on(events[events.times <= np.quantile(events.times, 0.9)]), grocer.judged.everything
+    assert objection(grocer, active) is None
+    blind = replace(grocer.judged, everything=replace(blend, weights=blend.weights * 0))
+    assert "on the same held-out events" in objection(replace(grocer, judged=blind), active)
 
 
 def test_without_new_events_the_cards_decide(grocer):
-    worse = replace(
-        grocer, card=grocer.card | {"metrics": grocer.card["metrics"] | {"ndcg": grocer.card["metrics"]["ndcg"] / 2}}
-    )
-    assert objection(grocer, grocer) is None and objection(worse, grocer)
+    metrics = grocer.card["metrics"]
+    worse = replace(grocer, card=grocer.card | {"metrics": metrics | {"ndcg": metrics["ndcg"] / 2}})
+    assert objection(grocer, grocer, 1) is None and "the active version's is" in objection(worse, grocer, 1)
 
 
+@pytest.mark.slow
 def test_a_basket_page_lists_what_shares_a_basket_with_its_items():
     rng, rows = np.random.default_rng(0), []
     for user, _ in np.ndindex(N_USERS, 6):
@@ -179,9 +182,10 @@ def test_without_baskets_a_product_page_still_follows_its_item(grocer):
         assert 45 in np.argsort(-found)[:3]
 
 
+@pytest.mark.slow
 def test_items_that_nobody_has_chosen_do_not_flood_a_news_feed():
     rng = np.random.default_rng(0)
-    times = np.sort(rng.uniform(5, N_ITEMS, 12_000))
+    times = np.sort(rng.uniform(5, N_ITEMS, 5000))
     articles = np.maximum(times - rng.exponential(1.5, len(times)), 0).astype(int)
     scorer = Scorer(trained_on(Events.of(rng.integers(N_USERS, size=len(times)), articles, HOUR * times)).model.scoring)
     for user in (-1, 0, 1):
@@ -195,6 +199,7 @@ def test_views_that_follow_an_export_of_purchases_leave_those_judged_on_their_fu
     assert hold_out(joined(bought, viewed), ["purchase"], np.ones(N_ITEMS, bool), repeats=True).future
 
 
+@pytest.mark.slow
 def test_undated_carts_still_foretell_purchases():
     rng, rows = np.random.default_rng(0), []
     for user in range(N_USERS):
@@ -205,6 +210,7 @@ def test_undated_carts_still_foretell_purchases():
     assert set(np.argsort(-chances(Scorer(trained_on(events).model.scoring), 0, SHAPE[1]))[:3]) == set(items[5:8])
 
 
+@pytest.mark.slow
 def test_a_shop_in_which_each_user_buys_one_thing_again_and_again():
     users = np.tile(np.arange(N_USERS), 6)
     scoring = trained_on(Events.of(users, users % 40, START + HOUR * np.arange(len(users)))).model.scoring

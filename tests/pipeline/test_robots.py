@@ -58,6 +58,7 @@ def test_ranks_keep_what_one_process_keeps(cuts):
     assert sorted(chain(*on_ranks(cuts, events, kept))) == sorted(zip(alone.users, alone.times, strict=True))
 
 
+@pytest.mark.slow
 def test_a_robot_counts_for_little_in_a_version_and_keeps_its_own_history():
     trained = trained_on(with_robots(1, "newest", "view"))
     scoring, shoppers = trained.model.scoring, SHOPPERS.matrices(SHAPE)[0].sum(axis=0)

@@ -14,9 +14,9 @@ from multifr.models.sequence.plan import FULL_WORK
 from multifr.recipe import Recipe
 from multifr.scoring.query import Query
 from multifr.scoring.scorer import Scorer
-from multifr.trainer.pipeline import RunOptions, sequence, train
+from multifr.trainer.pipeline import sequence
 from multifr.trainer.pipeline.scoring import past_of
-from tests.models.planted import DEVICE
+from tests.models.planted import train_briefly
 from tests.servers import FAST_RECIPE
 
 USERS, ITEMS, LENGTH = 1000, 30, 3
@@ -30,11 +30,12 @@ def walks(users=USERS, length=LENGTH, dated=True):
     return Events.of(np.arange(users).repeat(length), items.ravel(), times.ravel() if dated else None)
 
 
+@pytest.mark.slow
 def test_a_forced_sequence_model_is_served_and_follows_live_events(monkeypatch):
     monkeypatch.setattr(sequence, "_FORCED_SECONDS", 0.0)
     events = walks()
     data = Dataset(*events.matrices((USERS, ITEMS)), np.ones(ITEMS, bool))
-    trained = train(data, Recipe(**FAST_RECIPE, sequence="always"), RunOptions(DEVICE), events)
+    trained = train_briefly(data, Recipe(**FAST_RECIPE, sequence="always"), events)
     assert trained.card["sequence"].startswith("trained")
     scorer = Scorer(trained.model.scoring)
     scorer.observe(Events.of([USERS, USERS, USERS + 1, USERS + 1], [9, 10, 11, 10], scorer.now + np.arange(4)))

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from benchmarks.passes import serve_passes
+from benchmarks.synthetic import generate
 from multifr.data.arrays import indicator
 from multifr.data.catalogue import Catalogue
 from multifr.data.dataset import Dataset
@@ -21,7 +22,7 @@ from multifr.models.backbones import BACKBONES
 from multifr.recipe import Recipe
 from multifr.trainer.pipeline import RunOptions, train
 from multifr.trainer.pipeline.backbone import fit_backbone
-from tests.models.planted import DEVICE, small_data, small_problem, small_recipe
+from tests.models.planted import DEVICE, small_data, small_problem, small_recipe, train_briefly
 
 pytestmark = pytest.mark.slow
 
@@ -41,8 +42,8 @@ def dataset(pairs, shape):
 @pytest.fixture(scope="module")
 def job():
     reports = []
-    options = RunOptions(DEVICE, lambda *report: reports.append(report))
-    return train(small_data(), small_recipe(multi_fr=BRIEF), options), reports
+    trained = train_briefly(small_data(), small_recipe(multi_fr=BRIEF), progress=lambda *report: reports.append(report))
+    return trained, reports
 
 
 def test_the_card_is_plain_json_and_describes_the_choice(job):
@@ -70,7 +71,7 @@ def test_the_served_model_has_seen_everything(job):
 def test_multi_fr_moves_fair_lists_towards_its_targets_and_leaves_top_k_alone():
     data, wanted = small_data(), {"producer_targets": {"seller": {"independent": 0.9}}, "checkpoints": 4}
     models = [
-        train(data, small_recipe(accuracy_budget=0.15, multi_fr=settings), RunOptions(DEVICE)).model
+        train_briefly(data, small_recipe(accuracy_budget=0.15, multi_fr=settings)).model
         for settings in ({"enabled": False}, wanted)
     ]
     assert np.mean(lists_for(models[0], data, fair=False) == lists_for(models[1], data, fair=False)) > 0.95
@@ -82,16 +83,29 @@ def test_multi_fr_moves_fair_lists_towards_its_targets_and_leaves_top_k_alone():
 
 def test_what_multi_fr_spends_on_the_vectors_comes_out_of_the_budget():
     settings = {"trains": "vectors", "rule": "thesis", "steps": 2, "checkpoints": 1, "learning_rate": 30}
-    trained = train(small_data(), small_recipe(accuracy_budget=0.01, multi_fr=settings), RunOptions(DEVICE))
+    trained = train_briefly(small_data(), small_recipe(accuracy_budget=0.01, multi_fr=settings))
     (chosen,) = [point for point in trained.card["pareto"] if point["chosen"]]
     lost = 1 - chosen["ndcg"] / trained.card["pareto"][0]["ndcg"]
     assert trained.model.fairness.curve.losses[0] == pytest.approx(lost) and lost > 0.01
     assert trained.card["calibration"]["beta"] == 0
 
 
+def test_moved_vectors_reach_the_plain_lists_and_the_blend_does_not_undo_them():
+    data = replace(generate(200, 120, 5000, clusters=4), item_groups={})
+    moving = BRIEF | {"trains": "group_vectors", "weights": {"producer:popularity": 1}, "rule": "last"}
+    models = [
+        train_briefly(data, small_recipe(accuracy_budget=0.5, multi_fr=moving | {"enabled": enabled})).model
+        for enabled in (False, True)
+    ]
+    slots = [metrics.slot_counts(lists_for(model, data, fair=False), data.n_items) for model in models]
+    before, after = (metrics.popularity_rate(each, models[0].popularity) for each in slots)
+    assert after < before - 0.05
+    np.testing.assert_array_equal(*(model.scoring.discovery.weights for model in models))
+
+
 def test_an_extra_objective_moves_the_vectors_and_leaves_the_groups_to_the_prices(job):
     extra = [{"kind": "pairwise", "attribute": "seller"}]
-    trained = train(small_data(), small_recipe(multi_fr=BRIEF, extra_objectives=extra), RunOptions(DEVICE))
+    trained = train_briefly(small_data(), small_recipe(multi_fr=BRIEF, extra_objectives=extra))
     *groups, pairwise = trained.card["objectives"]
     assert pairwise["name"] == "pairwise:seller" and pairwise["chosen"] < pairwise["backbone"]
     assert [each["name"] for each in groups] == list(trained.card["pareto"][0]["objectives"])
@@ -107,7 +121,7 @@ def test_progress_only_rises_and_ends_at_one(job):
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="CUDA adds in no fixed order")
 def test_a_seed_fixes_the_result(job):
-    again = train(small_data(), small_recipe(multi_fr=BRIEF), RunOptions(DEVICE))
+    again = train_briefly(small_data(), small_recipe(multi_fr=BRIEF))
     assert again.card["pareto"] == job[0].card["pareto"]
     np.testing.assert_array_equal(again.model.scoring.factors.users, job[0].model.scoring.factors.users)
 
@@ -122,7 +136,7 @@ def test_the_progress_callback_cancels_in_the_middle_of_a_stage(stage):
             raise InterruptedError
 
     with pytest.raises(InterruptedError):
-        train(small_data(), small_recipe(multi_fr=BRIEF), RunOptions(DEVICE, progress))
+        train_briefly(generate(100, 60, 1500, clusters=3), small_recipe(multi_fr=BRIEF), progress=progress)
     assert stages[-1] == stage
 
 
@@ -156,7 +170,9 @@ def test_tiny_data_trains_and_serves(pairs, available, backbone):
     sparse_labels = Grouping.from_codes(["a", "b", "unused"], np.array([0, 1, -1, -1, 0, 1, -1, 0]))
     data = replace(data, available=np.array([True, *available]), item_groups={"kind": sparse_labels})
     brief = {"epochs": 1, "factors": 4}
-    trained = train(data, Recipe(backbone=backbone, bprmf=brief, ngcf=brief, multi_fr=BRIEF), RunOptions(DEVICE))
+    trained = train_briefly(
+        data, Recipe(backbone=backbone, wrmf={"factors": 4}, bprmf=brief, ngcf=brief, multi_fr=BRIEF)
+    )
     json.dumps(trained.card, allow_nan=False)
     eligible = (data.seen.toarray() == 0) & data.available
     for user, items in enumerate(lists_for(trained.model, data)):
@@ -167,7 +183,7 @@ def test_empty_rows_unavailable_items_and_no_attributes():
     whole = small_data().liked.tocoo()
     liked = indicator(2 * whole.row, 2 * whole.col, (2 * whole.shape[0], 2 * whole.shape[1]))
     data = Dataset(liked, liked, np.arange(liked.shape[1]) % 4 == 0)
-    trained = train(data, small_recipe(multi_fr=BRIEF), RunOptions(DEVICE))
+    trained = train_briefly(data, small_recipe(multi_fr=BRIEF))
     assert [objective["name"] for objective in trained.card["objectives"]] == ["accuracy", "producer:popularity"]
     lists = lists_for(trained.model, data)
     assert (lists[:, 0] >= 0).all() and data.available[lists[lists >= 0]].all()
