@@ -1,19 +1,20 @@
 """The audit's speed and its verdicts.
 
-python -m benchmarks.audit scale            a million synthetic lists in the window, then ten million
+python -m benchmarks.audit scale            ten million synthetic lists in the window
 python -m benchmarks.audit verdicts FOLDER  false alarms and power, with MovieLens's held-out items as feedback
 """
 
 import argparse
 import os
+import resource
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 import httpx
 import numpy as np
@@ -23,28 +24,31 @@ from benchmarks import public_data
 from benchmarks.als_peer import fit_peer, peer_lists
 from benchmarks.serving_shops import install_synthetic, running
 from multifr.audit.breakdowns import Breakdown, usual_pairs
+from multifr.audit.context import Context
 from multifr.audit.fairness import fairness
-from multifr.audit.log import ListLog, ServedList, new_request_id
-from multifr.audit.log.context import Context
-from multifr.audit.log.upkeep import catch_up
 from multifr.audit.quality import compare_attributes, compare_intersections
 from multifr.audit.queries import FairnessQuery
+from multifr.audit.upkeep import catch_up, tidying_up
 from multifr.audit.worker import Question, spare_the_collector
 from multifr.data.arrays import Floats, Ints
 from multifr.data.groups import Grouping
 from multifr.measurement.metrics import ndcg
 from multifr.measurement.statistics import LEVEL
 from multifr.settings import Settings
+from multifr.store.clock import last_reading
 from multifr.store.entities import profiles
 from multifr.store.entities.history import forget_history
 from multifr.store.events.interactions import add_interactions
+from multifr.store.log.served import Measure, ServedList, new_request_id
+from multifr.store.log.writer import ListLog
 from multifr.store.rows import Interaction, User
+from multifr.store.schema import changes
 from multifr.store.store import Store
 from multifr.store.training import versions
 
 K = 20
 HOURS = 23
-LISTS_AT_ONCE = 100_000
+BATCHES = 100
 CLICKED_SHARE = 0.02
 USERS = 2000
 TWO, SEVEN = np.repeat([0, 1], [200, 1800]), np.repeat(np.arange(7), [20, 60, 120, 200, 400, 500, 700])
@@ -57,41 +61,45 @@ def cpu_seconds(work: Callable[[], object]) -> float:
 
 
 class Traffic:
-    """Synthetic lists, spread evenly over users and over the last 23 hours, logged as the service logs its own."""
+    """Synthetic lists, spread evenly over users, and logged as the service logs its own. `now` is its clock."""
 
-    def __init__(self, store: Store, size: int, version: str) -> None:
-        self.store, self.size, self.version = store, size, version
-        self.log, self.context, self.rng = ListLog(store), Context(store), np.random.default_rng(0)
+    def __init__(self, size: int, impressions: bool) -> None:
+        self.size, self.impressions, self.rng = size, impressions, np.random.default_rng(0)
+        self.now = time.time() - HOURS * 3600 - 60
         self.logging_seconds = self.upkeep_seconds = 0.0
-        # With no list before the window, the audit could read whole days, which is less work.
-        self._log(self._lists(np.array([time.time() - 25 * 3600])))
 
-    def add(self, n_lists: int) -> None:
-        times = time.time() - np.linspace(HOURS * 3600, 60, n_lists)
-        for start in range(0, n_lists, LISTS_AT_ONCE):
-            served = self._lists(times[start : start + LISTS_AT_ONCE])
+    def run(self, store: Store, n_lists: int) -> None:
+        self.store, self.log, self.context = store, ListLog(store), Context(store)
+        with store.records.read() as connection:
+            self.version = versions.activations(connection)[0].version
+        for times in np.array_split(self.now + np.linspace(1, HOURS * 3600, n_lists), BATCHES):
+            served, self.now = self._lists(times), float(times[-1])
             self.logging_seconds += cpu_seconds(partial(self._log, served))
-            add_interactions(self.store.records, [self._click(one) for one in served[:: round(1 / CLICKED_SHARE)]])
-            self.upkeep_seconds += cpu_seconds(partial(catch_up, self.context, LISTS_AT_ONCE))
+            add_interactions(store.records, [self._click(one) for one in served[:: round(1 / CLICKED_SHARE)]])
+            self.upkeep_seconds += cpu_seconds(partial(catch_up, self.context))
+            self.upkeep_seconds += cpu_seconds(lambda: list(tidying_up(self.context)))
 
     def _lists(self, times: Floats) -> list[ServedList]:
         users = self.rng.integers(self.size, size=len(times)).tolist()
         # Each rank draws from its own part of the catalogue, so no list repeats an item.
         items = (self.rng.random((len(times), K)) ** 3 * (self.size // K)).astype(np.int32) * K + np.arange(K)
         alike = 1, self.version, "fair", 0, "", "model", 0.95, 1.0, self.size
+        measure: Measure = "seen" if self.impressions else "served"
         return [
-            ServedList(new_request_id(), moment, user, listed, *alike)
+            ServedList(new_request_id(), moment, user, listed, *alike, measure=measure)
             for moment, user, listed in zip(times.tolist(), users, items, strict=True)
         ]
 
     def _log(self, served: list[ServedList]) -> None:
         for one in served:
             self.log.append(one)
+            if self.impressions:
+                self.log.append_impressions(one.request_id, one.items)
         self.log.flush()
 
     def _click(self, served: ServedList) -> Interaction:
-        item, moment = served.items[self.rng.integers(K)], datetime.fromtimestamp(served.served_at, UTC)
-        return Interaction(user_id=str(served.user), item_id=str(item), request_id=served.request_id, timestamp=moment)
+        item = served.items[self.rng.integers(K)]
+        return Interaction(user_id=str(served.user), item_id=str(item), request_id=served.request_id)
 
 
 def list_latencies(url: str, size: int, going_on: Callable[[], bool]) -> Floats:
@@ -109,6 +117,7 @@ def measure(traffic: Traffic) -> dict[str, float]:
     query = FairnessQuery.model_validate({})
     audit = partial(Question(partial(fairness, query=query), query, traffic.version, exact=True).fill, traffic.context)
     figures = {"audit, CPU s": median(cpu_seconds(audit) for _ in range(3))}
+    figures["peak memory here, MB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
     with running(traffic.store.settings.home, "--no-trainer") as server, ThreadPoolExecutor(1) as pool:
         figures["lists audited"] = server.get("/audit/fairness")["lists"]
         started = time.monotonic()
@@ -123,28 +132,27 @@ def measure(traffic: Traffic) -> dict[str, float]:
     return figures | {"load average": os.getloadavg()[0]}
 
 
-def scale(size: int, n_lists: int) -> None:
+def scale(size: int, n_lists: int, impressions: bool) -> None:
+    traffic = Traffic(size, impressions)
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder) / "home"
         install_synthetic(home, size)
         spare_the_collector()
-        with Store.open(Settings(home=home)) as store:
+        store = Store.open(Settings(home=home))
+        # The lists are backdated, so the shop must seem to have been there all along.
+        forget_history(store.records, before=time.time())
+        with store.records.write() as records:
+            records.execute(changes.update().values(received_at=traffic.now))
+            records.execute(last_reading.delete())
+        with patch("time.time", lambda: traffic.now):
             groups = [{"gender": "FM"[user % 2], "age": str(user % 7)} for user in range(size)]
             profiles.upsert_users(store.records, [User(user_id=str(n), groups=groups[n]) for n in range(size)])
-            # The lists are backdated, so the shop must seem to have been there all along.
-            forget_history(store.records, before=time.time())
-            with store.records.read() as connection:
-                traffic = Traffic(store, size, versions.activations(connection)[0].version)
-            table = pd.DataFrame()
-            for name, more in (("a tenth", n_lists // 10), ("all", n_lists - n_lists // 10)):
-                traffic.add(more)
-                table[name] = pd.Series(measure(traffic))
-                print(f"{table[name]['lists audited']:,.0f} lists: {table[name].iloc[0]:.2f} CPU s", flush=True)
-        table["ratio"] = table["all"] / table["a tenth"]
-        print(table.round(2).to_string(float_format="{:,.2f}".format))
+            traffic.run(store, n_lists)
+        with store:
+            print(pd.Series(measure(traffic)).to_string(float_format="{:,.2f}".format))
+        stored = sum(path.stat().st_size for path in [home / "traffic.db", *home.glob("versions/log/*")])
         print(f"Per list: {1e6 * traffic.logging_seconds / n_lists:.1f} µs in the serving process, ", end="")
-        print(f"{1e6 * traffic.upkeep_seconds / n_lists:.0f} µs in the audit's, ", end="")
-        print(f"{(home / 'traffic.db').stat().st_size / n_lists:.0f} bytes on disk")
+        print(f"{1e6 * traffic.upkeep_seconds / n_lists:.0f} µs in the audit's, {stored / n_lists:.0f} bytes on disk")
 
 
 def with_two_more(codes: Ints, rng: np.random.Generator) -> dict[str, Breakdown]:
@@ -219,12 +227,13 @@ def main() -> None:
     sizes = checks.add_parser("scale")
     sizes.add_argument("--users", type=int, default=100_000, help="and as many items")
     sizes.add_argument("--lists", type=int, default=10_000_000)
+    sizes.add_argument("--impressions", action="store_true", help="report every tile as seen")
     rates = checks.add_parser("verdicts")
     rates.add_argument("folder", type=Path)
     rates.add_argument("--simulations", type=int, default=1000)
     arguments = parser.parse_args()
     if arguments.check == "scale":
-        scale(arguments.users, arguments.lists)
+        scale(arguments.users, arguments.lists, arguments.impressions)
     else:
         verdicts(arguments.folder, arguments.simulations)
 

@@ -8,7 +8,6 @@ from fastapi import APIRouter
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from multifr.audit import log as listlog
 from multifr.data.arrays import GUEST
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
@@ -16,6 +15,7 @@ from multifr.service.runtime import Runtime, RuntimeDep
 from multifr.store.database import Database
 from multifr.store.entities import profiles
 from multifr.store.events.interactions import add_interactions
+from multifr.store.log import removal
 from multifr.store.rows import MAX_BATCH, Interaction, Item, Strict, User
 from multifr.store.users.erasure import erase_guest, erase_user
 from multifr.store.users.guests import guest_id
@@ -113,7 +113,7 @@ async def _erase(runtime: Runtime, erase: Callable[[Database, str], int], user_i
         key = await runtime.write(erase, user_id)
     finally:
         # An id that was never stored may still have been served lists.
-        await run_in_threadpool(listlog.erase, runtime.store, key, user_id)
+        await run_in_threadpool(removal.erase, runtime.store, key, user_id)
         runtime.has_erased.set()
 
 

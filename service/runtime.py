@@ -14,13 +14,14 @@ from sqlalchemy import Connection
 from threadpoolctl import threadpool_limits
 
 from multifr.audit.auditor import Auditor
-from multifr.audit.log import ListLog, finish_erasures
 from multifr.errors import Unavailable
 from multifr.service.admission import Admission
 from multifr.service.lists.recommender import Recommender
 from multifr.service.live.follower import Live
 from multifr.service.live.keyring import Keyring
 from multifr.store.database import Database
+from multifr.store.log.removal import finish_erasures
+from multifr.store.log.writer import ListLog
 from multifr.store.store import Store
 from multifr.store.users.forgetting import forgetting
 

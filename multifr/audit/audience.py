@@ -6,11 +6,12 @@ from typing import Any, Self
 import numpy as np
 
 from multifr.audit.breakdowns import Breakdown, of_keys
-from multifr.audit.log import tallies
-from multifr.audit.log.tallies import ANSWERED, CURVE_LENGTH, FALLBACKS, LISTS, NDCG, UTILITY, Sums, sum_rows
 from multifr.data.arrays import GUEST, Floats, Ints
 from multifr.data.groups import SMALLEST_NAMED_GROUP
+from multifr.measurement.metrics import CUTOFF
 from multifr.measurement.statistics import margin_of_mean
+from multifr.store.log import sums as tallies
+from multifr.store.log.sums import ANSWERED, FALLBACKS, LISTS, NDCG, UTILITY, Sums, sum_rows
 
 _ACTIVITY_CUTS = (0.2, 0.4, 0.6, 0.8, 0.95)
 _ROUNDING = 1e-9
@@ -50,7 +51,7 @@ class Audience:
             "fallback_rate": columns[FALLBACKS] / lists,
             "ndcg_with_feedback": ratio(columns[NDCG], answered),
         }
-        curves = np.zeros((len(lists), CURVE_LENGTH))
+        curves = np.zeros((len(lists), CUTOFF))
         curves[np.searchsorted(visitors.keys, hit.keys)] = hit.values
         return cls(visitors.keys, lists, means, curves * weights[:, None])
 

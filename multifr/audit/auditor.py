@@ -1,4 +1,4 @@
-"""A serving process's handle on the audit's own process, where rollups and audits cannot delay a list."""
+"""A serving process's handle on the audit's own process, where the log's upkeep and audits cannot delay a list."""
 
 import fcntl
 import os
@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from multifr.audit.log.upkeep import has_lists
 from multifr.audit.worker import Question
 from multifr.errors import Unavailable
 from multifr.processes import start_child
+from multifr.store.log.intake import has_lists
 from multifr.store.scratch import scratch_folder
 from multifr.store.store import Store
 
@@ -52,7 +52,7 @@ class Auditor:
         self._own_folder.close()
 
     def ask(self, question: Question) -> bytes:
-        """Blocks until the rollups are current and the reply is ready, as JSON or CSV."""
+        """Blocks until the log is current and the reply is ready, as JSON or CSV."""
         if not self._waiting.acquire(blocking=False):
             raise Unavailable(_BUSY)
         try:

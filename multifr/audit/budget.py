@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from multifr.audit.log.choices import UNFIT
-from multifr.audit.log.tallies import LISTS, UTILITY, Sums
 from multifr.audit.replies import BudgetReport
 from multifr.audit.view import MIXED, Part, View, total
 from multifr.audit.words import percent
 from multifr.data.arrays import GUEST
 from multifr.fairness.budget import FEWEST_JUDGED, is_over_budget
+from multifr.store.log.served import UNFIT
+from multifr.store.log.sums import LISTS, UTILITY, Sums
 
 # A crawler's lists count for no more than so many times the median user's.
 _MOST_OF_MEDIAN = 10

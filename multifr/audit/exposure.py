@@ -10,11 +10,11 @@ from scipy.sparse import csr_array, diags_array
 from scipy.special import bdtr
 
 from multifr.audit.audience import ratio
-from multifr.audit.log.tallies import CLICKS, EXPOSURE, REVENUE, SLOTS, Kind, Tally
 from multifr.audit.view import Part, State, View, total
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.groups import POPULARITY, POPULARITY_LABELS, Grouping
 from multifr.measurement import metrics
+from multifr.store.log.sums import CLICKS, EXPOSURE, REVENUE, SLOTS, Tally, TallyKind
 
 _LORENZ_POINTS = 51
 _EACH_FIFTH = Grouping.from_codes(POPULARITY_LABELS, np.arange(len(POPULARITY_LABELS)))
@@ -33,7 +33,7 @@ class Exposure:
         tallies = tallies or defaultdict(list, {view.closing_state(): []})
         self.groupings = next(iter(tallies)).groupings
         self.n_items = len(next(iter(tallies)).listable)
-        joined = {state: Tally.joined(some, Kind.ITEMS) for state, some in tallies.items()}
+        joined = {state: Tally.joined(some, TallyKind.ITEMS) for state, some in tallies.items()}
         self._given = {state: tally.only(tally.keys < self.n_items) for state, tally in joined.items()}
         self._by_item = self.sums.items.by_key(self.n_items)
         self.slots, self.exposure = self._by_item[:, SLOTS], self._by_item[:, EXPOSURE]
@@ -59,7 +59,7 @@ class Exposure:
 
     def under_shown(self) -> dict[str, float]:
         """What went to the items that each list's version seldom shows in its plain lists."""
-        sums = np.zeros(Kind.ITEMS.width)
+        sums = np.zeros(TallyKind.ITEMS.width)
         for state, given in self._given.items():
             head = state.version.head if state.version else None
             if head is not None:

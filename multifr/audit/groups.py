@@ -4,7 +4,6 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
-from sqlalchemy import select
 
 from multifr.audit.audience import ratio
 from multifr.audit.exposure import Exposure
@@ -16,8 +15,7 @@ from multifr.audit.view import View, find_group, row_of, spelling
 from multifr.data.arrays import Floats, Ints
 from multifr.data.groups import Grouping, fold
 from multifr.errors import NotFound
-from multifr.store.database import in_chunks
-from multifr.store.schema import items
+from multifr.store.audit.records import item_names
 
 
 def group_page(view: View, attribute: str, query: GroupsQuery) -> GroupPage:
@@ -80,7 +78,8 @@ def group_report(view: View, attribute: str, label: str, query: Paged) -> GroupR
     keys, columns = exposure.items_of(name, group)
     page, next_offset = query.page(len(keys))
     shown = np.argsort(-np.nan_to_num(columns["exposure_share"]), kind="stable")[page]
-    names = _names(view, keys[shown].tolist())
+    with view.context.store.records.read() as records:
+        names = item_names(records, keys[shown].tolist())
     targets = _targets_by_group(view, name, exposure.groupings[name].completed, only=group)
     figures = row_of(group_figures(exposure, name)[1], group)
     return GroupReport(
@@ -105,13 +104,6 @@ def _summary(scope: dict[str, Any], n_items: int, figures: dict[str, Any]) -> st
         words += f", drew {so_many(figures['clicks'], 'click')} and brought {figures['revenue']:,.2f} in sales"
     lacking = scope["privacy"] and scope["privacy"].incomplete
     return f"{words}. {lacking}" if lacking else f"{words}."
-
-
-def _names(view: View, keys: list[int]) -> dict[int, dict[str, Any]]:
-    with view.context.store.records.read() as records:
-        named = select(items.c.key, items.c.id, items.c.title)
-        rows = (row for some in in_chunks(keys) for row in records.execute(named.where(items.c.key.in_(some))))
-        return {row.key: {"item_id": row.id, "title": row.title or None} for row in rows}
 
 
 def _targets_by_group(

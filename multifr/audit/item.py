@@ -4,11 +4,11 @@ from datetime import datetime
 
 from pydantic import Field
 
-from multifr.audit.log.tallies import EXPOSURE, SLOTS
 from multifr.audit.queries import SeriesQuery
 from multifr.audit.replies import Reply, Scope
 from multifr.audit.series import in_steps
 from multifr.audit.view import View, moment, total
+from multifr.store.log.sums import EXPOSURE, SLOTS
 from multifr.store.rows import Id
 
 

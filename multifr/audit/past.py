@@ -6,20 +6,18 @@ from math import inf
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, Row, or_, select
+from sqlalchemy import Connection
 
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.groups import Grouping, fold
-from multifr.store.entities.history import arrivals, former_labels
+from multifr.store.audit.records import arrivals_since, labels_changed_since, outages_since
 from multifr.store.entities.members import Side
-from multifr.store.schema import outages
 
 
 class Arrivals:
     def __init__(self, records: Connection, side: Side, since: float) -> None:
-        which = arrivals.c.arrived_at > since, arrivals.c.side == side.name
-        rows = records.execute(select(arrivals.c.first_key, arrivals.c.end_key, arrivals.c.arrived_at).where(*which))
-        self._first, self._end, self.times = _columns(rows.all(), np.int64, np.int64, np.float64)
+        rows = arrivals_since(records, side, since)
+        self._first, self._end, self.times = _columns(rows, np.int64, np.int64, np.float64)
 
     def absent(self, n_members: int, moment: float) -> Mask:
         """Those who were still to come."""
@@ -33,8 +31,7 @@ class Arrivals:
 class PastStock:
     def __init__(self, records: Connection, available: Mask, arrived: Arrivals, since: float) -> None:
         self._available, self._arrived = available, arrived
-        which = or_(outages.c.gone_at > since, outages.c.back_at > since), outages.c.item_key < len(available)
-        rows = [(item, gone, back or inf) for item, gone, back in records.execute(select(outages).where(*which))]
+        rows = outages_since(records, since, len(available))
         self._items, self._gone, self._back = _columns(rows, np.int64, np.float64, np.float64)
         self.changes = np.unique(np.concatenate([self._gone, self._back, arrived.times]))
 
@@ -51,11 +48,8 @@ class PastLabels:
     def __init__(
         self, records: Connection, side: Side, today: Mapping[str, Grouping], absent: Mask, since: float
     ) -> None:
-        row = former_labels.c
-        which = row.changed_at > since, row.side == side.name, row.member < len(absent)
-        query = select(row.attribute, row.member, row.changed_at, row.label).where(*which).order_by(row.changed_at)
         names, former = dict[str, str](), defaultdict(list)
-        for attribute, *change in records.execute(query):
+        for attribute, *change in labels_changed_since(records, side, since, len(absent)):
             former[names.setdefault(fold(attribute), attribute)].append(change)
         now = {names.setdefault(fold(attribute), attribute): grouping for attribute, grouping in today.items()}
         self._attributes = {name: _Attribute(now.get(name), former[name], absent) for name in sorted(names.values())}
@@ -107,5 +101,5 @@ class _Attribute:
         return members[~self._absent[members]], groups[~self._absent[members]]
 
 
-def _columns(rows: Sequence[Sequence[Any] | Row[Any]], *types: Any) -> list[Any]:
+def _columns(rows: Sequence[Sequence[Any]], *types: Any) -> list[Any]:
     return [np.array([row[place] for row in rows], kind) for place, kind in enumerate(types)]

@@ -6,10 +6,9 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
-from multifr.audit.log.rollups import DAY, HOUR
-from multifr.audit.log.rows import Segment
-from multifr.audit.log.windows import floor_to
 from multifr.audit.replies import GroupRow, Status
+from multifr.store.clock import DAY, HOUR, floor_to
+from multifr.store.log.served import Segment
 from multifr.store.rows import MAX_ATTRIBUTES, MAX_ID_LENGTH, NO_NUL
 
 PAGE = 100

@@ -34,8 +34,6 @@ class Privacy(Reply):
     noisy_to: datetime | None = None
     noise: float | None = Field(default=None, examples=[4.2])
     """The standard deviation of the noise in a group's count of users, and in each sum over them."""
-    revenue_cap: None = None
-    """Revenue is not capped."""
     summary: str = Field(examples=["Exposure, clicks and revenue are exact for the lists counted. They move in steps…"])
 
 
@@ -143,8 +141,6 @@ class Quality(Reply):
     """How well some users were served. Each user counts once, however many lists they got."""
 
     users: int | None = Field(default=None, examples=[273])
-    users_left_out: int | None = Field(default=0, examples=[0])
-    """Figures omit nobody."""
     lists: int | None = Field(default=None, examples=[546])
     ndcg: float | None = Field(default=None, examples=[0.31])
     """For each user, `feedback_rate` times `ndcg_with_feedback`."""

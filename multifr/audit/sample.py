@@ -10,8 +10,6 @@ from scipy.sparse import csr_array, vstack
 from multifr.audit.audience import ratio
 from multifr.audit.breakdowns import Breakdown
 from multifr.audit.exposure import Exposure
-from multifr.audit.log.reading import sample_lists
-from multifr.audit.log.tallies import ListColumns, sum_rows
 from multifr.audit.queries import FairnessQuery
 from multifr.audit.replies import Measures, Producer, Reach, Sample
 from multifr.audit.view import State, View, find_group
@@ -19,10 +17,12 @@ from multifr.data.arrays import GUEST, Floats, Ints, Mask, indicator
 from multifr.data.groups import POPULARITY, SMALLEST_NAMED_GROUP
 from multifr.errors import InvalidInput
 from multifr.measurement import measures
+from multifr.measurement.metrics import CUTOFF
+from multifr.store.log.reading import ListColumns, sample_lists
+from multifr.store.log.sums import sum_rows
 
 _REACH_GROUPS = 25
 _MOST_REACH_ROWS = 2000
-_RANKS = 20
 _MOST_LISTS_PER_USER = 8
 
 
@@ -33,7 +33,7 @@ def sample_side(
     # Single lists belong to no step, so two samples could differ by one of them.
     if not view.sums.lists or not view.exact:
         return Sample()
-    served = sample_lists(view.traffic, view.window, view.segments, view.sums.lists)
+    served = sample_lists(view.log, view.window, view.segments, view.sums.lists)
     if not len(served.items):
         return Sample(lists=len(served))
     slots = _Slots(view, served)
@@ -127,7 +127,7 @@ def _list_measures(served: ListColumns, protected: Mask, n_protected: int, lista
     first_pages = (served.first_ranks == 1) & (served.lengths > 0)
     if not first_pages.any():
         return None
-    k = int(np.bincount(np.minimum(served.lengths[first_pages], _RANKS)).argmax())
+    k = int(np.bincount(np.minimum(served.lengths[first_pages], CUTOFF)).argmax())
     chosen = first_pages & (served.lengths >= k)
     slots = np.flatnonzero(chosen[served.owners] & (served.places < k)).reshape(-1, k)
     marked, clicked, n_items = protected[slots], served.hits[slots], int(listable.sum())

@@ -12,13 +12,11 @@ from typing import Any, Self
 from cronsim import CronSim
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import Field
-from sqlalchemy import select
 
 from multifr.audit import digests
 from multifr.audit.arms import compare_placements, each_experiment
+from multifr.audit.context import Context
 from multifr.audit.fairness import fairness
-from multifr.audit.log.context import Context
-from multifr.audit.log.upkeep import progress_of
 from multifr.audit.privacy.steps import publish
 from multifr.audit.privacy.view import SteppedView, release_of
 from multifr.audit.queries import FairnessQuery, Filters
@@ -28,9 +26,9 @@ from multifr.audit.words import percent
 from multifr.errors import InvalidInput
 from multifr.fairness.changes import describe_changes
 from multifr.fairness.policy import Policy
+from multifr.store.audit.records import activated_before
 from multifr.store.audit.reports import Seal, add_report, find_seal
 from multifr.store.clock import read_clock
-from multifr.store.schema import changes, versions
 from multifr.store.serving.policies import pinned_versions
 from multifr.store.training.versions import list_versions
 
@@ -118,10 +116,10 @@ def seal(view: View) -> ReportEntry:
         if sealed := find_seal(records, start, end):
             return ReportEntry.of(sealed)
     name = f"{moment(start):%Y%m%d}-{moment(end):%Y%m%d}-{secrets.token_hex(4)}"
-    for _ in publish(store, [view.window.start], closing=view.window.end):
+    for _ in publish(view.context.engine, [view.window.start], closing=view.window.end):
         pass
-    with store.traffic.read() as traffic:
-        stepped = SteppedView(view.context, traffic, view.filters, view.active)
+    with view.context.engine.reader() as log:
+        stepped = SteppedView(view.context, log, view.filters, view.active)
         stepped.release = release_of(view)
         content = _report(stepped, name, now).plain()
     del content["digest"]
@@ -171,14 +169,9 @@ def _versions(view: View, plain: View) -> list[VersionInForce]:
     lists = Counter[str]()
     for part in (*view.parts, *plain.parts):
         lists[part.state.version_name or ""] += part.sums.lists
-    activated = select(versions.c.version, changes.c.received_at).join(
-        changes, changes.c.position == versions.c.activated
-    )
     with view.context.store.records.read() as records:
         kept = {each.version: each.checksum for each in list_versions(records)}
-        active = records.execute(
-            activated.where(changes.c.received_at < view.window.end).order_by(changes.c.position)
-        ).all()
+        active = activated_before(records, view.window.end)
     first = max(sum(at <= view.window.start for _, at in active) - 1, 0)
     names = {*lists, *(name for name, _ in active[first:])}.union(
         *(pinned_versions(each.policy) for each in view.revisions)
@@ -217,8 +210,9 @@ def seal_what_is_due(context: Context) -> None:
     periods = [(start, end) for end, start in islice(pairwise(moments), _MOST_MADE_UP)]
     with store.records.read() as records:
         missing = next((place for place, period in enumerate(periods) if find_seal(records, *period)), 1)
-    first_list = progress_of(store).first_served_at
+    with context.engine.reader() as log:
+        first_list = log.progress.first_served_at
     for start, end in reversed(periods[:missing]):
         if first_list is not None and end > first_list:
-            with store.traffic.read() as traffic:
-                seal(View(context, traffic, Filters.model_validate({"from": start, "to": end}), None))
+            with context.engine.reader() as log:
+                seal(View(context, log, Filters.model_validate({"from": start, "to": end}), None))

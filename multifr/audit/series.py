@@ -5,18 +5,16 @@ from itertools import islice
 from typing import Any
 
 from multifr.audit.exposure import Exposure
-from multifr.audit.log.rollups import DAY, HOUR
-from multifr.audit.log.tallies import Sums
-from multifr.audit.log.windows import floor_to, more_lists_than
 from multifr.audit.queries import SeriesQuery, seconds
 from multifr.audit.replies import Point, Series, Share
 from multifr.audit.targets import JudgedTarget, Targets
 from multifr.audit.view import Part, View, figure, figures, moment
+from multifr.store.clock import DAY, HOUR, floor_to
+from multifr.store.log.sums import Sums
 
 _STEPS = (1, 5, 15, 60, 300, 900, HOUR, 6 * HOUR, DAY, 7 * DAY, 30 * DAY, 365 * DAY)
 _USUAL_POINTS, _MOST_POINTS = 40, 400
-# Steps under an hour are summed from single lists.
-_MOST_SINGLE_LISTS = 100_000
+_LISTS_READ_AT_ONCE = 1_000_000
 _MOST_TARGETS = 20
 _OVERALL = ("users", "ndcg", "feedback_rate", "utility_kept")
 
@@ -34,8 +32,11 @@ def in_steps(view: View, query: SeriesQuery) -> tuple[int, Iterator[tuple[int, l
     """The seconds in a step, and the start and the lists of each step that has any."""
     first, last = view.extent()
     step = _step(view, query, last - first)
-    starts = range(floor_to(first, step), floor_to(last, step) + 1, step) if view.parts else ()
-    return step, ((start, parts) for start in starts if (parts := view.parts_between(start, start + step)))
+    starts = range(floor_to(first, step), floor_to(last, step) + 1, step) if view.parts else range(0)
+    at_once = max(len(starts) * _LISTS_READ_AT_ONCE // max(view.sums.lists, 1), 1)
+    batches = (starts[place : place + at_once] for place in range(0, len(starts), at_once))
+    found = (zip(some, view.parts_between([*some, some[-1] + step]), strict=True) for some in batches)
+    return step, ((start, parts) for batch in found for start, parts in batch if parts)
 
 
 def _step(view: View, query: SeriesQuery, length: float) -> int:
@@ -44,8 +45,6 @@ def _step(view: View, query: SeriesQuery, length: float) -> int:
     if window.start < window.expired_before or (least > HOUR and not view.exact and not query.step):
         # Only hours and days have a release of figures by users' attributes.
         least = max(least, DAY)
-    elif least < HOUR and more_lists_than(view.traffic, _MOST_SINGLE_LISTS, window.start, window.end):
-        least = HOUR
     return next((step for step in _STEPS if step >= least), _STEPS[-1])
 
 

@@ -10,8 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multifr.audit.log.choices import choice_key
-from multifr.audit.log.tallies import CAPPED_EXPOSURE, EXPOSURE, Kind
 from multifr.audit.replies import Status, Stratum, TargetReport
 from multifr.audit.view import Part, State, View, figure, moment
 from multifr.audit.words import percent
@@ -19,6 +17,8 @@ from multifr.data.arrays import Floats, Ints
 from multifr.data.groups import fold
 from multifr.fairness.policy import Policy, Target
 from multifr.fairness.targets import Bound, resolve_targets
+from multifr.store.log.served import choice_key
+from multifr.store.log.sums import CAPPED_EXPOSURE, EXPOSURE, TallyKind
 
 WORST_FIRST: tuple[Status, ...] = ("missed", "unreachable", "insufficient_data", "met")
 
@@ -151,7 +151,7 @@ class _Resolved:
 
     def _of_choices(self, part: Part) -> Floats:
         """By target: the narrowed lists that had a choice on it, or the open ones that had none."""
-        found, choices = np.zeros((len(self.rows), Kind.CHOICES.width)), part.sums.choices
+        found, choices = np.zeros((len(self.rows), TallyKind.CHOICES.width)), part.sums.choices
         if len(choices.keys):
             _, ours, theirs = np.intersect1d(self._choice_keys, choices.keys, return_indices=True)
             found[ours] = choices.values[theirs]

@@ -3,19 +3,17 @@
 import io
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
-from sqlalchemy import select
 
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.groups import POPULARITY_LABELS, Grouping
 from multifr.errors import Conflict, NotFound
 from multifr.ranking.model import ServingModel
 from multifr.store.audit.audit_tables import version_summaries
-from multifr.store.audit.list_tables import segments
-from multifr.store.database import upsert
+from multifr.store.audit.kept import kept_once, versions_without_summary
 from multifr.store.store import Store
 from multifr.store.training.versions import load_version
 
@@ -45,9 +43,7 @@ class VersionSummary:
 
 def read_summary(store: Store, version: str) -> VersionSummary | None:
     """None for a version that was pruned, or damaged, before the audit met it."""
-    with store.traffic.read() as traffic:
-        payload = traffic.scalar(select(version_summaries.c.payload).where(version_summaries.c.version == version))
-    payload = _store_summary(store, version) if payload is None else payload
+    payload = kept_once(store.traffic, version_summaries, partial(_packed_summary, store, version), version=version)
     summary = VersionSummary(**np.load(io.BytesIO(payload))) if payload else None
     if summary and summary.head is None:
         with suppress(NotFound, Conflict):
@@ -56,19 +52,13 @@ def read_summary(store: Store, version: str) -> VersionSummary | None:
 
 
 def summarise_served_versions(store: Store) -> None:
-    new = select(segments.c.version).except_(select(version_summaries.c.version))
-    with store.traffic.read() as traffic:
-        versions = traffic.scalars(new).all()
-    for version in versions:
-        _store_summary(store, version)
+    for version in versions_without_summary(store.traffic):
+        read_summary(store, version)
 
 
-def _store_summary(store: Store, version: str) -> bytes:
+def _packed_summary(store: Store, version: str) -> bytes:
     packed = io.BytesIO()
     with suppress(NotFound, Conflict):
         model = load_version(store.records, store.artifacts, version)
         np.savez_compressed(packed, **vars(VersionSummary.of(model)))
-    with store.traffic.write() as traffic:
-        row = upsert(traffic, version_summaries).values(version=version, payload=packed.getvalue())
-        traffic.execute(row.on_conflict_do_nothing())
     return packed.getvalue()

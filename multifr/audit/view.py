@@ -3,7 +3,7 @@
 import time
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -12,14 +12,9 @@ from math import inf, isnan
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sqlalchemy import Connection, func, select
 
 from multifr.audit.audience import Audience
-from multifr.audit.log.context import Context
-from multifr.audit.log.reading import read_sums
-from multifr.audit.log.rows import Segment, read_segments
-from multifr.audit.log.tallies import Sums
-from multifr.audit.log.windows import extent, served_between, settle_window
+from multifr.audit.context import Context
 from multifr.audit.past import Arrivals, PastLabels, PastStock
 from multifr.audit.quality import ExactQuality, QualitySource
 from multifr.audit.queries import Filters
@@ -31,10 +26,12 @@ from multifr.data.catalogue import Catalogue
 from multifr.data.groups import SMALLEST_NAMED_GROUP, Grouping, fold
 from multifr.fairness.policy import Policy
 from multifr.fairness.targets import item_groupings, listable_items
-from multifr.store.audit.list_tables import lists
 from multifr.store.changelog import numbers_taken
-from multifr.store.database import in_chunks
 from multifr.store.entities.members import ITEMS, USERS
+from multifr.store.log.files import LogReader
+from multifr.store.log.reading import extent, last_lists, window_between
+from multifr.store.log.served import Segment
+from multifr.store.log.sums import Sums, read_sums
 from multifr.store.serving.policies import PolicyRevision, revisions_between
 
 # Stands for the version, arm or placement of lists that had several. No name can hold it.
@@ -84,16 +81,16 @@ class View:
 
     exact = True
 
-    def __init__(self, context: Context, traffic: Connection, filters: Filters, active: str | None) -> None:
-        self.context, self.traffic, self.filters, self.active = context, traffic, filters, active
-        self.window = settle_window(traffic, *filters.bounds(time.time()))
+    def __init__(self, context: Context, log: LogReader, filters: Filters, active: str | None) -> None:
+        self.context, self.log, self.filters, self.active = context, log, filters, active
+        self.window = window_between(log, *filters.bounds(time.time()))
         self.is_open = self.window.end > time.time()
-        self.segments = {number: each for number, each in read_segments(traffic).items() if filters.admits(each)}
+        self.segments = {number: each for number, each in log.segments.items() if filters.admits(each)}
         # Read after the lists' transaction has begun, so that the catalogue has every item that they hold.
         context.refresh()
         self._starts, self._catalogues = self._read_catalogues()
         self._states: dict[tuple[object, ...], State] = {}
-        self.parts = self.parts_between(-inf, inf)
+        (self.parts,) = self.parts_between([-inf, inf])
         self.sums = total(self.parts)
 
     def _read_catalogues(self) -> tuple[list[float], list[Catalogue]]:
@@ -121,23 +118,22 @@ class View:
         return starts, [*catalogues, last if unchanged else Catalogue(last_mask, last_groups)]
 
     def _stretches(self, changes: Floats, n_items: int) -> list[Stretch]:
-        return stretches(self.traffic, self.window, changes, n_items)
+        return stretches(self.log, self.window, changes, n_items)
 
     def with_filters(self, **changes: object) -> Self:
-        return type(self)(self.context, self.traffic, self.filters.model_copy(update=changes), self.active)
+        return type(self)(self.context, self.log, self.filters.model_copy(update=changes), self.active)
 
     def extent(self) -> tuple[float, float]:
-        return extent(self.traffic, self.window)
+        return extent(self.log, self.window)
 
-    def parts_between(self, start: float, end: float) -> list[Part]:
-        """Oldest first."""
-        parts = []
-        for first, last, catalogue in zip(self._starts, [*self._starts[1:], inf], self._catalogues, strict=False):
-            if pieces := self.window.pieces(max(start, first), min(end, last)):
-                for number, sums in read_sums(self.traffic, pieces, self.segments).items():
-                    segment = self.segments[number]
-                    state = self._state(catalogue, segment.version, self.context.policy(segment.revision, segment.arm))
-                    parts.append(Part(segment, state, sums))
+    def parts_between(self, moments: Sequence[float]) -> list[list[Part]]:
+        """From each moment to the next, the oldest first."""
+        start, end = max(moments[0], self.window.start), min(moments[-1], self.window.end)
+        cuts = sorted({start, end, *(each for each in (*moments, *self._starts) if start < each < end)})
+        parts: list[list[Part]] = [[] for _ in moments[1:]]
+        for (cut, number), sums in read_sums(self.log, cuts, self.segments).items() if start < end else ():
+            segment = self.segments[number]
+            parts[bisect_right(moments, cuts[cut]) - 1].append(Part(segment, self.state_at(cuts[cut], segment), sums))
         return parts
 
     def of_revisions(self, wanted: Callable[[int], bool]) -> Self:
@@ -180,12 +176,9 @@ class View:
             absent = _trimmed(arrived.absent(numbers_taken(records, USERS.name), window.end))
             labels = PastLabels(records, USERS, today, absent, window.start)
         last_listed = np.full(len(absent), float(window.end))
-        served = select(lists.c.visitor, func.max(lists.c.served_at)).group_by(lists.c.visitor)
-        served = served.where(served_between(window.start, window.end), lists.c.segment.in_(list(self.segments)))
         changed = np.intersect1d(labels.changed_members(window.end), self.sums.visitors.keys)
-        for chunk in in_chunks(changed.tolist()):
-            for user, served_at in self.traffic.execute(served.where(lists.c.visitor.in_(chunk))):
-                last_listed[user] = served_at
+        for user, served_at in last_lists(self.log, window, self.segments, changed):
+            last_listed[user] = served_at
         then, later = labels.at([last_listed, float(window.end)])
         return {name: _filled(grouping, later[name]) for name, grouping in then.items()}
 

@@ -1,4 +1,4 @@
-"""The audit's own process. It keeps the rollups current, and answers the questions of a service's workers.
+"""The audit's own process. It keeps the list log current, and answers the questions of a service's workers.
 
 It ends when its standard input does, which is also when its parent dies.
 """
@@ -20,15 +20,14 @@ from multiprocessing.connection import wait
 
 import orjson
 
-from multifr.audit.concluding import keeping_up
-from multifr.audit.log.context import Context
-from multifr.audit.log.upkeep import expiring, progress_of
+from multifr.audit.context import Context
 from multifr.audit.privacy.steps import keep_up, publish
 from multifr.audit.privacy.view import SteppedView
 from multifr.audit.queries import Filters
 from multifr.audit.replies import Reply
 from multifr.audit.sealing import seal_what_is_due
 from multifr.audit.sheets import to_csv
+from multifr.audit.upkeep import catch_up, keeping_up, tidying_up
 from multifr.audit.versions import summarise_served_versions
 from multifr.audit.view import View
 from multifr.errors import MultifrError
@@ -56,13 +55,12 @@ class Question:
     for_seller: bool = False
 
     def fill(self, context: Context) -> bytes:
-        """From the rollups as they are."""
+        """From the log as it is."""
         pool = self.for_seller and not self.filters.of_segments
-        for _ in () if self.exact else publish(context.store, self.filters.bounds(time.time()), pool=pool):
+        for _ in () if self.exact else publish(context.engine, self.filters.bounds(time.time()), pool=pool):
             pass
         source = View if self.exact else SteppedView
-        with context.store.traffic.read() as traffic:
-            reply = self.report(source(context, traffic, self.filters, self.version))
+        reply = context.engine.read(lambda log: self.report(source(context, log, self.filters, self.version)))
         return to_csv(reply.plain()) if self.filters.format == "csv" else orjson.dumps(reply.plain())
 
 
@@ -84,10 +82,10 @@ class _Answers:
 
     def _recalled(self, question: Question) -> bytes:
         context = self._context
-        for _ in keeping_up(context):
-            pass
+        catch_up(context)
         # Time alone closes a window and finishes a period.
-        state = progress_of(context.store).turn, context.refresh(), time.time() // 60
+        with context.engine.reader() as log:
+            state = log.progress.turn, context.refresh(), time.time() // 60
         if state != self._state or len(self._replies) >= _REPLIES_KEPT:
             self._state, self._replies = state, {}
         key = pickle.dumps(question), question.filters.bounds(time.time())
@@ -114,14 +112,14 @@ def _chores(context: Context, _round: float) -> None:
 @lru_cache(1)
 def _stepping(context: Context, _round: float) -> Iterator[None]:
     """Once in each round. After a question it goes on where it was."""
-    return keep_up(context.store)
+    return keep_up(context.engine)
 
 
 def _keep_up(context: Context, listener: socket.socket) -> str | None:
     """Until a question waits. Returns what went wrong, if anything."""
     try:
         for _ in chain(
-            keeping_up(context), _stepping(context, time.time() // _STEPS_EVERY_SECONDS), expiring(context.store)
+            keeping_up(context), _stepping(context, time.time() // _STEPS_EVERY_SECONDS), tidying_up(context)
         ):
             if _ready(listener, 0):
                 break

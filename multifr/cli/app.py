@@ -11,6 +11,7 @@ from multifr.cli.commands import (
     backup,
     demo,
     evaluate,
+    export,
     imports,
     keys,
     recommend,
@@ -31,6 +32,7 @@ app = typer.Typer(
 app.command()(serve.serve)
 app.command()(serve.worker)
 app.add_typer(imports.app, name="import")
+app.add_typer(export.app, name="export")
 app.command()(train.train)
 app.command()(recommend.recommend)
 app.command()(audit.audit)

@@ -31,8 +31,8 @@ T = TypeVar("T")
 
 FORMAT = 2
 MANIFEST = "manifest.json"
-# The one folder that is no version.
-SNAPSHOT = "snapshot"
+# The folders that are no versions.
+SNAPSHOT, LOG = "snapshot", "log"
 
 # A file's consecutive pieces: the bytes and the checksum of each.
 Pieces = Sequence[tuple[int, str]]
@@ -129,6 +129,27 @@ class Artifacts:
             with scratch_folder(self.folder / folder) as scratch:
                 yield Artifacts(scratch, self.remote)._verified(folder, name, checksum)
 
+    def put(self, folder: str, name: str, path: Path) -> None:
+        """Stores a file that never changes."""
+        with _failing_as(f"{folder}/{name} could not be written"):
+            if self.remote:
+                obstore.put(self.remote, f"{folder}/{name}", path)
+            else:
+                (self.folder / folder).mkdir(parents=True, exist_ok=True)
+                _link_or_copy(path, self.folder / folder / name)
+                self._make_durable(folder, [name])
+
+    def fetch(self, folder: str, name: str, checksum: str, path: Path) -> bool:
+        """To a path that stays when the file is deleted. False if it is missing or damaged."""
+        with _failing_as(f"{folder}/{name} could not be read"), suppress(FileNotFoundError):
+            if self.remote:
+                with path.open("wb") as file:
+                    file.writelines(obstore.get(self.remote, f"{folder}/{name}"))
+            else:
+                _link_or_copy(self.folder / folder / name, path)
+            return _matches(path, checksum)
+        return False
+
     def stored(self, folder: str) -> set[str]:
         with _failing_as(f"{folder} could not be listed"):
             if self.remote:
@@ -195,7 +216,7 @@ class Artifacts:
         raise Conflict(f"Version {version} is corrupt: {name} {fault}. Restore it from a backup, or train again.")
 
     def local_versions(self) -> set[str]:
-        return {path.name for path in self.folder.glob("*/")} - {SNAPSHOT}
+        return {path.name for path in self.folder.glob("*/")} - {SNAPSHOT, LOG}
 
     def remove_local(self, version: str) -> None:
         shutil.rmtree(self.folder / version, ignore_errors=True)
@@ -253,6 +274,13 @@ def _replace(path: Path, chunks: Iterable[Any]) -> None:
         with partial.open("wb") as file:
             file.writelines(chunks)
         partial.replace(path)
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
 
 
 def _checksum(path: Path) -> str:

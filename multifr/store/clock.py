@@ -3,6 +3,7 @@
 A leap of the clock looks just like a downtime, so either is believed only once the clock has run on for an hour.
 """
 
+import math
 import time
 from dataclasses import dataclass, replace
 from statistics import median
@@ -75,6 +76,14 @@ class Clock:
         if leap <= 0:
             return clock
         return replace(clock, watched=self.watched + _LEAP_COUNTS_AS_SECONDS, leapt_to=self.now + step, fell_by=0)
+
+
+def floor_to(moment: float, span: int) -> int:
+    return math.floor(moment / span) * span
+
+
+def ceil_to(moment: float, span: int) -> int:
+    return math.ceil(moment / span) * span
 
 
 def stored_clock(records: Connection) -> Clock | None:

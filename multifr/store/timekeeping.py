@@ -6,13 +6,13 @@ from dataclasses import asdict
 from sqlalchemy import Column, ColumnElement, Connection, case, delete, func, select, update
 
 from multifr.store import schema
-from multifr.store.audit import list_tables
 from multifr.store.audit.audit_tables import releases
 from multifr.store.changelog import logged, note_rewritten
 from multifr.store.clock import HOUR, Clock, last_reading, read_clock, stored_clock
 from multifr.store.database import upsert
 from multifr.store.entities import history
 from multifr.store.ledger.tables import ledger_checkpoint, ledger_deltas
+from multifr.store.log import tables as list_tables
 from multifr.store.serving import alerts
 from multifr.store.serving.experiments import experiments
 from multifr.store.store import Store
@@ -39,6 +39,9 @@ _DATES_OF_RECORDS: list[Column[float]] = [
 _DATES_OF_TRAFFIC: list[Column[float]] = [
     *list_tables.feedback.c["occurred_at", "seen_since"],
     list_tables.erased.c.erased_at,
+    list_tables.uncounted.c.since,
+    list_tables.unsettled.c.since,
+    list_tables.early_impressions.c.received_at,
     list_tables.newcomers.c.noted_at,
     ledger_checkpoint.c.written_at,
     ledger_deltas.c.written_at,

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from time import perf_counter
 
-from multifr.audit.log import ListLog, new_request_id
 from multifr.data.arrays import NO_ITEMS
 from multifr.errors import InvalidInput, MultifrError, NotFound
 from multifr.fairness.lists import ListQuery, RankedList
@@ -18,6 +17,8 @@ from multifr.service.lists.schemas import Selection
 from multifr.service.live.follower import Live
 from multifr.service.live.serving import Arm, Serving
 from multifr.service.pacing import Pacer
+from multifr.store.log.served import new_request_id
+from multifr.store.log.writer import ListLog
 
 _GATHERING_TURNS, _GATHERING_SECONDS = 3, 0.001
 

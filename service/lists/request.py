@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from multifr.audit.log import Limits, ServedList
-from multifr.audit.log.choices import pack_choices
 from multifr.data.arrays import GUEST, NO_ITEMS, Floats, Ints
 from multifr.data.rules import NO_RULES, Rules
 from multifr.fairness.lists import ListQuery, RankedList, group_label
@@ -20,6 +18,7 @@ from multifr.service.lists.schemas import ListOptions
 from multifr.service.live.follower import Live
 from multifr.service.live.ids import ItemIds
 from multifr.service.live.serving import Arm, Serving
+from multifr.store.log.served import Limits, ServedList, pack_choices
 from multifr.store.users.guests import guest_id
 
 Reply = dict[str, Any]

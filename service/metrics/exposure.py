@@ -6,11 +6,11 @@ import numpy as np
 
 from multifr.audit.budget import budgets
 from multifr.audit.exposure import Exposure
-from multifr.audit.log.tallies import EXPOSURE
 from multifr.audit.replies import Reply
 from multifr.audit.targets import WORST_FIRST, Targets
 from multifr.audit.view import View
 from multifr.service.metrics.counts import MetricSample
+from multifr.store.log.sums import EXPOSURE
 
 _LARGEST_GROUPS = 20
 _WORST_TARGETS = 200

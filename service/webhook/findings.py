@@ -4,7 +4,7 @@ import hashlib
 import time
 from collections.abc import Collection, Iterator
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection
 
 from multifr.audit.budget import budgets
 from multifr.audit.consumers import consumer_side
@@ -12,7 +12,7 @@ from multifr.audit.queries import FairnessQuery
 from multifr.audit.replies import Reply, Share
 from multifr.audit.targets import Targets
 from multifr.audit.view import View, moment
-from multifr.store.audit.list_tables import lists
+from multifr.store.log.reading import last_served_at
 from multifr.store.serving.alerts import Finding, Kind
 from multifr.store.training.jobs import ended_jobs
 
@@ -30,7 +30,7 @@ class Findings(Reply):
 
 
 def of_audit(view: View, open_keys: Collection[str]) -> Findings:
-    last_list_at = view.traffic.scalar(select(func.max(lists.c.served_at)))
+    last_list_at = last_served_at(view.log)
     findings = [each for of in (_of_targets, _of_budgets, _of_gaps) for each in of(view, open_keys)]
     return Findings(findings=findings, last_list_at=last_list_at)
 

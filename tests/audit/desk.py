@@ -5,15 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from multifr.audit import log as listlog
-from multifr.audit.concluding import keeping_up
+from multifr.audit.context import Context
 from multifr.audit.fairness import fairness
-from multifr.audit.log import ListLog, ServedList, new_request_id
-from multifr.audit.log.context import Context
 from multifr.audit.queries import FairnessQuery
+from multifr.audit.upkeep import keeping_up, tidying_up
 from multifr.audit.worker import Question
 from multifr.store.entities import profiles
 from multifr.store.events.interactions import add_interactions
+from multifr.store.log import removal
+from multifr.store.log.served import ServedList, new_request_id
+from multifr.store.log.writer import ListLog
 from multifr.store.rows import Interaction, Item, User
 from multifr.store.serving.policies import set_policy
 from multifr.store.users.erasure import erase_user
@@ -84,11 +85,19 @@ class Desk:
         profiles.upsert_items(self.store.records, [Item(item_id=f"i{key}", available=available) for key in keys])
 
     def erase(self, user_id):
-        listlog.erase(self.store, erase_user(self.store.records, user_id), user_id)
+        removal.erase(self.store, erase_user(self.store.records, user_id), user_id)
 
     def catch_up(self, **options):
         self.log.flush()
         list(keeping_up(self.context, **options))
+
+    def tidy_up(self):
+        list(tidying_up(self.context))
+
+    def lists(self, *columns):
+        """Those that are kept, as they are now."""
+        self.catch_up()
+        return read_lists(self.context.engine, *columns)
 
     def ask(self, report, query, exact=True, **options):
         self.catch_up()
@@ -98,6 +107,10 @@ class Desk:
     def audit(self, exact=True, **parameters):
         query = FairnessQuery.model_validate(parameters)
         return self.ask(partial(fairness, query=query), query, exact)
+
+
+def read_lists(engine, *columns):
+    return engine.read(lambda log: log.rows(f"SELECT {', '.join(columns)} FROM {log.lists(log.between())} ORDER BY id"))
 
 
 def groups(audit, side, attribute):

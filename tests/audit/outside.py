@@ -19,6 +19,14 @@ def slots(lists, catalogue):
     return [counts[item] for item in catalogue]
 
 
+def exposure(lists):
+    """From (items, the tiles seen), or (items, None) where served lists count."""
+    totals = Counter()
+    for items, seen in lists:
+        totals.update({item: 0.8**place if seen is None else item in seen for place, item in enumerate(items)})
+    return totals
+
+
 def exposure_shares(lists, groups_of):
     totals = Counter()
     for items in lists:

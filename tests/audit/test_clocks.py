@@ -4,7 +4,6 @@ import asyncio
 from datetime import UTC, datetime
 from functools import partial
 
-import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -12,20 +11,20 @@ from hypothesis import strategies as st
 from sqlalchemy import insert, select, update
 
 from multifr.audit.groups import group_report
-from multifr.audit.log.upkeep import expiring
 from multifr.audit.queries import Paged
 from multifr.audit.sealing import seal_what_is_due
 from multifr.importing.frames import Frames, import_frames
 from multifr.service.live.follower import Live
 from multifr.store import schema
-from multifr.store.audit import list_tables
 from multifr.store.audit.audit_tables import reports
 from multifr.store.clock import HOUR, Clock, last_reading
+from multifr.store.log import tables as list_tables
+from multifr.store.log.tidying import tidy
 from multifr.store.timekeeping import watch_clock
 from multifr.store.training.publishing import prune
 from multifr.store.users.guests import expire_guests, guest_id
 from multifr.store.users.logins import holders_of
-from tests.audit.test_log import rows, stored_visitors
+from tests.audit.test_log import stored_visitors
 
 DAY = 86_400
 
@@ -36,8 +35,7 @@ def stocked(desk):
 
 def revenue(desk):
     """All that lists have been credited with."""
-    desk.catch_up()
-    return sum(np.frombuffer(row.revenue or b"").sum() for row in rows(desk, list_tables.lists))
+    return sum(hit["revenue"] for (hits,) in desk.lists("hits") for hit in hits)
 
 
 def purchase(user, moment):
@@ -117,7 +115,7 @@ def run_chores(desk, seconds=0):
     for step in [0] + [seconds / 2] * (2 if seconds else 0):
         desk.clock.now += step
         desk.catch_up()
-        list(expiring(desk.store))
+        desk.tidy_up()
         expire_guests(desk.store.records, 30)
         prune(desk.store)
         seal_what_is_due(desk.context)
@@ -177,12 +175,12 @@ def test_what_has_expired_in_a_downtime_goes_after_an_hour_or_after_some_short_r
     shop.clock.now += 40 * DAY
     shop.serve(1, [0, 1])
     run_chores(shop, 600)
-    assert (shop.audit()["lists"], len(rows(shop, list_tables.lists))) == (1, 2)
+    assert (shop.audit()["lists"], len(shop.lists("id"))) == (1, 2)
     for _ in range(5 if by_the_minute else 0):
         shop.clock.now += DAY
         run_chores(shop)
     run_chores(shop, 4 if by_the_minute else HOUR)
-    assert len(rows(shop, list_tables.lists)) == 1
+    assert len(shop.lists("id")) == 1
     assert len(stored(shop, schema.users.c.id)) == 20 and not stored(shop, schema.versions.c.version)
 
 
@@ -207,17 +205,16 @@ def test_a_home_that_an_earlier_release_left_in_the_future_recovers(embedded_des
     with shop.store.traffic.write() as traffic:
         traffic.execute(update(list_tables.progress).values(horizon=future - 30 * DAY))
         traffic.execute(update(list_tables.erased).where(list_tables.erased.c.visitor < 0).values(erased_at=future))
-        traffic.execute(list_tables.lists.delete())
-        traffic.execute(list_tables.rollups.delete().where(list_tables.rollups.c.span < DAY))
     with shop.store.records.write() as records:
         records.execute(update(schema.tombstones).values(erased_at=future))
         records.execute(last_reading.delete())
+    assert tidy(shop.context.engine)
     watch_clock(shop.store)
     for user in ("u1", "u5"):
         shop.serve(user if user == "u5" else 1, [0, 1])
         shop.click(user, 1, revenue=1, timestamp=datetime.fromtimestamp(shop.clock(), UTC))
     run_chores(shop, 20)
-    assert (shop.audit()["lists"], len(rows(shop, list_tables.lists)), revenue(shop)) == (3, 2, 2)
+    assert (shop.audit()["lists"], len(shop.lists("id")), revenue(shop)) == (3, 2, 2)
 
 
 @given(st.lists(st.tuples(st.sampled_from([5, 600, 3 * HOUR, 40 * DAY]), st.integers(-9000, 9000), st.integers(1, 10))))

@@ -16,8 +16,6 @@ from sqlalchemy import insert
 from benchmarks.revenue import ORDERS, misled_by_ramp
 from multifr.audit.arms import compare_arms, each_experiment
 from multifr.audit.experiments import all_experiments, members_by_arm
-from multifr.audit.log.tallies import Tally
-from multifr.audit.log.upkeep import expiring
 from multifr.audit.queries import Filters
 from multifr.audit.view import View
 from multifr.errors import NotFound
@@ -25,6 +23,7 @@ from multifr.fairness.split import Split
 from multifr.measurement.sequential import Moments, gap
 from multifr.settings import Settings
 from multifr.store.backup import back_up, restore
+from multifr.store.log.sums import Tally
 from multifr.store.migrate import rebuild, upgrade
 from multifr.store.schema import RECORDS, policies
 from multifr.store.serving.experiments import list_experiments, running_experiment
@@ -85,8 +84,8 @@ def test_users_who_came_before_a_change_give_identical_arms_no_verdict(embedded_
     assert (entry["experiment_id"], entry["status"], entry["follows"]) == (2, "running", 1 if afresh else None)
     assert ("afresh" in entry["summary"]) == afresh
     assert sum(row["revenue"] for row in result(desk, 1)["arms"]) == 3000
-    with desk.store.traffic.read() as traffic:
-        both = each_experiment(View(desk.context, traffic, Filters(), None))
+    with desk.context.engine.reader() as log:
+        both = each_experiment(View(desk.context, log, Filters(), None))
     assert [(each.experiment.experiment_id, each.users) for each in both] == [(2, 600), (1, 600)]
 
 
@@ -112,7 +111,7 @@ def test_a_result_stays_as_it_ended(desk, policy):
     desk.erase(f"u{bold[0]}")
     desk.wait(500 * DAY)
     believe_clock(desk.store)
-    list(expiring(desk.store))
+    desk.tidy_up()
     assert result(desk, policy=policy) == ended
     assert result(desk, window="24h")["experiment"] is None
     desk.set_policy(arms=[arm("bold", 0.5)])
@@ -132,7 +131,7 @@ def test_a_running_experiment_outlasts_its_lists_and_forgets_the_erased(embedded
     desk.catch_up()
     desk.wait(60 * DAY)
     believe_clock(desk.store)
-    list(expiring(desk.store))
+    desk.tidy_up()
     desk.erase("u150")
     assert np.sum([(row["users"], row["revenue"]) for row in result(desk)["arms"]], axis=0).tolist() == [99, 990]
 

@@ -9,13 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import select
 
-from multifr.audit.log import Limits, ListLog
-from multifr.audit.log.rows import item_keys
-from multifr.audit.log.upkeep import expiring
 from multifr.data.rules import Rules
 from multifr.importing.frames import Frames, import_frames
-from multifr.store.audit.list_tables import feedback, lists
 from multifr.store.entities import profiles
+from multifr.store.log.served import Limits
+from multifr.store.log.tables import feedback
+from multifr.store.log.writer import ListLog
 from multifr.store.rows import Item
 from multifr.store.schema import outages
 from tests.clocks import believe_clock
@@ -28,9 +27,7 @@ def shop(desk):
 
 def relevant(desk):
     """By request id."""
-    desk.catch_up()
-    with desk.store.traffic.read() as connection:
-        return {row.request_id: item_keys(row.relevant).tolist() for row in connection.execute(select(lists))}
+    return dict(desk.lists("request_id", "relevant"))
 
 
 def at(seconds):
@@ -131,7 +128,7 @@ def test_stock_counts_as_it_was_when_the_list_was_served(shop):
     for days in (402, 1):
         shop.wait(days * 86_400)
         believe_clock(shop.store)
-        list(expiring(shop.store))
+        shop.tidy_up()
     with shop.store.records.read() as connection:
         assert sorted(connection.scalars(select(outages.c.item_key))) == [11, 12, 20]
 

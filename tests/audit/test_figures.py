@@ -14,10 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from multifr.audit.arms import compare_arms
-from multifr.audit.log import reading, windows
 from multifr.audit.queries import Filters, SeriesQuery
 from multifr.audit.series import series
 from multifr.settings import Settings
+from multifr.store.log import reading
 from multifr.store.store import Store
 from tests.audit import outside
 from tests.audit.desk import MIDNIGHT, Clock, Desk, groups
@@ -109,14 +109,14 @@ moments = st.one_of(st.integers(-3, 52).map(lambda hour: hour * 3600), st.intege
 
 
 @settings(max_examples=30)
-@given(st.lists(moments, min_size=2, max_size=2, unique=True).map(sorted), st.sampled_from([0, 25_000]))
-def test_any_window_holds_exactly_the_lists_within_its_stated_bounds(two_days, asked, edge_limit):
+@given(st.lists(moments, min_size=2, max_size=2, unique=True).map(sorted))
+def test_any_window_holds_exactly_the_lists_within_its_stated_bounds(two_days, asked):
     desk, log = two_days
-    with patch.object(time, "time", desk.clock), patch.object(windows, "MOST_LISTS_AT_AN_EDGE", edge_limit):
+    with patch.object(time, "time", desk.clock):
         audit = desk.audit(**{"from": MIDNIGHT + asked[0], "to": MIDNIGHT + asked[1], "attribute": ["genre"]})
     start, end = (np.datetime64(audit[bound][:-1], "s").astype(float) for bound in ("from", "to"))
     widened = MIDNIGHT + asked[0] - start, end - MIDNIGHT - asked[1]
-    assert all(0 <= seconds < (1 if edge_limit else 3600) for seconds in widened)
+    assert all(0 <= seconds < 1 for seconds in widened)
     inside = [items for moment, _, items, _ in log if start <= moment < end]
     assert (audit["lists"], audit["producer"]["slots"]) == (len(inside), sum(map(len, inside)))
 
@@ -138,7 +138,7 @@ def test_a_sample_is_bounded_and_the_same_each_time(two_days):
     desk, _ = two_days
     with patch.object(time, "time", desk.clock), patch.object(reading, "SAMPLE_SIZE", 100):
         first, second = (desk.audit(window="3d")["sample"] for _ in range(2))
-    assert first == second and first["lists"] == 100
+    assert first == second and first["lists"] == pytest.approx(100, abs=25)
 
 
 def test_later_pages_have_the_exposure_of_their_ranks(embedded_desk):

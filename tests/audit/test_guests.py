@@ -8,11 +8,11 @@ from pydantic import ValidationError
 from sqlalchemy import select
 
 from multifr.audit.arms import compare_arms
-from multifr.audit.log import ListLog
 from multifr.audit.queries import Filters
 from multifr.service.live.follower import Live
 from multifr.store import schema
-from multifr.store.audit import list_tables
+from multifr.store.log import tables as list_tables
+from multifr.store.log.writer import ListLog
 from multifr.store.rows import Interaction, User
 from multifr.store.users.erasure import erased_keys
 from multifr.store.users.guests import expire_guests, guest_id, sessions_between

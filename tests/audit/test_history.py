@@ -17,7 +17,6 @@ from sqlalchemy import delete, select
 
 from multifr.audit import stretches
 from multifr.audit.groups import group_report
-from multifr.audit.log.upkeep import expiring
 from multifr.audit.queries import Paged, SeriesQuery
 from multifr.audit.series import series
 from multifr.importing.frames import Frames, import_frames
@@ -219,7 +218,7 @@ def test_expired_lists_keep_the_labels_of_their_day(embedded_desk):
         desk.wait(20 * 86_400)
     desk.catch_up()
     believe_clock(desk.store)
-    list(expiring(desk.store))
+    desk.tidy_up()
     found = groups(desk.audit(window="90d"), "producer", "seller")
     assert [found[label]["impressions"] for label in ("first", "second", "third")] == [1, 1, 1]
 

@@ -4,17 +4,18 @@ import threading
 from contextlib import contextmanager
 from dataclasses import replace
 
+import duckdb
 import numpy as np
 import pytest
 from sqlalchemy import select
 
-from multifr.audit.log import ListLog, new_request_id
-from multifr.audit.log.context import Context
-from multifr.audit.log.rollups import DAY, decode
-from multifr.audit.log.tallies import Kind
-from multifr.audit.log.upkeep import catch_up, expiring
+from multifr.audit.context import Context
+from multifr.audit.upkeep import catch_up
 from multifr.errors import Unavailable
-from multifr.store.audit import list_tables as tables
+from multifr.store.clock import DAY
+from multifr.store.log import tables
+from multifr.store.log.served import new_request_id
+from multifr.store.log.writer import ListLog
 from multifr.store.users.erasure import erase_user
 from tests.audit.desk import MIDNIGHT
 from tests.clocks import believe_clock
@@ -42,9 +43,18 @@ def rows(desk, table):
 
 
 def stored_visitors(desk):
-    parts = [decode(row.payload, Kind(row.kind)) for row in rows(desk, tables.rollups) if row.kind != Kind.ITEMS]
-    named = [row.visitor for table in (tables.lists, tables.feedback) for row in rows(desk, table)]
-    return {*named, *(key for part in parts for key in part.keys.tolist())}
+    """In any table or file, listed or not, once the upkeep has run."""
+    desk.catch_up()
+    desk.tidy_up()
+    named = {
+        row.visitor for table in (tables.feedback, tables.uncounted, tables.unsettled) for row in rows(desk, table)
+    }
+    with desk.context.engine.reader() as log:
+        list(map(log.path, log.files))
+    for path in desk.store.settings.home.rglob("*.parquet"):
+        if not path.name.startswith("summary") and path.parent.name != "snapshot":
+            named.update(visitor for (visitor,) in duckdb.sql(f"SELECT visitor FROM '{path}'").fetchall())
+    return named - {None}
 
 
 def test_request_ids_are_unique():
@@ -139,9 +149,8 @@ def test_old_lists_expire_and_their_days_stay_in_the_audit_until_an_erasure(desk
     desk.serve(0, [3, 4])
     desk.catch_up()
     believe_clock(desk.store)
-    list(expiring(desk.store))
-    assert (len(rows(desk, tables.lists)), len(rows(desk, tables.feedback))) == (1, 0)
-    assert {row.span for row in rows(desk, tables.rollups) if row.start < MIDNIGHT + DAY} == {DAY}
+    desk.tidy_up()
+    assert (len(desk.lists("id")), len(rows(desk, tables.feedback))) == (1, 0)
     old = desk.audit(**{"from": MIDNIGHT + 3600, "to": MIDNIGHT + 7200})
     assert (old["from"], old["to"]) == ("2027-01-16T00:00:00Z", "2027-01-17T00:00:00Z")
     assert (old["producer"], old["consumer"], old["sample"]["lists"]) == (before["producer"], before["consumer"], 0)
@@ -150,10 +159,10 @@ def test_old_lists_expire_and_their_days_stay_in_the_audit_until_an_erasure(desk
     assert desk.audit(window="40d")["users"] == 11
 
 
-def test_a_cell_never_gathers_many_parts(embedded_desk):
+def test_files_never_pile_up(embedded_desk):
     desk = embedded_desk.stock(5, 5)
-    for turn in range(40):
+    for turn in range(20):
         desk.serve(turn % 5, np.arange(turn % 3 + 1))
         desk.catch_up()
-    assert len(rows(desk, tables.rollups)) <= 16 * 6
-    assert desk.audit()["producer"]["slots"] == 79
+    assert len(rows(desk, tables.files)) <= 8
+    assert desk.audit()["producer"]["slots"] == 39

@@ -8,7 +8,6 @@ import pytest
 from typer.testing import CliRunner
 
 from multifr.audit.digests import verified
-from multifr.audit.log.upkeep import expiring
 from multifr.audit.queries import Filters
 from multifr.audit.sealing import SealedReport, seal, seal_what_is_due
 from multifr.cli.app import app
@@ -67,7 +66,7 @@ def test_a_report_holds_its_period_and_keeps_its_bytes(desk, tmp_path):
     assert desk.ask(seal, Filters(**{"from": entry["from"], "to": entry["to"]})) == entry
     desk.wait(500 * DAY)
     believe_clock(desk.store)
-    list(expiring(desk.store))
+    desk.tidy_up()
     assert desk.audit(window="600d")["lists"] == 0 and both_forms(desk.store, entry) == sealed
     back_up(desk.store, tmp_path / "backup.zip", lambda *_: None)
     with Store.open(Settings(home=tmp_path / "restored")) as restored:

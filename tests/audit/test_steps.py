@@ -13,8 +13,6 @@ from sqlalchemy import func, select
 from multifr.audit.arms import compare_arms, compare_placements
 from multifr.audit.groups import group_report
 from multifr.audit.item import ItemQuery, item_series
-from multifr.audit.log.choices import pack_choices
-from multifr.audit.log.upkeep import expiring
 from multifr.audit.privacy.steps import keep_up
 from multifr.audit.queries import Filters, Paged, SeriesQuery
 from multifr.audit.sealing import seal
@@ -22,8 +20,9 @@ from multifr.audit.series import series
 from multifr.fairness.targets import Bound
 from multifr.service.metrics.exposure import exposure_samples
 from multifr.store.audit.audit_tables import steps
-from multifr.store.audit.list_tables import uncounted
 from multifr.store.audit.reports import read_report
+from multifr.store.log.served import pack_choices
+from multifr.store.log.tables import uncounted
 from tests.audit.desk import MIDNIGHT, groups
 from tests.clocks import believe_clock
 
@@ -95,7 +94,7 @@ class Market:
                 lambda: self.serve(1, narrowed=True, choices=pack_choices({Bound("side", "a", 0.2, None, True): 1.0})),
                 lambda: self.buy(rng.choice([1, 1, 5, 80])),
                 lambda: self.desk.wait(rng.choice([1, 400, HOUR, DAY])),
-                lambda: (self.desk.catch_up(), list(keep_up(self.desk.store))),
+                lambda: (self.desk.catch_up(), list(keep_up(self.desk.context.engine))),
                 lambda: rng.choice([self.erase, self.revise, lambda: setattr(self, "version", self.version + 1)])(),
             ]
         )()
@@ -356,7 +355,7 @@ def test_a_step_made_while_the_clock_was_far_ahead_comes_back(embedded_desk):
         desk.wait(leap)
         crowd(desk)
         seller(desk)
-    list(keep_up(desk.store))
+    list(keep_up(desk.context.engine))
     assert seller(desk)["lists"] == 120
 
 
@@ -367,7 +366,7 @@ def test_lists_that_expired_before_the_first_step_count_once_by_their_day(embedd
         desk.wait(then)
     desk.catch_up()
     believe_clock(desk.store)
-    list(expiring(desk.store))
+    desk.tidy_up()
     assert [seller(desk, **EVER)["lists"] for _ in range(2)] == [55 + 60 + 70] * 2
 
 
@@ -381,7 +380,7 @@ def test_older_steps_are_joined_and_no_sum_changes(desk):
     crowd(desk, items=[2])
     desk.wait(2 * HOUR)
     desk.catch_up()
-    list(keep_up(desk.store))
+    list(keep_up(desk.context.engine))
     with desk.store.traffic.read() as traffic:
         assert traffic.scalar(select(func.count()).select_from(steps)) == 2
     assert listed(seller(desk)) == before | {"i2": (60, 0, 0)}

@@ -8,10 +8,10 @@ from functools import partial
 import pytest
 
 from multifr.audit.groups import group_report
-from multifr.audit.log.choices import pack_choices
 from multifr.audit.queries import Paged
 from multifr.errors import NotFound
 from multifr.fairness.targets import Bound
+from multifr.store.log.served import pack_choices
 from tests.audit.desk import groups
 
 FLOOR = {"attribute": "seller", "group": "indie", "min_share": 0.4}

@@ -8,15 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from multifr.audit.audience import Audience
-from multifr.audit.log import Limits, ListLog
-from multifr.audit.log.reading import read_sums
-from multifr.audit.log.rows import read_segments
-from multifr.audit.log.tallies import Sums
-from multifr.audit.log.windows import Piece
 from multifr.data.rules import Rules
 from multifr.errors import InvalidInput
 from multifr.fairness.policy import MAX_PLACEMENTS
 from multifr.settings import Settings
+from multifr.store.log.served import Limits
+from multifr.store.log.sums import Sums, read_sums
+from multifr.store.log.writer import ListLog
 from multifr.store.store import Store
 from tests import shop
 from tests.audit import outside
@@ -31,12 +29,12 @@ def site(desk):
     return desk.stock(24, 30, lambda user: {"gender": "FM"[user % 2]})
 
 
-def means(desk, placement=None, span=DAY):
-    """Each user's figures, from the sums or, with no span, from the rows."""
+def means(desk, placement=None):
+    """Each user's figures."""
     desk.catch_up()
-    with desk.store.traffic.read() as traffic:
-        segments = [number for number, each in read_segments(traffic).items() if placement in (None, each.placement)]
-        audience = Audience.of(Sums.total(read_sums(traffic, [Piece(span, 0, 2**40)], segments).values()))
+    with desk.context.engine.reader() as log:
+        segments = [number for number, each in log.segments.items() if placement in (None, each.placement)]
+        audience = Audience.of(Sums.total(read_sums(log, [0, 2**40], segments).values()))
     columns = audience.means | {"ndcg@20": audience.curves[:, -1]}
     return {key: {name: column[row] for name, column in columns.items()} for row, key in enumerate(audience.keys)}
 
@@ -172,7 +170,7 @@ def test_any_traffic_gives_the_share_of_visits_with_feedback_times_the_mean_of_t
                     if only in (None, placement)
                 ]
             )
-            assert [means(site, only, span)[0]["ndcg"] for span in (DAY, None)] == pytest.approx([expected] * 2)
+            assert means(site, only)[0]["ndcg"] == pytest.approx(expected)
 
 
 def test_placements_are_limited_across_processes_until_their_lists_have_expired(site):

@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import httpx
@@ -16,12 +16,13 @@ from sqlalchemy import insert, select
 from benchmarks.harness.processes import living_processes
 from multifr.settings import Settings
 from multifr.store import schema
-from multifr.store.audit.list_tables import lists
 from multifr.store.backup import back_up, restore
 from multifr.store.changelog import logged
+from multifr.store.log.files import LogEngine
 from multifr.store.store import Store
 from multifr.store.training import versions
 from tests import shop
+from tests.audit.desk import read_lists
 from tests.servers import wait_for
 
 
@@ -71,8 +72,8 @@ def stored_events(store):
 
 
 def logged_lists(store):
-    with store.traffic.read() as connection:
-        return list(connection.scalars(select(lists.c.request_id)))
+    with closing(LogEngine(store)) as engine:
+        return [request_id for (request_id,) in read_lists(engine, "request_id")]
 
 
 @dataclass

@@ -14,8 +14,8 @@ import pytest
 import yaml
 
 from benchmarks.harness.processes import descendants
-from multifr.audit.log.context import Context
-from multifr.audit.log.upkeep import catch_up
+from multifr.audit.context import Context
+from multifr.audit.upkeep import catch_up
 from multifr.service.live.ledgers import Ledgers
 from multifr.service.metrics.routes import FAMILIES
 from multifr.settings import Settings

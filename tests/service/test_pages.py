@@ -2,7 +2,7 @@
 
 import pytest
 
-from multifr.audit.log import placements
+from multifr.store.log import placements
 from tests import shop
 
 FLOOR = {"attribute": "provider", "group": "indie", "min_share": 0.6, "placement": "spotlight"}

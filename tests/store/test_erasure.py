@@ -159,7 +159,7 @@ def test_a_service_with_no_trainer_rids_its_files_of_a_user_and_serves_the_other
     on_their_way = [api.get(f"/recommend/{user}")["request_id"] for user in ("u1", "never-stored")]
     with closing(sqlite3.connect(api.home / "traffic.db", isolation_level=None)) as reader:
         reader.execute("BEGIN")
-        reader.execute("SELECT count(*) FROM lists").fetchall()
+        reader.execute("SELECT count(*) FROM list_files").fetchall()
         api.call("DELETE", "/users/u1")
         assert api.http.delete("/users/never-stored").status_code == 404
     assert api.get("/audit/fairness")["lists"] == 0

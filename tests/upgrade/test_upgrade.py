@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from multifr.audit.log.context import Context
-from multifr.audit.log.upkeep import catch_up
+from multifr.audit.context import Context
+from multifr.audit.upkeep import catch_up
 from multifr.fairness.ledger import Ledger
 from multifr.settings import Settings
 from multifr.store.ledger import checkpoints

@@ -16,12 +16,12 @@ from scipy.special import ndtri
 
 from multifr.audit.audience import Audience
 from multifr.audit.breakdowns import SMALL_ATTRIBUTE, USUAL_INTERSECTIONS, Breakdown, crossed_name, usual_pairs
-from multifr.audit.log.tallies import sum_rows
 from multifr.audit.quality import INTERSECTIONS_PART, GroupTable, Pair
 from multifr.audit.replies import Privacy
 from multifr.data.arrays import Floats, Ints
 from multifr.data.groups import UNKNOWN, Grouping
 from multifr.measurement.statistics import compare_means
+from multifr.store.log.sums import sum_rows
 
 # What a user adds to their row. Each lies between 0 and 1.
 USERS, NDCG, SQUARE, ANSWERED, LOSS, FALLBACKS = COLUMNS = range(6)

@@ -3,38 +3,30 @@
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import cached_property
+from itertools import pairwise
 from math import ceil, inf
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Row, select
 
 from multifr.audit.audience import Audience
-from multifr.audit.log.rollups import DAY, HOUR
-from multifr.audit.log.rows import Segment, read_segments
-from multifr.audit.log.tallies import LISTS, Sums
-from multifr.audit.log.uncounted import oldest_waiting, segments_around
-from multifr.audit.log.windows import floor_to
 from multifr.audit.privacy.release import Release, draw
-from multifr.audit.privacy.steps import (
-    FEWEST_LISTS,
-    FEWEST_USERS,
-    FILTERS,
-    TARGETS,
-    ending_between,
-    list_steps,
-    sum_steps,
-)
+from multifr.audit.privacy.steps import FEWEST_LISTS, FEWEST_USERS, FILTERS, TARGETS
 from multifr.audit.queries import Filters
 from multifr.audit.replies import Privacy
 from multifr.audit.stretches import Stretch, most_stretches
 from multifr.audit.view import MIXED, Part, View, moment, row_of
 from multifr.data.arrays import GUEST, Floats
-from multifr.store.audit.audit_tables import releases, steps
-from multifr.store.database import upsert
+from multifr.store.audit.audit_tables import releases
+from multifr.store.audit.kept import kept_once
+from multifr.store.audit.steps import StepEntry, oldest_waiting, steps_ending, sum_steps
+from multifr.store.clock import DAY, HOUR, ceil_to, floor_to
+from multifr.store.log.reading import segments_between
+from multifr.store.log.served import Segment
+from multifr.store.log.sums import LISTS, Sums
 
 # A month stands for any calendar month.
 MONTH, WEEK = 28 * DAY, 7 * DAY
@@ -57,8 +49,8 @@ class SteppedView(View):
     release: Release | None = None
 
     @cached_property
-    def _steps(self) -> list[tuple[Row[Any], Segment]]:
-        ending = list_steps(self.traffic, ending_between(self.window.start, self.window.end))
+    def _steps(self) -> list[tuple[StepEntry, Segment]]:
+        ending = steps_ending(self.log.traffic, self.window.start, self.window.end)
         found = [
             (step, _blurred(self.segments[step.segment], step)) for step in ending if step.segment in self.segments
         ]
@@ -74,13 +66,16 @@ class SteppedView(View):
         first, *later = times[:: ceil(len(times) / most_stretches(n_items))]
         return [Stretch(-inf, first), *(Stretch(each, each) for each in later)]
 
-    def parts_between(self, start: float, end: float) -> list[Part]:
+    def parts_between(self, moments: Sequence[float]) -> list[list[Part]]:
+        return [self._parts(start, end) for start, end in pairwise(moments)]
+
+    def _parts(self, start: float, end: float) -> list[Part]:
         alike = defaultdict(list)
         for step, segment in self._steps[slice(*self._times.searchsorted([start, end]))]:
             state = self.state_at(step.last_at, self.segments[step.segment])
             alike[segment, state, TARGETS not in step.mixed].append(step.id)
         return [
-            Part(segment, state, sum_steps(self.traffic, numbers), judged)
+            Part(segment, state, sum_steps(self.log.traffic, numbers), judged)
             for (segment, state, judged), numbers in alike.items()
         ]
 
@@ -126,17 +121,14 @@ class SteppedView(View):
         return span > HOUR or start >= self.window.expired_before
 
     def _stored(self, start: int, span: int) -> Release:
-        key = {"start": start, "span": span, "policy": self.filters.policy}
-        query = select(releases.c.payload).filter_by(**key)
-        payload = self.traffic.scalar(query)
-        if payload is None:
+        def drawn() -> bytes:
             period = {"from": start, "to": _period_at(start, span)[1], "policy": self.filters.policy}
-            drawn = release_of(View(self.context, self.traffic, Filters.model_validate(period), None))
-            with self.context.store.traffic.write() as traffic:
-                # Another process may have drawn one meanwhile. Only the first is ever shown.
-                row = upsert(traffic, releases).values(payload=zlib.compress(drawn.model_dump_json().encode()), **key)
-                traffic.execute(row.on_conflict_do_nothing())
-                payload = traffic.execute(query).scalar_one()
+            exact = View(self.context, self.log, Filters.model_validate(period), None)
+            return zlib.compress(release_of(exact).model_dump_json().encode())
+
+        payload = kept_once(
+            self.context.store.traffic, releases, drawn, start=start, span=span, policy=self.filters.policy
+        )
         return Release.model_validate_json(zlib.decompress(payload))
 
     def scope(self, privacy: Privacy | None = None) -> dict[str, Any]:
@@ -162,11 +154,11 @@ class SteppedView(View):
 
     def _complete(self, start: float, end: float) -> tuple[float, float]:
         """The part of this period in which the steps lack none of the lists that were asked for."""
-        counted, segments = {step.id for step, _ in self._steps}, read_segments(self.traffic)
+        counted, segments = {step.id for step, _ in self._steps}, self.log.segments
         wanted = self.filters.of_segments | {"policy": self.filters.policy}
         others = [
             step
-            for step in list_steps(self.traffic, (steps.c.last_at >= start) & (steps.c.first_at < end))
+            for step in steps_ending(self.log.traffic, start, begun_before=end)
             if step.id not in counted
             and all(
                 getattr(_blurred(segments[step.segment], step), name.removeprefix("model_")) in (value, MIXED)
@@ -174,14 +166,16 @@ class SteppedView(View):
             )
         ]
         until = min([end, *(step.first_at for step in others if step.last_at >= self.window.start)])
-        waiting = oldest_waiting(self.traffic, self.window, list(self.segments))
+        waiting = oldest_waiting(self.log.traffic, self.window.start, self.window.end, list(self.segments))
         if waiting is not None and waiting < end:
             # By the hour, since it is one list's time.
             until = min(until, floor_to(waiting, HOUR))
         return self.window.start if others or until < end else start, max(until, self.window.start)
 
     def withheld(self, field: str) -> list[str]:
-        served = segments_around(self.traffic, self.window) & self.segments.keys()
+        # By whole hours, since anything finer would date a single list.
+        hours = floor_to(self.window.start, HOUR), ceil_to(self.window.end, HOUR)
+        served = segments_between(self.log, *hours) & self.segments.keys()
         return sorted({getattr(self.segments[number], field) for number in served} - self.parts_by(field).keys())
 
     def _why_empty(self) -> str:
@@ -190,7 +184,7 @@ class SteppedView(View):
         return f"Nothing has been counted in this window yet. Figures come {_IN_STEPS}. Try a longer window."
 
 
-def _blurred(segment: Segment, step: Row[Any]) -> Segment:
+def _blurred(segment: Segment, step: StepEntry) -> Segment:
     mixed: dict[str, Any] = dict.fromkeys({*step.mixed.split()} & {*FILTERS}, MIXED)
     return segment._replace(**mixed)
 

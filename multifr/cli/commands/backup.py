@@ -49,6 +49,6 @@ def _report(outcome: str, manifest: "BackupManifest") -> None:
     from multifr.cli.terminal import note, say
 
     for cause in manifest.left_out:
-        note(f"Warning: the backup leaves out a version's files. {cause}")
-    counts = (f"{table} {manifest.rows(table):,}" for table in ("interactions", "users", "items", "lists"))
-    say(f"{outcome}: {', '.join(counts)}, versions {len(manifest.versions)}.")
+        note(f"Warning: the backup leaves out damaged files. {cause}")
+    counts = (f"{table} {manifest.rows(table):,}" for table in ("interactions", "users", "items"))
+    say(f"{outcome}: {', '.join(counts)}, lists {manifest.lists:,}, versions {len(manifest.versions)}.")

@@ -1,1 +1,1 @@
-"""The list log, and what the audit keeps beside it."""
+"""What the audit keeps beside the list log, and what it reads of the records."""

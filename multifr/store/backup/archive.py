@@ -1,4 +1,4 @@
-"""The backup's format: a zip file with the tables, the versions' files, and a manifest of their checksums.
+"""The backup's format: a zip file with the tables, the files of versions and lists, and their checksums.
 
 A table is JSON lines, each an array of rows. Bytes are in base 64, and JSON columns are text.
 """
@@ -13,10 +13,10 @@ from sqlalchemy import MetaData
 
 # Each of these adds tables to the metadata.
 import multifr.store.audit.audit_tables
-import multifr.store.audit.list_tables
 import multifr.store.entities.history
 import multifr.store.imports.import_tables
 import multifr.store.ledger.tables
+import multifr.store.log.tables
 import multifr.store.serving.alerts
 import multifr.store.serving.experiments
 import multifr.store.serving.keys  # noqa: F401
@@ -66,9 +66,16 @@ class BackupManifest(BaseModel):
     revisions: dict[Branch, str] = {}
     tables: list[SavedTable] = []
     versions: list[SavedVersion] = []
+    log_files: list[FileName] = []
     left_out: list[str] = []
-    """Why, for each version whose files were damaged already."""
+    """Why, for each version or file of the log that was damaged already."""
     checksums: dict[str, str] = {}
+    logged_lists: int = 0
+
+    @property
+    def lists(self) -> int:
+        """Earlier releases kept them in a table."""
+        return self.logged_lists or self.rows("lists")
 
     def rows(self, table: str) -> int:
         return sum(saved.rows for saved in self.tables if saved.name == table)

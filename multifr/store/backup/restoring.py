@@ -13,7 +13,7 @@ from zipfile import BadZipFile, ZipFile
 from sqlalchemy import Connection, delete, literal, select, table
 
 from multifr.errors import Conflict, InvalidInput, MultifrError
-from multifr.store.artifacts import SNAPSHOT
+from multifr.store.artifacts import LOG, SNAPSHOT
 from multifr.store.backup.archive import (
     BRANCHES,
     FORMAT,
@@ -24,16 +24,17 @@ from multifr.store.backup.archive import (
     SavedVersion,
     checksum,
 )
+from multifr.store.changelog import head
 from multifr.store.clock import last_reading
 from multifr.store.database import bulk_insert
 from multifr.store.migrate import rebuild, upgrade
 from multifr.store.schema import RECORDS, id_secret
-from multifr.store.scratch import locked
+from multifr.store.scratch import locked, scratch_folder
 from multifr.store.store import Store
 from multifr.store.training.versions import list_versions
 from multifr.store.users.pseudonyms import Pseudonyms
 
-# In the home folder while a restore runs: the versions whose files it adds, one a line.
+# In the home folder while a restore runs: the folders whose files it adds, one a line.
 _ADDED_VERSIONS = "restoring"
 
 
@@ -42,8 +43,13 @@ def restore(store: Store, path: Path, progress: Progress) -> BackupManifest:
     with store.records.read() as connection:
         _require_empty(connection)
     with _verified(path, progress) as (archive, manifest), _adding_versions(store, manifest):
-        # One that a lost database has left may hold users whom no erasure would reach.
-        store.artifacts.remove(SNAPSHOT)
+        # What a lost database has left of these may hold users whom no erasure would reach.
+        for folder in (SNAPSHOT, LOG):
+            store.artifacts.remove(folder)
+        for name in manifest.log_files:
+            progress(0, "lists")
+            with scratch_folder(store.settings.home) as scratch:
+                store.artifacts.put(LOG, name, Path(archive.extract(f"{LOG}/{name}", scratch)))
         for version in manifest.versions:
             progress(0, "versions")
             _restore_version(store, archive, version)
@@ -52,11 +58,12 @@ def restore(store: Store, path: Path, progress: Progress) -> BackupManifest:
 
 
 def remove_unrestored(store: Store) -> None:
-    """The versions' files that a restore has added, if it failed or was killed."""
+    """The files that a restore has added, if it failed or was killed."""
     note = store.settings.home / _ADDED_VERSIONS
     with suppress(FileNotFoundError, BlockingIOError), locked(note, fcntl.LOCK_NB):
         with store.records.read() as records:
             kept = {version.version for version in list_versions(records)}
+            kept |= {LOG} if head(records) else set()
         for name in set(note.read_text().split()) - kept:
             store.artifacts.remove(name)
         note.unlink()
@@ -70,7 +77,7 @@ def _adding_versions(store: Store, manifest: BackupManifest) -> Iterator[None]:
     try:
         with (store.settings.home / _ADDED_VERSIONS).open("a") as note:
             fcntl.flock(note, fcntl.LOCK_EX)
-            print(*added, sep="\n", file=note, flush=True)
+            print(*added, LOG, sep="\n", file=note, flush=True)
             yield
     finally:
         with suppress(MultifrError):

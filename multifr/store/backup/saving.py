@@ -4,14 +4,17 @@ import hashlib
 import json
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from sqlalchemy import JSON, Connection, LargeBinary, Table, Text, cast, select
 
 from multifr.errors import Conflict, Unavailable
-from multifr.store.artifacts import flush
+from multifr.store.artifacts import LOG, flush
 from multifr.store.backup.archive import BRANCHES, MANIFEST, BackupManifest, Progress, SavedTable, SavedVersion
+from multifr.store.log.files import LogEngine, LogReader
+from multifr.store.log.tables import files as log_files
 from multifr.store.migrate import current_revision
 from multifr.store.scratch import scratch_folder
 from multifr.store.store import Store
@@ -53,13 +56,33 @@ class _Writer:
                 # Before the tables, which may take long enough for a version to be pruned.
                 for version in list_versions(connection) if branch == "records" else ():
                     self._add_version(version)
+                damaged = self._add_log(connection) if branch == "traffic" else []
                 for table in metadata.sorted_tables:
                     binary = [place for place, column in enumerate(table.c) if isinstance(column.type, LargeBinary)]
                     saved = SavedTable(branch=branch, name=table.name, columns=table.c.keys(), binary=binary, rows=0)
-                    self._add(saved.member, _lines(connection, table, saved))
+                    self._add(saved.member, _lines(connection, table, saved, damaged))
                     manifest.tables.append(saved)
         self._archive.writestr(MANIFEST, manifest.model_dump_json(indent=1))
         return manifest
+
+    def _add_log(self, traffic: Connection) -> list[str]:
+        """Returns the names of damaged files, whose lists are lost."""
+        damaged = []
+        with closing(LogEngine(self._store)) as engine:
+            log, paths = LogReader(engine, traffic), dict[str, Path]()
+            # The newest are the first to be rewritten.
+            for file in sorted(log.files, key=lambda file: -file.last_at):
+                self._progress(0, "lists")
+                try:
+                    paths |= {file.name: log.path(file)} if file.is_stored else {}
+                    self._manifest.logged_lists += file.n_rows * (file.kind == "lists")
+                except Conflict as error:
+                    self._manifest.left_out.append(str(error))
+                    damaged.append(file.name)
+            for name, path in paths.items():
+                self._add(f"{LOG}/{name}", _chunks(path))
+        self._manifest.log_files = list(paths)
+        return damaged
 
     def _add_version(self, version: Version) -> None:
         try:
@@ -88,12 +111,14 @@ class _Writer:
         self._manifest.checksums[member] = digest.hexdigest()
 
 
-def _lines(connection: Connection, table: Table, saved: SavedTable) -> Iterator[bytes]:
+def _lines(connection: Connection, table: Table, saved: SavedTable, damaged: list[str]) -> Iterator[bytes]:
     """Counts the rows in `saved`. The standard encoder is used because it keeps infinities."""
     query = select(*(cast(column, Text) if isinstance(column.type, JSON) else column for column in table.c))
+    if table is log_files:
+        query = query.where(table.c.name.not_in(damaged))
     if table.info.get("sorted"):
         query = query.order_by(*table.primary_key)
-    per_line = _BINARY_ROWS_PER_LINE if saved.binary else _ROWS_PER_LINE
+    per_line = 1 if table is log_files else _BINARY_ROWS_PER_LINE if saved.binary else _ROWS_PER_LINE
     with connection.execute(query, execution_options={"yield_per": per_line}) as result:
         for rows in result.partitions():
             saved.rows += len(rows)

@@ -18,11 +18,11 @@ from multifr.data.arrays import NO_ITEMS, Ints
 from multifr.data.catalogue import Catalogue
 from multifr.errors import Conflict, Unavailable
 from multifr.store.artifacts import SNAPSHOT, Artifacts
-from multifr.store.audit.list_tables import progress
 from multifr.store.changelog import head, numbers_taken, visible, written_between
 from multifr.store.database import clock, read_integers, upsert
 from multifr.store.entities.members import USERS
 from multifr.store.events.reading import stream_events
+from multifr.store.log.tables import progress
 from multifr.store.schema import interactions, rewritten_users, snapshot, versions
 from multifr.store.store import Store
 from multifr.store.training import jobs

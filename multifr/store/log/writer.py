@@ -5,15 +5,16 @@ import secrets
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 
 from sqlalchemy import insert
 
-from multifr.audit.log.placements import Placements
-from multifr.audit.log.served import ServedList, pack
 from multifr.errors import Unavailable
-from multifr.store.audit.list_tables import inbox, writers
 from multifr.store.database import upsert
+from multifr.store.log.placements import Placements
+from multifr.store.log.served import Impressions, ServedList, pack
+from multifr.store.log.tables import inbox, writers
 from multifr.store.store import Store
 
 logger = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class ListLog:
         self._most_waiting_bytes = most_waiting_bytes
         self._name = secrets.token_hex(8)
         self._fresh: deque[ServedList] = deque()
+        self._impressions: deque[Impressions] = deque()
         self._chunks: list[tuple[int, int, bytes]] = []
         self._sequence = self._waiting_lists = self._waiting_bytes = 0
         self._refused = self._overflowed = 0
@@ -60,6 +62,11 @@ class ListLog:
             self._fresh.append(served)
         else:
             self._refused += 1
+
+    def append_impressions(self, request_id: str, items: Sequence[int]) -> None:
+        """These tiles of that list were seen. They may come late, twice, or before the list, from any process."""
+        if len(self._impressions) < _MOST_UNPACKED_LISTS:
+            self._impressions.append((request_id, items))
 
     def flush(self, spread_seconds: float = 0) -> None:
         """Returns when every list appended before the call is stored. Raises `Unavailable` and keeps them if not."""
@@ -91,15 +98,18 @@ class ListLog:
                 failing = True
 
     def _pack(self, spread_seconds: float) -> None:
-        if not self._fresh:
+        if not self._fresh and not self._impressions:
             return
-        pseudonyms, turns = self._store.pseudonyms, range(len(self._fresh), 0, -_LISTS_PER_CHUNK)
-        for left in turns:
-            chunk = [self._fresh.popleft() for _ in range(min(left, _LISTS_PER_CHUNK))]
+        lists, reports = len(self._fresh), len(self._impressions)
+        turns = range(0, max(lists, reports), _LISTS_PER_CHUNK)
+        pseudonyms = self._store.pseudonyms
+        for done in turns:
+            chunk = [self._fresh.popleft() for _ in range(min(lists - done, _LISTS_PER_CHUNK))]
+            impressions = [self._impressions.popleft() for _ in range(min(reports - done, _LISTS_PER_CHUNK))]
             if self._waiting_bytes >= self._most_waiting_bytes:
                 self._overflowed += len(chunk)
                 continue
-            payload = pack(chunk, pseudonyms)
+            payload = pack(chunk, impressions, pseudonyms)
             self._sequence += 1
             self._chunks.append((self._sequence, len(chunk), payload))
             self._waiting_lists += len(chunk)

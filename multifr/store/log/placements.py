@@ -7,8 +7,8 @@ from sqlalchemy import Connection, select
 
 from multifr.errors import InvalidInput
 from multifr.fairness.policy import MAX_PLACEMENTS
-from multifr.store.audit.list_tables import placements
 from multifr.store.database import upsert
+from multifr.store.log.tables import placements
 
 _NOTE_EVERY_SECONDS = 3600
 

@@ -4,7 +4,6 @@ from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
-from sqlalchemy import Connection, exists, select
 
 from multifr.audit.versions import read_summary
 from multifr.data.arrays import Mask
@@ -15,10 +14,11 @@ from multifr.errors import MultifrError, NotFound
 from multifr.fairness.policy import Policy
 from multifr.fairness.targets import listable_items
 from multifr.ranking.model import ServingModel
-from multifr.store.changelog import IS_IMPORT, head, written_between
-from multifr.store.entities.members import USERS
+from multifr.store.audit.records import have_changed, stored_policy
+from multifr.store.changelog import head
+from multifr.store.entities.members import ITEMS, USERS
 from multifr.store.items.inventory import read_inventory
-from multifr.store.schema import changes, items, policies, tombstones, users
+from multifr.store.log.files import LogEngine
 from multifr.store.store import Store
 from multifr.store.training.snapshot import read_groupings
 from multifr.store.training.versions import load_version
@@ -28,7 +28,7 @@ class Context:
     """As of the last `refresh`, or later."""
 
     def __init__(self, store: Store) -> None:
-        self.store = store
+        self.store, self.engine = store, LogEngine(store)
         self._position, self._inventory = 0, Inventory()
         self._blocked: dict[tuple[object, ...], Mask] = {}
         self.model = lru_cache(2)(self._load_model)
@@ -39,19 +39,13 @@ class Context:
         """Returns the change log's head."""
         with self.store.records.read() as records:
             position = head(records)
-            if position != self._position:
-                self._drop_changed(records, position)
-        self._position = position
-        return position
-
-    def _drop_changed(self, records: Connection, position: int) -> None:
-        imported = records.scalar(select(exists().where(changes.c.position > self._position, IS_IMPORT)))
-        for name, tables in (("user_groups", (users, tombstones)), ("catalogue", (items,))):
-            written = (select(exists().where(written_between(table, self._position, position))) for table in tables)
-            if name in vars(self) and (imported or any(map(records.scalar, written))):
-                delattr(self, name)
+            for name, side in (("user_groups", USERS), ("catalogue", ITEMS)) if position != self._position else ():
+                if name in vars(self) and have_changed(records, side, self._position, position):
+                    delattr(self, name)
         if "catalogue" not in vars(self):
             self._blocked.clear()
+        self._position = position
+        return position
 
     @cached_property
     def user_groups(self) -> dict[str, Grouping]:
@@ -84,8 +78,7 @@ class Context:
     def _read_policy(self, revision: int, arm: str | None) -> Policy:
         """With `arm` None, the whole policy with its arms."""
         with self.store.records.read() as records:
-            stored = records.scalar(select(policies.c.policy).where(policies.c.revision == revision))
-        policy = Policy.model_validate(stored or {})
+            policy = Policy.model_validate(stored_policy(records, revision))
         return policy if arm is None else policy.for_arm(arm)
 
     def _load_model(self, version: str | None) -> ServingModel | None:

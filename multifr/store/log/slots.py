@@ -1,0 +1,77 @@
+"""The log a slot at a time: as arrays for training, and as a file for analysts."""
+
+from contextlib import closing
+from math import inf
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+from sqlalchemy import select
+
+from multifr.errors import Conflict, Unavailable
+from multifr.store.database import stream_rows
+from multifr.store.log.files import LogEngine, LogReader, quoted
+from multifr.store.log.sums import slots_of
+from multifr.store.rows import GUEST_PREFIX
+from multifr.store.schema import items, users
+from multifr.store.scratch import scratch_folder
+from multifr.store.store import Store
+
+
+def read_slots(
+    store: Store,
+    since: float = 0,
+    users: range | None = None,
+    most_lists: int | None = None,
+    reported_only: bool = False,
+) -> dict[str, NDArray[Any]]:
+    """A row for each slot of the newest `most_lists` lists, by user, time and rank.
+
+    `user` is a key, or a stranger's pseudonym, which is below -1. `reported` says whether the list had any impression.
+    """
+    which = "visitor <> -1" if users is None else f"visitor >= {users.start} AND visitor < {users.stop}"
+
+    def read(log: LogReader) -> dict[str, NDArray[Any]]:
+        lists = f"FROM {log.served(max(since, log.progress.horizon), inf)} WHERE {which}"
+        lists += " AND seen_in > 0" * reported_only + f" ORDER BY served_at DESC LIMIT {most_lists}" * (
+            most_lists is not None
+        )
+        return log.arrays(f"""
+            SELECT visitor AS user, served_at, id AS list, version, item, rank::INT AS rank,
+                coalesce(tile_seen, false) AS seen, seen_in > 0 AS reported, item IN relevant AS clicked
+            FROM {slots_of(f"({lists})")} ORDER BY visitor, served_at, id, rank""")
+
+    with closing(LogEngine(store)) as engine:
+        return engine.read(read)
+
+
+def export_slots(log: LogReader, path: Path, start: float = 0, end: float = inf) -> int:
+    """Returns the number of rows. The file appears only once it is whole, and only its owner may read it."""
+    if path.exists():
+        raise Conflict(f"{path} exists already. Name a new file.")
+    with log.store.records.read() as records:
+        for table in (users, items):
+            log.keep(table.name, "SELECT 0::BIGINT AS key, '' AS name WHERE false")
+            for rows in stream_rows(records, select(table.c.key, table.c.id)):
+                log.load("names", "key BIGINT, name VARCHAR", ({"key": key, "name": name} for key, name in rows))
+                log.rows(f"INSERT INTO {table.name} FROM names")
+    lists, is_guest = (
+        log.served(max(start, log.progress.horizon), end),
+        f"starts_with(users.name, {quoted(GUEST_PREFIX)})",
+    )
+    slots = f"""
+        SELECT request_id, to_timestamp(served_at) AS served_at, if({is_guest}, NULL, users.name) AS user_id,
+            if({is_guest}, users.name[{len(GUEST_PREFIX) + 1}:], NULL) AS session_id,
+            nullif(placement, '') AS placement, nullif(arm, '') AS arm, policy, version AS model_version,
+            items.name AS item_id, rank::INT AS rank, tile_seen AS seen, exposure, item IN relevant AS clicked,
+            coalesce([hit.revenue FOR hit IN hits IF hit.item = item][1], 0) AS revenue
+        FROM {slots_of(lists)} LEFT JOIN users ON users.key = visitor LEFT JOIN items ON items.key = item"""
+    try:
+        with scratch_folder(path.parent) as scratch:
+            partial = scratch / "slots.parquet"
+            ((count,),) = log.rows(f"COPY ({slots}) TO {quoted(str(partial))} (FORMAT parquet, COMPRESSION zstd)")
+            partial.chmod(0o600)
+            partial.replace(path)
+    except OSError as error:
+        raise Unavailable(f"{path} could not be written: {error.strerror}. Check the folder and its disk.") from error
+    return int(count)
