@@ -49,7 +49,7 @@ TRAFFIC = {
     "8 of 12, 2 replicas, a fifth lost": Traffic(0.45, k=12, seen=8, replicas=2, lost=0.2),
     "the same, with 3 crawlers": Traffic(0.45, 3, 12, 8, 2, 0.2),
     "the same, with 1 crawler": Traffic(0.35, 1, 12, 8, 2, 0.2),
-    "the same, 95% first visits": Traffic(0.45, 1, 12, 8, 2, 0.2, 0.95),
+    "the same, 95% first visits": Traffic(0.7, 1, 12, 8, 2, 0.2, 0.95),
 }
 
 
