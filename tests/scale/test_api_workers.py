@@ -15,8 +15,8 @@ import pytest
 import yaml
 
 from benchmarks.harness.processes import descendants
-from multifr.audit.log.context import Context
-from multifr.audit.log.upkeep import catch_up
+from multifr.audit.context import Context
+from multifr.audit.upkeep import catch_up
 from multifr.service.live.impressions import Impressions
 from multifr.service.live.ledgers import Ledgers
 from multifr.service.metrics.routes import FAMILIES
