@@ -61,6 +61,8 @@
   }
 
   function report(event_type, item_id, request_id) {
+    // Search engines run scripts, but see nothing.
+    if (/bot[/;)-]|crawler|spider/i.test(navigator.userAgent)) return;
     events.push({ event_type, item_id, request_id, event_id: event_type === "impression" ? undefined : randomId() });
     sending ??= setTimeout(send, 300);
   }

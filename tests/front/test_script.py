@@ -211,6 +211,16 @@ def test_a_shops_own_tiles_are_tracked_alone(site, browser):
         assert [event["item_id"] for event in sent(page, "view")] == ["i3"]
 
 
+def test_a_search_engine_gets_its_row_and_reports_nothing(site, browser):
+    with site.page(browser, ROW, user_agent="Mozilla/5.0 (compatible; Googlebot/2.1)") as page:
+        drawn(page, 8)
+        tell(page, "view", "i1")
+        pass_time(page, 1400)
+        page.locator("multifr-row").evaluate("row => row.setAttribute('k', 3)")
+        pass_time(page, 1)
+        assert drawn(page, 3) and page.calls["interactions"] == []
+
+
 def test_one_bad_row_or_an_old_token_costs_no_other_row_and_a_change_loads_again(site, browser):
     rows = f'<multifr-row filter="nil:x">Our own picks</multifr-row>{ROW}'
     with site.page(browser, rows) as page:
