@@ -1,7 +1,10 @@
 """Routes for the audit."""
 
 import re
+import time
+from collections import Counter
 from collections.abc import Callable
+from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Any
 
@@ -22,20 +25,24 @@ from multifr.audit.replies import (
     PlacementComparison,
     Reply,
     Series,
+    UnusualTraffic,
 )
 from multifr.audit.series import series
 from multifr.audit.view import View
 from multifr.audit.worker import Question
 from multifr.data.groups import fold
 from multifr.service.access import CallerDep, not_this_sellers
+from multifr.service.live.follower import Live
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
+from multifr.store.clock import DAY
 from multifr.store.entities import profiles
 from multifr.store.entities.members import ITEMS
 from multifr.store.rows import MAX_ATTRIBUTE_LENGTH
 
 _OR_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
+_MOST_UNUSUAL = 100
 
 router = APIRouter(prefix="/audit", tags=["audit"], responses=_OR_CSV)
 
@@ -66,9 +73,32 @@ Attribute = Annotated[str, Path(max_length=MAX_ATTRIBUTE_LENGTH, examples=["prov
 
 
 @router.get("/fairness", response_model=FairnessAudit, openapi_extra=needs("audit"))
-def audit_fairness(query: Annotated[FairnessQuery, Query()], audit: Audit) -> Response:
+def audit_fairness(query: Annotated[FairnessQuery, Query()], audit: Audit, runtime: RuntimeDep) -> Response:
     """Who got exposure, who got good lists, and whether each target holds, from the lists that were served."""
-    return audit.answer(partial(fairness, query=query), query, "fairness")
+    return audit.answer(
+        partial(fairness, query=query, unusual=_unusual_traffic(runtime.live, query)), query, "fairness"
+    )
+
+
+def _unusual_traffic(live: Live, filters: Filters) -> list[UnusualTraffic]:
+    """What the serving version's training left out, and what this process has left out since."""
+    if not (serving := live.serving):
+        return []
+    scorer, (start, end) = serving.scorers[serving.version], filters.bounds(time.time())
+    found = Counter[tuple[int, float]]()
+    for bursts in filter(None, [scorer.model.bursts, scorer.bursts]):
+        for item, day, count in zip(
+            bursts.items.tolist(), bursts.days.tolist(), bursts.uncounted.tolist(), strict=True
+        ):
+            found[item, day] += count if start - DAY < day < end else 0
+    return [
+        UnusualTraffic(
+            item_id=live.items.name(item),
+            day=datetime.fromtimestamp(day, UTC).date(),
+            strangers_not_counted=count // 10 * 10,
+        )
+        for (item, day), count in (+found).most_common(_MOST_UNUSUAL)
+    ]
 
 
 @router.get("/series", response_model=Series, openapi_extra=needs("audit"))

@@ -1,13 +1,14 @@
 """The whole audit of a window, as `GET /audit/fairness` answers it."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from multifr.audit.budget import budgets
 from multifr.audit.consumers import consumer_side
 from multifr.audit.exposure import Exposure
 from multifr.audit.producers import producer_side
 from multifr.audit.queries import FairnessQuery
-from multifr.audit.replies import BudgetReport, Consumer, FairnessAudit, Privacy, Producer, TargetCounts
+from multifr.audit.replies import BudgetReport, Consumer, FairnessAudit, Privacy, Producer, TargetCounts, UnusualTraffic
 from multifr.audit.sample import sample_side
 from multifr.audit.targets import JudgedTarget, Targets
 from multifr.audit.view import View, spelling
@@ -16,18 +17,18 @@ from multifr.errors import InvalidInput
 _TARGETS_IN_FINDINGS = 3
 
 
-def fairness(view: View, query: FairnessQuery) -> FairnessAudit:
+def fairness(view: View, query: FairnessQuery, unusual: Sequence[UnusualTraffic] = ()) -> FairnessAudit:
     exposure, source = Exposure(view, view.parts), view.quality_of_groups()
     item_attributes, user_attributes = _chosen(view, exposure, query)
     producer = producer_side(exposure, query, item_attributes)
     consumer = consumer_side(view, query, user_attributes, source)
     judged, scope = Targets(view).judged(), view.scope(source.privacy())
     spent = list(budgets(view))
+    findings = [scope["reason"]] if scope["reason"] else _findings(producer, consumer, judged, spent, scope["privacy"])
     return FairnessAudit(
         **scope,
-        findings=[scope["reason"]]
-        if scope["reason"]
-        else _findings(producer, consumer, judged, spent, scope["privacy"]),
+        findings=[*findings, *_of_traffic(unusual)],
+        unusual_traffic=list(unusual),
         producer=producer,
         consumer=consumer,
         targets=[target.report() for target in judged[query.page(len(judged))[0]]],
@@ -76,6 +77,14 @@ def _findings(
             f"{producer.uniform.exposure_gini:.2f}. {producer.coverage:.0%} of {producer.items:,} items were shown."
         )
     return [*findings, privacy.summary] if privacy else findings
+
+
+def _of_traffic(unusual: Sequence[UnusualTraffic]) -> list[str]:
+    return [
+        f"Item {each.item_id} may have had fake clicks on {each.day}: {each.strangers_not_counted:,} or more "
+        "visitors who only browsed were not counted towards other people's lists."
+        for each in unusual[:_TARGETS_IN_FINDINGS]
+    ]
 
 
 def _of_targets(judged: list[JudgedTarget], state: str) -> list[str]:

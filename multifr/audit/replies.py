@@ -1,7 +1,7 @@
 """What the audit answers. A figure that cannot be computed, or that rests on too few users, is null."""
 
 import json
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -306,6 +306,13 @@ class Sample(Reply):
     measures: Measures | None = None
 
 
+class UnusualTraffic(Reply):
+    item_id: str = Field(examples=["50"])
+    day: date
+    strangers_not_counted: int = Field(examples=[40])
+    """Visitors who only browsed, beyond those that the item's other traffic makes credible. Rounded down to tens."""
+
+
 class FairnessAudit(Scope):
     findings: list[str] = Field(
         examples=[["provider indie has 30.1% of exposure, and should have at least 30.0%: met."]]
@@ -317,6 +324,8 @@ class FairnessAudit(Scope):
     """Missed ones first. Paged like groups."""
     target_counts: TargetCounts = TargetCounts()
     budgets: list[BudgetReport] = []
+    unusual_traffic: list[UnusualTraffic] = []
+    """Items that may have had fake clicks in the window, the 100 largest cases first."""
     sample: Sample = Sample()
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from multifr.data.arrays import Ints
 from multifr.data.events import Events
 from multifr.data.robots import keen_limit
+from multifr.data.strangers import Bursts, StrangerLimit, as_events, standing_of
 from multifr.data.timelines import Timelines, rows_of
 from multifr.scoring.actions import Actions
 from multifr.scoring.blend import Blend, feature_spans
@@ -40,6 +41,8 @@ class ScoringModel:
     context: ContextBlend = field(default_factory=ContextBlend.prior)
     user_keys: Ints | None = None
     learned_fatigue: Fatigue | None = None
+    learned_strangers: StrangerLimit | None = None
+    bursts: Bursts | None = None
 
     @property
     def factors(self) -> Factors:
@@ -66,6 +69,13 @@ class ScoringModel:
     @cached_property
     def keen_limit(self) -> int:
         return keen_limit(np.diff(self.timelines.offsets), len(self.timelines))
+
+    @cached_property
+    def strangers(self) -> StrangerLimit:
+        if self.learned_strangers:
+            return self.learned_strangers
+        events = as_events(self.timelines)
+        return StrangerLimit.fit(events, standing_of(events), self.timelines.n_items)
 
     @cached_property
     def due(self) -> RepurchaseWait:

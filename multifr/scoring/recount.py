@@ -1,13 +1,14 @@
 """Counting the events since a version afresh, so that late ones, and those taken back, leave no trace."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from multifr.data.arrays import Floats, Ints, Mask
-from multifr.data.events import UNDATED
+from multifr.data.events import BROWSED, UNDATED, VOID, Events
 from multifr.data.robots import keen_limit, within_limit
+from multifr.data.strangers import Bursts, as_events, standing_of
 from multifr.data.timelines import Timelines
 from multifr.scoring.live import LiveHistories
 from multifr.scoring.model import ScoringModel
@@ -30,6 +31,7 @@ class Recount:
     followers: Sequence[Signal]
     robots: Ints
     now: float
+    bursts: Bursts
 
 
 def recount(
@@ -49,17 +51,38 @@ def recount(
     theirs = rows[np.isin(log.users[rows], robots)]
     fresh[theirs] = within_limit(log.users[theirs], log.items[theirs], times[theirs], limit)
     _keep_newest(fresh, times, log.users)
+    excess, bursts = _excess(model, histories, fresh)
     pending: list[list[Tally]] = [[] for _ in followers]
     for some in _in_parts(np.unique(log.users[fresh]), histories):
         timelines, places = histories.timelines(some, 0, LOOKED_BACK)
-        for follower, tallies, told in zip(followers, pending, tally(timelines, fresh[places]), strict=True):
+        for follower, tallies, told in zip(
+            followers, pending, tally(without(timelines, excess[places]), fresh[places]), strict=True
+        ):
             tallies.append(told)
             if sum(column.nbytes for each in tallies for column in each) > _TALLIED_BYTES:
                 absorb_all(follower, tallies)
                 tallies.clear()
     for follower, tallies in zip(followers, pending, strict=True):
         absorb_all(follower, tallies)
-    return Recount(followers, robots, max(model.newest, float(times.max())))
+    return Recount(followers, robots, max(model.newest, float(times.max())), bursts)
+
+
+def _excess(model: ScoringModel, histories: LiveHistories, fresh: Mask) -> tuple[Mask, Bursts]:
+    """By row of the log: strangers' events beyond their limit."""
+    log = histories.log
+    standing, excess = np.ones(len(fresh), np.float32), np.zeros(len(fresh), np.bool_)
+    browsing = np.setdiff1d(log.users[fresh & (log.effects == BROWSED)], log.users[log.effects > BROWSED])
+    for some in _in_parts(browsing, histories):
+        timelines, places = histories.timelines(some, 0, LOOKED_BACK)
+        standing[places] = standing_of(as_events(timelines))
+    events = Events.of(log.users, log.items, log.times, log.effects, dated=log.dated)[fresh]
+    excess[fresh], bursts = model.strangers.excess(events, standing[fresh])
+    return excess, bursts
+
+
+def without(timelines: Timelines, events: Mask) -> Timelines:
+    """They keep their places, and pair with no other event."""
+    return replace(timelines, effects=np.where(events, np.int8(VOID), timelines.effects)) if events.any() else timelines
 
 
 def absorb_all(follower: Signal, tallies: Sequence[Tally]) -> None:

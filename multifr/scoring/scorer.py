@@ -1,5 +1,6 @@
 """From a query to the chance of each candidate, following live events."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,8 +10,9 @@ import numpy as np
 
 from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask, distinct
 from multifr.data.catalogue import Catalogue
-from multifr.data.events import UNDATED, Events
+from multifr.data.events import BROWSED, UNDATED, Events
 from multifr.data.flat import flatten, restore
+from multifr.data.strangers import NO_BURSTS, as_events, standing_of
 from multifr.data.timelines import Timelines
 from multifr.scoring.blend import RULED_OUT, Blend, to_chances, traits
 from multifr.scoring.context import as_baskets
@@ -20,7 +22,7 @@ from multifr.scoring.live import EventChanges, LiveHistories
 from multifr.scoring.model import ScoringModel
 from multifr.scoring.pool import Candidates, Pool
 from multifr.scoring.query import Query, ruled_out
-from multifr.scoring.recount import LOOKED_BACK, Recount, absorb_all, recount
+from multifr.scoring.recount import LOOKED_BACK, Recount, absorb_all, recount, without
 from multifr.scoring.scored import INELIGIBLE, Scored
 from multifr.scoring.signals import Repeats, Signal
 from multifr.scoring.signals.base import Reason, Tally
@@ -66,6 +68,7 @@ class Scorer:
         self._signals_following = [each for each in self.signals.values() if type(each).absorb is not Signal.absorb]
         self._followers = [*self._signals_following, *filter(None, [self._context.together])]
         self._robots, self._recounted_at = NO_ITEMS, 0
+        self.bursts, self._strangers_since = NO_BURSTS, Counter[int]()
         self._meanwhile: list[EventTallies] | None = None
         # Each scorer's own, since a history keeps what one version's signals have worked out from it.
         self._nobody, self._due = History.of_guest(NO_ITEMS, 0.0), model.due
@@ -79,15 +82,15 @@ class Scorer:
             for repeats, blend in self._blends.items()
         }
 
-    def observe(self, events: Events) -> None:
-        for observed in self.tallying(events, self.histories):
+    def observe(self, events: Events, *, wary: bool = False) -> None:
+        for observed in self.tallying(events, self.histories, wary=wary):
             self.absorb(observed)
 
     def follow(self, changes: EventChanges) -> None:
         """The histories are exact at once. Trends and neighbours get the new events, and are exact after a recount."""
         counted_before = np.isin(changes.added.users, changes.joins[:, 0])
         self.histories.apply(replace(changes, added=changes.added[counted_before]))
-        self.observe(changes.added[~counted_before])
+        self.observe(changes.added[~counted_before], wary=True)
 
     @property
     def needs_recount(self) -> bool:
@@ -109,7 +112,7 @@ class Scorer:
             for follower, exact in zip(self._followers, counted.followers, strict=True):
                 vars(follower).update(vars(exact))
             self._robots, self.now, self._recounted_at = counted.robots, counted.now, histories.revision
-            self._meanwhile = None
+            self.bursts, self._strangers_since, self._meanwhile = counted.bursts, Counter(), None
             self.absorb(meanwhile)
 
         self._meanwhile = meanwhile
@@ -118,7 +121,9 @@ class Scorer:
         finally:
             self._meanwhile = None
 
-    def tallying(self, events: Events, histories: LiveHistories, sharing: int = 1) -> Iterator[list[EventTallies]]:
+    def tallying(
+        self, events: Events, histories: LiveHistories, sharing: int = 1, *, wary: bool = False
+    ) -> Iterator[list[EventTallies]]:
         """Adds the events to these histories, and says what they tell of items. So many ranks are `sharing` that."""
         if len(events) > _OBSERVED_AT_ONCE:
             events = events.in_time_order()
@@ -131,8 +136,18 @@ class Scorer:
             first_row, users = histories.add(part), distinct(part.users)
             users = users[~np.isin(users, self._robots)] if len(self._robots) else users
             timelines, rows = histories.timelines(users, first_row, LOOKED_BACK)
+            if wary and (part.effects == BROWSED).any():
+                timelines = without(timelines, self._held_back(timelines, rows >= first_row))
             newest = float(part.times.max(where=part.dated, initial=UNDATED))
             yield [EventTallies(self._tally(timelines, rows >= first_row), newest)]
+
+    def _held_back(self, timelines: Timelines, fresh: Mask) -> Mask:
+        """Beyond an item's first few strangers, the others wait for the next recount, which knows the day's limit."""
+        held = fresh & (standing_of(as_events(timelines)) < 1)
+        for row, item in zip(np.flatnonzero(held).tolist(), timelines.items[held].tolist(), strict=True):
+            self._strangers_since[item] += 1
+            held[row] = self._strangers_since[item] > self.model.strangers.least
+        return held
 
     def _tally(self, timelines: Timelines, fresh: Mask) -> list[Tally]:
         tallies = [signal.tally(timelines, fresh) for signal in self._signals_following]

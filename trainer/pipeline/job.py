@@ -11,6 +11,7 @@ from multifr.data.catalogue import Catalogue
 from multifr.data.dataset import Dataset
 from multifr.data.events import Events
 from multifr.data.robots import thinned
+from multifr.data.strangers import credible
 from multifr.fairness.calibration import fit_fairness
 from multifr.models.devices import default_device
 from multifr.models.factors import Embeddings
@@ -58,7 +59,7 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
 
     with stage("split"):
         all_events = Events.from_matrices(data.liked, data.seen) if events is None else events
-        events = thinned(all_events, ranks)
+        events, strangers, bursts = credible(thinned(all_events, ranks), len(data.available), ranks)
         data = data if events is all_events else with_events(data, events)
         goals, repeats = goal_types(events, recipe.goal_events, ranks), chooses_again(events, ranks)
         holdout = hold_out(events, goals, data.available, repeats, seed, ranks, data.products)
@@ -112,6 +113,7 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         "device_note": None if options.device else default_device().note,
         "processes": ranks.size,
     }
+    model = replace(model, learned_strangers=strangers, bursts=bursts)
     if events is not all_events:
         # A user's own lists go by all that they did.
         model = replace(model, timelines=arrange(all_events, data.n_users, actions)[0])

@@ -19,6 +19,7 @@ export function showSummary(data) {
     h("h1", audit.policy === "fair" ? targetsSentence(audit) : "Plain top-k lists, which no target steers.", " ", usersSentence(audit.consumer, gaps)),
     scope(audit),
     audit.budgets.filter((each) => each.status === "missed" || each.unfit_rate > 0).map(budgetWarning),
+    audit.unusual_traffic.length > 0 && trafficWarning(audit.unusual_traffic),
     h("div.columns", usersCard(audit.consumer, gaps), targetsCard(audit, plain)),
     h("dl.tiles", TILES.map((tile) => figureTile(tile, audit, plain))),
   );
@@ -27,6 +28,12 @@ export function showSummary(data) {
 function budgetWarning({ status, summary }) {
   const title = status === "missed" ? "Fairness costs more than its budget. " : "Targets bring in items that hardly suit the shopper. ";
   return h("p.warning", h("strong", title), summary, " ", h("a", { href: linkToPage("policy") }, "Change the policy"), ".");
+}
+
+function trafficWarning(cases) {
+  const items = [...new Set(cases.map((each) => each.item_id))];
+  const names = items.slice(0, SHOWN).map((id, place) => [place > 0 && ", ", named(id)]);
+  return h("p.warning", h("strong", "Some clicks may be fake. "), "Unusually many visitors who only browsed looked at ", names, items.length > SHOWN && " and others", ". They were not counted towards other people's lists.");
 }
 
 function nothingYet({ view, audit, jobs, choices: { models } }) {
