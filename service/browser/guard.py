@@ -26,7 +26,7 @@ from multifr.store.users.logins import current_holders
 Asked = TypeVar("Asked", bound=ListOptions)
 
 _LIST_OPTIONS = {
-    *("user_id", "session_id", "item_ids", "scores", "placement", "k", "context", "repeats", "cursor", "record"),
+    *("user_id", "session_id", "item_ids", "placement", "k", "context", "repeats", "cursor", "record"),
     *("exclude", "filter", "without", "range", "max_per", "newer_than", "details", "personalise"),
 }
 _EVENT_FIELDS = {"user_id", "session_id", "item_id", "event_type", "request_id", "event_id", "timestamp", "positive"}
