@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from multifr.cli.stopping import holding_signals, unwinding_on_sigterm
-from multifr.cli.terminal import print_json, print_table, progress_bar, say
-from multifr.importing.movielens import LOWEST_POSITIVE_RATING, read_movielens
+from multifr.cli.terminal import print_json, progress_bar, say
+from multifr.cli.views.reading import print_reading
 from multifr.importing.options import Kind, Options
 from multifr.importing.reading import read_file
 from multifr.importing.report import Reading
@@ -29,6 +29,8 @@ def import_file(path: Path, kind: Kind, options: Options, dry_run: bool, as_json
 
 
 def import_movielens(path_or_name: str, dry_run: bool, as_json: bool) -> None:
+    from multifr.importing.movielens import LOWEST_POSITIVE_RATING, read_movielens
+
     with _session() as (workspace, progress):
         frames = read_movielens(path_or_name)
         frames.load_into(workspace)
@@ -81,39 +83,9 @@ def _report(kind: Kind, reading: Reading, stored: Stored | None, as_json: bool) 
     if as_json:
         print_json(asdict(reading) | {"stored": stored and asdict(stored)})
         return
-    for line in _describe_reading(kind, reading):
-        say(line)
-    if stored is None and reading.sample:
-        rows = (["" if cell is None else str(cell) for cell in row.values()] for row in reading.sample)
-        print_table(list(reading.sample[0]), rows, left=range(1, len(reading.sample[0])))
+    print_reading(kind, reading, dry_run=stored is None)
     for line in _describe_stored(kind, reading, stored) if stored else ["Dry run: nothing was stored."]:
         say(line)
-
-
-def _describe_reading(kind: Kind, reading: Reading) -> Iterator[str]:
-    members = [f"{count:,} {name}" for name, count in (("users", reading.users), ("items", reading.items)) if count]
-    yield f"Read {reading.rows:,} rows of {' and '.join(members)} from {reading.file} ({reading.format})."
-    for name, use in reading.columns.items():
-        yield f"  {name}: {use}"
-    if kind == "interactions":
-        seen = reading.rows - reading.positive - reading.returned
-        yield f"{reading.positive:,} liked, {seen:,} only seen, {reading.returned:,} returned."
-    if reading.guests:
-        yield f"{reading.guests_rows:,} rows have no customer. They belong to {reading.guests:,} guests."
-    if reading.event_types:
-        yield f"Types: {', '.join(f'{name} ({count:,})' for name, count in reading.event_types.items())}."
-    if reading.revenue is not None:
-        yield f"Revenue: {reading.revenue:,.2f}" + (f" in {reading.orders:,} orders." if reading.orders else ".")
-    if reading.first_time:
-        yield f"Times run from {reading.first_time} to {reading.last_time}."
-    for reason, skipped in reading.skipped.items():
-        yield f"Skipped {skipped.rows:,} rows: {reason} (first at line {skipped.first_line})."
-    for side, counts in reading.groups.items():
-        yield f"{side.title()} groups: {', '.join(f'{name} ({count:,})' for name, count in counts.items())}."
-    for side, names in reading.possible_groups.items():
-        if names:
-            yield f"Columns that could be groups, with --{side}-groups: {', '.join(names)}."
-    yield from reading.notes
 
 
 def _describe_stored(kind: Kind, reading: Reading, stored: Stored) -> Iterator[str]:

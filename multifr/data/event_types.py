@@ -47,17 +47,17 @@ NOT_RULING_OUT = tuple(name for name, known in MEANINGS.items() if not known.rul
 # The words of analytics tools, shop platforms and public data sets, without their punctuation.
 _OTHER_WORDS = {
     "view": "viewed pv pageview viewitem viewcontent viewproduct productview productviewed viewedproduct itemview "
-    "detail detailview detailpageview productdetail",
-    "click": "clicked clk selectitem productclick productclicked itemclick",
-    "cart": "addtocart addedtocart addcart cartadd cartaddition addtobasket addtobag basket productadded "
+    "views detail detailview detailpageview productdetail",
+    "click": "clicks clicked clk selectitem productclick productclicked itemclick",
+    "cart": "carts addtocart addedtocart addcart cartadd cartaddition addtobasket addtobag basket productadded "
     "productaddedtocart begincheckout initiatecheckout checkoutstarted startedcheckout addpaymentinfo addshippinginfo",
     PURCHASE: "purchased purchasecomplete buy bought order ordered transaction sale ordercompleted orderedproduct "
-    "placedorder checkoutcompleted ecommercepurchase kauf",
+    "placedorder checkoutcompleted ecommercepurchase kauf orders",
     "like": "liked fav favorite favourite favorited favourited wishlist addtowishlist productaddedtowishlist "
     "bookmark thumbsup upvote",
     RATING: "rate rated",
     "dislike": "disliked thumbsdown downvote notinterested hide",
-    RETURN: "returned refund refunded orderrefunded chargeback creditnote retoure "
+    RETURN: "returned refund refunded orderrefunded chargeback creditnote retoure refundedorder cancelledorder "
     "cancel cancelled canceled cancellation ordercancelled void voided storno storniert",
     "skip": "skipped",
     IMPRESSION: "viewitemlist productlistviewed productimpression",

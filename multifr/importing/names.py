@@ -3,9 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
-from multifr.importing.grid import Cell
 from multifr.importing.options import Kind
 
 Tiers = Sequence[set[str]]
@@ -18,14 +17,14 @@ _TYPE_SUFFIX = re.compile(r":\s*(token|float|string|text|int|integer|long|double
 
 
 @lru_cache(maxsize=4096)
-def plain(name: Cell) -> str:
+def plain(name: str) -> str:
     """A name without case, accents, spaces, punctuation and type."""
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", _TYPE_SUFFIX.sub("", str(name)[:200])).casefold())
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", _TYPE_SUFFIX.sub("", name[:200])).casefold())
 
 
-def bare(name: Cell) -> str:
+def bare(name: str) -> str:
     """Also without a unit, as in "Date (UTC)", and without the object in which trackers wrap an event's fields."""
-    return plain(re.sub(r"^(properties|ecommerce)\.|\s*[(\[].*[)\]]$", "", str(name)[:200]))
+    return plain(re.sub(r"^((event_)?properties|ecommerce)\.|\s*[(\[].*[)\]]$", "", name[:200]))
 
 
 def _names(nouns: str, *suffixes: str) -> set[str]:
@@ -48,11 +47,11 @@ def _id_tiers(side: str, nouns: str, codes: str, last_resort: set[str], alone: b
 _USER = "user customer client member buyer shopper visitor account reader listener reviewer kunde kunden cliente"
 _ITEM = "item product article movie film book track song artist place restaurant business content video game course"
 _ITEM += " listing artikel produkt produit producto"
-_ITEM_CODES = "sku productsku itemsku lineitemsku variantsku stockcode asin isbn ean gtin upc"
-_USER_NAMES = _names(_USER, "email", "name") | {"email", "emailaddress"}
+_ITEM_CODES = "sellersku sku productsku itemsku lineitemsku variantsku stockcode asin isbn ean gtin upc"
+_USER_NAMES = _names(_USER, "email", "name", "username") | {"email", "emailaddress"}
 _TITLES = _names(_ITEM, "title", "name") | {"lineitemname"}
 _EVENTS = "event order purchase transaction invoice rating review interaction sale"
-_ORDERS = "order invoice transaction basket receipt purchase bestell rechnungs"
+_ORDERS = "order invoice transaction basket receipt purchase bestell rechnungs commande pedido"
 _ACTS = "event action interaction behavior behaviour feedback"
 _UNDOINGS = "cancelled canceled refunded voided returned"
 
@@ -77,6 +76,7 @@ OTHER_DATES = re.compile(
 # Any text in such a column is a type. A mere "type" or "event name" may be a product's, or a concert's.
 EVENT_TYPES = _names(_ACTS, "type")
 _PRICES = _names("price unitprice itemprice lineitemprice productprice priceperunit preis einzelpreis")
+_PRICES |= _names("prix prixunitaire precio preciounitario prezzo preco")
 _REVENUES = _names("linetotal lineitemtotal rowtotal itemtotal itemrevenue lineamount linerevenue")
 _TOTALS = _names("total amount totalprice totalamount sales salesamount betrag umsatz")
 
@@ -84,7 +84,8 @@ _TOTALS = _names("total amount totalprice totalamount sales salesamount betrag u
 EVERY = {
     "event": _names(f"{_ACTS} transaction order", "", "type", "name") - _names("order ordername transaction feedback")
     | {"type"},
-    "status": _names(f"{_ACTS} transaction order financial payment item", "status") | {"status"},
+    "status": _names(f"{_ACTS} transaction order financial payment item", "status")
+    | _names("status statut estado stato bestellstatus zahlungsstatus"),
     "returned": _names("returned return isreturn refund isrefund"),
     "undone": _names(f"{_UNDOINGS} cancel cancellation refund return", "at", "on", "date", "reason")
     | {prefix + word for prefix in ("", "is", "date") for word in _UNDOINGS.split()} - {"returned"},
@@ -94,11 +95,12 @@ EVERY = {
 
 _SWITCHES = "active enabled visible sellable saleable forsale"
 _OPPOSITES = "inactive disabled hidden discontinued archived deleted"
-_BEARINGS = {
+# How a column bears on availability.
+BEARINGS = {
     "available": _names("available isavailable verfugbar lieferbar"),
-    "offered": _names(_SWITCHES) | _names("is", *_SWITCHES.split(), "published") | {"aktiv"},
+    "offered": _names(_SWITCHES) | _names("is", *_SWITCHES.split(), "published") | {"aktiv", "published"},
     "withdrawn": _names(_OPPOSITES) | _names("is", *_OPPOSITES.split()),
-    "status": _names("status productstatus itemstatus poststatus published")
+    "status": _names("status productstatus itemstatus poststatus statut estado")
     | _names("visibility catalogvisibility productvisibility"),
     "in stock": _names("instock isinstock stockstatus inventorystatus availability verfugbarkeit"),
     "sold out": {prefix + word for prefix in ("", "is") for word in ("unavailable", "soldout", "outofstock")},
@@ -106,14 +108,16 @@ _BEARINGS = {
     "tracker": _names("inventorytracker variantinventorytracker trackinventory managestock"),
     "count": _names("stock inventory variantinventory", "", "quantity", "qty", "level", "count", "available")
     | _names("quantity qty units", "instock", "available", "onhand")
-    | _names("availablequantity availableqty onhand bestand lagerbestand"),
-    "quantity": _names("quantity qty"),
+    | _names("availablequantity availableqty onhand bestand lagerbestand quantity qty currentstock currentstocklevel"),
 }
-BEARINGS = {name: bearing for bearing, names in _BEARINGS.items() for name in names}
-"""How a column bears on availability. A status and a quantity may be about something else."""
 
 LISTS = _names("tags categories genres keywords collections labels topics colors colours")
 
+
+ZONES = re.compile(r".*(timezone(name|offset)?|zeitzone|fuseauhoraire|zonahoraria)|tz|(utc|gmt|tz)offset")
+BUYERS = re.compile("customer|client|buyer|shopper|kunde|visitor|session|reviewer|listener")
+CHARGES = re.compile(r"shipping|freight|postage|tax|vat$|versand")
+PERSONAL = _names("email emailaddress firstname lastname surname fullname birthday birthdate dateofbirth vorname")
 
 SESSIONS: Tiers = (
     {"sessionid"},
@@ -122,9 +126,10 @@ SESSIONS: Tiers = (
 )
 
 
+@cache
 def essential_names(kind: Kind) -> dict[str, Tiers]:
     """By role. Two columns of one tier are refused, since the wrong one would spoil the import."""
-    user = _id_tiers("user", _USER, "uid", _USER_NAMES, alone=kind == "users")
+    user = _id_tiers("user", _USER, "uid distinctid", _USER_NAMES, alone=kind == "users")
     item = _id_tiers("item", _ITEM, _ITEM_CODES, _TITLES, alone=kind == "items")
     if kind == "users":
         return {"user": user}
@@ -143,6 +148,7 @@ def essential_names(kind: Kind) -> dict[str, Tiers]:
     }
 
 
+@cache
 def optional_names(kind: Kind) -> dict[str, Tiers]:
     """By role. The first tier is the API's name for the field, and of two columns in one tier the first is taken."""
     if kind == "interactions":
@@ -150,7 +156,8 @@ def optional_names(kind: Kind) -> dict[str, Tiers]:
             "order": (
                 {"orderid"},
                 _names(_ORDERS, "id"),
-                _names(_ORDERS, "number", "no", "nr", "nummer") | {"invoice"},
+                _names(_ORDERS, "number", "no", "nr", "nummer")
+                | _names("invoice ncommande nocommande numerodecommande commande pedido bestellung"),
             ),
             "session": SESSIONS,
             "revenue": ({"revenue"}, _REVENUES),
@@ -167,10 +174,16 @@ def optional_names(kind: Kind) -> dict[str, Tiers]:
             "created": (
                 {"createdat"},
                 _names("created added listed creation", "at", "on", "date", "timestamp")
-                | _names("created datecreated dateadded"),
+                | _names("created datecreated dateadded opendate productcreationdate"),
             ),
             "vector": ({"vector"}, _names("embedding embeddings")),
-            "price": (set(), {"price"}, _PRICES),
+            "price": (set(), {"price"}, {"regularprice"}, _PRICES),
+            "sale price": (set(), _names("sale special discounted offer", "price")),
+            "sale start": (
+                set(),
+                _names("salepriceeffectivedate specialpricefromdate specialfromdate datesalepricestarts"),
+            ),
+            "sale end": (set(), _names("specialpricetodate specialtodate datesalepriceends")),
         }
     return {}
 

@@ -9,10 +9,14 @@ Kind = Literal["interactions", "users", "items"]
 
 @dataclass(frozen=True)
 class Options:
+    sql: str | None = None
+    """The query itself. Only the command line reads @FILE."""
+
     user_col: str | None = None
     item_col: str | None = None
     value_col: str | None = None
     time_col: str | None = None
+    zone_col: str | None = None
     event_col: str | None = None
     session_col: str | None = None
     order_col: str | None = None
@@ -32,7 +36,7 @@ class Options:
     positive_events: Sequence[str] = ()
     group_separator: str | None = None
     time_format: str | None = None
-    timezone: str = "UTC"
+    timezone: str | None = None
     decimal: str | None = None
     missing: Sequence[str] = ()
     not_missing: Sequence[str] = ()

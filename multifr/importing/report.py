@@ -1,12 +1,8 @@
-"""What was read from a file, for the operator to check."""
+"""How a file was read, for the operator to check."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from multifr.importing.grid import is_blank
-from multifr.importing.table import Chunk
-
-_MAX_SUGGESTED_GROUPS = 1000
+from multifr.errors import InvalidInput
 
 
 @dataclass
@@ -15,13 +11,25 @@ class Skipped:
     first_line: int
 
 
+def skip(skipped: dict[str, Skipped], reason: str, line: int) -> None:
+    entry = skipped.setdefault(reason, Skipped(0, line))
+    entry.rows += 1
+    entry.first_line = min(entry.first_line, line)
+
+
 @dataclass
 class Reading:
-    """`columns` says what each column was read as. The other mappings are keyed by reason, or by "user" and "item"."""
+    """`columns` says which fields each column gave. The other mappings are keyed by reason, or by "user" and "item".
+
+    Of the `file_rows` below the header, each is skipped or gives at least one of the `rows`.
+    """
 
     file: str
     format: str
+    query: str = ""
     columns: dict[str, str] = field(default_factory=dict)
+    unused_columns: list[str] = field(default_factory=list)
+    file_rows: int = 0
     rows: int = 0
     users: int = 0
     guests: int = 0
@@ -29,9 +37,11 @@ class Reading:
     items: int = 0
     positive: int = 0
     returned: int = 0
+    cancelled: int = 0
     event_types: dict[str, int] = field(default_factory=dict)
     orders: int = 0
     revenue: float | None = None
+    revenue_left_out: dict[str, float] = field(default_factory=dict)
     first_time: str | None = None
     last_time: str | None = None
     skipped: dict[str, Skipped] = field(default_factory=dict)
@@ -40,20 +50,22 @@ class Reading:
     sample: list[dict[str, object]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def skip(self, reason: str, line: int) -> None:
-        skipped = self.skipped.setdefault(reason, Skipped(0, line))
-        skipped.rows += 1
-        skipped.first_line = min(skipped.first_line, line)
+
+@dataclass
+class FilePreview:
+    """What a file holds, whether or not it can be imported. `meanings` are options such as `user_col`."""
+
+    file: str
+    format: str
+    columns: list[str]
+    rows: list[list[str | None]]
+    kind: str | None
+    meanings: dict[str, str]
 
 
-def possible_groups(chunk: Chunk, ids: Sequence[str], alone: bool) -> list[str]:
-    """Unused columns whose values members share. Beside another id, a member must also keep to one value, mostly."""
-    table, members, names = chunk.table, len(set(ids)), []
-    for column in sorted(set(range(len(table.header))) - table.layout.used()):
-        pairs = {(member, cell) for member, cell in zip(ids, chunk.columns[column], strict=True) if not is_blank(cell)}
-        values = {str(cell).strip().casefold() for _, cell in pairs}
-        labels = {label for value in values for label in value.split("|")}
-        shared = 2 <= len(labels) <= min(max(0.5 * len(pairs), 3), _MAX_SUGGESTED_GROUPS)
-        if shared and table.header[column] and (alone or len(pairs) <= 1.1 * members):
-            names.append(table.header[column])
-    return names
+class RefusedReading(InvalidInput):
+    """A fault that was found once there was a query, which the operator may want to correct."""
+
+    def __init__(self, message: str, query: str) -> None:
+        super().__init__(message)
+        self.query = query

@@ -1,28 +1,30 @@
 """Text files, plain or gzipped: their lines, and the rows of delimited ones."""
 
+import codecs
 import csv
 import gzip
 import io
-import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, cast
 
+import duckdb
 from charset_normalizer import from_bytes
 
 from multifr.errors import InvalidInput
-from multifr.importing.grid import BLOCK_ROWS, HEADER_WITHIN_ROWS, Block, Columns, Grid, Row
 from multifr.importing.options import Options
+from multifr.importing.sql import LINE
+from multifr.importing.table import HEADER_WITHIN_ROWS, Grid, Row, Rows, Score
+from multifr.store.imports.workspace import Workspace
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "pipes", "::": "double colons"}
 _ENCODING_SAMPLE_BYTES = 16 << 20
 _BUFFER_BYTES = 1 << 20
-# Files that were joined end to end have one each.
-_BYTE_ORDER_MARK = re.compile("(?<![^\r\n])\ufeff")
 # Shops' exports hold whole product pages in a cell.
 csv.field_size_limit(16 << 20)
 
@@ -30,19 +32,19 @@ csv.field_size_limit(16 << 20)
 class TextFile:
     def __init__(self, path: Path, encoding: str | None, gzipped: bool) -> None:
         self.path = path
-        self._gzipped = gzipped
+        self.gzipped = gzipped
         self.encoding = encoding or self._guess_encoding()
 
     @contextmanager
-    def _open(self) -> Iterator[IO[bytes]]:
+    def open(self) -> Iterator[IO[bytes]]:
         try:
-            with gzip.open(self.path) if self._gzipped else self.path.open("rb", _BUFFER_BYTES) as stream:
+            with gzip.open(self.path) if self.gzipped else self.path.open("rb", _BUFFER_BYTES) as stream:
                 yield cast(IO[bytes], stream)
         except (OSError, EOFError, zlib.error) as error:
             raise InvalidInput(f"{self.path.name} is damaged or cut short ({error}). Export it again.") from error
 
     def _guess_encoding(self) -> str:
-        with self._open() as stream:
+        with self.open() as stream:
             sample = stream.read(_ENCODING_SAMPLE_BYTES)
         if len(sample) == _ENCODING_SAMPLE_BYTES:
             # An even offset beside a line break splits no character.
@@ -65,20 +67,12 @@ class TextFile:
             raise InvalidInput(f"{self.path.name} is empty. Export it again.")
         return head
 
-    def about_lines(self, head: list[str]) -> int:
-        """For the progress bar. Tables shrink to about a fifth when gzipped."""
-        return self.path.stat().st_size * (5 if self._gzipped else 1) * len(head) // (sum(map(len, head)) or 1)
-
     def lines(self) -> Iterator[str]:
-        with self.reading() as stream:
-            while text := _some_lines(stream):
-                yield from io.StringIO(text, newline="")
-
-    @contextmanager
-    def reading(self) -> Iterator[IO[str]]:
+        """Files that were joined end to end have a byte order mark each."""
         try:
-            with self._open() as stream:
-                yield io.TextIOWrapper(stream, self.encoding, newline="")
+            with self.open() as stream:
+                for line in io.TextIOWrapper(stream, self.encoding, newline=""):
+                    yield line.removeprefix("\ufeff")
         except LookupError as error:
             raise InvalidInput(f"--encoding {self.encoding} is unknown. Give one such as utf-8 or cp1250.") from error
         except UnicodeError as error:
@@ -89,7 +83,7 @@ class TextFile:
 
     def _undecodable_line(self) -> int:
         line = 1
-        with self._open() as stream:
+        with self.open() as stream:
             try:
                 for _ in io.TextIOWrapper(stream, self.encoding, newline=""):
                     line += 1
@@ -98,29 +92,14 @@ class TextFile:
         return line
 
 
-def _some_lines(stream: IO[str]) -> str:
-    """Whole ones, and at least a block's worth while there are so many."""
-    parts, lines = [], 0
-    while lines < BLOCK_ROWS and (part := stream.read(32 * BLOCK_ROWS) + stream.readline()):
-        parts.append(part)
-        lines += part.count("\n") or part.count("\r")
-    return _unmarked("".join(parts))
-
-
-def _unmarked(text: str) -> str:
-    return _BYTE_ORDER_MARK.sub("", text) if "\ufeff" in text else text
-
-
-def open_delimited(file: TextFile, head: list[str], options: Options, known_names: Callable[[Row], int]) -> Grid:
-    """`known_names` counts the cells of a row that are column names with a meaning."""
+def open_delimited(file: TextFile, head: list[str], options: Options, score: Score, workspace: Workspace) -> Grid:
     separator = {"tab": "\t", "\\t": "\t"}.get(options.separator or "", options.separator)
-    separator = separator or max(_SEPARATORS, key=lambda candidate: _fit(head, candidate, options, known_names))
+    separator = separator or max(_SEPARATORS, key=lambda candidate: _fit(head, candidate, options, score))
     if set(separator) & set('"\r\n'):
         raise InvalidInput("--separator cannot be a quote or a line break. Give one such as ';' or tab.")
     format_ = f"{file.encoding} text separated by {_SEPARATORS.get(separator, repr(separator))}"
-    return Grid(
-        file.path.name, format_, "line", partial(_delimited_blocks, file, separator, options), file.about_lines(head)
-    )
+    at_once = partial(_load_at_once, file, separator, options, workspace)
+    return Grid(file.path.name, format_, "line", partial(_rows, file, separator, options), at_once)
 
 
 def _reader(lines: Iterable[str], separator: str, options: Options, strict: bool) -> Any:
@@ -132,68 +111,69 @@ def _reader(lines: Iterable[str], separator: str, options: Options, strict: bool
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _fit(head: list[str], separator: str, options: Options, known_names: Callable[[Row], int]) -> tuple[int, int]:
-    """How many known names the best header has, and how many rows are as wide as it is."""
+def _fit(head: list[str], separator: str, options: Options, score: Score) -> tuple[int, int, int]:
+    """How much the best row looks like a header, how many rows are as wide as it is, and how wide that is."""
     rows: list[Row] = []
     with suppress(csv.Error):
         rows.extend(_reader(head, separator, options, strict=False))
-    header = options.columns or max(rows, key=lambda row: (known_names(row), len(row)), default=())
-    known = known_names(header)
-    return known, sum(len(row) == len(header) for row in rows) if known or len(header) > 1 else 0
+    widths = Counter(map(len, rows))
+    header = options.columns or max(rows, key=lambda row: (score(row), len(row) > 1, widths[len(row)]), default=())
+    return score(header), widths[len(header)] if score(header) or len(header) > 1 else 0, len(header)
 
 
-def _delimited_blocks(file: TextFile, separator: str, options: Options) -> Iterator[Block]:
-    first = 1
-    with file.reading() as stream:
-        while text := _some_lines(stream):
-            if columns := split_plain(text, separator):
-                yield range(first, first := first + len(columns.cells[0])), columns
-                continue
-            lines, rows = io.StringIO(text, newline="").readlines(), list[Row]()
-            # A row may run over several lines, and so past these.
-            reader = _reader(chain(lines, map(_unmarked, stream)), separator, options, strict=True)
-            try:
-                rows.extend(islice(reader, len(lines)))
-            except csv.Error as error:
-                raise _misquoted(file, _line_numbers(file, separator, first, rows)[-1], error) from error
-            if reader.line_num == len(rows):
-                yield range(first, first + len(rows)), rows
-            else:
-                yield _line_numbers(file, separator, first, rows)[:-1], rows
-            first += reader.line_num
+def _rows(file: TextFile, separator: str, options: Options) -> Rows:
+    reader, number = _reader(file.lines(), separator, options, strict=True), 1
+    try:
+        for row in reader:
+            # Few who write tabs quote their fields, so a title's " may pair up with the inches of a later row.
+            breaks = reader.line_num - number
+            if breaks and separator == "\t" and "".join(row).count("\t") == breaks * (len(row) - 1) > 0:
+                raise csv.Error("it encloses whole rows")
+            yield number, row
+            number += breaks + 1
+    except csv.Error as error:
+        raise InvalidInput(
+            f"{file.path.name}, line {number}: a quote is misplaced or never closed ({error}). "
+            "Mend the line, or pass --no-quotes if this file does not quote its fields."
+        ) from error
 
 
-def split_plain(text: str, separator: str) -> Columns | None:
-    """What `csv` reads, far sooner, if the lines are of one width and no cell has a quote or begins with a space."""
-    step = text.count(separator, 0, text.find("\n")) + 2
-    if len(separator) > 1 or step < 3 or '"' in text or len(text) > csv.field_size_limit():
-        return None
-    text = text.replace("\r\n", "\n") if "\r" in text else text
-    # Each line's end becomes a cell of its own.
-    marked = text.replace("\n", f"{separator}\n{separator}")
-    if "\r" in text or (" " in marked and f"{separator} " in separator + marked):
-        return None
-    cells, lines = marked.split(separator), (len(marked) - len(text)) // 2
-    if cells.pop() or len(cells) != step * lines or cells[step - 1 :: step].count("\n") != lines:
-        return None
-    return Columns([cells[column::step] for column in range(step - 1)])
+def _load_at_once(file: TextFile, separator: str, options: Options, workspace: Workspace, top: int, width: int) -> bool:
+    """DuckDB reads what `_rows` does, far sooner, where each line below the `top` ones is a whole row in UTF-8."""
+    if codecs.lookup(file.encoding).name != "utf-8" or len(separator.encode()) > 1 or separator == " ":
+        return False
+    lines, block = 0, b""
+    with file.open() as stream:
+        while more := stream.read(_BUFFER_BYTES) + stream.readline():
+            block = more if block else more.removeprefix(codecs.BOM_UTF8)
+            # The two readers differ on these.
+            if b"\0" in block or (
+                b'"' in block and any(spaced in b"\n" + block for spaced in _spaced_quotes(separator))
+            ):
+                return False
+            if (b"\xef" in block and codecs.BOM_UTF8 in block) or (
+                b"\r" in block and block.count(b"\r") != block.count(b"\r\n")
+            ):
+                return False
+            lines += block.count(b"\n") + (not block.endswith(b"\n"))
+    workspace.make_room_for(rows=lines)
+    load = f"""
+        INSERT INTO cells BY NAME SELECT * EXCLUDE (ordinality), ordinality + {top} AS {LINE} FROM read_csv(
+            $1, columns = $2, delim = $3, quote = $4, escape = $4, compression = $5, skip = {top}, header = false,
+            auto_detect = false, hive_partitioning = false) WITH ORDINALITY"""
+    columns, quote = {f"c{place}": "TEXT" for place in range(width)}, "" if options.no_quotes else '"'
+    given = linked(file.path, workspace), columns, separator, quote, "gzip" if file.gzipped else "none"
+    with suppress(duckdb.InvalidInputException, duckdb.ConversionException, duckdb.BinderException):
+        return workspace.number(load, *given) == lines - top
+    return False
 
 
-def _line_numbers(file: TextFile, separator: str, first: int, rows: Iterable[Row]) -> list[int]:
-    """Where each row starts, and where the next would."""
-    numbers = [first]
-    for row in rows:
-        text = " ".join(row)
-        breaks = text.count("\n") + text.count("\r") - text.count("\r\n")
-        # Few who write tabs quote their fields, so a title's " may pair up with the inches of a later row.
-        if separator == "\t" and text.count("\t") == breaks * (len(row) - 1) > 0:
-            raise _misquoted(file, numbers[-1], "it encloses whole rows")
-        numbers.append(numbers[-1] + 1 + breaks)
-    return numbers
+def _spaced_quotes(separator: str) -> list[bytes]:
+    return [f'{before} "'.encode() for before in (separator, "\n", " ")] + [f'" {separator}'.encode()]
 
 
-def _misquoted(file: TextFile, line: int, cause: object) -> InvalidInput:
-    return InvalidInput(
-        f"{file.path.name}, line {line}: a quote is misplaced or never closed ({cause}). "
-        "Mend the line, or pass --no-quotes if this file does not quote its fields."
-    )
+def linked(path: Path, workspace: Workspace) -> str:
+    """DuckDB would take *, ? and [ in a path for a pattern."""
+    link = workspace.folder / "source"
+    link.symlink_to(path.resolve())
+    return str(link)

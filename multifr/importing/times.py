@@ -1,17 +1,13 @@
 """Cells as instants, in seconds since 1970. A ValueError finishes a sentence that begins with the cell."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from functools import lru_cache
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo, available_timezones
 
-import numpy as np
-import pandas as pd
-
-from multifr.data.arrays import Floats
 from multifr.errors import InvalidInput
-from multifr.importing.grid import Cell
 from multifr.importing.names import plain
 from multifr.importing.options import Options
 from multifr.importing.values import CellReader, Scan
@@ -27,8 +23,6 @@ _EARLIEST, _LATEST = datetime(1900, 1, 1, tzinfo=UTC).timestamp(), datetime(2201
 _DAY_ZERO = datetime(1899, 12, 30)
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d|\d{8}T")
-_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-_ISO_SHAPE = re.compile(rb"0000-00-00[T ]00:00:00(\.0{1,6})?Z?")
 _NUMBER = re.compile(r"-?\d{1,20}([.,]\d+)?")
 _COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:(\d\d)(\d\d)(\d\d)?)?")
 _CLOCK = re.compile(
@@ -41,6 +35,9 @@ _YEAR_FIRST = re.compile(r"(\d{4})[./-] ?(\d\d?)[./-] ?(\d\d?)\.?")
 # Abbreviations with several meanings, such as CST and IST, are left out.
 _ZONE_HOURS = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
 _ZONE_HOURS |= {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+_AMERICAN = {"Pacific": "Los Angeles", "Mountain": "Denver", "Central": "Chicago", "Eastern": "New York"}
+_CITIES = {f"{name} Time (US & Canada)": city for name, city in _AMERICAN.items()}
+_CITIES |= {"Atlantic Time (Canada)": "Halifax", "Edinburgh": "London", "Osaka": "Tokyo"}
 _MONTH_NAMES = (
     "january januar janvier enero",
     "february februar fevrier febrero",
@@ -69,56 +66,37 @@ class TimeReader:
         if self._format and self._format not in TIME_FORMATS and "%" not in self._format:
             raise InvalidInput(f"--time-format must be one of {', '.join(TIME_FORMATS)}, or a pattern like %d/%m/%Y.")
         try:
-            self._zone: tzinfo = UTC if options.timezone.upper() == "UTC" else ZoneInfo(options.timezone)
-        except (ZoneInfoNotFoundError, ValueError, OSError) as error:
+            self._zone = zone_named(options.timezone or "UTC")
+        except ValueError as error:
             raise InvalidInput(f"--timezone {options.timezone} is unknown. Give one like Europe/Berlin.") from error
-        self._has_defaults = self._zone is UTC and not self._format and not options.missing
+        self.has_defaults = self._zone is UTC and not self._format and not options.missing
         self.order = self._format if self._format in _ORDERS else None
         self._date = lru_cache(maxsize=1 << 16)(self._read_date)
 
-    def seconds(self, cell: Cell) -> float | None:
+    def seconds(self, cell: str, zone: str | None = None) -> float | None:
         text = self._cells.text(cell)
         if text is None or text == "0" or text.startswith("0000-00-00"):
             return None
         try:
-            moment = self._read(cell, text)
+            moment = self._read(text)
         except OverflowError:
             moment = _LATEST
         if isinstance(moment, datetime):
-            moment = (moment if moment.tzinfo else moment.replace(tzinfo=self._zone)).timestamp()
+            moment = (
+                moment if moment.tzinfo else moment.replace(tzinfo=zone_named(zone) if zone else self._zone)
+            ).timestamp()
         if not _EARLIEST <= moment < _LATEST:
             raise ValueError("lies outside the years 1900 to 2200. Mend it, or check --time-format.")
         return moment
 
-    def all_seconds(self, cells: list[Cell]) -> Floats | None:
-        """What `seconds` gives, far sooner, if all cells have one of the spellings that large files have."""
-        if not self._has_defaults:
-            return None
-        try:
-            lines = "\n".join(cells).encode("ascii") + b"\n"
-            zeroed = lines.translate(_DIGITS_AS_ZEROS)
-            first = zeroed[: len(cells[0]) + 1]
-            if zeroed.count(b"\n") != len(cells):
-                return None
-            is_even = len(zeroed) == len(first) * len(cells) and zeroed == first * len(cells)
-            shapes = {first[:-1]} if is_even else set(zeroed[:-1].split(b"\n"))
-            if shapes <= {b"0" * 9, b"0" * 10} or shapes == {b"0" * 13}:
-                seconds = np.fromstring(lines, np.int64, sep="\n") / (1000 if shapes == {b"0" * 13} else 1)
-                return seconds if _EVIDENT_SECONDS[0] <= seconds.min() <= seconds.max() < _EVIDENT_SECONDS[1] else None
-            if all(map(_ISO_SHAPE.fullmatch, shapes)):
-                moments = pd.to_datetime(pd.Index(cells, dtype=object), format="ISO8601", utc=True, cache=False)
-                seconds = moments.as_unit("us").asi8 / 10**6
-                return seconds if _EARLIEST <= seconds.min() <= seconds.max() < _LATEST else None
-        except (TypeError, ValueError):
-            pass
-        return None
-
-    def _read(self, cell: Cell, text: str) -> datetime | float:
-        if self._format and "%" in self._format and not isinstance(cell, date):
+    def _read(self, text: str) -> datetime | float:
+        if self._format and "%" in self._format:
             try:
                 return datetime.strptime(text, self._format)
             except (ValueError, re.error):
-                raise ValueError(f"does not fit --time-format {self._format!r}. Mend either.") from None
+                # A sheet's own dates come in ISO 8601, whatever its texts look like.
+                if not _ISO.match(text):
+                    raise ValueError(f"does not fit --time-format {self._format!r}. Mend either.") from None
         if _NUMBER.fullmatch(text):
             return self._read_number(text)
         if _ISO.match(text) and text[10:11] != "+":
@@ -186,8 +164,8 @@ def _in_seconds(number: int | Decimal, per_second: int) -> float:
     return int(number * 10**6 // per_second) / 10**6
 
 
-def _evident_order(cell: Cell) -> str | None:
-    if not isinstance(cell, str) or not (numeric := _DAY_AND_MONTH.match(cell)):
+def _evident_order(cell: str) -> str | None:
+    if not (numeric := _DAY_AND_MONTH.match(cell)):
         return None
     first, second = int(numeric[1]), int(numeric[3])
     return "day-first" if first > 12 >= second else "month-first" if second > 12 >= first else None
@@ -226,11 +204,25 @@ def _time(clock: re.Match[str]) -> time:
         raise ValueError(_UNREADABLE) from None
 
 
-def with_time_of_day(day: Cell, clock: Cell) -> Cell:
+def at_time(day: str, clock: str | None) -> str:
     """Joins a column of dates and a column of times. A date that has a time already stays as it is."""
-    if isinstance(day, datetime) and day.time() == time():
-        day = day.date()
-    elif compact := re.fullmatch(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:\.0)?", str(day)):
-        day = "-".join(compact.groups()) if ":" in str(clock) else day
-    is_day = isinstance(day, date | str) and ":" not in str(day) and re.search(r"\d\D+\d", str(day))
-    return f"{day} {clock}" if is_day and re.match(r"\s*\d\d?:\d\d", str(clock)) else day
+    if not re.match(r"\s*\d\d?:\d\d", clock or ""):
+        return day
+    bare_day = re.sub(r"^((?:19|20)\d\d)(\d\d)(\d\d)(\.0)?$", r"\1-\2-\3", day.removesuffix(" 00:00:00"))
+    return f"{bare_day} {clock}" if ":" not in bare_day and re.search(r"\d\D+\d", bare_day) else day
+
+
+@lru_cache(maxsize=1024)
+def zone_named(name: str) -> tzinfo:
+    """By its name in the zone database, its offset, its city, or what Rails calls it."""
+    with suppress(LookupError, ValueError, OSError):
+        if "/" in name or name in ("CET", "EET"):
+            return ZoneInfo(name)
+    if (hours := _ZONE_HOURS.get(name.upper())) is not None:
+        return timezone(timedelta(hours=hours)) if hours else UTC
+    if offset := re.fullmatch(r"(?:UTC|GMT)? ?([+-])([01]?\d):?(\d\d)?", name):
+        return timezone(timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0)) * int(f"{offset[1]}1"))
+    wanted = "/" + _CITIES.get(name, name).replace(" ", "_")
+    if found := [zone for zone in available_timezones() if f"/{zone}".endswith(wanted)]:
+        return ZoneInfo(min(found, key=lambda zone: (len(zone), zone)))
+    raise ValueError(f"is in the unknown time zone {name!r}. Write one like Europe/Berlin, or pass --timezone.")

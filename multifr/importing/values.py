@@ -1,29 +1,25 @@
 """Cells as ids, numbers, yes or no, titles and labels. A ValueError finishes a sentence that begins with the cell."""
 
 import ast
+import json
 import math
 import re
-import string
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta
-from decimal import Decimal
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any
-from uuid import UUID
-
-import numpy as np
+from html.parser import HTMLParser
 
 from multifr.data.event_types import RETURN, stored_type
 from multifr.data.groups import POOLED, fold
-from multifr.importing.grid import Cell
 from multifr.importing.names import plain
 from multifr.importing.options import Options
+from multifr.importing.statuses import OFFER, STOCK, item_word
 from multifr.store.rows import GUEST_PREFIX, MAX_ID_LENGTH, MAX_TITLE_LENGTH
 
-Scan = Callable[[], Iterator[Cell]]
-"""Reads the whole column again."""
+Scan = Callable[[], Iterator[str]]
+"""Gives the whole column's different cells."""
 
 # Only what no shop would use as an id. `NA`, `None` and `0` may well be one.
 _MISSING_IDS = {"", "NULL", "\\N", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NULL!", "#NUM!", "(not set)"}
@@ -32,8 +28,8 @@ _MISSING |= {"?", "-", "--", "–", "—", ".", "unknown", "undefined", "missing
 _MISSING |= {"(no genres listed)"}
 PLACEHOLDER_IDS = _MISSING | {"none", "0", "-1", "guest", "anonymous"}
 
-_YES = {"true", "t", "yes", "y", "x", "ja", "j", "oui", "si", "wahr", "vrai", "on"}
-_NO = {"false", "f", "no", "n", "nein", "non", "falsch", "faux", "off"}
+_YES = {"true", "t", "yes", "y", "x", "ja", "j", "oui", "si", "wahr", "vrai", "on", "continue", "notify"}
+_NO = {"false", "f", "no", "n", "nein", "non", "falsch", "faux", "off", "deny"}
 
 _AGE_COLUMN = re.compile(r"(user|customer|client|member|buyer|current)?age((in)?(years|yrs))?|alter|edad")
 _BIRTH_COLUMN = re.compile(
@@ -44,31 +40,20 @@ _OLDEST = 110
 _AGE = re.compile(r"-?\d+([.,]\d+)?([eE]\+?\d\d?)?")
 _AGE_RANGE = re.compile(r".*(\d\s*([-–_+]|to\b|bis\b|'?s\b|and\b|or\b|plus\b)|[<>≤≥]|under|over|unter|über).*", re.I)
 
-_LARGEST_EXACT = 10**15
-_PLAIN_ID = re.compile(rf"[\w -]{{1,{MAX_ID_LENGTH}}}")
-_PLAIN_BYTES = f"{string.ascii_letters}{string.digits}_-.@#:/".encode()
 _ROUNDED_ID = re.compile(r"\d([.,]\d+)?[Ee]\+\d\d")
+_MIDNIGHT = re.compile(r"\d{4}-\d\d-\d\d 00:00:00")
 _WHOLE_WITH_POINT = re.compile(r"\d+\.0")
 # Exports put an apostrophe before what a spreadsheet would take for a number or a formula.
 _ESCAPED = re.compile(r"'(\d[\d.,eE+/-]*|0[\w-]+|[=+@-].+)")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_AROUND_NUMBER = re.compile(r"^(?:[$€£¥₹]|EUR|USD|GBP|CHF)|(?:[$€£¥₹]|EUR|USD|GBP|CHF)$")
+_CURRENCY = r"(?:[A-Z]{0,3}[$¢-¥฿₠-⃀]|[A-Z]{3}|(?i:kr|zł|kč|ft|lei|rs|rp|rm|fr|tl|лв|руб|грн)\.?|[円元원])"
+_AROUND_NUMBER = re.compile(f"^{_CURRENCY}|{_CURRENCY}$")
+_ROUGH_COUNT = re.compile(r"([<>]=?|[≤≥])? *(\d+) *(?:\+|pcs\.?|pieces|units?|left|in stock|stk\.?|stück)?", re.I)
 _THOUSAND_OR_FRACTION = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _NUMBER_WITH_MARK = {
     ".": re.compile(r"(\d+|[1-9]\d{0,2}(,\d\d)*(,\d{3})+)?(\.\d*)?([eE][+-]?\d+)?"),
     ",": re.compile(r"(\d+|[1-9]\d{0,2}(\.\d{3})+)?(,\d*)?([eE][+-]?\d+)?"),
 }
-
-
-def _text(cell: Cell) -> str:
-    """A spreadsheet's 7 is "7", not "7.0"."""
-    if isinstance(cell, str):
-        return cell.strip()
-    if isinstance(cell, tuple | bytes):
-        raise ValueError("is not one value. Export one plain value per cell.")
-    if isinstance(cell, float | Decimal):
-        return "" if math.isnan(cell) else str(int(cell) if math.isfinite(cell) and cell == int(cell) else cell)
-    return "" if cell is None else str(cell).lower() if isinstance(cell, bool) else str(cell)
 
 
 def _as_typed(text: str) -> str:
@@ -91,48 +76,29 @@ class CellReader:
         self._name = plain(name)
         self._options = options
         self._scan = scan
-        self._missing_ids = (_MISSING_IDS | set(options.missing)) - set(options.not_missing)
+        self.missing_ids = (_MISSING_IDS | set(options.missing)) - set(options.not_missing)
         self.decimal_mark = options.decimal
         self.dropped_point_zero = False
-        self.impossible_ages: set[Cell] = set()
+        self.impossible_ages: set[str] = set()
 
-    def text(self, cell: Cell) -> str | None:
-        text = _text(cell)
+    def text(self, cell: str) -> str | None:
+        text = cell.strip()
         if text in self._options.not_missing:
             return text or None
         # Python writes "None" for nothing, but "none" is an answer to many questions.
         return None if text.casefold() in _MISSING or text == "None" or text in self._options.missing else text
 
-    def are_plain_ids(self, cells: list[Any]) -> bool:
-        """Whether `id` would return each cell as it is. That is far quicker to tell of many at once."""
-        try:
-            lines = b"\n%b\n" % "\n".join(cells).encode("ascii")
-        except (TypeError, UnicodeError):
-            return False
-        codes = np.frombuffer(lines, np.uint8)
-        ends = np.flatnonzero(codes == ord("\n"))
-        lengths, initials = np.bincount(np.diff(ends) - 1), np.bincount(codes[ends[:-1] + 1], minlength=256)
-        suspects = (f"\n{text}\n".encode() for text in self._missing_ids if lengths[len(text) : len(text) + 1].any())
-        return (
-            lines.translate(None, _PLAIN_BYTES) == b"\n" * (len(cells) + 1)
-            and not (b"." in lines and b".0\n" in lines)
-            and not lengths[0]
-            and len(lengths) <= MAX_ID_LENGTH + 1
-            and not any(initials[line[1]] and line in lines for line in suspects)
-        )
-
-    def id(self, cell: Cell) -> str | None:
-        text = cell.strip() if isinstance(cell, str) else _text(cell)
-        if text in self._missing_ids:
+    def id(self, cell: str) -> str | None:
+        if (text := cell.strip()) in self.missing_ids:
             return None
-        if _PLAIN_ID.fullmatch(text) and isinstance(cell, (str, int)):
-            return text
-        if _ROUNDED_ID.fullmatch(text) or (isinstance(cell, float) and abs(cell) >= _LARGEST_EXACT):
+        if _ROUNDED_ID.fullmatch(text):
             raise ValueError("is an id that a program may have rounded. Export again with the column as text.")
-        if not isinstance(cell, str | int | float | Decimal | UUID):
-            raise ValueError("is a date or time, not an id. Export again with the column formatted as text.")
+        if _MIDNIGHT.fullmatch(text):
+            raise ValueError("is a date, not an id. Export again with the column formatted as text.")
         if "\n" in text or "\r" in text:
             raise ValueError("runs over several lines. Look for a stray quote, or pass --no-quotes.")
+        if text.startswith(('{"', '["', "[{")):
+            raise ValueError("is a list or a record, not an id. Take the id out of it with --sql.")
         if GUEST_PREFIX in text:
             raise ValueError("holds the characters that mark a guest's id. Choose another id.")
         if text.startswith('="') and text.endswith('"'):
@@ -147,22 +113,19 @@ class CellReader:
     @cached_property
     def _all_end_in_point_zero(self) -> bool:
         """As pandas writes whole numbers once one of them is missing."""
-        texts = (self.text(cell) for cell in self._scan() if not isinstance(cell, tuple))
+        texts = map(self.text, self._scan())
         return all(_WHOLE_WITH_POINT.fullmatch(text) for text in texts if text)
 
-    def number(self, cell: Cell) -> float | None:
+    def number(self, cell: str) -> float | None:
         text = self.text(cell)
         if text is None or text == "none":
             return None
-        if isinstance(cell, float | Decimal | bool):
-            value = float(cell)
-        else:
-            negative, digits = _signed(text)
-            mark = self._mark_for(digits)
-            if not _NUMBER_WITH_MARK[mark].fullmatch(digits) or not re.match(r"[.,]?\d", digits):
-                reading = f" with the decimal mark {mark!r}" if re.fullmatch(r"[\d.,]+", digits) else ""
-                raise ValueError(f"is not a number{reading}. Mend it, or declare it missing with --missing.")
-            value = float(digits.replace("," if mark == "." else ".", "").replace(",", ".")) * (-1 if negative else 1)
+        negative, digits = _signed({"true": "1", "false": "0"}.get(text, text))
+        mark = self._mark_for(digits)
+        if not _NUMBER_WITH_MARK[mark].fullmatch(digits) or not re.match(r"[.,]?\d", digits):
+            reading = f" with the decimal mark {mark!r}" if re.fullmatch(r"[\d.,]+", digits) else ""
+            raise ValueError(f"is not a number{reading}. Mend it, or declare it missing with --missing.")
+        value = float(digits.replace("," if mark == "." else ".", "").replace(",", ".")) * (-1 if negative else 1)
         if not math.isfinite(value):
             raise ValueError("is not a finite number. Mend it, or declare it missing with --missing.")
         return value + 0.0
@@ -171,44 +134,58 @@ class CellReader:
         if not _THOUSAND_OR_FRACTION.fullmatch(digits):
             return self._options.decimal or _evident_mark(digits) or "."
         if self.decimal_mark is None:
-            evident = (_evident_mark(_signed(cell)[1]) for cell in self._scan() if isinstance(cell, str))
+            evident = (_evident_mark(_signed(cell)[1]) for cell in self._scan())
             self.decimal_mark = next(filter(None, evident), None)
         if self.decimal_mark is None:
             raise ValueError("could be thousands or a fraction. Name the decimal mark: --decimal . or --decimal ,")
         return self.decimal_mark
 
-    def is_negative(self, cell: Cell) -> bool:
+    def is_negative(self, cell: str) -> bool:
         """For prices, whose size does not matter."""
-        negative, digits = _signed(cell if isinstance(cell, str) else str(cell))
+        negative, digits = _signed(cell)
         return negative and bool(re.search("[1-9]", digits))
 
-    def flag(self, cell: Cell) -> bool | None:
+    def flag(self, cell: str) -> bool | None:
         """A count, such as stock, is yes when it is above zero."""
         if (text := self.text(cell)) is None:
             return None
-        if plain(text) in _YES or plain(text) in _NO:
-            return plain(text) in _YES
+        if (word := item_word(text)) in _YES or word in _NO or word in STOCK or word in OFFER:
+            return STOCK.get(word, OFFER.get(word, word in _YES))
+        if count := _ROUGH_COUNT.fullmatch(text):
+            return int(count[2]) + {">": 1, "<": -1}.get(count[1], 0) > 0
         negative, digits = _signed(text)
         if not (count := re.fullmatch(r"([\d.,]+)([eE][+-]?\d+)?", digits)):
             raise ValueError("is neither yes nor no. Write true or false, or leave the column out with --ignore-col.")
         return not negative and bool(re.search("[1-9]", count[1]))
 
-    def has_happened(self, cell: Cell) -> bool:
-        """Of a cancellation or refund, whose column may hold a yes or no, a date or a reason."""
-        text = self.text(cell) or ""
-        if re.match(r"(no|not|none)(\b|_)", text, re.IGNORECASE):
-            return False
-        if re.search(r"\d", text):
-            return bool(re.search("[1-9]", text))
-        return bool(text) if self._name.endswith("reason") or stored_type(text) == RETURN else bool(self.flag(cell))
+    def is_given(self, cell: str) -> bool:
+        """Whether a cell, such as the reason for a cancellation, says more than no."""
+        text = self.text(cell) or "no"
+        return not (re.match(r"(no|not|none)(\b|_)", text, re.IGNORECASE) or plain(text) in _NO or text == "0")
 
-    def title(self, cell: Cell) -> str | None:
+    def has_happened(self, cell: str) -> bool:
+        """Of a cancellation or refund, whose column may hold a yes or no, a date or an amount."""
+        if not self.is_given(cell) or re.search(r"\d", cell):
+            return self.is_given(cell) and bool(re.search("[1-9]", cell))
+        return stored_type(cell) == RETURN or bool(self.flag(cell))
+
+    def description(self, cell: str) -> str | None:
+        """Shops export it as HTML."""
+        text = self.text(cell)
+        if text and re.search(r"</\w+>|<br\b|<p>", text, re.IGNORECASE):
+            page = _PageText()
+            page.feed(text)
+            page.close()
+            text = " ".join("".join(page.parts).split())
+        return text or None
+
+    def title(self, cell: str) -> str | None:
         """A film may be called "Unknown" or "?"."""
-        text = _text(cell)
-        missing = text in self._missing_ids or text in ("NA", "N/A", "n/a", "NaN", "nan", "null")
+        text = cell.strip()
+        missing = text in self.missing_ids or text in ("NA", "N/A", "n/a", "NaN", "nan", "null")
         return None if missing else storable(_as_typed(text), MAX_TITLE_LENGTH)
 
-    def label(self, cell: Cell) -> str | None:
+    def label(self, cell: str) -> str | None:
         if cell == "NA" and "NA" not in (*self._options.missing, *self._options.not_missing) and self._holds_codes:
             raise ValueError(
                 "could be a code like the others or a missing value. Pass --not-missing NA or --missing NA."
@@ -223,17 +200,17 @@ class CellReader:
     @cached_property
     def _holds_codes(self) -> bool:
         """Among EU and APAC, or DE and ZA, NA is a place."""
-        texts = (self.text(cell) for cell in self._scan() if isinstance(cell, str))
+        texts = map(self.text, self._scan())
         codes = (bool(re.fullmatch("[A-Z]{2,5}", text)) and text not in ("TRUE", "FALSE") for text in texts if text)
         return next(codes, False) and all(codes)
 
-    def user_label(self, cell: Cell) -> str | None:
+    def user_label(self, cell: str) -> str | None:
         label = self.label(cell)
         if label is None:
             return None
         if fold(label) == POOLED:
             raise ValueError("is the label that is kept for small groups. Choose another.")
-        age = self._age(cell, label)
+        age = self._age(label)
         if age is None:
             return label
         if 1 <= age <= _OLDEST:
@@ -241,11 +218,14 @@ class CellReader:
         self.impossible_ages.add(cell)
         return None
 
+    def user_labels(self, cell: str) -> list[str]:
+        return list(filter(None, [self.user_label(cell)]))
+
     @cached_property
     def holds_ages(self) -> bool:
         return bool(_AGE_COLUMN.fullmatch(self._name) or _BIRTH_COLUMN.fullmatch(self._name))
 
-    def _age(self, cell: Cell, label: str) -> float | None:
+    def _age(self, label: str) -> float | None:
         """None for a label that stays as it is, such as a band that the file has made itself."""
         if not self.holds_ages:
             return None
@@ -254,8 +234,6 @@ class CellReader:
                 return float(label.replace(",", "."))
             is_band = _AGE_RANGE.fullmatch(label) or not re.search(r"\d", label)
             return None if label in _AGE_BANDS.values() or (is_band and not self._holds_numbers) else 0
-        if isinstance(cell, date):
-            return datetime.now(UTC).year - cell.year
         counted = re.fullmatch(r"(-?\d{9,13}|\d{5}|(-?\d{6,8}))([.,]\d+)?", label)
         if counted and (not counted[2] or self._holds_unix_times):
             return datetime.now(UTC).year - _year_of(int(counted[1]))
@@ -267,26 +245,45 @@ class CellReader:
 
     @cached_property
     def _holds_numbers(self) -> bool:
-        texts = (self.text(cell) for cell in self._scan() if not isinstance(cell, tuple))
+        texts = map(self.text, self._scan())
         return sum(1 if _AGE.fullmatch(text) else -1 for text in texts if text) > 0
 
     @cached_property
     def _holds_unix_times(self) -> bool:
         """From late 1966 to early 1973, a Unix time has as few digits as 19900131. Most have more."""
-        texts = (_text(cell) for cell in self._scan() if not isinstance(cell, tuple))
-        numbers = (re.fullmatch(r"-?(\d{6,13})([.,]\d+)?", text) for text in texts)
+        numbers = (re.fullmatch(r"-?(\d{6,13})([.,]\d+)?", text) for text in self._scan())
         return sum(1 if len(number[1]) > 8 else -1 for number in numbers if number) > 0
 
-    def item_labels(self, cell: Cell, separator: str = "|") -> tuple[str, ...]:
-        if isinstance(cell, str) and cell.lstrip().startswith(("['", '["', "[]")):
-            # A list as Python or JSON writes it into a CSV cell.
-            with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-                cell = tuple(map(str, ast.literal_eval(cell.strip())))
-        if isinstance(cell, str) and separator and self.text(cell):
-            # WooCommerce and Magento put a backslash before a separator that is part of a label.
-            parts = re.split(rf"(?<!\\){re.escape(separator)}", cell)
-            cell = tuple(part.replace(f"\\{separator}", separator) for part in parts)
-        return tuple(filter(None, map(self.label, cell if isinstance(cell, tuple) else (cell,))))
+    def item_labels(self, cell: str, separator: str = "|") -> list[str]:
+        return list(filter(None, map(self.label, self.parts(cell, separator))))
+
+    def parts(self, cell: str, separator: str) -> list[str]:
+        if re.match(r"""\s*\[(['"\]]|null|[\d, ]+\]$)""", cell):
+            # A list as JSON or Python writes it into a cell.
+            for parse in (json.loads, ast.literal_eval):
+                with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+                    return [str(part) for part in parse(cell.strip()) if part is not None]
+        if not separator or not self.text(cell):
+            return [cell]
+        # WooCommerce and Magento put a backslash before a separator that is part of a label.
+        parts = re.split(rf"(?<!\\){re.escape(separator)}", cell)
+        return [part.replace(f"\\{separator}", separator).strip() for part in parts]
+
+
+class _PageText(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.parts: list[str] = []
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        self.parts.append("" if tag in ("a", "b", "em", "i", "span", "strong", "sub", "sup", "u") else " ")
+
+    def handle_endtag(self, tag: str) -> None:
+        self.handle_starttag(tag, None)
+
+    def handle_data(self, data: str) -> None:
+        if self.cdata_elem is None:
+            self.parts.append(data)
 
 
 def _year_of(count: int) -> int:

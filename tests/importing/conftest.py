@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 from sqlalchemy import select
 
-from multifr.importing import grid, table, text
+from multifr.importing import table, text
 from multifr.importing.options import Options
 from multifr.importing.reading import read_file
 from multifr.store import schema
@@ -78,7 +78,5 @@ def load(store, saved):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    for module in (grid, table, text):
-        monkeypatch.setattr(module, "BLOCK_ROWS", 7)
+    monkeypatch.setattr(text, "_load_at_once", lambda *_: False)
     monkeypatch.setattr(table, "_CHUNK_CELLS", 50)
-    monkeypatch.setattr(table, "_CHUNK_ITEMS", 7)

@@ -34,7 +34,7 @@ def test_a_dry_run_shows_the_reading_and_stores_nothing(multifr_import, saved, t
     orders = saved("Customer;SKU;Date\n[red]x;\x1b[2Ja;31/01/2024\n;b;01/02/2024\n")
     shown = multifr_import("interactions", orders, "--dry-run")
     for expected in (
-        "Date: time (day-first)",
+        "Date: timestamp (day-first)",
         "missing user id (first at line 3)",
         "[red]x",
         "\\x1b[2Ja",

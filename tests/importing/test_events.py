@@ -54,7 +54,7 @@ def test_revenue_is_a_lines_total_or_its_price_times_its_quantity(read, header, 
 
 def test_only_a_named_column_stops_the_import_with_a_bad_cell(read):
     found = read("user,item,price\nu,a,free\nu,b,2\n")
-    assert (found.revenue, "'price' that cannot be read" in found.report.notes[-1]) == ([None, 2], True)
+    assert (found.revenue, "left out: 'free'" in str(found.report.notes)) == ([None, 2], True)
     for name, options in (("revenue", {}), ("price", {"revenue_col": "price"})):
         with pytest.raises(InvalidInput, match=f"line 2: 'free' in '{name}' is not a number"):
             read(f"user,item,{name}\nu,a,free\n", **options)

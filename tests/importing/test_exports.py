@@ -202,6 +202,6 @@ def test_an_orders_own_fields_are_not_counted_for_each_of_its_items(read, fields
 
 
 def test_an_event_that_names_one_item_keeps_it_beside_an_array(read):
-    events = [{"product_id": "a", "quantity": 3, "products": ["x", "y"]}, {"products": [{"id": "b", "quantity": 2}]}]
+    events = [{"product_id": "a", "quantity": 3, "products": [{"id": "x"}]}, {"products": [{"id": "b", "quantity": 2}]}]
     found = read("\n".join(json.dumps({"user_id": "u", **event}) for event in events))
     assert (found.items, found.values) == (["a", "b"], [3, 2])

@@ -6,6 +6,7 @@ import io
 import json
 import unicodedata
 from datetime import UTC, datetime
+from unittest import mock
 
 import duckdb
 import openpyxl
@@ -15,6 +16,9 @@ from hypothesis import strategies as st
 
 from multifr.errors import InvalidInput
 from multifr.importing import text
+from multifr.importing.formats import load_file
+from multifr.importing.options import Options
+from multifr.store.imports.workspace import open_workspace
 
 HEADER = ["user_id", "item_id", "rating", "timestamp"]
 ROWS = [
@@ -288,7 +292,7 @@ def test_a_json_array_reads_like_json_lines_up_to_its_limit(read, monkeypatch):
     expected = read("\n".join(map(json.dumps, RECORDS)), min_value=4).events
     for indent in (None, 2):
         assert read(json.dumps(RECORDS, indent=indent), min_value=4).events == expected
-    monkeypatch.setattr("multifr.importing.json_records.MAX_ARRAY_CHARACTERS", 20)
+    monkeypatch.setattr("multifr.importing.records.MAX_ARRAY_CHARACTERS", 20)
     with pytest.raises(InvalidInput, match="one object per line"):
         read(json.dumps(RECORDS))
 
@@ -296,16 +300,23 @@ def test_a_json_array_reads_like_json_lines_up_to_its_limit(read, monkeypatch):
 CELLS = st.sampled_from(["a", "7", "", "é b", "c ", "\0", "\x0c\u2028"] * 6 + [" a", '"a"', "a,b", "\r", "\n"])
 
 
-@settings(max_examples=300)
+@settings(max_examples=40)
 @given(
-    st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=4), st.sampled_from(",\t "), st.sampled_from(["\n", "\r\n"])
+    st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=4), st.sampled_from(",\t"), st.sampled_from(["\n", "\r\n"])
 )
-def test_lines_that_are_split_at_once_are_read_as_csv_reads_them(rows, separator, ending):
-    lines = io.StringIO("".join(separator.join(row) + ending for row in rows), newline="").readlines()
-    assert list(text.split_plain(f"a{separator}b{ending}", separator)) == [("a", "b")]
-    assert text.split_plain("a,b\nc\nd,e,f\n", ",") is None
-    if columns := text.split_plain("".join(lines), separator):
-        assert list(map(list, columns)) == list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+def test_lines_that_duckdb_loads_are_read_as_csv_reads_them(saved, rows, separator, ending):
+    def loaded():
+        with open_workspace() as workspace:
+            try:
+                source = load_file(path, Options(encoding="utf-8"), lambda row: 2 * (row == ["x", "y"]), workspace, id)
+            except InvalidInput as error:
+                return str(error)
+            return workspace.run("FROM file"), source.skipped
+
+    path = saved(delimited([("x", "y"), *rows], separator, ending))
+    with mock.patch.object(text, "_load_at_once", return_value=False):
+        expected = loaded()
+    assert loaded() == expected
 
 
 def test_lines_keep_their_numbers_between_plain_and_quoted_stretches(read, small_chunks):

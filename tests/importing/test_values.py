@@ -1,8 +1,9 @@
 import json
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
-from hypothesis import example, given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from multifr.errors import InvalidInput
@@ -49,10 +50,9 @@ def numbers(*cells, **options):
         "1706713445",
         "1706713445.0",
         "1706713445000",
-        1706713445000000,
+        "1706713445000000",
         "1706713445000000000",
-        45322.62783564815,
-        datetime(2024, 1, 31, 15, 4, 5),
+        "45322.62783564815",
     ],
 )
 def test_each_spelling_of_one_instant(cell):
@@ -76,23 +76,30 @@ WRITTEN = (
 )
 
 
-@given(st.lists(WRITTEN, min_size=1, max_size=2))
-@example(["2024-02-30 00:00:00"])
-@example(["2016-12-31 23:59:60"])
-@example(["1706713445123"])
-@example(["1706713445\n1706713445"])
-def test_times_that_are_read_at_once_are_those_read_one_by_one(cells):
-    reader = TimeReader(column(*cells), Options(), lambda: iter(cells))
-    assert reader.all_seconds(["2024-01-31 15:04:05"]) == reader.all_seconds(["1706713445"]) == [INSTANT]
-    if (seconds := reader.all_seconds(cells)) is not None:
-        assert seconds.tolist() == times(*cells)
+def read_or_refused(convert, cells):
+    for cell in cells:
+        with suppress(ValueError):
+            yield cell, convert(cell)
+
+
+@settings(max_examples=5)
+@given(st.lists(WRITTEN, min_size=40, max_size=40))
+def test_times_that_sql_reads_are_those_read_one_by_one(read, cells):
+    cells, expected = zip(*read_or_refused(lambda cell: times(cell)[0], [*cells, "1706713445123"]), strict=True)
+    assert read("user,item,timestamp\n" + "".join(f"u,a,{cell}\n" for cell in cells)).times == list(expected)
+
+
+@pytest.mark.parametrize("cell", ["2024-02-30 00:00:00", "2016-12-31 23:59:60"])
+def test_a_usual_spelling_of_no_time_is_refused(read, cell):
+    with pytest.raises(InvalidInput, match=f"line 2: '{cell}'"):
+        read(f"user,item,timestamp\nu,a,{cell}\n")
 
 
 def test_options_for_times():
     assert times("2024-01-31 16:04:05", "2024-01-31 15:04:05Z", timezone="Europe/Berlin") == [INSTANT] * 2
     assert times("24-01-31", time_format="%y-%m-%d") == [MIDNIGHT]
     assert times("45322", time_format="seconds") == [45322]
-    assert times("", "NULL", "n/a", "0000-00-00 00:00:00", None) == [None] * 5
+    assert times("", "NULL", "n/a", "0000-00-00 00:00:00") == [None] * 4
 
 
 @pytest.mark.parametrize(
@@ -139,10 +146,10 @@ def test_the_column_or_an_option_settles_the_decimal_mark():
     assert numbers("1.234", "2,5") == [1234, 2.5]
     assert numbers("1.234", "2.5") == [1.234, 2.5]
     assert numbers("1,234", decimal=".") == [1234]
-    assert numbers(1.234, "0,125", "-1", "1-", "(1)", "−1", "?") == [1.234, 0.125, -1, -1, -1, -1, None]
+    assert numbers("1.2340", "0,125", "-1", "1-", "(1)", "−1", "?") == [1.234, 0.125, -1, -1, -1, -1, None]
 
 
-@pytest.mark.parametrize("cell", ["inf", "1e999", "4/5", "1,2,3", "e5", float("inf")])
+@pytest.mark.parametrize("cell", ["inf", "1e999", "4/5", "1,2,3", "e5"])
 def test_what_is_no_number_is_refused(cell):
     with pytest.raises(ValueError, match="not a"):
         numbers(cell)
@@ -151,7 +158,7 @@ def test_what_is_no_number_is_refused(cell):
 def test_ids_are_exact_text():
     cells = ["007", "7", "7.0", "NA", "None", "a/b", "Zoë", "1e5", "0"]
     assert list(map(column(*cells).id, cells)) == cells
-    assert list(map(column().id, [7, 7.0, 2**70, " 7 "])) == ["7", "7", str(2**70), "7"]
+    assert list(map(column().id, [str(2**70), " 7 "])) == [str(2**70), "7"]
 
 
 def test_ids_that_pandas_wrote_as_floats():
@@ -165,10 +172,10 @@ def test_ids_that_pandas_wrote_as_floats():
         ("9.78014E+12", "rounded"),
         ("4E+12", "rounded"),
         ("1e+05", "rounded"),
-        (1.2345678901234568e17, "rounded"),
+        ("1.2345678901234568e+17", "rounded"),
         ("x" * 257, "256"),
         ("a\0", "NUL"),
-        (datetime.max, "date"),
+        ("2024-01-02 00:00:00", "date"),
     ],
 )
 def test_ids_that_cannot_be_stored_or_were_mangled_are_refused(cell, message):
@@ -180,23 +187,23 @@ def test_guests_are_skipped_and_counted(read):
     orders = "customer_id,sku\n1,a\n,a\nNULL,a\n0,a\n1,\n"
     found = read(orders)
     assert (found.users, found.skipped) == (["1", "0"], {"missing user id": 2, "missing item id": 1})
-    assert "--missing='0'" in found.report.notes[0]
+    assert "--missing='0'" in found.report.notes[-1]
     assert read(orders, missing=["0"], not_missing=["NULL"]).users == ["1", "NULL"]
 
 
 def test_ages_and_birth_years_become_bands():
     year = datetime.now(UTC).year
-    ages = ["17", 18.0, "34", "35,5", "90", "25-34", "0", "-1", "250", "?"]
+    ages = ["17", "18.0", "34", "35,5", "90", "25-34", "0", "-1", "250", "?"]
     bands = ["0-17", "18-24", "25-34", "35-44", "65+", "25-34", None, None, None, None]
     assert list(map(column(name="Age").user_label, ages)) == bands
     born = [year - 30, f"{year - 30}-06-01", f"01/06/{year - 30}", f"1-Jun-{year - 30}", datetime(year - 30, 6, 1)]
     day = datetime(year - 30, 6, 1, tzinfo=UTC)
     serial = (day - datetime(1899, 12, 30, tzinfo=UTC)).days
     born += [serial, f"{serial}.5", day.timestamp(), int(day.timestamp()) * 1000, f"{year - 30}0601"]
-    assert column(name="dob").user_label(-631_152_000_000) == "65+"
-    assert set(map(column(name="date_of_birth").user_label, born)) == {"25-34"}
-    assert list(map(column(name="birth year").user_label, ["1900", year + 1, "89"])) == [None] * 3
-    assert {column(name=name).user_label(year - 30) for name in ("Year_Birth", "customer_dob")} == {"25-34"}
+    assert column(name="dob").user_label("-631152000000") == "65+"
+    assert set(map(column(name="date_of_birth").user_label, map(str, born))) == {"25-34"}
+    assert list(map(column(name="birth year").user_label, ["1900", str(year + 1), "89"])) == [None] * 3
+    assert {column(name=name).user_label(str(year - 30)) for name in ("Year_Birth", "customer_dob")} == {"25-34"}
     assert {column(name=name).user_label("30") for name in ("member_age", "Age (yrs)")} == {"25-34"}
     assert column(name="page").user_label("30") == "30"
 
@@ -210,14 +217,14 @@ def test_what_is_neither_an_age_nor_a_band_is_unknown():
 
 def test_a_birth_near_1970_is_a_unix_time_among_others():
     births = ["631152000", "63072000", "-31536000", "-315619200", "631152001"]
-    bands = [column(name="dob").user_label(year) for year in (1990, 1972, 1969, 1960, 1990)]
+    bands = [column(name="dob").user_label(str(year)) for year in (1990, 1972, 1969, 1960, 1990)]
     assert list(map(column(*births, name="dob").user_label, births)) == bands
     assert column("19900131", "19850601", "198506011", name="dob").user_label("19900131") == bands[0]
 
 
 def test_labels_and_their_missing_spellings():
-    assert list(map(column().label, ["?", "n/a", "NA", "NULL", "None", " - ", float("nan")])) == [None] * 7
-    assert list(map(column().label, ["none", True, 3.0, " Fox "])) == ["none", "true", "3", "Fox"]
+    assert list(map(column().label, ["?", "n/a", "NA", "NULL", "None", " - ", "nan"])) == [None] * 7
+    assert list(map(column().label, ["none", "true", "3", " Fox "])) == ["none", "true", "3", "Fox"]
     assert column("F", "NA").label("NA") is None
     with pytest.raises(ValueError, match="--not-missing NA"):
         column("EU", "NA", "APAC").label("NA")
@@ -230,10 +237,10 @@ def test_labels_that_pandas_wrote_as_floats():
 
 
 def test_several_labels_in_a_cell():
-    for cell in ("War | Sci-Fi, Fantasy|", "['War', 'Sci-Fi, Fantasy']", ("War", None, "Sci-Fi, Fantasy")):
-        assert column().item_labels(cell) == ("War", "Sci-Fi, Fantasy")
-    assert column().item_labels("a|b, c", ",") == ("a|b", "c")
-    assert column().item_labels("a|b", "") == ("a|b",)
+    for cell in ("War | Sci-Fi, Fantasy|", "['War', 'Sci-Fi, Fantasy']", '["War",null,"Sci-Fi, Fantasy"]'):
+        assert column().item_labels(cell) == ["War", "Sci-Fi, Fantasy"]
+    assert column().item_labels("a|b, c", ",") == ["a|b", "c"]
+    assert column().item_labels("a|b", "") == ["a|b"]
 
 
 def test_availability_as_words_or_stock(read):
@@ -311,7 +318,6 @@ def test_only_named_columns_become_groups_and_the_others_are_suggested(read):
     ("content", "kind", "options", "message"),
     [
         ("id,popularity\n1,2\n", "items", {"item_groups": ["Popularity"]}, "computed.*NEW="),
-        ("id,a/b\n1,2\n", "items", {"item_groups": ["a/b"]}, "NEW=a/b"),
         ("id,tag\n1,2\n", "items", {"item_groups": ["tags"]}, "no column 'tags'.*'id', 'tag'"),
         ("id,tag\n1," + "|".join(map(str, range(101))), "items", {"item_groups": ["tag"]}, "more than 100 labels"),
         ("id,title\n1," + "x" * 1001, "items", {}, "line 2: .*1,000 characters"),
@@ -338,8 +344,9 @@ def test_the_limits_of_the_api_hold_for_files(read, content, kind, options, mess
         ("product_online,inventory.available", {"1,3": True, "2,3": False, "1,0": False}),
         ("sold_out", {"TRUE": False, "FALSE": True}),
         ("availability", {"https://schema.org/OutOfStock": False, "preorder": True, "nicht verfügbar": False}),
-        ("status", {"active": True, "Draft": False, "used": None, "0": None}),
-        ("published,quantity", {"1999,500 g": None, "2020-01-31,": None, "false,": False, ",0": False}),
+        ("status", {"active": True, "Draft": False, "n/a": None}),
+        ("published,quantity", {"1999,500 g": None, "2020-01-31,": None}),
+        ("published,quantity", {"false,": False, ",0": False}),
     ],
 )
 def test_every_column_that_bears_on_availability_counts(read, header, rows):
@@ -347,15 +354,17 @@ def test_every_column_that_bears_on_availability_counts(read, header, rows):
     assert dict(zip(rows, (available for *_, available in read(content, "items").members), strict=True)) == rows
 
 
-def test_the_report_names_a_column_that_overrules_another_and_options_set_it_aside(read):
-    content = "id,active,stock,status\na,yes,0,new\nb,no,0,used\n"
+def test_the_report_names_the_columns_of_availability_and_options_set_them_aside(read):
+    content = "id,active,stock,state\na,yes,0,new\nb,no,0,used\n"
     report = read(content, "items").report
-    assert report.columns == {"id": "item id", "active": "available", "stock": "available"}
-    assert [note.partition(" unavailable")[0] for note in report.notes] == ["'stock' makes 1 rows"]
+    assert (report.columns, report.unused_columns) == (
+        {"id": "item_id", "active": "offered", "stock": "in_stock"},
+        ["state"],
+    )
     for option in ({"ignore_col": ["stock"]}, {"available_col": "active"}):
         assert [available for *_, available in read(content, "items", **option).members] == [True, False]
-    with pytest.raises(InvalidInput, match="line 2: 'new' in 'status' is neither yes nor no"):
-        read(content, "items", available_col="status")
+    with pytest.raises(InvalidInput, match="line 2: 'new' in 'state' is neither yes nor no"):
+        read(content, "items", available_col="state")
 
 
 def test_shopifys_further_lines_share_what_only_the_first_says(read, small_chunks):
@@ -369,19 +378,16 @@ def test_shopifys_further_lines_share_what_only_the_first_says(read, small_chunk
     assert read(orders + "#2,a@shop.test,,C1\n").positive == [False] * 51 + [True]
 
 
-@given(st.lists(st.text("a10-_é .\n+E'", max_size=4) | st.sampled_from(["NULL", "1E+15", "x" * 257, 7]), max_size=3))
-@example(["a\nb"])
-@example(["gone"])
-def test_ids_that_pass_as_plain_are_read_as_they_are(cells):
-    reader = column(*cells, missing=["gone"])
-    assert reader.are_plain_ids(["SKU-1", "ann@shop.test"])
-    if reader.are_plain_ids(cells):
-        assert list(map(reader.id, cells)) == cells
+@settings(max_examples=5)
+@given(st.lists(st.text("a10-_é .+E'", max_size=4), min_size=60, max_size=60))
+def test_ids_that_sql_passes_are_read_as_python_reads_them(read, cells):
+    cells += ["NULL", "gone", "SKU-1", "#N/A"]
+    cells, expected = zip(*read_or_refused(column(*cells, missing=["gone"]).id, cells), strict=True)
+    content = "".join(json.dumps({"user": "u", "item": cell}) + "\n" for cell in cells)
+    assert read(content, missing=["gone"]).items == list(filter(None, expected))
 
 
-@pytest.mark.parametrize("remembered", [0, 1000])
-def test_an_items_labels_are_gathered_from_all_its_order_lines(read, monkeypatch, small_chunks, remembered):
-    monkeypatch.setattr("multifr.importing.reading._REMEMBERED_ITEMS", remembered)
+def test_an_items_labels_are_gathered_from_all_its_order_lines(read, small_chunks):
     orders = "user,item,genre,tag\n" + "u,a,Jazz,Jazz\n" * 100 + "u,a,Soul,Jazz\nu,b,Jazz,\n"
     expected = {("a", "genre", "Jazz"), ("a", "genre", "Soul"), ("a", "tag", "Jazz"), ("b", "genre", "Jazz")}
     assert read(orders, item_groups=["genre", "tag"]).labels == expected

@@ -1,16 +1,19 @@
 """`multifr import`: users' files and MovieLens, straight into the database."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, cast
 
 import typer
 
+from multifr.errors import InvalidInput
 from multifr.importing.options import Kind, Options
+from multifr.importing.report import RefusedReading
 
 app = typer.Typer(help="Read files into the store, all or nothing, also while the service runs.", no_args_is_help=True)
 
 
-File = Annotated[Path, typer.Argument(help="CSV, TSV, JSON, JSON Lines (each may be gzipped), Parquet or a workbook.")]
+File = Annotated[Path, typer.Argument(help="CSV, TSV, JSON, JSON Lines, an XML feed, Parquet or a workbook.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the reading, and store nothing.")]
 OnlyKnown = Annotated[bool, typer.Option("--only-known", help="Describe those already stored, and add none.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
@@ -29,10 +32,19 @@ def _file(text: str, *names: str) -> Any:
 
 
 _GROUPS = "Comma-separated or repeated; NAME=COLUMN renames one."
+Sql = Annotated[
+    str | None,
+    typer.Option(
+        metavar="QUERY",
+        help="The layout, as in 'select sku as item_id from file', or @FILE. --dry-run prints one to start from.",
+        rich_help_panel="Columns",
+    ),
+]
 UserCol = Annotated[str | None, _column("The user's id.")]
 ItemCol = Annotated[str | None, _column("The item's id.")]
 ValueCol = Annotated[str | None, _column("A rating or a quantity. A negative quantity is a return.")]
 TimeCol = Annotated[str | None, _column("The row's date or time.")]
+ZoneCol = Annotated[str | None, _column("The time zone of the row's time.")]
 EventCol = Annotated[str | None, _column("The kind of event, such as view, purchase or return.")]
 SessionCol = Annotated[str | None, _column("The visit, which stands in for a missing user.")]
 OrderCol = Annotated[str | None, _column("The order's or basket's id.")]
@@ -53,7 +65,7 @@ GroupSeparator = Annotated[str | None, _values("What stands between an item's la
 TimeFormat = Annotated[
     str | None, _values("day-first, month-first, seconds, milliseconds, excel, or a pattern such as %d/%m/%Y.")
 ]
-Timezone = Annotated[str, _values("The zone of times that have no offset, such as Europe/Berlin.")]
+Timezone = Annotated[str | None, _values("The zone of times that have no offset, such as Europe/Berlin. Else UTC.")]
 DecimalMark = Annotated[str | None, _values("The decimal mark: . or ,")]
 Missing = Annotated[list[str] | None, _values("A text that means no value, also as an id. Repeatable.")]
 NotMissing = Annotated[list[str] | None, _values("A text, such as NA, that is a real value. Repeatable.")]
@@ -70,10 +82,12 @@ Columns = Annotated[str | None, _file("For a file without a header: its columns'
 def interactions(
     context: typer.Context,
     file: File,
+    sql: Sql = None,
     user_col: UserCol = None,
     item_col: ItemCol = None,
     value_col: ValueCol = None,
     time_col: TimeCol = None,
+    zone_col: ZoneCol = None,
     event_col: EventCol = None,
     session_col: SessionCol = None,
     order_col: OrderCol = None,
@@ -87,7 +101,7 @@ def interactions(
     positive_events: PositiveEvents = None,
     group_separator: GroupSeparator = None,
     time_format: TimeFormat = None,
-    timezone: Timezone = "UTC",
+    timezone: Timezone = None,
     decimal: DecimalMark = None,
     missing: Missing = None,
     not_missing: NotMissing = None,
@@ -108,11 +122,13 @@ def interactions(
 def users(
     context: typer.Context,
     file: File,
+    sql: Sql = None,
     user_col: UserCol = None,
     user_groups: UserGroups = None,
+    ignore_col: IgnoreCol = None,
     time_col: TimeCol = None,
     time_format: TimeFormat = None,
-    timezone: Timezone = "UTC",
+    timezone: Timezone = None,
     missing: Missing = None,
     not_missing: NotMissing = None,
     encoding: Encoding = None,
@@ -133,6 +149,7 @@ def users(
 def items(
     context: typer.Context,
     file: File,
+    sql: Sql = None,
     item_col: ItemCol = None,
     title_col: TitleCol = None,
     description_col: DescriptionCol = None,
@@ -144,7 +161,7 @@ def items(
     ignore_col: IgnoreCol = None,
     group_separator: GroupSeparator = None,
     time_format: TimeFormat = None,
-    timezone: Timezone = "UTC",
+    timezone: Timezone = None,
     decimal: DecimalMark = None,
     missing: Missing = None,
     not_missing: NotMissing = None,
@@ -162,6 +179,34 @@ def items(
     _import_file(context)
 
 
+@app.command()
+def preview(
+    file: File,
+    kind: Annotated[Kind | None, typer.Option(help="By default, what the file looks like.")] = None,
+    encoding: Encoding = None,
+    separator: Separator = None,
+    no_quotes: NoQuotes = False,
+    short_rows: ShortRows = False,
+    sheet: Sheet = None,
+    columns: Columns = None,
+    json: Json = False,
+) -> None:
+    """Show a file's columns, its first rows and what they seem to mean."""
+    from multifr.cli.stopping import unwinding_on_sigterm
+    from multifr.cli.terminal import print_json
+    from multifr.cli.views.reading import print_preview
+    from multifr.importing.reading import preview_file
+    from multifr.store.imports.workspace import open_workspace
+
+    names = columns.split(",") if columns else ()
+    options = Options(
+        encoding=encoding, separator=separator, no_quotes=no_quotes, short_rows=short_rows, sheet=sheet, columns=names
+    )
+    with unwinding_on_sigterm(), open_workspace() as workspace:
+        found = preview_file(file, kind, options, workspace)
+    print_json(asdict(found)) if json else print_preview(found)
+
+
 def _import_file(context: typer.Context) -> None:
     from multifr.cli.importing import import_file
 
@@ -169,7 +214,23 @@ def _import_file(context: typer.Context) -> None:
     path, dry_run, as_json = Path(given.pop("file")), given.pop("dry_run"), given.pop("json")
     if "columns" in given:
         given["columns"] = given["columns"].split(",")
-    import_file(path, cast(Kind, context.command.name), Options(**given), dry_run, as_json)
+    if given.get("sql", "").startswith("@"):
+        given["sql"] = _read_query(Path(given["sql"][1:]).expanduser())
+    try:
+        import_file(path, cast(Kind, context.command.name), Options(**given), dry_run, as_json)
+    except RefusedReading as refusal:
+        if dry_run and not as_json and "sql" not in given:
+            from multifr.cli.views.reading import print_query
+
+            print_query(refusal.query)
+        raise
+
+
+def _read_query(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise InvalidInput(f"--sql: {path} cannot be read as UTF-8 text ({error}). Check the path.") from error
 
 
 @app.command()

@@ -1,15 +1,7 @@
 """Rows that name no customer, and belong to the guest of their visit or order."""
 
-from collections.abc import Callable, Collection
-
-import numpy as np
-import numpy.typing as npt
-
 from multifr.store.imports.workspace import Workspace
 from multifr.store.rows import GUEST_PREFIX
-from multifr.store.users.guests import guest_id
-
-_Texts = npt.NDArray[np.object_]
 
 NOBODY = {"guest", "Guest", "GUEST", "anonymous", "Anonymous", "ANONYMOUS"}
 # An order's number could equal a session's id.
@@ -34,22 +26,6 @@ _JOIN_SHARED = """
                 INTERSECT SELECT session_id FROM events WHERE starts_with(user_id, $1)))
         WINDOW visit AS (PARTITION BY session_id ORDER BY coalesce(timestamp, 0), line))
     WHERE events.rowid = place AND starts_with(user_id, $1)"""
-
-
-def with_guests(
-    users: _Texts, real: Collection[str], sessions: Callable[[], _Texts], orders: Callable[[], _Texts]
-) -> _Texts:
-    """None stays where a row has neither a visit nor an order. The `real` ids are no placeholders."""
-    nobody = np.equal(users, None)  # type: ignore[call-overload]
-    if placeholders := NOBODY.intersection(users).difference(real):
-        nobody |= np.isin(users, list(placeholders))
-    if nobody.any():
-        users = users.copy()
-        users[nobody] = [
-            guest_id(session) if session else guest_id(_OF_ORDER + order) if order else None
-            for session, order in zip(sessions()[nobody], orders()[nobody], strict=True)
-        ]
-    return users
 
 
 def join_guests(workspace: Workspace) -> tuple[int, int]:

@@ -9,7 +9,6 @@ from typing import Any
 
 import duckdb
 import numpy as np
-import numpy.typing as npt
 import pandas as pd
 
 from multifr.errors import Unavailable
@@ -56,9 +55,9 @@ class Workspace:
         limit = max(min(self._memory, self._most_memory), _LEAST_MEMORY)
         self._connection.execute(f"SET memory_limit = '{limit:.0f}B'")
 
-    def make_room_for(self, members: int) -> None:
+    def make_room_for(self, members: int = 0, rows: int = 0) -> None:
         self._wait(0)
-        self._allow(_MEMORY_PER_MEMBER * members)
+        self._allow(_MEMORY_PER_MEMBER * members + _MEMORY_PER_ROW * rows)
 
     @property
     def connection(self) -> duckdb.DuckDBPyConnection:
@@ -76,11 +75,6 @@ class Workspace:
 
     def append(self, table: str, columns: Mapping[str, Any] | pd.DataFrame) -> None:
         self.run_on(columns, f"INSERT INTO {table} BY NAME FROM given")
-
-    def append_events(self, columns: Mapping[str, npt.NDArray[Any]]) -> None:
-        """Texts are slow to hand over, so columns without any are left to their defaults."""
-        filled = (name for name, cells in columns.items() if cells.dtype != object or cells[0] or cells.any())
-        self.append("events", {name: columns[name] for name in filled})
 
     def run_on(self, columns: Mapping[str, Any] | pd.DataFrame, query: str, *parameters: object) -> None:
         """The query knows the columns as the table `given`. One value may stand for all rows of a column.

@@ -1,0 +1,301 @@
+"""Writing the query for a file that came without one."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from multifr.data.event_types import stored_type
+from multifr.data.groups import fold
+from multifr.errors import InvalidInput
+from multifr.importing import names
+from multifr.importing.columns import SIDES, array_of_items, by_names, by_options, groups_prefix, ignored, item_ids
+from multifr.importing.evidence import Evidence, Known
+from multifr.importing.kinds import check_kind
+from multifr.importing.options import Kind, Options
+from multifr.importing.platforms import Expression, Platform, platforms_of
+from multifr.importing.source import Column, Source
+from multifr.importing.sql import LINE, listed, literal, literals, quoted
+
+FIELD_OF_ROLE = {
+    "user": "user_id",
+    "session": "session_id",
+    "item": "item_id",
+    "time": "timestamp",
+    "zone": "time_zone",
+    "event type": "event_type",
+    "value": "value",
+    "order": "order_id",
+    "revenue": "revenue",
+    "request id": "request_id",
+    "event id": "event_id",
+    "title": "title",
+    "description": "description",
+    "created": "created_at",
+    "vector": "vector",
+}
+# The roles that need no column once a platform gives the field.
+_SETTLED_BY = {field: {role} for role, field in FIELD_OF_ROLE.items()} | {
+    "event_type": {"event type", "event"},
+    "revenue": {"revenue", "price", "total", "sign"},
+    "numbers.price": {"price", "sale price", "sale start", "sale end"},
+    "in_stock": {"available", "in stock", "sold out", "backorders", "tracker", "count"},
+}
+
+
+class Layout:
+    def __init__(self, source: Source, kind: Kind, options: Options, known: Known) -> None:
+        self._source, self._kind, self._options = source, kind, options
+        left_out = ignored(source.columns, options)
+        self.platform = next((each for each in platforms_of(source.columns, left_out) if each.kind == kind), Platform())
+        self._rows, self._own_item = self.platform.rows, dict[Column, Column]()
+        self.roles = by_options(self._visible_columns(), left_out, kind, options)
+        self._given = self._take_from_platform()
+        self._evidence = Evidence(source, self.roles, options)
+        self.notes = self._evidence.notes
+        self._known, self._considered = known, [column for column in source.columns if column not in left_out]
+
+    def _visible_columns(self) -> list[Column]:
+        """An event that holds an array of items becomes a row for each, whose fields hide the event's own."""
+        columns = self._source.columns
+        outer = [column for column in columns if not column.array]
+        is_open = self._kind == "interactions" and self._rows == "file"
+        if not is_open or not (found := array_of_items(columns, self._options)):
+            return outer
+        array = found.array or found.path
+        inner = [column for column in columns if column.array == array] or [Column((*array,), False, array, "itemid")]
+        if item_ids().isdisjoint(column.key for column in inner):
+            inner = [replace(column, known_as="itemid") if column.key == "id" else column for column in inner]
+        outer = [column for column in outer if column.path != array]
+        own = next((column for column in outer if column.key in item_ids()), None)
+        for column in inner:
+            twin = (
+                own
+                if column.key in item_ids()
+                and own not in self._own_item.values()
+                and (column.key == (own or column).key or column.known_as)
+                else None
+            )
+            if twin := twin or next((each for each in outer if each.key == column.key), None):
+                outer.remove(twin)
+                self._own_item |= {column: twin} if own else {}
+        lines = quoted(*array) if own is None else f"if({own.sql} is null, {quoted(*array)}, null)"
+        lines = f"unnest(if(len({lines}) > 0, {lines}, [null])) as {quoted(array[-1])}"
+        self._rows = f"(select * replace ({lines}) from file)" if len(array) == 1 else f"(select *, {lines} from file)"
+        # These describe the whole event, and would be misread on each of its lines.
+        whole = {"revenue": "ordertotal", "value": "ordervalue", "eventid": "-"}
+        return [replace(column, known_as=whole.get(column.key, "")) for column in outer] + inner
+
+    def _take_from_platform(self) -> dict[str, Expression]:
+        """Where its field is a mere column, that column gets the role. The options overrule it."""
+        roles, given = self.roles, {}
+        overruled = {FIELD_OF_ROLE.get(role) for role in roles.named} | set(map(fold, roles.attributes))
+        overruled |= {"offered", "in_stock"} if "available" in roles.named else set()
+        overruled |= {"event_type"} if "event" in roles.named else set()
+        overruled |= {"event_id"} if self._rows != self.platform.rows else set()
+        for field, expression in self.platform.fields.items():
+            role = next((role for role, its_field in FIELD_OF_ROLE.items() if its_field == field), None)
+            if field in overruled or field.startswith("groups."):
+                continue
+            if role and [expression.sql] == [column.sql for column in expression.columns] and field != "revenue":
+                roles.add(expression.columns[0], role)
+            else:
+                given[field] = expression
+                roles.free = [column for column in roles.free if column not in expression.columns]
+        return given
+
+    def _settle(self) -> None:
+        settled = set().union(*(_SETTLED_BY.get(field, ()) for field in self._given))
+        settled |= set(names.BEARINGS) if "available" in self.roles.named else set()
+        by_names(self.roles, self._kind, settled)
+        self._evidence.settle(self._kind, self._known, settled)
+
+    def query(self) -> str:
+        if self._kind != "interactions" and not self.platform.name:
+            check_kind(self._source.name, self._considered, self._kind)
+        self._settle()
+        roles, sides = self.roles, SIDES[self._kind]
+        fields: dict[str, str | None] = {field: self._first(role) for role, field in FIELD_OF_ROLE.items()}
+        if (clock := self._first("time of day")) and fields["timestamp"]:
+            fields["timestamp"] = f"at_time({fields['timestamp']}, {clock})"
+        fields |= self._of_events() if self._kind == "interactions" else self._of_items()
+        for field, expression in self._given.items():
+            others = [fields.get(field), expression.sql] if field in ("offered", "cancelled") else [expression.sql]
+            fields[field] = _call("least" if field == "offered" else "greatest", others)
+        fields |= {field: self._attribute(field, column) for field, column in roles.attributes.items()}
+        guests = self._kind == "interactions" and (fields["session_id"] or (self.platform.name and fields["order_id"]))
+        if lacking := [side for side in sides if not fields[f"{side}_id"] and not (side == "user" and guests)]:
+            check_kind(self._source.name, self._considered, self._kind)
+            raise InvalidInput(self._no_ids(lacking))
+        if guests and not fields["user_id"]:
+            self.notes.append("No column names a customer, so all are guests. If one does, give it with --user-col.")
+        if self._kind == "interactions" and self._rows == "file" and self._evidence.has_parent_rows():
+            self._fill_down()
+        items = [f"{sql} as {quoted(field) if '.' in field else field}" for field, sql in fields.items() if sql]
+        return "select\n  " + ",\n  ".join(items) + f"\nfrom {self._rows}"
+
+    def objection(self) -> str | None:
+        return self._evidence.unsettled_zone() if self._kind == "interactions" else None
+
+    def _no_ids(self, sides: Sequence[str]) -> str:
+        remedy = f"Name it with {' and '.join(f'--{side}-col' for side in sides)}"
+        if "user" in sides and self._kind == "interactions":
+            remedy += " (or, if all are guests, their visit or order with --session-col)"
+        if not self._source.has_own_header:
+            remedy += " or, if the file has no header, name all columns in order: --columns user,item,..."
+        sought = " or ".join(f"{side} id column" for side in sides)
+        return f"{self._source.name} has no {sought} among {listed(c.name for c in self._source.columns)}. {remedy}."
+
+    def _sql(self, column: Column) -> str:
+        own = self._own_item.get(column)
+        return f"coalesce(as_text({column.sql}), as_text({own.sql}))" if own else column.sql
+
+    def _each(self, role: str, function: str = "") -> list[str]:
+        texts = map(self._sql, self.roles.of.get(role, ()))
+        return [f"{function}({text})" if function else text for text in texts]
+
+    def _first(self, role: str, function: str = "") -> str | None:
+        return next(iter(self._each(role, function)), None)
+
+    def _of_events(self) -> dict[str, str | None]:
+        roles, types = self.roles, self._each("event type")
+        value = roles.first("value")
+        quantity = next(
+            (each for each in (value, *roles.of.get("sign", ())) if each and names.is_quantity(each.key)), None
+        )
+        units = f"coalesce(number({self._sql(quantity)}), 1)" if quantity else "1"
+        revenue = (
+            self._first("revenue")
+            if "revenue" in roles.named or (roles.first("revenue") or Column(("",))).key == "revenue"
+            else None
+        )
+        if revenue is None and (revenue := self._first("revenue", "try_number") or self._first("price", "try_number")):
+            revenue += f" * {units}" if "revenue" not in roles.of and quantity else ""
+            revenue = self._if_sale(revenue)
+        flags, order = self._each("returned", "has_happened"), self._first("order")
+        returned = [f"{flag} and {order} is null" if order else flag for flag in flags]
+        returned += [f"event_type({other}) = 'return'" for other in types[1:]] + self._each("sign", "is_negative")
+        cancelled = [*(flags if order else ())]
+        cancelled += [
+            f"{'is_given' if each.key.endswith('reason') else 'has_happened'}({each.sql})"
+            for each in roles.of.get("undone", ())
+        ]
+        if undone := self._each("units undone", "number"):
+            cancelled.append(f"{' + '.join(f'abs(coalesce({each}, 0))' for each in undone)} >= greatest({units}, 1)")
+        chosen, liked = self._liked_events()
+        for status in self._each("status"):
+            cancelled.append(f"not ({liked} or stands({status}))" if status == chosen else f"is_cancelled({status})")
+        passed = [f"if({each} = false, 'impression', null)" for each in self._each("clicked", "flag")]
+        event_type = _call(
+            "coalesce", [*(f"as_text({each})" if len(types + passed) > 1 else each for each in types), *passed]
+        )
+        return {
+            "event_type": event_type,
+            "revenue": revenue,
+            "order_total": (total := self._first("total", "try_number")) and self._if_sale(total),
+            "positive": _call(
+                "least", [liked, *self._each("positive", "flag"), *(self._each("clicked", "flag") if types else ())]
+            ),
+            "returned": " or ".join(returned),
+            "cancelled": " or ".join(cancelled),
+        } | self._available()
+
+    def _if_sale(self, amount: str) -> str:
+        """A view has a price too."""
+        return f"if(is_sale({kind}), {amount}, null)" if (kind := self._first("event type")) else amount
+
+    def _liked_events(self) -> tuple[str | None, str | None]:
+        """The column in which --positive-events are sought, and the condition."""
+        wanted = {stored_type(names.plain(name)) for spec in self._options.positive_events for name in spec.split(",")}
+        if not wanted:
+            return None, None
+        given = self._given.get("event_type")
+        columns = [
+            *self.roles.of.get("event type", ()),
+            *(given.columns if given else ()),
+            *self.roles.of.get("status", ()),
+        ]
+        named = [each for each in columns if names.plain(each.path[-1]) in names.plain(self._options.event_col or "")]
+        if not columns:
+            raise InvalidInput(
+                f"--positive-events needs --event-col with one of: {listed(c.name for c in self._source.columns)}."
+            )
+        column = (named or columns)[0]
+        if wanted.isdisjoint(found := {stored_type(names.plain(cell)) for cell in self._source.distinct(column)}):
+            raise InvalidInput(
+                f"No row has an event that --positive-events names. There are: {listed(sorted(found))}. "
+                "Name one of these, or another column with --event-col."
+            )
+        return self._sql(column), f"coalesce(event_type({self._sql(column)}), '') in ({literals(wanted)})"
+
+    def _of_items(self) -> dict[str, str | None]:
+        """Any column's no holds, except that a count gives way where the row says that the item sells without stock."""
+        roles = self.roles
+        counted = _call("least", self._each("count", "flag"))
+        for tracker in self._each("tracker", "is_given") if counted else ():
+            counted = f"if({tracker}, {counted}, null)"
+        backorders = [f"nullif({each}, false)" for each in self._each("backorders", "flag")]
+        stocked = _call("coalesce", [_call("least", self._each("in stock", "flag")), *backorders, counted])
+        statuses = self._each("status", "is_offered")
+        fields = {
+            "offered": _call(
+                "least", [*self._each("offered", "flag"), *self._each("withdrawn", "flag_against"), *statuses]
+            ),
+            "in_stock": _call(
+                "least", [stocked, *self._each("sold out", "flag_against"), *self._each("status", "is_in_stock")]
+            ),
+        }
+        if (
+            (description := roles.first("description"))
+            and description.key != "description"
+            and "description" not in roles.named
+        ):
+            fields["description"] = f"plain_text({description.sql})"
+        sale = self._first("sale price", "try_number")
+        if sale and (start := self._first("sale start") or self._first("sale end")):
+            end = self._first("sale end") or (start if "effective" in start.lower() else "null")
+            sale = f"if(is_current({self._first('sale start') or 'null'}, {end}), {sale}, null)"
+        if "numbers.price" not in map(fold, roles.attributes):
+            fields["numbers.price"] = _call(
+                "least", [sale and f"nullif({sale}, 0)", self._first("price", "try_number")]
+            )
+        return fields | self._available()
+
+    def _available(self) -> dict[str, str | None]:
+        opposites = names.BEARINGS["withdrawn"] | names.BEARINGS["sold out"]
+        flags = [
+            f"{'flag_against' if each.key in opposites else 'flag'}({each.sql})"
+            for each in self.roles.of.get("available", ())
+        ]
+        return {"available": _call("least", flags)}
+
+    def _attribute(self, field: str, column: Column) -> str:
+        if not field.startswith(f"{groups_prefix(self._kind, 'item')}.") or self._kind == "users":
+            return self._sql(column)
+        lists = [
+            each.sql
+            for name, each in self.platform.fields.items()
+            if name.startswith("groups.") and each.columns == [column]
+        ]
+        if (separator := self._options.group_separator) is None and lists:
+            return lists[0]
+        separator = self._evidence.separator(column) if separator is None else separator
+        return self._sql(column) if separator == "|" else f"labels({self._sql(column)}, {literal(separator)})"
+
+    def _fill_down(self) -> None:
+        roles, order = self.roles, self._first("order")
+        shared = [
+            each
+            for role in ("user", "session", "time", "time of day", "zone", "status", "undone")
+            for each in roles.of.get(role, ())
+        ]
+        shared += [column for field, column in roles.attributes.items() if field.startswith("user_")]
+        filled = dict.fromkeys(
+            f"last_value({each.sql} ignore nulls) over lines as {each.sql}" for each in shared if len(each.path) == 1
+        )
+        window = f"lines as (partition by coalesce(as_text({order}), 'line ' || {LINE}) order by {LINE})"
+        if filled:
+            self._rows = "(\n  select * replace (\n    " + ",\n    ".join(filled) + f")\n  from file window {window})"
+
+
+def _call(function: str, arguments: Iterable[str | None]) -> str | None:
+    given = [argument for argument in arguments if argument]
+    return f"{function}({', '.join(given)})" if len(given) > 1 else next(iter(given), None)
