@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # More processes than CI has cores, because many tests wait on leases, outages and servers. With a thread each,
-# since torch's and BLAS's spare threads would spin while they wait for a core.
+# since torch's and BLAS's spare threads would spin while they wait for a core. All have the lowest priority, or the
+# trainers and audits, which lower their own, would starve beside the other tests.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	nice -n 19 $(BIN)/python -m pytest --dist loadfile --no-loadscope-reorder
 # The pinned packages have wheels for these, and not all for their free-threaded builds.
 CHECK_PYTHON := $(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) and "t" not in sys.abiflags \
 	or sys.exit("multifr needs Python 3.11 to 3.14, not free-threaded: add PYTHON=/path/to/python3")'
@@ -17,10 +18,10 @@ demo: install
 install: .venv/compiled
 
 test: .venv/installed-dev .venv/compiled
-	$(PYTEST) $(ARGS)
+	$(PYTEST) --numprocesses 3 $(ARGS)
 
 quick: .venv/installed-dev .venv/compiled
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(PYTEST) --numprocesses 2 -m "not slow" --hypothesis-profile quick $(ARGS)
 
 # The quick tests again, with the oldest release of each dependency that pyproject.toml allows.
 floors:

@@ -4,6 +4,7 @@ import resource
 import shutil
 import signal
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,10 +12,10 @@ import structlog
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
+from multifr.service.live import serving
 from multifr.settings import Settings
 from multifr.store.store import Store
-from tests import shop
-from tests.forking import start_child
+from tests import forking, shop
 from tests.inprocess import Api
 from tests.servers import Server
 
@@ -23,6 +24,7 @@ _UNTIMED = [HealthCheck.too_slow, HealthCheck.function_scoped_fixture]
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=_UNTIMED
 )
+settings.register_profile("quick", settings.get_profile("seeded"), max_examples=8)
 settings.load_profile("seeded")
 # Hypothesis also draws constants from the project's imported modules, which vary with the tests that a process has run.
 providers.is_local_module_file = lambda _path: False
@@ -43,8 +45,10 @@ pytest_plugins = ["tests.backends"]
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        if _SLOW.intersection([*item.fixturenames, *(each for each in parameters if isinstance(each, str))]):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        names = [*item.fixturenames, *(each for each in parameters.values() if isinstance(each, str))]
+        # For a quick check, one seed will do.
+        if _SLOW.intersection(names) or parameters.get("seed"):
             item.add_marker(pytest.mark.slow)
     # Files are handed to the test processes in this order, so that none is left alone with a long one at the end.
     slow = Counter(item.path for item in items if item.get_closest_marker("slow") and "[" not in item.name)
@@ -91,24 +95,47 @@ def _no_real_installation():
 
 @pytest.fixture(scope="session", autouse=True)
 def _children_start_quickly():
-    """Those of a service or a command that runs in this process. A `Server` starts its own as in production."""
+    """Those of this process, and of a service or a command in it. A `Server` starts its own as in production."""
     with pytest.MonkeyPatch.context() as patch:
         for module in ("multifr.audit.auditor", "multifr.cli.hosting.child"):
-            patch.setattr(f"{module}.start_child", start_child)
+            patch.setattr(f"{module}.start_child", forking.start_child)
+        patch.setattr("subprocess.run", forking.run)
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _lists_are_seeded():
+    """A service in this process draws the same lists in every run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(serving, "Ranker", partial(serving.Ranker, seed=0))
+        yield
+
+
+@pytest.fixture(scope="session")
+def empty_home(tmp_path_factory):
+    """A copy takes far less time than the migrations."""
+    home = tmp_path_factory.mktemp("empty") / "home"
+    Store.open(Settings(home=home)).close()
+    return home
+
+
+def _opened(home, empty_home, database_url=None):
+    if not (database_url or (home / "records.db").exists()):
+        shutil.copytree(empty_home, home, dirs_exist_ok=True)
+    return Store.open(Settings(home=home, database_url=database_url), migrated=True)
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
-def store(request, tmp_path):
+def store(request, empty_home, tmp_path):
     """Every test that takes this is part of the contract that both databases keep."""
     url = request.getfixturevalue("database_url") if request.param == "postgresql" else None
-    with Store.open(Settings(home=tmp_path / "home", database_url=url), migrated=url is not None) as opened:
+    with _opened(tmp_path / "home", empty_home, url) as opened:
         yield opened
 
 
 @pytest.fixture
-def embedded_store(tmp_path):
-    with Store.open(Settings(home=tmp_path / "home")) as opened:
+def embedded_store(empty_home, tmp_path):
+    with _opened(tmp_path / "home", empty_home) as opened:
         yield opened
 
 
@@ -133,11 +160,11 @@ def trained_home(tmp_path_factory):
 def _starter(kind, tmp_path):
     servers = []
 
-    def start(*arguments, copy_of=None, home=tmp_path / "home", **settings):
+    def start(*arguments, copy_of=None, home=tmp_path / "home", altered_by=None, **settings):
         if copy_of:
             shutil.copytree(copy_of, home)
         servers.append(kind(home, *arguments, **settings))
-        return servers[-1].start()
+        return (servers[-1].altered_by(altered_by) if altered_by else servers[-1]).start()
 
     yield start
     for server in servers:

@@ -16,8 +16,10 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.util import get_temp_dir
 
+_PYTHON = [sys.executable, "-P"]
+_run_as_usual = subprocess.run
 _forkserver = multiprocessing.get_context("forkserver")
-_forkserver.set_forkserver_preload(["multifr.cli.app", "multifr.cli.hosting.server", "multifr.trainer.worker"])
+_forkserver.set_forkserver_preload(["multifr.cli.hosting.server", "multifr.importing.reading"])
 # For the fork server's socket, before any test has moved TMPDIR.
 get_temp_dir()
 # A start reads every child's exit code, and of two threads that read one, the second would get 255.
@@ -25,20 +27,20 @@ _reading_codes = threading.Lock()
 
 
 class Forked:
-    """`python -m MODULE ARGUMENTS`, with as much of `subprocess.Popen` as is used.
+    """As much of `subprocess.Popen` as is used, for a command that begins `python -P -m` or `python -P -c`.
 
     One of `pass_fds` has another number in the child, so an argument that names it is changed to match.
     """
 
-    def __init__(self, module, arguments=(), *, env=None, stdout=None, stderr=None, pass_fds=(), own_group=False):
+    def __init__(self, command, *, env=None, stdout=None, stderr=None, pass_fds=(), process_group=None):
         read_end, write_end = os.pipe()
         self.stdin = os.fdopen(write_end, "wb")
         streams = [read_end, stdout.fileno() if stdout else 1, stderr.fileno() if stderr else 2]
         # Descriptors travel as connections.
         streams = [Connection(os.dup(descriptor)) for descriptor in streams]
         passed = {str(descriptor): Connection(os.dup(descriptor)) for descriptor in pass_fds}
-        start = module, [*map(str, arguments)], dict(env or os.environ), streams, passed, own_group
-        self._process = _forkserver.Process(target=_run, args=start, daemon=True)
+        start = [*map(str, command[2:])], dict(env or os.environ), streams, passed, process_group
+        self._process = _forkserver.Process(target=_child, args=start, daemon=True)
         with _reading_codes:
             self._process.start()
         for connection in (Connection(read_end), *streams, *passed.values()):
@@ -80,21 +82,42 @@ class Forked:
 
 def start_child(module, arguments=(), **options):
     """In place of `multifr.processes.start_child`."""
-    return Forked(module, arguments, own_group=True, **options)
+    return Forked([*_PYTHON, "-m", module, *arguments], process_group=0, **options)
 
 
-def _run(module, arguments, variables, streams, passed, own_group):
-    if own_group:
-        os.setpgid(0, 0)
+def run(command, **options):
+    """In place of `subprocess.run`. A command that needs a fresh interpreter leaves out `-P`."""
+    if command[:2] != _PYTHON or not options.keys() <= {"env", "capture_output", "text", "timeout", "process_group"}:
+        return _run_as_usual(command, **options)
+    capture, text, timeout = (options.pop(name, None) for name in ("capture_output", "text", "timeout"))
+    mode = "w+" if text else "w+b"
+    with tempfile.TemporaryFile(mode) as out, tempfile.TemporaryFile(mode) as err:
+        with Forked(command, **options, **{"stdout": out, "stderr": err} if capture else {}) as process:
+            try:
+                process.communicate(timeout)
+            finally:
+                process.kill()
+        out.seek(0)
+        err.seek(0)
+        return subprocess.CompletedProcess(command, process.returncode, out.read(), err.read())
+
+
+def _child(command, variables, streams, passed, process_group):
+    option, program, *arguments = command
+    if process_group is not None:
+        os.setpgid(0, process_group)
     for number, stream in enumerate(streams):
         os.dup2(stream.fileno(), number)
         stream.close()
     sys.stdin = os.fdopen(0, closefd=False)
-    sys.argv = [module, *(str(passed[each].fileno()) if each in passed else each for each in arguments)]
+    sys.argv = [option, *(str(passed[each].fileno()) if each in passed else each for each in arguments)]
     os.environ.clear()
     os.environ.update(variables)
     tempfile.tempdir, sys.dont_write_bytecode = None, bool(variables.get("PYTHONDONTWRITEBYTECODE"))
     # A daemon could start no workers.
     multiprocessing.current_process().daemon = False
     warnings.filterwarnings("ignore", ".* found in sys.modules", RuntimeWarning)
-    runpy.run_module(module, run_name="__main__", alter_sys=True)
+    if option == "-m":
+        runpy.run_module(program, run_name="__main__", alter_sys=True)
+    else:
+        exec(program, {"__name__": "__main__"})

@@ -1,9 +1,9 @@
 """The benchmarks' servers and commands, in processes that are forked so as to start quickly."""
 
-from functools import partial
+import sys
 
 from benchmarks.harness import servers
-from benchmarks.harness.servers import FAST_RECIPE, MULTIFR, PATIENCE_SECONDS, environment, free_port
+from benchmarks.harness.servers import FAST_RECIPE, MULTIFR, PATIENCE_SECONDS, environment, free_port, run_multifr
 from tests.forking import Forked
 
 __all__ = [
@@ -21,16 +21,18 @@ __all__ = [
 # Each lets a service in this process do the work that it otherwise holds back. See `Api`.
 while_waiting = set()
 
-_launch = partial(Forked, "multifr")
-run_multifr = partial(servers.run_multifr, launch=_launch)
-
 
 class Worker(servers.Worker):
-    launch = staticmethod(_launch)
+    launch = Forked
 
 
 class Server(servers.Server):
-    launch = staticmethod(_launch)
+    launch = Forked
+
+    def altered_by(self, code):
+        """It runs in the server's process, ahead of the command."""
+        self.program = [sys.executable, "-P", "-c", f"{code}\nfrom multifr.cli.app import main\nmain()"]
+        return self
 
 
 def wait_for(condition, what="the condition", seconds=PATIENCE_SECONDS):

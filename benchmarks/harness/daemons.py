@@ -16,7 +16,7 @@ import redis
 from obstore.exceptions import BaseError as ObjectStoreError
 from obstore.store import S3Store
 
-from benchmarks.harness.servers import free_port, wait_for
+from benchmarks.harness.servers import PATIENCE_SECONDS, free_port, wait_for
 from multifr.settings import Settings
 from multifr.store.store import Store
 
@@ -68,7 +68,7 @@ class Daemon:
     def stop(self):
         if self.process:
             self.process.send_signal(self.stop_signal)
-            self.process.wait(60)
+            self.process.wait(PATIENCE_SECONDS)
 
 
 class PostgreSQL(Daemon):

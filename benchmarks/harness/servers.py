@@ -50,34 +50,23 @@ def environment(home, **settings):
     return inherited | ours | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
-def launch(arguments, **options):
-    return subprocess.Popen([*MULTIFR, *arguments], **options)
-
-
-def run_multifr(home, *arguments, launch=launch, **settings):
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        process = launch([*map(str, arguments)], env=environment(home, **settings), stdout=out, stderr=err)
-        try:
-            process.communicate(timeout=2 * PATIENCE_SECONDS)
-        finally:
-            process.kill()
-        out.seek(0)
-        err.seek(0)
-        return subprocess.CompletedProcess(arguments, process.returncode, out.read(), err.read())
+def run_multifr(home, *arguments, **settings):
+    command, variables = [*MULTIFR, *map(str, arguments)], environment(home, **settings)
+    return subprocess.run(command, env=variables, capture_output=True, text=True, timeout=2 * PATIENCE_SECONDS)
 
 
 class Worker:
     """`multifr worker`."""
 
-    launch = staticmethod(launch)
+    launch = subprocess.Popen
 
     def __init__(self, home, *arguments, **settings):
-        self.arguments, self.environment = arguments, environment(home, **settings)
+        self.command, self.environment = [*MULTIFR, "worker", *arguments], environment(home, **settings)
         self.log_path = home.with_suffix(".log")
 
     def start(self):
         with self.log_path.open("ab") as log:
-            self.process = self.launch(["worker", *self.arguments], env=self.environment, stdout=log, stderr=log)
+            self.process = self.launch(self.command, env=self.environment, stdout=log, stderr=log)
         return self
 
     def stop(self):
@@ -88,7 +77,7 @@ class Worker:
 class Server:
     """`multifr serve`. Keyword arguments are settings: `api_key="…"` sets MULTIFR_API_KEY."""
 
-    launch = staticmethod(launch)
+    program, launch = MULTIFR, subprocess.Popen
 
     def __init__(self, home, *arguments, **settings):
         self.home, self.arguments, self.settings = Path(home), arguments, settings
@@ -116,9 +105,9 @@ class Server:
         )
 
     def start(self):
-        arguments = ["serve", "--port", str(self.port), *self.arguments]
+        command = [*self.program, "serve", "--port", str(self.port), *self.arguments]
         with self.log_path.open("ab") as log:
-            self.process = self.launch(arguments, env=environment(self.home, **self.settings), stdout=log, stderr=log)
+            self.process = self.launch(command, env=environment(self.home, **self.settings), stdout=log, stderr=log)
         wait_for(self._answers, "the server to start")
         return self
 
@@ -143,7 +132,7 @@ class Server:
 
     def run(self, *arguments):
         """A command with this server's settings."""
-        return run_multifr(self.home, *arguments, launch=self.launch, url=self.url, **self.settings)
+        return run_multifr(self.home, *arguments, url=self.url, **self.settings)
 
     def call(self, method, path, body=None, **params):
         reply = self.http.request(method, path, json=body, params=params or None)

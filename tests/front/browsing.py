@@ -6,15 +6,19 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_MS = 90_000
+from tests.servers import PATIENCE_SECONDS
+
+PATIENCE_MS = 1000 * PATIENCE_SECONDS
 KEY = "a-key-for-tests"
 SELLER = '<script>window.ran=1</script><a href="x">&lt;b&gt;%{x}</a>'
 PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
+# The first draws no windows of its own, which saves a quarter of the time.
+_PROGRAMS = "chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"
 
 
 @contextmanager
 def chromium():
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    program = next(filter(None, map(shutil.which, _PROGRAMS)), None)
     if not program:
         pytest.skip("Chromium is not on PATH, so the dashboard is not tested in a browser")
     expect.set_options(timeout=PATIENCE_MS)

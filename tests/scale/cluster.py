@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import insert, select
 
 from benchmarks.harness.processes import living_processes
+from multifr.ranking.model import FORMAT
 from multifr.settings import Settings
 from multifr.store import schema
 from multifr.store.backup import back_up, restore
@@ -62,7 +63,7 @@ def register_copy(store, original):
     with logged(store.records) as change:
         copy = replace(original, version=name, checksum=checksum, activated=None, created_at=time.time())
         card = versions.get_card(change.connection, original.version)
-        change.connection.execute(insert(schema.versions), vars(copy) | {"card": card})
+        change.connection.execute(insert(schema.versions), vars(copy) | {"card": card, "format": FORMAT})
     return name
 
 
@@ -94,12 +95,14 @@ class Answer:
 class Traffic:
     def __init__(self):
         self.lists, self.writes = [], []
-        self.ending = threading.Event()
+        self.ending, self._awaited = threading.Event(), False
 
     def go_on(self, requests=30):
         """Until this many more lists, and some more writes, have been asked for."""
         lists, writes = len(self.lists) + requests, len(self.writes) + 4
+        self._awaited = True
         wait_for(lambda: len(self.lists) >= lists and len(self.writes) >= writes, "more traffic")
+        self._awaited = False
 
     def statuses(self):
         return {answer.status for answer in self.lists + self.writes}
@@ -112,7 +115,8 @@ class Traffic:
 
     def drive(self, server, writing):
         for user in itertools.cycle(shop.HISTORIES):
-            if self.ending.wait(0.2 if writing else 0.04):
+            # While a test waits for something else, a trickle leaves the CPU to that.
+            if self.ending.wait((0.2 if writing else 0.04) * (1 if self._awaited else 4)):
                 return
             reply, event, asked_at = None, uuid.uuid4().hex if writing else None, time.monotonic()
             with suppress(httpx.TransportError):
