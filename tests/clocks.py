@@ -1,7 +1,14 @@
+import time
+
 from sqlalchemy import update
 
 from multifr.store.clock import last_reading
 from multifr.store.timekeeping import watch_clock
+
+
+def next_second():
+    """What happens after this has a later whole second than what came before."""
+    time.sleep(1.001 - time.time() % 1)
 
 
 def believe_clock(store):

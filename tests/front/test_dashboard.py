@@ -3,7 +3,6 @@
 import csv
 import re
 import shutil
-import time
 from pathlib import Path
 
 import httpx
@@ -12,9 +11,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tests import shop
+from tests.clocks import next_second
 from tests.front.browsing import KEY, PHONE, SELLER, enter_key, fits_the_screen, go_to, opened, press, refresh, visit
 from tests.scale.cluster import frozen
-from tests.servers import Server, wait_for
+from tests.servers import PATIENCE_SECONDS, Server, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -53,7 +53,7 @@ def busy_shop(trained_home, tmp_path_factory):
             ]
             server.send(interactions=clicks)
             # A trend needs lists from several seconds.
-            time.sleep(1)
+            next_second()
         yield server
     finally:
         server.stop()
@@ -74,7 +74,7 @@ def page(desktop):
 
 
 def test_the_shell_needs_no_key_and_holds_no_data(busy_shop):
-    with httpx.Client(base_url=busy_shop.url, follow_redirects=True, trust_env=False, timeout=120) as http:
+    with httpx.Client(base_url=busy_shop.url, follow_redirects=True, trust_env=False, timeout=PATIENCE_SECONDS) as http:
         shell = http.get("/")
         assert shell.url.path == "/dashboard"
         assert "default-src 'none'" in shell.headers["content-security-policy"]
@@ -207,15 +207,19 @@ def test_each_target_is_shown_with_its_own_period_arm_and_floor(browser, start_a
 
     for policy in (floor(0.2), floor(0.4) | {"arms": [{"name": "bolder", "share": 0.5} | floor(0.6)]}):
         server.call("PUT", "/policy", policy)
-        time.sleep(1)
+        next_second()
         server.post("/recommend", {"user_ids": list(shop.HISTORIES), "record": True})
-        time.sleep(1)
-    with opened(browser, server) as page:
+        next_second()
+    with opened(browser, server, address="page=models") as page:
+        # Left to itself, the step grows with the time that the requests took, and one might hold both policies.
+        page.route("**/audit/series?*", lambda route: route.continue_(url=f"{route.request.url}&step=1s"))
+        go_to(page, "Audit")
         expect(page.locator("#trend-shares .trace").first).to_be_attached()
         drawn = page.locator("#trend-shares .plot").evaluate("plot => plot.data.map(({y}) => [y[0], y.at(-1)])")
         lines = sorted(zip(drawn[::2], drawn[1::2], strict=True), key=lambda pair: pair[1][1])
         assert [floors for _, floors in lines] == [pytest.approx([0.2, 0.4]), [None, pytest.approx(0.6)]]
-        of_arms = {each["arm"]: each["share"] for each in server.get("/audit/series")["points"][-1]["target_shares"]}
+        last = server.get("/audit/series", step="1s")["points"][-1]
+        of_arms = {each["arm"]: each["share"] for each in last["target_shares"]}
         assert [shares[1] for shares, _ in lines] == [of_arms[None], of_arms["bolder"]]
         page.locator("#exposure").get_by_role("link", name="indie").click()
         expect(page.locator("#report")).to_contain_text("of the exposure in all lists")
@@ -308,8 +312,9 @@ def test_a_hung_service_is_shown_and_the_page_resumes_its_pace(browser, busy_sho
             page.clock.fast_forward(75_000)
             expect(page.locator("#fault")).to_contain_text("has not answered")
         expect(page.locator("#fault")).to_be_hidden()
-        with page.expect_request(lambda request: "audit/fairness" in request.url, timeout=20_000):
-            page.clock.fast_forward(60_000)
+        with page.expect_request(lambda request: "audit/fairness" in request.url):
+            # The clock stops there, so a longer rest would never end.
+            page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 60)
 
 
 def test_a_part_that_fails_gives_its_own_cause(page):

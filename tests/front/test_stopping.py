@@ -13,7 +13,7 @@ from multifr.settings import Settings
 from multifr.store.backup import back_up, restoring, saving
 from multifr.store.store import Store
 from multifr.store.training import versions
-from tests.servers import environment, free_port
+from tests.servers import PATIENCE_SECONDS, environment, free_port
 
 either_signal = pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
 
@@ -121,7 +121,7 @@ main()
 
 def run_signalled(script, home, *arguments):
     command = [sys.executable, "-P", "-c", script, *map(str, arguments)]
-    return subprocess.run(command, env=environment(home), timeout=120).returncode
+    return subprocess.run(command, env=environment(home), timeout=PATIENCE_SECONDS).returncode
 
 
 @pytest.mark.slow

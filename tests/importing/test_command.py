@@ -76,9 +76,9 @@ def test_the_documented_commands_import_the_public_sets(multifr_import, test_dat
     assert import_as_documented(multifr_import, test_data, name) == counts
 
 
-def test_the_restaurants_import_train_and_serve(multifr_import, test_data, start_server):
+def test_the_restaurants_import_train_and_serve(multifr_import, test_data, start_api):
     assert import_as_documented(multifr_import, test_data, "uci-restaurants") == (138, 130)
-    server = start_server()
+    server = start_api()
     server.train()
     assert server.get("/users/U1001")["groups"].keys() == {"age", "budget"}
     listed = server.listed("U1001", k=5, filter="cuisine:mexican")
@@ -139,6 +139,7 @@ def test_a_stopped_import_leaves_nothing_once_the_next_has_run(
     assert (stored(), list(scratch.iterdir())) == (1, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 @pytest.mark.parametrize("moment", ["checkout", "after_cursor_execute", "commit", "checkin"])
 def test_a_signal_inside_a_transaction_stops_the_import_after_it(embedded_store, saved, monkeypatch, number, moment):

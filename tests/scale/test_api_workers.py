@@ -22,12 +22,17 @@ from multifr.settings import Settings
 from multifr.store.store import Store
 from tests import shop
 from tests.scale.cluster import logged_lists, metric, wait_until_gone
-from tests.servers import wait_for
+from tests.servers import PATIENCE_SECONDS, wait_for
 
 LIST_ROUTE = "GET /recommend/{user_id}"
 POLICY = {
     "targets": [{"attribute": "aisle", "min_share": 0.1}, {"attribute": "provider", "group": "indie", "min_share": 0.4}]
 }
+ENDLESS_HEALTH_CHECK = """
+import uvicorn
+Config = uvicorn.Config
+uvicorn.Config = lambda *given, **options: Config(*given, **options | {"timeout_worker_healthcheck": 3600})
+"""
 
 
 def one_client_per_worker(server):
@@ -74,11 +79,11 @@ def test_two_workers_count_as_one_service_and_lose_nothing_when_stopped(start_se
         server.process.terminate()
         # A worker closes its idle connections as it begins to stop.
         for each in idle:
-            each.settimeout(120)
+            each.settimeout(PATIENCE_SECONDS)
             assert each.recv(1) == b""
         slow.sendall(body)
         assert slow.recv(12) == b"HTTP/1.1 200"
-    assert server.process.wait(60) == 0
+    assert server.process.wait(PATIENCE_SECONDS) == 0
     with Store.open(Settings(home=server.home)) as store:
         catch_up(Context(store))
         assert len(logged_lists(store)) == served + 1
@@ -88,14 +93,14 @@ def test_two_workers_count_as_one_service_and_lose_nothing_when_stopped(start_se
 
 
 def test_killed_workers_are_replaced_at_once_and_all_end_with_a_killed_supervisor(start_server):
-    server = start_server("--no-trainer", "--workers", "2")
+    server = start_server("--no-trainer", "--workers", "2", altered_by=ENDLESS_HEALTH_CHECK)
     killed = set(descendants(server.process))
     # Stopped first, so that they die with a health check unanswered, as busy ones do.
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for pid in killed:
             os.kill(pid, number)
         time.sleep(0.7)
-    wait_for(lambda: len(set(descendants(server.process)) - killed) >= 2, "new workers", seconds=30)
+    wait_for(lambda: len(set(descendants(server.process)) - killed) >= 2, "new workers")
     with server.new_client() as client:
         assert client.get("/readyz").is_success
     children = descendants(server.process)

@@ -11,7 +11,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -20,7 +19,7 @@ import pytest
 
 from benchmarks.harness.daemons import PostgreSQL, find_program
 from tests import shop
-from tests.servers import FAST_RECIPE, free_port, wait_for
+from tests.servers import FAST_RECIPE, PATIENCE_SECONDS, free_port, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -81,14 +80,14 @@ class Stack:
     def start(self, name, command=None, user=None):
         """Returns once the service's own health check passes."""
         process = subprocess.Popen(command or self.command(name), env=self.variables(name), cwd=self.folder, user=user)
-        self.cleanup.callback(process.wait, 60)
+        self.cleanup.callback(process.wait, PATIENCE_SECONDS)
         self.cleanup.callback(process.send_signal, signal.SIGINT if name == "postgres" else signal.SIGTERM)
         kind, *check = map(self.local, self.services[name]["healthcheck"]["test"])
 
         def healthy():
             assert process.poll() is None
             result = subprocess.run(check, shell=kind == "CMD-SHELL", env=self.variables(name), capture_output=True)
-            return result.returncode == 0 or time.sleep(0.3)
+            return result.returncode == 0
 
         wait_for(healthy, f"{name} to be healthy")
         return process
@@ -126,14 +125,14 @@ def test_the_stack_makes_its_secrets_once_then_trains_and_serves(stack):
     stack.start("redis", [*stack.command("redis"), "--bind", "127.0.0.1"])
     running = [stack.start(name) for name in ("api", "worker")]
 
-    with httpx.Client(base_url=stack.local("http://0.0.0.0:8000"), trust_env=False, timeout=120) as api:
+    with httpx.Client(base_url=stack.local("http://0.0.0.0:8000"), trust_env=False, timeout=PATIENCE_SECONDS) as api:
         assert api.get("/models").status_code == 401
         api.headers["Authorization"] = f"Bearer {key}"
         api.post("/interactions", json={"interactions": shop.INTERACTIONS}).raise_for_status()
         api.post("/train", json=FAST_RECIPE).raise_for_status()
-        wait_for(lambda: api.get("/recommend/u1").is_success or time.sleep(0.3), "a list", 600)
+        wait_for(lambda: api.get("/recommend/u1").is_success, "a list", 600)
         wait_for(lambda: 'multifr_fault{part="ledger"} 0.0' in api.get("/metrics").text, "Redis to be reached")
     assert not (stack.folder / "data/records.db").exists()
     for process in running:
         process.terminate()
-        assert process.wait(60) == 0
+        assert process.wait(PATIENCE_SECONDS) == 0

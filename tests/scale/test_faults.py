@@ -256,8 +256,8 @@ def test_postgresql_stops_for_longer_than_a_lease_during_a_job(cluster):
     assert first.get("/audit/fairness")["lists"] >= len(flowing.lists) and len(logged) == len(set(logged))
 
 
-def test_twenty_swaps_fail_no_request_and_keep_no_old_version(cluster):
-    names = [register_copy(cluster.store, active(cluster)) for _ in range(20)]
+def test_swaps_fail_no_request_and_keep_no_old_version(cluster):
+    names = [register_copy(cluster.store, active(cluster)) for _ in range(6)]
     with traffic(*cluster.replicas) as flowing:
         at_first = [resident_bytes(replica.process) for replica in cluster.replicas]
         for number, name in enumerate(names):

@@ -14,9 +14,11 @@ from multifr.store.imports.workspace import open_workspace
 from multifr.store.store import Store
 from multifr.store.training import versions
 from tests.scale.cluster import register_copy
-from tests.servers import Server, wait_for
+from tests.servers import PATIENCE_SECONDS, Server, wait_for
 
 pytestmark = pytest.mark.slow
+
+NEVER_GIVES_UP = "from multifr.store import artifacts; artifacts._CLIENT['read_timeout'] = '1h'"
 
 
 @pytest.fixture
@@ -31,7 +33,7 @@ def stuck(trained_home, tmp_path, monkeypatch):
         with store.records.read() as connection:
             (old,) = versions.activations(connection)
         new = register_copy(store, old)
-        server = Server(home, "--no-trainer", artifact_url="s3://multifr/versions").start()
+        server = Server(home, "--no-trainer", artifact_url="s3://multifr/versions").altered_by(NEVER_GIVES_UP).start()
         try:
             yield SimpleNamespace(server=server, store=store, silent=silent, old=old.version, new=new)
         finally:
@@ -41,7 +43,7 @@ def stuck(trained_home, tmp_path, monkeypatch):
 def test_everything_else_goes_on_while_a_download_hangs(stuck, tmp_path):
     server = stuck.server
     versions.activate(stuck.store.records, stuck.new)
-    stuck.silent.settimeout(120)
+    stuck.silent.settimeout(PATIENCE_SECONDS)
     with stuck.silent.accept()[0]:
         sold_out, bought, imported = server.listed("u1", policy="top_k", k=3)
         server.call("PUT", "/policy", {"blocked": [{"attribute": "aisle", "group": "aisle-0"}]})
@@ -59,7 +61,6 @@ def test_everything_else_goes_on_while_a_download_hangs(stuck, tmp_path):
         (job,) = server.get("/train")["jobs"]
         assert server.get(f"/train/{job['job_id']}")["status"] == "succeeded"
         assert server.post(f"/models/{stuck.old}/activate")["active"]
-        # Nothing above has waited for the download to give up.
         assert server.get(f"/models/{stuck.new}")["error"] is None
 
         versions.activate(stuck.store.records, stuck.new)
@@ -74,7 +75,7 @@ def test_the_service_stops_while_a_download_hangs_halfway(stuck):
     versions_folder, cache = (stuck.server.home / name for name in ("versions", "version-cache"))
     shutil.copytree(versions_folder / stuck.new, cache / stuck.new, ignore=shutil.ignore_patterns("*.npy"))
     versions.activate(stuck.store.records, stuck.new)
-    stuck.silent.settimeout(120)
+    stuck.silent.settimeout(PATIENCE_SECONDS)
     with stuck.silent.accept()[0]:
         stuck.server.stop()
     assert stuck.server.process.returncode == 0

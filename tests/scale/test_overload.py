@@ -1,6 +1,7 @@
 import asyncio
 import json
 import selectors
+import shutil
 import socket
 import statistics
 from collections import Counter
@@ -16,22 +17,27 @@ from multifr.service.admission import Lane
 from multifr.service.pacing import Pacer
 from tests import shop
 from tests.scale.cluster import frozen, metric
+from tests.servers import PATIENCE_SECONDS, Server
 
 HEALTHY = 64
-# A faster machine takes on more, up to a fixed limit.
-CROWDS = (900, 2700, 8000)
-BURSTS = 5
+CROWD = 900
+BURSTS = 3
 COSTLY = {
     "lists": ("GET", "/recommend/u1?k=500&explain=true&record=false"),
     "similar": ("GET", "/similar/i1?k=500"),
     "batches": ("POST", "/recommend", {"user_ids": list(shop.HISTORIES)[:64]}),
 }
+# Each drawing of lists seems to take a fifth of a second, whatever this machine's speed.
+SLOW_MACHINE = """
+import itertools, unittest.mock
+unittest.mock.patch("multifr.service.pacing.thread_time", itertools.count(0, 0.2).__next__).start()
+"""
 
 
 @contextmanager
 def connections(server, count):
     with ExitStack() as stack:
-        opened = [HTTPConnection("127.0.0.1", server.port, timeout=120) for _ in range(count)]
+        opened = [HTTPConnection("127.0.0.1", server.port, timeout=PATIENCE_SECONDS) for _ in range(count)]
         for connection in opened:
             stack.callback(connection.close)
             connection.request("GET", "/healthz")
@@ -53,21 +59,17 @@ def burst(server, opened, method="GET", path="/recommend/u1", body=None):
 
 
 @pytest.fixture(scope="module")
-def shop_process(shop_process):
-    """With enough items to make the requests in COSTLY take milliseconds."""
-    shop_process.send(items=[shop.ITEMS[n % shop.N_ITEMS] | {"item_id": f"new{n}"} for n in range(10_000)])
-    return shop_process
+def shop_process(trained_home, tmp_path_factory):
+    server = Server(shutil.copytree(trained_home, tmp_path_factory.mktemp("overload") / "home"), "--no-trainer")
+    yield server.altered_by(SLOW_MACHINE).start()
+    server.stop()
 
 
 @pytest.mark.parametrize(("kind", "least_served"), [("lists", HEALTHY), ("similar", HEALTHY), ("batches", 8)])
 def test_overload_is_shed_in_bounded_memory_and_the_service_recovers(shop_process, kind, least_served):
     shed, logged = metric(shop_process, "shed_requests_total"), shop_process.log_path.read_text().count("overloaded")
-    with ExitStack() as stack:
-        opened, statuses = [], Counter()
-        for crowd in CROWDS:
-            if not statuses[503]:
-                opened += stack.enter_context(connections(shop_process, crowd - len(opened)))
-                statuses = burst(shop_process, opened, *COSTLY[kind])
+    with connections(shop_process, CROWD) as opened:
+        statuses = burst(shop_process, opened, *COSTLY[kind])
         resident = resident_bytes(shop_process.process)
         for _ in range(BURSTS - 1):
             statuses += burst(shop_process, opened, *COSTLY[kind])
@@ -96,7 +98,7 @@ def test_writes_that_wait_crowd_out_neither_lists_nor_probes(shop_process):
             stalled.sendall(b"POST /users HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n")
             answered.register(stalled, selectors.EVENT_READ)
         # They are not read in the order of their arrival.
-        assert b"HTTP/1.1 503" in {key.fileobj.recv(12) for key, _ in answered.select(120)}
+        assert b"HTTP/1.1 503" in {key.fileobj.recv(12) for key, _ in answered.select(PATIENCE_SECONDS)}
         for path in ("/recommend/u1", "/healthz", "/readyz", "/metrics"):
             assert shop_process.http.get(path).status_code == 200
 

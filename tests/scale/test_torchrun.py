@@ -18,7 +18,7 @@ from tests import shop
 from tests.scale.cluster import move, wait_until_gone
 from tests.servers import FAST_RECIPE, Worker, run_multifr, wait_for
 
-ENDLESS = FAST_RECIPE | {"multi_fr": {"steps": 10_000}}
+ENDLESS = FAST_RECIPE | {"multi_fr": {"steps": 100_000, "checkpoints": 1}}
 
 
 @pytest.fixture(autouse=True)

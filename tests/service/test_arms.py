@@ -11,6 +11,10 @@ def test_users_are_split_between_versions_and_audited_per_arm(start_api, trained
     server = start_api(copy_of=trained_home)
     active = server.get("/models")["models"][0]["version"]
     challenger = server.train(FAST_RECIPE | {"activate": False, "seed": 1})
+    assert {each["version"]: each["active"] for each in server.get("/models")["models"]} == {
+        active: True,
+        challenger: False,
+    }
     arms = [{"name": "control", "share": 0.7}, {"name": "challenger", "share": 0.3, "model_version": challenger}]
     server.call("PUT", "/policy", {"arms": arms})
 

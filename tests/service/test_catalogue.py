@@ -50,6 +50,7 @@ def test_strays_are_left_out_until_they_are_given_or_the_policy_lets_them_in(sta
     assert strays_by_kind_of_list(api) == strays_by_kind_of_list(api.restart()) == {frozenset({"POSTAGE"})}
 
 
+@pytest.mark.slow
 def test_a_shop_that_sends_events_and_labels_a_few_items_lists_all_unless_the_policy_says_no(start_api):
     api = start_api()
     api.send(interactions=shop.INTERACTIONS)

@@ -1,6 +1,7 @@
 """Expired guests and erased users take no room in a version."""
 
 import numpy as np
+import pytest
 from sqlalchemy import delete, func, select
 
 from multifr.settings import Settings
@@ -14,6 +15,7 @@ from tests import shop
 GUESTS = 3000
 
 
+@pytest.mark.slow
 def test_the_next_version_is_back_at_its_size_and_knows_each_user_by_their_key(start_api, trained_home):
     api = start_api(copy_of=trained_home)
     first = api.get("/recommend/u0")["model_version"]

@@ -129,6 +129,7 @@ def act(store, rng, sent, monkeypatch):
                 profiles.delete_item(store.records, f"i{rng.integers(3, 12)}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_a_running_process_agrees_with_a_new_one(store, seed, monkeypatch):
     async def run():

@@ -63,6 +63,7 @@ def test_an_unrecorded_batch_holds_a_target_and_leaves_no_trace(api):
     assert api.listed("u1", record=False, seed=1) == before and not api.get("/audit/fairness")["lists"]
 
 
+@pytest.mark.slow
 def test_a_target_that_costs_more_than_the_budget_is_a_finding_until_it_goes(api):
     def served():
         fair, plain = scores(lists(api, USERS * 3, record=True)), scores(lists(api, USERS * 3, policy="top_k"))

@@ -15,6 +15,7 @@ from multifr.settings import Settings
 from multifr.store.events import reading
 from multifr.store.store import Store
 from multifr.store.users.erasure import erase_user
+from tests.servers import PATIENCE_SECONDS
 
 USERS, ITEMS = ["ann", "bo", "cy"], ["i1", "i2", "i3", "i4"]
 
@@ -42,11 +43,12 @@ def history(live, user):
     return [] if key is None else live.items.of(scorer.histories.of(key).items)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read_whole", [3, 100])
 def test_each_event_is_taken_in_once_whenever_its_user_asks(trained_home, tmp_path, monkeypatch, read_whole):
     monkeypatch.setattr(reading, "_EVENTS_PER_READ", 2)
     monkeypatch.setattr(reading, "_READ_WHOLE", read_whole)
-    monkeypatch.setattr(imports, "_PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(imports, "_PATIENCE_SECONDS", PATIENCE_SECONDS)
 
     async def ask():
         async with after_an_import(trained_home, tmp_path) as live:
@@ -82,16 +84,18 @@ def test_a_user_who_is_erased_before_the_import_is_taken_in_stays_unknown(traine
 
 @pytest.mark.parametrize("importing", [True, False])
 def test_a_write_waits_for_a_slow_update_unless_it_holds_an_import(trained_home, tmp_path, monkeypatch, importing):
-    monkeypatch.setattr(imports, "_PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(imports, "_PATIENCE_SECONDS", PATIENCE_SECONDS)
     may_go_on, read_update = threading.Event(), follower.read_update
 
     async def write():
         async with after_an_import(trained_home, tmp_path) as live:
             if not importing:
                 await live.catch_up()
-            monkeypatch.setattr(follower, "read_update", lambda *a, **k: may_go_on.wait(60) and read_update(*a, **k))
+            monkeypatch.setattr(
+                follower, "read_update", lambda *a, **k: may_go_on.wait(PATIENCE_SECONDS) and read_update(*a, **k)
+            )
             answered = asyncio.create_task(live.catch_up_unless_importing())
-            await asyncio.wait([answered], timeout=30 if importing else 0.5)
+            await asyncio.wait([answered], timeout=PATIENCE_SECONDS if importing else 0.5)
             assert answered.done() == importing
             may_go_on.set()
             await answered

@@ -1,5 +1,7 @@
 """A guest's way through the API, on two replicas."""
 
+import pytest
+
 from tests.servers import wait_for
 from tests.shop import HISTORIES, aisle
 
@@ -14,6 +16,7 @@ def ids(reply):
     return [item["item_id"] for item in reply["items"]]
 
 
+@pytest.mark.slow
 def test_a_guest_gets_personal_lists_joins_a_user_on_every_replica_and_is_erased_with_them(start_api, trained_home):
     first, second = start_api(copy_of=trained_home), start_api()
     # A session is not the user of the same name.
@@ -45,6 +48,7 @@ def test_a_guest_gets_personal_lists_joins_a_user_on_every_replica_and_is_erased
     assert first.get("/audit/fairness", policy="top_k")["lists"] == 0
 
 
+@pytest.mark.slow
 def test_guests_clicks_are_feedback_and_train_the_model(start_api, trained_home):
     api = start_api(copy_of=trained_home)
     for session in range(12):

@@ -8,13 +8,14 @@ import pytest
 from tests import shop
 from tests.servers import FAST_RECIPE, wait_for
 
-ENDLESS = {"backbone": "bprmf", "bprmf": {"epochs": 1000}, "multi_fr": {"steps": 10_000}}
+ENDLESS = FAST_RECIPE | {"multi_fr": {"steps": 100_000, "checkpoints": 1}}
 
 
 def serving(server, user_id="u1"):
     return server.get(f"/recommend/{user_id}")["model_version"]
 
 
+@pytest.mark.slow
 def test_from_nothing_to_lists_without_any_attribute(start_api):
     server = start_api()
     early = server.http.get("/recommend/u1")
@@ -36,20 +37,22 @@ def test_from_nothing_to_lists_without_any_attribute(start_api):
     assert card["metrics"]["ndcg"] > card["metrics"]["popularity_ndcg"]
 
 
-def test_a_job_that_diverges_or_is_cancelled_leaves_the_old_version_serving(start_server, trained_home):
-    server = start_server(copy_of=trained_home)
+def test_a_job_that_diverges_leaves_the_old_version_serving(start_api, trained_home):
+    server = start_api(copy_of=trained_home)
     old = serving(server)
     diverged = server.finished(server.post("/train", {"backbone": "bprmf", "bprmf": {"learning_rate": 1e30}})["job_id"])
     assert (diverged["status"], "diverged" in diverged["error"]) == ("failed", True)
+    assert serving(server) == old
 
-    running, waiting = (server.post("/train", ENDLESS)["job_id"] for _ in range(2))
+
+def test_a_cancelled_job_frees_the_trainer_and_leaves_no_version(start_server, trained_home):
+    server = start_server(copy_of=trained_home)
+    old = serving(server)
+    running, waiting, last = (server.post("/train", ENDLESS)["job_id"] for _ in range(3))
     wait_for(lambda: server.get(f"/train/{running}")["progress"] > 0, "progress")
     assert [server.call("DELETE", f"/train/{job}")["status"] for job in (waiting, running)] == ["cancelled"] * 2
-
-    # The trainer is free again at once.
-    spare = server.train(FAST_RECIPE | {"activate": False})
-    assert {model["version"]: model["active"] for model in server.get("/models")["models"]} == {old: True, spare: False}
-    assert serving(server) == old
+    wait_for(lambda: server.get(f"/train/{last}")["status"] == "running", "the trainer to take the next job")
+    assert [model["version"] for model in server.get("/models")["models"]] == [serving(server)] == [old]
 
 
 @pytest.mark.slow
@@ -119,10 +122,10 @@ def test_a_restart_loses_nothing(start_server, trained_home, ending):
         server.get("/audit/fairness")
     getattr(server, ending)()
 
-    server = start_server()
+    server.start()
     assert server.get("/audit/fairness")["lists"] == 30
     assert server.get("/recommend/late", policy="top_k")["items"] == before["items"]
-    assert server.finished(job_id)["status"] == "succeeded"
+    assert server.get(f"/train/{job_id}")["status"] == "queued"
 
 
 def test_a_second_replica_follows_writes_and_continues_cursors(start_api, trained_home):

@@ -8,6 +8,8 @@ from tests import shop
 from tests.inprocess import Api
 from tests.shop import N_AISLES, aisle
 
+pytestmark = pytest.mark.slow
+
 WARES = ["scented candle", "greeting card", "garden spade", "tea cup"]
 
 

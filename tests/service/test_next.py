@@ -10,6 +10,8 @@ from tests.inprocess import Api
 from tests.scoring.planted import shop_events
 from tests.servers import FAST_RECIPE
 
+pytestmark = pytest.mark.slow
+
 EVENTS = shop_events()
 ROWS = [
     {"user_id": f"u{user}", "item_id": f"i{item}", "timestamp": moment, "event_type": "purchase"}
@@ -81,7 +83,6 @@ def test_a_row_dated_in_the_future_does_not_move_time(grocer):
     assert age() == before
 
 
-@pytest.mark.slow
 def test_evaluate_replays_the_stored_events_beside_simple_rules(start_api):
     server = start_api()
     server.send(interactions=ROWS)

@@ -62,6 +62,7 @@ def test_a_default_length_counts_against_a_batchs_limit(server):
     assert reply.status_code == 422 and "user_ids times k" in reply.json()["detail"]
 
 
+@pytest.mark.slow
 def test_a_target_steers_and_is_judged_on_its_own_placement_alone(server):
     ceiling = {"attribute": "provider", "group": "indie", "max_share": 0.05, "placement": "basket"}
     policy = {"targets": [FLOOR, ceiling]}
@@ -122,6 +123,7 @@ def tiny_share(items):
     return sum(0.8**place for place, item in enumerate(items) if item in TINY) / sum(0.8**n for n in range(len(items)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WITHOUT_TINY)
 def test_an_open_list_steers_and_is_judged_only_where_it_is_left_a_choice(sellers, way):
     users = list(shop.HISTORIES)

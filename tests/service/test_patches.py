@@ -133,6 +133,7 @@ def described(serving, options):
     return {key: parts[starts[key] : starts[key + 1]].tolist() for key in keys}, sorted(holders.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_patched_lists_obey_the_items_as_they_are_now(large, seed):
     rng = np.random.default_rng(seed)

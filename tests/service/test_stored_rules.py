@@ -32,6 +32,7 @@ def api(start_api, trained_home):
     return start_api(copy_of=trained_home)
 
 
+@pytest.mark.slow
 def test_lists_and_edits_go_on_when_all_that_the_policy_names_has_gone(api):
     labels = {"promo": "sale", "provider": "pop-up"}
     items = [

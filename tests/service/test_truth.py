@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import count
 
+import pytest
 from sqlalchemy import select
 
 from multifr.errors import Conflict, NotFound
@@ -242,10 +243,12 @@ def play(shop, seed, steps, files):
         shop.check(model)
 
 
+@pytest.mark.slow
 def test_the_store_agrees_with_the_model(store, tmp_path):
     play(Shop(store, tmp_path), seed=20 + store.records.is_sqlite, steps=60, files=0.12)
 
 
+@pytest.mark.slow
 def test_so_do_lists_through_policy_edits_and_restarts(start_api, trained_home, tmp_path):
     api = start_api(copy_of=trained_home)
     with Store.open(Settings(home=api.home), migrated=True) as store:

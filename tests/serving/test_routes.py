@@ -17,8 +17,9 @@ def indie_share(server, passes):
     return given / total
 
 
-def test_a_target_holds_and_survives_a_restart_and_a_new_version(start_server, trained_home):
-    server = start_server(copy_of=trained_home)
+@pytest.mark.slow
+def test_a_target_holds_and_survives_a_restart_and_a_new_version(start_api, trained_home):
+    server = start_api(copy_of=trained_home)
     assert indie_share(server, 1) < 0.3
     server.call("PUT", "/policy", {"targets": [INDIE]})
     indie_share(server, 2)

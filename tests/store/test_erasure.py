@@ -105,6 +105,7 @@ def held_of(store, key):
     return len(manifests) > 1 or model.without_users(np.array([key])) is not model
 
 
+@pytest.mark.slow
 def test_versions_are_rewritten_at_once_then_daily_and_survive_a_failure_and_a_backup(trained, tmp_path, monkeypatch):
     def a_day_passes():
         before = time.time
@@ -151,6 +152,7 @@ def test_a_reader_whose_files_are_rewritten_under_it_starts_again(trained, monke
     assert model.without_users(np.array([key])) is model
 
 
+@pytest.mark.slow
 def test_a_service_with_no_trainer_rids_its_files_of_a_user_and_serves_the_others_as_before(start_api, trained_home):
     api = start_api(copy_of=trained_home)
     before = api.listed("u2", policy="top_k", record=False)
