@@ -105,6 +105,7 @@ def held_of(store, key):
     return len(manifests) > 1 or model.without_users(np.array([key])) is not model
 
 
+@pytest.mark.slow
 def test_versions_are_rewritten_at_once_then_daily_and_survive_a_failure_and_a_backup(trained, tmp_path, monkeypatch):
     def a_day_passes():
         before = time.time
@@ -151,6 +152,7 @@ def test_a_reader_whose_files_are_rewritten_under_it_starts_again(trained, monke
     assert model.without_users(np.array([key])) is model
 
 
+@pytest.mark.slow
 def test_a_service_with_no_trainer_rids_its_files_of_a_user_and_serves_the_others_as_before(start_api, trained_home):
     api = start_api(copy_of=trained_home)
     before = api.listed("u2", policy="top_k", record=False)
@@ -159,7 +161,7 @@ def test_a_service_with_no_trainer_rids_its_files_of_a_user_and_serves_the_other
     on_their_way = [api.get(f"/recommend/{user}")["request_id"] for user in ("u1", "never-stored")]
     with closing(sqlite3.connect(api.home / "traffic.db", isolation_level=None)) as reader:
         reader.execute("BEGIN")
-        reader.execute("SELECT count(*) FROM lists").fetchall()
+        reader.execute("SELECT count(*) FROM list_files").fetchall()
         api.call("DELETE", "/users/u1")
         assert api.http.delete("/users/never-stored").status_code == 404
     assert api.get("/audit/fairness")["lists"] == 0
