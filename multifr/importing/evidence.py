@@ -116,8 +116,11 @@ class Evidence:
                 roles.move(column, "status", "event type")
         for column in list(roles.of.get("event", ())):
             roles.move(column, "event", "event type" if self._types(column) & MEANINGS.keys() - {UNTYPED} else None)
-        for column in roles.free if "status" not in roles.of and "event type" not in roles.of else ():
-            verdicts = list(map(order_stands, self._cells(column)[:_ENOUGH_ROWS]))
+        is_bare = roles.of.keys().isdisjoint(("status", "event type"))
+        for column in roles.free:
+            is_named = column.key.endswith(("status", "state"))
+            cells = self._source.distinct(column, most=100) if is_named else self._cells(column)[:20] if is_bare else []
+            verdicts = list(map(order_stands, cells))
             if False in verdicts and 2 * verdicts.count(None) <= len(verdicts):
                 roles.add(column, "status")
 
@@ -190,6 +193,9 @@ class Evidence:
     def _doubt_item_columns(self) -> None:
         """A price may be "low", a quantity "500 g", and "published" a year. "Unavailable" may count units."""
         roles = self._roles
+        for column in roles.free if "available" not in roles.named else ():
+            if column.key.startswith("currentquantity"):
+                roles.add(column, "count at a place")
         for role, column in [(role, column) for role, columns in roles.of.items() for column in columns]:
             if role in roles.named or role not in {*names.BEARINGS, "price", "created"}:
                 continue

@@ -48,7 +48,7 @@ FIELDS = {
 }
 _VECTOR = TypeAdapter(Vector)
 _PLAIN_ID = r"""
-    strlen({0}) <= {1} AND regexp_full_match({0}, '[\w@#:/.-]+|[\w\pL][\w\pL -]*[\w\pL]')
+    strlen({0}) <= {1} AND regexp_full_match({0}, '[\w@#:/.-]+|\w[\w -]*\w')
     AND NOT ends_with({0}, '.0')"""
 _USUAL_TIME = r"""CASE
     WHEN regexp_full_match(@, '(19|2[01])\d\d-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,6})?(Z|\+00|\+00:00)?)?')

@@ -8,7 +8,7 @@ from multifr.importing.options import Kind
 from multifr.importing.source import Column
 from multifr.importing.sql import listed
 
-_CALLED = {"interactions": "orders or other events", "users": "customers", "items": "products"}
+CALLED = {"interactions": "orders or other events", "users": "customers", "items": "products"}
 
 
 def likely_kind(columns: Sequence[Column]) -> tuple[str | None, list[Column]]:
@@ -27,10 +27,17 @@ def likely_kind(columns: Sequence[Column]) -> tuple[str | None, list[Column]]:
     buyers = [column for column in people if names.BUYERS.match(column.key)]
     if orders and (people or (things and not stock and (acts or orders[0].key == "orderid"))):
         return "interactions", orders + people
-    is_log = buyers or not wares or (acts and not described)
-    if people and things and not stock and is_log and (item_ids or acts or len(columns) <= 3):
+    is_log = buyers or not (described or named({"name"}))
+    if (
+        people
+        and things
+        and not stock
+        and is_log
+        and (item_ids or acts or named({"item", "product"}) or len(columns) <= 3)
+    ):
         return "interactions", people + things
-    if not item_ids and not wares and (telling := user_ids + named(names.PERSONAL)):
+    has_events = named(names.EVENT_TYPES, {"event", "eventname"})
+    if not item_ids and not wares and not has_events and (telling := user_ids + named(names.PERSONAL)):
         return "users", telling
     return (
         ("items", telling) if not people and (telling := item_ids + stock + named(*of_items["price"])) else (None, [])
@@ -41,7 +48,7 @@ def check_kind(file: str, columns: Sequence[Column], kind: Kind) -> None:
     likely, telling = likely_kind(columns)
     if likely not in (None, kind):
         raise InvalidInput(
-            f"{file}: this looks like {_CALLED[str(likely)]}, not {kind}: it has "
+            f"{file}: this looks like {CALLED[str(likely)]}, not {kind}: it has "
             f"{listed(column.name for column in telling[:3])}. Import it as {likely}. If it does hold {kind}, "
-            "say how to read it with --sql, or name its ids' columns and leave the others out with --ignore-col."
+            "leave those columns out with --ignore-col, or say how to read it with --sql."
         )

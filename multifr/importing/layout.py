@@ -9,7 +9,7 @@ from multifr.errors import InvalidInput
 from multifr.importing import names
 from multifr.importing.columns import SIDES, array_of_items, by_names, by_options, groups_prefix, ignored, item_ids
 from multifr.importing.evidence import Evidence, Known
-from multifr.importing.kinds import check_kind
+from multifr.importing.kinds import CALLED, check_kind, likely_kind
 from multifr.importing.options import Kind, Options
 from multifr.importing.platforms import Expression, Platform, platforms_of
 from multifr.importing.source import Column, Source
@@ -82,6 +82,7 @@ class Layout:
         self._rows = f"(select * replace ({lines}) from file)" if len(array) == 1 else f"(select *, {lines} from file)"
         # These describe the whole event, and would be misread on each of its lines.
         whole = {"revenue": "ordertotal", "value": "ordervalue", "eventid": "-"}
+        whole |= {"id": "orderref"} if names.plain(array[-1]) in ("lineitems", "orderitems") else {}
         return [replace(column, known_as=whole.get(column.key, "")) for column in outer] + inner
 
     def _take_from_platform(self) -> dict[str, Expression]:
@@ -123,7 +124,6 @@ class Layout:
         fields |= {field: self._attribute(field, column) for field, column in roles.attributes.items()}
         guests = self._kind == "interactions" and (fields["session_id"] or (self.platform.name and fields["order_id"]))
         if lacking := [side for side in sides if not fields[f"{side}_id"] and not (side == "user" and guests)]:
-            check_kind(self._source.name, self._considered, self._kind)
             raise InvalidInput(self._no_ids(lacking))
         if guests and not fields["user_id"]:
             self.notes.append("No column names a customer, so all are guests. If one does, give it with --user-col.")
@@ -140,8 +140,10 @@ class Layout:
         if "user" in sides and self._kind == "interactions":
             remedy += " (or, if all are guests, their visit or order with --session-col)"
         if not self._source.has_own_header:
-            remedy += " or, if the file has no header, name all columns in order: --columns user,item,..."
+            remedy += " or, if the file has no header, name all columns in order: --columns user,item"
         sought = " or ".join(f"{side} id column" for side in sides)
+        if (likely := likely_kind(self._considered)[0]) not in (None, self._kind):
+            remedy += f". But this looks like {CALLED[str(likely)]}: import it as {likely}"
         return f"{self._source.name} has no {sought} among {listed(c.name for c in self._source.columns)}. {remedy}."
 
     def _sql(self, column: Column) -> str:
@@ -229,7 +231,9 @@ class Layout:
     def _of_items(self) -> dict[str, str | None]:
         """Any column's no holds, except that a count gives way where the row says that the item sells without stock."""
         roles = self.roles
-        counted = _call("least", self._each("count", "flag"))
+        counted = _call(
+            "least", [*self._each("count", "flag"), _call("greatest", self._each("count at a place", "flag"))]
+        )
         for tracker in self._each("tracker", "is_given") if counted else ():
             counted = f"if({tracker}, {counted}, null)"
         backorders = [f"nullif({each}, false)" for each in self._each("backorders", "flag")]

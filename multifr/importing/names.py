@@ -88,6 +88,7 @@ EVERY = {
     | _names("status statut estado stato bestellstatus zahlungsstatus"),
     "returned": _names("returned return isreturn refund isrefund"),
     "undone": _names(f"{_UNDOINGS} cancel cancellation refund return", "at", "on", "date", "reason")
+    | _names("return refund returnrefund", "status")
     | {prefix + word for prefix in ("", "is", "date") for word in _UNDOINGS.split()} - {"returned"},
     "units undone": _names("qty quantity", *_UNDOINGS.split()) | _names(_UNDOINGS, "qty", "quantity"),
     "sign": _QUANTITIES | _PRICES | _REVENUES | _names("revenue total amount betrag"),
@@ -157,7 +158,7 @@ def optional_names(kind: Kind) -> dict[str, Tiers]:
                 {"orderid"},
                 _names(_ORDERS, "id"),
                 _names(_ORDERS, "number", "no", "nr", "nummer")
-                | _names("invoice ncommande nocommande numerodecommande commande pedido bestellung"),
+                | _names("invoice orderref ncommande nocommande numerodecommande commande pedido bestellung"),
             ),
             "session": SESSIONS,
             "revenue": ({"revenue"}, _REVENUES),
@@ -177,7 +178,7 @@ def optional_names(kind: Kind) -> dict[str, Tiers]:
                 | _names("created datecreated dateadded opendate productcreationdate"),
             ),
             "vector": ({"vector"}, _names("embedding embeddings")),
-            "price": (set(), {"price"}, {"regularprice"}, _PRICES),
+            "price": (set(), {"price"}, _names("regularprice pricegross grossprice"), _PRICES),
             "sale price": (set(), _names("sale special discounted offer", "price")),
             "sale start": (
                 set(),

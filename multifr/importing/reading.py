@@ -34,7 +34,7 @@ from multifr.store.imports.workspace import Workspace
 
 _PREVIEW_ROWS = 5
 _BYTES_PER_ROW = 80
-_LIST_OF_IDS = r"(\S*\d\S*[ ,;|] ?)+\S*\d\S*|\[.*,.*\]"
+_LIST_OF_IDS = r"([A-Za-z-]*\d[\w-]* )+[A-Za-z-]*\d[\w-]*|([\w-]+[,;|])+[\w-]+|\[.*,.*\]"
 
 
 def read_file(
@@ -223,6 +223,11 @@ class _Reader:
             reading.possible_groups = possible_groups(source, SIDES[self._kind], unused)
         if words := self._functions.wordy_numbers:
             reading.notes.append(f"Prices or totals that are no numbers were left out: {listed(sorted(words)[:5])}.")
+        for column in unused if self._kind == "interactions" else ():
+            if re.search("refund|cancel", column.key) and re.search("[1-9]", "".join(source.distinct(column, most=9))):
+                reading.notes.append(
+                    f"{column.name!r} is not used, so those rows count in full. --sql can change that."
+                )
         for column in unused if fields.given.keys() & {"revenue", "order_total", "numbers.price"} else ():
             if "currency" in column.key and len(found := source.distinct(column, most=9)) > 1:
                 reading.notes.append(
@@ -231,7 +236,8 @@ class _Reader:
         ids = (
             [text for (text,) in self._run("SELECT item_id FROM parsed LIMIT 100")] if "item_id" in fields.given else []
         )
-        if 2 * len(lists := [text for text in ids if re.fullmatch(_LIST_OF_IDS, text)]) > len(ids):
+        lists = [text for text in ids if re.fullmatch(_LIST_OF_IDS, text)]
+        if lists and 2 * len(lists) >= len(ids):
             reading.notes.append(
                 f"Item ids such as {shown(lists[0])} seem to be lists, but each cell is read as one item. "
                 "--sql can part them, with unnest(string_split(...))."

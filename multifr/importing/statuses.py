@@ -16,9 +16,10 @@ _STANDING = """
     settled success successful succeeded ok valid active new open created placed received pending processing processed
     inprogress inprocess onhold hold holded invoiced packed picked ready dispatched shipped unshipped sent intransit
     outfordelivery delivered collected pickedup fulfilled unfulfilled partial backordered preordered sold normal
-    paymentreview paymentaccepted processinginprogress readytoship readyforpickup
+    paymentreview paymentaccepted processinginprogress readytoship readyforpickup toship toreceive
     bezahlt offen abgeschlossen versendet versandt geliefert zugestellt inbearbeitung bestatigt
     livre livree expedie expediee paye payee termine terminee valide validee encours enattente paiementaccepte
+    komplettabgeschlossen
     encoursdepreparation pagado pagada enviado enviada entregado entregada completado completada pendiente procesando
     pago entregue concluido aprovado pendente pagato spedito consegnato completato betaald verzonden afgerond"""
 _FAILED = """
@@ -26,14 +27,14 @@ _FAILED = """
     fullyrefunded reversed chargedback canceledreversal paymenterror paymentfailed unavailable
     abgebrochen erstattet retourniert fehlgeschlagen annule annulee rembourse remboursee retourne retournee echoue
     echouee erreurdepaiement cancelado cancelada reembolsado reembolsada devuelto devuelta fallido devolvido estornado
-    annullato rimborsato geannuleerd terugbetaald"""
+    restocked storniertabgelehnt annullato rimborsato geannuleerd terugbetaald"""
 _ORDERS = dict.fromkeys(_STANDING.split(), True) | dict.fromkeys(_FAILED.split(), False)
 _UNDER_WAY = re.compile(
     r"(partially|partly|awaiting|pending)(?!cancel|refund$|return$).+|(partially)(refund|return|cancel).*|shipped(delivered|picked|outfor).*"
 )
 
 STOCK = _verdicts(
-    "available instock lowstock limitedavailability backorder onbackorder preorder availablefororder "
+    "available instock lowstock limitedavailability backorder onbackorder preorder availablefororder unlimited "
     "verfugbar lieferbar auflager vorratig disponible enstock",
     "unavailable outofstock soldout sold notstocked ausverkauft epuise agotado",
 )

@@ -71,7 +71,7 @@ def load_table(grid: Grid, options: Options, score: Score, workspace: Workspace,
             tell(entries[-1][0])
     _Body(source, header, cells).clean(options.short_rows)
     kept = [
-        f"nullif(trim({cell}), '') AS {quoted(name)}"
+        f"if({cell} >= '!' AND NOT ends_with({cell}, ' '), {cell}, nullif(trim({cell}), '')) AS {quoted(name)}"
         for cell, given, name in zip(cells, header, unique_names(header), strict=True)
         if given.strip() or workspace.run(f"SELECT 1 FROM cells WHERE trim({cell}) != '' LIMIT 1")
     ]

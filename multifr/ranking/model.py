@@ -12,10 +12,9 @@ from multifr.data.ids import StoredIds
 from multifr.data.inventory import StoredInventory
 from multifr.errors import Conflict
 from multifr.fairness.model import FairnessModel
+from multifr.ranking import FORMAT
 from multifr.scoring.model import ScoringModel
 from multifr.scoring.signals import SIGNALS
-
-FORMAT = 3
 
 
 @dataclass(frozen=True)

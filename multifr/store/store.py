@@ -8,12 +8,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from sqlalchemy import exists, select
+
 from multifr.errors import InvalidInput, Unavailable
+from multifr.ranking import FORMAT
 from multifr.settings import Settings
 from multifr.store.artifacts import Artifacts
 from multifr.store.database import Database
 from multifr.store.items.catalogue import review_catalogue
 from multifr.store.migrate import migrate
+from multifr.store.schema import versions
 from multifr.store.users.erasure import empty_write_ahead_log
 from multifr.store.users.pseudonyms import Pseudonyms
 
@@ -42,13 +46,14 @@ class Store:
             traffic = _embedded(settings.home / "traffic.db", page_bytes=4096)
         store = cls(settings, records, traffic, Artifacts.open(settings))
         if not migrated:
-            # That module takes a Store.
-            from multifr.store.training.rewriting import convert_versions
-
             migrate(records, "records")
             migrate(traffic, "traffic", store.pseudonyms)
             review_catalogue(records)
-            convert_versions(store)
+            if records.fetch(lambda connection: connection.scalar(select(exists().where(versions.c.format < FORMAT)))):
+                # That module takes a Store, and half a second to load.
+                from multifr.store.training.rewriting import convert_versions
+
+                convert_versions(store)
             # Until then the files still hold what a migration has replaced, such as bare hashes.
             for database in (records, traffic):
                 empty_write_ahead_log(database)

@@ -26,6 +26,10 @@ class Read:
             )
             self.members = workspace.run("SELECT id, title, least(offered, in_stock) FROM members")
             self.labels = set(workspace.run("SELECT id, attribute, label FROM labels"))
+            self.prices = dict(workspace.run("SELECT id, value FROM numbers WHERE name = 'price'"))
+            self.tables = [
+                workspace.run(f"FROM {name} ORDER BY ALL") for name in ("events", "members", "numbers", "labels")
+            ]
         self.users, self.items, self.times, self.values, self.positive, self.returned = (
             [event[field] for event in self.events] for field in range(6)
         )

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from multifr.ranking.model import FORMAT
+from multifr.ranking import FORMAT
 from multifr.store.store import Store
 from multifr.store.training.versions import list_versions
 from tests.upgrade import build_0b7648a as shop

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from multifr.cli.terminal import heading, progress_bar
-from multifr.cli.views.training import show_evaluation
 from multifr.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -59,6 +58,7 @@ def evaluate(
     out: Annotated[Path, typer.Option(help="The folder for the report and for saved results.")] = Path("evaluation"),
 ) -> None:
     """Compare fairness methods on held-out data, at equal accuracy. Run it again to resume."""
+    from multifr.cli.views.training import show_evaluation
     from multifr.measurement.metrics import CUTOFF
     from multifr.trainer.evaluation import sources
     from multifr.trainer.evaluation.plan import EvaluationPlan

@@ -1,5 +1,6 @@
 """`multifr import`: users' files and MovieLens, straight into the database."""
 
+import gc
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -208,8 +209,11 @@ def preview(
 
 
 def _import_file(context: typer.Context) -> None:
+    # Loading the libraries leaves no garbage, and searching for some takes a fifth of the time.
+    gc.disable()
     from multifr.cli.importing import import_file
 
+    gc.enable()
     given = {name: value for name, value in context.params.items() if value is not None}
     path, dry_run, as_json = Path(given.pop("file")), given.pop("dry_run"), given.pop("json")
     if "columns" in given:

@@ -11,7 +11,8 @@ from multifr.data.flat import Arrays, restore
 from multifr.fairness.calibration import fit_fairness, recalibrated
 from multifr.fairness.model import FairnessModel
 from multifr.fairness.moments import Recorder
-from multifr.ranking.model import FORMAT, ServingModel
+from multifr.ranking import FORMAT
+from multifr.ranking.model import ServingModel
 from multifr.ranking.recording import record_traffic
 from multifr.scoring.blend import Blend, prior_blend
 from multifr.scoring.model import ScoringModel, arrange

@@ -8,7 +8,8 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from multifr.data.flat import flatten
 from multifr.data.ranks import ALONE, Ranks
-from multifr.ranking.model import FORMAT, ServingModel
+from multifr.ranking import FORMAT
+from multifr.ranking.model import ServingModel
 from multifr.store import schema
 from multifr.store.artifacts import SNAPSHOT, Pieces
 from multifr.store.changelog import logged

@@ -12,7 +12,8 @@ from secrets import randbelow
 from sqlalchemy import ColumnElement, Connection, select, update
 
 from multifr.errors import Conflict, NotFound, Unavailable
-from multifr.ranking.model import FORMAT, ServingModel
+from multifr.ranking import FORMAT
+from multifr.ranking.model import ServingModel
 from multifr.store import schema
 from multifr.store.changelog import logged
 from multifr.store.clock import DAY
