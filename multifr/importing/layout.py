@@ -110,7 +110,7 @@ class Layout:
         self._evidence.settle(self._kind, self._known, settled)
 
     def query(self) -> str:
-        if self._kind != "interactions" and not self.platform.name:
+        if self._kind != "interactions":
             check_kind(self._source.name, self._considered, self._kind)
         self._settle()
         roles, sides = self.roles, SIDES[self._kind]

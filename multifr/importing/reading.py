@@ -6,6 +6,7 @@ The file becomes the table `file`. The layout's query makes `mapped` of it, whos
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -107,10 +108,9 @@ class _Reader:
         try:
             result = self._query.run(file_bytes, is_trusted=self._options.sql is None)
             fields.find({} if self._options.sql is None else self._beside_the_query(result))
-            if not fields.has_lines:
-                source.unit = "the query's row"
+            numbered = source if fields.has_lines else replace(source, unit="the query's row")
             fields.parse(self._query.is_a_view)
-            judge = EventJudge(source, self._query, set(fields.given), self._options, reading)
+            judge = EventJudge(numbered, self._query, set(fields.given), self._options, reading)
             if self._kind == "interactions":
                 judge.name_guests()
             self._account_for_rows()

@@ -213,6 +213,8 @@ def _import_file(context: typer.Context) -> None:
     gc.disable()
     from multifr.cli.importing import import_file
 
+    if not gc.get_freeze_count():
+        gc.freeze()
     gc.enable()
     given = {name: value for name, value in context.params.items() if value is not None}
     path, dry_run, as_json = Path(given.pop("file")), given.pop("dry_run"), given.pop("json")
