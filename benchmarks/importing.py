@@ -1,9 +1,11 @@
 """An import's time over pandas' `read_csv` and `drop_duplicates`, and how a service with a model answers meanwhile.
 
     python -m benchmarks.importing [--rows 1000000 10000000] [--numeric] [--cache FOLDER]
+    python -m benchmarks.importing --alone --rows 500000
 
 The order lines are synthetic: twenty rows a user and a hundred an item on average, both skewed, in order of time.
 `--numeric` keeps only user, item and time, as whole numbers, which is the file that pandas reads fastest.
+`--alone` times the whole command in an empty home, without a service, on plain rows too: user, item and ISO time.
 
 Requests go on until the service has taken in the whole import. A write's lag runs from its reply to its user's first
 personal list, and the import's from the start of its reveal to that of the user whom the service would come to last.
@@ -177,13 +179,35 @@ def measure(rows: int, numeric: bool, cache: Path) -> tuple[float, float]:
     return seconds, cpu_seconds
 
 
+def measure_alone(rows: int, folder: Path) -> None:
+    """The least CPU time of three runs, over that of pandas with and without `drop_duplicates`."""
+    orders, numeric, plain = (folder / f"{name}.csv" for name in ("orders", "numeric", "plain"))
+    write_orders(orders, rows)
+    write_orders(numeric, rows, numeric=True)
+    duckdb.read_csv(str(orders)).select("customer_id, sku, ordered_at").write_csv(str(plain))
+    for path in (plain, orders, numeric):
+        runs = []
+        for run in range(3):
+            started = time.process_time()
+            pd.read_csv(path)
+            reading = time.process_time() - started
+            ours = run_import(Server(folder / f"{path.stem}-{run}"), path, numeric=True)[1]
+            runs.append((ours, run_peer(path)[1], reading))
+        ours, peer, reading = np.min(runs, axis=0)
+        print(f"{rows:,} rows, {path.stem}: {ours:.1f} CPU s, {ours / peer:.1f} times pandas', ", end="")
+        print(f"and {ours / reading:.1f} times that of its read_csv alone", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 10_000_000])
     parser.add_argument("--numeric", action="store_true")
+    parser.add_argument("--alone", action="store_true")
     parser.add_argument("--cache", type=Path, help="Keeps the files and the trained service for the next run.")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
+        if arguments.alone:
+            return measure_alone(arguments.rows[0], Path(folder))
         cache = (arguments.cache or Path(folder)) / ("numeric" if arguments.numeric else "orders")
         times = np.array([measure(rows, arguments.numeric, cache) for rows in arguments.rows])
     if len(times) > 1:

@@ -17,7 +17,6 @@ from multifr.store.rows import MAX_ATTRIBUTES, attribute_name
 NAMEABLE = [option.name.removesuffix("_col") for option in fields(Options) if option.name.endswith("_col")]
 NAMEABLE.remove("ignore")
 SIDES: dict[Kind, tuple[str, ...]] = {"interactions": ("user", "item"), "users": ("user",), "items": ("item",)}
-_ARRAYS = {"items", "lineitems", "orderitems", "products", "lines", "itemids", "productids", "skus", "contentids"}
 
 
 @dataclass
@@ -31,6 +30,10 @@ class Roles:
 
     def first(self, role: str) -> Column | None:
         return next(iter(self.of.get(role, ())), None)
+
+    def is_named(self, role: str) -> bool:
+        """By an option, or as in the API."""
+        return role in self.named or any(column.key == role for column in self.of.get(role, ()))
 
     def add(self, column: Column, role: str) -> None:
         self.of.setdefault(role, []).append(column)
@@ -63,27 +66,6 @@ def header_score(kind: Kind, options: Options, row: Row) -> int:
             {(quoted or word).lower() for quoted, word in words} & {cell.strip().lower() for cell in row} - {""}
         )
     return score
-
-
-def array_of_items(columns: Sequence[Column], options: Options) -> Column | None:
-    """A field of the records in an event's array of items, or its plain array of their ids."""
-    if options.item_col:
-        found = matches(columns, options.item_col)
-        return found[0] if len(found) == 1 and (found[0].array or found[0].is_list) else None
-    ids = item_ids()
-    arrays = (column for column in columns if column.array or column.is_list)
-    return next(
-        (
-            each
-            for each in arrays
-            if bare((each.array or each.path)[-1]) in _ARRAYS | ids | {"item", "product"} or each.key in ids
-        ),
-        None,
-    )
-
-
-def item_ids() -> set[str]:
-    return set().union(*names.essential_names("interactions")["item"][: names.BARE_WORD_TIER])
 
 
 def ignored(columns: Sequence[Column], options: Options) -> list[Column]:

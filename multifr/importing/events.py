@@ -54,6 +54,7 @@ _SHARED_IDS = """
     FROM events WHERE event_id IS NOT NULL GROUP BY event_id HAVING count(*) > 1;
     CREATE TABLE repeats AS
     SELECT events.rowid AS place FROM events JOIN shared_ids USING (event_id) WHERE events.rowid > place"""
+_WITHOUT_REVENUE = "SELECT count_if(revenue IS NULL AND positive AND event_type = 'purchase') FROM events"
 _COUNTED = "(FROM events WHERE rowid NOT IN (FROM repeats))"
 _SHARE_TOTALS = """
     UPDATE events SET revenue = share FROM (
@@ -214,6 +215,8 @@ class EventJudge:
             reading.notes.append("The rows are undated. If a column holds their time, name it with --time-col.")
         elif undated := self._run("SELECT count_if(timestamp IS NULL) FROM events")[0][0]:
             reading.notes.append(f"{undated:,} rows have no time, and count as older than all others.")
+        if reading.revenue and (unpaid := self._run(_WITHOUT_REVENUE)[0][0]) and "order_total" not in self._fields:
+            reading.notes.append(f"{unpaid:,} purchases have no revenue.")
         fields = ("line", "user_id", "item_id", "timestamp", "event_type", "value", "revenue", "positive", "returned")
         for row in self._run(f"SELECT {', '.join(fields)} FROM events LIMIT {_SAMPLE_ROWS}"):
             shown = {"timestamp": _iso(row[3]), "user_id": row[1].replace(GUEST_PREFIX, "guest ")}

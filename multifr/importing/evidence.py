@@ -234,7 +234,7 @@ class Evidence:
         in_name = next((each for each in (time, clock) if each and _ZONE_IN_NAME.search(each.name)), None)
         if not zones and not in_name:
             return None
-        cells = [at_time(cell, clock and "12:00") for cell in self._cells(time)[:_DATES_TRIED]]
+        cells = [at_time(cell, "12:00" if clock else None) for cell in self._cells(time)[:_DATES_TRIED]]
         options = replace(self._options, time_format=self._options.time_format or "day-first")
         if _times(cells, options) == _times(cells, replace(options, timezone="+09:00")):
             return None

@@ -48,8 +48,8 @@ FIELDS = {
 }
 _VECTOR = TypeAdapter(Vector)
 _PLAIN_ID = r"""
-    strlen({0}) <= {1} AND regexp_full_match({0}, '[\w@#:/.-]+|\w[\w -]*\w')
-    AND NOT ends_with({0}, '.0')"""
+    strlen({0}) <= {1} AND NOT ends_with({0}, '.0')
+    AND (regexp_full_match({0}, '[\w@#:/.-]+') OR regexp_full_match({0}, '[\w\pL]([\w\pL -]*[\w\pL])?'))"""
 _USUAL_TIME = r"""CASE
     WHEN regexp_full_match(@, '(19|2[01])\d\d-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,6})?(Z|\+00|\+00:00)?)?')
         THEN epoch_us(try_cast(@ AS TIMESTAMP)) / 1e6
@@ -78,7 +78,8 @@ class Fields:
         self.has_lines, self.origins = LINE in mapped.columns, renamed
         for name, kind in zip(mapped.columns, mapped.types, strict=True):
             prefix, dot, attribute = name.partition(".")
-            found = {field: (quoted(name), kind) for field, column in renamed.items() if column == name}
+            found: dict[str, tuple[str, object]] = {}
+            found |= {field: (quoted(name), kind) for field, column in renamed.items() if column == name}
             if name.lower() in known or (dot and prefix.lower() in prefixes):
                 found[prefix.lower() + dot + attribute.strip()] = quoted(name), kind
             elif name.lower() in prefixes and kind.id == "struct":

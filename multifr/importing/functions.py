@@ -98,9 +98,9 @@ class Functions:
 
     def usual_number(self, text: str, is_typed: str, limit: float = 1e300) -> str:
         """Three digits after a point could be thousands, unless the column has a type."""
-        fraction = "" if self._options.decimal == "," else r"(\.(\d\d?|\d{4,}))?"
+        fraction = rf"([{self._options.decimal or '.,'}](\d\d?|\d{{4,}}))?"
         is_usual = rf"({is_typed} OR regexp_full_match({text}, '-?\d{{1,15}}{fraction}'))"
-        number = f"try_cast({text} AS DOUBLE)"
+        number = f"try_cast(replace({text}, ',', '.') AS DOUBLE)"
         return f"if({is_usual} AND abs({number}) <= {limit}{none_of(text, self._options.missing)}, {number}, NULL)"
 
     def _number(self, cell: str) -> float | None:

@@ -1,15 +1,15 @@
 """Writing the query for a file that came without one."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 from multifr.data.event_types import stored_type
 from multifr.data.groups import fold
 from multifr.errors import InvalidInput
 from multifr.importing import names
-from multifr.importing.columns import SIDES, array_of_items, by_names, by_options, groups_prefix, ignored, item_ids
+from multifr.importing.columns import SIDES, by_names, by_options, groups_prefix, ignored
 from multifr.importing.evidence import Evidence, Known
 from multifr.importing.kinds import CALLED, check_kind, likely_kind
+from multifr.importing.nesting import Lines, lines_of
 from multifr.importing.options import Kind, Options
 from multifr.importing.platforms import Expression, Platform, platforms_of
 from multifr.importing.source import Column, Source
@@ -36,7 +36,7 @@ FIELD_OF_ROLE = {
 _SETTLED_BY = {field: {role} for role, field in FIELD_OF_ROLE.items()} | {
     "event_type": {"event type", "event"},
     "revenue": {"revenue", "price", "total", "sign"},
-    "numbers.price": {"price", "sale price", "sale start", "sale end"},
+    "numbers.price": {"price", "sale price", "sale start", "sale end", "sale period"},
     "in_stock": {"available", "in stock", "sold out", "backorders", "tracker", "count"},
 }
 
@@ -46,44 +46,15 @@ class Layout:
         self._source, self._kind, self._options = source, kind, options
         left_out = ignored(source.columns, options)
         self.platform = next((each for each in platforms_of(source.columns, left_out) if each.kind == kind), Platform())
-        self._rows, self._own_item = self.platform.rows, dict[Column, Column]()
-        self.roles = by_options(self._visible_columns(), left_out, kind, options)
+        lines = Lines(self.platform.rows, [column for column in source.columns if not column.array])
+        if kind == "interactions" and lines.rows == "file":
+            lines = lines_of(source.columns, options.item_col) or lines
+        self._rows, self._stand_ins = lines.rows, lines.stand_ins
+        self.roles = by_options(lines.columns, left_out, kind, options)
         self._given = self._take_from_platform()
         self._evidence = Evidence(source, self.roles, options)
         self.notes = self._evidence.notes
         self._known, self._considered = known, [column for column in source.columns if column not in left_out]
-
-    def _visible_columns(self) -> list[Column]:
-        """An event that holds an array of items becomes a row for each, whose fields hide the event's own."""
-        columns = self._source.columns
-        outer = [column for column in columns if not column.array]
-        is_open = self._kind == "interactions" and self._rows == "file"
-        if not is_open or not (found := array_of_items(columns, self._options)):
-            return outer
-        array = found.array or found.path
-        inner = [column for column in columns if column.array == array] or [Column((*array,), False, array, "itemid")]
-        if item_ids().isdisjoint(column.key for column in inner):
-            inner = [replace(column, known_as="itemid") if column.key == "id" else column for column in inner]
-        outer = [column for column in outer if column.path != array]
-        own = next((column for column in outer if column.key in item_ids()), None)
-        for column in inner:
-            twin = (
-                own
-                if column.key in item_ids()
-                and own not in self._own_item.values()
-                and (column.key == (own or column).key or column.known_as)
-                else None
-            )
-            if twin := twin or next((each for each in outer if each.key == column.key), None):
-                outer.remove(twin)
-                self._own_item |= {column: twin} if own else {}
-        lines = quoted(*array) if own is None else f"if({own.sql} is null, {quoted(*array)}, null)"
-        lines = f"unnest(if(len({lines}) > 0, {lines}, [null])) as {quoted(array[-1])}"
-        self._rows = f"(select * replace ({lines}) from file)" if len(array) == 1 else f"(select *, {lines} from file)"
-        # These describe the whole event, and would be misread on each of its lines.
-        whole = {"revenue": "ordertotal", "value": "ordervalue", "eventid": "-"}
-        whole |= {"id": "orderref"} if names.plain(array[-1]) in ("lineitems", "orderitems") else {}
-        return [replace(column, known_as=whole.get(column.key, "")) for column in outer] + inner
 
     def _take_from_platform(self) -> dict[str, Expression]:
         """Where its field is a mere column, that column gets the role. The options overrule it."""
@@ -118,9 +89,14 @@ class Layout:
         if (clock := self._first("time of day")) and fields["timestamp"]:
             fields["timestamp"] = f"at_time({fields['timestamp']}, {clock})"
         fields |= self._of_events() if self._kind == "interactions" else self._of_items()
+        opposite = any(
+            column.key in names.BEARINGS["withdrawn"] | names.BEARINGS["sold out"]
+            for column in roles.of.get("available", ())
+        )
+        fields["available"] = _call("least", *self._each("available", "flag_against" if opposite else "flag"))
         for field, expression in self._given.items():
             others = [fields.get(field), expression.sql] if field in ("offered", "cancelled") else [expression.sql]
-            fields[field] = _call("least" if field == "offered" else "greatest", others)
+            fields[field] = _call("least" if field == "offered" else "greatest", *others)
         fields |= {field: self._attribute(field, column) for field, column in roles.attributes.items()}
         guests = self._kind == "interactions" and (fields["session_id"] or (self.platform.name and fields["order_id"]))
         if lacking := [side for side in sides if not fields[f"{side}_id"] and not (side == "user" and guests)]:
@@ -147,7 +123,7 @@ class Layout:
         return f"{self._source.name} has no {sought} among {listed(c.name for c in self._source.columns)}. {remedy}."
 
     def _sql(self, column: Column) -> str:
-        own = self._own_item.get(column)
+        own = self._stand_ins.get(column)
         return f"coalesce(as_text({column.sql}), as_text({own.sql}))" if own else column.sql
 
     def _each(self, role: str, function: str = "") -> list[str]:
@@ -158,51 +134,40 @@ class Layout:
         return next(iter(self._each(role, function)), None)
 
     def _of_events(self) -> dict[str, str | None]:
-        roles, types = self.roles, self._each("event type")
-        value = roles.first("value")
-        quantity = next(
-            (each for each in (value, *roles.of.get("sign", ())) if each and names.is_quantity(each.key)), None
-        )
-        units = f"coalesce(number({self._sql(quantity)}), 1)" if quantity else "1"
-        revenue = (
-            self._first("revenue")
-            if "revenue" in roles.named or (roles.first("revenue") or Column(("",))).key == "revenue"
-            else None
-        )
-        if revenue is None and (revenue := self._first("revenue", "try_number") or self._first("price", "try_number")):
-            revenue += f" * {units}" if "revenue" not in roles.of and quantity else ""
-            revenue = self._if_sale(revenue)
-        flags, order = self._each("returned", "has_happened"), self._first("order")
+        """On an order's line, a flag for a return says what became of that order."""
+        each, types, order = self._each, self._each("event type"), self._first("order")
+        counts = (column for role in ("value", "sign") for column in self.roles.of.get(role, ()))
+        units = next((f"coalesce(number({self._sql(c)}), 1)" for c in counts if names.is_quantity(c.key)), "1")
+        flags, clicks = each("returned", "has_happened"), each("clicked", "flag")
         returned = [f"{flag} and {order} is null" if order else flag for flag in flags]
-        returned += [f"event_type({other}) = 'return'" for other in types[1:]] + self._each("sign", "is_negative")
-        cancelled = [*(flags if order else ())]
-        cancelled += [
-            f"{'is_given' if each.key.endswith('reason') else 'has_happened'}({each.sql})"
-            for each in roles.of.get("undone", ())
-        ]
-        if undone := self._each("units undone", "number"):
-            cancelled.append(f"{' + '.join(f'abs(coalesce({each}, 0))' for each in undone)} >= greatest({units}, 1)")
+        returned += [f"event_type({other}) = 'return'" for other in types[1:]] + each("sign", "is_negative")
+        cancelled = flags * bool(order) + each("undone", "has_happened") + each("reason", "is_given")
+        if undone := " + ".join(f"abs(coalesce({count}, 0))" for count in each("units undone", "number")):
+            cancelled.append(f"{undone} >= greatest({units}, 1)")
         chosen, liked = self._liked_events()
-        for status in self._each("status"):
+        for status in each("status"):
             cancelled.append(f"not ({liked} or stands({status}))" if status == chosen else f"is_cancelled({status})")
-        passed = [f"if({each} = false, 'impression', null)" for each in self._each("clicked", "flag")]
-        event_type = _call(
-            "coalesce", [*(f"as_text({each})" if len(types + passed) > 1 else each for each in types), *passed]
-        )
+        kinds = each("event type", "as_text" if len(types + clicks) > 1 else "")
         return {
-            "event_type": event_type,
-            "revenue": revenue,
-            "order_total": (total := self._first("total", "try_number")) and self._if_sale(total),
-            "positive": _call(
-                "least", [liked, *self._each("positive", "flag"), *(self._each("clicked", "flag") if types else ())]
-            ),
+            "event_type": _call("coalesce", *kinds, *(f"if(not {click}, 'impression', null)" for click in clicks)),
+            "revenue": self._revenue(units),
+            "order_total": self._if_sale(self._first("total", "try_number")),
+            "positive": _call("least", liked, *each("positive", "flag"), *(clicks if types else ())),
             "returned": " or ".join(returned),
             "cancelled": " or ".join(cancelled),
-        } | self._available()
+        }
 
-    def _if_sale(self, amount: str) -> str:
+    def _revenue(self, units: str) -> str | None:
+        if self.roles.is_named("revenue"):
+            return self._first("revenue")
+        price = self._first("price", "try_number")
+        return self._if_sale(
+            self._first("revenue", "try_number") or (price and f"{price} * {units}".removesuffix(" * 1"))
+        )
+
+    def _if_sale(self, amount: str | None) -> str | None:
         """A view has a price too."""
-        return f"if(is_sale({kind}), {amount}, null)" if (kind := self._first("event type")) else amount
+        return f"if(is_sale({kind}), {amount}, null)" if amount and (kind := self._first("event type")) else amount
 
     def _liked_events(self) -> tuple[str | None, str | None]:
         """The column in which --positive-events are sought, and the condition."""
@@ -230,46 +195,24 @@ class Layout:
 
     def _of_items(self) -> dict[str, str | None]:
         """Any column's no holds, except that a count gives way where the row says that the item sells without stock."""
-        roles = self.roles
-        counted = _call(
-            "least", [*self._each("count", "flag"), _call("greatest", self._each("count at a place", "flag"))]
-        )
-        for tracker in self._each("tracker", "is_given") if counted else ():
+        each, first = self._each, self._first
+        counted = _call("least", *each("count", "flag"), _call("greatest", *each("count at a place", "flag")))
+        for tracker in each("tracker", "is_given") if counted else ():
             counted = f"if({tracker}, {counted}, null)"
-        backorders = [f"nullif({each}, false)" for each in self._each("backorders", "flag")]
-        stocked = _call("coalesce", [_call("least", self._each("in stock", "flag")), *backorders, counted])
-        statuses = self._each("status", "is_offered")
-        fields = {
-            "offered": _call(
-                "least", [*self._each("offered", "flag"), *self._each("withdrawn", "flag_against"), *statuses]
-            ),
-            "in_stock": _call(
-                "least", [stocked, *self._each("sold out", "flag_against"), *self._each("status", "is_in_stock")]
-            ),
+        backorders = [f"nullif({allowed}, false)" for allowed in each("backorders", "flag")]
+        stocked = _call("coalesce", _call("least", *each("in stock", "flag")), *backorders, counted)
+        offers = each("offered", "flag") + each("withdrawn", "flag_against") + each("status", "is_offered")
+        sale, since, until = first("sale price", "try_number"), first("sale start"), first("sale end")
+        if sale and (period := first("sale period") or since or until):
+            dates = f"{period}, {period}" if "sale period" in self.roles.of else f"{since or 'null'}, {until or 'null'}"
+            sale = f"if(is_current({dates}), {sale}, null)"
+        price = _call("least", sale and f"nullif({sale}, 0)", first("price", "try_number"))
+        return {
+            "description": first("description", "" if self.roles.is_named("description") else "plain_text"),
+            "offered": _call("least", *offers),
+            "in_stock": _call("least", stocked, *each("sold out", "flag_against"), *each("status", "is_in_stock")),
+            "numbers.price": None if "numbers.price" in map(fold, self.roles.attributes) else price,
         }
-        if (
-            (description := roles.first("description"))
-            and description.key != "description"
-            and "description" not in roles.named
-        ):
-            fields["description"] = f"plain_text({description.sql})"
-        sale = self._first("sale price", "try_number")
-        if sale and (start := self._first("sale start") or self._first("sale end")):
-            end = self._first("sale end") or (start if "effective" in start.lower() else "null")
-            sale = f"if(is_current({self._first('sale start') or 'null'}, {end}), {sale}, null)"
-        if "numbers.price" not in map(fold, roles.attributes):
-            fields["numbers.price"] = _call(
-                "least", [sale and f"nullif({sale}, 0)", self._first("price", "try_number")]
-            )
-        return fields | self._available()
-
-    def _available(self) -> dict[str, str | None]:
-        opposites = names.BEARINGS["withdrawn"] | names.BEARINGS["sold out"]
-        flags = [
-            f"{'flag_against' if each.key in opposites else 'flag'}({each.sql})"
-            for each in self.roles.of.get("available", ())
-        ]
-        return {"available": _call("least", flags)}
 
     def _attribute(self, field: str, column: Column) -> str:
         if not field.startswith(f"{groups_prefix(self._kind, 'item')}.") or self._kind == "users":
@@ -288,7 +231,7 @@ class Layout:
         roles, order = self.roles, self._first("order")
         shared = [
             each
-            for role in ("user", "session", "time", "time of day", "zone", "status", "undone")
+            for role in ("user", "session", "time", "time of day", "zone", "status", "undone", "reason")
             for each in roles.of.get(role, ())
         ]
         shared += [column for field, column in roles.attributes.items() if field.startswith("user_")]
@@ -300,6 +243,6 @@ class Layout:
             self._rows = "(\n  select * replace (\n    " + ",\n    ".join(filled) + f")\n  from file window {window})"
 
 
-def _call(function: str, arguments: Iterable[str | None]) -> str | None:
+def _call(function: str, *arguments: str | None) -> str | None:
     given = [argument for argument in arguments if argument]
     return f"{function}({', '.join(given)})" if len(given) > 1 else next(iter(given), None)

@@ -87,9 +87,10 @@ EVERY = {
     "status": _names(f"{_ACTS} transaction order financial payment item", "status")
     | _names("status statut estado stato bestellstatus zahlungsstatus"),
     "returned": _names("returned return isreturn refund isrefund"),
-    "undone": _names(f"{_UNDOINGS} cancel cancellation refund return", "at", "on", "date", "reason")
+    "undone": _names(f"{_UNDOINGS} cancel cancellation refund return", "at", "on", "date")
     | _names("return refund returnrefund", "status")
     | {prefix + word for prefix in ("", "is", "date") for word in _UNDOINGS.split()} - {"returned"},
+    "reason": _names(f"{_UNDOINGS} cancel cancellation refund return", "reason"),
     "units undone": _names("qty quantity", *_UNDOINGS.split()) | _names(_UNDOINGS, "qty", "quantity"),
     "sign": _QUANTITIES | _PRICES | _REVENUES | _names("revenue total amount betrag"),
 }
@@ -182,8 +183,9 @@ def optional_names(kind: Kind) -> dict[str, Tiers]:
             "sale price": (set(), _names("sale special discounted offer", "price")),
             "sale start": (
                 set(),
-                _names("salepriceeffectivedate specialpricefromdate specialfromdate datesalepricestarts"),
+                _names("specialpricefromdate specialfromdate datesalepricestarts"),
             ),
+            "sale period": (set(), {"salepriceeffectivedate"}),
             "sale end": (set(), _names("specialpricetodate specialtodate datesalepriceends")),
         }
     return {}

@@ -69,10 +69,7 @@ class Source:
     def table(self, array: FieldPath = (), rows: int | None = None) -> str:
         """The file or its first rows, with a row for each element of the array."""
         table = "file" if rows is None else f"(FROM file LIMIT {rows})"
-        if not array:
-            return table
-        lines = f"unnest({quoted(*array)}) AS {quoted(array[-1])}"
-        return f"(SELECT * REPLACE ({lines}) FROM {table})" if len(array) == 1 else f"(SELECT *, {lines} FROM {table})"
+        return unnested(array, quoted(*array), table) if array else table
 
     def cells(self, column: Column, rows: int | None = None) -> str:
         """A subquery of each `text` in the column, or in its first rows, and its line."""
@@ -82,6 +79,12 @@ class Source:
         """In the order in which they first come."""
         found = f"SELECT text FROM {self.cells(column, rows)} WHERE text != '' GROUP BY text ORDER BY min({LINE}), text"
         return [text for (text,) in self.workspace.run(f"{found} LIMIT {most}")]
+
+
+def unnested(array: FieldPath, elements: str, table: str) -> str:
+    """A subquery in which the array's last name stands for each of the elements."""
+    each = f"unnest({elements}) as {quoted(array[-1])}"
+    return f"(select * replace ({each}) from {table})" if len(array) == 1 else f"(select *, {each} from {table})"
 
 
 def _leaves(path: FieldPath, kind: Any, array: FieldPath = ()) -> Iterator[Column]:

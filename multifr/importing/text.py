@@ -69,10 +69,14 @@ class TextFile:
 
     def lines(self) -> Iterator[str]:
         """Files that were joined end to end have a byte order mark each."""
+        with self.text() as stream:
+            yield from (line.removeprefix("\ufeff") for line in stream)
+
+    @contextmanager
+    def text(self) -> Iterator[IO[str]]:
         try:
             with self.open() as stream:
-                for line in io.TextIOWrapper(stream, self.encoding, newline=""):
-                    yield line.removeprefix("\ufeff")
+                yield io.TextIOWrapper(stream, self.encoding, newline="")
         except LookupError as error:
             raise InvalidInput(f"--encoding {self.encoding} is unknown. Give one such as utf-8 or cp1250.") from error
         except UnicodeError as error:
@@ -139,37 +143,38 @@ def _rows(file: TextFile, separator: str, options: Options) -> Rows:
 
 
 def _load_at_once(file: TextFile, separator: str, options: Options, workspace: Workspace, top: int, width: int) -> bool:
-    """DuckDB reads what `_rows` does, far sooner, where each line below the `top` ones is a whole row in UTF-8."""
-    if codecs.lookup(file.encoding).name != "utf-8" or len(separator.encode()) > 1 or separator == " ":
+    """DuckDB reads what `_rows` does, far sooner, where each line below the `top` ones is a whole row."""
+    if len(separator.encode()) > 1 or separator == " ":
         return False
-    lines, block = 0, b""
-    with file.open() as stream:
-        while more := stream.read(_BUFFER_BYTES) + stream.readline():
-            block = more if block else more.removeprefix(codecs.BOM_UTF8)
-            # The two readers differ on these.
-            if b"\0" in block or (
-                b'"' in block and any(spaced in b"\n" + block for spaced in _spaced_quotes(separator))
+    copy, lines = workspace.folder / "utf-8.csv", 0
+    # The two readers differ on these.
+    spaced = [f'{before} "' for before in (separator, "\n", " ")] + [f'" {separator}', '" \n', '" \r']
+    is_plain = codecs.lookup(file.encoding).name == "utf-8" and not file.gzipped
+    with file.text() as stream, copy.open("w", encoding="utf-8", newline="") as written:
+        while block := stream.read(_BUFFER_BYTES) + stream.readline():
+            if (
+                "\0" in block
+                or "\ufeff" in block[lines == 0 :]
+                or ('"' in block and any(odd in f"\n{block}" for odd in spaced))
             ):
                 return False
-            if (b"\xef" in block and codecs.BOM_UTF8 in block) or (
-                b"\r" in block and block.count(b"\r") != block.count(b"\r\n")
-            ):
+            if "\r" in block and block.count("\r") != block.count("\r\n"):
                 return False
-            lines += block.count(b"\n") + (not block.endswith(b"\n"))
+            lines += block.count("\n") + (not block.endswith("\n"))
+            written.write("" if is_plain else block)
     workspace.make_room_for(rows=lines)
     load = f"""
         INSERT INTO cells BY NAME SELECT * EXCLUDE (ordinality), ordinality + {top} AS {LINE} FROM read_csv(
-            $1, columns = $2, delim = $3, quote = $4, escape = $4, compression = $5, skip = {top}, header = false,
-            auto_detect = false, hive_partitioning = false) WITH ORDINALITY"""
+            $1, columns = $2, delim = $3, quote = $4, escape = $4, skip = {top}, header = false, auto_detect = false,
+            hive_partitioning = false) WITH ORDINALITY"""
     columns, quote = {f"c{place}": "TEXT" for place in range(width)}, "" if options.no_quotes else '"'
-    given = linked(file.path, workspace), columns, separator, quote, "gzip" if file.gzipped else "none"
-    with suppress(duckdb.InvalidInputException, duckdb.ConversionException, duckdb.BinderException):
-        return workspace.number(load, *given) == lines - top
-    return False
-
-
-def _spaced_quotes(separator: str) -> list[bytes]:
-    return [f'{before} "'.encode() for before in (separator, "\n", " ")] + [f'" {separator}'.encode()]
+    try:
+        path = linked(file.path, workspace) if is_plain else str(copy)
+        return workspace.number(load, path, columns, separator, quote) == lines - top
+    except (duckdb.InvalidInputException, duckdb.ConversionException, duckdb.BinderException):
+        return False
+    finally:
+        copy.unlink()
 
 
 def linked(path: Path, workspace: Workspace) -> str:
