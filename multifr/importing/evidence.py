@@ -55,6 +55,18 @@ class Evidence:
             self._place_total()
         if kind == "items":
             self._doubt_item_columns()
+            self._doubt_bare_ids(known)
+
+    def _doubt_bare_ids(self, known: Known) -> None:
+        """Where no name tells customers from products, the stored ids may."""
+        item = self._roles.first("item")
+        if item and item.key == "id" and self._roles.of.keys() <= {"item", "title", "created"} - self._roles.named:
+            ids = self._read(item, CellReader.id)
+            if len(ids) >= _ENOUGH_ROWS and known("user", ids) > 0.9 and not known("item", ids):
+                raise InvalidInput(
+                    f"{self._source.name}: this looks like customers, not items: its ids are those of stored users. "
+                    f"Import it as users. If it does hold items, pass --item-col {item.name!r}."
+                )
 
     def _read(self, column: Column, convert: Callable[[CellReader, str], Any]) -> list[Any]:
         """The different cells that are not missing, or none if one cannot be read so."""

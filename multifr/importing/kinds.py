@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from multifr.errors import InvalidInput
 from multifr.importing import names
 from multifr.importing.options import Kind
+from multifr.importing.platforms import platforms_of
 from multifr.importing.source import Column
 from multifr.importing.sql import listed
 
@@ -17,6 +18,9 @@ def likely_kind(columns: Sequence[Column]) -> tuple[str | None, list[Column]]:
     def named(*tiers: set[str]) -> list[Column]:
         return [column for column in columns if any(column.key in tier for tier in tiers)]
 
+    for platform in platforms_of(columns):
+        if platform.kind == "interactions":
+            return platform.kind, list({each: 0 for field in platform.fields.values() for each in field.columns})
     usual, of_items = names.essential_names("interactions"), names.optional_names("items")
     user_ids, item_ids = (named(*usual[side][: names.BARE_WORD_TIER]) for side in ("user", "item"))
     people, things = named(*usual["user"], *names.SESSIONS), named(*usual["item"])
@@ -36,8 +40,9 @@ def likely_kind(columns: Sequence[Column]) -> tuple[str | None, list[Column]]:
         and (item_ids or acts or named({"item", "product"}) or len(columns) <= 3)
     ):
         return "interactions", people + things
+    personal = named(names.PERSONAL)
     has_events = named(names.EVENT_TYPES, {"event", "eventname"})
-    if not item_ids and not wares and not has_events and (telling := user_ids + named(names.PERSONAL)):
+    if not item_ids and not has_events and (not wares or len(personal) > 1) and (telling := user_ids + personal):
         return "users", telling
     return (
         ("items", telling) if not people and (telling := item_ids + stock + named(*of_items["price"])) else (None, [])

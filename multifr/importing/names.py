@@ -117,9 +117,10 @@ LISTS = _names("tags categories genres keywords collections labels topics colors
 
 
 ZONES = re.compile(r".*(timezone(name|offset)?|zeitzone|fuseauhoraire|zonahoraria)|tz|(utc|gmt|tz)offset")
-BUYERS = re.compile("customer|client|buyer|shopper|kunde|visitor|session|reviewer|listener")
+BUYERS = re.compile("email|customer|client|buyer|shopper|kunde|visitor|session|reviewer|listener")
 CHARGES = re.compile(r"shipping|freight|postage|tax|vat$|versand")
 PERSONAL = _names("email emailaddress firstname lastname surname fullname birthday birthdate dateofbirth vorname")
+PERSONAL |= _names("birthyear dob lastlogin") | _names("signup signedup registered registration", "", "at", "date")
 
 SESSIONS: Tiers = (
     {"sessionid"},

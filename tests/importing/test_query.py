@@ -178,6 +178,16 @@ def test_what_is_in_doubt_stops_the_import_and_the_remedy_works(read, content, k
     assert getattr(read(content, kind, **remedy), field) == expected
 
 
+def test_a_platforms_orders_and_stored_customers_are_no_items(read, load):
+    with pytest.raises(InvalidInput, match="this looks like orders"):
+        read("Name,Lineitem sku,Lineitem price\n#1,a,3\n", "items")
+    load("user,item\n" + "".join(f"{n},a\n" for n in range(20)))
+    people = "id,name\n" + "".join(f"{n},Ann\n" for n in range(20))
+    with pytest.raises(InvalidInput, match="this looks like customers"):
+        load(people, "items")
+    assert load(people, "items", item_col="id").new_items == 20
+
+
 def test_what_only_resembles_a_doubt_is_read(read):
     assert read(ZONED.replace(":00,", ":00Z,")).times == [1706662800]
     assert read("session_id,item\n0,a\n0,b\n1,a\n").report.guests == 2
