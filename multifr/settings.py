@@ -65,6 +65,10 @@ class Settings(BaseSettings):
         return secret
 
     @property
+    def has_data(self) -> bool:
+        return bool(self.database_url) or (self.home / "records.db").exists()
+
+    @property
     def webhook_key(self) -> bytes:
         return _decoded(self.webhook_secret)
 

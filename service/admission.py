@@ -50,6 +50,10 @@ class LongTasks:
     def __init__(self, at_once: int, least: int) -> None:
         self._lane, self._running = Lane(least, most=64), asyncio.Semaphore(at_once)
 
+    @property
+    def is_full(self) -> bool:
+        return self._running.locked()
+
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
         if not self._lane.enter():

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
@@ -14,9 +14,11 @@ from multifr.service.routing import needs
 from multifr.service.runtime import Runtime, RuntimeDep
 from multifr.store.database import Database
 from multifr.store.entities import profiles
+from multifr.store.entities.listing import read_items
 from multifr.store.events.interactions import add_interactions
 from multifr.store.log import removal
 from multifr.store.rows import MAX_BATCH, Interaction, Item, Strict, User
+from multifr.store.schema import items
 from multifr.store.users.erasure import erase_guest, erase_user
 from multifr.store.users.guests import guest_id
 
@@ -64,6 +66,11 @@ class StoredItem(BaseModel):
     numbers: dict[str, float] = Field(examples=[{"price": 12.5}])
     available: bool = Field(examples=[True])
     groups: dict[str, str | list[str]] = Field(examples=[{"provider": "indie", "colour": ["blue", "white"]}])
+
+
+class ItemPage(BaseModel):
+    items: list[StoredItem]
+    next_cursor: str | None = Field(description="Null on the last page.", examples=["100"])
 
 
 @router.post("/interactions", openapi_extra=needs("write"))
@@ -115,6 +122,18 @@ async def _erase(runtime: Runtime, erase: Callable[[Database, str], int], user_i
         # An id that was never stored may still have been served lists.
         await run_in_threadpool(removal.erase, runtime.store, key, user_id)
         runtime.has_erased.set()
+
+
+@router.get("/items", openapi_extra=needs("audit"))
+async def list_items(
+    runtime: RuntimeDep,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    cursor: Annotated[str, Query(pattern="^[0-9]{1,9}$", description="The `next_cursor` of the page before.")] = "0",
+) -> ItemPage:
+    """The stored items, oldest first. One that is there throughout is on exactly one page."""
+    found = await runtime.read(read_items, items.c.key >= int(cursor), limit + 1)
+    following = str(found.popitem()[0]) if len(found) > limit else None
+    return ItemPage(items=[StoredItem(**item) for item in found.values()], next_cursor=following)
 
 
 @router.get("/items/{item_id:text}", openapi_extra=needs("audit"))

@@ -93,7 +93,7 @@ def connect(settings: Settings, *, trainer: bool = False) -> Iterator[Client]:
 
 
 def require_data(settings: Settings) -> None:
-    if not settings.database_url and not (settings.home / "records.db").exists():
+    if not settings.has_data:
         raise NotFound(
             f"There is no data in {settings.home}. Run `multifr import` first, set MULTIFR_HOME to your data folder, "
             "or set MULTIFR_URL to a running service."

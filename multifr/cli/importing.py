@@ -1,31 +1,85 @@
 """Running an import in a terminal: its progress and its report."""
 
 import gc
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import typer
+from sqlalchemy import inspect
 
 from multifr.cli.stopping import holding_signals, unwinding_on_sigterm
-from multifr.cli.terminal import print_json, progress_bar, say
+from multifr.cli.terminal import note, print_json, progress_bar, say
 from multifr.cli.views.reading import print_reading
+from multifr.errors import Conflict, InvalidInput
+from multifr.importing.exported import read_export
 from multifr.importing.options import Kind, Options
 from multifr.importing.reading import read_file
 from multifr.importing.report import Reading
 from multifr.settings import Settings
+from multifr.store.database import Database
 from multifr.store.imports.batch import Progress
+from multifr.store.imports.effects import ImportEffects, NeedsConfirmation, Stored
 from multifr.store.imports.keys import stored_share
-from multifr.store.imports.storing import Stored, store_workspace
+from multifr.store.imports.storing import outcome_of, preview_workspace, store_workspace
 from multifr.store.imports.workspace import Workspace, open_workspace
+from multifr.store.migrate import current_revision
+from multifr.store.schema import RECORDS, changes
 from multifr.store.store import Store
+from multifr.store.undo.history import UNDO_DAYS
+
+# The parts of a report that the history keeps. The others may quote a customer's row.
+_KEPT = {
+    "file",
+    "format",
+    "columns",
+    "unused_columns",
+    "file_rows",
+    "rows",
+    "skipped",
+    "users",
+    "guests",
+    "guests_rows",
+}
+_KEPT |= {
+    "items",
+    "groups",
+    "positive",
+    "returned",
+    "cancelled",
+    "orders",
+    "revenue",
+    "revenue_left_out",
+    "first_time",
+    "last_time",
+}
 
 
-def import_file(path: Path, kind: Kind, options: Options, dry_run: bool, as_json: bool) -> None:
-    with _session() as (workspace, progress):
-        reading = read_file(path, kind, options, workspace, partial(progress, "Reading"), _stored_share)
-        stored = None if dry_run else _store(workspace, options, progress)
-    _report(kind, reading, stored, as_json)
+def import_file(
+    path: Path, kind: Kind, options: Options, dry_run: bool, as_json: bool, *, replace: bool = False, yes: bool = False
+) -> None:
+    try:
+        with _session() as (workspace, progress):
+            is_plain = options == Options(only_known=options.only_known)
+            reading = read_export(path, kind, workspace) if is_plain else None
+            known = partial(_stored_share, workspace)
+            reading = reading or read_file(path, kind, options, workspace, partial(progress, "Reading"), known)
+            if replace and not reading.rows:
+                raise InvalidInput(f"{reading.file} has no items, so it cannot replace the catalogue.")
+            if dry_run:
+                effects = _preview(workspace, progress, options, replace)
+            else:
+                effects = _store(workspace, progress, kind, reading, options, replace=replace, confirmed=yes)
+    except NeedsConfirmation as refusal:
+        # Asked only now, so that no other import waits for the answer.
+        if not sys.stdin.isatty() or not typer.confirm(f"{refusal.question} Go on?", err=True):
+            raise
+        return import_file(path, kind, options, dry_run, as_json, replace=True, yes=True)
+    _report(kind, reading, effects, as_json)
 
 
 def import_movielens(path_or_name: str, dry_run: bool, as_json: bool) -> None:
@@ -34,35 +88,79 @@ def import_movielens(path_or_name: str, dry_run: bool, as_json: bool) -> None:
     with _session() as (workspace, progress):
         frames = read_movielens(path_or_name)
         frames.load_into(workspace)
-        stored = None if dry_run else _store(workspace, Options(min_value=LOWEST_POSITIVE_RATING), progress)
-    reading = Reading(
-        path_or_name,
-        "MovieLens",
-        rows=len(frames.interactions),
-        users=len(frames.users),
-        items=len(frames.items),
-        positive=int(frames.interactions["positive"].sum()),
-        groups={
-            "user": {name: frames.users[name].nunique() for name in ("gender", "age")},
-            "item": {"genre": frames.items["genre"].explode().nunique()},
-        },
-    )
-    _report("interactions", reading, stored, as_json)
+        reading = Reading(
+            path_or_name,
+            "MovieLens",
+            rows=len(frames.interactions),
+            users=len(frames.users),
+            items=len(frames.items),
+            positive=int(frames.interactions["positive"].sum()),
+            groups={
+                "user": {name: frames.users[name].nunique() for name in ("gender", "age")},
+                "item": {"genre": frames.items["genre"].explode().nunique()},
+            },
+        )
+        options = Options(min_value=LOWEST_POSITIVE_RATING)
+        if dry_run:
+            effects = _preview(workspace, progress, options)
+        else:
+            effects = _store(workspace, progress, "interactions", reading, options)
+    _report("interactions", reading, effects, as_json)
 
 
-def _stored_share(side: str, ids: Sequence[str]) -> float:
-    """A dry run must neither create a store nor upgrade one."""
-    settings = Settings.load()
-    if not settings.database_url and not (settings.home / "records.db").exists():
+@contextmanager
+def _records_as_they_are(workspace: Workspace) -> Iterator[Database | None]:
+    """A dry run must neither create a store nor upgrade one. None for that of another release."""
+    if (settings := Settings.load()).has_data:
+        with Store.open(settings, migrated=True) as store:
+            if store.records.fetch(lambda connection: inspect(connection).has_table(changes.name)):
+                try:
+                    store.records.fetch(current_revision, "records")
+                except Conflict:
+                    yield None
+                else:
+                    yield store.records
+                return
+    with closing(Database.at_path(workspace.folder / "empty.db")) as empty:
+        with empty.write() as connection:
+            RECORDS.create_all(connection)
+        yield empty
+
+
+def _stored_share(workspace: Workspace, side: str, ids: Sequence[str]) -> float:
+    if not Settings.load().has_data:
         return 0
-    with Store.open(settings, migrated=True) as store:
-        return stored_share(store.records, side, ids)
+    with _records_as_they_are(workspace) as records:
+        return stored_share(records, side, ids) if records else 0
 
 
-def _store(workspace: Workspace, options: Options, progress: Progress) -> Stored:
+def _preview(workspace: Workspace, progress: Progress, options: Options, replace: bool = False) -> ImportEffects | None:
+    def checking(stage: str, done: int, total: int | None) -> None:
+        progress(stage.replace("Storing", "Checking", 1), done, total)
+
+    with _records_as_they_are(workspace) as records:
+        if records is None:
+            return None
+        return preview_workspace(records, workspace, checking, only_known=options.only_known, replace=replace)
+
+
+def _store(
+    workspace: Workspace, progress: Progress, kind: Kind, reading: Reading, options: Options, **replacing: Any
+) -> Stored:
+    def announce(effects: ImportEffects) -> None:
+        note(" ".join(effects.in_words(kind, is_done=False)))
+
+    report = {name: part for name, part in asdict(reading).items() if name in _KEPT} | {"kind": kind}
     with Store.open(Settings.load()) as store, holding_signals() as stop:
         return store_workspace(
-            store.records, workspace, stop.before(progress), min_value=options.min_value, only_known=options.only_known
+            store.records,
+            workspace,
+            stop.before(progress),
+            min_value=options.min_value,
+            only_known=options.only_known,
+            report=report,
+            announce=announce,
+            **replacing,
         )
 
 
@@ -79,43 +177,20 @@ def _session() -> Iterator[tuple[Workspace, Progress]]:
         gc.set_threshold(*thresholds)
 
 
-def _report(kind: Kind, reading: Reading, stored: Stored | None, as_json: bool) -> None:
+def _report(kind: Kind, reading: Reading, effects: ImportEffects | None, as_json: bool) -> None:
+    if isinstance(effects, Stored):
+        told = {"import_id": effects.import_id, **outcome_of(effects, kind)}
+        last = f"For {UNDO_DAYS} days, `multifr import undo {effects.import_id}` takes this back."
+    else:
+        unknown = ["Another release of multifr wrote the stored data, so it is not known what would change."]
+        outcome = list(effects.in_words(kind, is_done=False)) if effects else unknown
+        told = {"import_id": None, "stored": None, "would_store": effects and asdict(effects), "outcome": outcome}
+        last = "Dry run: nothing was stored."
+        if effects and effects.needs_confirmation:
+            last += " Most items would go off sale, so the import needs --yes."
     if as_json:
-        print_json(asdict(reading) | {"stored": stored and asdict(stored)})
+        print_json(asdict(reading) | {"kind": kind} | told)
         return
-    print_reading(kind, reading, dry_run=stored is None)
-    for line in _describe_stored(kind, reading, stored) if stored else ["Dry run: nothing was stored."]:
+    print_reading(kind, reading, dry_run=not told["stored"])
+    for line in (*told["outcome"], last):
         say(line)
-
-
-def _describe_stored(kind: Kind, reading: Reading, stored: Stored) -> Iterator[str]:
-    counts = {
-        "new interactions": (stored.new_interactions, kind == "interactions"),
-        "new users": (stored.new_users, kind != "items"),
-        "changed users": (stored.changed_users, kind == "users"),
-        "new items": (stored.new_items, kind != "users"),
-        "changed items": (stored.changed_items, kind == "items"),
-    }
-    yield f"Stored {', '.join(f'{count:,} {name}' for name, (count, always) in counts.items() if count or always)}."
-    known = reading.rows - stored.new_interactions - stored.corrected_interactions - stored.rows_of_erased_users
-    if kind == "interactions" and known:
-        yield f"{known:,} rows were stored already, or repeat another row's event id."
-    if stored.corrected_interactions:
-        yield f"{stored.corrected_interactions:,} rows stored earlier were corrected. Train again."
-    if stored.completed_interactions:
-        yield f"{stored.completed_interactions:,} rows stored earlier got fields that they lacked. Train again."
-    if stored.rows_of_erased_users:
-        yield f"Skipped {stored.rows_of_erased_users:,} rows: their user was erased."
-    if stored.left_out_items and kind != "users":
-        yield (
-            f"Lists hold only your catalogue, and leave out {stored.left_out_items:,} ids that only events name. "
-            "To list them, import them as items, or set the policy's catalogue_only to false."
-        )
-    if stored.unchosen_items and kind != "users":
-        yield (
-            f"Nobody has chosen {stored.unchosen_items:,} of the {stored.available_items:,} available items. "
-            "Fair lists promote such items, so mark dead stock with --available-col, or import with --only-known."
-        )
-    read, new = (reading.users, stored.new_users) if kind == "users" else (reading.items, stored.new_items)
-    if kind != "interactions" and new == read and stored.has_interactions:
-        yield f"None of these {kind} has an interaction. Check that the id column is the one that interactions use."

@@ -10,7 +10,8 @@ from multifr.data.dataset import Dataset
 from multifr.data.groups import Grouping, fold
 from multifr.store.database import Database
 from multifr.store.imports.batch import Progress
-from multifr.store.imports.storing import Stored, silently, store_workspace
+from multifr.store.imports.effects import Stored
+from multifr.store.imports.storing import silently, store_workspace
 from multifr.store.imports.workspace import Workspace, open_workspace
 
 _ITEM_FIELDS = ("title", "description", "created_at", "available")

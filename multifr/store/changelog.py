@@ -14,9 +14,12 @@ from multifr.store.schema import changes, counters, imports, rewritten_users
 
 @dataclass(frozen=True)
 class Change:
+    """`import_batch` is set where it is a part of that import."""
+
     connection: Connection
     position: int
     received_at: float
+    import_batch: int | None = None
 
 
 def take_numbers(connection: Connection, counter: str, count: int = 1) -> int:

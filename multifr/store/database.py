@@ -32,6 +32,7 @@ from sqlalchemy import (
     literal_column,
     make_url,
     select,
+    tuple_,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
@@ -324,6 +325,15 @@ def one_of(connection: Connection, column: ColumnElement[T], values: Sequence[T]
     if connection.dialect.name == "sqlite":
         return column.in_(select(func.json_each(orjson.dumps(values).decode()).table_valued("value")))
     return column == any_(literal(values, ARRAY(column.type)))
+
+
+def some_rows(connection: Connection, table: Table, which: ColumnElement[bool], limit: int) -> ColumnElement[bool]:
+    """A DELETE takes no LIMIT."""
+    address: list[Any] = [*table.primary_key] or [
+        literal_column("rowid" if connection.dialect.name == "sqlite" else "ctid")
+    ]
+    some = select(*address).select_from(table).where(which).limit(limit).correlate(None)
+    return (address[0] if len(address) == 1 else tuple_(*address)).in_(some)
 
 
 def in_chunks(values: Sequence[T], size: int = _PARAMETERS_PER_QUERY) -> Iterator[Sequence[T]]:

@@ -40,7 +40,7 @@ changes = Table(
     Column("received_at", Double, nullable=False),
 )
 
-# The import that is being staged. Rows of its batch are hidden from every reader.
+# The running import or undo. Rows of its batch are hidden from every reader, until it takes the negative number.
 imports = Table(
     "imports",
     RECORDS,

@@ -16,6 +16,7 @@ from multifr.store.log import tables as list_tables
 from multifr.store.serving import alerts
 from multifr.store.serving.experiments import experiments
 from multifr.store.store import Store
+from multifr.store.undo.undo_tables import import_history
 
 _NOTE_EVERY_SECONDS = 60
 _NOTE_ON_TRIAL_EVERY_SECONDS = 1
@@ -34,6 +35,7 @@ _DATES_OF_RECORDS: list[Column[float]] = [
     *schema.versions.c["created_at", "scrubbed_at"],
     *schema.jobs.c["created_at", "started_at", "finished_at", "lease_until"],
     schema.imports.c.lease_until,
+    *import_history.c["imported_at", "undone_at"],
     schema.snapshot.c.tidying_until,
 ]
 _DATES_OF_TRAFFIC: list[Column[float]] = [

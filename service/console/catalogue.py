@@ -1,4 +1,4 @@
-"""How many ids are left out of lists for being in no catalogue."""
+"""How much is stored, and how many ids are left out of lists for being in no catalogue."""
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 from multifr.fairness.split import MAIN
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
+from multifr.store.entities.listing import count_stored
 from multifr.store.items import catalogue
 
 _EXAMPLES = 5
@@ -20,6 +21,20 @@ class CatalogueState(BaseModel):
     left_out: int = Field(description="The ids that only events name, while `catalogue_only`.", examples=[12])
     examples: list[str] = Field(description=f"The {_EXAMPLES} newest of those.", examples=[["POSTAGE", "null"]])
     provider: str | None = Field(description="The attribute that tells sellers apart in lists.", examples=["seller"])
+
+
+class StoredTotals(BaseModel):
+    interactions: int = Field(examples=[100_000])
+    users: int = Field(examples=[943])
+    guests: int = Field(examples=[120])
+    items: int = Field(examples=[1682])
+    available_items: int = Field(description="Those that lists may hold.", examples=[1500])
+
+
+@router.get("/totals", openapi_extra=needs("admin"))
+async def get_totals(runtime: RuntimeDep) -> StoredTotals:
+    """How many interactions, users and items are stored."""
+    return StoredTotals(**await runtime.read(count_stored))
 
 
 @router.get("/catalogue", openapi_extra=needs("audit"))

@@ -198,6 +198,8 @@ class Live:
         if new_ids:
             self.users.add(new_ids[0])
             self.items.add(new_ids[1])
+        if update.span.has_undo:
+            self.sessions.clear()
         self.sessions.remove(update.lost_sessions)
         self.sessions.add(update.sessions)
         scorers = self._scorers()

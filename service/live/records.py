@@ -69,7 +69,9 @@ def read_update(
         pinned=tuple(version for version in kept if version.version in pinned),
     )
     events = span.events(connection, imported=False) if with_events else None
-    sessions = sessions_between(connection, span.after, span.upto, sessions_since) if span.has_sessions else []
+    # An undo may have taken any session from its user.
+    after = 0 if span.has_undo else span.after
+    sessions = sessions_between(connection, after, span.upto, sessions_since) if span.has_sessions else []
     lost = sessions_lost(connection) if erased else []
     return Update(records, span, erased, events, with_events and span.has_import, sessions, lost)
 

@@ -29,6 +29,9 @@ class Sessions:
             return guest, None
         return session.owner, session.key
 
+    def clear(self) -> None:
+        self._idlest_first.clear()
+
     def remove(self, lost: Iterable[tuple[str, int]]) -> None:
         """These users no longer have these sessions. Who took one over may have been erased before that was read."""
         for session_id, key in lost:

@@ -9,7 +9,7 @@ from multifr.importing.reading import read_file
 from multifr.store import schema
 from multifr.store.entities.profiles import get_item
 from multifr.store.imports.keys import stored_share
-from multifr.store.imports.storing import store_workspace
+from multifr.store.imports.storing import preview_workspace, store_workspace
 from multifr.store.imports.workspace import open_workspace
 
 
@@ -69,13 +69,15 @@ def catalogue(store):
 def load(store, saved):
     """Like `read`, but stores the file, and returns what changed."""
 
-    def load_file(content, kind="interactions", progress=lambda *_: None, **given):
+    def load_file(content, kind="interactions", progress=lambda *_: None, dry_run=False, **given):
+        storing = {name: given.pop(name) for name in ("replace", "confirmed", "report") if name in given}
         options = Options(**given)
         with open_workspace() as workspace:
             read_file(saved(content), kind, options, workspace, known=partial(stored_share, store.records))
-            return store_workspace(
-                store.records, workspace, progress, min_value=options.min_value, only_known=options.only_known
-            )
+            storing["only_known"] = options.only_known
+            if dry_run:
+                return preview_workspace(store.records, workspace, progress, **storing)
+            return store_workspace(store.records, workspace, progress, min_value=options.min_value, **storing)
 
     return load_file
 

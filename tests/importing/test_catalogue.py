@@ -89,6 +89,7 @@ def test_an_earlier_releases_home_gets_the_same_rules(store, catalogue):
             " (0, 0, 0, 1, true, false), (1, 0, 0, 1, true, false), (2, 1, 0, 1, true, false)",
         ):
             connection.exec_driver_sql(f"INSERT INTO {statement}")
+        connection.exec_driver_sql("UPDATE items SET first_seen = 50")
         upgrade(connection, "records@head")
     with store.open(store.settings):
         assert listable(store) == {"titled", "bare"}

@@ -106,7 +106,7 @@ def test_an_erased_guests_rows_come_back_neither_as_theirs_nor_as_a_customers(st
 
 def test_a_user_who_is_erased_before_the_join_gets_no_past(store, load, monkeypatch):
     load(visits(",s,i1"))
-    monkeypatch.setattr(storing, "amend_events", lambda *_: (erase_user(store.records, "ann"), 0))
+    monkeypatch.setattr(storing, "amend_events", lambda *_: erase_user(store.records, "ann"))
     load(visits("ann,s,i2"))
     assert pasts(store) == {"~s": "i1"}
 

@@ -116,7 +116,7 @@ _EVENTS = st.lists(st.builds(_event, _KINDS, _ORDERS, st.sampled_from([None, 1])
 def test_a_batch_that_comes_again_adds_nothing_and_no_event_is_lost(earlier, batch):
     table, numbers = [], itertools.count()
     for again, events in ((False, earlier), (False, batch), (True, batch)):
-        new, repeated = reconcile(events, table)
+        new, repeated, _ = reconcile(events, table)
         assert len(new) + len(repeated) == len(events) and not (again and new)
         table = [repeated.get(row, row) for row in table] + [each._replace(number=next(numbers)) for each in new]
         assert all(any(map(event.repeats, table)) for event in events)

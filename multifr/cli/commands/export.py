@@ -12,6 +12,26 @@ app = typer.Typer(help="Write stored data to a file, for your own analysis.", no
 _FORMATS = ["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"]
 
 
+@app.command("interactions", help="All events, under the API's field names. `multifr import` reads them back.")
+@app.command("items", help="All items, with their groups and numbers.")
+@app.command("users", help="All users, with their groups.")
+def records(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="A new file, whose name ends in .parquet, .csv or .csv.gz.")],
+) -> None:
+    from multifr.cli.client import require_data
+    from multifr.cli.stopping import unwinding_on_sigterm
+    from multifr.cli.terminal import say, working
+    from multifr.settings import Settings
+    from multifr.store.exporting import export
+    from multifr.store.store import Store
+
+    require_data(settings := Settings.load())
+    with Store.open(settings) as store, unwinding_on_sigterm(), working("Exporting"):
+        rows = export(store.records, str(context.command.name), file)
+    say(f"Wrote {rows:,} rows to {file}.")
+
+
 @app.command()
 def lists(
     file: Annotated[Path, typer.Argument(help="A new file, such as lists.parquet.")],

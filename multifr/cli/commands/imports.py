@@ -15,7 +15,9 @@ app = typer.Typer(help="Read files into the store, all or nothing, also while th
 
 
 File = Annotated[Path, typer.Argument(help="CSV, TSV, JSON, JSON Lines, an XML feed, Parquet or a workbook.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the reading, and store nothing.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the reading and what would change, and store nothing.")]
+Replace = Annotated[bool, typer.Option("--replace", help="The file is the whole catalogue: others go off sale.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Confirm a --replace that takes most items off sale.")]
 OnlyKnown = Annotated[bool, typer.Option("--only-known", help="Describe those already stored, and add none.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 
@@ -173,6 +175,8 @@ def items(
     sheet: Sheet = None,
     columns: Columns = None,
     only_known: OnlyKnown = False,
+    replace: Replace = False,
+    yes: Yes = False,
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
@@ -220,10 +224,11 @@ def _import_file(context: typer.Context) -> None:
     path, dry_run, as_json = Path(given.pop("file")), given.pop("dry_run"), given.pop("json")
     if "columns" in given:
         given["columns"] = given["columns"].split(",")
+    replacing = {name: given.pop(name, False) for name in ("replace", "yes")}
     if given.get("sql", "").startswith("@"):
         given["sql"] = _read_query(Path(given["sql"][1:]).expanduser())
     try:
-        import_file(path, cast(Kind, context.command.name), Options(**given), dry_run, as_json)
+        import_file(path, cast(Kind, context.command.name), Options(**given), dry_run, as_json, **replacing)
     except RefusedReading as refusal:
         if dry_run and not as_json and "sql" not in given:
             from multifr.cli.views.reading import print_query
@@ -249,3 +254,19 @@ def movielens(
     from multifr.cli.importing import import_movielens
 
     import_movielens(path_or_name, dry_run, json)
+
+
+@app.command("list")
+def list_imports(limit: Annotated[int, typer.Option(min=1, max=10**6)] = 20, json: Json = False) -> None:
+    """Show the latest imports, with their ids."""
+    from multifr.cli.undoing import show_history
+
+    show_history(limit, json)
+
+
+@app.command()
+def undo(import_id: Annotated[str, typer.Argument(metavar="ID")], json: Json = False) -> None:
+    """Remove what an import of the last 7 days added, and restore what it overwrote."""
+    from multifr.cli.undoing import undo
+
+    undo(import_id, json)

@@ -11,6 +11,7 @@ from sqlalchemy import (
     Index,
     Integer,
     Select,
+    Subquery,
     Table,
     Text,
     delete,
@@ -67,15 +68,19 @@ def already_there(connection: Connection, side: str, members: Sequence[int]) -> 
     return [member for member in members if first_new is None or member < first_new]
 
 
-def note_labels(connection: Connection, side: str, memberships: Table, attribute: str, members: Select[int]) -> None:
-    """Comes just before these members' labels in the attribute change."""
+def note_labels(
+    connection: Connection, side: str, memberships: Table, attribute: str, members: Select[int]
+) -> Subquery:
+    """Comes just before these members' labels in the attribute change. Returns each `member` and `label`."""
     (member,), now = members.subquery().c, literal(time.time(), Double)
     # As a join, the planner may walk every label of the attribute.
     its_attribute = select(labels.c.attribute).where(labels.c.key == memberships.c.label).scalar_subquery()
     its_label = select(labels.c.label).where(labels.c.key == memberships.c.label).scalar_subquery()
     had = member.table.outerjoin(memberships, (memberships.c.member == member) & (its_attribute == attribute))
-    rows = select(literal(side), member, literal(attribute), func.coalesce(its_label, ""), now).select_from(had)
+    pairs = select(member.label("member"), func.coalesce(its_label, "").label("label")).select_from(had).subquery()
+    rows = select(literal(side), pairs.c.member, literal(attribute), pairs.c.label, now)
     connection.execute(insert(former_labels).from_select(former_labels.c.keys(), rows))
+    return pairs
 
 
 def forget_labels(connection: Connection, side: str, member: int) -> None:

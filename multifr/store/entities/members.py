@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Column, ColumnElement, Connection, Table, delete, func, insert, select, update
+from sqlalchemy import Column, ColumnElement, Connection, Table, delete, false, func, insert, select, update
 
 from multifr.data.groups import fold
 from multifr.errors import InvalidInput
@@ -14,6 +14,7 @@ from multifr.store.changelog import take_numbers, visible
 from multifr.store.database import bulk_insert, in_chunks, one_of
 from multifr.store.entities import history
 from multifr.store.imports.import_tables import staged_labels
+from multifr.store.items.stock import note_stock
 from multifr.store.rows import MAX_ATTRIBUTES, MAX_GROUPS_PER_ATTRIBUTE
 from multifr.store.schema import labels
 
@@ -27,18 +28,30 @@ class Side:
 
 USERS = Side("user", schema.users, schema.user_groups)
 ITEMS = Side("item", schema.items, schema.item_groups)
+REMOVED = schema.items.c.first_seen.is_(None)
+"""An item that went with the import that added it. It is marked as deleted, but any write brings it back."""
 
 
-def ensure_keys(connection: Connection, side: Side, ids: Iterable[str], batch: int) -> dict[str, int]:
-    """Each id's key. New members, and those that another batch has only staged, are written under `batch`."""
+def ensure_keys(
+    connection: Connection, side: Side, ids: Iterable[str], batch: int, *, staging: bool = False
+) -> dict[str, int]:
+    """Each id's key. New members, and those that another batch has only staged, are written under `batch`.
+
+    A `staging` import brings removed items back only when it is revealed.
+    """
     table, wanted = side.members, list(dict.fromkeys(ids))
     keys: dict[str, int] = {}
-    stored = select(table.c.id, table.c.key, (table.c.batch != batch) & ~visible(table))
+    comes_back = REMOVED if side is ITEMS and not staging else false()
+    stored = select(table.c.id, table.c.key, (table.c.batch != batch) & ~visible(table), comes_back)
     for chunk in in_chunks(wanted):
         found = connection.execute(stored.where(one_of(connection, table.c.id, chunk))).all()
-        keys.update((member, key) for member, key, _ in found)
-        if hidden := [key for _, key, is_staged in found if is_staged]:
+        keys.update((member, key) for member, key, _, _ in found)
+        if hidden := [key for _, key, is_staged, _ in found if is_staged]:
             _adopt(connection, side, hidden, batch)
+        if removed := [key for _, key, _, is_removed in found if is_removed]:
+            back = update(table).where(table.c.key.in_(removed))
+            connection.execute(back.values(deleted=False, first_seen=time.time(), batch=batch))
+            note_stock(connection, table.c.key.in_(removed))
     if new := [member for member in wanted if member not in keys]:
         first = take_numbers(connection, side.name, len(new))
         keys.update(zip(new, range(first, first + len(new)), strict=True))

@@ -2,22 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select, update
 
 from multifr.data.groups import fold
 from multifr.errors import NotFound
-from multifr.store.changelog import logged, visible
+from multifr.store.changelog import Change, logged, visible
 from multifr.store.database import Database, in_chunks
 from multifr.store.entities import members
+from multifr.store.entities.listing import read_items
 from multifr.store.entities.members import ITEMS, USERS, Side
 from multifr.store.items import contents
 from multifr.store.items.catalogue import is_catalogue_only, settle_catalogue
 from multifr.store.items.stock import note_stock
 from multifr.store.rows import Item, User
 from multifr.store.schema import interactions, items
+from multifr.store.undo.keeping import note_sent
+from multifr.store.undo.key_sets import GROUPS, NUMBERS
 
 GroupsPatch = Mapping[str, str | list[str] | None] | None
 
@@ -29,7 +31,8 @@ def upsert_users(database: Database, rows: Sequence[User]) -> None:
     with logged(database) as change:
         keys = members.ensure_keys(change.connection, USERS, (row.user_id for row in rows), change.position)
         members.touch(change.connection, USERS, list(keys.values()), change.position)
-        _patch_groups(change.connection, USERS, [(keys[row.user_id], row.groups) for row in rows])
+        _patch_groups(change.connection, USERS, groups := [(keys[row.user_id], row.groups) for row in rows])
+        note_sent(change, USERS.name, USERS.members, list(keys.values()), _patched(GROUPS, groups))
 
 
 def upsert_items(database: Database, rows: Sequence[Item]) -> None:
@@ -44,17 +47,31 @@ def upsert_items(database: Database, rows: Sequence[Item]) -> None:
         for row in rows:
             for field, value in (_given_fields(row) | {"batch": change.position} | _GIVEN).items():
                 given[field][keys[row.item_id]] = value
+        numbers, groups = ([(keys[row.item_id], getattr(row, part)) for row in rows] for part in ("numbers", "groups"))
+        sent = {field: list(values) for field, values in given.items() if field not in ("batch", "available")}
+        note_sent(
+            change, ITEMS.name, items, [*keys.values()], sent | _patched(NUMBERS, numbers) | _patched(GROUPS, groups)
+        )
         contents.set_descriptions(connection, given.pop("description", {}))
         contents.set_vectors(connection, given.pop("vector", {}))
-        contents.patch_numbers(connection, [(keys[row.item_id], row.numbers) for row in rows])
+        contents.patch_numbers(connection, numbers)
         for field, values in given.items():
             assign = update(items).where(items.c.key == bindparam("item")).values({field: bindparam("new")})
             connection.execute(assign, [{"item": key, "new": value} for key, value in values.items()])
         note_stock(connection, items.c.batch == change.position)
         restore_groups(connection, items.c.batch == change.position)
-        _patch_groups(connection, ITEMS, [(keys[row.item_id], row.groups) for row in rows])
+        _patch_groups(connection, ITEMS, groups)
         if widens and not is_catalogue_only(connection):
             settle_catalogue(change)
+
+
+def _patched(prefix: str, patches: Sequence[tuple[int, Mapping[str, Any] | None]]) -> dict[str, list[int]]:
+    """The members by each field that their patch gives."""
+    keys = defaultdict(list)
+    for key, patch in patches:
+        for name in [""] if patch is None else patch:
+            keys[prefix + fold(name)].append(key)
+    return keys
 
 
 def restore_groups(connection: Connection, written: ColumnElement[bool]) -> None:
@@ -122,25 +139,24 @@ def titles_of(connection: Connection, item_ids: Collection[str]) -> dict[str, st
 
 
 def get_item(connection: Connection, item_id: str) -> dict[str, Any]:
-    row = find(connection, ITEMS, item_id)
-    groups = members.groups_of(connection, ITEMS, row.key)
-    shown = {name: texts[0] if len(texts) == 1 else texts for name, texts in groups.items()}
-    moments = {"created_at": row.created_at, "first_seen": row.first_seen}
-    return (
-        {"item_id": item_id, "title": row.title, "available": row.available, "groups": shown}
-        | {name: None if moment is None else datetime.fromtimestamp(moment, UTC) for name, moment in moments.items()}
-        | contents.contents_of(connection, row.key)
-    )
+    key = find(connection, ITEMS, item_id).key
+    return read_items(connection, items.c.key == key, 1)[key]
 
 
 def delete_item(database: Database, item_id: str) -> None:
     """Its interactions stay, since they say what its buyers like. An upsert brings it back, with its groups."""
     with logged(database) as change:
-        connection = change.connection
-        key = find(connection, ITEMS, item_id).key
-        emptied = {"deleted": True, "title": None, "created_at": None, "batch": change.position}
-        groups = members.groups_of(connection, ITEMS, key)
-        connection.execute(update(items).where(items.c.key == key).values(**emptied, former_groups=groups))
-        note_stock(connection, items.c.key == key)
-        _patch_groups(connection, ITEMS, [(key, None)])
-        contents.forget_contents(connection, key)
+        key = find(change.connection, ITEMS, item_id).key
+        empty_item(change, key)
+        emptied = ("deleted", "title", "created_at", "description", "vector", NUMBERS, GROUPS)
+        note_sent(change, ITEMS.name, items, [key], dict.fromkeys(emptied, (key,)))
+
+
+def empty_item(change: Change, key: int) -> None:
+    connection = change.connection
+    emptied = {"deleted": True, "title": None, "created_at": None, "batch": change.position}
+    groups = members.groups_of(connection, ITEMS, key)
+    connection.execute(update(items).where(items.c.key == key).values(**emptied, former_groups=groups))
+    note_stock(connection, items.c.key == key)
+    _patch_groups(connection, ITEMS, [(key, None)])
+    contents.forget_contents(connection, key)

@@ -18,7 +18,7 @@ _SAME_RETURN_SECONDS = 600
 
 
 class EventRow(NamedTuple):
-    """A row of `interactions`, but for its batch."""
+    """A row of `interactions`. One that is not stored yet has no number and no batch."""
 
     user_key: int
     item_key: int
@@ -34,6 +34,16 @@ class EventRow(NamedTuple):
     event_id: str | None
     session: str | None = None
     number: int = 0
+    batch: int = 0
+
+    @property
+    def pair(self) -> int:
+        return self.user_key << 32 | self.item_key
+
+    @property
+    def has_own_number(self) -> bool:
+        """Releases up to 0.2.0 stored a hash, which events may share."""
+        return 0 <= self.number < 2**40
 
     @property
     def is_live(self) -> bool:
@@ -81,8 +91,10 @@ class EventRow(NamedTuple):
         if (self.value, self.request_id, self.event_id) != (old.value, old.request_id, old.event_id):
             return False
         if self.dated or old.dated:
+            # An export dates an event by its receipt, to the microsecond.
+            is_exported = old.is_live and abs((self.occurred_at or 0) - (old.occurred_at or 0)) < 1e-6
             is_alike = (self.event_type, self.order_id) == (old.event_type, old.order_id)
-            return is_alike and not (self.is_live or old.is_live)
+            return is_alike and (is_exported or not (self.is_live or old.is_live))
         if not self.is_live:
             return True
         if self.order_id not in ("", old.order_id):
@@ -133,11 +145,16 @@ _LIKENESSES: tuple[Callable[[EventRow, EventRow], bool], ...] = (
 )
 
 
+Repeat = tuple[EventRow, EventRow, bool]
+"""A stored event, one that came, and whether that only amends it, and would have been no event of its own."""
+
+
 class Reconciled(NamedTuple):
     """`repeated` pairs each stored event that came again with what it is now."""
 
     new: list[EventRow]
     repeated: dict[EventRow, EventRow]
+    repeats: list[Repeat]
 
     def amended(self) -> dict[EventRow, EventRow]:
         return {old: event for old, event in self.repeated.items() if event != old}
@@ -150,6 +167,7 @@ def reconcile(events: Sequence[EventRow], stored: Iterable[EventRow]) -> Reconci
     for old in reversed(stored):
         equal[old[_SAID]].append(old)
     repeated, unsettled, ids = dict[EventRow, EventRow](), list[EventRow](), set[str]()
+    repeats: list[Repeat] = []
     for event in events:
         if event.event_id:
             if event.event_id in ids:
@@ -158,17 +176,21 @@ def reconcile(events: Sequence[EventRow], stored: Iterable[EventRow]) -> Reconci
         if copies := equal.get(event[_SAID]):
             old = copies.pop()
             repeated[old] = old
+            repeats.append((old, event, False))
         elif event.event_id in named:
             repeated[named[event.event_id]] = named[event.event_id].amended_by(event)
+            repeats.append((named[event.event_id], event, False))
         else:
             unsettled.append(event)
+    so_far = Reconciled(unsettled, repeated, repeats)
     if not unsettled or len(repeated) == len(stored):
-        return Reconciled(unsettled, repeated)
-    return Reconciled(_pair_off(unsettled, [old for old in stored if old not in repeated], repeated), repeated)
+        return so_far
+    return _pair_off(so_far, [old for old in stored if old not in repeated])
 
 
-def _pair_off(events: list[EventRow], stored: list[EventRow], repeated: dict[EventRow, EventRow]) -> list[EventRow]:
-    """Adds to `repeated`, and returns the events that are left."""
+def _pair_off(so_far: Reconciled, stored: list[EventRow]) -> Reconciled:
+    """The events that are new `so_far` with the stored ones that are left."""
+    events, repeated, repeats = so_far
     shelves: defaultdict[Hashable, dict[EventRow, None]] = defaultdict(dict)
     for old in stored:
         for shelf in _shelves_of(old):
@@ -196,6 +218,7 @@ def _pair_off(events: list[EventRow], stored: list[EventRow], repeated: dict[Eve
         for place, event in waiting:
             if event not in unmatched and (same := stored_copy(event, is_alike)):
                 repeated[same] = same.amended_by(left.pop(place))
+                repeats.append((same, event, False))
                 for shelf in _shelves_of(same):
                     del shelves[shelf][same]
             else:
@@ -204,7 +227,8 @@ def _pair_off(events: list[EventRow], stored: list[EventRow], repeated: dict[Eve
     for event in (event for event in events if event.is_cancelled):
         for old in filter(event.cancels, candidates(event)):
             repeated[old] = old.amended_by(event._replace(event_id=None))
-    return list(left.values())
+            repeats.append((old, event._replace(event_id=None), True))
+    return Reconciled(list(left.values()), repeated, repeats)
 
 
 def _shelves_of(old: EventRow) -> list[Hashable]:

@@ -12,12 +12,13 @@ from multifr.store.changelog import Change, note_rewritten, take_numbers, visibl
 from multifr.store.database import one_of
 from multifr.store.events.duplicates import EventRow, reconcile
 from multifr.store.schema import imports, interactions, items
+from multifr.store.undo.copies import note_copies
 
 _ROW, _ITEM = interactions.c, items.c
 _IS_DISLIKE = ~_ROW.positive & ~_ROW.returned & _ROW.event_type.in_(OPINIONS)
 COLUMNS = _ROW[EventRow._fields]
 # Adding zero keeps the planner off the index of batches, where a whole import would match.
-_VISIBLE = "batch + 0 NOT IN (SELECT batch FROM imports)"
+VISIBLE = "batch + 0 NOT IN (SELECT batch FROM imports)"
 
 # Numbers from releases up to 0.2.0 are unique only with the type and the order.
 _KEY = ("user_key", "item_key", "number", "event_type", "order_id")
@@ -35,14 +36,15 @@ _OF_PAIRS = {
 
 def store_events(change: Change, events: Sequence[EventRow]) -> None:
     connection = change.connection
-    new, repeated = reconciled = reconcile(events, look_up_alike(connection, events))
+    new, repeated, repeats = reconciled = reconcile(events, look_up_alike(connection, events))
     renewed = {old: event for old, event in repeated.items() if _was_taken_back(change, event)}
     remove(connection, list(renewed))
     note_rewritten(connection, (event.user_key for event in renewed))
-    amend(connection, {old: event for old, event in reconciled.amended().items() if old not in renewed})
-    new += [event._replace(occurred_at=change.received_at) for event in renewed.values()]
-    if new:
-        _add(change, new)
+    amended = amend(connection, {old: event for old, event in reconciled.amended().items() if old not in renewed})
+    new += [event._replace(occurred_at=change.received_at, batch=0) for event in renewed.values()]
+    numbered = enumerate(new, _add(change, new) if new else 0)
+    moved = [(event, number) for number, event in numbered if event.batch]
+    note_copies(change, [repeat for repeat in repeats if repeat[0] not in renewed], amended, moved)
     _backdate_items(change, [*new, *reconciled.amended().values()])
 
 
@@ -80,53 +82,59 @@ def look_up(connection: Connection, pairs: Iterable[int], condition: str, **para
 
 
 def pairs_of(events: Iterable[EventRow]) -> list[int]:
-    return [event.user_key << 32 | event.item_key for event in events]
+    return [event.pair for event in events]
 
 
 def look_up_alike(connection: Connection, events: Sequence[EventRow]) -> list[EventRow]:
     """Every visible event that one of these may repeat. A song's thousand earlier plays are left in the database."""
     since = min((-math.inf if event.occurred_at is None else event.occurred_at for event in events), default=0)
     near = "order_id != '' OR CASE WHEN dated THEN occurred_at >= :since ELSE event_id IS NULL END"
-    alike = look_up(connection, pairs_of(events), f"{_VISIBLE} AND ({near})", since=since)
+    alike = look_up(connection, pairs_of(events), f"{VISIBLE} AND ({near})", since=since)
     if ids := [event.event_id for event in events if event.event_id]:
-        named = select(*COLUMNS).where(one_of(connection, _ROW.event_id, ids), text(_VISIBLE))
+        named = select(*COLUMNS).where(one_of(connection, _ROW.event_id, ids), text(VISIBLE))
         alike += map(EventRow._make, connection.execute(named))
     return list(dict.fromkeys(alike))
 
 
-def _add(change: Change, events: Sequence[EventRow]) -> None:
+def _add(change: Change, events: Sequence[EventRow]) -> int:
+    """Returns the number of the first."""
     connection = change.connection
     if ids := [event.event_id for event in events if event.event_id]:
         # An acknowledged event must not rest on its copy in an import that may yet be abandoned.
         staged = (_ROW.batch + 0).in_(select(imports.c.batch))
         connection.execute(delete(interactions).where(one_of(connection, _ROW.event_id, ids), staged))
-    numbered = enumerate(events, take_event_numbers(connection, len(events)))
-    rows = [event._asdict() | {"number": number, "batch": change.position} for number, event in numbered]
+    first = take_event_numbers(connection, len(events))
+    rows = [
+        event._asdict() | {"number": number, "batch": change.position} for number, event in enumerate(events, first)
+    ]
     connection.execute(insert(interactions), rows)
+    return first
 
 
 def take_event_numbers(connection: Connection, count: int) -> int:
     return take_numbers(connection, "event", count)
 
 
-def amend(connection: Connection, amended: Mapping[EventRow, EventRow]) -> None:
-    """In place and under their old batch, so that those who follow the log do not count these events again."""
+def amend(connection: Connection, amended: Mapping[EventRow, EventRow]) -> dict[EventRow, EventRow]:
+    """In place and under their old batch, so that those who follow the log do not count these events again.
+
+    Returns them with the numbers that they now have.
+    """
     if not amended:
-        return
+        return {}
     other = interactions.alias("other")
     its_id = bindparam("new_event_id", type_=_ROW.event_id.type)
     if_free = select(its_id).where(~exists().where(other.c.event_id == its_id)).scalar_subquery()
-    fields: dict[str, Any] = {field: bindparam(f"new_{field}") for field in EventRow._fields[2:]}
+    fields: dict[str, Any] = {field: bindparam(f"new_{field}") for field in EventRow._fields[2:-1]}
     write = (
         update(interactions).where(*_IS_THE_ROW).values(fields | {"event_id": func.coalesce(_ROW.event_id, if_free)})
     )
     numbered = enumerate(amended.items(), take_event_numbers(connection, len(amended)))
-    rows = [
-        _key_of(old) | {f"new_{field}": getattr(event, field) for field in fields} | {"new_number": number}
-        for number, (old, event) in numbered
-    ]
+    now = {old: event if old.has_own_number else event._replace(number=number) for number, (old, event) in numbered}
+    rows = [_key_of(old) | {f"new_{field}": getattr(event, field) for field in fields} for old, event in now.items()]
     connection.execute(write, rows)
     note_rewritten(connection, (event.user_key for event in amended))
+    return now
 
 
 def remove(connection: Connection, events: Sequence[EventRow]) -> None:

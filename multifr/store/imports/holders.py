@@ -58,7 +58,7 @@ def _owners(batch: StagedImport, sessions: dict[str, Sequence[Any]], in_file: Lo
         events = {}
         for session, its_logins in timelines.items():
             for place, line, *fields in sessions[session]:
-                event = EventRow._make((0, *fields, session, 0))
+                event = EventRow._make((0, *fields, session, 0, 0))
                 events[place] = event._replace(
                     user_key=holder_at(its_logins, event.occurred_at or 0, batch.number, line)
                 )

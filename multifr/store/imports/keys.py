@@ -4,10 +4,11 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, delete, func, inspect, select
+from sqlalchemy import Connection, Select, delete, func, select
 
+from multifr.store.changelog import visible
 from multifr.store.database import Database, upsert
-from multifr.store.entities.members import ITEMS, USERS, Side, ensure_keys
+from multifr.store.entities.members import ITEMS, REMOVED, USERS, Side
 from multifr.store.imports.batch import MEMBERS_PER_TURN, Progress, StagedImport
 from multifr.store.imports.guests import VISITOR, join_guests
 from multifr.store.imports.orders import OF_SENDER, find_sent_orders
@@ -45,7 +46,8 @@ def assign_keys(batch: StagedImport, workspace: Workspace, only_known: bool, pro
     dropped = _drop_erased_visits(batch, workspace)
     find_sent_orders(batch, workspace)
     dropped += _assign(batch, workspace, USERS, only_known, progress)
-    _note_dates_ahead(batch, workspace)
+    if not batch.is_rehearsal:
+        _note_dates_ahead(batch, workspace)
     _assign(batch, workspace, ITEMS, only_known, progress)
     return dropped
 
@@ -100,9 +102,9 @@ def _assign(batch: StagedImport, workspace: Workspace, side: Side, only_known: b
         with batch.turn() as connection:
             admitted = _admit(connection, workspace, rows) if side is USERS else [row[0] for row in rows]
             if only_known:
-                admitted = list(connection.scalars(select(side.members.c.id).where(side.members.c.id.in_(admitted))))
+                admitted = list(connection.scalars(_stored_ids(side).where(side.members.c.id.in_(admitted))))
             keys = _joined_users(connection, admitted) if side is USERS else {}
-            keys |= ensure_keys(connection, side, (each for each in admitted if each not in keys), batch.number)
+            keys |= batch.give_keys(connection, side, [each for each in admitted if each not in keys])
         workspace.append("keys", {"side": side.name, "id": list(keys), "key": list(keys.values())})
         done += len(rows)
         progress(f"Storing {side.name}s", done, rows[0][2])
@@ -141,17 +143,20 @@ def _drop_erased(workspace: Workspace) -> int:
     return events + drop("members", "side = 'user' AND members.id = erased.id")
 
 
-def count_new(batch: StagedImport, side: Side, *only: ColumnElement[bool]) -> int:
-    with batch.database.read() as connection:
-        return connection.execute(select(func.count()).where(side.members.c.batch == batch.number, *only)).scalar_one()
+def _stored_ids(side: Side) -> Select[str]:
+    ids = select(side.members.c.id).where(visible(side.members))
+    return ids.where(~REMOVED) if side is ITEMS else ids
 
 
 def stored_share(database: Database, side: str, ids: Sequence[str]) -> float:
     """How far these ids and the stored ones overlap, as a share of whichever are fewer."""
-    table = (USERS if side == USERS.name else ITEMS).members
+    its_side = USERS if side == USERS.name else ITEMS
+    table, known = its_side.members, _stored_ids(its_side)
     with database.read() as connection:
-        if not ids or not inspect(connection).has_table(table.name):
+        if not ids:
             return 0
-        found = connection.execute(select(func.count()).where(table.c.id.in_(ids))).scalar_one()
-        stored = select(func.count()).select_from(select(table.c.key).limit(len(ids)).subquery())
+        found = connection.execute(
+            select(func.count()).select_from(known.where(table.c.id.in_(ids)).subquery())
+        ).scalar_one()
+        stored = select(func.count()).select_from(known.limit(len(ids)).subquery())
         return found and found / connection.execute(stored).scalar_one()

@@ -9,7 +9,7 @@ from multifr.store.database import stream_rows
 from multifr.store.events import event_rows
 from multifr.store.events.duplicates import EventRow, reconcile
 from multifr.store.imports.batch import StagedImport
-from multifr.store.imports.events import note_amended
+from multifr.store.imports.events import StagedEvents, note_repeats
 from multifr.store.imports.workspace import Workspace
 from multifr.store.schema import interactions
 
@@ -17,10 +17,9 @@ _SENT_PER_TURN = 10_000
 
 
 class Overlap:
-    def __init__(self, batch: StagedImport, workspace: Workspace, staged: int) -> None:
-        self._batch, self._workspace, self._has_events = batch, workspace, staged > 0
+    def __init__(self, batch: StagedImport, workspace: Workspace, staged: StagedEvents) -> None:
+        self._batch, self._workspace, self._staged = batch, workspace, staged
         self._position = batch.number
-        self.dropped = 0
 
     def drop_so_far(self) -> None:
         """In turns, which leaves little for the reveal."""
@@ -35,7 +34,7 @@ class Overlap:
 
     def _sent(self, connection: Connection) -> Iterator[list[EventRow]]:
         after, self._position = self._position, max(self._position, head(connection))
-        if self._has_events and after < self._position:
+        if self._staged.added and after < self._position:
             written = select(*event_rows.COLUMNS).where(written_between(interactions, after, self._position))
             for rows in stream_rows(connection, written, _SENT_PER_TURN):
                 yield list(map(EventRow._make, rows))
@@ -45,5 +44,6 @@ class Overlap:
         reconciled = reconcile(staged, sent)
         copies = list(set(staged).difference(reconciled.new))
         event_rows.remove(connection, copies)
-        note_amended(self._workspace, reconciled.amended())
-        self.dropped += len(copies)
+        note_repeats(self._workspace, [(old, given._replace(batch=0), flag) for old, given, flag in reconciled.repeats])
+        self._staged.count_repeats(len(copies), reconciled)
+        self._staged.added -= len(copies)

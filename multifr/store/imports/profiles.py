@@ -1,6 +1,6 @@
 """Staging groups. Only differences are staged, which keeps the reveal short."""
 
-from sqlalchemy import Connection, delete, insert, select, union, update
+from sqlalchemy import Connection, delete, insert, literal, select, union, update
 
 from multifr.data.groups import fold
 from multifr.store.database import bulk_insert
@@ -11,6 +11,8 @@ from multifr.store.imports.import_tables import staged_items, staged_labels, sta
 from multifr.store.imports.items import apply_items
 from multifr.store.imports.workspace import Workspace
 from multifr.store.schema import items, labels
+from multifr.store.undo.keeping import keep_overwritten
+from multifr.store.undo.key_sets import GROUPS, LISTED
 
 # A user's commonest label comes first. Of labels that differ only in case, the commonest spelling is kept.
 _LABELS = """
@@ -45,10 +47,12 @@ def stage_labels(batch: StagedImport, workspace: Workspace, side: Side, progress
 def _stage_differences(batch: StagedImport, side: Side, attribute: str, wanted: dict[int, list[str]]) -> None:
     """The import's own members are hidden with their labels, so those are written at once."""
     folded = {label: fold(label) for label in {label for texts in wanted.values() for label in texts}}
+    batch.touched.add(side.name, GROUPS + fold(attribute), list(wanted))
     with batch.turn() as connection:
         hidden = wanted.keys() & batch.hidden(connection, side, min(wanted), max(wanted)).tolist()
         spelling = members.stored_attributes(connection, side).get(fold(attribute), attribute)
-        if new := [(member, label) for member in sorted(hidden) for label in wanted[member]]:
+        new = [(member, label) for member in sorted(hidden) for label in wanted[member]]
+        if new and not batch.is_rehearsal:
             keys = members.ensure_labels(connection, side, spelling, dict.fromkeys(label for _, label in new))
             rows = [(member, keys[folded[label]]) for member, label in new]
             bulk_insert(connection, side.memberships.name, ("member", "label"), rows)
@@ -61,14 +65,13 @@ def _stage_differences(batch: StagedImport, side: Side, attribute: str, wanted: 
             for label in wanted[member] or [""]
         ]
         if changed:
-            bulk_insert(connection, staged_labels.name, staged_labels.c.keys(), changed)
+            batch.changed.add(side.name, LISTED, [member for _, _, member, _, _ in changed])
+            batch.stage(connection, staged_labels, changed)
 
 
-def apply_profiles(connection: Connection, batch: int) -> dict[str, int]:
-    """Returns how many members of each side, new ones aside, have changed."""
+def apply_profiles(connection: Connection, batch: int) -> None:
     apply_items(connection, batch)
     history.reveal_arrivals(connection, batch)
-    changed = {}
     for side in (USERS, ITEMS):
         here = staged_labels.c.side == side.name
         for attribute in connection.scalars(select(staged_labels.c.attribute).where(here).distinct()).all():
@@ -78,8 +81,7 @@ def apply_profiles(connection: Connection, batch: int) -> dict[str, int]:
             regrouped if side is USERS else union(regrouped, select(staged_items.c.key), select(staged_numbers.c.key))
         )
         touch = update(side.members).where(side.members.c.key.in_(keys), side.members.c.batch + 0 != batch)
-        changed[side.name] = connection.execute(touch.values(batch=batch)).rowcount
-    return changed
+        connection.execute(touch.values(batch=batch))
 
 
 def _apply_labels(connection: Connection, side: Side, staged_as: str, batch: int) -> None:
@@ -90,7 +92,9 @@ def _apply_labels(connection: Connection, side: Side, staged_as: str, batch: int
     of_attribute = (labels.c.side == side.name) & (labels.c.attribute == attribute)
     key = side.members.c.key
     older = select(key).where(key.in_(select(staged.member).where(here)), side.members.c.batch + 0 != batch)
-    history.note_labels(connection, side.name, table, attribute, older)
+    had = history.note_labels(connection, side.name, table, attribute, older)
+    field, spelling = GROUPS + fold(attribute), literal(attribute)
+    keep_overwritten(connection, batch, side.name, field, key=had.c.member, spelling=spelling, text=had.c.label)
     # As a join, PostgreSQL may pair every staged member with every label of the attribute.
     in_attribute = select(labels.c.attribute).where(labels.c.key == table.c.label).scalar_subquery() == attribute
     connection.execute(delete(table).where(table.c.member.in_(select(staged.member).where(here)), in_attribute))

@@ -11,6 +11,9 @@ from multifr.store.imports.batch import StagedImport
 from multifr.store.imports.workspace import Workspace
 from multifr.store.rows import GUEST_PREFIX
 from multifr.store.schema import users
+from multifr.store.undo.history import undoable_batches
+from multifr.store.undo.keeping import login_numbers
+from multifr.store.undo.key_sets import LOGINS, REPEATED, KeySets
 from multifr.store.users.erasure import erased_times
 from multifr.store.users.logins import (
     Login,
@@ -61,17 +64,24 @@ def file_logins(workspace: Workspace, batch: int, condition: str = "true") -> It
 
 
 def join_sessions(batch: StagedImport, workspace: Workspace) -> None:
-    """It follows the reveal, since a join cannot be taken back. Importing again completes one that was cut short."""
+    """It follows the reveal, since a join cannot be hidden. Importing again completes one that was cut short."""
     guests = batch.database.fetch(guests_left_behind, batch.number)
     if guests:
         with batch.paced(is_logged=True) as change:
             hand_over(change, guests)
+    undoable, repeated = batch.database.fetch(undoable_batches), KeySets()
     for logins in file_logins(workspace, batch.number):
         stored = batch.database.fetch(read_logins, logins)
+        given = {(name, login.at, login.user_key) for name in stored for login in logins[name]}
+        imported = {(name, old.at, old.user_key) for name in stored for old in stored[name] if old.batch in undoable}
+        repeated.add(REPEATED, LOGINS, login_numbers(given & imported))
         if new := {name: each for name, each in logins.items() if name not in stored or unheard(each, stored[name])}:
             with batch.paced(is_logged=True) as change:
                 new = not_erased(change.connection, new)
                 log_in(change, new, holders_of(change.connection, new))
+    if repeated:
+        with batch.turn() as connection:
+            repeated.save(connection, batch.number)
 
 
 def not_erased(connection: Connection, logins: Logins) -> dict[str, list[Login]]:

@@ -21,6 +21,7 @@ _MOST_OF_ALL_MEMORY = 0.5
 
 # `guest` is whose an event was before it was given to a customer.
 # `members` are `listed` by a file of users or items, or only described beside an interaction.
+# An item that is `deleted` is stored so if it is new.
 # A `vector` is in hexadecimal. A null in `labels` takes the member out of its groups.
 _TABLES = """
     CREATE TABLE events (
@@ -30,7 +31,7 @@ _TABLES = """
         guest TEXT);
     CREATE TABLE members (
         side TEXT, id TEXT, timestamp DOUBLE, title TEXT, description TEXT, vector TEXT, created_at DOUBLE,
-        offered BOOLEAN, in_stock BOOLEAN, listed BOOLEAN DEFAULT true);
+        offered BOOLEAN, in_stock BOOLEAN, listed BOOLEAN DEFAULT true, first_seen DOUBLE, deleted BOOLEAN);
     CREATE TABLE numbers (id TEXT, name TEXT, value DOUBLE);
     CREATE TABLE labels (side TEXT, attribute TEXT, id TEXT, timestamp DOUBLE, label TEXT, folded TEXT);
 """

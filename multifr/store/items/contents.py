@@ -25,6 +25,11 @@ def packed(vector: Sequence[float]) -> bytes:
     return np.asarray(vector, VECTOR_TYPE).tobytes()
 
 
+def unpacked(vector: bytes) -> list[float]:
+    """By way of text, a 32-bit 0.1 stays 0.1."""
+    return [float(str(number)) for number in np.frombuffer(vector, VECTOR_TYPE)]
+
+
 def set_descriptions(connection: Connection, descriptions: Mapping[int, str | None]) -> None:
     _set(connection, [{"key": key, "description": text or None} for key, text in descriptions.items()])
 
@@ -81,17 +86,6 @@ def check_numbers(connection: Connection) -> None:
         raise InvalidInput(
             f"numbers: items would have more than {MAX_NUMBERS} names in all. Remove one by setting it to null."
         )
-
-
-def contents_of(connection: Connection, key: int) -> dict[str, Any]:
-    row = connection.execute(select(item_contents).where(item_contents.c.key == key)).one_or_none()
-    numbers = select(item_numbers.c.name, item_numbers.c.value).where(item_numbers.c.key == key)
-    return {
-        "description": row and row.description,
-        # By way of text, a 32-bit 0.1 stays 0.1.
-        "vector": row and row.vector and [float(str(number)) for number in np.frombuffer(row.vector, VECTOR_TYPE)],
-        "numbers": dict(sorted(map(tuple, connection.execute(numbers)))),
-    }
 
 
 def forget_contents(connection: Connection, key: int) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Row, Select, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, Select, delete, exists, func, insert, select, update
 
 from multifr.data.arrays import NO_ITEMS
 from multifr.data.event_types import NOT_RULING_OUT
@@ -20,6 +20,7 @@ from multifr.store.log.skew import MOST_BEHIND_SECONDS, batches_before, true_tim
 from multifr.store.log.tables import feedback, newcomers
 from multifr.store.log.turn import Turn
 from multifr.store.schema import changes, interactions, joined_sessions, rewritten_users, users
+from multifr.store.undo.undo_tables import removed_users
 
 # Another process's first list may be a little older than the first that has arrived.
 _SLACK_SECONDS = 5
@@ -233,7 +234,10 @@ class Amendments:
             return False
         if self._left is None:
             # Not guests who have expired: their events are gone, but did happen.
-            rewritten = select(users.c.key).join(rewritten_users, rewritten_users.c.user_key == users.c.key)
+            key = rewritten_users.c.user_key
+            rewritten = select(key).where(
+                exists().where(users.c.key == key) | exists().where(removed_users.c.user_key == key)
+            )
             rewritten = rewritten.where(rewritten_users.c.position.between(turn.progress.position + 1, self._upto))
             with turn.store.records.read() as records:
                 self._left = list(in_chunks(records.scalars(rewritten).all(), _AMENDED_PER_TURN))

@@ -20,6 +20,7 @@ from multifr.store.items.numbers import follow_numbers
 from multifr.store.rows import MAX_BATCH
 from multifr.store.schema import changes, interactions, items, joined_sessions, rewritten_users, tombstones, users
 from multifr.store.training.snapshot import read_grouping
+from multifr.store.undo.undo_tables import import_history, removed_users
 from multifr.store.users.erasure import erased_keys
 from multifr.store.users.guests import IS_GUEST
 
@@ -35,6 +36,7 @@ _NEWS = select(
     (_last(tombstones.c.batch) > _AFTER) | (_last(rewritten_users.c.position) > _AFTER),
     (_last(users.c.batch) > _AFTER) | (_last(items.c.batch) > _AFTER),
     _last(joined_sessions.c.batch) > _AFTER,
+    _last(import_history.c.undone_in) > _AFTER,
 )
 
 
@@ -48,12 +50,14 @@ class Span:
     has_rewrites: bool = True
     has_members: bool = True
     has_sessions: bool = True
+    has_undo: bool = False
 
     @classmethod
     def since(cls, connection: Connection, after: int) -> Self:
         """Up to the head. Most changes only add an event, and this one question spares those for all else."""
-        upto, imported, rewrites, members, joined = connection.execute(_NEWS, {"after": after}).one()
-        return cls(after, upto, *map(bool, (imported, rewrites, imported or members, imported or members or joined)))
+        upto, imported, rewrites, members, joined, undo = connection.execute(_NEWS, {"after": after}).one()
+        flags = imported, rewrites or undo, imported or members, imported or members or joined or undo, undo
+        return cls(after, upto, *map(bool, flags))
 
     def written(self, side: Side, *only: ColumnElement[bool]) -> ColumnElement[bool]:
         """The members that were created or changed."""
@@ -65,8 +69,11 @@ class Span:
         return read_integers(connection, written.where(~IS_GUEST) if side is USERS else written)[0]
 
     def erased_users(self, connection: Connection) -> list[int]:
-        """Also those of earlier spans, if this one has any."""
-        return list(erased_keys(connection, self.after).tolist()) if self.has_rewrites else []
+        """Also those of earlier spans, if this one has any. To serving, those whom an undo removed are erased too."""
+        if not self.has_rewrites:
+            return []
+        removed = connection.scalars(select(removed_users.c.user_key).where(removed_users.c.position > self.after))
+        return [*removed, *erased_keys(connection, self.after).tolist()]
 
     def contents(self, connection: Connection, before: Contents) -> Contents:
         return read_contents(connection, written_between(items, self.after, self.upto), before)

@@ -15,7 +15,7 @@ from multifr.store.changelog import Change, logged
 from multifr.store.database import Database, in_chunks, one_of, read_integers, upsert
 from multifr.store.entities import history, members
 from multifr.store.entities.members import USERS
-from multifr.store.rows import Interaction
+from multifr.store.rows import GUEST_PREFIX, Interaction
 from multifr.store.schema import (
     dates_ahead,
     erased_references,
@@ -25,6 +25,10 @@ from multifr.store.schema import (
     tombstones,
     users,
 )
+from multifr.store.undo.copies import forget_copies
+from multifr.store.undo.history import forget_file_names
+from multifr.store.undo.keeping import forget_fields
+from multifr.store.undo.undo_tables import removed_users
 from multifr.store.users.guests import guest_id, sender
 from multifr.store.users.logins import holders_of, last_seen, read_logins, take_sessions_of
 from multifr.store.users.pseudonyms import Pseudonyms
@@ -81,7 +85,7 @@ def erase_guest(database: Database, guest: str) -> int:
 def _erase(change: Change, user_id: str) -> int | None:
     """An id that is not stored gets a tombstone too, as its events may be on their way, or wait in a file."""
     connection, sessions, ahead = change.connection, set[str](), set[float]()
-    pseudonyms, seen = Pseudonyms.read(connection), dict[str, float]()
+    pseudonyms, seen, keys = Pseudonyms.read(connection), dict[str, float](), list[int]()
     # Also a user whom an import has only staged, who would otherwise appear after the erasure.
     key: int | None = connection.scalar(select(users.c.key).where(users.c.id == user_id))
     if key is not None:
@@ -93,8 +97,15 @@ def _erase(change: Change, user_id: str) -> int | None:
         ahead = {moment for moment in dates if moment > change.received_at}
         members.drop_unused_labels(connection, USERS, members.leave_groups(connection, USERS, [key]))
         history.forget_labels(connection, USERS.name, key)
+        forget_fields(connection, USERS.name, [key])
         connection.execute(delete(users).where(users.c.key == key))
+    # The id may have had other keys, before an import was undone.
+    earlier = one_of(connection, removed_users.c.pseudonym, [pseudonyms.of(each) for each in (user_id, *sessions)])
+    if removed := connection.scalars(delete(removed_users).where(earlier).returning(removed_users.c.user_key)).all():
+        _remove_events(connection, removed, pseudonyms)
+    if keys := sorted([*keys, *removed]):
         connection.execute(insert(erasures), [{"user_key": each} for each in keys])
+    forget_file_names(connection, user_id.removeprefix(GUEST_PREFIX))
     stones = insert(tombstones).values(batch=change.position, erased_at=change.received_at, dated_later=sorted(ahead))
     rows = [{"pseudonym": pseudonyms.of(each), "last_seen": seen.get(each)} for each in (user_id, *sessions)]
     connection.execute(stones, rows)
@@ -112,6 +123,7 @@ def _remove_events(connection: Connection, keys: Sequence[int], pseudonyms: Pseu
     if references:
         rows = [{"pseudonym": each} for each in sorted(references)]
         connection.execute(upsert(connection, erased_references).on_conflict_do_nothing(), rows)
+    forget_copies(connection, keys)
     connection.execute(delete(rewritten_users).where(one_of(connection, rewritten_users.c.user_key, keys)))
     listed = delete(dates_ahead).where(one_of(connection, dates_ahead.c.user_key, keys))
     return [*dates, *connection.scalars(listed.returning(dates_ahead.c.dated_at))]

@@ -1,4 +1,4 @@
-"""What must leave the store in time, whether or not anybody trains: what is kept of erased users, and idle guests."""
+"""What must leave the store in time, whether or not anybody trains: erased users, idle guests, and what undos need."""
 
 import threading
 from collections.abc import Iterator
@@ -10,6 +10,8 @@ from multifr.store.store import Store
 from multifr.store.timekeeping import watch_clock
 from multifr.store.training.partitioning import forget_rewrites, tidy_snapshot
 from multifr.store.training.rewriting import rewrite_versions
+from multifr.store.undo.expiry import expire_imports
+from multifr.store.undo.undoing import resume_undo
 from multifr.store.users.guests import expire_guests
 
 _LOOK_EVERY_SECONDS = 5
@@ -33,6 +35,8 @@ def forgetting(store: Store) -> Iterator[None]:
                 tidy_snapshot(store)
                 forget_rewrites(store)
                 remove_unrestored(store)
+                resume_undo(store.records, stopped.is_set)
+                expire_imports(store.records)
 
     # A daemon, so that a hanging artifact store cannot keep the process from ending.
     threading.Thread(target=keep_forgetting, name="forgetting", daemon=True).start()

@@ -12,6 +12,8 @@ from multifr.store.database import Database, one_of
 from multifr.store.entities.members import USERS, drop_unused_labels, leave_groups
 from multifr.store.rows import GUEST_PREFIX, Interaction
 from multifr.store.schema import changes, imports, interactions, joined_sessions, users
+from multifr.store.undo.copies import forget_copies
+from multifr.store.undo.keeping import forget_fields
 
 IS_GUEST = func.substr(users.c.id, 1, len(GUEST_PREFIX)) == GUEST_PREFIX
 
@@ -78,6 +80,7 @@ def expire_guests(database: Database, kept_days: float, after: int = 0) -> int:
                 return after
             gone = _remove(change.connection, users.c.key.in_(keys) & (users.c.batch + 0 <= upto))
             change.connection.execute(delete(interactions).where(_EVENT.user_key.in_(gone.values()), ~_IS_MONEY))
+            forget_copies(change.connection, list(gone.values()))
 
 
 def remove_guests(connection: Connection, ids: Sequence[str]) -> dict[str, int]:
@@ -89,5 +92,7 @@ def _remove(connection: Connection, which: ColumnElement[bool]) -> dict[str, int
     """These guests' keys, by the ids that they no longer have. An import may have given them labels."""
     keys = dict(connection.execute(delete(users).where(which).returning(users.c.id, users.c.key)).all())
     drop_unused_labels(connection, USERS, leave_groups(connection, USERS, list(keys.values())))
+    if keys:
+        forget_fields(connection, USERS.name, list(keys.values()))
     note_rewritten(connection, keys.values())
     return keys

@@ -17,6 +17,10 @@ from multifr.store.database import bulk_insert, in_chunks, one_of, upsert
 from multifr.store.events import event_rows
 from multifr.store.events.duplicates import EventRow
 from multifr.store.schema import interactions, joined_sessions, logins
+from multifr.store.undo.history import UNDOABLE
+from multifr.store.undo.keeping import login_numbers
+from multifr.store.undo.key_sets import LOGINS, REPEATED, KeySets
+from multifr.store.undo.undo_tables import event_copies
 from multifr.store.users.guests import remove_guests
 
 _LINK, _EVENT = joined_sessions.c, interactions.c
@@ -70,6 +74,12 @@ def holder_at(its_logins: Sequence[Login], *moment: float) -> int:
     return its_logins[max(bisect(its_logins, moment) - 1, 0)].user_key
 
 
+def holders_at(its_logins: Sequence[Login], moment: float) -> list[int]:
+    """For a stored event, whose place among the logins at its very time is no longer known."""
+    before, after = (bisect(its_logins, (moment, batch)) for batch in (-math.inf, math.inf))
+    return [login.user_key for login in its_logins[max(before - 1, 0) : max(after, 1)]]
+
+
 def with_earlier_owners(connection: Connection, events: Sequence[EventRow], shared: Logins) -> list[EventRow]:
     """An event of a `shared` session that another of its users has already stays theirs, since it is a retry."""
     users_of = {session: dict.fromkeys(login.user_key for login in each) for session, each in shared.items()}
@@ -111,6 +121,17 @@ def log_in(change: Change, new: Logins, holders: Mapping[str, Holders]) -> None:
     moved += _take_misplaced(connection, {session: timelines[session] for session in shared if fresh[session]})
     _link(change, timelines, held, guests)
     _store_moved(change, moved)
+
+
+def note_repeated_logins(change: Change, given: Collection[tuple[str, float | None, int]]) -> None:
+    """So that they outlast the undo of an import that brought them. One without a time repeats any of its user's."""
+    if given:
+        sessions = one_of(change.connection, logins.c.session, list({session for session, _, _ in given}))
+        imported = select(*logins.c["session", "at", "user_key"]).where(sessions, logins.c.batch.in_(UNDOABLE))
+        found, repeated = map(tuple, change.connection.execute(imported)), KeySets()
+        again = (each for each in found if each in given or (each[0], None, each[2]) in given)
+        repeated.add(REPEATED, LOGINS, login_numbers(again))
+        repeated.save(change.connection, change.position)
 
 
 def guests_left_behind(connection: Connection, batch: int) -> dict[str, int]:
@@ -174,9 +195,7 @@ def _take_misplaced(connection: Connection, timelines: Logins) -> list[EventRow]
     moves = {}
     for row in connection.execute(select(*event_rows.COLUMNS).where(*which, _EVENT.dated, visible(interactions))):
         its_logins = timelines[row.session]
-        before, after = (bisect(its_logins, (row.occurred_at, batch)) for batch in (-math.inf, math.inf))
-        # Among logins at its very time, its place is no longer known.
-        if row.user_key not in [login.user_key for login in its_logins[max(before - 1, 0) : max(after, 1)]]:
+        if row.user_key not in holders_at(its_logins, row.occurred_at):
             moves[EventRow._make(row)] = holder_at(its_logins, row.occurred_at, math.inf)
     event_rows.remove(connection, list(moves))
     note_rewritten(connection, (event.user_key for event in moves))
@@ -230,6 +249,7 @@ def take_sessions_of(connection: Connection, user: int) -> tuple[set[str], list[
     is_void = (logins.c.user_key == user) | one_of(connection, logins.c.session, ended)
     connection.execute(delete(logins).where(one_of(connection, logins.c.session, list(sessions)), is_void))
     earlier_users = select(_LINK.user_key).where(one_of(connection, _LINK.id, ended))
-    theirs = _EVENT.user_key.in_(earlier_users), one_of(connection, _EVENT.session, ended)
-    connection.execute(update(interactions).where(*theirs).values(session=None))
+    for table in (interactions, event_copies):
+        theirs = table.c.user_key.in_(earlier_users), one_of(connection, table.c.session, ended)
+        connection.execute(update(table).where(*theirs).values(session=None))
     return sessions, [link.guest_key for link in links if link.guest_key is not None]

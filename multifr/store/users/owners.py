@@ -30,9 +30,13 @@ def with_owners(change: Change, events: Sequence[EventRow]) -> Sequence[EventRow
     moments = [(_time(change, event, timelines), change.position, line) for line, event in enumerate(events)]
 
     new, retries = defaultdict(list), _retried_logins(change, events, holders)
+    again = set[tuple[str, float | None, int]]()
     for event, moment in zip(events, moments, strict=True):
         if event.session and event.user_key != GUEST and event not in retries:
             new[event.session].append(Login(*moment, event.user_key))
+        if event.session and event.user_key in holders.get(event.session, NOBODY).ever:
+            again.add((event.session, None if event in retries else moment[0], event.user_key))
+    logins.note_repeated_logins(change, again)
     logins.log_in(change, new, holders)
     timelines |= {session: sorted([*timelines[session], *each]) for session, each in new.items()}
 

@@ -1,105 +1,162 @@
-// Uploading an export: see how it reads, then import it.
+// Uploading an export: see how it reads and what it would change, then import it.
 
 import { send } from "../lib/api.js";
-import { byId, h, render } from "../lib/dom.js";
-import { Action, button, checkbox, field, form, input, select } from "../lib/forms.js";
+import { bullets, byId, h, render } from "../lib/dom.js";
+import { count } from "../lib/format.js";
+import { Action, button, checkbox, field, form, select } from "../lib/forms.js";
 import { linkToPage, refreshPage } from "../lib/view.js";
-import { catalogueNote } from "./catalogue.js";
-import { readingOf, storedOf } from "./reading.js";
+import { firstRows, groupChoices, isNamedIn, meaningChoosers, optionField, otherOptions } from "./choices.js";
+import { History, holdings } from "./history.js";
+import { readingOf } from "./reading.js";
 
-const KINDS = [["interactions", "Orders, ratings or clicks"], ["items", "Items"], ["users", "Users"]];
-const NOT_OPTIONS = ["kind", "name", "dry_run"];
+const KINDS = { interactions: "Orders, ratings or clicks", items: "Items", users: "Users" };
+const WHILE_RUNNING_MS = 2000;
 
-let route, catalogue, file, reading;
+let routes, loaded, fileName, glance, reading;
 let kind = "interactions";
+let isKindChosen = false;
 let options = {};
-// The options with which `reading` was made. Only what has been seen may be imported.
-let readWith;
+let offeredGroups = {};
+let isConfirmed = false;
+// What `glance` and `reading` were made with. Only what has been seen may be imported.
+let glancedWith, readWith;
+// After a lost reply: the imports that there were before it.
+let earlierImports;
 const action = new Action(draw);
+const history = new History(draw);
 
 export const title = () => "Import";
-export const refreshMs = () => Infinity;
+export const refreshMs = ({ past }) => (past.running ? WHILE_RUNNING_MS : undefined);
 
-/** The service describes the importer's options and its size limit. The other call also asks for a key where one is needed. */
+/** The service describes the importer's options and its size limit. */
 export async function load(_view, { get }) {
-  const [schema, catalogue] = await Promise.all([get("openapi.json"), get("catalogue")]);
-  return { route: schema.paths["/imports"].post, catalogue };
+  const [paths, past] = await Promise.all([routes ?? get("openapi.json").then(({ paths }) => paths), get("imports", { limit: 30 })]);
+  // Counting takes long in a large store.
+  const [totals, catalogue] = past.running && loaded ? [loaded.totals, loaded.catalogue] : await Promise.all([get("totals"), get("catalogue")]);
+  return { paths, past, totals, catalogue };
 }
 
 export function show(data) {
-  ({ route, catalogue } = data);
+  [loaded, routes] = [data, data.paths];
+  const { imports } = data.past;
+  const late = earlierImports && imports.find(({ import_id: id, report, status }) => !earlierImports.includes(id) && report.file === reading?.file && status === "stored");
+  if (late) {
+    [reading, earlierImports] = [{ ...reading, ...late.report, import_id: late.import_id }, null];
+    action.clear();
+  }
+  if (imports.some(({ import_id: id, undone_at: at }) => at && id === reading?.import_id)) {
+    reading = null;
+    action.clear();
+  }
   draw();
 }
 
-const limit = () => route["x-max-body-bytes"];
+const limit = () => routes["/imports"].post["x-max-body-bytes"];
+const fileInput = () => byId("data").querySelector("[type=file]");
+const moreOptions = () => otherOptions(routes["/imports"].post.parameters, kind);
+const ofFile = () => Object.fromEntries(routes["/files/preview"].post.parameters.map(({ name }) => [name, options[name]]));
 
-function upload(dryRun) {
-  if (file.size > limit()) throw new Error(`This file is larger than ${limit() >> 20} MiB. Compress it with gzip, or use multifr import.`);
-  return send("POST", "imports", { body: file, query: { ...options, kind, name: file.name, dry_run: dryRun } });
+function request(what) {
+  const file = fileInput()?.files[0];
+  return JSON.stringify([kind, what, file?.name, file?.size, file?.lastModified]);
 }
 
+/** A browser refuses to read a chosen file once it has changed on disk. */
+async function upload(path, query) {
+  const [file] = fileInput().files;
+  if (!file) throw new Error("Choose the file.");
+  if (file.size > limit()) throw new Error(`This file is larger than ${limit() >> 20} MiB. Compress it with gzip, or use multifr import.`);
+  const bytes = await file.arrayBuffer().catch(() => {
+    fileInput().value = "";
+    throw new Error("The file has changed or moved since you chose it. Choose it again; your other choices stay.");
+  });
+  return send("POST", path, { body: new Blob([bytes]), query: { ...query, name: file.name } });
+}
+
+/** A failure is brought into view, with the options that it names. */
+function attempt(meanwhile, work) {
+  let fault;
+  const noting = () =>
+    work().catch((error) => {
+      throw (fault = error);
+    });
+  return action.run(meanwhile, noting).then(() => {
+    if (!fault) return;
+    if (isNamedIn(fault.message, moreOptions())) byId("data").querySelector("details.more").open = true;
+    byId("data").querySelector(".status.bad-text")?.scrollIntoView({ block: "center" });
+  });
+}
+
+async function glanceAtFile() {
+  while (glancedWith !== request(ofFile())) {
+    const [asked, askedKind, file] = [request(ofFile()), isKindChosen && kind, fileInput().files[0]];
+    const found = await upload("files/preview", { ...ofFile(), kind: askedKind || undefined });
+    if (asked !== request(ofFile()) || file !== fileInput().files[0]) continue;
+    [glance, kind] = [found, askedKind || found.kind || kind];
+    glancedWith = request(ofFile());
+    draw();
+  }
+}
+
+/** If the file or its kind is changed meanwhile, it is read again. */
 function read() {
-  if (!file) return;
-  action.run("Reading the file…", async () => {
-    const asked = request();
-    reading = null;
-    try {
-      [reading, readWith] = [await upload(true), asked];
-    } catch (error) {
-      if (error.message.includes("--")) byId("data").querySelector("details").open = true;
-      throw error;
+  [isConfirmed, earlierImports] = [false, null];
+  attempt("Reading the file…", async () => {
+    for (let asked; asked !== request(); ) {
+      await glanceAtFile();
+      asked = request();
+      const askedWith = request(options);
+      const found = await upload("imports", { ...options, kind, dry_run: true }).catch((error) => {
+        if (asked === request() || !fileInput().files.length) throw error;
+      });
+      if (asked === request()) [reading, readWith, offeredGroups] = [found, askedWith, found.possible_groups];
     }
     return "Nothing is stored yet.";
   });
 }
 
 function store() {
-  action.run("Importing…", async () => {
-    reading = await upload(false);
-    refreshPage();
+  attempt("Importing…", async () => {
+    if (reading.would_store?.needs_confirmation && !isConfirmed) throw new Error("Tick the box to confirm that most items go off sale.");
+    const before = loaded.past.imports.map((past) => past.import_id);
+    try {
+      reading = await upload("imports", { ...options, kind, yes: isConfirmed || undefined });
+    } catch (error) {
+      if (error.status < 500 || !fileInput().files.length) throw error;
+      earlierImports = before;
+      throw new Error(`${error.message} The file may have been stored all the same; this page will show it if so.`);
+    } finally {
+      refreshPage();
+    }
+    isKindChosen = false;
     return "Imported.";
   }).then(() => byId("data").querySelector(".next a")?.focus());
 }
 
-const request = () => JSON.stringify([kind, options, file?.name, file?.size, file?.lastModified]);
+/** A mended file keeps the choices that were made for it. */
+function chooseFile({ target }) {
+  const [file] = target.files;
+  if (!file) return;
+  if (file.name !== fileName) [options, offeredGroups, glance] = [{}, {}, null];
+  [fileName, reading, glancedWith] = [file.name, null, null];
+  read();
+}
 
-function startAfresh() {
-  [reading, options] = [null, {}];
-  action.clear();
+function chooseKind(chosen) {
+  [kind, isKindChosen, options, offeredGroups, reading] = [chosen, true, ofFile(), {}, null];
+  if (glance) glance = { ...glance, meanings: {} };
+  if (fileInput().files.length) read();
   draw();
 }
 
-function setOption(name, value) {
-  options = { ...options, [name]: value };
+function setOptions(changes) {
+  options = { ...options, ...changes };
   draw();
-}
-
-function optionField({ name, schema }) {
-  const label = h("code", `--${name.replaceAll("_", "-")}`);
-  if (schema.type === "boolean") return checkbox(label, options[name] === true, (checked) => setOption(name, checked || undefined));
-  const many = schema.type === "array";
-  const set = (text) => setOption(name, text === "" ? undefined : many ? text.split(",") : text);
-  return field(label, input(options[name]?.toString(), set, { placeholder: many ? "a,b" : schema.default }));
-}
-
-/** Columns that could be groups, or are already. */
-function groupChoices(side) {
-  const name = `${side}_groups`;
-  const chosen = options[name] ?? [];
-  const columns = [...new Set([...chosen, ...(reading.possible_groups[side] ?? [])])].sort();
-  const toggle = (column) => (checked) => setOption(name, checked ? [...chosen, column] : chosen.filter((each) => each !== column));
-  return columns.length > 0 && h("fieldset.buttons", h("legend", `Use as groups of ${side}s`), columns.map((column) => checkbox(column, chosen.includes(column), toggle(column))));
 }
 
 function draw() {
-  const chooseFile = ({ target }) => {
-    [file] = target.files;
-    startAfresh();
-  };
-  const chooseKind = (chosen) => {
-    kind = chosen;
-    startAfresh();
-  };
+  const isSeen = reading && readWith === request(options);
+  const isStored = Boolean(reading?.stored);
   render(
     byId("data"),
     h("h1", "Import an export"),
@@ -109,31 +166,52 @@ function draw() {
       form(
         "form.card",
         read,
+        h("div.fields", field("File", h("input", { type: "file", onchange: chooseFile })), field("The file holds", select(Object.entries(KINDS), kind, chooseKind)), h("button", "Read it")),
+        h("div", (!isSeen || action.busy) && !isStored && action.status()),
+        h("div", glance && !isStored && choices()),
         h(
-          "div.fields",
-          field("The file holds", select(KINDS, kind, chooseKind)),
-          field("File", h("input", { type: "file", required: true, onchange: chooseFile })),
-          h("button", "Read it"),
+          "details.more",
+          { hidden: isStored },
+          h("summary", "More options"),
+          h("p.quiet", "These are options of ", h("code", "multifr import"), ". Where one is needed, the reading or its error names it."),
+          h("div.fields.options", moreOptions().map((parameter) => optionField(parameter, options, setOptions))),
         ),
-        h(
-          "details",
-          h("summary", "Correct the reading"),
-          h("p.quiet", "These are the options of ", h("code", "multifr import"), ". Where one is needed, the reading or its error names it."),
-          h("div.fields.options", route.parameters.filter(({ name }) => !NOT_OPTIONS.includes(name)).map(optionField)),
-        ),
-        h("div", !reading && action.status()),
+        h("div.buttons", glance && !isSeen && !isStored && button("Read it again", read, { class: "primary" })),
       ),
-      reading && h("div.card", h("h2", "How it was read"), readingOf(reading, kind), reading.stored ? imported() : decision(), action.status()),
-      !reading && catalogue.left_out > 0 && h("div.card", catalogueNote(catalogue)),
+      h("div.card", { hidden: !reading }, reading && [h("h2", "How it was read"), readingOf(reading), isStored ? imported() : isSeen && decision(), (isSeen || isStored) && action.status()]),
+      holdings(loaded.totals, loaded.catalogue),
+      history.card(loaded.past),
     ),
   );
 }
 
-function decision() {
-  const seen = readWith === request();
-  return h("div.next", ["user", "item"].map(groupChoices), h("div.buttons", button(seen ? "Import" : "Read it again", seen ? store : read, { class: "primary" })));
+function choices() {
+  const suggestion = glance.kind === kind ? !isKindChosen && "The kind of file was found by its columns." : glance.kind && `This looks like a file of ${KINDS[glance.kind].toLowerCase()}.`;
+  return [
+    h("p.quiet", suggestion),
+    firstRows(glance),
+    meaningChoosers(kind, glance, options, setOptions),
+    ["user", "item"].map((side) => groupChoices(side, offeredGroups, options, setOptions)),
+    h("div", kind === "items" && checkbox("This is my whole catalogue: take all other items off sale", options.replace === true, (checked) => setOptions({ replace: checked || undefined }))),
+  ];
 }
 
+function decision() {
+  const { needs_confirmation: isDrastic, retired_items: retired } = reading.would_store ?? {};
+  const confirm = (checked) => {
+    isConfirmed = checked;
+    draw();
+  };
+  return h(
+    "div.next",
+    outcome("What will change"),
+    h("div", isDrastic && h("div.warning", h("strong", "Most of your items would go off sale."), checkbox(`Yes, take ${count(retired)} items off sale`, isConfirmed, confirm))),
+    h("div.buttons", button("Import", store, { class: "primary" })),
+  );
+}
+
+const outcome = (heading) => [h("h3", heading), bullets(reading.outcome)];
+
 function imported() {
-  return h("div.next", storedOf(reading, kind), h("p", h("a", { href: linkToPage("models") }, "Train a model"), ", or choose another file above."));
+  return h("div.next", outcome("What has changed"), h("p", h("a", { href: linkToPage("models") }, "Train a model"), ", or choose another file above."));
 }

@@ -1,0 +1,58 @@
+// What the reader says about a file: its columns' meanings, its groups, and the importer's other options.
+
+import { h, named, table } from "../lib/dom.js";
+import { checkbox, field, input, select } from "../lib/forms.js";
+
+const MEANINGS = {
+  interactions: { user_col: "Customer", session_col: "Visit", item_col: "Item", time_col: "Time", event_col: "Kind of event", value_col: "Quantity or rating", order_col: "Order", revenue_col: "Revenue" },
+  items: { item_col: "Item", title_col: "Title", description_col: "Description", available_col: "In stock", created_col: "Added on", vector_col: "Vector" },
+  users: { user_col: "Customer" },
+};
+const ELSEWHERE = ["kind", "name", "dry_run", "replace", "yes", "user_groups", "item_groups"];
+
+const flag = (name) => `--${name.replaceAll("_", "-")}`;
+
+export function firstRows({ columns, rows }) {
+  const cells = columns.map((name, place) => [named(name), (row) => h("bdi.clipped", row[place] ?? ""), "words"]);
+  return h("div.first-rows", table("The file’s first rows", cells, rows));
+}
+
+/** A meaning that is left as it was found sets no option. `set` takes the options that change. */
+export function meaningChoosers(kind, { columns, meanings }, options, set) {
+  const ignored = options.ignore_col ?? [];
+  const taken = Object.keys(MEANINGS[kind]).map((name) => options[name]);
+  const chooser = ([name, label]) => {
+    const found = meanings[name];
+    const shown = options[name] ?? (found && !ignored.includes(found) && !taken.includes(found) ? found : "");
+    const choose = (column) => {
+      const others = ignored.filter((each) => each !== found && each !== column);
+      const leftOut = !column && found && !taken.includes(found) && kind !== "users" ? [...others, found] : others;
+      set({ [name]: column && column !== found ? column : undefined, ignore_col: leftOut.length ? leftOut : undefined });
+    };
+    return field([label, " ", h("small", flag(name))], select([["", "(none)"], ...columns.map((column) => [column, column])], shown, choose));
+  };
+  return h("fieldset", h("legend", "Which column holds what"), h("div.fields.options", Object.entries(MEANINGS[kind]).map(chooser)));
+}
+
+/** Columns that could be groups, or are already. */
+export function groupChoices(side, offered, options, set) {
+  const name = `${side}_groups`;
+  const chosen = options[name] ?? [];
+  const columns = [...new Set([...chosen, ...(offered[side] ?? [])])].sort();
+  const toggle = (column) => (checked) => set({ [name]: checked ? [...chosen, column] : chosen.filter((each) => each !== column) });
+  return h("div", columns.length > 0 && h("fieldset.buttons", h("legend", `Use as groups of ${side}s`), columns.map((column) => checkbox(column, chosen.includes(column), toggle(column)))));
+}
+
+/** The route's parameters that have no place of their own. */
+export const otherOptions = (parameters, kind) => parameters.filter(({ name }) => !ELSEWHERE.includes(name) && !(name in MEANINGS[kind]));
+
+export const isNamedIn = (message, parameters) => parameters.some(({ name }) => message.includes(flag(name)));
+
+export function optionField({ name, schema }, options, set) {
+  const label = h("code", flag(name));
+  if (schema.type === "boolean") return checkbox(label, options[name] === true, (checked) => set({ [name]: checked || undefined }));
+  const many = schema.type === "array";
+  const type = (text) => set({ [name]: text === "" ? undefined : many ? text.split(",") : text });
+  if (name === "sql") return h("label.whole-row", h("span", label), h("textarea", { rows: 3, spellcheck: "false", oninput: ({ target }) => type(target.value) }, options.sql));
+  return field(label, input(options[name]?.toString(), type, { placeholder: many ? "a,b" : schema.default }));
+}
