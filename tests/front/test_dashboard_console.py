@@ -33,7 +33,7 @@ def start_from_nothing(page, finish_job):
     page.get_by_role("link", name="Import your orders").click()
     choose_file(page, "--help <b>.csv.gz", gzip.compress(ORDERS.encode()))
     expect(page.locator("#data .status")).to_contain_text("--user-col")
-    page.get_by_label("--user-col").fill("who")
+    page.get_by_label("--user-col").select_option("who")
     press(page, "Read it")
     expect(page.locator("#data")).to_contain_text(f"{len(shop.INTERACTIONS):,} rows of {shop.N_USERS} users")
     expect(page.locator("#data")).to_contain_text("--help <b>.csv.gz")

@@ -22,7 +22,8 @@ def test_lists_sessions_and_the_audit_follow_an_undo(start_api, trained_home):
     server = start_api(copy_of=trained_home)
 
     def seen_by(**who):
-        return server.post("/recommend", who | {"policy": "top_k", "record": False, "k": 500})
+        reply = server.post("/recommend", who | {"policy": "top_k", "record": False, "k": 500})
+        return [(each["source"], [item["item_id"] for item in each["items"]]) for each in reply.get("results", [reply])]
 
     def revenue():
         return sum(
@@ -41,7 +42,7 @@ def test_lists_sessions_and_the_audit_follow_an_undo(start_api, trained_home):
         rows += f"{buyer},,{item},{now},purchase,20,{served['request_id']}\n"
     rows += f"u1,visit,i7,{now},purchase,,\nu1,,new,{now},purchase,,\n"
     stored = upload(server, "interactions", rows, name="orders.csv")
-    wait_for(lambda: revenue() == 240, seconds=15)
+    wait_for(lambda: revenue() == 240)
     history = server.get("/imports")["imports"]
     assert (history[0]["import_id"], history[0]["report"]["stored"]) == (stored["import_id"], stored["stored"])
     assert "Zoë" not in json.dumps(history, ensure_ascii=False)

@@ -30,7 +30,7 @@ export class History {
     return h(
       "div.card",
       h("h2", "History"),
-      h("p.status", running && [h("progress", { "aria-hidden": "true" }), "A file is being read or stored, or an import undone."]),
+      h("p.quiet", running && "A file is being read or stored now, or an import undone."),
       imports.length ? h("ul.imports", imports.map((past) => this.#entry(past, running))) : h("p.quiet", "Nothing has been imported lately."),
     );
   }

@@ -1,0 +1,88 @@
+"""The Import page in real Chromium, on a phone."""
+
+import os
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.front.browsing import PHONE, SELLER, fits_the_screen, opened, press
+
+pytestmark = pytest.mark.slow
+
+ORDERS = "who,sku,date,Country/Region,event_id\n" + "".join(
+    f"u{row % 6},i{row % 4},2024-01-{row + 1:02},{'DE' if row % 2 else 'FR'},e{row}\n" for row in range(12)
+)
+
+
+def shot(page, name):
+    if folder := os.environ.get("SHOTS"):
+        page.screenshot(path=f"{folder}/{name}-narrow.png", full_page=True)
+        page.set_viewport_size({"width": 1200, "height": 900})
+        page.emulate_media(color_scheme="light")
+        page.screenshot(path=f"{folder}/{name}-wide.png", full_page=True)
+        page.set_viewport_size(PHONE["viewport"])
+
+
+def lose_the_reply(route):
+    route.fetch(timeout=0)
+    route.abort()
+
+
+def test_a_file_is_corrected_mended_stored_without_a_reply_and_undone(browser, start_api, tmp_path):
+    server, path = start_api(), tmp_path / "orders.csv"
+    path.write_text(ORDERS)
+    with opened(browser, server, address="page=data", **PHONE) as page:
+        data, fault = page.locator("#data"), page.locator("#data .status.bad-text")
+        page.get_by_label("File", exact=True).set_input_files(path)
+        expect(fault).to_contain_text("--user-col")
+        expect(fault).to_be_in_viewport()
+        expect(page.get_by_role("region", name="The file’s first rows")).to_contain_text("2024-01-02")
+        expect(page.get_by_label("--item-col")).to_have_value("sku")
+        page.get_by_label("--user-col").select_option("who")
+        shot(page, "1")
+
+        path.write_text(ORDERS + ORDERS.splitlines()[1] + "\n")
+        press(page, "Read it again")
+        expect(fault).to_contain_text("The file has changed")
+        page.get_by_label("File", exact=True).set_input_files(path)
+        expect(data).to_contain_text("This will store 12 new interactions, 6 new users, 4 new items.")
+        expect(data).to_contain_text("1 row will be left out: an earlier row of the file has the same event id.")
+        page.get_by_label("Country/Region", exact=True).check()
+        press(page, "Read it again")
+        expect(data).to_contain_text("Users fall into 2 groups")
+        shot(page, "2")
+
+        page.route("**/imports?*name=*", lose_the_reply)
+        press(page, "Import")
+        expect(page.locator(".next")).to_contain_text("Stored 12 new interactions")
+        expect(fault).to_have_count(0)
+        assert fits_the_screen(page)
+        page.reload()
+        expect(page.locator(".imports .badge")).to_have_text("Stored")
+        expect(data).to_contain_text("12 interactions, 6 users and 4 items")
+        page.get_by_role("button", name="Undo: orders.csv").click()
+        shot(page, "3")
+        press(page, "Undo this import")
+        expect(page.locator(".imports")).to_contain_text("Removed 12 interactions, 6 users, 4 items.")
+        expect(data).to_contain_text("0 interactions, 0 users and 0 items")
+
+
+def test_a_catalogue_is_recognised_and_retires_most_items_only_once_that_is_confirmed(browser, start_api):
+    server, name = start_api(), "<img src=x onerror=window.ran=1>.csv"
+    server.send(items=[{"item_id": item} for item in "abc"])
+    content = 'sku,title,price,"<b>"\na,"{}",5,x\n'.format(SELLER.replace('"', '""')).encode()
+    with opened(browser, server, address="page=data", **PHONE) as page:
+        page.get_by_label("File", exact=True).set_input_files({"name": name, "mimeType": "text/csv", "buffer": content})
+        expect(page.locator(".next")).to_contain_text("0 of the 3 items on sale will go off sale")
+        expect(page.get_by_label("The file holds")).to_have_value("items")
+        page.get_by_label("This is my whole catalogue").check()
+        press(page, "Read it again")
+        press(page, "Import")
+        expect(page.locator("#data .status.bad-text")).to_contain_text("Tick the box")
+        shot(page, "4")
+        page.get_by_label("Yes, take 2 items off sale").check()
+        press(page, "Import")
+        expect(page.locator(".imports")).to_contain_text(name)
+        shot(page, "5")
+        assert fits_the_screen(page)
+    assert [item["available"] for item in server.get("/items")["items"]] == [True, False, False]
