@@ -44,8 +44,10 @@ def likely_kind(columns: Sequence[Column]) -> tuple[str | None, list[Column]]:
     has_events = named(names.EVENT_TYPES, {"event", "eventname"})
     if not item_ids and not has_events and (not wares or len(personal) > 1) and (telling := user_ids + personal):
         return "users", telling
+    # Beside columns that nothing is known of, an item's id may as well be in an order.
+    telling = item_ids + stock + named(*of_items["price"])
     return (
-        ("items", telling) if not people and (telling := item_ids + stock + named(*of_items["price"])) else (None, [])
+        ("items", telling) if telling and not people and (wares or named({"name"}) or len(columns) == 1) else (None, [])
     )
 
 
