@@ -47,7 +47,7 @@ def test_a_file_is_corrected_mended_stored_without_a_reply_and_undone(browser, s
         page.get_by_label("File", exact=True).set_input_files(path)
         expect(data).to_contain_text("This will store 12 new interactions, 6 new users, 4 new items.")
         expect(data).to_contain_text("1 row will be left out: an earlier row of the file has the same event id.")
-        page.get_by_label("Country/Region", exact=True).check()
+        page.get_by_role("group", name="groups of users").get_by_label("Country/Region").check()
         press(page, "Read it again")
         expect(data).to_contain_text("Users fall into 2 groups")
         shot(page, "2")

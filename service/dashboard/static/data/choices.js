@@ -31,7 +31,7 @@ export function meaningChoosers(kind, { columns, meanings }, options, set) {
     };
     return field([label, " ", h("small", flag(name))], select([["", "(none)"], ...columns.map((column) => [column, column])], shown, choose));
   };
-  return h("fieldset", h("legend", "Which column holds what"), h("div.fields.options", Object.entries(MEANINGS[kind]).map(chooser)));
+  return h("fieldset", h("legend", "Which column holds what"), h("div.fields.options.meanings", Object.entries(MEANINGS[kind]).map(chooser)));
 }
 
 /** Columns that could be groups, or are already. */

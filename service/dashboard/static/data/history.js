@@ -8,7 +8,7 @@ import { refreshPage } from "../lib/view.js";
 import { catalogueNote } from "./catalogue.js";
 import { skippedRows } from "./reading.js";
 
-const STATES = { stored: ["good", "Stored"], incomplete: ["bad", "Not finished"], undoing: ["bad", "Being undone"], undone: ["neutral", "Undone"] };
+const STATES = { stored: ["good", "Stored"], finishing: ["neutral", "Finishing"], incomplete: ["bad", "Not finished"], undoing: ["bad", "Being undone"], undone: ["neutral", "Undone"] };
 
 export function holdings(totals, catalogue) {
   const { interactions, users, guests, items, available_items: available } = totals;
@@ -41,7 +41,7 @@ export class History {
     const details = [...more, ...skippedRows(report)];
     return h(
       "li",
-      h("div.spread", h("p", h("strong", named(report.file || "A file")), " ", badge(...STATES[status])), h("div", past.undo_until && this.#asked !== id && button("Undo", () => this.#ask(id), { "aria-label": `Undo: ${report.file} (${id})` }))),
+      h("div.spread", h("p", h("strong", named(report.file || "A file")), " ", badge(...STATES[status === "incomplete" && running ? "finishing" : status])), h("div", past.undo_until && this.#asked !== id && button("Undo", () => this.#ask(id), { "aria-label": `Undo: ${report.file} (${id})` }))),
       h("p.quiet", `${day(past.imported_at)} · ${report.rows == null ? report.kind : `${plural(report.rows, "row")} of ${report.kind}`} · `, h("code", id), past.undo_until && ` · can be undone until ${moment(past.undo_until)}`),
       h(status === "undone" ? "p.quiet" : "p", first),
       h("div", status === "incomplete" && !running && h("p.bad-text", "It was stopped before its logins and corrections were stored. Import the file again.")),

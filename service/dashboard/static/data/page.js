@@ -18,6 +18,8 @@ let isKindChosen = false;
 let options = {};
 let offeredGroups = {};
 let isConfirmed = false;
+// Until a reading succeeds, what is said of it stands by the file.
+let isReading = false;
 // What `glance` and `reading` were made with. Only what has been seen may be imported.
 let glancedWith, readWith;
 // After a lost reply: the imports that there were before it.
@@ -100,7 +102,8 @@ async function glanceAtFile() {
 
 /** If the file or its kind is changed meanwhile, it is read again. */
 function read() {
-  [isConfirmed, earlierImports] = [false, null];
+  if (action.busy) return;
+  [isReading, isConfirmed, earlierImports] = [true, false, null];
   attempt("Reading the file…", async () => {
     for (let asked; asked !== request(); ) {
       await glanceAtFile();
@@ -111,6 +114,7 @@ function read() {
       });
       if (asked === request()) [reading, readWith, offeredGroups] = [found, askedWith, found.possible_groups];
     }
+    isReading = false;
     return "Nothing is stored yet.";
   });
 }
@@ -157,6 +161,7 @@ function setOptions(changes) {
 function draw() {
   const isSeen = reading && readWith === request(options);
   const isStored = Boolean(reading?.stored);
+  const isDeciding = (isSeen || isStored) && !isReading;
   render(
     byId("data"),
     h("h1", "Import an export"),
@@ -167,7 +172,7 @@ function draw() {
         "form.card",
         read,
         h("div.fields", field("File", h("input", { type: "file", onchange: chooseFile })), field("The file holds", select(Object.entries(KINDS), kind, chooseKind)), h("button", "Read it")),
-        h("div", (!isSeen || action.busy) && !isStored && action.status()),
+        h("div", !isDeciding && action.status()),
         h("div", glance && !isStored && choices()),
         h(
           "details.more",
@@ -178,7 +183,7 @@ function draw() {
         ),
         h("div.buttons", glance && !isSeen && !isStored && button("Read it again", read, { class: "primary" })),
       ),
-      h("div.card", { hidden: !reading }, reading && [h("h2", "How it was read"), readingOf(reading), isStored ? imported() : isSeen && decision(), (isSeen || isStored) && action.status()]),
+      h("div.card", { hidden: !reading }, reading && [h("h2", "How it was read"), readingOf(reading), isStored ? imported() : isDeciding && decision(), isDeciding && action.status()]),
       holdings(loaded.totals, loaded.catalogue),
       history.card(loaded.past),
     ),
@@ -188,11 +193,11 @@ function draw() {
 function choices() {
   const suggestion = glance.kind === kind ? !isKindChosen && "The kind of file was found by its columns." : glance.kind && `This looks like a file of ${KINDS[glance.kind].toLowerCase()}.`;
   return [
-    h("p.quiet", suggestion),
+    h("p.quiet.suggestion", suggestion),
     firstRows(glance),
     meaningChoosers(kind, glance, options, setOptions),
     ["user", "item"].map((side) => groupChoices(side, offeredGroups, options, setOptions)),
-    h("div", kind === "items" && checkbox("This is my whole catalogue: take all other items off sale", options.replace === true, (checked) => setOptions({ replace: checked || undefined }))),
+    h("div.buttons", kind === "items" && checkbox("This is my whole catalogue: take all other items off sale", options.replace === true, (checked) => setOptions({ replace: checked || undefined }))),
   ];
 }
 
