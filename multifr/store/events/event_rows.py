@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import orjson
@@ -9,7 +10,7 @@ from sqlalchemy import Connection, bindparam, delete, exists, func, insert, sele
 
 from multifr.data.event_types import OPINIONS
 from multifr.store.changelog import Change, note_rewritten, take_numbers, visible
-from multifr.store.database import one_of
+from multifr.store.database import one_of, stream_rows
 from multifr.store.events.duplicates import EventRow, reconcile
 from multifr.store.schema import imports, interactions, items
 from multifr.store.undo.copies import note_copies
@@ -77,12 +78,19 @@ def look_up(connection: Connection, pairs: Iterable[int], condition: str, **para
     if not (wanted := list(dict.fromkeys(pairs))):
         return []
     query = text(f"SELECT {_STORED} FROM {_OF_PAIRS[connection.dialect.name].format(condition)}")
-    rows = connection.execute(query, parameters | {"pairs": orjson.dumps(wanted).decode()}).all()
-    return list(map(EventRow._make, rows))
+    query = query.bindparams(pairs=orjson.dumps(wanted).decode(), **parameters)
+    if connection.dialect.name != "sqlite":
+        return as_event_rows(connection.execute(query))
+    return as_event_rows(chain.from_iterable(stream_rows(connection, query)))
+
+
+def as_event_rows(rows: Iterable[Iterable[Any]]) -> list[EventRow]:
+    """In half the time of `EventRow._make`, which tells on a file that was imported before."""
+    return list(map(tuple.__new__, repeat(EventRow), rows))
 
 
 def pairs_of(events: Iterable[EventRow]) -> list[int]:
-    return [event.pair for event in events]
+    return [event[0] << 32 | event[1] for event in events]
 
 
 def look_up_alike(connection: Connection, events: Sequence[EventRow]) -> list[EventRow]:

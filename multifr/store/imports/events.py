@@ -177,7 +177,7 @@ def _sift(batch: StagedImport, workspace: Workspace, events: bulk.Columns, stage
 
 def _as_rows(events: bulk.Columns) -> list[EventRow]:
     fields = (bulk.as_stored(events, field) for field in EventRow._fields[:_GIVEN])
-    return list(map(EventRow._make, zip(*fields, repeat(0), repeat(0))))
+    return event_rows.as_event_rows(zip(*fields, repeat(0), repeat(0)))
 
 
 def _note(batch: StagedImport, workspace: Workspace, reconciled: Reconciled) -> None:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,14 +24,14 @@ from sqlalchemy import (
 from multifr.data.arrays import Floats, Ints
 from multifr.data.groups import fold
 from multifr.store.changelog import visible
-from multifr.store.database import in_chunks, one_of, read_integers, upsert
+from multifr.store.database import in_chunks, one_of, read_integers, stream_rows, upsert
 from multifr.store.entities.members import ITEMS, REMOVED
 from multifr.store.entities.profiles import restore_groups
 from multifr.store.imports.batch import MEMBERS_PER_TURN, Progress, StagedImport
 from multifr.store.imports.import_tables import staged_items, staged_numbers
 from multifr.store.imports.workspace import Workspace
 from multifr.store.items import contents
-from multifr.store.items.stock import IN_STOCK, LEFT_OUT, note_gone, note_stock
+from multifr.store.items.stock import IN_STOCK, LEFT_OUT, ON_SALE, note_gone, note_stock
 from multifr.store.schema import item_contents, item_numbers, items
 from multifr.store.undo.keeping import keep_overwritten
 from multifr.store.undo.key_sets import ADDED, LISTED, NUMBERS
@@ -122,15 +122,14 @@ def _retire_the_others(batch: StagedImport, workspace: Workspace) -> int:
 
 
 def _stage_fields(batch: StagedImport, rows: Sequence[Sequence[Any]], stock: Counter[str]) -> None:
-    whole = select(items, *item_contents.c["description", "vector"], LEFT_OUT.label("is_left_out"))
-    whole = whole.outerjoin(item_contents, item_contents.c.key == items.c.key)
+    fields = [items.c.get(field, item_contents.c.get(field)) for field in _FIELDS]
+    whole = select(items.c.key, *fields, items.c.deleted, ON_SALE, LEFT_OUT)
+    whole = whole.outerjoin_from(items, item_contents, item_contents.c.key == items.c.key)
     keys, *columns = zip(*rows, strict=True)
     with batch.database.read() as connection:
         own = set(batch.hidden(connection, ITEMS, keys[0], keys[-1]).tolist())
-        found = connection.execute(
-            whole.where(one_of(connection, items.c.key, [key for key in keys if key not in own]))
-        )
-        stored = {item["key"]: item for item in found.mappings()}
+        older = whole.where(one_of(connection, items.c.key, [key for key in keys if key not in own]))
+        stored = {item[0]: item for part in stream_rows(connection, older) for item in part}
     changed = [row for row in rows if row[0] not in stored or _changes(stored[row[0]], row, stock)]
     for field, values in zip(_FIELDS, columns, strict=True):
         given = (
@@ -144,16 +143,19 @@ def _stage_fields(batch: StagedImport, rows: Sequence[Sequence[Any]], stock: Cou
             batch.stage(connection, staged_items, changed)
 
 
-def _changes(stored: Mapping[Any, Any], row: Sequence[Any], stock: Counter[str]) -> bool:
+def _changes(stored: Sequence[Any], row: Sequence[Any], stock: Counter[str]) -> bool:
     """Only a file of items brings a deleted one back."""
-    given = {field: value for field, value in zip(_FIELDS, row[1:], strict=True) if value is not None}
-    if stored["first_seen"] is None:
-        return True
-    if not ("catalogued" in given if stored["deleted"] else any(given[field] != stored[field] for field in given)):
+    is_deleted, was_on_sale, is_left_out = stored[-3:]
+    if not is_deleted and all(new is None or new == old for new, old in zip(row, stored, strict=False)):
         return False
-    if not stored["is_left_out"]:
-        is_on_sale = all(given.get(field, stored[field]) for field in ("offered", "in_stock"))
-        stock["on" if is_on_sale else "off"] += is_on_sale != (stored["available"] and not stored["deleted"])
+    given, before = (dict(zip(_FIELDS, each[1:], strict=False)) for each in (row, stored))
+    if before["first_seen"] is None:
+        return True
+    if is_deleted and not given["catalogued"]:
+        return False
+    if not is_left_out:
+        is_on_sale = all(before[field] if given[field] is None else given[field] for field in ("offered", "in_stock"))
+        stock["on" if is_on_sale else "off"] += is_on_sale != was_on_sale
     return True
 
 

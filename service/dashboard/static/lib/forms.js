@@ -67,7 +67,7 @@ export class Action {
   }
 
   clear() {
-    if (!this.busy) this.#words = "";
+    if (!this.busy) [this.#words, this.#failed] = ["", false];
   }
 
   status() {
