@@ -53,7 +53,7 @@ def grow_old(store, stored, days=UNDO_DAYS + 1):
 
 def test_a_corrected_file_takes_over_from_a_wrong_one_that_is_undone(store, load):
     before, wrong, right = contents(store), load(ORDERS.format(20)), load(ORDERS.format(10))
-    assert undo(store, wrong).undone["kept_interactions"] == 2
+    assert undo(store, wrong).undo_outcome[1].startswith("Kept 2 interactions, 2 users, 2 items,")
     assert revenue(store) == [("ann", 10), ("bo", 5)]
     done = undo(store, right)
     assert done.undo_outcome == ["Removed 2 interactions, 2 users, 2 items."]

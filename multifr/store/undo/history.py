@@ -123,10 +123,10 @@ def counted(count: int, noun: str) -> str:
 
 
 def _in_words(undone: Counter[str], trained: Sequence[str]) -> Iterator[str]:
-    removed = (counted(undone[f"removed_{noun}s"], noun) for noun in ("interaction", "user", "item"))
-    yield f"Removed {', '.join(removed)}."
-    if kept := undone["kept_interactions"]:
-        yield f"Kept {counted(kept, 'interaction')} that a later import or request has too."
+    nouns = "interaction", "user", "item"
+    yield f"Removed {', '.join(counted(undone[f'removed_{noun}s'], noun) for noun in nouns)}."
+    if kept := [counted(undone[f"kept_{noun}s"], noun) for noun in nouns if undone[f"kept_{noun}s"]]:
+        yield f"Kept {', '.join(kept)}, which a later import or request has too."
     for name, noun in (("restored_interactions", "older interaction"), ("restored_fields", "overwritten value")):
         if undone[name]:
             yield f"Restored {counted(undone[name], noun)}."

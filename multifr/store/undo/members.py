@@ -57,6 +57,16 @@ def remove_unneeded(batch: StagedImport, undone: int, in_use: ItemsInUse, progre
                 count_undone(change.connection, undone, **{f"removed_{side.name}s": count})
 
 
+def count_kept(connection: Connection, undone: int) -> dict[str, int]:
+    """Of the members that it added, guests aside."""
+    counts = {}
+    for side, is_counted in ((USERS, ~IS_GUEST), (ITEMS, ~REMOVED)):
+        added = read_keys(connection, side.name, ADDED, key_sets.c.batch == undone).tolist()
+        still_there = select(func.count()).where(one_of(connection, side.members.c.key, added), is_counted)
+        counts[f"kept_{side.name}s"] = connection.execute(still_there).scalar_one()
+    return counts
+
+
 def _unlisted(connection: Connection, side: Side) -> Ints:
     """Those that an undone import added, and no other lists."""
     of_undone = key_sets.c.batch.in_(select(_IMPORT.batch).where(_IMPORT.is_kept, _IMPORT.undone_at.is_not(None)))

@@ -11,10 +11,10 @@ from multifr.store.imports.batch import Progress, StagedImport, open_batch
 from multifr.store.items.catalogue import review_catalogue
 from multifr.store.undo.events import take_back_events
 from multifr.store.undo.fields import restore_fields
-from multifr.store.undo.history import PastImport, get_import, is_importing, is_undone
+from multifr.store.undo.history import PastImport, count_undone, get_import, is_importing, is_undone
 from multifr.store.undo.key_sets import ADDED
 from multifr.store.undo.logins import take_back_logins
-from multifr.store.undo.members import ItemsInUse, remove_unneeded
+from multifr.store.undo.members import ItemsInUse, count_kept, remove_unneeded
 from multifr.store.undo.undo_tables import import_history, key_sets, overwritten
 
 _ROW = import_history.c
@@ -62,8 +62,10 @@ def finish_undo(batch: StagedImport, progress: Progress) -> None:
     in_use = ItemsInUse()
     remove_unneeded(batch, undone, in_use, progress)
     restore_fields(batch, undone, position, imported_at, in_use, progress)
+    kept = batch.database.fetch(count_kept, undone)
     with batch.paced(is_logged=True) as change:
         connection = change.connection
+        count_undone(connection, undone, **kept)
         # Its members may yet go with the undo of another import that needs them.
         connection.execute(delete(key_sets).where(key_sets.c.batch == undone, key_sets.c.name != ADDED))
         connection.execute(

@@ -43,10 +43,13 @@ export function groupChoices(side, offered, options, set) {
   return h("div", columns.length > 0 && h("fieldset.buttons", h("legend", `Use as groups of ${side}s`), columns.map((column) => checkbox(column, chosen.includes(column), toggle(column)))));
 }
 
-/** The route's parameters that have no place of their own. */
-export const otherOptions = (parameters, kind) => parameters.filter(({ name }) => !ELSEWHERE.includes(name) && !(name in MEANINGS[kind]));
-
-export const isNamedIn = (message, parameters) => parameters.some(({ name }) => message.includes(flag(name)));
+/** The route's parameters that have no chooser: those that a fault has named, and the rest. */
+export function otherOptions(parameters, kind, faults) {
+  const free = parameters.filter(({ name }) => !ELSEWHERE.includes(name) && !(name in MEANINGS[kind]));
+  const isNamed = ({ name }) => faults.includes(flag(name));
+  const isOfAnotherKind = ({ name }) => Object.values(MEANINGS).some((meanings) => name in meanings);
+  return [free.filter(isNamed), free.filter((each) => !isNamed(each) && !isOfAnotherKind(each))];
+}
 
 export function optionField({ name, schema }, options, set) {
   const label = h("code", flag(name));

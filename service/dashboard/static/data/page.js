@@ -5,7 +5,7 @@ import { bullets, byId, h, render } from "../lib/dom.js";
 import { count } from "../lib/format.js";
 import { Action, button, checkbox, field, form, select } from "../lib/forms.js";
 import { linkToPage, refreshPage } from "../lib/view.js";
-import { firstRows, groupChoices, isNamedIn, meaningChoosers, optionField, otherOptions } from "./choices.js";
+import { firstRows, groupChoices, meaningChoosers, optionField, otherOptions } from "./choices.js";
 import { History, holdings } from "./history.js";
 import { readingOf } from "./reading.js";
 
@@ -17,6 +17,8 @@ let kind = "interactions";
 let isKindChosen = false;
 let options = {};
 let offeredGroups = {};
+// All that has been said against this file. The options that it names stand outside the fold.
+let faults = "";
 let isConfirmed = false;
 // Until a reading succeeds, what is said of it stands by the file.
 let isReading = false;
@@ -55,7 +57,6 @@ export function show(data) {
 
 const limit = () => routes["/imports"].post["x-max-body-bytes"];
 const fileInput = () => byId("data").querySelector("[type=file]");
-const moreOptions = () => otherOptions(routes["/imports"].post.parameters, kind);
 const ofFile = () => Object.fromEntries(routes["/files/preview"].post.parameters.map(({ name }) => [name, options[name]]));
 
 function request(what) {
@@ -75,18 +76,14 @@ async function upload(path, query) {
   return send("POST", path, { body: new Blob([bytes]), query: { ...query, name: file.name } });
 }
 
-/** A failure is brought into view, with the options that it names. */
+/** A failure is brought into view. */
 function attempt(meanwhile, work) {
-  let fault;
   const noting = () =>
     work().catch((error) => {
-      throw (fault = error);
+      faults += error.message;
+      throw error;
     });
-  return action.run(meanwhile, noting).then(() => {
-    if (!fault) return;
-    if (isNamedIn(fault.message, moreOptions())) byId("data").querySelector("details.more").open = true;
-    byId("data").querySelector(".status.bad-text")?.scrollIntoView({ block: "center" });
-  });
+  return action.run(meanwhile, noting).then(() => byId("data").querySelector(".status.bad-text")?.scrollIntoView({ block: "center" }));
 }
 
 async function glanceAtFile() {
@@ -141,7 +138,7 @@ function store() {
 function chooseFile({ target }) {
   const [file] = target.files;
   if (!file) return;
-  if (file.name !== fileName) [options, offeredGroups, glance] = [{}, {}, null];
+  if (file.name !== fileName) [options, offeredGroups, glance, faults] = [{}, {}, null, ""];
   [fileName, reading, glancedWith] = [file.name, null, null];
   read();
 }
@@ -161,6 +158,7 @@ function setOptions(changes) {
 function draw() {
   const isSeen = reading && readWith === request(options);
   const isStored = Boolean(reading?.stored);
+  const [needed, more] = otherOptions(routes["/imports"].post.parameters, kind, faults).map((some) => some.map((each) => optionField(each, options, setOptions)));
   const isDeciding = (isSeen || isStored) && !isReading;
   render(
     byId("data"),
@@ -174,12 +172,13 @@ function draw() {
         h("div.fields", field("File", h("input", { type: "file", onchange: chooseFile })), field("The file holds", select(Object.entries(KINDS), kind, chooseKind)), h("button", "Read it")),
         h("div", !isDeciding && action.status()),
         h("div", glance && !isStored && choices()),
+        h("div.fields.options", { hidden: isStored || !needed.length }, needed),
         h(
           "details.more",
           { hidden: isStored },
           h("summary", "More options"),
           h("p.quiet", "These are options of ", h("code", "multifr import"), ". Where one is needed, the reading or its error names it."),
-          h("div.fields.options", moreOptions().map((parameter) => optionField(parameter, options, setOptions))),
+          h("div.fields.options", more),
         ),
         h("div.buttons", glance && !isSeen && !isStored && button("Read it again", read, { class: "primary" })),
       ),

@@ -10,9 +10,10 @@ export const skippedRows = ({ skipped = {} }) =>
 
 export function readingOf(reading) {
   const { kind, rows, users, guests, items, positive, returned, first_time: first, last_time: last, sample, query, unused_columns: unused = [] } = reading;
+  const repeats = (reading.stored ?? reading.would_store)?.rows_repeating_an_id ?? 0;
   const members = [users && plural(users, "user"), items && plural(items, "item")].filter(Boolean).join(" and ");
   const facts = [
-    kind === "interactions" && `${count(positive)} liked, ${count(rows - positive - returned)} only seen${reading.cancelled ? ` (${count(reading.cancelled)} cancelled or refunded)` : ""}, ${count(returned)} returned.`,
+    kind === "interactions" && `${count(positive)} liked, ${count(Math.max(0, rows - repeats - positive - returned))} only seen${reading.cancelled ? ` (${count(reading.cancelled)} cancelled or refunded)` : ""}, ${count(returned)} returned.`,
     guests > 0 && `${plural(reading.guests_rows, "row")} without a customer, of ${plural(guests, "guest")}.`,
     Object.keys(reading.event_types).length > 0 && `Events: ${Object.entries(reading.event_types).map(([type, number]) => `${count(number)} ${type}`).join(", ")}.`,
     reading.orders > 0 && `${plural(reading.orders, "order")}.`,
