@@ -122,7 +122,7 @@ def _retire_the_others(batch: StagedImport, workspace: Workspace) -> int:
 
 
 def _stage_fields(batch: StagedImport, rows: Sequence[Sequence[Any]], stock: Counter[str]) -> None:
-    fields = [items.c.get(field, item_contents.c.get(field)) for field in _FIELDS]
+    fields = [(items if field in items.c else item_contents).c[field] for field in _FIELDS]
     whole = select(items.c.key, *fields, items.c.deleted, ON_SALE, LEFT_OUT)
     whole = whole.outerjoin_from(items, item_contents, item_contents.c.key == items.c.key)
     keys, *columns = zip(*rows, strict=True)
