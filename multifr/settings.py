@@ -73,6 +73,10 @@ class Settings(BaseSettings):
         return not elsewhere and (self.home / SANDBOX_MARKER).is_file()
 
     @property
+    def has_data(self) -> bool:
+        return bool(self.database_url) or (self.home / "records.db").exists()
+
+    @property
     def webhook_key(self) -> bytes:
         return _decoded(self.webhook_secret)
 

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 from alembic import op
 
 revision = "records_19"
-down_revision = "records_17"
+down_revision = "records_18"
 
 
 def upgrade() -> None:

@@ -210,6 +210,8 @@ class Live:
             self.users.add(new_ids[0])
             self.items.add(new_ids[1])
         self.details.forget(update.outdated_details)
+        if update.span.has_undo:
+            self.sessions.clear()
         self.sessions.remove(update.lost_sessions)
         self.sessions.add(update.sessions)
         if self.serving:

@@ -3,13 +3,13 @@ from functools import partial
 import pytest
 from sqlalchemy import select
 
-from multifr.importing import grid, table, text
+from multifr.importing import table, text
 from multifr.importing.options import Options
 from multifr.importing.reading import read_file
 from multifr.store import schema
 from multifr.store.entities.profiles import get_item
 from multifr.store.imports.keys import stored_share
-from multifr.store.imports.storing import store_workspace
+from multifr.store.imports.storing import preview_workspace, store_workspace
 from multifr.store.imports.workspace import open_workspace
 
 
@@ -26,6 +26,10 @@ class Read:
             )
             self.members = workspace.run("SELECT id, title, least(offered, in_stock) FROM members")
             self.labels = set(workspace.run("SELECT id, attribute, label FROM labels"))
+            self.prices = dict(workspace.run("SELECT id, value FROM numbers WHERE name = 'price'"))
+            self.tables = [
+                workspace.run(f"FROM {name} ORDER BY ALL") for name in ("events", "members", "numbers", "labels")
+            ]
         self.users, self.items, self.times, self.values, self.positive, self.returned = (
             [event[field] for event in self.events] for field in range(6)
         )
@@ -65,20 +69,20 @@ def catalogue(store):
 def load(store, saved):
     """Like `read`, but stores the file, and returns what changed."""
 
-    def load_file(content, kind="interactions", progress=lambda *_: None, **given):
+    def load_file(content, kind="interactions", progress=lambda *_: None, dry_run=False, **given):
+        storing = {name: given.pop(name) for name in ("replace", "confirmed", "report") if name in given}
         options = Options(**given)
         with open_workspace() as workspace:
             read_file(saved(content), kind, options, workspace, known=partial(stored_share, store.records))
-            return store_workspace(
-                store.records, workspace, progress, min_value=options.min_value, only_known=options.only_known
-            )
+            storing["only_known"] = options.only_known
+            if dry_run:
+                return preview_workspace(store.records, workspace, progress, **storing)
+            return store_workspace(store.records, workspace, progress, min_value=options.min_value, **storing)
 
     return load_file
 
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    for module in (grid, table, text):
-        monkeypatch.setattr(module, "BLOCK_ROWS", 7)
+    monkeypatch.setattr(text, "_load_at_once", lambda *_: False)
     monkeypatch.setattr(table, "_CHUNK_CELLS", 50)
-    monkeypatch.setattr(table, "_CHUNK_ITEMS", 7)

@@ -9,7 +9,6 @@ from typing import Any
 
 import duckdb
 import numpy as np
-import numpy.typing as npt
 import pandas as pd
 
 from multifr.errors import Unavailable
@@ -22,6 +21,7 @@ _MOST_OF_ALL_MEMORY = 0.5
 
 # `guest` is whose an event was before it was given to a customer.
 # `members` are `listed` by a file of users or items, or only described beside an interaction.
+# An item that is `deleted` is stored so if it is new.
 # A `vector` is in hexadecimal. A null in `labels` takes the member out of its groups.
 _TABLES = """
     CREATE TABLE events (
@@ -31,7 +31,7 @@ _TABLES = """
         guest TEXT);
     CREATE TABLE members (
         side TEXT, id TEXT, timestamp DOUBLE, title TEXT, description TEXT, vector TEXT, created_at DOUBLE,
-        offered BOOLEAN, in_stock BOOLEAN, listed BOOLEAN DEFAULT true);
+        offered BOOLEAN, in_stock BOOLEAN, listed BOOLEAN DEFAULT true, first_seen DOUBLE, deleted BOOLEAN);
     CREATE TABLE numbers (id TEXT, name TEXT, value DOUBLE);
     CREATE TABLE labels (side TEXT, attribute TEXT, id TEXT, timestamp DOUBLE, label TEXT, folded TEXT);
 """
@@ -56,9 +56,9 @@ class Workspace:
         limit = max(min(self._memory, self._most_memory), _LEAST_MEMORY)
         self._connection.execute(f"SET memory_limit = '{limit:.0f}B'")
 
-    def make_room_for(self, members: int) -> None:
+    def make_room_for(self, members: int = 0, rows: int = 0) -> None:
         self._wait(0)
-        self._allow(_MEMORY_PER_MEMBER * members)
+        self._allow(_MEMORY_PER_MEMBER * members + _MEMORY_PER_ROW * rows)
 
     @property
     def connection(self) -> duckdb.DuckDBPyConnection:
@@ -76,11 +76,6 @@ class Workspace:
 
     def append(self, table: str, columns: Mapping[str, Any] | pd.DataFrame) -> None:
         self.run_on(columns, f"INSERT INTO {table} BY NAME FROM given")
-
-    def append_events(self, columns: Mapping[str, npt.NDArray[Any]]) -> None:
-        """Texts are slow to hand over, so columns without any are left to their defaults."""
-        filled = (name for name, cells in columns.items() if cells.dtype != object or cells[0] or cells.any())
-        self.append("events", {name: columns[name] for name in filled})
 
     def run_on(self, columns: Mapping[str, Any] | pd.DataFrame, query: str, *parameters: object) -> None:
         """The query knows the columns as the table `given`. One value may stand for all rows of a column.
