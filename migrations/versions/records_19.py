@@ -8,7 +8,8 @@ down_revision = "records_18"
 
 
 def upgrade() -> None:
-    op.add_column("item_contents", sa.Column("metadata", sa.Text()))
+    for table in ("item_contents", "staged_items"):
+        op.add_column(table, sa.Column("metadata", sa.Text()))
     for name in ("origins", "numbers", "attributes"):
         op.add_column("api_keys", sa.Column(name, sa.JSON(none_as_null=True)))
     op.add_column("api_keys", sa.Column("signing_secret", sa.Text()))

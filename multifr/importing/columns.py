@@ -74,9 +74,13 @@ def ignored(columns: Sequence[Column], options: Options) -> list[Column]:
 
 def by_options(columns: Sequence[Column], left_out: Sequence[Column], kind: Kind, options: Options) -> Roles:
     roles = Roles(free=[column for column in columns if column not in left_out], named=set(named_columns(options)))
-    for prefix in ("groups", "numbers")[: {"interactions": 0, "users": 1, "items": 2}[kind]]:
+    for prefix in ("groups", "numbers", "metadata")[: {"interactions": 0, "users": 1, "items": 3}[kind]]:
         roles.attributes |= {column.name: column for column in roles.free if column.name.startswith(f"{prefix}.")}
     roles.free = [column for column in roles.free if column not in roles.attributes.values()]
+    if kind == "items" and (parts := [column for column in columns if column.path[0].lower() == "metadata"]):
+        # It is taken whole, so that what is nested in it stays so.
+        roles.attributes = {name: column for name, column in roles.attributes.items() if column not in parts}
+        roles.attributes |= {"metadata": Column(parts[0].path[:1])} if set(parts).isdisjoint(left_out) else {}
     for target, (option, name) in attribute_fields(kind, options, [column.name for column in columns]).items():
         column = find(columns, name, option)
         roles.attributes = {
@@ -163,8 +167,9 @@ def attribute_fields(kind: Kind, options: Options, header: Collection[str]) -> d
     given = [
         (f"--{side}-groups", groups_prefix(kind, side), getattr(options, f"{side}_groups")) for side in SIDES[kind]
     ]
+    given += [("--numbers", "numbers", options.numbers), ("--metadata", "metadata", options.metadata)]
     found: dict[str, tuple[str, str]] = {}
-    for option, prefix, specs in (*given, ("--numbers", "numbers", options.numbers)):
+    for option, prefix, specs in given:
         parts = (part.strip() for spec in specs for part in ([spec] if spec in header else spec.split(",")))
         for part in filter(None, parts):
             attribute, _, name = part.partition("=") if part not in header else (part, "", "")

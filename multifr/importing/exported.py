@@ -18,12 +18,13 @@ from multifr.importing.report import Reading
 from multifr.store.exporting import COLUMNS, CSV_TIME, LABELS, TEXT, TIME, VECTOR, quoted
 from multifr.store.imports.workspace import Workspace
 from multifr.store.items.contents import packed
+from multifr.store.items.details import merged_metadata
 from multifr.store.rows import GUEST_PREFIX, MAX_EVENT_TYPE_LENGTH, MAX_ID_LENGTH, MAX_REVENUE, Item, User
 from multifr.store.undo.key_sets import GROUPS, NUMBERS
 
 _FURTHER = {
     "interactions": {"item_deleted": "BOOLEAN"},
-    "items": {"catalogued": "BOOLEAN", GROUPS: LABELS, NUMBERS: "DOUBLE"},
+    "items": {"catalogued": "BOOLEAN", "metadata": TEXT, GROUPS: LABELS, NUMBERS: "DOUBLE"},
     "users": {GROUPS: TEXT},
 }
 _LONGEST_HEADER = 20_000
@@ -152,7 +153,9 @@ def _add_members(workspace: Workspace, kind: Kind, columns: Sequence[str], readi
         for row in rows:
             (_add_item if kind == "items" else _add_user)(dict(zip(columns, row, strict=True)), tables)
         members = zip(*tables.pop("members"), strict=True)
-        workspace.append("members", dict(zip((*_MEMBER_FIELDS, "first_seen"), map(list, members), strict=False)))
+        workspace.append(
+            "members", dict(zip((*_MEMBER_FIELDS, "first_seen", "metadata"), map(list, members), strict=False))
+        )
         for table, its_rows in tables.items():
             if its_rows:
                 workspace.append_rows(table, its_rows)
@@ -182,10 +185,11 @@ def _add_item(row: dict[str, Any], tables: dict[str, list[tuple[Any, ...]]]) -> 
         vector=_listed(row["vector"]),
         groups={name: _listed(cell) for name, cell in _nested(row, GROUPS).items()},
         numbers=_nested(row, NUMBERS),
+        metadata=_listed(row.get("metadata")),
     )
     own = item.title, item.description, item.vector and packed(item.vector).hex(), row["created_at"]
     state = item.available, item.available or None, row.get("catalogued") is not False, row["first_seen"]
-    tables["members"].append(("item", item.item_id, *own, *state))
+    tables["members"].append(("item", item.item_id, *own, *state, merged_metadata(item.item_id, None, item.metadata)))
     tables["numbers"] += [(item.item_id, *pair) for pair in (item.numbers or {}).items() if pair[1] is not None]
     for name, labels in (item.groups or {}).items():
         tables["labels"] += _labels("item", item.item_id, name, labels)

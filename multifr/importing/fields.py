@@ -1,5 +1,6 @@
 """Reading the query's result, `mapped`, into the table `parsed`, whose fields have the store's types."""
 
+import json
 import re
 from collections.abc import Callable
 from functools import partial
@@ -24,6 +25,7 @@ from multifr.store.rows import (
     MAX_MAGNITUDE,
     MAX_REVENUE,
     Vector,
+    metadata_text,
 )
 
 _IDS = ("user_id", "session_id", "item_id", "order_id", "request_id", "event_id")
@@ -44,7 +46,7 @@ FIELDS = {
         "title",
     ),
     "users": ("user_id", "timestamp", "time_zone"),
-    "items": ("item_id", "title", "description", "created_at", "vector", *_FLAGS[3:]),
+    "items": ("item_id", "title", "description", "created_at", "vector", "metadata", *_FLAGS[3:]),
 }
 _VECTOR = TypeAdapter(Vector)
 _PLAIN_ID = r"""
@@ -68,12 +70,12 @@ class Fields:
         self.times: dict[str, TimeReader] = {}
         self._types: dict[str, str] = {}
         self._dimensions: int | None = None
-        self._sides = {groups_prefix(kind, side): side for side in SIDES[kind]} | {"numbers": ""}
+        self._sides = {groups_prefix(kind, side): side for side in SIDES[kind]} | {"numbers": "", "metadata": ""}
 
     def find(self, renamed: dict[str, str]) -> None:
         """`renamed` are the fields that options make of the result's columns."""
         mapped, known = self._source.workspace.connection.table("mapped"), FIELDS[self._kind]
-        prefixes = [prefix for prefix in self._sides if prefix != "numbers" or self._kind == "items"]
+        prefixes = [prefix for prefix in self._sides if self._sides[prefix] or self._kind == "items"]
         of_file = {column.path[0].lower() for column in self._source.columns}
         self.has_lines, self.origins = LINE in mapped.columns, renamed
         for name, kind in zip(mapped.columns, mapped.types, strict=True):
@@ -111,6 +113,8 @@ class Fields:
         cell, kind = self.given[field], self._types[field]
         if field == "description" and kind.endswith("]"):
             return f"array_to_string({cell}, ' ')"
+        if _is_metadata(field):
+            return cell if kind == "VARCHAR" else f"to_json({cell})::TEXT"
         takes_lists = field == "vector" or self._sides.get(field.partition(".")[0]) == "item"
         if re.search(r"^(STRUCT|MAP|BLOB)|]$", kind) and not takes_lists:
             raise InvalidInput(f"{self._source.name}: {field} would hold lists or records. Give it one value a row.")
@@ -137,6 +141,8 @@ class Fields:
             return call(
                 times.seconds, returns, text, usual=_USUAL_TIME.replace("@", text) if times.has_defaults else "NULL"
             )
+        if _is_metadata(field):
+            return call(partial(_metadata, reader, field, self._types[field] != "VARCHAR"), returns, text)
         if field in _FLAGS:
             return f"{text}::BOOLEAN" if self._types[field] == "BOOLEAN" else call(reader.flag, returns, text)
         if returns == "DOUBLE":
@@ -164,6 +170,32 @@ class Fields:
         if len(vector) != self._dimensions:
             raise ValueError(f"has {len(vector):,} numbers, and the first vector {self._dimensions:,}. Mend either.")
         return packed(vector).hex()
+
+
+def _is_metadata(field: str) -> bool:
+    return field.partition(".")[0] == "metadata"
+
+
+def _metadata(reader: CellReader, field: str, is_json: bool, cell: str) -> str | None:
+    """As a JSON object. An empty cell or a null changes nothing."""
+    if (text := cell if is_json else reader.text(cell)) is None:
+        return None
+    name = field.partition(".")[2]
+    try:
+        value = json.loads(text, object_hook=_without_nulls) if is_json or not name else text
+    except (ValueError, RecursionError):
+        value = text
+    if not isinstance(found := {name: value} if name else value or {}, dict):
+        raise ValueError("is no JSON object. Mend it, or leave the column out with --ignore-col.")
+    try:
+        return metadata_text(found) if (found := _without_nulls(found)) else None
+    except ValueError as error:
+        raise ValueError(f"cannot be metadata: {error}. Mend it, or leave the column out with --ignore-col.") from None
+
+
+def _without_nulls(record: dict[str, object]) -> dict[str, object]:
+    """A column of records gives each the fields of all."""
+    return {name: value for name, value in record.items() if value not in (None, "", {})}
 
 
 def _amount(reader: CellReader, limit: float, cell: str) -> float | None:

@@ -29,6 +29,8 @@ MACROS = r"""
         WHEN regexp_matches(typeof(x), '^(DOUBLE|FLOAT|DECIMAL)')
             THEN nullif(regexp_replace(x::TEXT, '\.0+$', ''), 'nan')
         ELSE x::TEXT END;
+    CREATE MACRO first_address(x) AS
+        nullif(regexp_replace(as_text(x), '(?s)^\["([^"]*)".*|\s*[,;|]\s*https?://.*|^\[\]$', '\1'), '');
     CREATE MACRO is_current(since, until) AS
         coalesce(try_cast(left(since::TEXT, 10) AS DATE) <= current_date, true)
         AND coalesce(try_cast(left(split_part(until::TEXT, '/', -1), 10) AS DATE) >= current_date, true)"""

@@ -212,6 +212,8 @@ class Layout:
             "offered": _call("least", *offers),
             "in_stock": _call("least", stocked, *each("sold out", "flag_against"), *each("status", "is_in_stock")),
             "numbers.price": None if "numbers.price" in map(fold, self.roles.attributes) else price,
+            "metadata.url": first("url", "first_address"),
+            "metadata.image": first("image", "first_address"),
         }
 
     def _attribute(self, field: str, column: Column) -> str:

@@ -13,18 +13,19 @@ from multifr.importing.report import Reading
 from multifr.importing.source import Column, Source
 from multifr.importing.sql import LINE, quoted
 from multifr.store.imports.workspace import Workspace
-from multifr.store.rows import MAX_GROUPS_PER_ATTRIBUTE, MAX_GROUPS_PER_ITEM
+from multifr.store.rows import MAX_GROUPS_PER_ATTRIBUTE, MAX_GROUPS_PER_ITEM, MAX_METADATA_BYTES
 
 _MAX_SUGGESTED_GROUPS = 1000
 _FIRST_ROWS = 3000
 # As over HTTP, a yes in `available` settles both, and a no means sold out.
 _MEMBERS = {
     "users": "'user' AS side, user_id AS id, timestamp",
-    "items": """'item' AS side, item_id AS id, title, description, vector, created_at,
+    "items": """'item' AS side, item_id AS id, title, description, vector, created_at, {metadata} AS metadata,
         least(offered, nullif(available, false)) AS offered, least(in_stock, available) AS in_stock""",
     "interactions": """'item' AS side, item_id AS id, title, false AS listed,
         nullif(available, false) AS offered, available AS in_stock""",
 }
+_TOO_MUCH_METADATA = f"SELECT id FROM members WHERE strlen(metadata) > {MAX_METADATA_BYTES} LIMIT 1"
 # An order line that lacks a label says nothing. In a file of users or items it says that there is none.
 _LABELS = """
     INSERT INTO labels SELECT ?, ?, id, timestamp, label, folded FROM (SELECT {0}, {1} AS cell FROM parsed) LEFT JOIN (
@@ -33,9 +34,21 @@ _LABELS = """
     WHERE label IS NOT NULL OR ?"""
 
 
+def _whole_metadata(fields: Fields) -> str:
+    """Each of its fields has been read as a JSON object. The one named `metadata` has the last word."""
+    parts = [*(quoted(f"metadata.{name}") for name in fields.attributes("metadata")), "metadata"]
+    objects = ", ".join(f"coalesce({part}, '{{}}')" for part in parts)
+    return f"nullif(json_merge_patch({objects})::TEXT, '{{}}')" if len(parts) > 1 else "metadata"
+
+
 def add_members(workspace: Workspace, kind: Kind, fields: Fields, options: Options, reading: Reading) -> None:
     if kind != "interactions" or fields.given.keys() & {"title", "available"}:
-        workspace.run(f"INSERT INTO members BY NAME SELECT {_MEMBERS[kind]} FROM parsed")
+        members = _MEMBERS[kind].format(metadata=_whole_metadata(fields))
+        workspace.run(f"INSERT INTO members BY NAME SELECT {members} FROM parsed")
+    if fields.attributes("metadata") and (found := workspace.run(_TOO_MUCH_METADATA)):
+        raise InvalidInput(
+            f"The item {found[0][0]!r} has over {MAX_METADATA_BYTES:,} bytes of metadata. Take fewer columns for it."
+        )
     for name in fields.attributes("numbers"):
         value = quoted(f"numbers.{name}")
         workspace.run(f"INSERT INTO numbers SELECT item_id, ?, {value} FROM parsed WHERE {value} IS NOT NULL", name)

@@ -180,6 +180,12 @@ def optional_names(kind: Kind) -> dict[str, Tiers]:
                 | _names("created datecreated dateadded opendate productcreationdate"),
             ),
             "vector": ({"vector"}, _names("embedding embeddings")),
+            "url": ({"url"}, _names("product item", "url", "link") | _names("link permalink")),
+            "image": (
+                {"image"},
+                _names("image productimage variantimage picture photo", "url", "link", "src"),
+                _names("images picture photo thumbnail"),
+            ),
             "price": (set(), {"price"}, _names("regularprice pricegross grossprice"), _PRICES),
             "sale price": (set(), _names("sale special discounted offer", "price")),
             "sale start": (

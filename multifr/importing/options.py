@@ -30,6 +30,7 @@ class Options:
     user_groups: Sequence[str] = ()
     item_groups: Sequence[str] = ()
     numbers: Sequence[str] = ()
+    metadata: Sequence[str] = ()
     only_known: bool = False
 
     min_value: float | None = None

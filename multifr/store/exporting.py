@@ -22,7 +22,7 @@ from multifr.store.entities.listing import STORED_ITEMS, groups_by_member, read_
 from multifr.store.entities.members import ITEMS, USERS, stored_attributes
 from multifr.store.items.contents import stored_numbers
 from multifr.store.rows import GUEST_PREFIX
-from multifr.store.schema import interactions, items, loads, logins, users
+from multifr.store.schema import interactions, item_contents, items, loads, logins, users
 from multifr.store.scratch import scratch_folder
 from multifr.store.undo.key_sets import GROUPS, NUMBERS
 
@@ -143,6 +143,8 @@ def _stage_members(connection: Connection, copy: duckdb.DuckDBPyConnection, kind
     side, columns = ITEMS if kind == "items" else USERS, COLUMNS[kind].copy()
     if side is ITEMS and connection.scalar(select(exists().where(STORED_ITEMS, ~items.c.catalogued))):
         columns["catalogued"] = "BOOLEAN"
+    if side is ITEMS and connection.scalar(select(exists().where(item_contents.c["metadata"].is_not(None)))):
+        columns["metadata"] = TEXT
     for name in sorted(stored_attributes(connection, side).values()):
         columns[GROUPS + name] = LABELS if side is ITEMS else TEXT
     for name in sorted(stored_numbers(connection).values()) if side is ITEMS else ():
@@ -159,7 +161,7 @@ def _stage_members(connection: Connection, copy: duckdb.DuckDBPyConnection, kind
 def _plain(value: object) -> object:
     if isinstance(value, datetime):
         return value.timestamp()
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
 
 
 def _items(connection: Connection) -> Iterator[list[dict[str, Any]]]:
@@ -169,7 +171,7 @@ def _items(connection: Connection) -> Iterator[list[dict[str, Any]]]:
         catalogued, last = set(connection.scalars(listed)), max(page)
         yield [
             item
-            | {"catalogued": key in catalogued}
+            | {"catalogued": key in catalogued, "metadata": item["metadata"] or None}
             | {GROUPS + name: [each] if isinstance(each, str) else each for name, each in item["groups"].items()}
             | {NUMBERS + name: value for name, value in item["numbers"].items()}
             for key, item in page.items()

@@ -36,6 +36,7 @@ def fill(store, load, chance):
         fields |= maybe(
             vector=[[0.1, -1e-7], [1 / 3, 1e15]], numbers=[{"price": 0.1 + 0.2}, {"Kg": -0.0, "price": 1e15}]
         )
+        fields |= maybe(metadata=[{"url": chance.choice(TEXTS)}, {"": "", "a": [None, {"b": None}, 10**30, 0.1]}])
         groups = maybe(genre=[chance.sample(TEXTS, 3)], brand=TEXTS)
         upsert_items(store.records, [Item(item_id=item, groups=groups, **fields)])
     for number in range(40):

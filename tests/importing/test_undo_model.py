@@ -17,7 +17,7 @@ from multifr.store.imports.guests import join_guests
 from multifr.store.imports.storing import preview_workspace, silently, store_workspace
 from multifr.store.imports.workspace import open_workspace
 from multifr.store.items.contents import packed
-from multifr.store.rows import Interaction, Item, User
+from multifr.store.rows import Interaction, Item, User, metadata_text
 from multifr.store.undo import events, fields, logins, members
 from multifr.store.undo.undoing import undo_import
 from multifr.store.users.guests import guest_id
@@ -65,6 +65,7 @@ def some_items(chance):
         "available": [True, False],
         "created_at": [NOON, NOON + 1],
         "vector": [[1.0, 2.0], [3.0, 4.0]],
+        "metadata": [{"url": "/hat"}, {"url": "/cap"}],
         "numbers": [{"price": 1.0}, {"price": 2.0}],
         "groups": [{"genre": ["War"]}, {"genre": ["War", "Noir"]}, {"genre": []}],
     }
@@ -94,9 +95,10 @@ def fill(workspace, kind, rows):
         its = side, row[f"{side}_id"]
         own = *map(row.get, ("title", "description", "created_at", "available")), row.get("available") or None
         workspace.run(
-            "INSERT INTO members (side, id, title, description, created_at, in_stock, offered, vector) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO members (side, id, title, description, created_at, in_stock, offered, vector, metadata) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(*its, *own, packed(row["vector"]).hex() if "vector" in row else None),
+            metadata_text(row["metadata"]) if "metadata" in row else None,
         )
         for name, value in row.get("numbers", {}).items():
             workspace.run("INSERT INTO numbers VALUES (?, ?, ?)", its[1], name, value)

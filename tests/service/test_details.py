@@ -59,6 +59,16 @@ def test_details_follow_every_write_on_every_replica(start_api, trained_home):
     assert details_of(api, "i1") == (None, {}, {})
 
 
+@pytest.mark.slow
+def test_details_follow_an_import_and_its_undo(start_api, trained_home):
+    api = start_api(copy_of=trained_home)
+    before = details_of(api, "i1")
+    api.http.post("/imports?kind=items", content="item_id,url\ni1,/mug\n").raise_for_status()
+    wait_for(lambda: details_of(api, "i1") == ("Item 1", {}, {"url": "/mug"}))
+    api.call("DELETE", f"/imports/{api.get('/imports')['imports'][0]['import_id']}")
+    wait_for(lambda: details_of(api, "i1") == before)
+
+
 def test_what_was_read_before_a_change_is_not_kept(start_api, trained_home, monkeypatch):
     api = start_api(copy_of=trained_home)
 

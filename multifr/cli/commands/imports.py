@@ -56,6 +56,7 @@ DescriptionCol = Annotated[str | None, _column("The item's description, as text 
 CreatedCol = Annotated[str | None, _column("When the item came into the shop.")]
 VectorCol = Annotated[str | None, _column("The item's embedding: an array, or numbers in one cell.")]
 Numbers = Annotated[list[str] | None, _column(f"Columns of numbers, such as a weight, to filter lists by. {_GROUPS}")]
+Metadata = Annotated[list[str] | None, _column(f"Columns for the item's tile, beside its url and image. {_GROUPS}")]
 TitleCol = Annotated[str | None, _column("The item's title.")]
 AvailableCol = Annotated[str | None, _column("Alone decides if the item may be listed: yes or no, or its stock.")]
 IgnoreCol = Annotated[list[str] | None, _column("Leave out a column that would be found by its name. Repeatable.")]
@@ -161,6 +162,7 @@ def items(
     available_col: AvailableCol = None,
     item_groups: ItemGroups = None,
     numbers: Numbers = None,
+    metadata: Metadata = None,
     ignore_col: IgnoreCol = None,
     group_separator: GroupSeparator = None,
     time_format: TimeFormat = None,
@@ -180,7 +182,7 @@ def items(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    """Import items with their titles, descriptions, availability, groups and numbers."""
+    """Import items with their titles, descriptions, availability, groups, numbers and metadata."""
     _import_file(context)
 
 

@@ -1,5 +1,6 @@
 """Reading all items or users, a page at a time, as the API shows them."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -28,7 +29,7 @@ def groups_by_member(connection: Connection, side: Side, keys: Sequence[int]) ->
 
 def read_items(connection: Connection, which: ColumnElement[bool], limit: int) -> dict[int, dict[str, Any]]:
     """By their keys, and so in the order in which they were first stored."""
-    whole = select(items, *item_contents.c["description", "vector"]).where(STORED_ITEMS, which)
+    whole = select(items, *item_contents.c["description", "vector", "metadata"]).where(STORED_ITEMS, which)
     whole = whole.outerjoin(item_contents, item_contents.c.key == items.c.key)
     rows = connection.execute(whole.order_by(items.c.key).limit(limit)).all()
     keys, numbers = [row.key for row in rows], defaultdict[int, dict[str, float]](dict)
@@ -46,6 +47,7 @@ def read_items(connection: Connection, which: ColumnElement[bool], limit: int) -
             "vector": row.vector and unpacked(row.vector),
             "groups": {name: texts[0] if len(texts) == 1 else texts for name, texts in groups[row.key].items()},
             "numbers": numbers[row.key],
+            "metadata": json.loads(row.metadata or "{}"),
         }
         for row in rows
     }

@@ -49,10 +49,12 @@ def upsert_items(database: Database, rows: Sequence[Item]) -> None:
                 given[field][keys[row.item_id]] = value
         numbers, groups = ([(keys[row.item_id], getattr(row, part)) for row in rows] for part in ("numbers", "groups"))
         sent = {field: list(values) for field, values in given.items() if field not in ("batch", "available")}
+        if with_metadata := [keys[row.item_id] for row in rows if row.metadata != {}]:
+            sent["metadata"] = with_metadata
         note_sent(
             change, ITEMS.name, items, [*keys.values()], sent | _patched(NUMBERS, numbers) | _patched(GROUPS, groups)
         )
-        contents.set_descriptions(connection, given.pop("description", {}))
+        contents.set_texts(connection, "description", given.pop("description", {}))
         contents.set_vectors(connection, given.pop("vector", {}))
         contents.patch_metadata(connection, keys, rows)
         contents.patch_numbers(connection, numbers)
@@ -154,7 +156,7 @@ def delete_item(database: Database, item_id: str) -> None:
     with logged(database) as change:
         key = find(change.connection, ITEMS, item_id).key
         empty_item(change, key)
-        emptied = ("deleted", "title", "created_at", "description", "vector", NUMBERS, GROUPS)
+        emptied = ("deleted", "title", "created_at", "description", "vector", "metadata", NUMBERS, GROUPS)
         note_sent(change, ITEMS.name, items, [key], dict.fromkeys(emptied, (key,)))
 
 

@@ -17,6 +17,7 @@ staged_items = Table(
     Column("description", Text),
     Column("vector", LargeBinary),
     Column("catalogued", Boolean),
+    Column("metadata", Text),
 )
 
 staged_numbers = Table(

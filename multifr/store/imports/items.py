@@ -1,5 +1,6 @@
 """Staging items' own fields. Only differences are staged, which keeps the reveal short."""
 
+import json
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -31,6 +32,7 @@ from multifr.store.imports.batch import MEMBERS_PER_TURN, Progress, StagedImport
 from multifr.store.imports.import_tables import staged_items, staged_numbers
 from multifr.store.imports.workspace import Workspace
 from multifr.store.items import contents
+from multifr.store.items.details import merged_metadata
 from multifr.store.items.stock import IN_STOCK, LEFT_OUT, ON_SALE, note_gone, note_stock
 from multifr.store.schema import item_contents, item_numbers, items
 from multifr.store.undo.keeping import keep_overwritten
@@ -38,11 +40,12 @@ from multifr.store.undo.key_sets import ADDED, LISTED, NUMBERS
 
 # An item on several rows, such as one per size, is in stock if any row that is offered is.
 _DESCRIBED = """
-    SELECT key, title, offered, in_stock, created_at, NULL, description, vector, nullif(listed, false),
+    SELECT key, title, offered, in_stock, created_at, NULL, description, vector, nullif(listed, false), metadata,
         count(*) OVER () FROM (
         SELECT id, bool_or(offered) AS offered, min(created_at) AS created_at, bool_or(listed) AS listed,
             coalesce(bool_or(in_stock) FILTER (offered IS NOT false), bool_or(in_stock)) AS in_stock,
-            arg_min(description, rowid) AS description, unhex(arg_min(vector, rowid)) AS vector
+            arg_min(description, rowid) AS description, unhex(arg_min(vector, rowid)) AS vector,
+            arg_min(metadata, rowid) AS metadata
         FROM members WHERE side = 'item' GROUP BY id)
     LEFT JOIN (
         SELECT id, first(title ORDER BY votes DESC, title) AS title
@@ -123,13 +126,14 @@ def _retire_the_others(batch: StagedImport, workspace: Workspace) -> int:
 
 def _stage_fields(batch: StagedImport, rows: Sequence[Sequence[Any]], stock: Counter[str]) -> None:
     fields = [(items if field in items.c else item_contents).c[field] for field in _FIELDS]
-    whole = select(items.c.key, *fields, items.c.deleted, ON_SALE, LEFT_OUT)
+    whole = select(items.c.key, *fields, items.c.id, items.c.deleted, ON_SALE, LEFT_OUT)
     whole = whole.outerjoin_from(items, item_contents, item_contents.c.key == items.c.key)
     keys, *columns = zip(*rows, strict=True)
     with batch.database.read() as connection:
         own = set(batch.hidden(connection, ITEMS, keys[0], keys[-1]).tolist())
         older = whole.where(one_of(connection, items.c.key, [key for key in keys if key not in own]))
         stored = {item[0]: item for part in stream_rows(connection, older) for item in part}
+    rows = [_with_merged_metadata(row, stored[row[0]]) if row[-1] and row[0] in stored else row for row in rows]
     changed = [row for row in rows if row[0] not in stored or _changes(stored[row[0]], row, stock)]
     for field, values in zip(_FIELDS, columns, strict=True):
         given = (
@@ -141,6 +145,14 @@ def _stage_fields(batch: StagedImport, rows: Sequence[Sequence[Any]], stock: Cou
     if changed:
         with batch.turn() as connection:
             batch.stage(connection, staged_items, changed)
+
+
+def _with_merged_metadata(row: Sequence[Any], stored: Sequence[Any]) -> Sequence[Any]:
+    """It is the last of the fields, and the id follows them."""
+    before, item_id = stored[len(_FIELDS) : len(_FIELDS) + 2]
+    merged = merged_metadata(item_id, before, json.loads(row[-1]))
+    # The same names in another order are no change.
+    return (*row[:-1], before if json.loads(merged or "{}") == json.loads(before or "{}") else merged)
 
 
 def _changes(stored: Sequence[Any], row: Sequence[Any], stock: Counter[str]) -> bool:
@@ -216,7 +228,7 @@ def _keep_fields(connection: Connection, batch: int) -> None:
                 .scalar_subquery()
             )
         differs = staged[field].is_not(None), staged[field].is_distinct_from(before)
-        column = {"title": "text", "description": "text", "vector": "vector"}.get(field, "number")
+        column = {"title": "text", "description": "text", "metadata": "text", "vector": "vector"}.get(field, "number")
         value = {column: cast(before, Integer) if isinstance(before.type, Boolean) else before}
         keep_overwritten(connection, batch, ITEMS.name, field, *older, *differs, key=staged.key, **value)
 
@@ -233,9 +245,9 @@ def apply_items(connection: Connection, batch: int) -> None:
 
     # Without its type, the division would go through SQLAlchemy's FLOOR for SQLite, which fails on null.
     dimensions = func.length(staged.vector, type_=Integer) // contents.VECTOR_TYPE.itemsize
-    given = select(staged.key, dimensions, *staged["description", "vector"])
-    given = given.where(staged.description.is_not(None) | staged.vector.is_not(None))
-    write = upsert(connection, item_contents).from_select(item_contents.c.keys()[:4], given)
+    given = select(staged.key, dimensions, *staged["description", "vector", "metadata"])
+    given = given.where(staged.description.is_not(None) | staged.vector.is_not(None) | staged["metadata"].is_not(None))
+    write = upsert(connection, item_contents).from_select(item_contents.c.keys(), given)
     kept = {column.name: func.coalesce(write.excluded[column.name], column) for column in item_contents.c[1:]}
     connection.execute(write.on_conflict_do_update(index_elements=["key"], set_=kept))
     contents.check_dimensions(connection)

@@ -31,8 +31,9 @@ def unpacked(vector: bytes) -> list[float]:
     return [float(str(number)) for number in np.frombuffer(vector, VECTOR_TYPE)]
 
 
-def set_descriptions(connection: Connection, descriptions: Mapping[int, str | None]) -> None:
-    _set(connection, [{"key": key, "description": text or None} for key, text in descriptions.items()])
+def set_texts(connection: Connection, field: str, texts: Mapping[int, str | None]) -> None:
+    """Descriptions, or metadata as JSON."""
+    _set(connection, [{"key": key, field: text or None} for key, text in texts.items()])
 
 
 def set_vectors(connection: Connection, vectors: Mapping[int, Sequence[float] | None]) -> None:
@@ -50,7 +51,7 @@ def patch_metadata(connection: Connection, keys: Mapping[str, int], rows: Sequen
     texts = stored_metadata(connection, [key for key, _ in given])
     for key, row in given:
         texts[key] = merged_metadata(row.item_id, texts.get(key), row.metadata)
-    _set(connection, [{"key": key, "metadata": text} for key, text in texts.items()])
+    set_texts(connection, "metadata", texts)
 
 
 def _set(connection: Connection, rows: Sequence[Mapping[str, Any]]) -> None:

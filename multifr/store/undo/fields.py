@@ -154,8 +154,8 @@ def _write_items(change: Change, field: str, before: Mapping[int, FieldValue]) -
     if field.startswith(NUMBERS):
         folded = field.removeprefix(NUMBERS)
         contents.patch_numbers(connection, [(key, {old.spelling or folded: old.number}) for key, old in before.items()])
-    elif field == "description":
-        contents.set_descriptions(connection, {key: old.text for key, old in before.items()})
+    elif field in ("description", "metadata"):
+        contents.set_texts(connection, field, {key: old.text for key, old in before.items()})
     elif field == "vector":
         contents.set_vectors(
             connection, {key: contents.unpacked(old.vector or b"") or None for key, old in before.items()}
