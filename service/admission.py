@@ -74,7 +74,7 @@ class Admission:
         self.lists, self.writes, self.others = Lane(2048, 2048), Lane(64, 256), Lane(64, 256)
         self.browsers_lists, self.browsers_writes, self.addresses = Lane(2048, 2048), Lane(64, 256), RateLimiter()
         self.batches, self.previews = LongTasks(at_once=2, least=8), LongTasks(at_once=1, least=4)
-        self.imports = LongTasks(at_once=1, least=2)
+        self.imports, self.audiences = LongTasks(at_once=1, least=2), LongTasks(at_once=1, least=8)
         self._large_bodies = asyncio.Semaphore(_PARSED_AT_ONCE)
 
     @asynccontextmanager

@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
-from multifr.service import audit, data, impressions, keys, policy, probes, reports, training, versions
+from multifr.service import audit, data, impressions, keys, mail, policy, probes, reports, training, versions
 from multifr.service.access import Access
 from multifr.service.browser import routes as browser
 from multifr.service.console import routes as console
@@ -27,6 +27,7 @@ from multifr.store.store import Store
 
 FEATURES = (
     lists,
+    mail,
     data,
     training,
     versions,

@@ -18,7 +18,8 @@ from multifr.data.groups import Grouping, fold
 from multifr.data.inventory import Inventory
 from multifr.errors import InvalidInput
 from multifr.fairness.changes import describe_changes
-from multifr.fairness.checks import check_policy
+from multifr.fairness.checks import check_facts, check_policy
+from multifr.fairness.merchandising import ItemFacts
 from multifr.fairness.policy import Policy
 from multifr.fairness.preview import Preview, preview
 from multifr.fairness.targets import Bound
@@ -30,6 +31,7 @@ from multifr.service.live.follower import Live
 from multifr.service.live.keyring import Holder
 from multifr.service.routing import needs
 from multifr.service.runtime import Runtime, RuntimeDep
+from multifr.store.entities.ids import keys_of_items
 from multifr.store.entities.members import USERS, stored_attributes
 from multifr.store.items.catalogue import would_be_catalogue_only
 from multifr.store.rows import NO_NUL
@@ -164,8 +166,9 @@ async def preview_policy(
     live_users = np.zeros(sampled.max(initial=0) + 1, np.bool_)
     live_users[list(set(sampled.tolist()) - runtime.live.erased)] = True
     async with runtime.admission.previews.turn():
-        catalogue = (await runtime.read(_items_under, policy, before, runtime.live)).catalogue
-        expected = await run_in_threadpool(preview, model.fairness, catalogue, policy, groups, live_users)
+        items = await runtime.read(_items_under, policy, before, runtime.live)
+        facts = ItemFacts(await runtime.read(keys_of_items, policy.item_ids), items.numbers)
+        expected = await run_in_threadpool(preview, model.fairness, items.catalogue, policy, groups, live_users, facts)
     return PolicyPreview(**dict(expected), **dict(check))
 
 
@@ -235,6 +238,7 @@ async def _check(policy: Policy, before: Policy, runtime: Runtime) -> list[Bound
     items = await runtime.read(_items_under, policy, before, live)
     if policy.catalogue_only and not before.catalogue_only and not items.catalogue.available.any():
         raise InvalidInput("catalogue_only: every list would be empty. First add items, by POST /items or a file.")
+    check_facts(policy, ItemFacts(await runtime.read(keys_of_items, policy.item_ids), items.numbers), before)
     await run_in_threadpool(check_defaults, policy, RuleBook(items.catalogue, items.numbers, model, before))
     return await run_in_threadpool(check_policy, policy, items.catalogue, model, before)
 

@@ -7,6 +7,7 @@ from multifr.audit.budget import budgets
 from multifr.audit.consumers import consumer_side
 from multifr.audit.exposure import Exposure
 from multifr.audit.producers import producer_side
+from multifr.audit.promotions import promotions
 from multifr.audit.queries import FairnessQuery
 from multifr.audit.replies import BudgetReport, Consumer, FairnessAudit, Privacy, Producer, TargetCounts, UnusualTraffic
 from multifr.audit.sample import sample_side
@@ -34,6 +35,7 @@ def fairness(view: View, query: FairnessQuery, unusual: Sequence[UnusualTraffic]
         targets=[target.report() for target in judged[query.page(len(judged))[0]]],
         target_counts=TargetCounts.model_validate(Counter(target.status for target in judged)),
         budgets=spent,
+        promotions=promotions(view),
         sample=sample_side(view, query, exposure, producer, user_attributes),
     )
 

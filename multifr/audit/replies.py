@@ -258,6 +258,21 @@ class BudgetReport(Reply):
     summary: str = Field(examples=["Lists give up 4.6% of predicted accuracy, and the budget is 5.0%."])
 
 
+class PromotionReport(Reply):
+    """All that its items got in the lists where it was in force, also what they would have had without it."""
+
+    name: str = Field(examples=["Spring"])
+    rule: str = Field(examples=["item 50 pinned at rank 1 in home"])
+    lists: int = Field(examples=[943])
+    exposure_share: float | None = Field(examples=[0.1])
+    """Of all lists in the window."""
+    share_in_its_lists: float | None = Field(examples=[0.2])
+    impressions: int = Field(examples=[920])
+    clicks: int | None = Field(examples=[31])
+    revenue: float | None = Field(examples=[84.5])
+    summary: str = Field(examples=["Promotion Spring: item 50 pinned at rank 1 in home. Its items got 10.0% of all…"])
+
+
 class Reach(Reply):
     consumer_attribute: str = Field(examples=["gender"])
     consumer_group: str = Field(examples=["F"])
@@ -326,6 +341,7 @@ class FairnessAudit(Scope):
     budgets: list[BudgetReport] = []
     unusual_traffic: list[UnusualTraffic] = []
     """Items that may have had fake clicks in the window, the 100 largest cases first."""
+    promotions: list[PromotionReport] = []
     sample: Sample = Sample()
 
 

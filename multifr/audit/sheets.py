@@ -20,11 +20,11 @@ def to_csv(reply: Row) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(columns)
-    writer.writerows([_as_text(row.get(column)) for column in columns] for row in rows)
+    writer.writerows([as_text(row.get(column)) for column in columns] for row in rows)
     return text.getvalue().encode("utf-8-sig")
 
 
-def _as_text(cell: object) -> object:
+def as_text(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
 
 

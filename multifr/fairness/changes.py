@@ -3,12 +3,13 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import Any
 
 from numpy import format_float_positional
 
 from multifr.data.groups import fold
-from multifr.fairness.policy import Arm, Policy, Target
+from multifr.fairness.policy import Arm, Policy, Promotion, Target
 
 _REFERENCES = {"fitness": "predicted relevance", "reward": "the weights", "compensation": "the catalogue"}
 # A setting's name in a sentence, and what the main policy does without it.
@@ -19,17 +20,52 @@ _SETTINGS = {
     "allow_repeats": ("repeats", "automatic"),
     "catalogue_only": ("listing only the catalogue", "automatic"),
     "measure": ("measure of exposure", "automatic"),
+    "value": ("value of an item", "none"),
     "model_version": ("version", "the active one"),
     "share": ("share of users", ""),
 }
-_DESCRIBED_APART = {"targets", "blocked", "arms", "placements", "name"}
+_DESCRIBED_APART = {"targets", "blocked", "arms", "placements", "promotions", "name"}
+_IDS_NAMED = 5
 
 
 def describe_changes(before: Policy, after: Policy) -> list[str]:
     """One line for each change, such as "provider independent: at least 30%, was 18%"."""
-    return [
-        line for describe in (_of_rules, _of_settings, _of_placements, _of_arms) for line in describe(before, after)
-    ]
+    parts = _of_rules, _of_promotions, _of_settings, _of_placements, _of_arms
+    return [line for describe in parts for line in describe(before, after)]
+
+
+def describe_promotion(promotion: Promotion) -> str:
+    """Such as "item P050 pinned at rank 1 in home, until 2027-01-08 00:00 UTC"."""
+    ids, pin = promotion.item_ids or [], promotion.pin
+    what = f"{'an item of ' if pin else ''}{promotion.attribute} {promotion.group}"
+    if ids:
+        what = f"item{'s' * (len(ids) > 1)} {_some(ids)}"
+    how = (
+        f"pinned {'from' if len(ids) > 1 else 'at'} rank {pin}"
+        if pin
+        else f"boosted by a factor of {promotion.boost:g}"
+    )
+    where = f" in {promotion.placement}" if promotion.placement else ""
+    ends = ("from", promotion.start), ("until", promotion.end)
+    return f"{what} {how}{where}" + "".join(f", {word} {_time(moment)}" for word, moment in ends if moment)
+
+
+def _some(ids: list[str]) -> str:
+    return ", ".join(ids[:_IDS_NAMED]) + (f" and {len(ids) - _IDS_NAMED} more" if len(ids) > _IDS_NAMED else "")
+
+
+def _time(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M{':%S' if moment.second else ''} %Z}"
+
+
+def _of_promotions(before: Policy, after: Policy) -> Iterator[str]:
+    were, are = ({each.name: each for each in policy.promotions} for policy in (before, after))
+    for name in were | are:
+        if were.get(name) != are.get(name):
+            old, new = (describe_promotion(side[name]) if name in side else None for side in (were, are))
+            yield _changed(f"promotion {name}", old, new) if old != new else f"promotion {name}: other items"
+    if were.keys() == are.keys() and list(were) != list(are):
+        yield _changed("order of the promotions", ", ".join(were), ", ".join(are))
 
 
 def _percent(share: float) -> str:

@@ -10,6 +10,7 @@ from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import POPULARITY, Grouping, fold
 from multifr.errors import InvalidInput
+from multifr.fairness.merchandising import ItemFacts
 from multifr.fairness.policy import Policy, Target
 from multifr.fairness.targets import (
     Bound,
@@ -53,11 +54,30 @@ def check_policy(policy: Policy, catalogue: Catalogue, model: Version | None, be
     return list(dict.fromkeys(unreachable))
 
 
+def check_facts(policy: Policy, facts: ItemFacts, before: Policy) -> None:
+    """Refuses an item id or a number that is unknown, unless the policy `before` had it."""
+    known = {*facts.keys, *before.item_ids}
+    for number, promotion in enumerate(policy.promotions):
+        for item_id in (each for each in promotion.item_ids or () if each not in known):
+            raise InvalidInput(f"promotions[{number}].item_ids: there is no item {item_id!r}. Add it with POST /items.")
+    names = facts.numbers.by_name
+    known = {*names, *(fold(each.value) for each in (before, *before.arms) if each.value)}
+    for field, value in [("value", policy.value), *((f"value of arm '{a.name}'", a.value) for a in policy.arms)]:
+        if value and fold(value) not in known:
+            remedy = f"Use one of: {', '.join(names)}" if names else "Send it in `numbers` with POST /items"
+            raise InvalidInput(f"{field} names the number '{value}', which no item has. {remedy}.")
+
+
 def _names(policy: Policy) -> Iterator[tuple[str, str, str | None]]:
     """The field, the attribute and the group, if any."""
     if policy.provider:
         yield "provider", policy.provider, None
     yield from (("blocked", blocked.attribute, blocked.group) for blocked in policy.blocked)
+    yield from (
+        (f"promotions[{number}]", each.attribute, each.group)
+        for number, each in enumerate(policy.promotions)
+        if each.attribute
+    )
     for target in policy.targets:
         yield from (("targets", target.attribute, group) for group in (target.group, *(target.weights or ())))
 

@@ -230,8 +230,8 @@ def _eligible(keys: Ints, chances: Floats) -> tuple[Ints, Floats]:
     return kept_keys[:size], kept_chances[:size]
 
 
-@njit
-def _group_prices(bounds: Bounds) -> Floats:
+@njit((typeof(NO_BOUNDS),), cache=True)
+def group_prices(bounds: Bounds) -> Floats:
     """Shares respond less and less as prices grow, so a price is about exponential in its pressure."""
     prices = np.empty(len(bounds.pressures), np.float32)
     for bound in range(len(prices)):
@@ -441,7 +441,7 @@ def _draw(
     k, level = min(ranks.shape[1], len(plain)), chances[plain[:CUTOFF]].mean() + _TINY
     beta = terms.beta * (relative_weight(level, terms.typical_level) if terms.typical_level > 0 else 1.0)
     # A little over, so that rounding cannot make a listed item unfit.
-    bar, prices, room = 1.0001 * FIT * chances[plain[k - 1]], _group_prices(bounds), limits.copy()
+    bar, prices, room = 1.0001 * FIT * chances[plain[k - 1]], group_prices(bounds), limits.copy()
 
     places = plain[:0]
     if beta > 0 or terms.temperature > 0 or prices.any():
@@ -468,6 +468,15 @@ def _draw(
     recorded = _record(listed, keys, ranks, items, terms) if terms.weight else 0.0
     kept, kept_first = _kept(places, plain, chances, ranks[0]), _kept(places[:CUTOFF], plain, chances, ranks[0])
     return listed, listed_chances, kept, kept_first, unfit, trial, recorded
+
+
+@njit((KEYS, KEYS, read_only(types.float32, 2), _ITEMS, MEMBERSHIPS, typeof(NO_BOUNDS), _TERMS), cache=True)
+def _book(
+    listed: Ints, eligible: Ints, ranks: Floats, items: Items, members: Memberships, bounds: Bounds, terms: Terms
+) -> float:
+    """What `_draw` does with its list, for one that was drawn without weight and then changed."""
+    _step(listed, ranks, members, bounds, terms.weight)
+    return _record(listed, eligible, ranks, items, terms) if terms.weight else 0.0
 
 
 @njit(
@@ -518,4 +527,4 @@ def _rebook(
     return counted
 
 
-draw, rebook = unchecked(_draw), unchecked(_rebook)
+draw, book, rebook = unchecked(_draw), unchecked(_book), unchecked(_rebook)

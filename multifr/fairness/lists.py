@@ -1,6 +1,6 @@
 """What goes into the sampler, and what comes out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cache
 from typing import NamedTuple, Self
@@ -15,12 +15,14 @@ from multifr.data.splicing import replace_rows, shared_rows
 from multifr.fairness import kernel
 from multifr.fairness.attention import Attention
 from multifr.fairness.ledger import GroupKey
+from multifr.fairness.policy import Promotion
 from multifr.fairness.targets import Bound
 from multifr.scoring.history import History
 from multifr.scoring.query import Query
 from multifr.scoring.scored import Scored
 
 _UNSCORED = Scored(NO_ITEMS, np.zeros(0, np.float32))
+_UNLIMITED = kernel.NO_MEMBERSHIPS, NO_ITEMS
 
 
 class MaxPer(NamedTuple):
@@ -62,8 +64,14 @@ class MaxPer(NamedTuple):
 
     def best(self, keys: Ints, chances: Floats, k: int) -> Ints:
         """The places of the k best that fit, the best first."""
-        limited = kernel.NO_MEMBERSHIPS._replace(starts=self.starts, groups=self.groups)
-        return kernel.plain_order(keys, chances, k, limited, self.limits)
+        return kernel.plain_order(keys, chances, k, *limits_of(self))
+
+
+def limits_of(max_per: MaxPer | None) -> tuple[kernel.Memberships, Ints]:
+    """As the kernel takes them."""
+    if max_per is None:
+        return _UNLIMITED
+    return kernel.NO_MEMBERSHIPS._replace(starts=max_per.starts, groups=max_per.groups), max_per.limits
 
 
 @cache
@@ -78,7 +86,7 @@ class ListQuery(Query):
     A list is `narrowed` where the caller, by a filter or otherwise, left it only a part of the catalogue. `withheld`
     holds the items that the caller or a page's other rows keep out of it. `consumer_group` is the user's folded label
     in the attribute that shares the burden, where one does. `attention` is the placement's, where its exposure is
-    tiles seen.
+    tiles seen. A search has `hit_ranks`, one for each of its `candidates`, which must all be eligible.
 
     The ranker fills in the last three fields, and a simulation that has them needs no `history`. `history_length`
     counts the distinct items that the user has chosen, and a `newcomer` has never sent an event.
@@ -98,6 +106,7 @@ class ListQuery(Query):
     explain: bool = False
     placement: str = ""
     withheld: Ints | None = None
+    hit_ranks: Floats | None = None
     scored: Scored = _UNSCORED
     history_length: int = 0
     newcomer: bool = False
@@ -122,7 +131,8 @@ class RankedList:
     `plain_ranks`, given on request, is where each item stands in the plain order of the candidates, from 1.
     `choices` holds a fair list's share of exposure for the bounds that are exceptions: for a narrowed list those on
     which it had a choice, and for an open one those on which withheld items left it none. `unfit` says
-    that a target brought in an unfit item, and `trial` is the key of the item in a trial slot.
+    that a target brought in an unfit item, and `trial` is the key of the item in a trial slot. `promotions` are those
+    that acted on each listed item.
     """
 
     items: Ints
@@ -135,6 +145,7 @@ class RankedList:
     unfit: bool = False
     trial: int = -1
     booking: Booking | None = None
+    promotions: Mapping[int, Sequence[Promotion]] = field(default_factory=dict)
 
 
 def padded(lists: Sequence[RankedList], k: int) -> Ints:

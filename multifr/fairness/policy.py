@@ -1,8 +1,11 @@
 """What an operator can ask of serving, without retraining."""
 
+from datetime import UTC, datetime
+from functools import cached_property
+from math import inf
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, StringConstraints, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, StringConstraints, model_validator
 
 from multifr.data.groups import fold
 
@@ -11,6 +14,8 @@ MAX_BLOCKED = 1000
 MAX_WEIGHTS = 10_000
 MAX_ARMS = 10
 MAX_PLACEMENTS = 200
+MAX_PROMOTIONS = 50
+MAX_PROMOTED_IDS = 500
 
 Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
 Placement = Annotated[str, StringConstraints(min_length=1, max_length=64, pattern=r"^[^\x00-\x1f]*$")]
@@ -20,6 +25,8 @@ Budget = Annotated[float, Field(ge=0, le=0.5, strict=True)]
 Temperature = Annotated[float, Field(ge=0, le=10, strict=True)]
 Measure = Literal["served", "seen"]
 Weight = Annotated[float, Field(ge=0, le=1e15, strict=True)]
+_ItemId = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
+_Moment = Annotated[datetime, AfterValidator(lambda moment: moment.replace(tzinfo=moment.tzinfo or UTC))]
 
 
 class _Strict(BaseModel):
@@ -89,6 +96,46 @@ class Blocked(_Strict):
     group: Label
 
 
+class Promotion(_Strict):
+    """Pins or boosts some items, in the lists that could hold them anyway."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    name: Label = Field(description="Names it in `explain`, the audit and the disclosure.")
+    item_ids: list[_ItemId] | None = _optional("Or give a group.", min_length=1, max_length=MAX_PROMOTED_IDS)
+    attribute: Label | None = _optional("An item attribute, or `popularity`.")
+    group: Label | None = _optional()
+    pin: int | None = _optional(
+        "A rank. `item_ids` follow each other from there, and a group gives the item that suits the user best.",
+        ge=1,
+        le=1000,
+        strict=True,
+    )
+    boost: float | None = _optional("A factor on the chance. Below 1, it demotes.", ge=0.001, le=1000, strict=True)
+    placement: Placement | None = _optional("Left out, it holds in all lists.")
+    start: _Moment | None = _optional("In UTC unless it has an offset.", alias="from")
+    end: _Moment | None = _optional("Exclusive.", alias="to")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.attribute is None) != (self.group is None) or (self.item_ids is None) == (self.group is None):
+            raise ValueError("give either item_ids, or attribute and group")
+        if (self.pin is None) == (self.boost is None):
+            raise ValueError("give either pin or boost")
+        if self.start and self.end and self.start >= self.end:
+            raise ValueError("from must lie before to")
+        return self
+
+    @cached_property
+    def period(self) -> tuple[float, float]:
+        """In Unix seconds."""
+        return self.start.timestamp() if self.start else -inf, self.end.timestamp() if self.end else inf
+
+    def in_force(self, placement: str, moment: float) -> bool:
+        start, end = self.period
+        return start <= moment < end and self.placement in (None, placement)
+
+
 class Arm(_Strict):
     """A part of the users with its own version or settings. A setting left out follows the main policy."""
 
@@ -102,6 +149,7 @@ class Arm(_Strict):
     provider: Label | Literal[False] | None = _optional(description="An attribute, or false for none.")
     allow_repeats: bool | None = _optional()
     blocked: list[Blocked] | None = _optional(max_length=MAX_BLOCKED)
+    value: Label | Literal[False] | None = _optional(description="A number of the items, or false for none.")
 
 
 class Policy(_Strict):
@@ -137,6 +185,15 @@ class Policy(_Strict):
         default=None, description="Whether items from a user's history may be listed. Left out, training finds out."
     )
     blocked: list[Blocked] = Field(default=[], max_length=MAX_BLOCKED, description="Groups that are never listed.")
+    value: Label | None = _optional(
+        "One of the items' `numbers`, such as price or margin. Lists then rank by that times the chance."
+    )
+    promotions: list[Promotion] = Field(
+        default=[],
+        max_length=MAX_PROMOTIONS,
+        exclude_if=lambda value: not value,
+        description="They hold in every arm. Targets outrank them.",
+    )
     catalogue_only: bool | None = _optional(
         "Whether to leave out ids that only events name, in every arm. Left out, they are once the items that you have "
         "given cover most events."
@@ -161,6 +218,17 @@ class Policy(_Strict):
             raise ValueError(f"the arms' shares add up to {total:g}, which is more than 1")
         return self
 
+    @model_validator(mode="after")
+    def _check_promotions(self) -> Self:
+        if len({promotion.name for promotion in self.promotions}) < len(self.promotions):
+            raise ValueError("two promotions have the same name")
+        return self
+
+    @property
+    def item_ids(self) -> set[str]:
+        """Those that its promotions name."""
+        return {item_id for promotion in self.promotions for item_id in promotion.item_ids or ()}
+
     def measure_of(self, placement: str) -> JsonValue:
         """A `Measure`, or None where the reports decide."""
         own = self.placements.get(placement)
@@ -172,6 +240,5 @@ class Policy(_Strict):
         for arm in self.arms:
             if arm.name == name:
                 changes |= {key: value for key, value in arm if key in Policy.model_fields and value is not None}
-                if arm.burden_sharing is False:
-                    changes["burden_sharing"] = None
+                changes |= {key: None for key in ("burden_sharing", "value") if getattr(arm, key) is False}
         return self.model_copy(update=changes)

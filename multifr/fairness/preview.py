@@ -12,6 +12,7 @@ from multifr.data.groups import Grouping
 from multifr.errors import Conflict
 from multifr.fairness.budget import is_over_budget
 from multifr.fairness.lists import ListQuery, RankedList, padded
+from multifr.fairness.merchandising import NO_FACTS, ItemFacts
 from multifr.fairness.model import FairnessModel
 from multifr.fairness.policy import Policy
 from multifr.fairness.sampler import Sampler
@@ -70,28 +71,35 @@ class Preview(BaseModel):
 
 
 def preview(
-    fairness: FairnessModel, catalogue: Catalogue, policy: Policy, consumer_groups: Grouping | None, live_users: Mask
+    fairness: FairnessModel,
+    catalogue: Catalogue,
+    policy: Policy,
+    consumer_groups: Grouping | None,
+    live_users: Mask,
+    facts: ItemFacts = NO_FACTS,
 ) -> Preview:
     """Serves the sample from a ledger of its own. `live_users` is false for erased users, who are left out."""
     users, rng = fairness.users, np.random.default_rng(0)
     live = (users < 0) | np.append(live_users, False)[np.clip(users, 0, len(live_users))]
     moments = fairness.held_out.moments.take(np.flatnonzero(live))
     model = replace(fairness, steady=fairness.held_out.steady)
-    sampler = Sampler(model, catalogue, policy, consumer_groups=consumer_groups, seed=0)
+    sampler = Sampler(model, catalogue, policy, consumer_groups=consumer_groups, seed=0, facts=facts)
     listable, groupings = sampler.listable, item_groupings(catalogue, fairness)
     queries = moments.queries(listable, fairness.allows_repeats(policy), consumer_groups)
-    plain = padded(serve_plain(sampler, queries), CUTOFF)
+    # Without promotions and value, so that the figures tell what those cost too.
+    by_chance = Sampler(model, catalogue, policy.model_copy(update={"promotions": [], "value": None}))
+    plain = padded(serve_plain(by_chance, queries), CUTOFF)
     if not (plain >= 0).any():
         raise Conflict("This version's held-out users are all erased, or have no item left to list. Train a new one.")
     membership = bound_membership(sampler.bounds, groupings, len(listable))
     floors = np.array([bool(bound.min_share) for bound in sampler.bounds], np.float32)
     unscored = np.bincount(moments.candidates.items, minlength=len(listable)) == 0
-    for wanted in (listable & unscored, listable & (membership @ floors > 0)):
-        _add_strangers(queries, np.flatnonzero(wanted), rng)
+    for wanted in (unscored, membership @ floors > 0, *(each.members for each in sampler.merchandising.promoted)):
+        _add_strangers(queries, np.flatnonzero(listable & wanted), rng)
     passes = -(-_LISTS // len(queries))
 
     def settled(under: Policy, placement: str = "") -> list[list[RankedList]]:
-        fresh = Sampler(model, catalogue, under, consumer_groups=consumer_groups, seed=0)
+        fresh = Sampler(model, catalogue, under, consumer_groups=consumer_groups, seed=0, facts=facts)
         placed = [replace(query, placement=placement) for query in queries]
         return [serve(fresh, placed, rng) for _ in range(2 * passes)][passes:]
 

@@ -5,12 +5,13 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from copy import copy, deepcopy
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
+from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping, fold
 from multifr.data.patch import Patch
@@ -19,11 +20,14 @@ from multifr.fairness import kernel
 from multifr.fairness.attention import assumed_weights
 from multifr.fairness.budget import Correction, Strength, shared_burdens
 from multifr.fairness.ledger import NARROWED, NEWCOMERS, REGULARS, Ledger, new_ledgers
-from multifr.fairness.lists import Booking, ListQuery, MaxPer, RankedList
+from multifr.fairness.lists import Booking, ListQuery, RankedList, limits_of
+from multifr.fairness.merchandising import NO_FACTS, ItemFacts, Merchandising
 from multifr.fairness.model import BANDS, FairnessModel
+from multifr.fairness.pins import Pin, choose_pins, draw_around, rest_of, with_pins
 from multifr.fairness.policy import Policy
 from multifr.fairness.prices import ItemPrices
 from multifr.fairness.providers import Providers
+from multifr.fairness.search import restrained
 from multifr.fairness.steering import Steering
 from multifr.fairness.targets import (
     VersionOfRows,
@@ -36,7 +40,6 @@ from multifr.fairness.targets import (
 from multifr.fairness.wanted import Wanted
 
 _BOOKING_BYTES = 300
-_UNLIMITED = kernel.NO_MEMBERSHIPS, NO_ITEMS
 
 
 class Sampler:
@@ -58,6 +61,7 @@ class Sampler:
         consumer_groups: Grouping | None = None,
         previous: "Sampler | None" = None,
         seed: int | None = None,
+        facts: ItemFacts = NO_FACTS,
     ) -> None:
         self.listable: Mask = shared(listable_items(policy, catalogue, fairness))
         self.bounds = resolve_targets(policy, catalogue, fairness)
@@ -75,6 +79,8 @@ class Sampler:
             if previous and previous._steering and previous._steering.keys == self._steering.keys:
                 self._steering.keys = previous._steering.keys
         self._wanted = Wanted(self.prices, self._steering, seed)
+        self.merchandising = Merchandising(policy, catalogue, fairness, self.listable, facts)
+        self.is_merchandised = bool(policy.promotions or policy.value)
         self.strengths = _strengths(fairness, policy, consumer_groups)
         self.corrections: defaultdict[tuple[object, ...], Correction] = defaultdict(Correction)
         if previous and previous._aims == self._aims:
@@ -84,7 +90,7 @@ class Sampler:
     @property
     def _aims(self) -> tuple[object, ...]:
         """What one sampler has learned holds for another with the same."""
-        return self.strengths, self._policy.temperature, self._policy.targets
+        return self.strengths, self._policy.temperature, self._policy.targets, self._policy.value
 
     def on_copies(self, earlier: "Sampler | None") -> Self:
         """A sampler for one part of a batch. Every fair list moves its prices, and none moves this one's.
@@ -102,11 +108,30 @@ class Sampler:
         """One list of exactly min(k, eligible) items per query. Recorded fair lists move the prices."""
         lists = []
         for query in queries:
-            ranked = self._draw_fair(query) if query.fair else _draw_plain(query)
-            if query.explain:
-                ranked.plain_ranks = _plain_ranks(ranked.items, query)
+            if self.is_merchandised or query.hit_ranks is not None:
+                ranked = self._draw_by_worth(query)
+            else:
+                ranked = self._draw_fair(query) if query.fair else _draw_plain(query)
+                if query.explain:
+                    ranked.plain_ranks = _plain_ranks(ranked.items, query)
             lists.append(ranked)
         return lists
+
+    def _draw_by_worth(self, query: ListQuery) -> RankedList:
+        (keys, chances), running = query.scored, self.merchandising.running(query.placement)
+        query = replace(query, scored=self.merchandising.worth(query, running))
+        pins = choose_pins(query, running)
+        ranked = self._draw_fair(query, pins) if query.fair else _draw_plain(rest_of(query, pins))
+        if not query.fair:
+            ranked.items = with_pins(ranked.items, pins)
+        promotions = {pin.item: [pin.promotion] for pin in pins}
+        for each in running:
+            for item in ranked.items[each.members[ranked.items]].tolist() if each.promotion.boost else ():
+                promotions.setdefault(item, []).append(each.promotion)
+        ranked.scores, ranked.promotions = chances[_places(ranked.items, keys)], promotions
+        if query.explain:
+            ranked.plain_ranks = _plain_ranks(ranked.items, query, pins)
+        return ranked
 
     def rebook(self, booking: Booking, items: Ints, changes: Floats) -> None:
         """Changes the exposure, rank by rank, of a list that this sampler or an earlier one drew."""
@@ -143,6 +168,7 @@ class Sampler:
                 listed = {fold(groupings[name].labels[group]) for group in groupings[name].sizes(listable).nonzero()[0]}
                 covered = listed if target.weights is None else listed & set(map(fold, target.weights))
                 self.bounds_outdated |= any((name, label, target.placement) not in self._bounded for label in covered)
+        self.merchandising.patch(patch, groupings)
         self.providers.patch(keys, patch.catalogue.groups, self.listable[keys], listable)
         self.listable[keys] = listable
         self.prices.patch(keys, listable)
@@ -157,7 +183,7 @@ class Sampler:
         """Items for targets and trial slots, which retrieval must add to a large catalogue's candidates."""
         return self._wanted.items()
 
-    def _draw_fair(self, query: ListQuery) -> RankedList:
+    def _draw_fair(self, query: ListQuery, pins: list[Pin] | None = None) -> RankedList:
         narrowed, prices, steering = query.narrowed, self.prices, self._steering
         recorded, first_page = query.record or self._is_copy, query.first_rank == 1
         stratum = NARROWED * narrowed + NEWCOMERS * query.newcomer
@@ -175,28 +201,29 @@ class Sampler:
         # Targets cost some bands more than their part of the budget, so the others must make up for it.
         correction = self.corrections[group, band == BANDS if steering else band, stratum]
         bounds = steering.bounds(query, ledger, ranks.cumulative) if steering else kernel.NO_BOUNDS
-        temperature = self._policy.temperature
-        items, chances, kept, kept_first, unfit, trial, exposure = kernel.draw(
-            np.ascontiguousarray(query.scored.keys, np.int32),
-            np.ascontiguousarray(query.scored.chances, np.float32),
-            ranks.by_rank,
-            prices.items(stratum),
-            steering.members if steering else kernel.NO_MEMBERSHIPS,
-            bounds,
-            *_limits(query.max_per),
-            kernel.Terms(
-                self._random.getrandbits(63) if query.seed is None else query.seed % 2**63,
-                narrowed,
-                *prices.scales(stratum),
-                ranks.trial_rank,
-                strength.beta * correction.factor,
-                strength.typical_level,
-                strength.temperature if temperature is None else temperature,
-                strength.exploration * ranks.noticed if first_page else 0.0,
-                weight,
-                ledger.unit,
-            ),
+        temperature, members = self._policy.temperature, steering.members if steering else kernel.NO_MEMBERSHIPS
+        if query.hit_ranks is not None:
+            strength, correction, temperature = restrained(strength), Correction(), None
+        state = ranks.by_rank, prices.items(stratum), members, bounds
+        terms = kernel.Terms(
+            self._random.getrandbits(63) if query.seed is None else query.seed % 2**63,
+            narrowed,
+            *prices.scales(stratum),
+            ranks.trial_rank,
+            strength.beta * correction.factor,
+            strength.typical_level,
+            strength.temperature if temperature is None else temperature,
+            strength.exploration * ranks.noticed if first_page else 0.0,
+            weight,
+            ledger.unit,
         )
+        if pins:
+            drawn = draw_around(pins, query, *state, terms)
+        else:
+            keys, chances = query.scored
+            keys, chances = np.ascontiguousarray(keys, np.int32), np.ascontiguousarray(chances, np.float32)
+            drawn = kernel.draw(keys, chances, *state, *limits_of(query.max_per), terms)
+        items, chances, kept, kept_first, unfit, trial, exposure = drawn
         if not len(items):
             return RankedList(items, chances, 1.0, 0.0, narrowed)
         ranked = RankedList(items, chances, kept, weight, narrowed, unfit=unfit, trial=trial)
@@ -233,19 +260,20 @@ def _strengths(fairness: FairnessModel, policy: Policy, groups: Grouping | None)
 
 def _draw_plain(query: ListQuery) -> RankedList:
     keys, chances = query.scored
-    places = kernel.plain_order(keys, chances, query.k, *_limits(query.max_per))
+    places = kernel.plain_order(keys, chances, query.k, *limits_of(query.max_per))
     return RankedList(keys[places], chances[places], 1.0, 0.0, query.narrowed)
 
 
-def _limits(max_per: MaxPer | None) -> tuple[kernel.Memberships, Ints]:
-    if max_per is None:
-        return _UNLIMITED
-    return kernel.NO_MEMBERSHIPS._replace(starts=max_per.starts, groups=max_per.groups), max_per.limits
-
-
-def _plain_ranks(items: Ints, query: ListQuery) -> Ints:
+def _plain_ranks(items: Ints, query: ListQuery, pins: Sequence[Pin] = ()) -> Ints:
     keys, chances = query.scored
-    ranked = keys[np.argsort(-chances, kind="stable")]
-    found = np.flatnonzero(np.isin(ranked, items))
-    by_key = found[np.argsort(ranked[found])]
-    return query.first_rank + by_key[np.searchsorted(ranked[by_key], items)]
+    ranked = keys[np.argsort(-chances, kind="stable")][: np.count_nonzero(chances >= 0)]
+    if pins:
+        ranked = with_pins(ranked[~np.isin(ranked, [pin.item for pin in pins])], pins)
+    return query.first_rank + _places(items, ranked)
+
+
+def _places(items: Ints, keys: Ints) -> Ints:
+    """Where each item is among the distinct keys."""
+    found = np.flatnonzero(np.isin(keys, items))
+    by_key = found[np.argsort(keys[found])]
+    return by_key[np.searchsorted(keys[by_key], items)]

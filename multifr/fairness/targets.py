@@ -65,7 +65,9 @@ def item_groupings(catalogue: Catalogue, model: Version | None) -> dict[str, Gro
 
 def named_groupings(policy: Policy, catalogue: Catalogue, model: Version | None) -> Mapping[str, Grouping]:
     """With popularity only where the policy has a rule on it, since that takes time and memory."""
-    named = {fold(rule.attribute) for rules in (policy.targets, policy.blocked) for rule in rules}
+    named = {
+        fold(rule.attribute or "") for rules in (policy.targets, policy.blocked, policy.promotions) for rule in rules
+    }
     return item_groupings(catalogue, model) if POPULARITY in named else catalogue.groups
 
 

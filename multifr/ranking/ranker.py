@@ -13,6 +13,7 @@ from multifr.data.groups import Grouping
 from multifr.data.patch import Patch
 from multifr.fairness.ledger import Ledger
 from multifr.fairness.lists import ListQuery, MaxPer, RankedList
+from multifr.fairness.merchandising import NO_FACTS, ItemFacts
 from multifr.fairness.model import FairnessModel
 from multifr.fairness.policy import Policy
 from multifr.fairness.sampler import Sampler
@@ -44,10 +45,11 @@ class Ranker:
         consumer_groups: Grouping | None = None,
         previous: "Ranker | None" = None,
         seed: int | None = None,
+        facts: ItemFacts = NO_FACTS,
     ) -> None:
         self.scorer, self.repeats = scorer, fairness.allows_repeats(policy)
         replaced = previous.sampler if previous else None
-        self.sampler: Sampler = Sampler(fairness, catalogue, policy, ledgers, consumer_groups, replaced, seed)
+        self.sampler: Sampler = Sampler(fairness, catalogue, policy, ledgers, consumer_groups, replaced, seed, facts)
         stocked = previous.pool if previous and previous.scorer is scorer else None
         self.pool: Pool = scorer.stock(catalogue, self.sampler.listable, stocked)
         self._reserves = Reserves(fairness.merit, len(catalogue.available))
@@ -55,12 +57,18 @@ class Ranker:
     def rank(self, queries: Sequence[ListQuery]) -> list[RankedList]:
         """One list of exactly min(k, eligible) items per query. Recorded fair lists move the prices."""
         wanted = NO_ITEMS if self.pool.small else self.sampler.wanted()
-        together = iter(self.scorer.score([query for query in queries if query.seed is None], self.pool, wanted))
+        promoting = self.sampler.is_merchandised and not self.pool.small
+        alike = [] if promoting else [query for query in queries if query.seed is None]
+        together = iter(self.scorer.score(alike, self.pool, wanted))
         for query in queries:
+            own = np.concatenate([wanted, self.sampler.merchandising.wanted(query)]) if promoting else wanted
             # A seeded list is scored alone, since even rounding must not depend on its neighbours in a batch.
-            scored = next(together) if query.seed is None else self.scorer.score([query], self.pool, wanted)[0]
+            alone = promoting or query.seed is not None
+            scored = self.scorer.score([query], self.pool, own)[0] if alone else next(together)
             if query.max_per and query.candidates is None and not self.pool.small:
-                scored = self._widened(query, query.max_per, scored, wanted)
+                scored = self._widened(query, query.max_per, scored, own)
+            if query.hit_ranks is not None and query.candidates is not None:
+                scored = _of_hits(scored, query.candidates)
             query.scored, history = scored, query.history
             query.history_length, query.newcomer = len(history.liked), not len(history.items)
         return self.sampler.draw(queries)
@@ -133,3 +141,9 @@ class Ranker:
     def because_of(self, items: Ints, history: Ints) -> list[Ints]:
         """For each item, up to three items of the history that are most like it."""
         return self.pool.prepared[Factors.kind].nearest(items, history)
+
+
+def _of_hits(scored: Scored, hits: Ints) -> Scored:
+    """Somebody who searches for what their past rules out still gets it, at no chance."""
+    order = np.argsort(scored.keys)
+    return Scored(hits, np.maximum(scored.chances[order[scored.keys.searchsorted(hits, sorter=order)]], 0))

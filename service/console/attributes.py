@@ -24,6 +24,7 @@ class Attributes(BaseModel):
         examples=[{"provider": ["chain", "indie"]}],
     )
     users: list[str] = Field(description="The user attributes, without their groups.", examples=[["region"]])
+    numbers: list[str] = Field(description="The names of the items' numbers.", examples=[["price"]])
 
 
 @router.get("/attributes", openapi_extra=needs("audit"))
@@ -33,7 +34,8 @@ def list_attributes(
 ) -> Attributes:
     """The attributes of items and of users."""
     with runtime.store.records.read() as connection:
-        text, groupings = fold(search), item_groupings(runtime.live.read_items(connection).catalogue, None)
+        inventory = runtime.live.read_items(connection)
+        text, groupings = fold(search), item_groupings(inventory.catalogue, None)
         of_users = stored_attributes(connection, USERS)
     return Attributes(
         items={
@@ -41,4 +43,5 @@ def list_attributes(
             for name, grouping in groupings.items()
         },
         users=list(of_users.values()),
+        numbers=list(inventory.numbers.by_name),
     )

@@ -25,7 +25,8 @@ def write_cursor(user_id: str | None, first_page: str, shown: Ints) -> str | Non
     return base64.urlsafe_b64encode(_check(user_id, content) + content).rstrip(b"=").decode()
 
 
-def read_cursor(user_id: str | None, cursor: str, n_items: int) -> tuple[str, Ints]:
+def read_cursor(user_id: str | None, cursor: str, n_items: int) -> tuple[str, Ints, int]:
+    """Also how many search hits without a key were shown."""
     try:
         packed = base64.urlsafe_b64decode(cursor + "==")
         shown = np.frombuffer(packed, "<i4", offset=4 + _REQUEST_ID_BYTES)
@@ -33,4 +34,4 @@ def read_cursor(user_id: str | None, cursor: str, n_items: int) -> tuple[str, In
         packed = b""
     if packed[:4] != _check(user_id, packed[4:]):
         raise InvalidInput("cursor: not one that this user's last page returned. Pass its next_cursor unchanged.")
-    return packed[4 : 4 + _REQUEST_ID_BYTES].hex(), shown[(shown >= 0) & (shown < n_items)]
+    return packed[4 : 4 + _REQUEST_ID_BYTES].hex(), shown[(shown >= 0) & (shown < n_items)], int((shown < 0).sum())

@@ -21,9 +21,10 @@ class Defaults:
 
     @cached_property
     def named(self) -> set[str]:
-        """All the placements that the policy has defaults or targets for."""
+        """All the placements that the policy has defaults, targets or promotions for."""
         targets = [*self.policy.targets, *(target for arm in self.policy.arms for target in arm.targets or ())]
-        return {*self.policy.placements, *(target.placement for target in targets if target.placement)}
+        placed = (rule.placement for rules in (targets, self.policy.promotions) for rule in rules)
+        return {*self.policy.placements, *filter(None, placed)}
 
     def fill(self, options: Options) -> Options:
         """What the caller gave stays."""

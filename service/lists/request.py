@@ -11,10 +11,12 @@ import numpy as np
 from multifr.data.arrays import GUEST, NO_ITEMS, Floats, Ints
 from multifr.data.rules import NO_RULES, Rules
 from multifr.fairness.lists import ListQuery, RankedList, group_label
+from multifr.fairness.policy import Promotion
 from multifr.scoring.history import History
 from multifr.service.lists.cursors import read_cursor, write_cursor
 from multifr.service.lists.rules import rules_of
 from multifr.service.lists.schemas import ListOptions
+from multifr.service.lists.search import Hits
 from multifr.service.live.follower import Live
 from multifr.service.live.ids import ItemIds, stand_in_key
 from multifr.service.live.serving import Arm, Serving
@@ -36,6 +38,7 @@ class ListRequest:
     history: Sequence[str] = ()
     candidates: Sequence[str] | None = None
     session_id: str | None = None
+    hits: Hits | None = None
 
     # The id under which the asker's events are stored. No reply may tell whose a session is.
     visitor: str | None = field(init=False)
@@ -51,9 +54,10 @@ class ListRequest:
         options, rule_book, placement = self.options, serving.rule_book, self.options.placement or ""
         user, history = self._identify(live, serving)
         self.rules, max_per = rules_of(options), rule_book.max_per(options)
-        self.first_page, earlier = None, NO_ITEMS
+        self.first_page, earlier, unknown = None, NO_ITEMS, 0
         if options.cursor:
-            self.first_page, earlier = read_cursor(self._asker, options.cursor, len(serving.catalogue.available))
+            n_items = len(serving.catalogue.available)
+            self.first_page, earlier, unknown = read_cursor(self._asker, options.cursor, n_items)
             max_per = max_per and max_per.after(earlier)
         self.earlier_pages = earlier
         self.query = query = ListQuery(
@@ -81,6 +85,8 @@ class ListRequest:
             query.candidates = (
                 history.chosen if query.candidates is None else np.intersect1d(query.candidates, history.chosen)
             )
+        if self.hits:
+            self.hits.narrow(query, options, live.items, self.arm.ranker.pool, unknown)
         query.narrowed = (
             query.allowed is not None
             or query.candidates is not None
@@ -129,7 +135,10 @@ class ListRequest:
         items = listed(ids, ranked.items, ranked.scores, self.query.first_rank)
         if ranked.plain_ranks is not None:
             self._explain(items, ranked, ranked.plain_ranks, ids)
-        full, shown = len(items) == self.query.k, joined(self.earlier_pages, ranked.items)
+        shown = joined(self.earlier_pages, ranked.items)
+        if self.hits:
+            shown = joined(shown, self.hits.complete(items, ranked, self.query))
+        full = len(items) == self.options.k
         return {
             "request_id": request_id,
             "user_id": self.user_id,
@@ -173,7 +182,8 @@ class ListRequest:
         query = self.query
         if self.visitor is None:
             return b""
-        repeats = None if query.repeats == bool(self.arm.policy.allow_repeats) else query.repeats
+        again = query.repeats or self.hits is not None
+        repeats = None if again == bool(self.arm.policy.allow_repeats) else again
         excluded = joined(query.excluded, query.context)
         if query.candidates is not None:
             return Limits(self.rules, np.setdiff1d(query.candidates, excluded), True, repeats).pack()
@@ -196,6 +206,14 @@ class ListRequest:
                 "plain_rank": plain_rank,
                 "moved_by_fairness": plain_rank - entry["rank"],
             }
+            if promotions := ranked.promotions.get(item):
+                acts = (f"{_act(each)} by the promotion “{each.name}”" for each in promotions)
+                text = "; ".join([*acts, entry["reasons"]["text"]])
+                entry["reasons"] |= {"text": text, "promotions": [each.name for each in promotions]}
+
+
+def _act(promotion: Promotion) -> str:
+    return "pinned" if promotion.boost is None else "boosted" if promotion.boost >= 1 else "demoted"
 
 
 def listed(ids: ItemIds, items: Ints, scores: Floats, first_rank: int) -> list[Reply]:

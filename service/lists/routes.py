@@ -2,12 +2,16 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, TypeVar
 
+import numpy as np
 import orjson
 from fastapi import APIRouter, Query, Request, Response
 
 from multifr.data.groups import fold
+from multifr.errors import Unavailable
+from multifr.fairness.split import MAIN
 from multifr.ranking.ranker import Ranker
 from multifr.service.browser.guard import guard_of
 from multifr.service.lists.request import ListRequest, Reply
@@ -22,10 +26,12 @@ from multifr.service.lists.schemas import (
     Selection,
     SimilarItems,
 )
+from multifr.service.lists.search import Hits
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
 from multifr.service.runtime import Runtime, RuntimeDep
 from multifr.store.database import in_chunks
+from multifr.store.items.catalogue import left_out_among
 
 _LISTS_PER_TURN = 32
 _HEADERS = [(b"content-type", b"application/json"), (b"cache-control", b"no-store")]
@@ -144,8 +150,23 @@ async def rank(body: RankRequest, request: Request, runtime: RuntimeDep) -> Resp
     """The best `k` of the caller's candidates, such as search results, under the same policy."""
     await runtime.live.read_imports_of([body.user_id])
     body = _completed(body, request, runtime, body.user_id, body.session_id)
-    asked = ListRequest(body.user_id, body, candidates=body.item_ids, session_id=body.session_id)
+    hits = None if body.scores is None else await _hits(body.item_ids, body.scores, runtime)
+    asked = ListRequest(body.user_id, body, candidates=body.item_ids, session_id=body.session_id, hits=hits)
     return await _answer(await runtime.recommender.one(asked), body, request, runtime)
+
+
+async def _hits(item_ids: list[str], scores: list[float], runtime: Runtime) -> Hits:
+    """Only the store can tell a hit that is sold out from one that the catalogue lacks and an event has named."""
+    live, uncatalogued = runtime.live, set[str]()
+    pool = live.require_serving().arms[MAIN].ranker.pool
+    keys = live.items.known(item_ids)
+    if len(absent := np.setdiff1d(keys, pool.holds(keys))) and live.store_fault is None:
+        with suppress(Unavailable):
+            uncatalogued = await runtime.read(left_out_among, live.items.of(absent))
+    best: dict[str, float] = {}
+    for item_id, score in zip(item_ids, scores, strict=True):
+        best[item_id] = max(score, best.get(item_id, score))
+    return Hits(best, uncatalogued)
 
 
 @router.get("/similar/{item_id:text}", response_model=SimilarItems, openapi_extra=needs("recommend"))

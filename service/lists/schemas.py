@@ -185,6 +185,18 @@ class RankRequest(ListOptions, _Visitor):
     model_config = ConfigDict(json_schema_extra={"examples": [{"user_id": "7", "item_ids": ["50", "51", "52"]}]})
 
     item_ids: Ids = Field(description="Those that are unknown, unavailable or ruled out by `repeats` are left out.")
+    scores: list[float] | None = Field(
+        default=None,
+        max_length=MAX_BATCH,
+        description="Your search engine's, one for each id, on any scale where higher is better. The order then keeps "
+        "their relevance, and no id is left out for being unknown or bought before.",
+    )
+
+    @model_validator(mode="after")
+    def _one_score_each(self) -> Self:
+        if self.scores is not None and len(self.scores) != len(self.item_ids):
+            raise ValueError(f"scores has {len(self.scores)} numbers for {len(self.item_ids)} item_ids; give one each")
+        return self
 
 
 class Reasons(BaseModel):
@@ -195,6 +207,7 @@ class Reasons(BaseModel):
     )
     plain_rank: int = Field(description="Its rank in the model's plain order.", examples=[4])
     moved_by_fairness: int = Field(description="How many places it rose; negative if it fell.", examples=[3])
+    promotions: list[str] | None = Field(default=None, description="Those that acted on it.", examples=[["Spring"]])
 
 
 class ListedItem(BaseModel):

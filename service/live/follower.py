@@ -193,7 +193,7 @@ class Live:
             if update and as_built and (patch := read_patch(connection, update.span, serving.inventory, room)):
                 return update, new_ids, serving, patch
             inventory = read_inventory(connection, serving.inventory)
-        if as_built and not serving.patched and inventory.catalogue is serving.inventory.catalogue:
+        if as_built and serving.can_take(inventory):
             return update, new_ids, serving.with_numbers(inventory), None
         serving = Serving(records, inventory, serving.version, serving.models, serving.scorers, self.ledgers, serving)
         self._next_rebuild = time.monotonic() + _RESTED_FOR * (time.thread_time() - started)

@@ -10,6 +10,7 @@ from multifr.data.groups import Grouping, fold, same_groupings
 from multifr.fairness.policy import Policy
 from multifr.fairness.split import Split
 from multifr.scoring.live import EventChanges
+from multifr.store.entities.ids import keys_of_items
 from multifr.store.entities.members import USERS, stored_attributes
 from multifr.store.serving.experiments import running_experiment
 from multifr.store.serving.policies import current_policy, pinned_versions
@@ -23,6 +24,7 @@ class Records:
     """As of one position. A part that has not changed stays the same object.
 
     `consumer_groups` has only the attributes that share the burden: no other user attribute reaches a request.
+    `promoted` has the keys of the items that the policy names.
     """
 
     position: int = 0
@@ -32,6 +34,7 @@ class Records:
     split: Split | None = None
     activations: tuple[Version, ...] = ()
     pinned: tuple[Version, ...] = ()
+    promoted: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,9 @@ def read_update(
         running = running_experiment(connection)
         policy, split = Policy.model_validate(stored.policy), running.split if running else None
     kept, pinned = list_versions(connection), pinned_versions(stored.policy)
+    promoted = before.promoted
+    if policy is not before.policy or span.has_members:
+        promoted = keys_of_items(connection, policy.item_ids)
     records = Records(
         position=span.upto,
         consumer_groups=_consumer_groups(connection, span, before.consumer_groups, policy, erased),
@@ -69,6 +75,7 @@ def read_update(
         split=split,
         activations=tuple(sorted((v for v in kept if v.activated), key=lambda v: -(v.activated or 0))),
         pinned=tuple(version for version in kept if version.version in pinned),
+        promoted=promoted,
     )
     events = span.events(connection, imported=False) if with_events else None
     # An undo may have taken any session from its user.

@@ -9,6 +9,7 @@ from multifr.data.groups import Grouping
 from multifr.data.inventory import Inventory
 from multifr.data.patch import Patch
 from multifr.fairness.ledger import STRATA
+from multifr.fairness.merchandising import ItemFacts
 from multifr.fairness.policy import Policy
 from multifr.fairness.split import MAIN
 from multifr.ranking.model import ServingModel
@@ -56,7 +57,7 @@ class Serving:
         # Not the length: an import that is still running has taken keys for items that do not exist yet.
         self.known_items = len(available := inventory.catalogue.available) - int(available[::-1].argmax())
         self.consumer_groups = records.consumer_groups
-        self._split = records.split
+        self._split, self._promoted = records.split, records.promoted
         self.arms = {MAIN: self._arm(MAIN, version, self.policy, ledgers, previous)}
         for arm in self.policy.arms:
             served = arm.model_version if arm.model_version and arm.model_version in models else version
@@ -66,11 +67,18 @@ class Serving:
         groups = self.consumer_groups[policy.burden_sharing].pooled() if policy.burden_sharing else None
         replaced = previous.arms[name].ranker if previous and name in previous.arms else None
         model, own = self.models[version], [ledgers.of(name + stratum) for stratum in STRATA]
-        ranker = Ranker(self.scorers[version], model.fairness, self.catalogue, policy, own, groups, replaced)
+        scorer, facts = self.scorers[version], ItemFacts(self._promoted, self.inventory.numbers)
+        ranker = Ranker(scorer, model.fairness, self.catalogue, policy, own, groups, replaced, facts=facts)
         return Arm(name, version, model, policy, ranker, groups)
 
     def reflects(self, records: Records) -> bool:
-        return self.policy is records.policy and self.consumer_groups is records.consumer_groups
+        same_policy = self.policy is records.policy and self._promoted == records.promoted
+        return same_policy and self.consumer_groups is records.consumer_groups
+
+    def can_take(self, inventory: Inventory) -> bool:
+        """Whether `with_numbers` is enough for it."""
+        revalued = inventory.numbers is not self.inventory.numbers and any(a.policy.value for a in self.arms.values())
+        return not self.patched and inventory.catalogue is self.inventory.catalogue and not revalued
 
     @property
     def bounds_outdated(self) -> bool:

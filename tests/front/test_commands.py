@@ -52,6 +52,28 @@ def test_recommend_passes_its_options_and_shows_titles(command, shop_server):
     assert all(f"Item {item_id[1:]}" in table for item_id in best[1:])
 
 
+def test_recommend_all_writes_every_users_list(command, shop_server, tmp_path, monkeypatch):
+    monkeypatch.setattr("multifr.cli.mailing._MOST_USERS", 100)
+    shop_server.send(users=[{"user_id": "=1+1"}])
+    served, options = shop_server.get("/audit/fairness", policy="top_k")["lists"], ("-k", 3, "--policy", "top_k")
+    assert "200 done" in command("recommend", "--all", *options, "--out", tmp_path / "a.csv").err
+    command("recommend", "--all", *options, "--out", tmp_path / "a.jsonl")
+    rows = list(csv.DictReader(io.StringIO((tmp_path / "a.csv").read_text())))
+    lists = {
+        each["user_id"]: each["items"] for each in map(json.loads, (tmp_path / "a.jsonl").read_text().splitlines())
+    }
+    assert lists.keys() >= {*shop.HISTORIES, "=1+1"} and len(rows) == 3 * len(lists) and rows[0]["user_id"] == "'=1+1"
+    own = shop_server.listed("u7", k=3, policy="top_k", record=False)
+    assert (
+        [row["item_id"] for row in rows if row["user_id"] == "u7"] == [item["item_id"] for item in lists["u7"]] == own
+    )
+    assert shop_server.get("/audit/fairness", policy="top_k")["lists"] == served
+    whole = (tmp_path / "a.csv").read_bytes()
+    assert "colour" in command("recommend", "--all", "--filter", "colour:red", "-o", tmp_path / "a.csv", status=1).err
+    assert (tmp_path / "a.csv").read_bytes() == whole and not list(tmp_path.glob("*.partial"))
+    shop_server.http.delete("/users/=1+1").raise_for_status()
+
+
 def test_recommend_takes_rules_and_leaves_a_placements_defaults_alone(command, shop_server):
     shop_server.send(
         items=[{"item_id": f"i{n}", "numbers": {"price": n}, "created_at": time.time()} for n in range(40)]

@@ -173,6 +173,36 @@ def test_a_target_is_previewed_saved_and_taken_back_by_keyboard(page, server):
     assert server.get("/policy") == before
 
 
+def test_promotions_and_value_are_set_on_a_phone_and_reach_the_audit(browser, server):
+    server.send(items=[{"item_id": "i4", "numbers": {"price": 3}}])
+    with opened(browser, server, KEY, "page=policy", timezone_id="Europe/Berlin", **PHONE) as page:
+        press(page, "Add promotion")
+        page.get_by_label("Promotion’s name").fill(SELLER)
+        page.get_by_label("Item ids").fill("i198\ni4")
+        page.get_by_label("At rank").fill("2")
+        page.get_by_label("Until").fill("2099-01-08T09:30")
+        press(page, "Add promotion")
+        page.get_by_label("Promotion’s name").last.fill("Indies")
+        page.get_by_label("Promotes").last.select_option("group")
+        page.get_by_label("Attribute").last.select_option("provider")
+        page.get_by_label("Group", exact=True).fill("indie")
+        page.get_by_label("How").last.select_option("boost")
+        page.get_by_label("By a factor of").fill("1.5")
+        page.get_by_label("Rank by").select_option(label="Chance × price")
+        press(page, "Save")
+        expect(page.locator("#policy .findings")).to_contain_text("provider indie boosted by a factor of 1.5 (new)")
+        expect(page.get_by_label("Until").first).to_have_value("2099-01-08T09:30")
+        assert fits_the_screen(page)
+        policy = server.get("/policy")
+        assert policy["value"] == "price" and policy["promotions"] == [
+            {"name": SELLER, "item_ids": ["i198", "i4"], "pin": 2, "to": "2099-01-08T08:30:00Z"},
+            {"name": "Indies", "attribute": "provider", "group": "indie", "boost": 1.5},
+        ]
+        server.get("/recommend/u1")
+        go_to(page, "Audit")
+        expect(page.locator("#promotions tr", has_text=SELLER)).to_contain_text("pinned from rank 2")
+
+
 def test_a_split_is_set_on_a_phone(browser, server):
     with opened(browser, server, KEY, "page=policy", **PHONE) as page:
         press(page, "Add arm")

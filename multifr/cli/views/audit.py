@@ -30,6 +30,10 @@ def show_audit(audit: Json, *, whole_pages: bool = False) -> None:
     say()
     print_table(["", _COLUMNS[audit["policy"]]], [[name, read(audit)] for name, read in _HEADLINES.items()])
     _show_targets(audit["targets"])
+    if audit["promotions"]:
+        heading("Promotions")
+        for promotion in audit["promotions"]:
+            say(f"- {promotion['summary']}")
     most = None if whole_pages else _GROUPS_SHOWN
     for name, attribute in audit["producer"]["attributes"].items():
         heading(f"Items by {name}" + (" (5 is the most popular fifth)" if name == "popularity" else ""))

@@ -1,7 +1,7 @@
 """Reading ids as a stream, into the compact form that a version stores."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, Select, func, select
@@ -10,7 +10,7 @@ from multifr.data.arrays import Ints
 from multifr.data.flat import Arrays, flatten
 from multifr.data.ids import Digests, Directory, Names, StoredIds
 from multifr.store.changelog import numbers_taken, visible
-from multifr.store.database import Database, in_chunks
+from multifr.store.database import Database, in_chunks, one_of
 from multifr.store.entities.members import ITEMS, USERS, Side
 from multifr.store.rows import MAX_BATCH
 from multifr.store.schema import imports
@@ -42,6 +42,11 @@ def read_new_ids(connection: Connection, side: Side, first: int, written: Column
 
 def look_up_users(connection: Connection, ids: Sequence[str]) -> dict[str, int]:
     return dict(connection.execute(ids_where(USERS, USERS.members.c.id.in_(ids) & visible(USERS.members))).all())
+
+
+def keys_of_items(connection: Connection, ids: Collection[str]) -> dict[str, int]:
+    named = one_of(connection, ITEMS.members.c.id, list(ids)) & visible(ITEMS.members)
+    return dict(connection.execute(ids_where(ITEMS, named)).all()) if ids else {}
 
 
 def ids_of(connection: Connection, side: Side, keys: Ints) -> dict[int, str]:

@@ -1,13 +1,14 @@
 """Whether lists hold only the items that the shop has given, or also the ids that only events name."""
 
 import time
+from collections.abc import Sequence
 
 import numpy as np
 from sqlalchemy import Connection, Integer, cast, delete, func, insert, select, update
 
 from multifr.data.arrays import Mask
 from multifr.store.changelog import Change, logged, numbers_taken, visible
-from multifr.store.database import Database, read_integers
+from multifr.store.database import Database, one_of, read_integers
 from multifr.store.items.stock import CATALOGUE_ONLY, LEFT_OUT, ON_SALE, note_stock
 from multifr.store.schema import catalogue_only, interactions, items, policies
 
@@ -58,6 +59,11 @@ def newest_left_out(connection: Connection, limit: int) -> list[str]:
 
 def is_left_out(connection: Connection, item_id: str) -> bool:
     return bool(connection.scalar(select(LEFT_OUT).where(items.c.id == item_id)))
+
+
+def left_out_among(connection: Connection, ids: Sequence[str]) -> set[str]:
+    """Those that nothing else keeps out of lists."""
+    return set(connection.scalars(select(items.c.id).where(one_of(connection, items.c.id, ids), LEFT_OUT, ON_SALE)))
 
 
 def count_catalogued(connection: Connection) -> int:

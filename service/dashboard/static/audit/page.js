@@ -5,6 +5,7 @@ import { auditQuery } from "../lib/view.js";
 import { showAttention } from "./attention.js";
 import { loadExperiment, showExperiment, showPlacements } from "./comparisons.js";
 import { showExposure } from "./exposure.js";
+import { showPromotions } from "./promotions.js";
 import { showQuality } from "./quality.js";
 import { showSample } from "./sample.js";
 import { showSummary } from "./summary.js";
@@ -32,5 +33,5 @@ export function show(data) {
   showExperiment(data);
   // An experiment is shown whole, also where the window has no lists.
   for (const section of byId("traffic").children) section.hidden = !data.audit.lists && section.id !== "arms";
-  if (data.audit.lists) for (const section of [showExposure, showQuality, showPlacements, showAttention, showTrends, showSample]) section(data);
+  if (data.audit.lists) for (const section of [showExposure, showQuality, showPlacements, showPromotions, showAttention, showTrends, showSample]) section(data);
 }

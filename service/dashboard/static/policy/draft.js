@@ -3,7 +3,7 @@
 const isRecord = (value) => value?.constructor === Object;
 const inOrder = (_, value) => (isRecord(value) ? Object.fromEntries(Object.entries(value).filter(([, part]) => part != null).sort(([a], [b]) => a.localeCompare(b))) : value);
 const same = (a, b) => JSON.stringify(a ?? null, inOrder) === JSON.stringify(b ?? null, inOrder);
-const copyOf = (policy) => ({ placements: {}, ...structuredClone(policy) });
+const copyOf = (policy) => ({ placements: {}, promotions: [], ...structuredClone(policy) });
 const subject = ({ name, attribute, group, placement, justification }) => [name, attribute, group?.toLowerCase(), placement, justification];
 
 /** Their policy with my edits made again. Where both changed one setting, target or arm, mine stands. */

@@ -24,6 +24,7 @@ export function editor(policy, edit, choices) {
   const card = (title, words, ...content) => h("div.card", h("h2", title), h("p.quiet", words), content);
   return [
     card("Targets", "A floor or a ceiling on a group’s share of exposure. Targets are paid for out of the budget, and outrank it.", targets(policy, form)),
+    card("Promotions", "Pin items at a rank, or multiply their chance. They obey stock and each list’s rules, and targets outrank them.", promotions(policy, form)),
     card("Budget and rules", "The budget is the share of accuracy that spreading exposure may cost.", h("div.fields", settings(policy, form), choice("Exposure counts", policy, "measure", form, [[null, "Automatic"], ...MEASURES])), providerNote(choices.catalogue), blocked(policy, form)),
     card(
       "Catalogue",
@@ -38,8 +39,8 @@ export function editor(policy, edit, choices) {
 }
 
 function providerNote({ provider }) {
-  if (provider) return h("p.quiet", "Promotion and trials of new items are now shared between sellers by ", named(provider), ".");
-  return h("p.quiet", "Sellers are not told apart now, so one who lists more gets more promotion and more trials of new items.");
+  if (provider) return h("p.quiet", "The lift for under-shown items, and trials of new ones, are now shared between sellers by ", named(provider), ".");
+  return h("p.quiet", "Sellers are not told apart now, so one who lists more gets more of the lift for under-shown items, and more trials of new items.");
 }
 
 /** The policy holds shares, and people type percentages. */
@@ -102,11 +103,52 @@ function targets(holder, form) {
       percentField("At least, %", target, `min_${unit}`, form, { max: most }),
       percentField("At most, %", target, `max_${unit}`, form, { max: most }),
       field("Of", select(references, justification, justify)),
-      field("In placement", input(target.placement, (text) => edit(target, "placement", text || null), { list: "placement-names", maxlength: 64, placeholder: "All lists" })),
+      placementField(target, form),
       remove,
     );
   };
   return entries(holder.targets, (list) => edit(holder, "targets", list), "target", { attribute: choices.items[0] }, draw);
+}
+
+/** The policy holds moments in UTC or with an offset, and people type their own time. */
+function timeField(label, holder, name, { edit }) {
+  const moment = holder[name] && new Date(holder[name]);
+  const shown = moment ? new Date(moment - 60_000 * moment.getTimezoneOffset()).toISOString().slice(0, 16) : "";
+  const set = (text) => edit(holder, name, text ? new Date(text).toISOString() : null);
+  return field(label, input(shown, set, { type: "datetime-local", max: "9999-01-01T00:00" }));
+}
+
+function promotions(policy, form) {
+  const { edit, choices } = form;
+  const draw = (promotion, remove) => {
+    const [items, act] = ["item_ids" in promotion ? "ids" : "group", "pin" in promotion ? "pin" : "boost"];
+    const replace = (fields) => Object.entries(fields).forEach(([name, value]) => edit(promotion, name, value));
+    const setItems = (chosen) => replace(chosen === "ids" ? { item_ids: [], attribute: null, group: null } : { item_ids: null, attribute: choices.items[0] });
+    const setAct = (chosen) => replace(chosen === "pin" ? { pin: 1, boost: null } : { pin: null, boost: 2 });
+    const amount = (label, limits) => field(label, input(promotion[act], (text) => edit(promotion, act, text && Number(text)), { type: "number", required: true, max: 1000, ...limits }));
+    return [
+      h(
+        "div.fields.rules",
+        field("Promotion’s name", input(promotion.name, (text) => edit(promotion, "name", text), { required: true, maxlength: 256 })),
+        field("Promotes", select([["ids", "These items"], ["group", "A group"]], items, setItems)),
+        items === "ids"
+          ? field("Item ids", lines(promotion.item_ids, (ids) => edit(promotion, "item_ids", ids ?? []), { required: true, placeholder: "One on each line" }))
+          : groupFields(promotion, form, { required: true }),
+      ),
+      h(
+        "div.fields",
+        field("How", select([["pin", "Pin"], ["boost", "Boost"]], act, setAct)),
+        act === "pin" ? amount("At rank", { min: 1 }) : amount("By a factor of", { min: 0.001, step: "any" }),
+        placementField(promotion, form),
+      ),
+      h("div.fields", timeField("From, your time", promotion, "from", form), timeField("Until", promotion, "to", form), remove),
+    ];
+  };
+  return entries(policy.promotions, (list) => edit(policy, "promotions", list), "promotion", { name: "", item_ids: [], pin: 1 }, draw);
+}
+
+function placementField(rule, { edit }) {
+  return field("In placement", input(rule.placement, (text) => edit(rule, "placement", text || null), { list: "placement-names", maxlength: 64, placeholder: "All lists" }));
 }
 
 function blocked(holder, form) {
@@ -123,9 +165,11 @@ function choice(label, holder, name, { edit }, options) {
 function settings(holder, form, inArm = false) {
   const attributes = form.choices.users.map((name) => [name, `By ${name}`]);
   const sellers = form.choices.items.filter((name) => name !== "popularity").map((name) => [name, name]);
+  const values = form.choices.numbers.map((name) => [name, `Chance × ${name}`]);
   const setTemperature = (text) => form.edit(holder, "temperature", text === "" ? null : Number(text));
   return [
     percentField("Accuracy budget, %", holder, "accuracy_budget", form, { max: 50, placeholder: inArm ? INHERITED : "The version’s own" }),
+    choice("Rank by", holder, "value", form, [...(inArm ? [[null, INHERITED], [false, "Chance"]] : [[null, "Chance"]]), ...values]),
     choice("Burden sharing", holder, "burden_sharing", form, [...(inArm ? [[null, INHERITED], [false, "Off"]] : [[null, "Off"]]), ...attributes]),
     choice("Sellers are told apart by", holder, "provider", form, [[null, inArm ? INHERITED : "Automatic"], [false, "Nothing"], ...sellers]),
     field("Temperature", input(holder.temperature, setTemperature, { type: "number", step: "any", min: 0, max: 10, placeholder: inArm ? INHERITED : "Little randomness" })),

@@ -94,7 +94,7 @@ function goBack({ revision, policy }) {
 
 function draw() {
   const { attributes, catalogue, versions } = loaded;
-  const choices = { items: Object.keys(attributes.items), users: attributes.users, catalogue, versions, groups, suggest };
+  const choices = { items: Object.keys(attributes.items), users: attributes.users, numbers: attributes.numbers, catalogue, versions, groups, suggest };
   render(
     byId("policy"),
     h("h1", "Policy"),
