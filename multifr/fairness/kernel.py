@@ -475,7 +475,8 @@ def _book(
     listed: Ints, eligible: Ints, ranks: Floats, items: Items, members: Memberships, bounds: Bounds, terms: Terms
 ) -> float:
     """What `_draw` does with its list, for one that was drawn without weight and then changed."""
-    _step(listed, ranks, members, bounds, terms.weight)
+    if len(bounds.pressures):
+        _step(listed, ranks, members, bounds, terms.weight)
     return _record(listed, eligible, ranks, items, terms) if terms.weight else 0.0
 
 

@@ -174,7 +174,7 @@ class Policy(_Strict):
         "How random fair lists are. At 1, fit items come in proportion to their priced chances. Left out, at most 0.02."
     )
     provider: Label | Literal[False] | None = _optional(
-        "The item attribute that names sellers, between whom promotion and trial slots are shared, or false for none. "
+        "The item attribute that names sellers, between whom the lift and trial slots are shared, or false for none. "
         "Left out, one called seller, provider, vendor, publisher or brand."
     )
     burden_sharing: Label | None = Field(

@@ -69,7 +69,7 @@ def test_recommend_all_writes_every_users_list(command, shop_server, tmp_path, m
     )
     assert shop_server.get("/audit/fairness", policy="top_k")["lists"] == served
     whole = (tmp_path / "a.csv").read_bytes()
-    assert "colour" in command("recommend", "--all", "--filter", "colour:red", "-o", tmp_path / "a.csv", status=1).err
+    assert "colour" in command("recommend", "--all", "--filter", "colour:red", "-o", tmp_path / "a.csv").err
     assert (tmp_path / "a.csv").read_bytes() == whole and not list(tmp_path.glob("*.partial"))
     shop_server.http.delete("/users/=1+1").raise_for_status()
 

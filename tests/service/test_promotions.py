@@ -31,6 +31,7 @@ def at(seconds):
 def test_a_pin_is_explained_and_keeps_its_chance(server, policy):
     asked = {"user_id": "u1", "item_ids": [UNPOPULAR], "record": False}
     (before,) = server.post("/rank", asked)["items"]
+    indies = sum(int(item_id[1:]) % 5 == 4 for item_id in server.listed("u1", policy="top_k", record=False))
     promote(server, PIN, {"name": "Indies", "attribute": "provider", "group": "indie", "boost": 20})
     items = server.get("/recommend/u1", policy=policy, explain=True, record=False)["items"]
     assert (items[1]["item_id"], items[1]["score"]) == (UNPOPULAR, pytest.approx(before["score"], rel=1e-4))
@@ -38,7 +39,7 @@ def test_a_pin_is_explained_and_keeps_its_chance(server, policy):
     assert items[1]["reasons"]["moved_by_fairness"] == 0
     expected = [["Indies"] if int(item["item_id"][1:]) % 5 == 4 else None for item in items]
     assert [item["reasons"].get("promotions") for item in items] == [expected[0], ["Spring"], *expected[2:]]
-    assert expected.count(None) < 8
+    assert sum(map(bool, expected)) > 2 * indies
     assert policy == "fair" or not any(item["reasons"]["moved_by_fairness"] for item in items)
 
 
