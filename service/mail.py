@@ -21,7 +21,7 @@ from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
 from multifr.store.entities import profiles
 from multifr.store.entities.members import ITEMS
-from multifr.store.rows import MAX_BATCH, Id
+from multifr.store.rows import MAX_BATCH
 from multifr.store.users import audience
 
 _SCORED_USERS, _SCORED_FOR_EACH = 10_000, 4
@@ -45,8 +45,9 @@ class ItemAudience(BaseModel):
 
 
 class UserPage(BaseModel):
-    user_ids: list[str] = Field(description="Empty after the last.", examples=[["7", "8"]])
+    user_ids: list[str] = Field(examples=[["7", "8"]])
     total: int | None = Field(description="On the first page only.", examples=[943])
+    next_cursor: str | None = Field(description="Null on the last page.")
 
 
 @router.get("/audience/{item_id:text}", openapi_extra=needs("admin"))
@@ -94,9 +95,11 @@ def _chances(live: Live, users: Ints, item: int) -> Floats:
 @router.get("/users", tags=["data"], openapi_extra=needs("admin"))
 async def list_users(
     runtime: RuntimeDep,
-    after: Annotated[Id | None, Query(description="The last id of the page before.")] = None,
+    cursor: Annotated[str, Query(pattern="^[0-9]{1,9}$", description="The `next_cursor` of the page before.")] = "0",
     limit: Annotated[int, Query(ge=1, le=MAX_BATCH)] = 1000,
 ) -> UserPage:
-    """Every user's id, a page at a time, without guests."""
-    ids = await runtime.read(audience.user_ids_after, after or "", limit)
-    return UserPage(user_ids=ids, total=None if after else await runtime.read(audience.count_users))
+    """Every user's id, oldest first, without guests."""
+    found = await runtime.read(audience.user_ids_from, int(cursor), limit + 1)
+    following = str(found.popitem()[0]) if len(found) > limit else None
+    total = None if int(cursor) else await runtime.read(audience.count_users)
+    return UserPage(user_ids=list(found.values()), total=total, next_cursor=following)

@@ -47,7 +47,9 @@ def _all_lists(client: Client, options: Json) -> Iterator[Json]:
             yield from client.call("POST", "/recommend", options | {"user_ids": user_ids})["results"]
             done += len(user_ids)
             advance(done / max(total, done), f"{done:,} done")
-            page = client.get("/users", after=user_ids[-1], limit=limit)
+            if page["next_cursor"] is None:
+                return
+            page = client.get("/users", cursor=page["next_cursor"], limit=limit)
 
 
 def _write_csv(lists: Iterator[Json], text: TextIO) -> int:

@@ -62,7 +62,7 @@ def test_recommend_all_writes_every_users_list(command, shop_server, tmp_path, m
     lists = {
         each["user_id"]: each["items"] for each in map(json.loads, (tmp_path / "a.jsonl").read_text().splitlines())
     }
-    assert lists.keys() >= {*shop.HISTORIES, "=1+1"} and len(rows) == 3 * len(lists) and rows[0]["user_id"] == "'=1+1"
+    assert lists.keys() >= {*shop.HISTORIES, "=1+1"} and len(rows) == 3 * len(lists) and rows[-1]["user_id"] == "'=1+1"
     own = shop_server.listed("u7", k=3, policy="top_k", record=False)
     assert (
         [row["item_id"] for row in rows if row["user_id"] == "u7"] == [item["item_id"] for item in lists["u7"]] == own

@@ -35,7 +35,7 @@ def test_it_leaves_out_guests_the_erased_and_those_without_a_past(shop_server):
     shop_server.http.delete(f"/users/{(first := next(iter(before)))}").raise_for_status()
     assert audience(shop_server, "i22", 1000).keys() == before.keys() - {first}
     page = shop_server.get("/users", limit=200)
-    ids = page["user_ids"] + shop_server.get("/users", after=page["user_ids"][-1])["user_ids"]
+    ids = page["user_ids"] + shop_server.get("/users", cursor=page["next_cursor"])["user_ids"]
     assert {*ids} - {"late"} == {*shop.HISTORIES, "idle"} - {first} and len(ids) == page["total"]
 
 

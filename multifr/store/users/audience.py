@@ -22,9 +22,9 @@ def audience_ids(connection: Connection, keys: Ints) -> dict[int, str]:
     return dict(connection.execute(found).all())
 
 
-def user_ids_after(connection: Connection, after: str, limit: int) -> list[str]:
-    following = select(users.c.id).where(users.c.id > after, REACHABLE).order_by(users.c.id)
-    return list(connection.scalars(following.limit(limit)))
+def user_ids_from(connection: Connection, first_key: int, limit: int) -> dict[int, str]:
+    following = select(users.c.key, users.c.id).where(users.c.key >= first_key, REACHABLE).order_by(users.c.key)
+    return dict(connection.execute(following.limit(limit)).all())
 
 
 def count_users(connection: Connection) -> int:
