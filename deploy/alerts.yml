@@ -41,6 +41,10 @@ groups:
         for: 2m
         labels: { severity: ticket }
         annotations: { summary: "Lists served by {{ $labels.instance }} do not reach the audit." }
+      - alert: MultifrEventsStopped
+        expr: max(multifr_last_event_age_seconds) > 3600 and sum(increase(multifr_lists_total{source!="popular"}[1h])) > 100
+        labels: { severity: ticket }
+        annotations: { summary: "Lists are served, but no event has come for an hour." }
   - name: multifr-training
     rules:
       - alert: MultifrTrainingFailed

@@ -1,6 +1,8 @@
 """Who may call: without a key only this machine's own programs, with keys only a bearer of the route's scope."""
 
+from base64 import b64decode
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from ipaddress import ip_address
 from math import ceil
@@ -61,8 +63,9 @@ class Access:
             return (NOBODY, problem(403, f"{cause} {_REMEDY}")) if cause else (LOCAL, None)
         if route.scope is None:
             return NOBODY, None
-        scheme, _, secret = headers.get(b"authorization", b"").partition(b" ")
-        holder = keyring.by_hash.get(hashed(secret.strip())) if scheme.lower() == b"bearer" else None
+        holder = (
+            keyring.by_hash.get(hashed(secret)) if (secret := _secret(headers.get(b"authorization", b""))) else None
+        )
         if holder is None:
             if not keyring.loaded:
                 return NOBODY, problem(503, "The keys cannot be read while the database is unavailable. Try again.")
@@ -98,6 +101,15 @@ class Access:
             return problem(429, detail, {"Retry-After": str(ceil(wait))})
         self._addresses.charge(address)
         return None
+
+
+def _secret(authorization: bytes) -> bytes | None:
+    """Segment's clients send it as the user name of Basic authentication."""
+    scheme, _, credentials = authorization.partition(b" ")
+    if scheme.lower() == b"basic":
+        with suppress(ValueError):
+            return b64decode(credentials).removesuffix(b":")
+    return credentials.strip() if scheme.lower() == b"bearer" else None
 
 
 def cors_headers(rights: BrowserRights, origin: bytes | None) -> list[tuple[bytes, bytes]]:

@@ -7,7 +7,21 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
-from multifr.service import audit, data, impressions, keys, mail, policy, probes, reports, training, versions
+from multifr.service import (
+    audit,
+    data,
+    disclosure,
+    impressions,
+    keys,
+    mail,
+    personal_data,
+    policy,
+    probes,
+    reports,
+    segment,
+    training,
+    versions,
+)
 from multifr.service.access import Access
 from multifr.service.browser import routes as browser
 from multifr.service.console import routes as console
@@ -28,7 +42,11 @@ from multifr.store.store import Store
 FEATURES = (
     lists,
     mail,
+    # Ahead of `data`, whose ids may hold slashes.
+    personal_data,
     data,
+    segment,
+    disclosure,
     training,
     versions,
     policy,

@@ -56,6 +56,7 @@ class StoredUser(BaseModel):
     user_id: str = Field(examples=["7"])
     groups: dict[str, str] = Field(examples=[{"gender": "F"}])
     interactions: int = Field(description="How many are stored.", examples=[12])
+    personalise: bool = Field(description="False if they get lists without profiling.")
 
 
 class StoredItem(BaseModel):

@@ -20,8 +20,8 @@ router = APIRouter(prefix="/reports", tags=["audit"])
 
 # Other processes' lists are stored within this time.
 _LOGGED_WITHIN_SECONDS = 1
-_OR_PAGE: dict[int | str, dict[str, Any]] = {200: {"content": {"text/html": {"schema": {"type": "string"}}}}}
-_HEADERS = {
+OR_PAGE: dict[int | str, dict[str, Any]] = {200: {"content": {"text/html": {"schema": {"type": "string"}}}}}
+PAGE_HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -68,8 +68,8 @@ async def list_reports(
     return Reports(reports=list(map(ReportEntry.of, seals[:limit])), next_offset=next_offset)
 
 
-@router.get("/{report_id}", response_model=SealedReport, responses=_OR_PAGE, openapi_extra=needs("audit"))
+@router.get("/{report_id}", response_model=SealedReport, responses=OR_PAGE, openapi_extra=needs("audit"))
 async def get_report(report_id: PathId, runtime: RuntimeDep, format: Literal["json", "html"] = "json") -> Response:
     """The same bytes for good. `format=html` gives a page that needs nothing else, and prints."""
     body = await runtime.read(reports.read_report, report_id, format == "html")
-    return Response(body, headers=_HEADERS, media_type="text/html" if format == "html" else "application/json")
+    return Response(body, headers=PAGE_HEADERS, media_type="text/html" if format == "html" else "application/json")

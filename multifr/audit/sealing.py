@@ -16,6 +16,7 @@ from pydantic import Field
 from multifr.audit import digests
 from multifr.audit.arms import compare_placements, each_experiment
 from multifr.audit.context import Context
+from multifr.audit.disclosure import Disclosure, disclose
 from multifr.audit.fairness import fairness
 from multifr.audit.privacy.steps import publish
 from multifr.audit.privacy.view import SteppedView, release_of
@@ -101,6 +102,8 @@ class SealedReport(FairnessAudit, ReportEntry):
     by_placement: list[PlacementResult]
     withheld_placements: list[str] = Field(default=[])
     """Those with too few lists for a step of their own. `findings` names them too, and withheld arms."""
+    disclosure: Disclosure | None = None
+    """How lists were ranked at the period's end."""
     method: list[str] = Field(examples=[_METHOD[:1]])
     page_sha256: str = Field(examples=["2c26b46b68ffc68f…"])
 
@@ -160,6 +163,7 @@ def _report(view: View, report_id: str, now: float) -> SealedReport:
         earlier_experiments=experiments[1:],
         by_placement=placements.results if has_placements else [],
         withheld_placements=placements.withheld if has_placements else [],
+        disclosure=_disclosure(view),
         method=_METHOD,
     )
 
@@ -177,6 +181,14 @@ def _versions(view: View, plain: View) -> list[VersionInForce]:
         *(pinned_versions(each.policy) for each in view.revisions)
     )
     return [VersionInForce(model_version=name, lists=lists[name], checksum=kept.get(name)) for name in sorted(names)]
+
+
+def _disclosure(view: View) -> Disclosure:
+    last, records = view.revisions[-1], view.context.store.records
+    active = [name for name, _ in records.fetch(activated_before, view.window.end)]
+    return records.fetch(
+        disclose, active[-1] if active else None, Policy.model_validate(last.policy), last.revision, view.window.end
+    )
 
 
 def _figure(value: float | None, form: str = ".3f") -> str:

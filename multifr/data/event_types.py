@@ -63,6 +63,8 @@ _OTHER_WORDS = {
     IMPRESSION: "viewitemlist productlistviewed productimpression",
     "remove_from_cart": "removefromcart removedfromcart productremoved productremovedfromcart",
 }
+# A type that is not known, but has one of these in it, must not pass for a like.
+UNDOING_WORDS = "cancel|refund|return|remov|annul|rembours|storn"
 _TYPE_OF_WORD = {word: name for name, words in _OTHER_WORDS.items() for word in (name, *words.split())}
 
 

@@ -68,6 +68,10 @@ def _of_promotions(before: Policy, after: Policy) -> Iterator[str]:
         yield _changed("order of the promotions", ", ".join(were), ", ".join(are))
 
 
+def describe_target(target: Target) -> str:
+    return f"{_subject(target)}: {_demand(target)}"
+
+
 def _percent(share: float) -> str:
     return f"{format_float_positional(100 * share, precision=6, fractional=False, trim='-')}%"
 

@@ -201,6 +201,9 @@ class User(Profile):
     groups: Annotated[dict[Attribute, Label | None], Field(max_length=MAX_ATTRIBUTES)] | None = Field(
         default_factory=dict, description="One label per attribute. Those left out stay; null removes one, or all."
     )
+    personalise: StrictBool | None = Field(
+        None, description="False gives them lists without profiling, and keeps them out of audiences."
+    )
 
     @field_validator("groups")
     @classmethod

@@ -56,6 +56,15 @@ users = Table(
     Column("batch", BigInteger, nullable=False, index=True),
 )
 
+# The users who have said whether they want personal lists, and the position at which they last did.
+preferences = Table(
+    "preferences",
+    RECORDS,
+    Column("user_key", Integer, primary_key=True, autoincrement=False),
+    Column("personalise", Boolean, nullable=False),
+    Column("position", BigInteger, nullable=False, index=True),
+)
+
 # Guests' sessions that became users'. `batch` is the session's last write, and null once another user has the session.
 # Versions may still hold the guest's past under `guest_key`.
 joined_sessions = Table(

@@ -53,6 +53,8 @@ class ListRequest:
         """Turns ids and options into a query. Whatever is wrong with the request shows here, before any draw."""
         options, rule_book, placement = self.options, serving.rule_book, self.options.placement or ""
         user, history = self._identify(live, serving)
+        if not (personal := options.personalise and user not in live.records.unprofiled):
+            history = self.arm.ranker.scorer.histories.of(GUEST)
         self.rules, max_per = rules_of(options), rule_book.max_per(options)
         self.first_page, earlier, unknown = None, NO_ITEMS, 0
         if options.cursor:
@@ -69,13 +71,13 @@ class ListRequest:
             candidates=None if self.candidates is None else live.items.known(self.candidates),
             context=live.items.known(options.context) if options.context else NO_ITEMS,
             # A row "Buy again" is there to stay the same.
-            seen=None if options.repeats == "only" else live.seen.of(user, time.time()),
+            seen=None if options.repeats == "only" or not personal else live.seen.of(user, time.time()),
             user=user,
             fair=options.policy == "fair",
             record=options.record,
             first_rank=len(earlier) + 1,
             max_per=max_per,
-            consumer_group=group_label(self.arm.consumer_groups, user),
+            consumer_group=group_label(self.arm.consumer_groups, user if personal else GUEST),
             seed=options.seed,
             explain=options.explain,
             placement=placement,

@@ -121,6 +121,9 @@ class ListOptions(Selection, PlacementDefaults):
         max_length=MAX_CONTEXT,
         description="The item of a product page, or those in a basket. The list goes with them, and leaves them out.",
     )
+    personalise: bool = Field(
+        default=True, description="False uses nothing that is known of the visitor. So does a user's own `personalise`."
+    )
     record: bool = Field(default=True, description="False is a preview: not logged, and not counted as exposure.")
     seed: int | None = Field(default=None, ge=0, le=2**63 - 1, description="Fixes the noise.")
     cursor: str | None = Field(default=None, max_length=6000, description="The `next_cursor` of the page before.")

@@ -17,6 +17,7 @@ from multifr.store.serving.policies import current_policy, pinned_versions
 from multifr.store.serving.updates import Span
 from multifr.store.training.versions import Version, list_versions
 from multifr.store.users.guests import Session, sessions_between, sessions_lost
+from multifr.store.users.preferences import read_unprofiled
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Records:
     activations: tuple[Version, ...] = ()
     pinned: tuple[Version, ...] = ()
     promoted: Mapping[str, int] = field(default_factory=dict)
+    unprofiled: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,9 @@ def read_update(
         activations=tuple(sorted((v for v in kept if v.activated), key=lambda v: -(v.activated or 0))),
         pinned=tuple(version for version in kept if version.version in pinned),
         promoted=promoted,
+        unprofiled=read_unprofiled(connection, span.after, before.unprofiled)
+        if span.has_members
+        else before.unprofiled,
     )
     events = span.events(connection, imported=False) if with_events else None
     # An undo may have taken any session from its user.

@@ -12,6 +12,7 @@ from multifr.errors import MultifrError
 from multifr.service.metrics.counts import MetricSample, RequestCounts, Workers
 from multifr.service.metrics.exposure import Samples, exposure_samples
 from multifr.service.runtime import Runtime
+from multifr.store.events.reading import last_event_at
 from multifr.store.serving.alerts import count_waiting
 from multifr.store.training.jobs import count_by_status, ended_jobs
 
@@ -72,12 +73,13 @@ class Monitor:
     def _read_jobs(self) -> list[MetricSample]:
         activations = self._runtime.live.records.activations
         with self._runtime.store.records.read() as connection:
-            counts = count_by_status(connection)
+            counts, fed_at = count_by_status(connection), last_event_at(connection)
             last = next((job.status for job in ended_jobs(connection)), None)
         undelivered = self._runtime.store.traffic.fetch(count_waiting)
         return [
             MetricSample("webhook_pending", {}, undelivered),
             *(MetricSample("jobs", {"status": status}, counts.get(status, 0)) for status in ("queued", "running")),
+            *([MetricSample("last_event_age_seconds", {}, time.time() - fed_at)] if fed_at else []),
             MetricSample("last_job_failed", {}, last == "failed"),
             *(MetricSample("version_age_seconds", {}, time.time() - version.created_at) for version in activations[:1]),
         ]

@@ -31,6 +31,7 @@ _OF_THE_INSTALLATION = {
     "jobs": ("gauge", "Training jobs that are open."),
     "last_job_failed": ("gauge", "1 if the last job that ran to its end failed."),
     "webhook_pending": ("gauge", "Calls of the webhook that have not succeeded yet."),
+    "last_event_age_seconds": ("gauge", "Since a request last brought a new event."),
     "version_age_seconds": ("gauge", "Since the active version was published."),
     "exposure_gini": ("gauge", "Of the items' exposure in the last hour's fair lists."),
     "gini": ("gauge", "Of the items' slots in the last hour's fair lists."),

@@ -12,11 +12,14 @@ from multifr.audit.queries import FairnessQuery
 from multifr.audit.replies import Reply, Share
 from multifr.audit.targets import Targets
 from multifr.audit.view import View, moment
-from multifr.store.log.reading import last_served_at
+from multifr.store.clock import DAY
+from multifr.store.events.reading import last_event_at
+from multifr.store.log.reading import count_known_visitors_lists, last_served_at
 from multifr.store.serving.alerts import Finding, Kind
 from multifr.store.training.jobs import ended_jobs
 
 MOST_OPEN_TARGETS = 100
+LISTS_WITHOUT_AN_EVENT = 100
 # The audit is read all day long, so its own 5% would soon raise a false alarm.
 CONFIRMED_AT = 0.001
 
@@ -32,6 +35,7 @@ class Findings(Reply):
 def of_audit(view: View, open_keys: Collection[str]) -> Findings:
     last_list_at = last_served_at(view.log)
     findings = [each for of in (_of_targets, _of_budgets, _of_gaps) for each in of(view, open_keys)]
+    findings += _of_events(view, last_list_at or 0)
     return Findings(findings=findings, last_list_at=last_list_at)
 
 
@@ -82,6 +86,21 @@ def _of_gaps(view: View, open_keys: Collection[str]) -> Iterator[Finding]:
         gone if any(found.status == "ok" for found in consumer.attributes.values()) or not view.user_groups else ()
     ):
         yield Finding("consumer_gap", key, False, "The audit no longer compares these groups.", None)
+
+
+def _of_events(view: View, last_list_at: float) -> Iterator[Finding]:
+    """A quiet night, or one of crawlers, is no broken feed."""
+    store, now = view.context.store, time.time()
+    if (last := store.records.fetch(last_event_at)) is None:
+        return
+    minutes, data = store.settings.webhook_quiet_minutes, {"last_event_at": moment(last)}
+    if now - last < 60 * minutes:
+        yield Finding("events", "events", False, "Events arrive again.", data)
+    elif (
+        now - last_list_at < 60 * minutes
+        and count_known_visitors_lists(view.log, max(last, now - DAY)) >= LISTS_WITHOUT_AN_EVENT
+    ):
+        yield Finding("events", "events", True, f"Lists are served, but no event came for {minutes:g} minutes.", data)
 
 
 def of_traffic(last_list_at: float | None, quiet_minutes: float) -> list[Finding]:

@@ -11,7 +11,7 @@ from itertools import pairwise
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sqlalchemy import delete
+from sqlalchemy import delete, update
 from standardwebhooks import Webhook
 
 from multifr.audit.queries import Filters
@@ -19,6 +19,7 @@ from multifr.errors import InvalidInput
 from multifr.fairness import attention
 from multifr.service.webhook import findings, watcher
 from multifr.settings import Settings
+from multifr.store import schema
 from multifr.store.serving import alerts
 from multifr.store.serving.alerts import Finding, Watch, WatchLost
 from multifr.store.store import Store
@@ -114,6 +115,17 @@ def test_two_replicas_call_once_at_each_start_and_end(request, database, receive
         start_api(**settings)
         expect("traffic.resumed")
     assert len({message_id for _, message_id, _ in receiver.calls}) == len(expected)
+
+
+@pytest.mark.slow
+def test_lists_without_events_raise_an_alert_that_the_next_event_ends(receiver, start_api, trained_home):
+    api = start_api(copy_of=trained_home, **receiver.settings)
+    with Store.open(Settings(home=api.home), migrated=True) as store, store.records.write() as records:
+        records.execute(update(schema.changes).values(received_at=schema.changes.c.received_at - 7200))
+    api.post("/recommend", {"user_ids": list(shop.HISTORIES), "record": True, "policy": "top_k"})
+    wait_for(lambda: receiver.types() == ["events.stopped"])
+    api.send(interactions=[{"user_id": "u1", "item_id": "i9", "event_type": "view"}])
+    wait_for(lambda: receiver.types() == ["events.stopped", "events.resumed"])
 
 
 def test_lists_over_the_budget_raise_an_alert_that_a_better_policy_ends(receiver, start_api, trained_home):

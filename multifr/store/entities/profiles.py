@@ -20,6 +20,7 @@ from multifr.store.rows import Item, User
 from multifr.store.schema import interactions, items
 from multifr.store.undo.keeping import note_sent
 from multifr.store.undo.key_sets import GROUPS, NUMBERS
+from multifr.store.users.preferences import is_personalised, set_preferences
 
 GroupsPatch = Mapping[str, str | list[str] | None] | None
 
@@ -33,6 +34,10 @@ def upsert_users(database: Database, rows: Sequence[User]) -> None:
         members.touch(change.connection, USERS, list(keys.values()), change.position)
         _patch_groups(change.connection, USERS, groups := [(keys[row.user_id], row.groups) for row in rows])
         note_sent(change, USERS.name, USERS.members, list(keys.values()), _patched(GROUPS, groups))
+        said = {
+            keys[row.user_id]: row.personalise is not False for row in rows if "personalise" in row.model_fields_set
+        }
+        set_preferences(change.connection, said, change.position)
 
 
 def upsert_items(database: Database, rows: Sequence[Item]) -> None:
@@ -121,7 +126,12 @@ def get_user(connection: Connection, user_id: str) -> dict[str, Any]:
     key = find(connection, USERS, user_id).key
     count = connection.scalar(select(func.count()).where(interactions.c.user_key == key, visible(interactions)))
     groups = {name: texts[0] for name, texts in members.groups_of(connection, USERS, key).items()}
-    return {"user_id": user_id, "groups": groups, "interactions": count}
+    return {
+        "user_id": user_id,
+        "groups": groups,
+        "interactions": count,
+        "personalise": is_personalised(connection, key),
+    }
 
 
 def events_of(connection: Connection, user_id: str, limit: int) -> tuple[list[dict[str, Any]], set[str]]:

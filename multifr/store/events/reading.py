@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count, islice
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, case, func, insert, select
+from sqlalchemy import ColumnElement, Connection, case, exists, func, insert, select
 
 from multifr.data.arrays import Floats, Ints
 from multifr.data.event_types import NOT_RULING_OUT, meaning
@@ -24,6 +24,7 @@ _ROWS_AT_ONCE = 50_000
 _EVENTS_PER_READ = 40_000
 # A smaller import is read by its batch, and a larger one by the index of users.
 _READ_WHOLE = 200_000
+_WRITES_SEARCHED = 100_000
 ALL_KEYS = 2**31 - 1
 
 _row = interactions.c
@@ -121,6 +122,13 @@ def _changes(connection: Connection, batches: Ints) -> tuple[Ints, Floats]:
     known, positions, received = map(np.array, zip(*sorted(map(tuple, found)), strict=True))
     change = known.searchsorted(batches)
     return positions[change], received[change]
+
+
+def last_event_at(connection: Connection) -> float | None:
+    """When a request last brought a new event, if that was among the latest writes. Imports are no feed."""
+    latest = changes.c.position > select(func.max(changes.c.position) - _WRITES_SEARCHED).scalar_subquery()
+    with_events = select(changes.c.received_at).where(latest, ~IS_IMPORT, exists().where(_row.batch == changes.c.batch))
+    return connection.scalar(with_events.order_by(changes.c.position.desc()).limit(1))
 
 
 def note_load(connection: Connection, batch: int, n_sent: int) -> None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -119,3 +120,8 @@ def sample_lists(log: LogReader, window: Window, segments: Collection[int], n_li
         f"SELECT item, exposure, item IN relevant FROM {slots_of('sampled')}",
     )
     return ListColumns(*(column for query in queries for column in log.arrays(query).values()))
+
+
+def count_known_visitors_lists(log: LogReader, since: float) -> int:
+    """Without those of newcomers, among whom the crawlers are."""
+    return int(log.rows(f"SELECT count(*) FROM {log.served(since, inf)} WHERE NOT newcomer")[0][0])

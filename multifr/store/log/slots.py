@@ -1,5 +1,6 @@
 """The log a slot at a time: as arrays for training, and as a file for analysts."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from math import inf
 from pathlib import Path
@@ -43,6 +44,17 @@ def read_slots(
 
     with closing(LogEngine(store)) as engine:
         return engine.read(read)
+
+
+def slots_of_visitors(log: LogReader, visitors: Sequence[int]) -> list[dict[str, Any]]:
+    """Oldest first. A visitor is a key or a pseudonym."""
+    lists = f"(FROM {log.served(log.progress.horizon, inf)} WHERE visitor IN {list(map(int, visitors))})"
+    slots = log.rows(f"""
+        SELECT struct_pack(
+            request_id, served_at, placement := nullif(placement, ''), arm := nullif(arm, ''), policy,
+            model_version := version, item, rank, seen := coalesce(tile_seen, false), clicked := item IN relevant)
+        FROM {slots_of(lists)} ORDER BY served_at, id, rank""")
+    return [slot for (slot,) in slots]
 
 
 def export_slots(log: LogReader, path: Path, start: float = 0, end: float = inf) -> int:

@@ -44,7 +44,7 @@ lease = Table(
     Column("jobs_until", Double),
 )
 
-Kind = Literal["target", "budget", "consumer_gap", "job", "traffic", "impressions"]
+Kind = Literal["target", "budget", "consumer_gap", "job", "traffic", "impressions", "events"]
 _EVENTS: dict[Kind, tuple[str, str]] = {
     "target": ("missed", "recovered"),
     "budget": ("exceeded", "recovered"),
@@ -52,6 +52,7 @@ _EVENTS: dict[Kind, tuple[str, str]] = {
     "job": ("failed", "recovered"),
     "traffic": ("stopped", "resumed"),
     "impressions": ("stopped", "resumed"),
+    "events": ("stopped", "resumed"),
 }
 
 

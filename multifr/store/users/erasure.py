@@ -21,6 +21,7 @@ from multifr.store.schema import (
     erased_references,
     erasures,
     interactions,
+    preferences,
     rewritten_users,
     tombstones,
     users,
@@ -98,6 +99,7 @@ def _erase(change: Change, user_id: str) -> int | None:
         members.drop_unused_labels(connection, USERS, members.leave_groups(connection, USERS, [key]))
         history.forget_labels(connection, USERS.name, key)
         forget_fields(connection, USERS.name, [key])
+        connection.execute(delete(preferences).where(preferences.c.user_key == key))
         connection.execute(delete(users).where(users.c.key == key))
     # The id may have had other keys, before an import was undone.
     earlier = one_of(connection, removed_users.c.pseudonym, [pseudonyms.of(each) for each in (user_id, *sessions)])
