@@ -24,13 +24,14 @@ _HOUR, _DAY = 3600, 86_400
 _FEWEST_ROWS, _MOST_ROWS = 25_000, 50_000
 _ROW_NUMBER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
-_LIST = """id BIGINT, request_id VARCHAR, served_at DOUBLE, visitor BIGINT, segment INTEGER, version VARCHAR,
-    policy VARCHAR, revision INTEGER, arm VARCHAR, placement VARCHAR, narrowed BOOLEAN, measure VARCHAR,
-    newcomer BOOLEAN, first_rank INTEGER, first_page VARCHAR, items INTEGER[], fallback BOOLEAN, utility_kept DOUBLE,
-    weight DOUBLE, known_items INTEGER, limits VARCHAR, choices STRUCT(target BIGINT, share FLOAT)[], turn BIGINT,
-    seen BOOLEAN[], seen_in BIGINT, active_since DOUBLE, later_list BOOLEAN, later_list_in_placement BOOLEAN,
-    relevant INTEGER[], ruled_out INTEGER[], hits STRUCT(item INTEGER, rank INTEGER, revenue DOUBLE)[], ndcg DOUBLE,
-    ideal_hits INTEGER, answered BOOLEAN, later_answer BOOLEAN, later_answer_in_placement BOOLEAN"""
+_LIST = """id BIGINT, sampled BOOLEAN, request_id VARCHAR, served_at DOUBLE, visitor BIGINT, segment INTEGER,
+    version VARCHAR, policy VARCHAR, revision INTEGER, arm VARCHAR, placement VARCHAR, narrowed BOOLEAN,
+    measure VARCHAR, newcomer BOOLEAN, first_rank INTEGER, first_page VARCHAR, items INTEGER[], fallback BOOLEAN,
+    utility_kept DOUBLE, weight DOUBLE, known_items INTEGER, limits VARCHAR,
+    choices STRUCT(target BIGINT, share FLOAT)[], turn BIGINT, seen BOOLEAN[], seen_in BIGINT, active_since DOUBLE,
+    later_list BOOLEAN, later_list_in_placement BOOLEAN, relevant INTEGER[], ruled_out INTEGER[],
+    hits STRUCT(item INTEGER, rank INTEGER, revenue DOUBLE)[], ndcg DOUBLE, ideal_hits INTEGER, answered BOOLEAN,
+    later_answer BOOLEAN, later_answer_in_placement BOOLEAN"""
 _MARKS = ["later_list", "later_answer", "later_list_in_placement", "later_answer_in_placement", "later_page"]
 # Each kind of sums by its old number: its name, its key and its columns.
 _SUMS = [
@@ -215,6 +216,7 @@ def _converted(row: Row) -> Row:
         "items": items,
         "limits": row["limits"][1:].hex(),
         "choices": _choices(row["choices"]),
+        "sampled": row["id"] % 17 == 0,
         "turn": 0,
         "seen_in": 0,
         "relevant": relevant,
@@ -266,7 +268,7 @@ def _add_file(connection: sa.Connection, kind: str, types: str, rows: list[Row],
         shape = duckdb.execute(f"SELECT column_name, column_type FROM (DESCRIBE SELECT unnest(NULL::STRUCT({types})))")
         structure = orjson.dumps([dict(shape.fetchall())]).decode()
         duckdb.execute(f"CREATE TABLE converted AS FROM {each}", [orjson.dumps(rows).decode(), structure])
-        found = duckdb.sql(f"SELECT {columns} FROM converted ORDER BY visitor, served_at")
+        found = duckdb.sql(f"SELECT {columns} FROM converted ORDER BY {'sampled, ' * (kind == 'lists')}visitor")
         found.write_parquet(f"{folder}/{name}", compression="zstd", row_group_size=16_384)
         payload = Path(folder, name).read_bytes()
     entry = {"name": name, "kind": kind, "checksum": hashlib.sha256(payload).hexdigest(), "n_rows": len(rows)}

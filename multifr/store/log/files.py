@@ -32,15 +32,19 @@ T = TypeVar("T")
 FileKind = Literal["lists", "revisions", "expired", "summary"]
 
 # A list's row. The manual describes each column.
-AS_SERVED = """id BIGINT, request_id VARCHAR, served_at DOUBLE, visitor BIGINT, segment INTEGER, version VARCHAR,
-    policy VARCHAR, revision INTEGER, arm VARCHAR, placement VARCHAR, narrowed BOOLEAN, measure VARCHAR,
-    newcomer BOOLEAN, first_rank INTEGER, first_page VARCHAR, items INTEGER[], fallback BOOLEAN, utility_kept DOUBLE,
-    weight DOUBLE, known_items INTEGER, limits BLOB, choices STRUCT(target BIGINT, share FLOAT)[]"""
+AS_SERVED = """id BIGINT, sampled BOOLEAN, request_id VARCHAR, served_at DOUBLE, visitor BIGINT, segment INTEGER,
+    version VARCHAR, policy VARCHAR, revision INTEGER, arm VARCHAR, placement VARCHAR, narrowed BOOLEAN,
+    measure VARCHAR, newcomer BOOLEAN, first_rank INTEGER, first_page VARCHAR, items INTEGER[], fallback BOOLEAN,
+    utility_kept DOUBLE, weight DOUBLE, known_items INTEGER, limits BLOB,
+    choices STRUCT(target BIGINT, share FLOAT)[]"""
 COLUMNS = f"""{AS_SERVED}, turn BIGINT, seen BOOLEAN[], seen_in BIGINT, active_since DOUBLE, later_list BOOLEAN,
     later_list_in_placement BOOLEAN, relevant INTEGER[], ruled_out INTEGER[],
     hits STRUCT(item INTEGER, rank INTEGER, revenue DOUBLE)[], ndcg DOUBLE, ideal_hits INTEGER, answered BOOLEAN,
     later_answer BOOLEAN, later_answer_in_placement BOOLEAN"""
 NO_LISTS = f"(SELECT unnest(NULL::STRUCT({COLUMNS})) FROM range(0))"
+
+# One list in so many is `sampled`. They lie together in a file, so that a sample of a large log need not read the rest.
+SAMPLED_EVERY = 17
 
 # Beyond its memory DuckDB spills to the private folder.
 _DUCKDB: dict[str, Any] = {"threads": 2, "memory_limit": "1GB", "enable_external_file_cache": False}
@@ -272,7 +276,7 @@ class LogReader:
         name = f"{kind}-{self.progress.generation + 1:010}-{secrets.token_hex(6)}.parquet"
         with _failing():
             path, is_sums = self.engine.folder / name, kind in ("expired", "summary")
-            order = "segment, item" if kind == "summary" else "visitor, served_at"
+            order = "segment, item" if kind == "summary" else "visitor" if is_sums else "sampled, visitor, served_at"
             if not self.rows(f"COPY (FROM ({query}) ORDER BY {order}) TO {quoted(str(path))} ({_PARQUET})")[0][0]:
                 path.unlink()
                 return []

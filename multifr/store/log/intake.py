@@ -11,7 +11,7 @@ from sqlalchemy import bindparam, delete, exists, func, insert, select
 from multifr.data.arrays import GUEST
 from multifr.store.clock import HOUR
 from multifr.store.database import one_of
-from multifr.store.log.files import AS_SERVED, NO_LISTS, double, read_progress
+from multifr.store.log.files import AS_SERVED, NO_LISTS, SAMPLED_EVERY, double, read_progress
 from multifr.store.log.removal import erased_until, follow_erasures
 from multifr.store.log.served import Segment, unpack
 from multifr.store.log.settling import UNANSWERED, in_visits
@@ -84,6 +84,7 @@ def _completed(turn: Turn, rows: list[Row]) -> list[Row]:
     numbers: dict[tuple[Any, ...], int] = {segment: number for number, segment in turn.segments.items()}
     for row in rows:
         progress.last_list = row["id"] = progress.last_list + 1
+        row["sampled"] = row["id"] % SAMPLED_EVERY == 0
         row["visitor"] = keys.get(row["visitor"], row["visitor"])
         row["segment"] = numbers.setdefault(_SEGMENT(row), len(numbers))
         row["fallback"] = row.pop("source") == "popular"

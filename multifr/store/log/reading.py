@@ -11,7 +11,7 @@ import numpy as np
 
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.store.clock import DAY, ceil_to, floor_to
-from multifr.store.log.files import LogReader, within
+from multifr.store.log.files import SAMPLED_EVERY, LogReader, within
 from multifr.store.log.sums import slots_of
 
 SAMPLE_SIZE = 10_000
@@ -112,10 +112,11 @@ def sample_lists(log: LogReader, window: Window, segments: Collection[int], n_li
     """All the window's `n_lists` lists in these segments, or about `SAMPLE_SIZE` of them that a hash picks."""
     lists = log.served(max(window.start, log.progress.horizon), window.end, segments)
     kept = "id, served_at, visitor, segment, measure, first_rank, items, seen, relevant"
-    log.keep("sampled", f"SELECT {kept} FROM {lists} WHERE hash(id) % {max(n_lists, 1)} < {SAMPLE_SIZE} ORDER BY id")
+    among, count = ("sampled", n_lists // SAMPLED_EVERY) if n_lists > SAMPLED_EVERY * SAMPLE_SIZE else ("true", n_lists)
+    log.keep("drawn", f"SELECT {kept} FROM {lists} WHERE {among} AND hash(id) % {count} < {SAMPLE_SIZE} ORDER BY id")
     queries = (
-        "SELECT served_at, visitor, segment, first_rank, len(items), len(relevant) FROM sampled",
-        "SELECT unnest(relevant) FROM sampled",
-        f"SELECT item, exposure, item IN relevant FROM {slots_of('sampled')}",
+        "SELECT served_at, visitor, segment, first_rank, len(items), len(relevant) FROM drawn",
+        "SELECT unnest(relevant) FROM drawn",
+        f"SELECT item, exposure, item IN relevant FROM {slots_of('drawn')}",
     )
     return ListColumns(*(column for query in queries for column in log.arrays(query).values()))

@@ -22,6 +22,7 @@ from multifr.store.log.turn import Turn
 
 # Lists that came this close together are taken to have been on the screen together.
 _TOGETHER_SECONDS = 60
+_MOST_RECENT_LISTS = 100
 _EVENT = (
     "id BIGINT, visitor BIGINT, item INT, occurred_at DOUBLE, request_id VARCHAR, seen_since DOUBLE, revenue DOUBLE"
 )
@@ -70,7 +71,9 @@ def settle(turn: Turn, could_list: Callable[[Sequence[Miss]], list[bool]], most_
     turn.execute(delete(unsettled).where(one_of(turn.traffic, unsettled.c.visitor, list(due))))
     if not _load(turn, {visitor: since - turn.window for visitor, since in due.items()}):
         return True
-    turn.keep("credits", _CREDITS.format(window=double(turn.window), together=_TOGETHER_SECONDS))
+    turn.keep(
+        "credits", _CREDITS.format(window=double(turn.window), together=_TOGETHER_SECONDS, most=_MOST_RECENT_LISTS)
+    )
     misses = [Miss._make((*row[:-1], turn.segments[row[-1]])) for row in turn.rows(_NEW_MISSES)]
     verdicts = zip(misses, could_list(misses), strict=True) if misses else ()
     turn.load(
@@ -112,33 +115,37 @@ def _load(turn: Turn, since: dict[int, float]) -> bool:
 # Each event's list, and its item's rank there if the list held it.
 _CREDITS = """
     WITH liked AS (FROM events WHERE revenue >= 0),
-    slots AS MATERIALIZED (
-        FROM (
-            SELECT id AS list, visitor, served_at, coalesce(first_page, request_id) AS first_page,
-                unnest(items) AS item, unnest(range(first_rank, first_rank + len(items))) AS rank
-            FROM theirs)
-        SEMI JOIN liked USING (visitor, item)),
+    slots AS (
+        SELECT id AS list, coalesce(first_page, request_id) AS first_page, unnest(items) AS item,
+            unnest(range(first_rank, first_rank + len(items))) AS rank
+        FROM theirs),
     -- Any page's request id names the whole list, and the event goes to the page that held its item.
     named AS (
         SELECT DISTINCT ON (event.id) event.id, coalesce(slot.list, page.id) AS list, slot.rank, page.served_at
         FROM liked event JOIN theirs page USING (visitor, request_id)
         LEFT JOIN slots slot ON slot.first_page = coalesce(page.first_page, page.request_id) AND slot.item = event.item
         ORDER BY event.id, slot.list = page.id DESC, slot.list),
+    numbered AS MATERIALIZED (
+        SELECT id AS list, visitor, served_at, first_rank, items, octet_length(limits) AS narrowing,
+            row_number() OVER (PARTITION BY visitor ORDER BY served_at, id) AS number,
+            count(*) OVER (PARTITION BY visitor ORDER BY served_at) AS so_far
+        FROM theirs),
+    recent AS MATERIALIZED (
+        SELECT id, list, served_at, narrowing, first_rank - 1 + list_position(items, item) AS rank FROM (
+            SELECT event.*, unnest(range(so_far, greatest(so_far - {most}, 0), -1)) AS number
+            FROM liked event ASOF JOIN numbered ON event.visitor = numbered.visitor AND occurred_at >= served_at
+            WHERE request_id IS NULL)
+        JOIN numbered USING (visitor, number) WHERE served_at >= occurred_at - {window}),
     -- Without one it goes to the latest lists that held the item, and of those to where it stood highest.
     held AS (
-        SELECT DISTINCT ON (id) id, list, rank FROM (
-            FROM liked JOIN slots USING (visitor, item)
-            WHERE request_id IS NULL AND served_at BETWEEN occurred_at - {window} AND occurred_at
-            QUALIFY served_at >= max(served_at) OVER (PARTITION BY id) - {together})
+        SELECT DISTINCT ON (id) id, list, rank FROM recent WHERE rank IS NOT NULL
+        QUALIFY served_at >= max(served_at) OVER (PARTITION BY id) - {together}
         ORDER BY id, rank, served_at DESC, list DESC),
     found AS MATERIALIZED (FROM named UNION ALL BY NAME FROM held),
     -- If none did, it goes beside a hit, or else to the least narrowed list, as if the user had loaded that alone.
     missed AS (
-        SELECT DISTINCT ON (id) id, list FROM (
-            SELECT event.id, shown.id AS list, served_at, octet_length(limits) AS narrowing
-            FROM (FROM liked ANTI JOIN held USING (id) WHERE request_id IS NULL) event JOIN theirs shown USING (visitor)
-            WHERE served_at BETWEEN occurred_at - {window} AND occurred_at
-            QUALIFY served_at >= max(served_at) OVER (PARTITION BY event.id) - {together})
+        SELECT DISTINCT ON (id) id, list FROM recent ANTI JOIN held USING (id)
+        QUALIFY served_at >= max(served_at) OVER (PARTITION BY id) - {together}
         ORDER BY id, list IN (SELECT list FROM found WHERE rank IS NOT NULL) DESC,
             narrowing, served_at DESC, list DESC),
     credited AS MATERIALIZED (FROM liked LEFT JOIN (FROM found UNION ALL BY NAME FROM missed) USING (id)),

@@ -45,13 +45,16 @@ def slots_of(lists: str) -> str:
             FROM {lists}))"""
 
 
-_IDEALS = f"[{', '.join(map(double, accumulate(discounts(CUTOFF).tolist())))}]"
+_BEST = list(map(double, accumulate(discounts(CUTOFF).tolist())))
 _CAPPED = f"weight * (rank <= {CUTOFF})::INT"
-_HITS = "(SELECT *, unnest(hits, recursive := true) FROM {0} WHERE ideal_hits > 0)"
+_HITS = f"""
+    SELECT served_at, segment, visitor, unnest(hits, recursive := true),
+        if(first_page IS NULL, first_rank - 1, 0) AS skipped, [{", ".join(_BEST)}][least(ideal_hits, {CUTOFF})] AS ideal
+    FROM {{0}} WHERE ideal_hits > 0"""
 _SHOWN = f"""
     SELECT served_at, segment, item, 1 AS slots, exposure, exposure * {_CAPPED} AS capped_exposure
     FROM {slots_of("{0}")}"""
-_CLICKED = f"SELECT served_at, segment, item, 1 AS clicks, revenue FROM {_HITS}"
+_CLICKED = "SELECT served_at, segment, item, 1 AS clicks, revenue FROM hit_slots"
 _VISITORS = """
     SELECT served_at, segment, visitor, 1 AS lists, answered::INT AS answered, ndcg, utility_kept,
         fallback::INT AS fallbacks, later_list::INT AS later_lists, later_answer::INT AS later_answers,
@@ -60,12 +63,11 @@ _VISITORS = """
         (measure = 'seen')::INT AS by_sight, (measure = 'seen' AND seen_in = 0)::INT AS unreported
     FROM {0}"""
 _AT_EACH_LENGTH = (
-    f"if(place <= {k}, 1 / log2(place + 1) / ideals[least({k}, ideal_hits)], 0) AS ndcg_at_{k}"
-    for k in range(1, CUTOFF + 1)
+    f"(place <= {k})::INT * gain / least({best}, ideal) AS ndcg_at_{k}" for k, best in enumerate(_BEST, 1)
 )
 _CURVES = f"""
     SELECT served_at, segment, visitor, {", ".join(_AT_EACH_LENGTH)}
-    FROM (SELECT *, rank - if(first_page IS NULL, first_rank - 1, 0) AS place, {_IDEALS} AS ideals FROM {_HITS})"""
+    FROM (SELECT *, rank - skipped AS place, 1 / log2(place + 1) AS gain FROM hit_slots)"""
 _CHOICES = f"""
     SELECT served_at, segment, target, 1 AS choices, given AS choice_exposure, given * share AS group_exposure FROM (
         SELECT served_at, segment, unnest(choices, recursive := true), coalesce(list_sum([
@@ -168,10 +170,10 @@ def read_sums(log: LogReader, cuts: Sequence[float], segments: Collection[int]) 
     if not segments or not (files or expired):
         return {}
     lists, summaries = log.lists(files), _summaries(log, files, cuts)
-    entries = {kind: [kind.entries.format(lists)] for kind in TallyKind}
+    entries = {kind: [query] for kind, query in _entries(log, lists).items()}
     if summaries:
         others = log.own_lists([file for file in files if file.name not in {each.summary_of for each in summaries}])
-        entries[TallyKind.ITEMS] = [_SHOWN.format(others), f"FROM {log.scan(summaries)}", _CLICKED.format(lists)]
+        entries[TallyKind.ITEMS] = [_SHOWN.format(others), f"FROM {log.scan(summaries)}", _CLICKED]
     for kind in TallyKind if expired else ():
         entries[kind].append(f"FROM {log.without_erased(log.scan(expired))} WHERE kind = '{kind.name.lower()}'")
     inside = within(cuts[0], cuts[-1], segments)
@@ -186,8 +188,14 @@ def read_sums(log: LogReader, cuts: Sequence[float], segments: Collection[int]) 
 
 def sums_by_segment(log: LogReader, lists: str) -> dict[int, Sums]:
     """Of any rows of lists."""
-    found = _summed(log, {kind: f"({kind.entries.format(lists)})" for kind in TallyKind}, "segment")
+    found = _summed(log, {kind: f"({query})" for kind, query in _entries(log, lists).items()}, "segment")
     return {segment: Sums(*tallies) for segment, tallies in found.items()}
+
+
+def _entries(log: LogReader, lists: str) -> dict[TallyKind, str]:
+    """They hold until the next call."""
+    log.keep("hit_slots", _HITS.format(lists))
+    return {kind: kind.entries.format(lists) for kind in TallyKind}
 
 
 def _summed(log: LogReader, entries: Mapping[TallyKind, str], cell: str) -> dict[int, list[Tally]]:
@@ -242,12 +250,12 @@ def files_with_erased(log: LogReader) -> list[LogFile]:
     return [file for file in files if (file.name,) in found]
 
 
-def daily_sums(lists: str) -> str:
+def daily_sums(log: LogReader, lists: str) -> str:
     """All that is kept of expired lists."""
     return " UNION ALL BY NAME ".join(
         f"""SELECT '{kind.name.lower()}' AS kind, floor(served_at / {DAY}) * {DAY} AS served_at, segment, {kind.key},
-            {kind.sums} FROM ({kind.entries.format(lists)}) GROUP BY 1, 2, 3, 4"""
-        for kind in TallyKind
+            {kind.sums} FROM ({query}) GROUP BY 1, 2, 3, 4"""
+        for kind, query in _entries(log, lists).items()
     )
 
 

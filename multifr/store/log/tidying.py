@@ -165,7 +165,9 @@ def _expire(log: LogReader, clock: Clock) -> Rewrite | None:
     """Lists become daily sums, and those go in the end."""
     horizon = log.progress.horizon
     for file in log.between(end=horizon):
-        sums = log.write("expired", daily_sums(f"(FROM {log.own_lists([file])} WHERE served_at < {double(horizon)})"))
+        sums = log.write(
+            "expired", daily_sums(log, f"(FROM {log.own_lists([file])} WHERE served_at < {double(horizon)})")
+        )
         old, new, _ = _folded(log, file, f"FROM {{}} WHERE served_at >= {double(horizon)}")
         return Rewrite(old, [*new, *sums], final=True)
     oldest = min(horizon, clock.earliest - DAYS_KEPT * DAY) - DAY
