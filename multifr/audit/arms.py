@@ -13,7 +13,7 @@ from multifr.audit.privacy.steps import FEWEST_LISTS, FEWEST_USERS
 from multifr.audit.queries import Filters
 from multifr.audit.replies import ArmComparison, ArmResult, PlacementComparison, PlacementResult
 from multifr.audit.revenue import Spenders, revenue_tests
-from multifr.audit.view import View, figure, figures, moment
+from multifr.audit.view import View, figure, figures, measured, moment
 from multifr.data.arrays import Ints
 from multifr.data.groups import SMALLEST_NAMED_GROUP
 from multifr.measurement.sequential import Moments, gap
@@ -106,7 +106,7 @@ def compare_placements(view: View) -> PlacementComparison:
     exposures = _exposures(view, "placement")
     whole, results = sum(each.exposure.sum() for each in exposures.values()), []
     for name, exposure in exposures.items():
-        found = view.quality(exposure.sums) | _of_lists(exposure)
+        found = view.quality(exposure.sums) | _of_lists(exposure) | measured(exposure.sums)
         found["lists"] = exposure.sums.lists
         share = figure(float(ratio(exposure.exposure.sum(), whole)))
         results.append(PlacementResult(placement=name, exposure_share=share, **found))

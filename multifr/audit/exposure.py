@@ -14,7 +14,7 @@ from multifr.audit.view import Part, State, View, total
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.groups import POPULARITY, POPULARITY_LABELS, Grouping
 from multifr.measurement import metrics
-from multifr.store.log.sums import CLICKS, EXPOSURE, REVENUE, SLOTS, Tally, TallyKind
+from multifr.store.log.sums import BY_SIGHT, CLICKS, EXPOSURE, REVENUE, SLOTS, Tally, TallyKind
 
 _LORENZ_POINTS = 51
 _EACH_FIFTH = Grouping.from_codes(POPULARITY_LABELS, np.arange(len(POPULARITY_LABELS)))
@@ -87,8 +87,14 @@ class Exposure:
         mean = slots / items
         chance, reach = min(mean / lists, 1.0), 10 * np.sqrt(mean) + 10
         below = bdtr(np.arange(max(int(mean - reach), 0), min(int(mean + reach), lists)), lists, chance)
+        # Tiles seen all weigh the same, and most lists decide which measure stands for the rest.
+        by_sight, counted = 2 * self.sums.count(BY_SIGHT) > lists, self.sums.counted
+        tiles = min(self.exposure.sum() / max(counted, 1), items)
+        drawn = (
+            (counted, tiles, items, 1.0) if by_sight else (lists, min(slots / lists, items), items, metrics.PATIENCE)
+        )
         return {
-            "exposure_gini": _uniform_exposure_gini(lists, min(slots / lists, items), items),
+            "exposure_gini": _uniform_exposure_gini(*drawn) if self.exposure.any() else np.nan,
             "gini": float(below @ (1 - below) / mean),
             "coverage": float(1 - (1 - chance) ** lists),
         }
@@ -182,13 +188,13 @@ def _shares(amounts: Floats) -> Floats:
     return ratio(amounts, float(amounts.sum()))
 
 
-def _uniform_exposure_gini(lists: int, length: float, items: int) -> float:
+def _uniform_exposure_gini(lists: int, length: float, items: int, patience: float) -> float:
     """Half the mean difference of two items' exposure, over the mean.
 
     For a characteristic function φ, that difference is 2/π ∫ (1 − |φ(t)|²) / t² dt.
     """
     ranks = np.arange(min(ceil(length), _SEEN_RANKS))
-    weights, chances = metrics.PATIENCE**ranks, np.minimum(length - ranks, 1) / items
+    weights, chances = patience**ranks, np.minimum(length - ranks, 1) / items
     spread = np.sqrt(lists * (chances @ weights**2))
     t = _FREQUENCIES / max(spread, 1)
     angles = np.outer(t, weights)

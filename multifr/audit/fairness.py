@@ -1,16 +1,18 @@
 """The whole audit of a window, as `GET /audit/fairness` answers it."""
 
 from collections import Counter
+from typing import Any
 
 from multifr.audit.budget import budgets
 from multifr.audit.consumers import consumer_side
 from multifr.audit.exposure import Exposure
 from multifr.audit.producers import producer_side
 from multifr.audit.queries import FairnessQuery
-from multifr.audit.replies import BudgetReport, Consumer, FairnessAudit, Privacy, Producer, TargetCounts
+from multifr.audit.replies import BudgetReport, Consumer, FairnessAudit, Producer, TargetCounts
 from multifr.audit.sample import sample_side
 from multifr.audit.targets import JudgedTarget, Targets
 from multifr.audit.view import View, spelling
+from multifr.audit.words import on_measure
 from multifr.errors import InvalidInput
 
 _TARGETS_IN_FINDINGS = 3
@@ -19,15 +21,13 @@ _TARGETS_IN_FINDINGS = 3
 def fairness(view: View, query: FairnessQuery) -> FairnessAudit:
     exposure, source = Exposure(view, view.parts), view.quality_of_groups()
     item_attributes, user_attributes = _chosen(view, exposure, query)
-    producer = producer_side(exposure, query, item_attributes)
+    producer = producer_side(view, exposure, query, item_attributes)
     consumer = consumer_side(view, query, user_attributes, source)
     judged, scope = Targets(view).judged(), view.scope(source.privacy())
     spent = list(budgets(view))
     return FairnessAudit(
         **scope,
-        findings=[scope["reason"]]
-        if scope["reason"]
-        else _findings(producer, consumer, judged, spent, scope["privacy"]),
+        findings=[scope["reason"]] if scope["reason"] else _findings(producer, consumer, judged, spent, scope),
         producer=producer,
         consumer=consumer,
         targets=[target.report() for target in judged[query.page(len(judged))[0]]],
@@ -56,7 +56,7 @@ def _findings(
     consumer: Consumer,
     judged: list[JudgedTarget],
     spent: list[BudgetReport],
-    privacy: Privacy | None,
+    scope: dict[str, Any],
 ) -> list[str]:
     failed = [target for target in judged if target.status in ("missed", "unreachable")]
     others = judged[len(failed) :]
@@ -75,7 +75,13 @@ def _findings(
             f"Exposure has a Gini of {producer.exposure_gini:.2f}, where random lists would give "
             f"{producer.uniform.exposure_gini:.2f}. {producer.coverage:.0%} of {producer.items:,} items were shown."
         )
-    return [*findings, privacy.summary] if privacy else findings
+    if (known := producer.known_visitors) and (new := producer.newcomers) and known.exposure_gini is not None:
+        findings.append(
+            f"Newcomers, who had never sent an event, got {new.exposure_share or 0:.0%} of exposure. Without them its "
+            f"Gini is {known.exposure_gini:.2f}."
+        )
+    notes = on_measure(scope["measure"], scope["reported_share"]), scope["privacy"] and scope["privacy"].summary
+    return [*findings, *filter(None, notes)]
 
 
 def _of_targets(judged: list[JudgedTarget], state: str) -> list[str]:

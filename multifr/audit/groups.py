@@ -12,6 +12,7 @@ from multifr.audit.queries import GroupsQuery, Paged
 from multifr.audit.replies import GroupPage, GroupReport, GroupRow, ItemRow, ProducerGroup
 from multifr.audit.targets import WORST_FIRST, JudgedTarget, Targets
 from multifr.audit.view import View, find_group, row_of, spelling
+from multifr.audit.words import on_measure
 from multifr.data.arrays import Floats, Ints
 from multifr.data.groups import Grouping, fold
 from multifr.errors import NotFound
@@ -103,7 +104,7 @@ def _summary(scope: dict[str, Any], n_items: int, figures: dict[str, Any]) -> st
     if figures["clicks"] is not None:
         words += f", drew {so_many(figures['clicks'], 'click')} and brought {figures['revenue']:,.2f} in sales"
     lacking = scope["privacy"] and scope["privacy"].incomplete
-    return f"{words}. {lacking}" if lacking else f"{words}."
+    return " ".join(filter(None, [f"{words}.", on_measure(scope["measure"], scope["reported_share"]), lacking]))
 
 
 def _targets_by_group(

@@ -67,6 +67,8 @@ class Filters(BaseModel):
     """Only the lists of this arm. Empty for the users who are in none."""
     placement: Text | None = None
     """Only the lists of this placement. Empty for those that named none."""
+    newcomer: bool | None = None
+    """Only the lists of visitors who had never sent an event, or with false only the others'."""
     format: Literal["json", "csv"] = "json"
 
     @model_validator(mode="after")
@@ -78,9 +80,9 @@ class Filters(BaseModel):
         return self
 
     @property
-    def of_segments(self) -> dict[str, str]:
+    def of_segments(self) -> dict[str, str | bool]:
         """The filters that were given, apart from time and policy."""
-        return self.model_dump(include={"model_version", *self.COMPARED}, exclude_none=True)
+        return self.model_dump(include={"model_version", "newcomer", *self.COMPARED}, exclude_none=True)
 
     def admits(self, segment: Segment) -> bool:
         wanted = self.of_segments | {"policy": self.policy}

@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 Interval = tuple[float, float]
 Status = Literal["met", "missed", "unreachable", "insufficient_data"]
 
+Measure = Literal["served", "seen", "mixed"]
+
 
 class Reply(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True, serialize_by_alias=True)
@@ -53,6 +55,10 @@ class Scope(Reply):
     lists: int = Field(examples=[1886])
     users: int | None = Field(examples=[943])
     """Distinct users, for `admin` only. A guest with a `session_id` is one, and one with only a `history` is not."""
+    measure: Measure = "served"
+    """What counted as exposure: served slots by their rank, tiles seen, or each for some of the lists."""
+    reported_share: float | None = Field(default=None, examples=[0.93])
+    """The share of the lists that had an impression."""
     privacy: Privacy | None = Field(default=None, examples=[None])
     """Null for `admin`."""
     reason: str | None = Field(default=None, examples=[None])
@@ -65,7 +71,7 @@ class ProducerGroup(Reply):
     items: int = Field(examples=[201])
     """Its items that any of the lists could have held."""
     exposure_share: float | None = Field(examples=[0.31])
-    """The group's share of all exposure, where rank r gives 0.8^(r − 1)."""
+    """The group's share of all exposure. A tile seen gives 1 or, where served slots count, rank r gives 0.8^(r − 1)."""
     slot_share: float | None = Field(examples=[0.35])
     target_share: float | None = Field(examples=[0.2])
     """Its share of the catalogue, against which `disparity` is measured."""
@@ -118,6 +124,15 @@ class UnderShown(Reply):
     revenue_share: float | None = Field(default=None, examples=[0.16])
 
 
+class VisitorsExposure(Reply):
+    """How some visitors' lists spread their exposure."""
+
+    lists: int = Field(examples=[1402])
+    exposure_share: float | None = Field(examples=[0.74])
+    exposure_gini: float | None = Field(examples=[0.77])
+    coverage: float | None = Field(examples=[0.9])
+
+
 class Producer(Reply):
     items: int = Field(default=0, examples=[1008])
     """Items that any of the lists could have held: the catalogue over which Gini and coverage run."""
@@ -132,6 +147,10 @@ class Producer(Reply):
     """The share of slots held by the most popular fifth of items."""
     diversity: float | None = Field(default=None, examples=[0.41])
     """Simpson's index of the slots of the five popularity groups."""
+    known_visitors: VisitorsExposure | None = None
+    """Of visitors who had sent an event. This and `newcomers` are null unless there are lists of both."""
+    newcomers: VisitorsExposure | None = None
+    """Of visitors who had never sent one, as crawlers do not."""
     uniform: Uniform = Uniform()
     lorenz: Lorenz = Lorenz()
     attributes: dict[str, ProducerAttribute] = {}
@@ -219,7 +238,7 @@ class Stratum(Reply):
 
 
 class TargetReport(Share):
-    """`share`, `lists` and `status` are the open lists', unless there are none, or only narrowed lists miss."""
+    """`share`, `lists` and `status` are the open lists', unless there are none, or only others miss."""
 
     lists: int = Field(examples=[1886])
     status: Status
@@ -230,9 +249,11 @@ class TargetReport(Share):
     in_force: bool
     """Whether it was still set at the window's end."""
     open: Stratum
-    """Lists that were drawn from the whole catalogue."""
+    """Known visitors' lists that were drawn from the whole catalogue."""
     narrowed: Stratum
     """Lists with a filter, candidates or another rule, so far as they could both meet and miss the target."""
+    newcomers: Stratum = Stratum(share=None, lists=0, status="insufficient_data")
+    """Lists of visitors who had never sent an event: their open ones, unless there are none or only the others miss."""
 
 
 class TargetCounts(Reply):
@@ -479,6 +500,8 @@ class PlacementResult(Result):
     """Guests' too."""
     exposure_share: float | None = Field(examples=[0.62])
     """Its share of all placements' exposure."""
+    measure: Measure = "served"
+    reported_share: float | None = Field(default=None, examples=[0.93])
 
 
 class PlacementComparison(Scope):

@@ -37,12 +37,14 @@ _METHOD = [
     "Lists. Fair lists are counted in steps of at least 50 lists and 10 users. The figures cover the steps that end "
     "in the period, each read against the labels, stock, model version and targets of its time. The period's last "
     "few lists may be too few for a step, and then count in the next period.",
-    "Exposure. Rank r gives 0.8^(r − 1). An item in n groups gives each 1/n. The Gini runs over the items that any of "
+    "Exposure. Where a placement reports impressions, each tile seen gives 1, and a list without a report nothing. "
+    "Elsewhere rank r gives 0.8^(r − 1). An item in n groups gives each 1/n. The Gini runs over the items that any of "
     "the lists could have held: 0 is equal, and near 1 one item has all. Exposure is exact.",
-    "Targets. A target is judged on the lists served while it was set, in their first 20 ranks, with each user's "
-    "weight capped. It is met within 0.01 of its bound, or a tenth of the bound if that is less. Narrowed lists are "
-    "judged apart, and only where they could both meet and miss it. Under 50 lists, or a shortfall that chance or a "
-    "new target's settling explains, give no verdict.",
+    "Targets. A target is judged on the lists served while it was set, on their tiles seen or else their first 20 "
+    "ranks, with each user's weight capped. It is met within 0.01 of its bound, or a tenth of the bound if that is "
+    "less. Narrowed lists are judged apart, and only where they could both meet and miss it. So are the lists of "
+    "newcomers, who had never sent an event. Either can fail a target, and neither can make up for the others. Under "
+    "50 lists, or a shortfall that chance or a new target's settling explains, give no verdict.",
     "Users. NDCG comes from the feedback that had been counted when the report was sealed. In a group each user counts "
     "once, and overall each visit. A gap is reported where a group differs from the rest by a z test, with at most a "
     "5% chance of any false alarm in the report. It describes outcomes, not their cause.",

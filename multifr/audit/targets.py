@@ -18,7 +18,7 @@ from multifr.data.groups import fold
 from multifr.fairness.policy import Policy, Target
 from multifr.fairness.targets import Bound, resolve_targets
 from multifr.store.log.served import choice_key
-from multifr.store.log.sums import CAPPED_EXPOSURE, EXPOSURE, TallyKind
+from multifr.store.log.sums import CAPPED_EXPOSURE, EXPOSURE, TARGET_BITS, Tally, TallyKind
 
 WORST_FIRST: tuple[Status, ...] = ("missed", "unreachable", "insufficient_data", "met")
 
@@ -35,7 +35,8 @@ _WORDS = {
 }
 
 # Lists are summed apart: open ones, open ones while too few items could meet the target, and narrowed ones.
-_OPEN, _OUT_OF_REACH, _NARROWED = range(3)
+# Newcomers' lists have the same three after these.
+_OPEN, _OUT_OF_REACH, _NARROWED, _OF_NEWCOMERS = range(4)
 # What may be left of a sum once all its parts are taken away.
 _ROUNDING = 1e-9
 # Each has its lists, all their exposure, the group's part of it, and the parts that its floor and ceiling stand for.
@@ -63,6 +64,12 @@ class Verdict(NamedTuple):
 _NO_LISTS = Verdict(None, 0, "insufficient_data")
 
 
+def _deciding(first: Verdict, *others: Verdict) -> Verdict:
+    """The others can fail a target, and can never make up for the first."""
+    with_lists = [each for each in (first, *others) if each.lists]
+    return next((each for each in with_lists if each.status == "missed"), with_lists[0] if with_lists else first)
+
+
 class JudgedTarget(NamedTuple):
     """`bound`'s shares are means over the lists, since a ratio's reference moves with the catalogue."""
 
@@ -73,12 +80,11 @@ class JudgedTarget(NamedTuple):
     in_force: bool
     open: Verdict
     narrowed: Verdict
+    newcomers: Verdict
 
     @property
     def deciding(self) -> Verdict:
-        """Narrowed lists can fail a target, and can never make up for the open ones."""
-        decides = self.narrowed.status == "missed" != self.open.status or (self.narrowed.lists and not self.open.lists)
-        return self.narrowed if decides else self.open
+        return _deciding(self.open, self.narrowed, self.newcomers)
 
     @property
     def status(self) -> Status:
@@ -88,7 +94,9 @@ class JudgedTarget(NamedTuple):
         bound, deciding = self.bound, self.deciding
         limits = (("at least", bound.min_share), ("at most", bound.max_share))
         wanted = " and ".join(f"{words} {percent(share)}" for words, share in limits if share is not None)
-        among = " in narrowed lists" if deciding is self.narrowed else ""
+        among = (
+            "" if deciding is self.open else " in narrowed lists" if deciding is self.narrowed else " among newcomers"
+        )
         has = "" if deciding.share is None else f" has {percent(deciding.share)} of exposure{among}, and"
         circumstances = (
             self.arm and f"in arm {self.arm}",
@@ -106,6 +114,7 @@ class JudgedTarget(NamedTuple):
             in_force=self.in_force,
             open=Stratum(**self.open._asdict()),
             narrowed=Stratum(**self.narrowed._asdict()),
+            newcomers=Stratum(**self.newcomers._asdict()),
             summary=f"{subject}{has} should have {wanted}: {_WORDS[deciding.status]}.",
         )
 
@@ -128,7 +137,7 @@ class _Resolved:
         strata = np.full(len(self.rows), _NARROWED) if segment.narrowed else self._strata
         added = np.column_stack([lists, exposure, own, self._limits * exposure[:, None]])
         covered = (self._placements == "") | (self._placements == segment.placement)
-        sums[self.rows, strata] += added * covered[:, None]
+        sums[self.rows, strata + _OF_NEWCOMERS * segment.newcomer] += added * covered[:, None]
 
     def _of_open(self, part: Part) -> Floats:
         items = part.sums.items.only(part.sums.items.keys < len(self._state.listable))
@@ -137,7 +146,7 @@ class _Resolved:
         own = np.zeros(len(self.rows))
         for name, bounds in self._by_attribute.items():
             own[bounds] = (self._state.groupings[name].membership[items.keys].T @ given)[self._groups[bounds]]
-        every = np.array(np.broadcast_arrays(part.sums.lists, given.sum(), own))
+        every = np.array(np.broadcast_arrays(part.sums.counted, given.sum(), own))
         lists, exposure, own = every - self._of_choices(part)
         exposure[exposure < _ROUNDING * given.sum()] = 0
         return np.array([lists, exposure, np.clip(own, 0, exposure)])
@@ -155,7 +164,21 @@ class _Resolved:
         if len(choices.keys):
             _, ours, theirs = np.intersect1d(self._choice_keys, choices.keys, return_indices=True)
             found[ours] = choices.values[theirs]
+        if len((tiles := choices.only(choices.keys > 0)).keys):
+            found[:, 2] += self._of_tiles(tiles)
         return found.T
+
+    def _of_tiles(self, tiles: Tally) -> Floats:
+        """Each target's group's part of the tiles that were seen in those lists."""
+        targets, items = np.divmod(tiles.keys - 1, 1 << 32)
+        own, known = np.zeros(len(self.rows)), items < len(self._state.listable)
+        for name, bounds in self._by_attribute.items():
+            for bound in bounds[np.isin(self._choice_keys[bounds] & TARGET_BITS, targets)]:
+                its = known & (targets == self._choice_keys[bound] & TARGET_BITS)
+                own[bound] = (self._state.groupings[name].membership[items[its]].T @ tiles.values[its, 2])[
+                    self._groups[bound]
+                ]
+        return own
 
     @cached_property
     def _choice_keys(self) -> Ints:
@@ -227,7 +250,7 @@ class Targets:
         """The targets that these lists were served under, and those that are `waiting` for lists."""
         parts = [part for part in parts if part.judged]
         served = [(self._resolve(part.segment.revision, part.segment.arm, part.state), part) for part in parts]
-        sums, latest = np.zeros((len(self._rows), 3, _SUMS)), dict[int, Bound]()
+        sums, latest = np.zeros((len(self._rows), 2 * _OF_NEWCOMERS, _SUMS)), dict[int, Bound]()
         for resolved, part in served:
             if resolved:
                 resolved.add(part, sums)
@@ -237,22 +260,28 @@ class Targets:
         asked = self._view.filters.placement
         for row in sorted(latest):
             if asked is None or latest[row].placement in (None, asked):
-                yield self._judge(terms[row], latest[row], *sums[row].tolist())
+                yield self._judge(terms[row], latest[row], sums[row].tolist())
 
-    def _judge(
-        self, term: Term, bound: Bound, opened: list[float], stuck: list[float], narrowed: list[float]
-    ) -> JudgedTarget:
-        """While a target was out of reach no list had a choice, so such lists count only where few others do."""
+    def _judge(self, term: Term, bound: Bound, sums: list[list[float]]) -> JudgedTarget:
         end, window = self._ends[term], self._view.window
-        reachable = opened[0] >= _FEWEST_LISTS or not stuck[0]
-        if not reachable:
-            opened = [a + b for a, b in zip(opened, stuck, strict=True)]
-        elif not opened[0] and self._view.is_open and end == window.end:
-            reachable = bound.reachable
-        main = _as_served(bound, opened, reachable)
-        apart = _as_served(bound, narrowed, True) if narrowed[0] else main
-        strata = _verdict(main, opened), _verdict(apart, narrowed) if narrowed[0] else _NO_LISTS
-        return JudgedTarget(main if opened[0] else apart, term.arm, term.start, end, end == window.end, *strata)
+        awaited = self._view.is_open and end == window.end
+        known, new = (_strata(bound, awaited, *sums[first : first + _OF_NEWCOMERS]) for first in (0, _OF_NEWCOMERS))
+        served = next((as_served for as_served, verdict in (*known, *new) if verdict.lists), known[0][0])
+        verdicts = known[0][1], known[1][1], _deciding(new[0][1], new[1][1])
+        return JudgedTarget(served, term.arm, term.start, end, end == window.end, *verdicts)
+
+
+def _strata(
+    bound: Bound, awaited: bool, opened: list[float], stuck: list[float], narrowed: list[float]
+) -> list[tuple[Bound, Verdict]]:
+    """Open lists, then narrowed ones. Those served while the target was out of reach count only if few others do."""
+    reachable = opened[0] >= _FEWEST_LISTS or not stuck[0]
+    if not reachable:
+        opened = [a + b for a, b in zip(opened, stuck, strict=True)]
+    elif not opened[0] and awaited:
+        reachable = bound.reachable
+    main, apart = _as_served(bound, opened, reachable), _as_served(bound, narrowed, True)
+    return [(main, _verdict(main, opened)), (apart, _verdict(apart, narrowed) if narrowed[0] else _NO_LISTS)]
 
 
 def _rules_by_group(policy: Policy) -> dict[_Scope, str]:

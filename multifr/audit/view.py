@@ -31,10 +31,10 @@ from multifr.store.entities.members import ITEMS, USERS
 from multifr.store.log.files import LogReader
 from multifr.store.log.reading import extent, last_lists, window_between
 from multifr.store.log.served import Segment
-from multifr.store.log.sums import Sums, read_sums
+from multifr.store.log.sums import REPORTED, Sums, read_sums
 from multifr.store.serving.policies import PolicyRevision, revisions_between
 
-# Stands for the version, arm or placement of lists that had several. No name can hold it.
+# Stands for the version, arm, placement or kind of visitor of lists that had several. No name can hold it.
 MIXED = "\0"
 
 
@@ -209,8 +209,8 @@ class View:
         version = self.closing_state().version
         return version.history_lengths if version else NO_ITEMS
 
-    def parts_by(self, field: str) -> dict[str, list[Part]]:
-        """By arm or placement."""
+    def parts_by(self, field: str) -> dict[Any, list[Part]]:
+        """By a field of their segments."""
         found = defaultdict(list)
         for part in self.parts:
             found[getattr(part.segment, field)].append(part)
@@ -233,6 +233,7 @@ class View:
             "placements": sorted({segment.placement for segment in served} - {"", MIXED}),
             "lists": self.sums.lists,
             "users": self.sums.users,
+            **measured(self.sums),
             "privacy": privacy,
             "reason": None if served else self._why_empty(),
         }
@@ -260,6 +261,11 @@ def _filled(grouping: Grouping, later: Grouping) -> Grouping:
 
 def total(parts: Collection[Part]) -> Sums:
     return Sums.total([part.sums for part in parts])
+
+
+def measured(sums: Sums) -> dict[str, Any]:
+    """What counted as exposure, as replies state it."""
+    return {"measure": sums.measure, "reported_share": sums.count(REPORTED) / sums.lists if sums.lists else None}
 
 
 def moment(seconds: float) -> datetime:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from math import inf
+from operator import attrgetter
 
 from multifr.data.arrays import GUEST
 from multifr.store.audit import steps as stored
@@ -21,7 +22,7 @@ from multifr.store.log.turn import Turn, take_turn
 
 FEWEST_LISTS, FEWEST_USERS = 50, 10
 # What a step's lists may differ in. One that is mixed in a field is left out wherever that field is asked for.
-FILTERS, TARGETS = ("version", "arm", "placement"), "targets"
+FILTERS, TARGETS = ("version", "arm", "placement", "newcomer"), "targets"
 
 # Lists without any id may all be one person's, so it takes this many of them to stand for a user.
 _ANONYMOUS_LISTS_PER_USER = 100
@@ -32,6 +33,8 @@ _MOST_WAITING = 10_000
 _LISTS_PER_TURN = 100_000
 # Another replica's clock may be this far ahead.
 _SKEW_SECONDS = 5
+
+_STRATUM = attrgetter("revision", "narrowed", "newcomer")
 
 Step = list[Uncounted]
 Segments = Mapping[int, Segment]
@@ -101,7 +104,7 @@ def _divided(waiting: Step, segments: Segments, overdue_before: float) -> tuple[
         step = alike if _is_enough(alike) else late if _is_enough(late) else []
         made += [step] if step else []
         rest += [each for each in alike if not step or (each.is_new and step is late)]
-    for fields in (("policy", "arm", "placement"), ("policy",)):
+    for fields in (("policy", "arm", "placement", "newcomer"), ("policy",)):
 
         def key(each: Uncounted, fields: Sequence[str] = fields) -> Hashable:
             return tuple(getattr(segments[each.segment], name) for name in fields)
@@ -146,7 +149,9 @@ def _entry(step: Step, segments: Segments) -> StepEntry:
     # An arm's name may mean another experiment under another revision.
     if "arm" not in mixed and len({segment.revision for segment in served}) > 1:
         mixed.append("arm")
-    judged = {(segments[each.segment].revision, segments[each.segment].narrowed, each.targets) for each in new}
+    # A late impression moves exposure too.
+    moving = [*new, *(each for each in step if segments[each.segment].measure == "seen")]
+    judged = {(*_STRATUM(segments[each.segment]), each.targets) for each in moving}
     last = max(new, key=lambda each: each.at)
     mixed += [TARGETS] * (len(judged) > 1)
     return StepEntry(0, min(each.at for each in new), last.at, last.segment, " ".join(mixed))

@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass
 from enum import Enum
 from functools import cached_property
 from itertools import accumulate
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -19,6 +19,7 @@ from multifr.data.arrays import GUEST, Floats, Ints, Mask
 from multifr.measurement.metrics import CUTOFF, PATIENCE, discounts
 from multifr.store.clock import DAY
 from multifr.store.log.files import IS_ERASED, LogFile, LogReader, double, within
+from multifr.store.log.served import UNFIT
 
 # Below this a sum is what rounding left of a difference.
 _RESIDUE = 1e-12
@@ -29,6 +30,9 @@ LISTS, ANSWERED, NDCG, UTILITY, FALLBACKS = range(5)
 LATER_LISTS, LATER_ANSWERS, LATER_LISTS_IN_PLACEMENT, LATER_ANSWERS_IN_PLACEMENT = range(5, 9)
 # Lists with an impression; lists whose measure is tiles seen; and those of them without one, which count for nothing.
 REPORTED, BY_SIGHT, UNREPORTED = range(9, 12)
+# A list's shares are those that were planned, so tiles seen are summed by target and item. Their key is positive, and
+# has these bits of the target's above the item's key plus one.
+TARGET_BITS = 2**31 - 1
 
 
 def exposure(rank: str, seen: str) -> str:
@@ -46,7 +50,7 @@ def slots_of(lists: str) -> str:
 
 
 _BEST = list(map(double, accumulate(discounts(CUTOFF).tolist())))
-_CAPPED = f"weight * (rank <= {CUTOFF})::INT"
+_CAPPED = f"weight * (rank <= {CUTOFF} OR measure = 'seen')::INT"
 _HITS = f"""
     SELECT served_at, segment, visitor, unnest(hits, recursive := true),
         if(first_page IS NULL, first_rank - 1, 0) AS skipped, [{", ".join(_BEST)}][least(ideal_hits, {CUTOFF})] AS ideal
@@ -69,11 +73,16 @@ _CURVES = f"""
     SELECT served_at, segment, visitor, {", ".join(_AT_EACH_LENGTH)}
     FROM (SELECT *, rank - skipped AS place, 1 / log2(place + 1) AS gain FROM hit_slots)"""
 _CHOICES = f"""
-    SELECT served_at, segment, target, 1 AS choices, given AS choice_exposure, given * share AS group_exposure FROM (
-        SELECT served_at, segment, unnest(choices, recursive := true), coalesce(list_sum([
+    WITH chosen AS (SELECT *, unnest(choices, recursive := true) FROM {{0}} WHERE choices IS NOT NULL)
+    SELECT served_at, segment, target, (measure = 'served' OR seen_in > 0 OR target = {UNFIT})::INT AS choices,
+        coalesce(list_sum([
             {exposure("rank", "seen[rank - first_rank + 1]")} * {_CAPPED}
-            FOR rank IN range(first_rank, first_rank + len(items))]), 0) AS given
-        FROM {{0}} WHERE choices IS NOT NULL)"""
+            FOR rank IN range(first_rank, first_rank + len(items))]), 0) AS choice_exposure,
+        if(measure = 'served', choice_exposure * share, 0) AS group_exposure
+    FROM chosen
+    UNION ALL
+    SELECT served_at, segment, ((target & {TARGET_BITS}) << 32) + item + 1, 0, 0, exposure * {_CAPPED}
+    FROM {slots_of(f"(FROM chosen WHERE measure = 'seen' AND target <> {UNFIT})")} WHERE tile_seen"""
 
 
 class TallyKind(Enum):
@@ -152,7 +161,19 @@ class Sums:
 
     @cached_property
     def lists(self) -> int:
-        return round(self.visitors.values[:, LISTS].sum())
+        return self.count(LISTS)
+
+    def count(self, column: int) -> int:
+        return round(self.visitors.values[:, column].sum())
+
+    @property
+    def counted(self) -> int:
+        """The lists that gave any exposure."""
+        return self.lists - self.count(UNREPORTED)
+
+    @property
+    def measure(self) -> Literal["served", "seen", "mixed"]:
+        return "served" if not (by_sight := self.count(BY_SIGHT)) else "seen" if by_sight == self.lists else "mixed"
 
     @property
     def users(self) -> int:

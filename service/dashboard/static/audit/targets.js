@@ -38,7 +38,7 @@ export const targetName = ({ attribute, group, arm, placement }) => [
  * Lists that are not `steered` get no verdict, and a preview's figures are `expected`.
  */
 export function targetItem(target, { plain, since, steered = true, expected = false } = {}) {
-  const { share, status, open, narrowed, in_force: inForce = true } = target;
+  const { share, status, open, narrowed, newcomers, in_force: inForce = true } = target;
   const unsteered = target.placement ? null : shareIn(plain, target.attribute, target.group);
   const full = Math.min(1, 1.4 * Math.max(share ?? 0, target.min_share ?? 0, target.max_share ?? 0, unsteered ?? 0));
   const outside = share < target.min_share || share > (target.max_share ?? 1);
@@ -58,5 +58,6 @@ export function targetItem(target, { plain, since, steered = true, expected = fa
     ),
     period && h("p.quiet", `Judged on the ${plural(target.lists, "list")} served while it was set, ${period}.`),
     narrowed?.lists > 0 && h("p.quiet", `Lists from the whole catalogue gave it ${percent(open.share)}, and narrowed lists that had a choice ${percent(narrowed.share)}.`),
+    newcomers?.lists > 0 && h("p.quiet", `Newcomers' lists are judged apart, and gave it ${percent(newcomers.share)}.`),
   );
 }
