@@ -68,7 +68,9 @@ def _count(
     void_until, purchases = np.full(len(passes), now - OLDEST_TILE), np.ones(len(passes), np.int16)
     for event, item in enumerate(items):
         if item < len(columns) and columns[item] >= 0:
-            void_until[columns[item]] = max(void_until[columns[item]], times[event])
+            # A timestamp in whole seconds may seem earlier than the list that led to it.
+            latest = times[event] + (times[event] % 1 == 0)
+            void_until[columns[item]] = max(void_until[columns[item]], latest)
     for item in staples:
         if item < len(columns) and columns[item] >= 0:
             purchases[columns[item]] += 1

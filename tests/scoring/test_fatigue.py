@@ -64,6 +64,11 @@ def test_an_item_that_was_passed_without_end_can_still_be_listed_and_its_reason_
     ]
 
 
+def test_a_click_that_is_stamped_in_whole_seconds_is_no_pass(model):
+    scorer = following(model, Events.of(NEWCOMER, [7], NOW - 9, BROWSED))
+    assert chances(scorer, NEWCOMER, seen=seen_at([7], NOW - 8.2))[7] == chances(scorer, NEWCOMER)[7]
+
+
 def test_a_version_keeps_what_it_learned_and_an_older_one_has_the_prior(model):
     for learned in (Fatigue(0.6, DAY), None):
         stored = flatten(replace(model, learned_fatigue=learned))
