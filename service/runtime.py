@@ -60,6 +60,8 @@ class Runtime:
             await self.live.start()
             stack.push_async_callback(self.live.close)
             await self.keyring.refresh()
+            if self.live.impressions.attention:
+                stack.callback(asyncio.create_task(self.live.seen.read_back(self.auditor)).cancel)
             for loop in (self.keyring.follow, self._finish_erasures, *loops):
                 stack.callback(asyncio.create_task(loop()).cancel)
             yield

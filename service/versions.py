@@ -46,6 +46,11 @@ class ModelCard(Model):
         [], description="Simple rules' `name` and `ndcg` on the same events, best first."
     )
     signals: list[dict[str, Any]] = Field([], description="Each signal's `name`, `adds_ndcg` and whether it is `used`.")
+    fatigue: dict[str, float] | None = Field(
+        None,
+        description="Each pass leaves an ignored item `kept` of its odds, and fades over `half_life_days`. "
+        "`lists` is how many logged lists this job learned that from.",
+    )
     event_worth: list[dict[str, Any]] = Field(
         [],
         description="Each kind of event's `type`, range of `values` and `share`, and the chance after one that the "

@@ -6,24 +6,32 @@ that visitors who seldom click, and therefore pass a lot, do not look like bored
 """
 
 import math
+import time
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
+import structlog
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from multifr.data.arrays import Floats, Ints, Mask
-from multifr.scoring.fatigue import DAY, MOST_TILES, Fatigue, SeenTiles
+from multifr.errors import MultifrError
+from multifr.scoring.fatigue import DAY, MOST_TILES, OLDEST_TILE, Fatigue, SeenTiles
 from multifr.scoring.live import LiveHistories
 from multifr.scoring.model import ScoringModel
+from multifr.store.log.files import LogEngine
+from multifr.store.log.slots import read_seen_slots
+from multifr.store.store import Store
+from multifr.store.training.versions import Version
 
 Slots = Mapping[str, NDArray[Any]]
 
 FEWEST_LISTS = 200
-_MOST_LISTS = 20_000
+_MOST_LISTS_READ, _MOST_LISTS = 200_000, 20_000
 # Beyond these, rows would either stand still or change at every reload.
 _LEAST_KEPT, _MOST_KEPT = 0.5, 0.9
 _HALF_LIVES = 7 * DAY * 2.0 ** np.arange(-5, 2)
@@ -32,6 +40,8 @@ _KEPT_SPREAD, _HALF_LIFE_SPREAD = 0.15, 1.0
 _RANKS = 20
 # More passes than this leave no chance anyway, and their exponentials would overflow.
 _MOST_PASSES = 60
+
+log = structlog.get_logger()
 
 
 class _ClickedList(NamedTuple):
@@ -42,11 +52,30 @@ class _ClickedList(NamedTuple):
     passes: Floats
 
 
+def learn_fatigue(
+    store: Store, model: ScoringModel, active: tuple[Version, dict[str, Any]] | None
+) -> tuple[Fatigue, dict[str, Any]]:
+    """From the lists that the `active` version has served to the model's users. Also gives the card's entry."""
+    fatigue, lists = Fatigue(), 0
+    if active and len(users := model.users):
+        version, card = active
+        if before := card.get("fatigue"):
+            fatigue = Fatigue(before["kept"], before["half_life_days"] * DAY)
+        try:
+            with closing(LogEngine(store)) as engine:
+                since, keys = time.time() - OLDEST_TILE, range(users[0], users[-1] + 1)
+                slots = engine.read(lambda reader: read_seen_slots(reader, since, _MOST_LISTS_READ, keys))
+            fatigue, lists = fit_fatigue(slots, model, fatigue, version.created_at)
+        except MultifrError as error:
+            log.warning("cannot learn from the list log how fast visitors tire", cause=str(error))
+    return fatigue, {"kept": fatigue.kept, "half_life_days": fatigue.half_life / DAY, "lists": lists}
+
+
 def fit_fatigue(slots: Slots, model: ScoringModel, served: Fatigue, served_since: float) -> tuple[Fatigue, int]:
     """Also gives the number of lists that it learned from: those with a click, and a tile that had been passed.
 
-    `slots` are ordered by user and time, and `model` has those users' events. Lists from before `served_since` were
-    drawn with another discount, and only count as passes.
+    `slots` are the seen ones, ordered by user and time, and `model` has those users' events. Lists from before
+    `served_since` were drawn with another discount, and only count as passes.
     """
     lists = list(islice(_clicked_lists(slots, model, served, served_since), _MOST_LISTS))
     if len(lists) < FEWEST_LISTS:
@@ -77,9 +106,8 @@ def fit_fatigue(slots: Slots, model: ScoringModel, served: Fatigue, served_since
 
 def _clicked_lists(slots: Slots, model: ScoringModel, served: Fatigue, served_since: float) -> Iterator[_ClickedList]:
     """Passes are counted by the code that serves, from what was known when each list was served."""
-    shown = slots["seen"] | slots["clicked"]
     users, times, numbers, items, ranks, clicked = (
-        slots[name][shown] for name in ("user", "served_at", "list", "item", "rank", "clicked")
+        slots[name] for name in ("user", "served_at", "list", "item", "rank", "clicked")
     )
     if not clicked.any():
         return

@@ -51,6 +51,7 @@ class ProgressReporter:
 
 def run_job(store: Store, lease: Lease, ranks: Ranks) -> None:
     # Imported here so that a process whose parent dies does not first spend seconds on loading torch.
+    from multifr.trainer.fatigue import learn_fatigue
     from multifr.trainer.gate import clearly_worse
     from multifr.trainer.pipeline import RunOptions, train
 
@@ -82,7 +83,11 @@ def run_job(store: Store, lease: Lease, ranks: Ranks) -> None:
     options = RunOptions(progress=progress, ranks=ranks) if ranks.leads else RunOptions(ranks=ranks)
     trained = train(share.data, recipe, options, share.events)
     note, model = objection(), share.to_serve(trained.model, ranks)
-    publish(store, lease, share.snapshot.manifest.position, model, trained.card, note, ranks)
+    fatigue, entry = ranks.of(
+        0, lambda: learn_fatigue(store, model.scoring, outlasting_outages(lambda: _active(store)))
+    )
+    model = replace(model, scoring=replace(model.scoring, learned_fatigue=fatigue))
+    publish(store, lease, share.snapshot.manifest.position, model, trained.card | {"fatigue": entry}, note, ranks)
 
 
 def _active(store: Store) -> tuple[Version, dict[str, Any]] | None:

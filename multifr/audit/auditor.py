@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from multifr.audit.seen_tiles import SeenTilesQuestion
 from multifr.audit.worker import Question
 from multifr.errors import Unavailable
 from multifr.processes import start_child
@@ -51,8 +52,8 @@ class Auditor:
             self._reap()
         self._own_folder.close()
 
-    def ask(self, question: Question) -> bytes:
-        """Blocks until the log is current and the reply is ready, as JSON or CSV."""
+    def ask(self, question: Question | SeenTilesQuestion) -> bytes:
+        """Blocks until the log is current and the reply is ready. An audit's is JSON or CSV."""
         if not self._waiting.acquire(blocking=False):
             raise Unavailable(_BUSY)
         try:
@@ -65,7 +66,7 @@ class Auditor:
         finally:
             self._waiting.release()
 
-    def _exchange(self, question: Question) -> bytes:
+    def _exchange(self, question: Question | SeenTilesQuestion) -> bytes:
         try:
             self._ensure_process()
         except OSError as error:

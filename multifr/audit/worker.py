@@ -26,6 +26,7 @@ from multifr.audit.privacy.view import SteppedView
 from multifr.audit.queries import Filters
 from multifr.audit.replies import Reply
 from multifr.audit.sealing import seal_what_is_due
+from multifr.audit.seen_tiles import SeenTilesQuestion
 from multifr.audit.sheets import to_csv
 from multifr.audit.upkeep import catch_up, keeping_up, tidying_up
 from multifr.audit.versions import summarise_served_versions
@@ -72,7 +73,7 @@ class _Answers:
         self._state: object = None
         self._replies: dict[object, bytes] = {}
 
-    def to(self, question: Question) -> bytes | Exception:
+    def to(self, question: Question | SeenTilesQuestion) -> bytes | Exception:
         try:
             return self._recalled(question)
         except MultifrError as error:
@@ -80,9 +81,11 @@ class _Answers:
         except Exception:
             return RuntimeError(f"The audit failed in its own process:\n{traceback.format_exc()}")
 
-    def _recalled(self, question: Question) -> bytes:
+    def _recalled(self, question: Question | SeenTilesQuestion) -> bytes:
         context = self._context
         catch_up(context)
+        if isinstance(question, SeenTilesQuestion):
+            return question.fill(context)
         # Time alone closes a window and finishes a period.
         with context.engine.reader() as log:
             state = log.progress.turn, context.refresh(), time.time() // 60

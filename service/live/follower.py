@@ -68,7 +68,7 @@ class Live:
         self.serving: Serving | None = None
         self.impressions = Impressions(self.erased, self._rebook)
         self.seen = LiveSeen()
-        self.impressions.listeners.append(self.seen.add)
+        self.impressions.listeners.append(self.seen.report)
         self.ledgers = Ledgers(store, self.impressions)
         self.loader = Loader(store.artifacts)
         self.store_fault: str | None = None

@@ -1,6 +1,7 @@
 """Between callers' ids and keys. A version's mapped files have most of them, and a process holds only the newer."""
 
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 from sqlalchemy import ColumnElement, Connection
@@ -12,8 +13,10 @@ from multifr.store.entities.members import ITEMS, USERS, Side
 
 _CACHED_ITEMS = 30_000
 
+Whole = TypeVar("Whole", int, Ints)
 
-def stand_in_key(pseudonym: int) -> int:
+
+def stand_in_key(pseudonym: Whole) -> Whole:
     """An id that has no key yet gets a negative one, so that the ledger can cap a busy stranger too."""
     return GUEST - 1 - (pseudonym & 0x3FFFFFFF)
 

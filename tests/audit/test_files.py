@@ -15,7 +15,8 @@ from multifr.settings import Settings
 from multifr.store.artifacts import LOG, Artifacts
 from multifr.store.backup import back_up, restore
 from multifr.store.log import files, tidying
-from multifr.store.log.slots import read_slots
+from multifr.store.log.files import LogEngine
+from multifr.store.log.slots import read_seen_slots
 from multifr.store.log.sums import EXPOSURE, LISTS, REPORTED, Sums, read_sums, sums_by_segment
 from multifr.store.log.writer import ListLog
 from multifr.store.store import Store
@@ -149,6 +150,11 @@ def test_replicas_share_the_files_in_s3_and_an_erasure_leaves_no_old_one(embedde
     assert stored_visitors(second) == {0, 2}
 
 
+def logged_items(store):
+    with closing(LogEngine(store)) as engine, engine.reader() as log:
+        return [item for (item,) in log.rows(f"SELECT unnest(items) FROM {log.served(0, float('inf'))} ORDER BY 1")]
+
+
 def test_a_backup_holds_the_files_and_names_a_damaged_one(embedded_desk, tmp_path):
     desk = shop(embedded_desk)
     for day in range(2):
@@ -159,12 +165,12 @@ def test_a_backup_holds_the_files_and_names_a_damaged_one(embedded_desk, tmp_pat
     desk.catch_up()
     (desk.store.artifacts.folder / LOG / min(names)).write_bytes(b"damaged")
     with pytest.raises(Conflict, match=f"{min(names)} is missing or damaged"):
-        read_slots(desk.store)
+        logged_items(desk.store)
     manifest = back_up(desk.store, tmp_path / "backup.zip", lambda *_: None)
     assert manifest.lists == 2 and min(names) in manifest.left_out[0]
     with Store.open(Settings(home=tmp_path / "restored")) as store:
         restore(store, tmp_path / "backup.zip", lambda *_: None)
-        assert read_slots(store)["item"].tolist() == [1, 2, 3]
+        assert logged_items(store) == [1, 2, 3]
 
 
 def test_slots_are_exported_by_id_and_read_by_key(embedded_desk, tmp_path):
@@ -186,7 +192,7 @@ def test_slots_are_exported_by_id_and_read_by_key(embedded_desk, tmp_path):
         (others[0], None, "s'1", None, None, "i6", 3, None, pytest.approx(0.64), False, 0),
         (others[1], None, None, None, None, "i6", 3, None, pytest.approx(0.64), False, 0),
     ]
-    slots = read_slots(desk.store, reported_only=True)
-    found = [slots[name].tolist() for name in ("user", "item", "rank", "seen", "clicked")]
-    assert found == [[3, 3], [4, 5], [1, 2], [False, True], [False, True]]
-    assert read_slots(desk.store, users=range(4, 30), most_lists=1)["user"].tolist() == [20]
+    with closing(LogEngine(desk.store)) as engine, engine.reader() as log:
+        slots = read_seen_slots(log, 0, 10)
+        assert [slots[name].tolist() for name in ("user", "item", "rank", "clicked")] == [[3], [5], [2], [True]]
+        assert [len(read_seen_slots(log, 0, 10, range(first, 30))["user"]) for first in (3, 4)] == [1, 0]

@@ -122,7 +122,8 @@ def logged_visits(served, true, n_users=500, visits=12, k=10):
         logits[users, items] -= 99 * clicked
         rows.append(np.broadcast_arrays(users, times, users * visits + visit, items, ranks + 1, seen, clicked))
     columns = (np.stack(column, axis=1).ravel() for column in zip(*rows, strict=True))
-    return dict(zip(("user", "served_at", "list", "item", "rank", "seen", "clicked"), columns, strict=True))
+    slots = dict(zip(("user", "served_at", "list", "item", "rank", "seen", "clicked"), columns, strict=True))
+    return {name: column[slots["seen"]] for name, column in slots.items()}
 
 
 def fitted(model, slots, served, served_since=0):

@@ -69,3 +69,26 @@ def test_passes_follow_a_guest_into_a_login_on_every_replica_and_are_erased(star
     assert first.http.delete("/sessions/never clicks").status_code == 404
     for who in (guest, user, stranger):
         everywhere(who, set())
+
+
+@pytest.mark.slow
+def test_passes_outlast_a_restart_and_the_next_version_learns_from_them(start_api, trained_home, monkeypatch):
+    monkeypatch.setattr("multifr.trainer.fatigue.FEWEST_LISTS", 20)
+    api, visitors = start_api(copy_of=trained_home), [{"user_id": "u100"}, {"session_id": "never clicks"}]
+    for who in visitors:
+        ignore(api, who, 2)
+    # These users tire at once: they take the first item that they have not seen before.
+    for user in ({"user_id": f"u{number}"} for number in range(40)):
+        passed, shown = ignore(api, user, k=4), ask(api, user, k=12, record=True)
+        fresh = next(item for item in ids(shown) if item not in passed)
+        api.send(interactions=[*tiles(shown), user | {"item_id": fresh, "request_id": shown["request_id"]}])
+    before = [ignored(api, who) for who in visitors]
+    api.stop()
+    api = start_api()
+    wait_for(lambda: [ignored(api, who) for who in visitors] == before and all(before), "the log to be read back")
+    api.post(f"/models/{(version := api.train())}/activate")
+    learned = api.get(f"/models/{version}")["fatigue"]
+    assert learned["lists"] >= 20 and learned["kept"] < 0.75
+    (passed,) = ignore(api, {"user_id": "u101"}, k=1)
+    reasons = {item["item_id"]: item["reasons"] for item in ask(api, {"user_id": "u101"}, k=500, explain=True)["items"]}
+    assert f"odds are {1 - learned['kept']:.0%} lower" in reasons[passed]["text"]

@@ -1,6 +1,5 @@
 """The log a slot at a time: as arrays for training, and as a file for analysts."""
 
-from contextlib import closing
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -10,39 +9,32 @@ from sqlalchemy import select
 
 from multifr.errors import Conflict, Unavailable
 from multifr.store.database import stream_rows
-from multifr.store.log.files import LogEngine, LogReader, quoted
+from multifr.store.log.files import LogReader, quoted
 from multifr.store.log.sums import slots_of
 from multifr.store.rows import GUEST_PREFIX
 from multifr.store.schema import items, users
 from multifr.store.scratch import scratch_folder
-from multifr.store.store import Store
+
+_SLOTS_PER_LIST = 20
 
 
-def read_slots(
-    store: Store,
-    since: float = 0,
-    users: range | None = None,
-    most_lists: int | None = None,
-    reported_only: bool = False,
+def read_seen_slots(
+    log: LogReader, since: float, most_lists: int, users: range | None = None
 ) -> dict[str, NDArray[Any]]:
-    """A row for each slot of the newest `most_lists` lists, by user, time and rank.
+    """The slots that were seen or clicked, of lists with an impression, by user, time and rank.
 
-    `user` is a key, or a stranger's pseudonym, which is below -1. `reported` says whether the list had any impression.
+    They are those of the newest lists or, with a range of keys, all those of a sample of these users. `user` is a key,
+    or a stranger's pseudonym, which is below -1.
     """
-    which = "visitor <> -1" if users is None else f"visitor >= {users.start} AND visitor < {users.stop}"
-
-    def read(log: LogReader) -> dict[str, NDArray[Any]]:
-        lists = f"FROM {log.served(max(since, log.progress.horizon), inf)} WHERE {which}"
-        lists += " AND seen_in > 0" * reported_only + f" ORDER BY served_at DESC LIMIT {most_lists}" * (
-            most_lists is not None
-        )
-        return log.arrays(f"""
-            SELECT visitor AS user, served_at, id AS list, version, item, rank::INT AS rank,
-                coalesce(tile_seen, false) AS seen, seen_in > 0 AS reported, item IN relevant AS clicked
-            FROM {slots_of(f"({lists})")} ORDER BY visitor, served_at, id, rank""")
-
-    with closing(LogEngine(store)) as engine:
-        return engine.read(read)
+    which, order = "visitor <> -1", "served_at DESC"
+    if users is not None:
+        which, order = f"visitor >= {users.start} AND visitor < {users.stop}", "hash(visitor), served_at"
+    served = log.served(max(since, log.progress.horizon), inf)
+    lists = f"(FROM {served} WHERE {which} AND seen_in > 0 ORDER BY {order} LIMIT {most_lists})"
+    return log.arrays(f"""
+        SELECT visitor AS user, served_at, id AS list, item, rank::INT AS rank, item IN relevant AS clicked
+        FROM {slots_of(lists)} WHERE tile_seen OR clicked
+        ORDER BY visitor, served_at, id, rank LIMIT {most_lists * _SLOTS_PER_LIST}""")
 
 
 def export_slots(log: LogReader, path: Path, start: float = 0, end: float = inf) -> int:
