@@ -17,7 +17,7 @@ from multifr.importing.movielens import read_movielens
 from multifr.settings import Settings
 from multifr.store.store import Store
 
-_RAISE = 1.25
+_RAISE, _BUDGET = 1.25, 0.1
 _SHOWN_ITEMS = 10
 _CRAWLERS = 0.25
 
@@ -61,6 +61,8 @@ def _set_target(client: Client, attribute: str, group: str) -> None:
     shares = client.call("POST", "/policy/preview", {})["shares"][attribute]
     expected = next(row for row in shares if row["group"] == group)
     floor = ceil(100 * _RAISE * expected["share"]) / 100
-    client.call("PUT", "/policy", {"targets": [{"attribute": attribute, "group": group, "min_share": floor}]})
+    target = {"attribute": attribute, "group": group, "min_share": floor}
+    client.call("PUT", "/policy", {"targets": [target], "accuracy_budget": _BUDGET})
     heading(f"An example target: {attribute} {group} gets at least {floor:.0%} of exposure")
     say(f"Plain top-k would give it {expected['top_k_share']:.0%}; fair lists with no target, {expected['share']:.0%}.")
+    say(f"Targets are paid for out of the accuracy budget, so that is raised to {_BUDGET:.0%}.")
