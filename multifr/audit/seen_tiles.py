@@ -21,5 +21,5 @@ class SeenTilesQuestion:
         """An array of `TILE`, oldest first."""
         slots = context.engine.read(lambda log: read_seen_slots(log, self.since, _MOST_LISTS))
         tiles = np.rec.fromarrays([slots[name] for name in TILE.names or ()], dtype=TILE)
-        tiles = tiles[slots["served_at"] < self.until]
-        return tiles[np.argsort(tiles["served_at"], kind="stable")].tobytes()
+        order = np.argsort(times := slots["served_at"], kind="stable")
+        return tiles[order[times[order] < self.until]].tobytes()

@@ -101,13 +101,14 @@ def play_rounds(
     """A round is a week. Whatever the lists, the same visitors come and scroll as far."""
     rng, (n_shoppers, n_items) = np.random.default_rng(seed), world.chances.shape
     catalogue, ledgers = Catalogue(np.ones(n_items, np.bool_), {}), new_ledgers()
-    phones, passes, reported = rng.random(n_shoppers) < PHONE_SHARE, np.zeros(world.chances.shape), SeenByVisitor()
+    phones = np.less(rng.random(n_shoppers), PHONE_SHARE)
+    passes, reported = np.zeros(world.chances.shape), SeenByVisitor()
     events, sales, tiles = world.past, np.zeros(n_items), np.zeros(n_items, np.int64)
     for week in range(rounds):
         scorer, fairness = learn(world, events, tiles, seed)
         ranker = Ranker(scorer, fairness, catalogue, Policy(), ledgers, seed=seed)
         visitors, times = rng.integers(n_shoppers, size=visits), _START + _WEEK * (week + np.sort(rng.random(visits)))
-        in_view: Mask = np.arange(k) < GRID.tiles_seen(phones[visitors], rng)[:, None]
+        in_view = np.arange(k) < GRID.tiles_seen(phones[visitors], rng)[:, None]
         seen, expected, bought = np.zeros(n_items, np.int64), np.zeros(n_items), []
         for part in np.array_split(np.arange(visits), visits // _AT_ONCE + 1):
             queries = [
