@@ -374,6 +374,7 @@ _TERMS = typeof(Terms(0, False, *[0.0] * 9))
 
 
 @njit((KEYS, CHANCES, MEMBERSHIPS, types.int64), cache=True)
+@fingerprinted
 def count_eligible(keys: Ints, chances: Floats, members: Memberships, n_groups: int) -> tuple[Ints, int]:
     """The eligible candidates of each group, and of all."""
     inside, eligible = np.zeros(n_groups, np.int64), 0
@@ -386,6 +387,7 @@ def count_eligible(keys: Ints, chances: Floats, members: Memberships, n_groups: 
 
 
 @njit((KEYS, CHANCES, types.int64, MEMBERSHIPS, KEYS), cache=True)
+@fingerprinted
 def plain_order(keys: Ints, chances: Floats, k: int, limited: Memberships, limits: Ints) -> Ints:
     """The places of the k best candidates, with at most `limits` of each group of `limited`."""
     if not len(limits):
