@@ -27,6 +27,7 @@ def import_rows(shop, rows):
     import_frames(shop.store.records, Frames(pd.DataFrame(rows)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("store", "by_file", "named", "skew"),
     [("sqlite", False, True, 0), ("postgresql", False, False, -60), ("sqlite", True, False, 3600)],
@@ -60,6 +61,7 @@ def test_revenue_that_is_added_later_reaches_the_seller_once(desk, by_file, name
 STEP = st.tuples(st.integers(0, 2), st.integers(0, 1), st.sampled_from([None, 5.0]), st.booleans(), st.integers(0, 2))
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(st.lists(STEP, min_size=3, max_size=8))
 def test_lists_are_credited_with_what_is_stored_whenever_the_log_catches_up(embedded_desk, steps):
@@ -90,6 +92,7 @@ def test_a_guest_who_expires_takes_no_click_from_a_list(embedded_desk):
     assert figures(shop)["click_through_rate"] == before["click_through_rate"] == 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("named", [False, True])
 def test_a_guests_order_is_credited_once_when_an_export_names_its_customer(embedded_desk, named):
     shop = stocked(embedded_desk)

@@ -42,6 +42,7 @@ def purchase(user, moment):
     return user, 1, {"event_type": "purchase", "revenue": 1, "timestamp": datetime.fromtimestamp(moment, UTC)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("skew", "at_once"), [(-60, False), (-240, True), (HOUR, True)])
 def test_purchases_are_credited_although_the_shops_clock_is_off(embedded_desk, skew, at_once):
     shop, waiting = stocked(embedded_desk), []
@@ -58,6 +59,7 @@ def test_purchases_are_credited_although_the_shops_clock_is_off(embedded_desk, s
     assert report["figures"]["revenue"] == 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("skew", "stamp"), [(-1, float), (-3, int), (-8, float), (-10, int), (-20, float), (2, float)])
 def test_a_clock_that_goes_off_by_seconds_loses_no_purchase_not_even_its_first(embedded_desk, skew, stamp):
     shop = stocked(embedded_desk)
@@ -69,6 +71,7 @@ def test_a_clock_that_goes_off_by_seconds_loses_no_purchase_not_even_its_first(e
     assert revenue(shop) == 8
 
 
+@pytest.mark.slow
 def test_slow_deliveries_from_a_right_clock_credit_no_list_that_came_after_the_purchase(embedded_desk):
     shop = stocked(embedded_desk)
     for user, delay in enumerate([3, 0.2, 0.5, 0.9, 8, 3, 0.1, 2, 5]):
@@ -79,6 +82,7 @@ def test_slow_deliveries_from_a_right_clock_credit_no_list_that_came_after_the_p
         assert not revenue(shop)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("skew", [-60, -3, 0, HOUR])
 def test_a_purchase_that_came_before_the_list_is_not_credited_however_late_it_is_sent(embedded_desk, skew):
     shop, users = stocked(embedded_desk), iter(range(20))
@@ -137,6 +141,7 @@ def busy_shop(desk):
     return shop
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("store", "leap"), [("postgresql", 3 * HOUR), ("sqlite", 500 * DAY), ("sqlite", -90 * DAY)], indirect=["store"]
 )
@@ -169,6 +174,7 @@ def test_a_short_leap_of_the_servers_clock_loses_nothing(desk, leap):
     assert 1 not in stored_visitors(shop)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_the_minute", [False, True])
 def test_what_has_expired_in_a_downtime_goes_after_an_hour_or_after_some_short_runs(embedded_desk, by_the_minute):
     shop = busy_shop(embedded_desk)

@@ -61,6 +61,7 @@ def result(desk, number=None, **filters):
     return desk.ask(partial(compare_arms, number=number), Filters(**filters))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "later",
     [[[arm("up", 0.5)]], [[arm("next", 0.5)]], [[], [arm("up", 0.5)]], [[arm("up", 0.1, accuracy_budget=0.2)]]],
@@ -89,6 +90,7 @@ def test_users_who_came_before_a_change_give_identical_arms_no_verdict(embedded_
     assert [(each.experiment.experiment_id, each.users) for each in both] == [(2, 600), (1, 600)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["fair", "top_k"])
 def test_a_result_stays_as_it_ended(desk, policy):
     desk.stock(100, 5).set_policy(arms=[arm("bold", 0.5)])
@@ -121,6 +123,7 @@ def test_a_result_stays_as_it_ended(desk, policy):
         result(desk, 3)
 
 
+@pytest.mark.slow
 def test_a_running_experiment_outlasts_its_lists_and_forgets_the_erased(embedded_desk):
     desk = embedded_desk.stock(200, 5)
     for share, users in ((0.2, range(100)), (0.5, range(100, 200))):
@@ -218,6 +221,7 @@ def test_a_ramp_seldom_misleads_where_it_would_with_all_days_pooled():
     assert rates[:2].max() <= 0.1 and rates[2:].min() > 0.5
 
 
+@pytest.mark.slow
 def test_a_backup_holds_the_results_and_the_split(embedded_desk, tmp_path):
     desk = embedded_desk.stock(40, 5)
     desk.set_policy(arms=[arm("up", 0.4)])
@@ -255,6 +259,7 @@ def test_the_upgrade_finds_past_experiments_and_keeps_users_in_their_arms(desk):
     assert all(split.arm_of(user) == name for user, name in was.items() if name)
 
 
+@pytest.mark.slow
 def test_experiments_through_the_api(start_api, trained_home):
     api = start_api(copy_of=trained_home)
 

@@ -110,6 +110,7 @@ def test_what_was_rated_low_or_sent_back_could_not_have_been_repeated(shop):
     assert relevant(shop) == {served: [12]}
 
 
+@pytest.mark.slow
 def test_stock_counts_as_it_was_when_the_list_was_served(shop):
     def stock(available, *keys):
         profiles.upsert_items(shop.store.records, [Item(item_id=f"i{key}", available=available) for key in keys])
@@ -161,6 +162,7 @@ def test_a_strangers_lists_become_theirs_whenever_they_arrive(shop):
     assert (audit["lists"], audit["users"]) == (4, 1)
 
 
+@pytest.mark.slow
 def test_an_import_gives_feedback_only_by_its_dated_rows_in_however_many_turns(shop):
     served = [shop.serve(user, [1, 2, 3]) for user in range(30)]
     shop.catch_up()

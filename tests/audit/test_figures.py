@@ -53,6 +53,7 @@ def busy_days(desk, n_lists=300):
     return log
 
 
+@pytest.mark.slow
 def test_every_figure_equals_its_definition(desk):
     log = busy_days(desk)
     audit = desk.audit(window="3d")
@@ -108,6 +109,7 @@ def two_days():
 moments = st.one_of(st.integers(-3, 52).map(lambda hour: hour * 3600), st.integers(-9000, 190_000))
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.lists(moments, min_size=2, max_size=2, unique=True).map(sorted))
 def test_any_window_holds_exactly_the_lists_within_its_stated_bounds(two_days, asked):
@@ -168,6 +170,7 @@ def test_measures_of_a_protected_group(embedded_desk):
     assert measures["expected_exposure"]["disparity"] == pytest.approx(sum(0.64**place for place in range(10)))
 
 
+@pytest.mark.slow
 def test_filters_and_arms_keep_their_lists_apart(embedded_desk):
     desk = embedded_desk.stock(40, 10)
     desk.serve(0, [1], policy="top_k")

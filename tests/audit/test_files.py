@@ -149,6 +149,7 @@ def test_replicas_share_the_files_in_s3_and_an_erasure_leaves_no_old_one(embedde
     assert stored_visitors(second) == {0, 2}
 
 
+@pytest.mark.slow
 def test_a_backup_holds_the_files_and_names_a_damaged_one(embedded_desk, tmp_path):
     desk = shop(embedded_desk)
     for day in range(2):

@@ -56,6 +56,7 @@ def test_an_event_needs_a_sender_and_no_user_can_pass_for_a_guest():
             make()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step_by_step", [True, False])
 def test_a_guests_lists_clicks_and_revenue_become_the_users_and_count_once(shop, step_by_step):
     def step():
@@ -85,6 +86,7 @@ def test_a_guests_lists_clicks_and_revenue_become_the_users_and_count_once(shop,
     assert means(shop)[0]["ndcg"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("followed", [True, False])
 def test_erasure_reaches_the_guests_who_joined_the_user(shop, followed):
     shop.serve(guest_id("s"), [1, 2])

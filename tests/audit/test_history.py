@@ -49,6 +49,7 @@ def verdicts(audit):
     return [(each["group"], each["status"], each["lists"], each["in_force"]) for each in audit["targets"]]
 
 
+@pytest.mark.slow
 def test_nothing_that_is_written_later_changes_a_closed_window(desk):
     market(desk).set_policy(targets=[FLOOR, EVERY_SELLER])
     desk.set_available([18], False)
@@ -95,6 +96,7 @@ STEPS = st.one_of(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.lists(STEPS, min_size=8, max_size=30), st.integers(0, 30))
 def test_any_history_gives_what_a_replay_of_it_gives(steps, closed_after):

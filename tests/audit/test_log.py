@@ -92,6 +92,7 @@ def test_memory_is_bounded_in_an_outage_and_the_loss_is_counted(embedded_desk):
     assert desk.audit()["lists"] == kept
 
 
+@pytest.mark.slow
 def test_processes_that_roll_up_at_once_count_everything_once(desk):
     desk.stock(20, 10)
     for turn in range(60):
@@ -109,6 +110,7 @@ def test_processes_that_roll_up_at_once_count_everything_once(desk):
     assert audit["consumer"]["overall"]["ndcg"] == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_erasure_leaves_no_trace_of_a_user_and_keeps_everybody_else(desk):
     desk.stock(12, 10)
     desk.serve("new", [5, 6])
@@ -140,6 +142,7 @@ def test_the_tombstone_covers_buffered_lists_and_a_crash_but_not_whoever_has_the
     assert desk.audit()["lists"] == 3
 
 
+@pytest.mark.slow
 def test_old_lists_expire_and_their_days_stay_in_the_audit_until_an_erasure(desk):
     desk.stock(12, 10)
     for user in range(12):
@@ -159,6 +162,7 @@ def test_old_lists_expire_and_their_days_stay_in_the_audit_until_an_erasure(desk
     assert desk.audit(window="40d")["users"] == 11
 
 
+@pytest.mark.slow
 def test_files_never_pile_up(embedded_desk):
     desk = embedded_desk.stock(5, 5)
     for turn in range(20):

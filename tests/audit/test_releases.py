@@ -68,6 +68,7 @@ def personal(desk, **window):
     ]
 
 
+@pytest.mark.slow
 def test_polling_shows_no_visit_click_new_label_or_erasure(desk):
     crowd(town(desk))
     desk.wait(2 * HOUR)
@@ -85,6 +86,7 @@ def test_polling_shows_no_visit_click_new_label_or_erasure(desk):
         assert personal(desk) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("narrowed", [{"model_version": "v1"}, {"arm": "bold"}, {"arm": ""}])
 def test_a_filter_gives_no_figures_by_attribute(embedded_desk, narrowed):
     crowd(town(embedded_desk))
@@ -95,6 +97,7 @@ def test_a_filter_gives_no_figures_by_attribute(embedded_desk, narrowed):
     assert audit["consumer"]["overall"]["ndcg"] == 0.75 and not groups(audit, "consumer", "age")
 
 
+@pytest.mark.slow
 def test_two_hours_that_differ_by_one_visitor_tell_hardly_more_than_a_guess(embedded_desk):
     """The strongest case: the attacker knows that everybody else did just the same in both."""
     desk, right = town(embedded_desk), Counter()
@@ -124,6 +127,7 @@ def released(n_users, n_attributes, last_alone=False):
     return found.noise, np.array(rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_attributes", [1, 2, 5, 32])
 def test_the_stated_guarantee_holds(n_attributes, seeded_noise):
     """ε = 4.4 at δ = 10⁻⁵, from the noise, the sensitivity and the threshold as they are measured."""
@@ -168,6 +172,7 @@ def test_a_release_finds_a_real_gap_and_names_no_small_group(embedded_desk):
     assert groups(audit, "producer", "seller")["s0"]["click_through_rate"] == 0.75
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("window", "start", "end"), [("60d", "01-01", "02-01"), ("27d", "01-11", "01-18")])
 def test_a_long_window_gets_a_calendar_month_or_week(embedded_desk, window, start, end):
     crowd(town(embedded_desk))
@@ -196,6 +201,7 @@ def test_two_means_are_compared_by_the_z_test():
     assert found.p_value == pytest.approx(0.05, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_only_admin_gets_figures_of_single_lists_over_http(start_api, trained_home):
     server = start_api(copy_of=trained_home, api_key="root")
     key = {"Authorization": "Bearer " + server.post("/keys", {"name": "auditor", "scopes": ["audit"]})["key"]}

@@ -63,6 +63,7 @@ def test_an_arm_has_all_that_its_users_spent_while_the_split_ran(shop):
     assert arms(shop, exact=False, window="7d") == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("refunds", "charged"),
     [
@@ -90,6 +91,7 @@ def test_only_refunds_of_the_experiments_own_purchases_are_charged_to_it(shop, r
     assert arms(shop)[""]["revenue"] == 10 - charged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step_by_step", [True, False])
 def test_a_seller_has_the_revenue_of_the_items_that_lists_held_less_refunds(shop, step_by_step):
     served = [shop.serve(user, [0, 2, 3]) for user in range(12)]
@@ -121,6 +123,7 @@ def test_a_seller_has_the_revenue_of_the_items_that_lists_held_less_refunds(shop
     assert report("ann")["figures"]["revenue"] == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ORDERS.values(), ids=ORDERS)
 def test_daily_looks_at_a_small_arm_seldom_mislead_where_they_would_with_a_z_test(order):
     rng = np.random.default_rng(0)
@@ -145,6 +148,7 @@ def test_the_users_that_an_open_verdict_needs_are_just_enough(in_arm, in_main, m
         assert now.users_needed is None and now.interval[0] < mean - 1 < now.interval[1]
 
 
+@pytest.mark.slow
 def test_revenue_reaches_the_arms_through_the_api(start_api, trained_home):
     api = start_api(copy_of=trained_home)
     api.call("PUT", "/policy", {"arms": BOLD})

@@ -74,6 +74,7 @@ def narrowed(server, way, user):
     return server.post("/rank", body), in_aisle(1, 2, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "way"), list(enumerate(["filter", "popularity", "exclude", "cursor", "rank"])))
 def test_feedback_outside_what_a_request_allowed_is_no_miss(shop_server, number, way):
     """Users click their first item and all that was ruled out. Half also click one that could have been listed."""
@@ -169,6 +170,7 @@ def test_the_audits_process_starts_while_a_crowd_holds_the_low_descriptors(start
         assert server.get("/audit/fairness")["lists"] == 0
 
 
+@pytest.mark.slow
 def test_a_target_is_judged_on_the_open_lists_whatever_narrowed_ones_are_served(start_api, trained_home):
     server, opened, mixed = start_api(copy_of=trained_home), [], []
     server.call("PUT", "/policy", {"targets": [{"attribute": "provider", "group": "indie", "min_share": 0.35}]})

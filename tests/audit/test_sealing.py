@@ -40,6 +40,7 @@ def both_forms(store, entry):
         return [read_report(records, entry["report_id"], as_page) for as_page in (False, True)]
 
 
+@pytest.mark.slow
 def test_a_report_holds_its_period_and_keeps_its_bytes(desk, tmp_path):
     entry = busy_shop(desk)
     document, page = sealed = both_forms(desk.store, entry)
@@ -103,6 +104,7 @@ def test_a_report_of_a_few_users_has_no_figures(embedded_desk):
     assert b"secret" not in page and b"too few users" in page
 
 
+@pytest.mark.slow
 def test_a_schedule_seals_each_period_once_and_makes_up_for_missed_ones(embedded_desk):
     desk = embedded_desk.stock(1, 2)
     desk.store.settings.report_schedule = "0 0 * * *"
@@ -123,6 +125,7 @@ def test_a_schedule_seals_each_period_once_and_makes_up_for_missed_ones(embedded
     assert sealed_days(after=3 * DAY) == [(3, 4), (2, 3), (1, 2), (0, 1)]
 
 
+@pytest.mark.slow
 def test_the_routes_and_the_commands(start_api, trained_home, tmp_path, monkeypatch):
     server = start_api(copy_of=trained_home, api_key="root")
     monkeypatch.setenv("MULTIFR_URL", server.url)

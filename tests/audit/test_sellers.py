@@ -72,6 +72,7 @@ def test_a_small_share_keeps_its_digits(share, text):
     assert percent(share) == text
 
 
+@pytest.mark.slow
 def test_a_sellers_key_opens_its_own_report_and_nothing_else(start_api, trained_home, monkeypatch):
     server = start_api(copy_of=trained_home, api_key="root")
     made = server.post("/keys", {"name": "indie", "group": "provider:indie"})

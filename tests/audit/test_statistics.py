@@ -15,6 +15,7 @@ def heavy_users(rng, n_users):
     return lists, rng.binomial(lists, rng.beta(2, 5, n_users)) / lists
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [(60, 240), (12, 20, 40, 80, 148)])
 @pytest.mark.parametrize("busy_users_in_one_group", [False, True])
 def test_false_alarms_stay_rare_when_a_few_users_make_most_requests(sizes, busy_users_in_one_group):

@@ -186,6 +186,7 @@ def test_no_replies_isolate_fewer_than_fifty_lists_or_ten_users(embedded_desk, s
             assert rows[f"i{item}"] == (1, item in market.spent, market.spent.get(item, 0))
 
 
+@pytest.mark.slow
 def test_no_visit_click_or_erasure_shows_until_fifty_more_lists_have_come(desk):
     names = crowd(shop(desk))
     desk.click(1, 1, request_id=names[1], revenue=20)
@@ -209,6 +210,7 @@ def test_no_visit_click_or_erasure_shows_until_fifty_more_lists_have_come(desk):
         assert not traffic.scalar(select(func.count()).select_from(uncounted))
 
 
+@pytest.mark.slow
 def test_a_reply_is_the_admins_for_the_period_that_it_states(embedded_desk):
     desk = shop(embedded_desk)
     desk.set_available([5], False)
@@ -238,6 +240,7 @@ def test_lists_without_an_id_count_once_they_are_very_many(embedded_desk):
     assert seller(desk)["lists"] == 1000
 
 
+@pytest.mark.slow
 def test_a_quiet_placement_gets_its_own_step_or_is_pooled_after_a_day(embedded_desk):
     desk = shop(embedded_desk)
     for _ in range(5):
@@ -265,6 +268,7 @@ def test_a_seller_gets_the_sales_of_small_placements_that_together_fill_a_step(e
     assert privacy["incomplete"] is None and "singled out" not in privacy["summary"]
 
 
+@pytest.mark.slow
 def test_small_placements_get_figures_however_often_sellers_ask(embedded_desk):
     desk = shop(embedded_desk)
     for _ in range(12):
@@ -370,6 +374,7 @@ def test_lists_that_expired_before_the_first_step_count_once_by_their_day(embedd
     assert [seller(desk, **EVER)["lists"] for _ in range(2)] == [55 + 60 + 70] * 2
 
 
+@pytest.mark.slow
 def test_older_steps_are_joined_and_no_sum_changes(desk):
     shop(desk)
     for _ in range(4):

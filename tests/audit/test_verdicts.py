@@ -81,6 +81,7 @@ def test_an_operators_own_unknown_is_the_row_without_a_label(embedded_desk):
     assert report["figures"] == items["groups"][1]
 
 
+@pytest.mark.slow
 def test_an_intersection_shows_a_gap_that_neither_attribute_does(embedded_desk):
     desk = embedded_desk.stock(200, 5, lambda user: {"gender": "FM"[user % 2], "age": ["young", "old"][user // 100]})
     serve_everybody(desk, range(200), lambda user: 2 * (user % 2 == user // 100))
@@ -91,6 +92,7 @@ def test_an_intersection_shows_a_gap_that_neither_attribute_does(embedded_desk):
     assert desk.audit(intersect=["Gender,age"])["consumer"] == consumer
 
 
+@pytest.mark.slow
 def test_thousands_of_groups_come_in_pages(embedded_desk):
     desk = embedded_desk.stock(1, 2500, item_groups=lambda item: {"seller": f"s{item}"})
     desk.serve(0, [77, 5])
@@ -171,6 +173,7 @@ def test_a_sellers_report_names_no_other(market):
         market.ask(partial(group_report, query=Paged(), attribute="seller", label="nobody"), Paged())
 
 
+@pytest.mark.slow
 def test_labels_stay_text_in_csv(embedded_desk):
     labels = ["=1+1", "+1", "-2+3", "@SUM(A1)", "<script>alert(1)</script>", 'a;=1,"b"\n=2', "Zoë"]
     desk = embedded_desk.stock(70, 7, lambda user: {"=who": labels[user % 7]}, lambda item: {"-what": labels[item]})

@@ -54,6 +54,7 @@ def retries(desk, user, _first):
         desk.serve(user, items)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("named", [True, False])
 @pytest.mark.parametrize("load_more", [next_page, more_rows, retries])
 def test_a_group_that_loads_more_gets_the_same_figures(embedded_desk, load_more, named):
@@ -76,6 +77,7 @@ def test_a_group_that_loads_more_gets_the_same_figures(embedded_desk, load_more,
     assert (report["verdict"], report["disparity"]) == ("no_clear_gap", pytest.approx(0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clicked", [{7}, {1, 7}, {1, 7, 20}, {0, 5, 6}])
 def test_pages_are_judged_as_one_list_whichever_request_id_comes_back_and_whenever(embedded_desk, clicked):
     site = embedded_desk.stock(4, 30)
@@ -102,6 +104,7 @@ def test_a_click_goes_to_the_latest_list_that_held_the_item_or_to_where_it_stood
     assert [user["ndcg"] for user in means(site).values()] == pytest.approx([1 / 2, 1])
 
 
+@pytest.mark.slow
 def test_a_placement_alone_counts_its_own_visits(site):
     for clicked in (1, 7, None):
         site.wait(3600)
@@ -145,6 +148,7 @@ STEPS = st.lists(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(STEPS)
 def test_any_traffic_gives_the_share_of_visits_with_feedback_times_the_mean_of_their_lists(tmp_path_factory, steps):
@@ -191,6 +195,7 @@ def test_placements_are_limited_across_processes_until_their_lists_have_expired(
     site.log.placements.admit("one-more")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("named", [True, False])
 def test_paging_through_the_api_invents_no_gap(start_api, trained_home, named):
     api = start_api(copy_of=trained_home)

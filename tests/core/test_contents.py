@@ -30,6 +30,7 @@ def test_titles_share_the_terms_that_plain_python_finds(titles):
         assert [len(row & other) for other in rows] == [len(spelled_out(title) & spelled_out(each)) for each in titles]
 
 
+@pytest.mark.slow
 @settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.lists(st.none() | st.text(st.characters(), max_size=12), max_size=5))
 def test_an_items_terms_do_not_depend_on_its_neighbours(texts):
@@ -76,6 +77,7 @@ def test_long_vectors_are_shortened_and_keep_their_angles():
 ITEM = st.tuples(st.sampled_from([None, "red", "red candle", "card"]), st.sampled_from([None, (1, 0), (1, 2)]))
 
 
+@pytest.mark.slow
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(st.lists(st.dictionaries(st.integers(0, 4), ITEM, min_size=1), max_size=4))
 def test_changes_add_up_to_the_contents_read_afresh(batches):

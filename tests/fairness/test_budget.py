@@ -46,6 +46,7 @@ def exposure_gini(lists):
     return spread(padded(lists, 20), CATALOGUE.available)["exposure_gini"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [0.02, 0.05, 0.15])
 def test_the_budget_bounds_both_measures_and_is_spent(market, budget):
     fair, plain = third_pass(market, accuracy_budget=budget)

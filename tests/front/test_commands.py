@@ -93,6 +93,7 @@ def test_a_refusal_names_the_field(command):
     assert "cannot be sent" in command("train", "--accuracy-budget", "nan").err
 
 
+@pytest.mark.slow
 def test_check_fails_only_on_a_target_that_does_not_hold(command, shop_server):
     lists = {"user_ids": list(shop.HISTORIES), "record": True, "k": 5}
     shop_server.post("/recommend", lists)

@@ -24,6 +24,7 @@ from tests import shop
 from tests.servers import MULTIFR, environment, free_port
 
 
+@pytest.mark.slow
 def test_the_marketplace_is_skewed_and_its_withheld_likes_are_unknown_to_the_service():
     market = generate_marketplace()
     likes = market.interactions
@@ -68,6 +69,7 @@ def test_simulating_leaves_a_running_shop_untouched(multifr, shop_server):
     )
 
 
+@pytest.mark.slow
 def test_the_storefront_has_placements_guests_and_revenue(start_api, trained_home):
     api = start_api(copy_of=trained_home)
     with Store.open(Settings(home=api.home)) as store, closing(Client(api.url, None, "")) as client:

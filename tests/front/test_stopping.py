@@ -62,6 +62,7 @@ def test_a_stopped_backup_leaves_no_file(multifr, home, tmp_path, signal_after, 
     assert list(tmp_path.iterdir()) == [home]
 
 
+@pytest.mark.slow
 @either_signal
 def test_a_stopped_restore_leaves_nothing(multifr, backup, tmp_path, signal_after, number):
     signal_after(restoring, "bulk_insert")
@@ -69,6 +70,7 @@ def test_a_stopped_restore_leaves_nothing(multifr, backup, tmp_path, signal_afte
     assert versions_with_files(tmp_path / "new") == (set(), set())
 
 
+@pytest.mark.slow
 @either_signal
 def test_a_restore_that_has_committed_keeps_its_versions(multifr, home, backup, tmp_path, signal_after):
     signal_after(restoring, "_restore_tables")

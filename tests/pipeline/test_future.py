@@ -48,6 +48,7 @@ def features_at(events, holdout, place):
             return np.append(scorer.features(scorer.histories.of(moment.user), pool.whole), scorer.now)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [0, 40, 150])
 def test_no_feature_of_a_moment_reads_that_moment_or_anything_later(place):
     events = shop_events()
@@ -75,6 +76,7 @@ def test_the_blend_beats_every_rule_and_says_what_each_signal_adds(grocer):
     assert {each["name"]: each["adds_ndcg"] for each in card["signals"]}["neighbours"] > 0.02
 
 
+@pytest.mark.slow
 def test_scores_are_calibrated_chances(grocer):
     scorer, predicted, happened = Scorer(grocer.judged), [], []
     for moment, _ in replay(scorer, grocer.holdout, lambda done: None):

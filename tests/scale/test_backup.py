@@ -17,6 +17,8 @@ from tests.inprocess import Api
 from tests.scale.cluster import stored_events, traffic
 from tests.servers import run_multifr
 
+pytestmark = pytest.mark.slow
+
 ADMIN = "the-configured-key"
 POLICY = {"targets": [{"attribute": "provider", "group": "indie", "min_share": 0.3}]}
 AWKWARD = "Zoë \\N\t\"'\n😀"

@@ -18,6 +18,8 @@ from tests import shop
 from tests.scale.cluster import move, wait_until_gone
 from tests.servers import FAST_RECIPE, Worker, run_multifr, wait_for
 
+pytestmark = pytest.mark.slow
+
 ENDLESS = FAST_RECIPE | {"multi_fr": {"steps": 100_000, "checkpoints": 1}}
 
 
@@ -85,7 +87,6 @@ def test_two_machines_train_one_version_and_a_killed_one_costs_a_retry(
             assert server.get(f"/recommend/{user}")["model_version"] == card["version"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "cause"),
     [(["--nodes=2"], "go together"), (["--nodes=2", "--address=127.0.0.1"], "must share a store")],

@@ -30,6 +30,7 @@ def strays_by_kind_of_list(api):
     return {frozenset(STRAYS & {item["item_id"] for item in each["items"]}) for each in lists}
 
 
+@pytest.mark.slow
 def test_strays_are_left_out_until_they_are_given_or_the_policy_lets_them_in(start_api, trained_home):
     api = start_api(copy_of=trained_home)
     api.send(interactions=ORDERS)

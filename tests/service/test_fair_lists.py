@@ -29,6 +29,7 @@ def scores(results):
     return np.array([[item["score"] for item in each["items"]] for each in results])
 
 
+@pytest.mark.slow
 def test_first_items_come_in_proportion_to_their_scores_at_a_temperature_of_one(api):
     (plain,) = lists(api, ["u1"], policy="top_k", k=150)
     api.call("PATCH", "/policy", {"accuracy_budget": 0})
@@ -47,6 +48,7 @@ def test_a_faulty_temperature_or_provider_is_named(shop_server, body, cause):
     assert reply.status_code == 422 and cause in reply.text
 
 
+@pytest.mark.slow
 def test_a_trial_slot_is_explained_and_is_never_the_first(api):
     api.send(items=[{"item_id": f"new-{n}", "groups": {"provider": "chain"}} for n in range(60)])
     assert api.get("/catalogue")["provider"] == "provider"
@@ -86,6 +88,7 @@ def test_a_target_that_costs_more_than_the_budget_is_a_finding_until_it_goes(api
     assert (budget["status"], budget["unfit_rate"]) == ("met", 0) and budget["summary"] not in findings
 
 
+@pytest.mark.slow
 def test_the_audit_counts_what_under_shown_items_got(api):
     results = lists(api, record=True)
     with Store.open(Settings(home=api.home)) as store:

@@ -63,6 +63,7 @@ def test_guests_clicks_are_feedback_and_train_the_model(start_api, trained_home)
     assert "only-guests" in api.listed("u0", k=500)
 
 
+@pytest.mark.slow
 def test_a_guest_who_never_logged_in_is_erased_by_their_session(start_api, trained_home):
     api = start_api(copy_of=trained_home)
     events = [{"session_id": "u1", "item_id": item, "timestamp": "2024-05-01T10:00:00Z"} for item in CLICKED]

@@ -37,6 +37,7 @@ def test_from_nothing_to_lists_without_any_attribute(start_api):
     assert card["metrics"]["ndcg"] > card["metrics"]["popularity_ndcg"]
 
 
+@pytest.mark.slow
 def test_a_job_that_diverges_leaves_the_old_version_serving(start_api, trained_home):
     server = start_api(copy_of=trained_home)
     old = serving(server)

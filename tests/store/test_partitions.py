@@ -72,6 +72,7 @@ def users_on_disk(store):
     return {key for (key,) in duckdb.execute("SELECT user_key FROM read_parquet(?)", [pattern]).fetchall()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_after_any_writes_it_holds_what_sql_holds(store, load, seed):  # noqa: F811
     rng = random.Random(seed)
@@ -117,6 +118,7 @@ def test_a_loaded_past_stays_undated_although_it_is_read_in_parts(store):
     assert [row[3] for row in in_files(store, update_snapshot(store))].count(True) == 1
 
 
+@pytest.mark.slow
 def test_ranks_get_about_equal_work_although_early_users_are_busier(embedded_store):
     shop(embedded_store, 20, [f"i{item}" for item in range(200)])
     shop(embedded_store, 200)
@@ -158,6 +160,7 @@ def test_an_erasure_that_cannot_reach_the_files_is_logged_and_tried_again_later(
     assert key not in users_on_disk(store)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("then", ["nothing", "erasure", "tidying"])
 @pytest.mark.parametrize("fault", ["lost", "damaged"])
 def test_a_lost_or_damaged_file_is_read_again(embedded_store, fault, then):
