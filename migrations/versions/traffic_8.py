@@ -28,32 +28,18 @@ _LIST = """id BIGINT, sampled BOOLEAN, request_id VARCHAR, served_at DOUBLE, vis
     version VARCHAR, policy VARCHAR, revision INTEGER, arm VARCHAR, placement VARCHAR, narrowed BOOLEAN,
     measure VARCHAR, newcomer BOOLEAN, first_rank INTEGER, first_page VARCHAR, items INTEGER[], fallback BOOLEAN,
     utility_kept DOUBLE, weight DOUBLE, known_items INTEGER, limits VARCHAR,
-    choices STRUCT(target BIGINT, share FLOAT)[], turn BIGINT, seen BOOLEAN[], seen_in BIGINT, active_since DOUBLE,
+    choices STRUCT(target BIGINT, share FLOAT)[],
+    unfit BOOLEAN, turn BIGINT, seen BOOLEAN[], seen_in BIGINT, active_since DOUBLE,
     later_list BOOLEAN, later_list_in_placement BOOLEAN, relevant INTEGER[], ruled_out INTEGER[],
     hits STRUCT(item INTEGER, rank INTEGER, revenue DOUBLE)[], ndcg DOUBLE, ideal_hits INTEGER, answered BOOLEAN,
     later_answer BOOLEAN, later_answer_in_placement BOOLEAN"""
 _MARKS = ["later_list", "later_answer", "later_list_in_placement", "later_answer_in_placement", "later_page"]
 # Each kind of sums by its old number: its name, its key and its columns.
+_OF_VISITORS = """lists answered ndcg utility_kept fallbacks later_lists later_answers later_lists_in_placement
+    later_answers_in_placement reported by_sight unreported unfit"""
 _SUMS = [
     ("items", "item", ["slots", "exposure", "capped_exposure", "clicks", "revenue"]),
-    (
-        "visitors",
-        "visitor",
-        [
-            "lists",
-            "answered",
-            "ndcg",
-            "utility_kept",
-            "fallbacks",
-            "later_lists",
-            "later_answers",
-            "later_lists_in_placement",
-            "later_answers_in_placement",
-            "reported",
-            "by_sight",
-            "unreported",
-        ],
-    ),
+    ("visitors", "visitor", _OF_VISITORS.split()),
     ("curves", "visitor", [f"ndcg_at_{k}" for k in range(1, 21)]),
     ("choices", "target", ["choices", "choice_exposure", "group_exposure"]),
 ]
@@ -64,7 +50,7 @@ _CHUNK_FIELDS = {
     1: f"{_COMMON} stranger known_items items limits".split(),
     2: f"{_COMMON} known_items placement first_page narrowed stranger items limits choices".split(),
 }
-_UNSTAMPED = {"measure": "served", "newcomer": False}
+_UNSTAMPED = {"measure": "served", "newcomer": False, "unfit": False}
 
 Row = dict[str, Any]
 
@@ -157,9 +143,8 @@ def _keys(packed: bytes) -> list[int]:
     return list(np.frombuffer(packed, "<i4").tolist())
 
 
-def _choices(packed: bytes) -> list[Row] | None:
-    entries = np.frombuffer(packed, [("key", "<i8"), ("share", "<f4")]).tolist()
-    return [{"target": key, "share": share} for key, share in entries] or None
+def _choices(packed: bytes) -> list[tuple[int, float]]:
+    return list(np.frombuffer(packed, [("key", "<i8"), ("share", "<f4")]).tolist())
 
 
 def _convert_chunks(connection: sa.Connection) -> None:
@@ -170,18 +155,18 @@ def _convert_chunks(connection: sa.Connection) -> None:
         header, _, body = payload[1:].partition(b"\n")
         since_1: Row = {"placement": "", "first_page": None, "narrowed": False, "choices": 0, **_UNSTAMPED}
         rows = [since_1 | dict(zip(_CHUNK_FIELDS[payload[0]], row, strict=True)) for row in orjson.loads(header)]
-        start, visitors = 0, []
+        start, visitors, choices = 0, [], []
         for field, width in (("items", 4), ("limits", 1), ("choices", 1)):
             for row in rows:
                 end = start + row[field] * width
                 row[field], start = body[start:end], end
         for row in rows:
-            user, stranger, choices = row.pop("user"), row.pop("stranger"), _choices(row["choices"])
+            user, stranger = row.pop("user"), row.pop("stranger")
             stranger = pseudonyms.keyed(stranger) if stranger and payload[0] == 1 else stranger
             visitors.append(stranger if stranger and user < 0 else user)
             row |= {"items": _keys(row["items"]), "limits": row["limits"][1:].hex()}
-            row["choices"] = orjson.dumps(choices).hex() if choices else ""
-        chunk = b"\3" + orjson.dumps([list(rows[0]), [list(row.values()) for row in rows], visitors, []])
+            choices.append(_choices(row.pop("choices")))
+        chunk = b"\3" + orjson.dumps([list(rows[0]), [list(row.values()) for row in rows], visitors, choices, []])
         connection.execute(sa.text(f"UPDATE list_inbox SET payload = :chunk {mine}"), key | {"chunk": chunk})
 
 
@@ -215,7 +200,7 @@ def _converted(row: Row) -> Row:
     return {**row, **marks, **_UNSTAMPED} | {
         "items": items,
         "limits": row["limits"][1:].hex(),
-        "choices": _choices(row["choices"]),
+        "choices": [{"target": key, "share": share} for key, share in _choices(row["choices"])] or None,
         "sampled": row["id"] % 17 == 0,
         "turn": 0,
         "seen_in": 0,

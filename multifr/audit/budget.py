@@ -10,8 +10,7 @@ from multifr.audit.view import MIXED, Part, View, total
 from multifr.audit.words import percent
 from multifr.data.arrays import GUEST
 from multifr.fairness.budget import FEWEST_JUDGED, is_over_budget
-from multifr.store.log.served import UNFIT
-from multifr.store.log.sums import LISTS, UTILITY, Sums
+from multifr.store.log.sums import LISTS, UNFIT, UTILITY, Sums
 
 # A crawler's lists count for no more than so many times the median user's.
 _MOST_OF_MEDIAN = 10
@@ -48,7 +47,7 @@ def _report(arm: str, sums: Sums, budget: float) -> BudgetReport:
     lists, named = visitors.values[:, LISTS], visitors.keys != GUEST
     weights = np.where(named, np.minimum(lists, _MOST_OF_MEDIAN * np.median(lists[named]) if named.any() else 0), lists)
     loss, counted = 1 - float(np.average(visitors.values[:, UTILITY] / lists, weights=weights)), int(weights.sum())
-    unfit = float(sums.choices.values[sums.choices.keys == UNFIT, 0].sum()) / sums.lists
+    unfit = float(sums.visitors.values[:, UNFIT].sum()) / sums.lists
     status = "missed" if is_over_budget(loss, budget, counted) else "met"
     status = status if counted >= FEWEST_JUDGED else "insufficient_data"
     subject = f"In arm {arm}, lists" if arm else "Lists"

@@ -15,7 +15,7 @@ from multifr.audit.relevance import could_list
 from multifr.audit.view import View, moment
 from multifr.store.changelog import position_at
 from multifr.store.log.files import LogReader
-from multifr.store.log.following import Amendments, EventFollower
+from multifr.store.log.following import EventFollower
 from multifr.store.log.intake import take_in
 from multifr.store.log.removal import ON_THEIR_WAY_SECONDS, expire, follow_erasures, take_back_horizon
 from multifr.store.log.settling import settle
@@ -69,9 +69,9 @@ def _catching_up(context: Context, most_rows: int, position: int) -> Iterator[No
         yield
     while tidy(engine, only_dates=True):
         yield
-    for step in (Amendments(position).step, EventFollower(most_rows, position).step):
-        while take_turn(engine, step):
-            yield
+    following = EventFollower(most_rows, position).step
+    while take_turn(engine, following):
+        yield
     with engine.reader() as log:
         last_turn = log.progress.turn
     settling = partial(settle, could_list=partial(could_list, context), most_visitors=most_rows, noted_by=last_turn)

@@ -1,5 +1,6 @@
 """The commit-ordered change log, through which every process learns of every write."""
 
+import time
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, Connection, Table, func, insert, select
 
 from multifr.store.clock import read_clock
-from multifr.store.database import Database, upsert
+from multifr.store.database import Database, one_of, upsert
 from multifr.store.schema import changes, counters, imports, rewritten_users
 
 
@@ -67,6 +68,18 @@ def position_at(connection: Connection, moment: float) -> int:
         return float(connection.execute(following.limit(1)).scalar_one())
 
     return bisect_left(range(head(connection)), moment, key=next_received)
+
+
+def times_received(connection: Connection, batches: set[int]) -> dict[int, float]:
+    """When each of these batches became visible."""
+    entries = select(changes.c.batch, changes.c.received_at)
+    times = dict[int, float](
+        connection.execute(entries.where(one_of(connection, changes.c.position, [*batches]))).all()
+    )
+    for batch in batches - times.keys():
+        reveal = select(changes.c.received_at).where(changes.c.position > batch, changes.c.batch == batch)
+        times[batch] = connection.scalar(reveal.order_by(changes.c.position).limit(1)) or time.time()
+    return times
 
 
 def visible(table: Table) -> ColumnElement[bool]:

@@ -18,7 +18,7 @@ from multifr.service.lists.schemas import ListOptions
 from multifr.service.live.follower import Live
 from multifr.service.live.ids import ItemIds
 from multifr.service.live.serving import Arm, Serving
-from multifr.store.log.served import Limits, ServedList, pack_choices
+from multifr.store.log.served import Limits, ServedList
 from multifr.store.users.guests import guest_id
 
 Reply = dict[str, Any]
@@ -117,7 +117,8 @@ class ListRequest:
             placement=query.placement,
             first_page=self.first_page,
             narrowed=ranked.narrowed,
-            choices=pack_choices(ranked.choices, ranked.unfit) if ranked.choices or ranked.unfit else b"",
+            choices=ranked.choices,
+            unfit=ranked.unfit,
         )
 
     def reply(self, request_id: str, ranked: RankedList, ids: ItemIds) -> Reply:

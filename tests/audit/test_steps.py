@@ -21,7 +21,6 @@ from multifr.fairness.targets import Bound
 from multifr.service.metrics.exposure import exposure_samples
 from multifr.store.audit.audit_tables import steps
 from multifr.store.audit.reports import read_report
-from multifr.store.log.served import pack_choices
 from multifr.store.log.tables import uncounted
 from tests.audit.desk import MIDNIGHT, groups
 from tests.clocks import believe_clock
@@ -91,7 +90,7 @@ class Market:
                 lambda: self.serve(rng.choice([1, 1, 7, 30, 70])),
                 lambda: self.serve(rng.choice([1, 20, 55]), placement=rng.choice(["again", "mail"])),
                 lambda: self.serve(rng.choice([1, 55]), users=self.present[:3], arm="few"),
-                lambda: self.serve(1, narrowed=True, choices=pack_choices({Bound("side", "a", 0.2, None, True): 1.0})),
+                lambda: self.serve(1, narrowed=True, choices={Bound("side", "a", 0.2, None, True): 1.0}),
                 lambda: self.buy(rng.choice([1, 1, 5, 80])),
                 lambda: self.desk.wait(rng.choice([1, 400, HOUR, DAY])),
                 lambda: (self.desk.catch_up(), list(keep_up(self.desk.context.engine))),
@@ -320,7 +319,7 @@ def test_an_arm_or_placement_without_a_step_is_said_to_be_withheld(desk):
 def test_narrowed_lists_are_judged_in_steps_of_their_own(embedded_desk):
     desk = embedded_desk.stock(USERS, 4, item_groups=lambda item: {"side": "ab"[item % 2]})
     desk.set_policy(targets=[{"attribute": "side", "group": "a", "min_share": 0.2}])
-    crowd(desk, narrowed=True, choices=pack_choices({Bound("side", "a", 0.2, None, True): 0.5}))
+    crowd(desk, narrowed=True, choices={Bound("side", "a", 0.2, None, True): 0.5})
     crowd(desk, narrowed=True)
     crowd(desk, 3)
     (target,) = desk.audit(exact=False)["targets"]

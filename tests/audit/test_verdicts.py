@@ -11,7 +11,6 @@ from multifr.audit.groups import group_report
 from multifr.audit.queries import Paged
 from multifr.errors import NotFound
 from multifr.fairness.targets import Bound
-from multifr.store.log.served import pack_choices
 from tests.audit.desk import groups
 
 FLOOR = {"attribute": "seller", "group": "indie", "min_share": 0.4}
@@ -189,7 +188,7 @@ def test_labels_stay_text_in_csv(embedded_desk):
 
 
 def chose(share):
-    return {"narrowed": True, "choices": pack_choices({Bound("Seller", "INDIE", 0.4, None): share})}
+    return {"narrowed": True, "choices": {Bound("Seller", "INDIE", 0.4, None): share}}
 
 
 def strata(desk):
@@ -236,7 +235,7 @@ def test_a_target_that_names_a_placement_is_judged_on_that_placement_alone(marke
     market.set_policy(targets=[FLOOR | {"placement": "home"}, FLOOR | {"min_share": 0.1}])
     serve_many(market, 100, [0, 1], placement="home")
     serve_many(market, 200, [0, 2], placement="basket")
-    on_home = pack_choices({Bound("seller", "indie", 0.4, None, placement="home"): 0.5})
+    on_home = {Bound("seller", "indie", 0.4, None, placement="home"): 0.5}
     serve_many(market, 60, [0, 1], placement="home", narrowed=True, choices=on_home)
 
     def judged(**parameters):

@@ -9,12 +9,11 @@ from sqlalchemy import Connection, Row, exists, or_, select
 
 from multifr.data.groups import fold
 from multifr.scoring.history import History
-from multifr.store.changelog import IS_IMPORT, visible, written_between
+from multifr.store.changelog import IS_IMPORT, times_received, visible, written_between
 from multifr.store.database import one_of
 from multifr.store.entities.history import arrivals, former_labels
 from multifr.store.entities.members import Side
 from multifr.store.events.reading import read_events
-from multifr.store.log.following import times_received
 from multifr.store.schema import (
     changes,
     interactions,

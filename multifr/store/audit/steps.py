@@ -17,7 +17,6 @@ from multifr.store.clock import DAY, HOUR, floor_to
 from multifr.store.database import one_of, upsert
 from multifr.store.log.files import COLUMNS, LogReader, double, unpacked
 from multifr.store.log.removal import DAYS_KEPT
-from multifr.store.log.served import UNFIT
 from multifr.store.log.sums import Sums, Tally, TallyKind, read_sums, sums_by_segment
 from multifr.store.log.tables import uncounted
 from multifr.store.log.turn import Turn
@@ -76,9 +75,9 @@ def read_uncounted(turn: Turn, most_new: int) -> list[Uncounted]:
     new = _after(turn, after, progress.counted_list)
     turn.keep("latest", f"SELECT * EXCLUDE limits FROM (FROM {new} UNION ALL FROM {unpacked(COLUMNS)})", latest)
     turn.keep("counted", f"FROM {unpacked(COLUMNS)}", counted)
-    rows = turn.rows(f"""
+    rows = turn.rows("""
         SELECT own.served_at, id, own.visitor, own.segment,
-            hash(list_sort([choice.target FOR choice IN coalesce(own.choices, []) IF choice.target <> {UNFIT}])),
+            hash(list_sort([choice.target FOR choice IN coalesce(own.choices, [])])),
             was.turn IS NULL, (own.relevant, own.hits, own.seen) IS DISTINCT FROM (was.relevant, was.hits, was.seen)
         FROM latest own LEFT JOIN counted was USING (id)""")
     # A clock that was ahead may have dated a note.

@@ -36,7 +36,7 @@ AS_SERVED = """id BIGINT, sampled BOOLEAN, request_id VARCHAR, served_at DOUBLE,
     version VARCHAR, policy VARCHAR, revision INTEGER, arm VARCHAR, placement VARCHAR, narrowed BOOLEAN,
     measure VARCHAR, newcomer BOOLEAN, first_rank INTEGER, first_page VARCHAR, items INTEGER[], fallback BOOLEAN,
     utility_kept DOUBLE, weight DOUBLE, known_items INTEGER, limits BLOB,
-    choices STRUCT(target BIGINT, share FLOAT)[]"""
+    choices STRUCT(target BIGINT, share FLOAT)[], unfit BOOLEAN"""
 COLUMNS = f"""{AS_SERVED}, turn BIGINT, seen BOOLEAN[], seen_in BIGINT, active_since DOUBLE, later_list BOOLEAN,
     later_list_in_placement BOOLEAN, relevant INTEGER[], ruled_out INTEGER[],
     hits STRUCT(item INTEGER, rank INTEGER, revenue DOUBLE)[], ndcg DOUBLE, ideal_hits INTEGER, answered BOOLEAN,

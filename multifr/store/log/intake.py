@@ -24,11 +24,6 @@ _CLOCKS_DIFFER_BY_SECONDS = 60
 _SEGMENT = itemgetter(*Segment._fields)
 _OLDEST_FIRST = (inbox.c.written_at, inbox.c.writer, inbox.c.sequence)
 _DROP_CHUNK = delete(inbox).where(inbox.c.writer == bindparam("by"), inbox.c.sequence == bindparam("number"))
-# In a chunk, these two are hexadecimal.
-_IN_CHUNK = AS_SERVED.partition("limits BLOB")[0] + "limits VARCHAR, choices VARCHAR"
-_DECODED = (
-    f"unhex(limits) AS limits, nullif(decode(unhex(choices)), '')::JSON::{AS_SERVED.split('choices ')[1]} AS choices"
-)
 
 Row = dict[str, Any]
 
@@ -103,7 +98,7 @@ def _completed(turn: Turn, rows: list[Row]) -> list[Row]:
 def _add(turn: Turn, rows: list[Row], any_reports: bool) -> None:
     first, progress = min(row["served_at"] for row in rows), turn.progress
     progress.first_served_at = min(first, progress.first_served_at or first)
-    turn.load("arrived", _IN_CHUNK, rows)
+    turn.load("arrived", AS_SERVED.replace("BLOB", "VARCHAR"), rows)
     # Of earlier lists, only each visitor's last in a placement can matter to a visit.
     turn.keep(
         "nearby",
@@ -115,7 +110,7 @@ def _add(turn: Turn, rows: list[Row], any_reports: bool) -> None:
     beside = "(SELECT * EXCLUDE opened_at FROM nearby UNION ALL BY NAME FROM arrived)"
     new = f"""
         FROM {NO_LISTS} UNION ALL BY NAME
-        SELECT * REPLACE ({_DECODED}), {turn.number} AS turn, 0 AS seen_in, {UNANSWERED}
+        SELECT * REPLACE (unhex(limits) AS limits), {turn.number} AS turn, 0 AS seen_in, {UNANSWERED}
         FROM {in_visits(beside, turn.window)} WHERE id > 0"""
     turn.keep("added", _with_tiles(turn, f"({new})") if any_reports else new)
     # A file that lies in one hour can be summed ahead for any window of whole hours.

@@ -13,7 +13,7 @@ from sqlalchemy import delete, exists, select
 
 from multifr.data.arrays import GUEST
 from multifr.store.clock import DAY, HOUR
-from multifr.store.database import one_of, read_integers, upsert
+from multifr.store.database import one_of, read_integers
 from multifr.store.entities.history import forget_history
 from multifr.store.log import tables
 from multifr.store.log.files import LogEngine, read_progress
@@ -82,10 +82,8 @@ def _forget(turn: Turn, until: dict[int, float]) -> None:
     keys = [visitor for visitor in until if visitor >= 0]
     formerly = turn.traffic.scalars(select(newcomers.c.stranger).where(newcomers.c.user_key.in_(keys)))
     until = {visitor: math.inf if visitor >= 0 else time.time() for visitor in formerly} | until
-    note = upsert(turn.traffic, erased).values(pending=turn.progress.last_list > 0)
-    newer = {"erased_at": note.excluded.erased_at, "pending": note.excluded.pending}
     rows = [{"visitor": visitor, "erased_at": moment} for visitor, moment in until.items()]
-    turn.execute(note.on_conflict_do_update(index_elements=["visitor"], set_=newer), rows)
+    turn.put(erased, rows, pending=turn.progress.last_list > 0)
     for column in (feedback.c.visitor, unsettled.c.visitor, uncounted.c.visitor, newcomers.c.stranger):
         turn.execute(delete(column.table).where(one_of(turn.traffic, column, list(until))))
 

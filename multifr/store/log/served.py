@@ -24,9 +24,6 @@ Measure = Literal["served", "seen"]
 # A request id, and the keys of some of its items that were seen.
 Impressions = tuple[str, Sequence[int]]
 
-# Beside the targets' keys, this one marks a list into which a target brought an unfit item.
-UNFIT = 0
-
 _FORMAT = 3
 _ITEM_KEY = np.dtype("<i4")
 
@@ -48,8 +45,9 @@ class Segment(NamedTuple):
 class ServedList:
     """`user` is a key, or -1. `stranger` is the id of a user who has no key yet; only its pseudonym is stored.
 
-    No item with a key of `known_items` or more was in stock. `limits` is a packed `Limits`, and `choices` comes from
-    `pack_choices`; either may be empty. `first_page` is the request id of the list that a later page continues.
+    No item with a key of `known_items` or more was in stock. `limits` is a packed `Limits`, or empty. `first_page` is
+    the request id of the list that a later page continues. `choices` are the targets on which a narrowed list had a
+    choice, or an open one had none, each with its share of the list. One may have brought in an `unfit` item.
     `measure` is what counted as exposure in its placement, and a `newcomer` had never sent an event.
     """
 
@@ -71,12 +69,13 @@ class ServedList:
     placement: str = ""
     first_page: str | None = None
     narrowed: bool = False
-    choices: bytes = b""
+    choices: Mapping[Bound, float] | None = None
+    unfit: bool = False
     measure: Measure = "served"
     newcomer: bool = False
 
 
-_PLAIN = [field.name for field in fields(ServedList) if field.name not in ("user", "stranger")]
+_PLAIN = [field.name for field in fields(ServedList) if field.name not in ("user", "stranger", "choices")]
 _PLAIN_OF = attrgetter(*_PLAIN)
 
 
@@ -88,7 +87,8 @@ def new_request_id() -> str:
 def pack(lists: Sequence[ServedList], impressions: Sequence[Impressions], pseudonyms: Pseudonyms) -> bytes:
     """A format byte, then JSON, with bytes in hexadecimal."""
     visitors = [pseudonyms.of(each.stranger) if each.stranger and each.user < 0 else each.user for each in lists]
-    chunk = _PLAIN, list(map(_PLAIN_OF, lists)), visitors, impressions
+    choices = [[(choice_key(bound), float(share)) for bound, share in (each.choices or {}).items()] for each in lists]
+    chunk = _PLAIN, list(map(_PLAIN_OF, lists)), visitors, choices, impressions
     return b"%c%b" % (_FORMAT, orjson.dumps(chunk, _as_json, orjson.OPT_SERIALIZE_NUMPY))
 
 
@@ -99,9 +99,15 @@ def _as_json(value: bytes | Ints) -> Any:
 def unpack(payload: bytes) -> tuple[list[dict[str, Any]], list[Impressions]]:
     if payload[0] > _FORMAT:
         raise Conflict("The list log was written by a newer multifr. Upgrade this one.")
-    names, lists, visitors, impressions = orjson.loads(payload[1:])
-    rows = zip(lists, visitors, strict=True)
-    return [dict(zip(names, row, strict=True), visitor=visitor) for row, visitor in rows], impressions
+    names, *columns, impressions = orjson.loads(payload[1:])
+    return [
+        dict(
+            zip(names, row, strict=True),
+            visitor=visitor,
+            choices=[{"target": t, "share": s} for t, s in choices] or None,
+        )
+        for row, visitor, choices in zip(*columns, strict=True)
+    ], impressions
 
 
 @lru_cache(4096)
@@ -109,12 +115,6 @@ def choice_key(bound: Bound) -> int:
     """Names the target whatever its limits come to."""
     name = "\0".join([fold(bound.attribute), fold(bound.group), bound.placement or ""])
     return -1 - (int.from_bytes(blake2b(name.encode(), digest_size=8).digest()) >> 1)
-
-
-def pack_choices(shares: Mapping[Bound, float], unfit: bool = False) -> bytes:
-    """The targets on which a narrowed list had a choice, or an open one had none, with each one's share of the list."""
-    entries = [{"target": choice_key(bound), "share": float(share)} for bound, share in shares.items()]
-    return orjson.dumps(entries + [{"target": UNFIT, "share": 1}] * unfit)
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ LISTS, ANSWERED, NDCG, UTILITY, FALLBACKS = range(5)
 LATER_LISTS, LATER_ANSWERS, LATER_LISTS_IN_PLACEMENT, LATER_ANSWERS_IN_PLACEMENT = range(5, 9)
 # Lists with an impression; lists whose measure is tiles seen; and those of them without one, which count for nothing.
 REPORTED, BY_SIGHT, UNREPORTED = range(9, 12)
+UNFIT = 12
 
 
 def exposure(rank: str, seen: str) -> str:
@@ -60,7 +61,8 @@ _VISITORS = """
         fallback::INT AS fallbacks, later_list::INT AS later_lists, later_answer::INT AS later_answers,
         later_list_in_placement::INT AS later_lists_in_placement,
         later_answer_in_placement::INT AS later_answers_in_placement, (seen_in > 0)::INT AS reported,
-        (measure = 'seen')::INT AS by_sight, (measure = 'seen' AND seen_in = 0)::INT AS unreported
+        (measure = 'seen')::INT AS by_sight, (measure = 'seen' AND seen_in = 0)::INT AS unreported,
+        unfit::INT AS unfit
     FROM {0}"""
 _AT_EACH_LENGTH = (
     f"(place <= {k})::INT * gain / least({best}, ideal) AS ndcg_at_{k}" for k, best in enumerate(_BEST, 1)
@@ -83,7 +85,7 @@ class TallyKind(Enum):
     VISITORS = (
         "visitor",
         "lists answered ndcg utility_kept fallbacks later_lists later_answers later_lists_in_placement "
-        "later_answers_in_placement reported by_sight unreported",
+        "later_answers_in_placement reported by_sight unreported unfit",
         _VISITORS,
     )
     # Kept apart because only visitors with a hit have any.

@@ -10,7 +10,7 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Connection, Executable, case, insert, update
+from sqlalchemy import Connection, Executable, Table, case, insert, update
 
 from multifr.store.clock import Clock, read_clock
 from multifr.store.database import upsert
@@ -36,6 +36,11 @@ class Turn(LogReader):
         """At the commit."""
         if rows is None or rows:
             self._writes.append((statement, rows))
+
+    def put(self, table: Table, rows: Sequence[Mapping[str, Any]], **alike: object) -> None:
+        """At the commit, adds these rows or replaces those with the same key."""
+        row = upsert(self.traffic, table).values(**alike)
+        self.execute(row.on_conflict_do_update(index_elements=table.primary_key, set_=dict(row.excluded)), rows)
 
     def add_lists(self, query: str) -> None:
         self.execute(insert(files), [self.entry(file) for file in self.write("lists", query)])
