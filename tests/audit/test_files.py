@@ -155,6 +155,7 @@ def logged_items(store):
         return [item for (item,) in log.rows(f"SELECT unnest(items) FROM {log.served(0, float('inf'))} ORDER BY 1")]
 
 
+@pytest.mark.slow
 def test_a_backup_holds_the_files_and_names_a_damaged_one(embedded_desk, tmp_path):
     desk = shop(embedded_desk)
     for day in range(2):

@@ -12,7 +12,6 @@ from multifr.audit.queries import Filters, Paged
 from multifr.audit.sealing import seal
 from multifr.fairness.targets import Bound
 from multifr.store.audit.reports import read_report
-from multifr.store.log.served import pack_choices
 from tests.audit import outside
 from tests.audit.desk import MIDNIGHT
 
@@ -41,12 +40,13 @@ def share_of_small(lists):
     return pytest.approx(sum(exposure[item] for item in SMALL) / exposure.total())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exact", [True, False])
 def test_targets_and_reports_count_the_tiles_that_were_reported(embedded_desk, exact):
     desk, rng = shop(embedded_desk), random.Random(0)
     opened = browse(desk, rng, 100)
     # The share that was planned is far from what is seen.
-    narrowed = browse(desk, rng, 80, narrowed=True, choices=pack_choices({Bound("size", "small", 0.3, None, True): 1}))
+    narrowed = browse(desk, rng, 80, narrowed=True, choices={Bound("size", "small", 0.3, None, True): 1})
     without_a_choice = browse(desk, rng, 60, narrowed=True)
     audit, everything = desk.audit(exact), opened + narrowed + without_a_choice
     (target,) = audit["targets"]
@@ -61,6 +61,7 @@ def test_targets_and_reports_count_the_tiles_that_were_reported(embedded_desk, e
     assert seller["figures"]["exposure_share"] == share_of_small(everything) and words in seller["summary"]
 
 
+@pytest.mark.slow
 def test_a_window_keeps_its_measure_when_reports_begin_and_a_sealed_report_states_it(embedded_desk):
     desk, first_hour = shop(embedded_desk), {"from": MIDNIGHT, "to": MIDNIGHT + 3600}
     early = [desk.serve(number % 20, [0, 1], placement="mail") for number in range(60)]
@@ -82,6 +83,7 @@ def test_a_window_keeps_its_measure_when_reports_begin_and_a_sealed_report_state
     assert json.loads(document)["measure"] == "mixed" and b"for the rest. Lists reported: 40.8%" in page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exact", [True, False])
 def test_newcomers_can_fail_a_target_and_cannot_make_up_for_anybody_else(embedded_desk, exact):
     desk = shop(embedded_desk, floor=0.5)

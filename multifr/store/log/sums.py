@@ -19,7 +19,6 @@ from multifr.data.arrays import GUEST, Floats, Ints, Mask
 from multifr.measurement.metrics import CUTOFF, PATIENCE, discounts
 from multifr.store.clock import DAY
 from multifr.store.log.files import IS_ERASED, LogFile, LogReader, double, within
-from multifr.store.log.served import UNFIT
 
 # Below this a sum is what rounding left of a difference.
 _RESIDUE = 1e-12
@@ -30,6 +29,7 @@ LISTS, ANSWERED, NDCG, UTILITY, FALLBACKS = range(5)
 LATER_LISTS, LATER_ANSWERS, LATER_LISTS_IN_PLACEMENT, LATER_ANSWERS_IN_PLACEMENT = range(5, 9)
 # Lists with an impression; lists whose measure is tiles seen; and those of them without one, which count for nothing.
 REPORTED, BY_SIGHT, UNREPORTED = range(9, 12)
+UNFIT = 12
 # A list's shares are those that were planned, so tiles seen are summed by target and item. Their key is positive, and
 # has these bits of the target's above the item's key plus one.
 TARGET_BITS = 2**31 - 1
@@ -64,7 +64,8 @@ _VISITORS = """
         fallback::INT AS fallbacks, later_list::INT AS later_lists, later_answer::INT AS later_answers,
         later_list_in_placement::INT AS later_lists_in_placement,
         later_answer_in_placement::INT AS later_answers_in_placement, (seen_in > 0)::INT AS reported,
-        (measure = 'seen')::INT AS by_sight, (measure = 'seen' AND seen_in = 0)::INT AS unreported
+        (measure = 'seen')::INT AS by_sight, (measure = 'seen' AND seen_in = 0)::INT AS unreported,
+        unfit::INT AS unfit
     FROM {0}"""
 _AT_EACH_LENGTH = (
     f"(place <= {k})::INT * gain / least({best}, ideal) AS ndcg_at_{k}" for k, best in enumerate(_BEST, 1)
@@ -74,7 +75,7 @@ _CURVES = f"""
     FROM (SELECT *, rank - skipped AS place, 1 / log2(place + 1) AS gain FROM hit_slots)"""
 _CHOICES = f"""
     WITH chosen AS (SELECT *, unnest(choices, recursive := true) FROM {{0}} WHERE choices IS NOT NULL)
-    SELECT served_at, segment, target, (measure = 'served' OR seen_in > 0 OR target = {UNFIT})::INT AS choices,
+    SELECT served_at, segment, target, (measure = 'served' OR seen_in > 0)::INT AS choices,
         coalesce(list_sum([
             {exposure("rank", "seen[rank - first_rank + 1]")} * {_CAPPED}
             FOR rank IN range(first_rank, first_rank + len(items))]), 0) AS choice_exposure,
@@ -82,7 +83,7 @@ _CHOICES = f"""
     FROM chosen
     UNION ALL
     SELECT served_at, segment, ((target & {TARGET_BITS}) << 32) + item + 1, 0, 0, exposure * {_CAPPED}
-    FROM {slots_of(f"(FROM chosen WHERE measure = 'seen' AND target <> {UNFIT})")} WHERE tile_seen"""
+    FROM {slots_of("(FROM chosen WHERE measure = 'seen')")} WHERE tile_seen"""
 
 
 class TallyKind(Enum):
@@ -92,7 +93,7 @@ class TallyKind(Enum):
     VISITORS = (
         "visitor",
         "lists answered ndcg utility_kept fallbacks later_lists later_answers later_lists_in_placement "
-        "later_answers_in_placement reported by_sight unreported",
+        "later_answers_in_placement reported by_sight unreported unfit",
         _VISITORS,
     )
     # Kept apart because only visitors with a hit have any.
