@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from multifr.audit.budget import budgets
 from multifr.audit.consumers import consumer_side
@@ -13,6 +14,7 @@ from multifr.audit.replies import BudgetReport, Consumer, FairnessAudit, Privacy
 from multifr.audit.sample import sample_side
 from multifr.audit.targets import JudgedTarget, Targets
 from multifr.audit.view import View, spelling
+from multifr.audit.words import on_measure
 from multifr.errors import InvalidInput
 
 _TARGETS_IN_FINDINGS = 3
@@ -21,11 +23,11 @@ _TARGETS_IN_FINDINGS = 3
 def fairness(view: View, query: FairnessQuery, unusual: Sequence[UnusualTraffic] = ()) -> FairnessAudit:
     exposure, source = Exposure(view, view.parts), view.quality_of_groups()
     item_attributes, user_attributes = _chosen(view, exposure, query)
-    producer = producer_side(exposure, query, item_attributes)
+    producer = producer_side(view, exposure, query, item_attributes)
     consumer = consumer_side(view, query, user_attributes, source)
     judged, scope = Targets(view).judged(), view.scope(source.privacy())
     spent = list(budgets(view))
-    findings = [scope["reason"]] if scope["reason"] else _findings(producer, consumer, judged, spent, scope["privacy"])
+    findings = [scope["reason"]] if scope["reason"] else _findings(producer, consumer, judged, spent, scope)
     return FairnessAudit(
         **scope,
         findings=[*findings, *_of_traffic(unusual)],
@@ -59,7 +61,7 @@ def _findings(
     consumer: Consumer,
     judged: list[JudgedTarget],
     spent: list[BudgetReport],
-    privacy: Privacy | None,
+    scope: dict[str, Any],
 ) -> list[str]:
     failed = [target for target in judged if target.status in ("missed", "unreachable")]
     others = judged[len(failed) :]
@@ -78,7 +80,13 @@ def _findings(
             f"Exposure has a Gini of {producer.exposure_gini:.2f}, where random lists would give "
             f"{producer.uniform.exposure_gini:.2f}. {producer.coverage:.0%} of {producer.items:,} items were shown."
         )
-    return [*findings, privacy.summary] if privacy else findings
+    if (known := producer.known_visitors) and (new := producer.newcomers) and known.exposure_gini is not None:
+        findings.append(
+            f"Newcomers, who had never sent an event, got {new.exposure_share or 0:.0%} of exposure. Without them its "
+            f"Gini is {known.exposure_gini:.2f}."
+        )
+    notes = on_measure(scope["measure"], scope["reported_share"]), scope["privacy"] and scope["privacy"].summary
+    return [*findings, *filter(None, notes)]
 
 
 def _of_traffic(unusual: Sequence[UnusualTraffic]) -> list[str]:

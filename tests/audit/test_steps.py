@@ -21,7 +21,6 @@ from multifr.fairness.targets import Bound
 from multifr.service.metrics.exposure import exposure_samples
 from multifr.store.audit.audit_tables import steps
 from multifr.store.audit.reports import read_report
-from multifr.store.log.served import pack_choices
 from multifr.store.log.tables import uncounted
 from tests.audit.desk import MIDNIGHT, groups
 from tests.clocks import believe_clock
@@ -91,7 +90,7 @@ class Market:
                 lambda: self.serve(rng.choice([1, 1, 7, 30, 70])),
                 lambda: self.serve(rng.choice([1, 20, 55]), placement=rng.choice(["again", "mail"])),
                 lambda: self.serve(rng.choice([1, 55]), users=self.present[:3], arm="few"),
-                lambda: self.serve(1, narrowed=True, choices=pack_choices({Bound("side", "a", 0.2, None, True): 1.0})),
+                lambda: self.serve(1, narrowed=True, choices={Bound("side", "a", 0.2, None, True): 1.0}),
                 lambda: self.buy(rng.choice([1, 1, 5, 80])),
                 lambda: self.desk.wait(rng.choice([1, 400, HOUR, DAY])),
                 lambda: (self.desk.catch_up(), list(keep_up(self.desk.context.engine))),
@@ -186,6 +185,7 @@ def test_no_replies_isolate_fewer_than_fifty_lists_or_ten_users(embedded_desk, s
             assert rows[f"i{item}"] == (1, item in market.spent, market.spent.get(item, 0))
 
 
+@pytest.mark.slow
 def test_no_visit_click_or_erasure_shows_until_fifty_more_lists_have_come(desk):
     names = crowd(shop(desk))
     desk.click(1, 1, request_id=names[1], revenue=20)
@@ -209,6 +209,7 @@ def test_no_visit_click_or_erasure_shows_until_fifty_more_lists_have_come(desk):
         assert not traffic.scalar(select(func.count()).select_from(uncounted))
 
 
+@pytest.mark.slow
 def test_a_reply_is_the_admins_for_the_period_that_it_states(embedded_desk):
     desk = shop(embedded_desk)
     desk.set_available([5], False)
@@ -238,6 +239,7 @@ def test_lists_without_an_id_count_once_they_are_very_many(embedded_desk):
     assert seller(desk)["lists"] == 1000
 
 
+@pytest.mark.slow
 def test_a_quiet_placement_gets_its_own_step_or_is_pooled_after_a_day(embedded_desk):
     desk = shop(embedded_desk)
     for _ in range(5):
@@ -265,6 +267,7 @@ def test_a_seller_gets_the_sales_of_small_placements_that_together_fill_a_step(e
     assert privacy["incomplete"] is None and "singled out" not in privacy["summary"]
 
 
+@pytest.mark.slow
 def test_small_placements_get_figures_however_often_sellers_ask(embedded_desk):
     desk = shop(embedded_desk)
     for _ in range(12):
@@ -316,7 +319,7 @@ def test_an_arm_or_placement_without_a_step_is_said_to_be_withheld(desk):
 def test_narrowed_lists_are_judged_in_steps_of_their_own(embedded_desk):
     desk = embedded_desk.stock(USERS, 4, item_groups=lambda item: {"side": "ab"[item % 2]})
     desk.set_policy(targets=[{"attribute": "side", "group": "a", "min_share": 0.2}])
-    crowd(desk, narrowed=True, choices=pack_choices({Bound("side", "a", 0.2, None, True): 0.5}))
+    crowd(desk, narrowed=True, choices={Bound("side", "a", 0.2, None, True): 0.5})
     crowd(desk, narrowed=True)
     crowd(desk, 3)
     (target,) = desk.audit(exact=False)["targets"]
@@ -370,6 +373,7 @@ def test_lists_that_expired_before_the_first_step_count_once_by_their_day(embedd
     assert [seller(desk, **EVER)["lists"] for _ in range(2)] == [55 + 60 + 70] * 2
 
 
+@pytest.mark.slow
 def test_older_steps_are_joined_and_no_sum_changes(desk):
     shop(desk)
     for _ in range(4):

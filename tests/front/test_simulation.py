@@ -24,6 +24,7 @@ from tests import shop
 from tests.servers import MULTIFR, environment, free_port
 
 
+@pytest.mark.slow
 def test_the_marketplace_is_skewed_and_its_withheld_likes_are_unknown_to_the_service():
     market = generate_marketplace()
     likes = market.interactions
@@ -68,6 +69,7 @@ def test_simulating_leaves_a_running_shop_untouched(multifr, shop_server):
     )
 
 
+@pytest.mark.slow
 def test_the_storefront_has_placements_screens_guests_crawlers_and_revenue(start_api, trained_home):
     api = start_api(copy_of=trained_home)
     with Store.open(Settings(home=api.home)) as store, closing(Client(api.url, None, "")) as client:
@@ -125,7 +127,7 @@ def test_the_demo_shows_the_point_and_keeps_serving(tmp_path):
     assert "synthetic" in printed
     assert re.search(rf"Gini.* {fair['producer']['gini']:.3f} +{plain['producer']['gini']:.3f}", printed)
     assert fair["placements"] == ["basket", "home", "product"]
-    assert fair["targets"][0]["status"] == "met"
+    assert fair["targets"][0]["status"] == "met" and "Crawlers fetched" in printed
     assert fair["producer"]["gini"] < plain["producer"]["gini"] - 0.04
     assert fair["producer"]["under_shown"]["click_share"] > plain["producer"]["under_shown"]["click_share"]
     assert fair["consumer"]["overall"]["ndcg"] > 0.85 * plain["consumer"]["overall"]["ndcg"]

@@ -64,6 +64,11 @@ def test_an_item_that_was_passed_without_end_can_still_be_listed_and_its_reason_
     ]
 
 
+def test_a_click_that_is_stamped_in_whole_seconds_is_no_pass(model):
+    scorer = following(model, Events.of(NEWCOMER, [7], NOW - 9, BROWSED))
+    assert chances(scorer, NEWCOMER, seen=seen_at([7], NOW - 8.2))[7] == chances(scorer, NEWCOMER)[7]
+
+
 def test_a_version_keeps_what_it_learned_and_an_older_one_has_the_prior(model):
     for learned in (Fatigue(0.6, DAY), None):
         stored = flatten(replace(model, learned_fatigue=learned))
@@ -117,7 +122,8 @@ def logged_visits(served, true, n_users=500, visits=12, k=10):
         logits[users, items] -= 99 * clicked
         rows.append(np.broadcast_arrays(users, times, users * visits + visit, items, ranks + 1, seen, clicked))
     columns = (np.stack(column, axis=1).ravel() for column in zip(*rows, strict=True))
-    return dict(zip(("user", "served_at", "list", "item", "rank", "seen", "clicked"), columns, strict=True))
+    slots = dict(zip(("user", "served_at", "list", "item", "rank", "seen", "clicked"), columns, strict=True))
+    return {name: column[slots["seen"]] for name, column in slots.items()}
 
 
 def fitted(model, slots, served, served_since=0):

@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass
 from enum import Enum
 from functools import cached_property
 from itertools import accumulate
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -29,6 +29,10 @@ LISTS, ANSWERED, NDCG, UTILITY, FALLBACKS = range(5)
 LATER_LISTS, LATER_ANSWERS, LATER_LISTS_IN_PLACEMENT, LATER_ANSWERS_IN_PLACEMENT = range(5, 9)
 # Lists with an impression; lists whose measure is tiles seen; and those of them without one, which count for nothing.
 REPORTED, BY_SIGHT, UNREPORTED = range(9, 12)
+UNFIT = 12
+# A list's shares are those that were planned, so tiles seen are summed by target and item. Their key is positive, and
+# has these bits of the target's above the item's key plus one.
+TARGET_BITS = 2**31 - 1
 
 
 def exposure(rank: str, seen: str) -> str:
@@ -45,33 +49,41 @@ def slots_of(lists: str) -> str:
             FROM {lists}))"""
 
 
-_IDEALS = f"[{', '.join(map(double, accumulate(discounts(CUTOFF).tolist())))}]"
-_CAPPED = f"weight * (rank <= {CUTOFF})::INT"
-_HITS = "(SELECT *, unnest(hits, recursive := true) FROM {0} WHERE ideal_hits > 0)"
+_BEST = list(map(double, accumulate(discounts(CUTOFF).tolist())))
+_CAPPED = f"weight * (rank <= {CUTOFF} OR measure = 'seen')::INT"
+_HITS = f"""
+    SELECT served_at, segment, visitor, unnest(hits, recursive := true),
+        if(first_page IS NULL, first_rank - 1, 0) AS skipped, [{", ".join(_BEST)}][least(ideal_hits, {CUTOFF})] AS ideal
+    FROM {{0}} WHERE ideal_hits > 0"""
 _SHOWN = f"""
     SELECT served_at, segment, item, 1 AS slots, exposure, exposure * {_CAPPED} AS capped_exposure
     FROM {slots_of("{0}")}"""
-_CLICKED = f"SELECT served_at, segment, item, 1 AS clicks, revenue FROM {_HITS}"
+_CLICKED = "SELECT served_at, segment, item, 1 AS clicks, revenue FROM hit_slots"
 _VISITORS = """
     SELECT served_at, segment, visitor, 1 AS lists, answered::INT AS answered, ndcg, utility_kept,
         fallback::INT AS fallbacks, later_list::INT AS later_lists, later_answer::INT AS later_answers,
         later_list_in_placement::INT AS later_lists_in_placement,
         later_answer_in_placement::INT AS later_answers_in_placement, (seen_in > 0)::INT AS reported,
-        (measure = 'seen')::INT AS by_sight, (measure = 'seen' AND seen_in = 0)::INT AS unreported
+        (measure = 'seen')::INT AS by_sight, (measure = 'seen' AND seen_in = 0)::INT AS unreported,
+        unfit::INT AS unfit
     FROM {0}"""
 _AT_EACH_LENGTH = (
-    f"if(place <= {k}, 1 / log2(place + 1) / ideals[least({k}, ideal_hits)], 0) AS ndcg_at_{k}"
-    for k in range(1, CUTOFF + 1)
+    f"(place <= {k})::INT * gain / least({best}, ideal) AS ndcg_at_{k}" for k, best in enumerate(_BEST, 1)
 )
 _CURVES = f"""
     SELECT served_at, segment, visitor, {", ".join(_AT_EACH_LENGTH)}
-    FROM (SELECT *, rank - if(first_page IS NULL, first_rank - 1, 0) AS place, {_IDEALS} AS ideals FROM {_HITS})"""
+    FROM (SELECT *, rank - skipped AS place, 1 / log2(place + 1) AS gain FROM hit_slots)"""
 _CHOICES = f"""
-    SELECT served_at, segment, target, 1 AS choices, given AS choice_exposure, given * share AS group_exposure FROM (
-        SELECT served_at, segment, unnest(choices, recursive := true), coalesce(list_sum([
+    WITH chosen AS (SELECT *, unnest(choices, recursive := true) FROM {{0}} WHERE choices IS NOT NULL)
+    SELECT served_at, segment, target, (measure = 'served' OR seen_in > 0)::INT AS choices,
+        coalesce(list_sum([
             {exposure("rank", "seen[rank - first_rank + 1]")} * {_CAPPED}
-            FOR rank IN range(first_rank, first_rank + len(items))]), 0) AS given
-        FROM {{0}} WHERE choices IS NOT NULL)"""
+            FOR rank IN range(first_rank, first_rank + len(items))]), 0) AS choice_exposure,
+        if(measure = 'served', choice_exposure * share, 0) AS group_exposure
+    FROM chosen
+    UNION ALL
+    SELECT served_at, segment, ((target & {TARGET_BITS}) << 32) + item + 1, 0, 0, exposure * {_CAPPED}
+    FROM {slots_of("(FROM chosen WHERE measure = 'seen')")} WHERE tile_seen"""
 
 
 class TallyKind(Enum):
@@ -81,7 +93,7 @@ class TallyKind(Enum):
     VISITORS = (
         "visitor",
         "lists answered ndcg utility_kept fallbacks later_lists later_answers later_lists_in_placement "
-        "later_answers_in_placement reported by_sight unreported",
+        "later_answers_in_placement reported by_sight unreported unfit",
         _VISITORS,
     )
     # Kept apart because only visitors with a hit have any.
@@ -150,7 +162,19 @@ class Sums:
 
     @cached_property
     def lists(self) -> int:
-        return round(self.visitors.values[:, LISTS].sum())
+        return self.count(LISTS)
+
+    def count(self, column: int) -> int:
+        return round(self.visitors.values[:, column].sum())
+
+    @property
+    def counted(self) -> int:
+        """The lists that gave any exposure."""
+        return self.lists - self.count(UNREPORTED)
+
+    @property
+    def measure(self) -> Literal["served", "seen", "mixed"]:
+        return "served" if not (by_sight := self.count(BY_SIGHT)) else "seen" if by_sight == self.lists else "mixed"
 
     @property
     def users(self) -> int:
@@ -168,10 +192,10 @@ def read_sums(log: LogReader, cuts: Sequence[float], segments: Collection[int]) 
     if not segments or not (files or expired):
         return {}
     lists, summaries = log.lists(files), _summaries(log, files, cuts)
-    entries = {kind: [kind.entries.format(lists)] for kind in TallyKind}
+    entries = {kind: [query] for kind, query in _entries(log, lists).items()}
     if summaries:
         others = log.own_lists([file for file in files if file.name not in {each.summary_of for each in summaries}])
-        entries[TallyKind.ITEMS] = [_SHOWN.format(others), f"FROM {log.scan(summaries)}", _CLICKED.format(lists)]
+        entries[TallyKind.ITEMS] = [_SHOWN.format(others), f"FROM {log.scan(summaries)}", _CLICKED]
     for kind in TallyKind if expired else ():
         entries[kind].append(f"FROM {log.without_erased(log.scan(expired))} WHERE kind = '{kind.name.lower()}'")
     inside = within(cuts[0], cuts[-1], segments)
@@ -186,8 +210,14 @@ def read_sums(log: LogReader, cuts: Sequence[float], segments: Collection[int]) 
 
 def sums_by_segment(log: LogReader, lists: str) -> dict[int, Sums]:
     """Of any rows of lists."""
-    found = _summed(log, {kind: f"({kind.entries.format(lists)})" for kind in TallyKind}, "segment")
+    found = _summed(log, {kind: f"({query})" for kind, query in _entries(log, lists).items()}, "segment")
     return {segment: Sums(*tallies) for segment, tallies in found.items()}
+
+
+def _entries(log: LogReader, lists: str) -> dict[TallyKind, str]:
+    """They hold until the next call."""
+    log.keep("hit_slots", _HITS.format(lists))
+    return {kind: kind.entries.format(lists) for kind in TallyKind}
 
 
 def _summed(log: LogReader, entries: Mapping[TallyKind, str], cell: str) -> dict[int, list[Tally]]:
@@ -242,12 +272,12 @@ def files_with_erased(log: LogReader) -> list[LogFile]:
     return [file for file in files if (file.name,) in found]
 
 
-def daily_sums(lists: str) -> str:
+def daily_sums(log: LogReader, lists: str) -> str:
     """All that is kept of expired lists."""
     return " UNION ALL BY NAME ".join(
         f"""SELECT '{kind.name.lower()}' AS kind, floor(served_at / {DAY}) * {DAY} AS served_at, segment, {kind.key},
-            {kind.sums} FROM ({kind.entries.format(lists)}) GROUP BY 1, 2, 3, 4"""
-        for kind in TallyKind
+            {kind.sums} FROM ({query}) GROUP BY 1, 2, 3, 4"""
+        for kind, query in _entries(log, lists).items()
     )
 
 

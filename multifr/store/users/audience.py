@@ -2,6 +2,7 @@
 
 from sqlalchemy import Connection, func, select
 
+from multifr.store.users.preferences import IS_PERSONALISED
 from multifr.data.arrays import Ints
 from multifr.store.changelog import visible
 from multifr.store.database import one_of, read_integers
@@ -9,7 +10,7 @@ from multifr.store.schema import users
 from multifr.store.users.guests import IS_GUEST
 
 REACHABLE = visible(users) & ~IS_GUEST
-IN_AUDIENCES = REACHABLE
+IN_AUDIENCES = REACHABLE & IS_PERSONALISED
 
 
 def audience_keys(connection: Connection) -> Ints:

@@ -5,6 +5,8 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
+from multifr.store.undo.key_sets import GROUPS
+from multifr.store.undo.undo_tables import overwritten
 from multifr.errors import Conflict
 from multifr.store.changelog import visible
 from multifr.store.entities.history import former_labels
@@ -32,6 +34,8 @@ def personal_data(connection: Connection, stored_id: str) -> tuple[int | None, d
         .order_by(_EVENT.occurred_at.nulls_first(), _EVENT.number)
     )
     former = select(former_labels).where(former_labels.c.side == USERS.name, former_labels.c.member == key)
+    kept = overwritten.c
+    for_undo = kept.side == USERS.name, kept.key == key, kept.field.startswith(GROUPS), kept.text.is_not(None)
     own_logins = select(logins.c.session, logins.c.at).where(logins.c.user_key == key).order_by(logins.c.at)
     return key, {
         "personalise": is_personalised(connection, key),
@@ -40,6 +44,10 @@ def personal_data(connection: Connection, stored_id: str) -> tuple[int | None, d
             {"attribute": row.attribute, "group": row.label, "until": _moment(row.changed_at)}
             for row in connection.execute(former)
             if row.label
+        ]
+        + [
+            {"attribute": row.spelling, "group": row.text, "until": None}
+            for row in connection.execute(select(overwritten).where(*for_undo))
         ],
         "logins": [
             {"session_id": session.removeprefix(GUEST_PREFIX), "at": _moment(at or None)}
