@@ -85,3 +85,11 @@ def test_each_item_is_on_one_page_whatever_is_deleted_meanwhile(start_api):
         server.call("DELETE", f"/items/{item}")
     last = server.get("/items", limit=2, cursor=first["next_cursor"])
     assert ([item["item_id"] for item in last["items"]], last["next_cursor"]) == (["i3", "i4"], None)
+
+
+def test_an_upload_takes_a_query_but_names_no_file_of_the_servers(start_api, saved):
+    server, sql = start_api(), "select a as user_id, b as item_id from file"
+    assert upload(server, "interactions", "a,b\nu,i\n", sql=sql)["stored"]["new_interactions"] == 1
+    named = {"kind": "interactions", "sql": f"@{saved(sql, 'layout.sql')}"}
+    refused = server.http.post("/imports", content="a,b\nu,i\n", params=named)
+    assert (refused.is_client_error, "syntax error" in refused.text) == (True, True)
