@@ -10,7 +10,7 @@ from multifr.audit.exposure import Exposure
 from multifr.audit.producers import producer_side
 from multifr.audit.promotions import promotions
 from multifr.audit.queries import FairnessQuery
-from multifr.audit.replies import BudgetReport, Consumer, FairnessAudit, Privacy, Producer, TargetCounts, UnusualTraffic
+from multifr.audit.replies import BudgetReport, Consumer, FairnessAudit, Producer, TargetCounts, UnusualTraffic
 from multifr.audit.sample import sample_side
 from multifr.audit.targets import JudgedTarget, Targets
 from multifr.audit.view import View, spelling

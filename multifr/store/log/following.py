@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, Row, Select, delete, exists, func, insert, select, update
 
-from multifr.store.undo.undo_tables import removed_users
 from multifr.data.arrays import NO_ITEMS, Ints
 from multifr.data.event_types import NOT_RULING_OUT
 from multifr.store.changelog import times_received, visible, written_between
@@ -24,6 +23,7 @@ from multifr.store.log.skew import MOST_BEHIND_SECONDS, batches_before, true_tim
 from multifr.store.log.tables import feedback, newcomers
 from multifr.store.log.turn import Turn
 from multifr.store.schema import changes, interactions, joined_sessions, rewritten_users, users
+from multifr.store.undo.undo_tables import removed_users
 
 # Another process's first list may be a little older than the first that has arrived.
 _SLACK_SECONDS = 5

@@ -1,7 +1,6 @@
 """The log a slot at a time: as arrays for training, and as a file for analysts."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from math import inf
 from pathlib import Path
 from typing import Any

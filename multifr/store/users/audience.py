@@ -2,12 +2,12 @@
 
 from sqlalchemy import Connection, func, select
 
-from multifr.store.users.preferences import IS_PERSONALISED
 from multifr.data.arrays import Ints
 from multifr.store.changelog import visible
 from multifr.store.database import one_of, read_integers
 from multifr.store.schema import users
 from multifr.store.users.guests import IS_GUEST
+from multifr.store.users.preferences import IS_PERSONALISED
 
 REACHABLE = visible(users) & ~IS_GUEST
 IN_AUDIENCES = REACHABLE & IS_PERSONALISED

@@ -5,14 +5,14 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from multifr.store.undo.key_sets import GROUPS
-from multifr.store.undo.undo_tables import overwritten
 from multifr.errors import Conflict
 from multifr.store.changelog import visible
 from multifr.store.entities.history import former_labels
 from multifr.store.entities.members import USERS, groups_of
 from multifr.store.rows import GUEST_PREFIX
 from multifr.store.schema import interactions, items, logins, users
+from multifr.store.undo.key_sets import GROUPS
+from multifr.store.undo.undo_tables import overwritten
 from multifr.store.users.logins import holders_of
 from multifr.store.users.preferences import is_personalised
 
