@@ -231,6 +231,7 @@ def _eligible(keys: Ints, chances: Floats) -> tuple[Ints, Floats]:
 
 
 @njit((typeof(NO_BOUNDS),), cache=True)
+@fingerprinted
 def group_prices(bounds: Bounds) -> Floats:
     """Shares respond less and less as prices grow, so a price is about exponential in its pressure."""
     prices = np.empty(len(bounds.pressures), np.float32)
@@ -471,6 +472,7 @@ def _draw(
 
 
 @njit((KEYS, KEYS, read_only(types.float32, 2), _ITEMS, MEMBERSHIPS, typeof(NO_BOUNDS), _TERMS), cache=True)
+@fingerprinted
 def _book(
     listed: Ints, eligible: Ints, ranks: Floats, items: Items, members: Memberships, bounds: Bounds, terms: Terms
 ) -> float:
