@@ -76,6 +76,8 @@ def by_options(columns: Sequence[Column], left_out: Sequence[Column], kind: Kind
     roles = Roles(free=[column for column in columns if column not in left_out], named=set(named_columns(options)))
     for prefix in ("groups", "numbers", "metadata")[: {"interactions": 0, "users": 1, "items": 3}[kind]]:
         roles.attributes |= {column.name: column for column in roles.free if column.name.startswith(f"{prefix}.")}
+    if kind == "users" and (said := [each for each in roles.free if each.key in ("personalise", "personalize")]):
+        roles.attributes["personalise"] = said[0]
     roles.free = [column for column in roles.free if column not in roles.attributes.values()]
     if kind == "items" and (parts := [column for column in columns if column.path[0].lower() == "metadata"]):
         # It is taken whole, so that what is nested in it stays so.

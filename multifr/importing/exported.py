@@ -25,7 +25,7 @@ from multifr.store.undo.key_sets import GROUPS, NUMBERS
 _FURTHER = {
     "interactions": {"item_deleted": "BOOLEAN"},
     "items": {"catalogued": "BOOLEAN", "metadata": TEXT, GROUPS: LABELS, NUMBERS: "DOUBLE"},
-    "users": {GROUPS: TEXT},
+    "users": {"personalise": "BOOLEAN", GROUPS: TEXT},
 }
 _LONGEST_HEADER = 20_000
 _MEMBERS_AT_ONCE = 2000
@@ -159,6 +159,8 @@ def _add_members(workspace: Workspace, kind: Kind, columns: Sequence[str], readi
         for table, its_rows in tables.items():
             if its_rows:
                 workspace.append_rows(table, its_rows)
+    if "personalise" in columns:
+        workspace.run("UPDATE members SET personalise = said.personalise FROM exported said WHERE id = user_id")
     setattr(reading, kind, workspace.number("SELECT count(DISTINCT id) FROM members"))
     if counts := workspace.run("SELECT attribute, count(DISTINCT folded) FROM labels GROUP BY 1 ORDER BY 1"):
         reading.groups[side] = dict(counts)

@@ -29,7 +29,7 @@ from multifr.store.rows import (
 )
 
 _IDS = ("user_id", "session_id", "item_id", "order_id", "request_id", "event_id")
-_FLAGS = ("positive", "returned", "cancelled", "available", "offered", "in_stock")
+_FLAGS = ("positive", "returned", "cancelled", "available", "offered", "in_stock", "personalise")
 _TYPES = dict.fromkeys(_FLAGS, "BOOLEAN") | dict.fromkeys(
     ("timestamp", "created_at", "value", "revenue", "order_total"), "DOUBLE"
 )
@@ -45,8 +45,8 @@ FIELDS = {
         *_FLAGS[:4],
         "title",
     ),
-    "users": ("user_id", "timestamp", "time_zone"),
-    "items": ("item_id", "title", "description", "created_at", "vector", "metadata", *_FLAGS[3:]),
+    "users": ("user_id", "timestamp", "time_zone", "personalise"),
+    "items": ("item_id", "title", "description", "created_at", "vector", "metadata", *_FLAGS[3:6]),
 }
 _VECTOR = TypeAdapter(Vector)
 _PLAIN_ID = r"""

@@ -19,7 +19,7 @@ _MAX_SUGGESTED_GROUPS = 1000
 _FIRST_ROWS = 3000
 # As over HTTP, a yes in `available` settles both, and a no means sold out.
 _MEMBERS = {
-    "users": "'user' AS side, user_id AS id, timestamp",
+    "users": "'user' AS side, user_id AS id, timestamp, personalise",
     "items": """'item' AS side, item_id AS id, title, description, vector, created_at, {metadata} AS metadata,
         least(offered, nullif(available, false)) AS offered, least(in_stock, available) AS in_stock""",
     "interactions": """'item' AS side, item_id AS id, title, false AS listed,

@@ -25,6 +25,7 @@ from multifr.store.rows import GUEST_PREFIX
 from multifr.store.schema import interactions, item_contents, items, loads, logins, users
 from multifr.store.scratch import scratch_folder
 from multifr.store.undo.key_sets import GROUPS, NUMBERS
+from multifr.store.users.preferences import read_unprofiled
 
 TEXT, TIME, LABELS, VECTOR = "VARCHAR", "TIMESTAMP WITH TIME ZONE", "VARCHAR[]", "FLOAT[]"
 COLUMNS = {
@@ -145,6 +146,8 @@ def _stage_members(connection: Connection, copy: duckdb.DuckDBPyConnection, kind
         columns["catalogued"] = "BOOLEAN"
     if side is ITEMS and connection.scalar(select(exists().where(item_contents.c["metadata"].is_not(None)))):
         columns["metadata"] = TEXT
+    if side is USERS and read_unprofiled(connection, 0, frozenset()):
+        columns["personalise"] = "BOOLEAN"
     for name in sorted(stored_attributes(connection, side).values()):
         columns[GROUPS + name] = LABELS if side is ITEMS else TEXT
     for name in sorted(stored_numbers(connection).values()) if side is ITEMS else ():
@@ -180,11 +183,13 @@ def _items(connection: Connection) -> Iterator[list[dict[str, Any]]]:
 
 def _users(connection: Connection) -> Iterator[list[dict[str, Any]]]:
     """And the guests who have groups."""
+    unprofiled = read_unprofiled(connection, 0, frozenset())
     last, stored = -1, select(users.c.key, users.c.id).where(visible(users)).order_by(users.c.key)
     while ids := dict(connection.execute(stored.where(users.c.key > last).limit(_MEMBERS_AT_ONCE)).all()):
         groups, last = groups_by_member(connection, USERS, list(ids)), max(ids)
         yield [
             ({"session_id": its_id.removeprefix(GUEST_PREFIX)} if is_guest else {"user_id": its_id})
+            | {"personalise": False if key in unprofiled else None}
             | {GROUPS + name: labels[0] for name, labels in groups[key].items()}
             for key, its_id in ids.items()
             if not (is_guest := its_id.startswith(GUEST_PREFIX)) or groups[key]

@@ -45,6 +45,19 @@ def test_without_profiling_every_route_lists_what_it_would_for_anybody(start_api
     assert outcome(every_route("u1", "theirs")) == own
 
 
+@pytest.mark.slow
+def test_an_objection_comes_from_a_file_survives_an_export_and_is_withdrawn_by_no_file(start_api, tmp_path):
+    first, second = start_api(), start_api(home=tmp_path / "second")
+    first.send(users=[{"user_id": "c", "personalise": False}])
+    (tmp_path / "users.csv").write_text("user_id,Personalize\na,no\nb,\nc,yes\n")
+    steps = [(first, "import", "users.csv"), (first, "export", "out.csv"), (second, "import", "out.csv")]
+    for server, command, name in steps:
+        done = server.run(command, "users", tmp_path / name)
+        assert done.returncode == 0, done.stderr
+    for server in (first, second):
+        assert [server.get(f"/users/{user}")["personalise"] for user in "abc"] == [False, True, False]
+
+
 def test_an_export_has_all_of_one_person_and_nothing_of_another(shop_server):
     server = shop_server
     server.send(interactions=[{"session_id": "s1", "item_id": "i190", "event_type": "view"}])

@@ -33,6 +33,7 @@ from multifr.store.training.snapshot import read_available
 from multifr.store.undo.history import add_import, complete_import
 from multifr.store.undo.key_sets import ADDED, LISTED
 from multifr.store.undo.undoing import finish_undo
+from multifr.store.users.preferences import set_preferences
 
 _LISTED = """
     SELECT count(*), count(DISTINCT id), count(DISTINCT id) FILTER (key IS NULL)
@@ -81,12 +82,14 @@ def store_workspace(
             raise NeedsConfirmation(effects)
         announce(effects)
         rated = workspace.run("SELECT 1 FROM events WHERE event_type = ? LIMIT 1", RATING)
+        objecting = [key for (key,) in workspace.run(_OBJECTING)]
         progress("Finishing", 0, None)
         overlap = Overlap(batch, workspace, staged.events)
         overlap.drop_so_far()
         with batch.reveal() as change:
             overlap.drop_the_rest(change.connection)
             apply_profiles(change.connection, batch.number)
+            set_preferences(change.connection, dict.fromkeys(objecting, False), change.position)
             if rated and min_value is not None:
                 remember_threshold(batch, change.connection, min_value)
             batch.touched.save(change.connection, batch.number)
@@ -113,6 +116,10 @@ def store_workspace(
 def outcome_of(effects: ImportEffects, kind: str) -> dict[str, Any]:
     """The part of a report that tells what was stored."""
     return {"stored": asdict(effects), "outcome": list(effects.in_words(kind, is_done=True))}
+
+
+# An old file must not withdraw an objection that was made since, so a file can only make one.
+_OBJECTING = "SELECT key FROM members JOIN keys USING (side, id) WHERE NOT personalise"
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ _TABLES = """
     CREATE TABLE members (
         side TEXT, id TEXT, timestamp DOUBLE, title TEXT, description TEXT, vector TEXT, created_at DOUBLE,
         offered BOOLEAN, in_stock BOOLEAN, listed BOOLEAN DEFAULT true, first_seen DOUBLE, deleted BOOLEAN,
-        metadata TEXT);
+        metadata TEXT, personalise BOOLEAN);
     CREATE TABLE numbers (id TEXT, name TEXT, value DOUBLE);
     CREATE TABLE labels (side TEXT, attribute TEXT, id TEXT, timestamp DOUBLE, label TEXT, folded TEXT);
 """
