@@ -57,6 +57,7 @@ def test_the_budget_bounds_both_measures_and_is_spent(market, budget):
     assert exposure_gini(fair) < exposure_gini(plain) - 1.2 * budget
 
 
+@pytest.mark.slow
 def test_held_out_hits_correct_chances_that_are_too_flat():
     market = plant(inflation=0.5)
     assert kept(market, *third_pass(market, inflation=0.5)).min() > 0.935
@@ -118,6 +119,7 @@ def test_under_shown_items_get_more_hits_and_the_card_and_the_preview_say_how_ma
     assert np.mean(market.model.head == ~under) > 0.97
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("erased", [False, True])
 def test_a_model_of_an_earlier_rule_is_calibrated_again(market, erased):
     curve = replace(market.model.curve, betas=9 * market.model.curve.betas, losses=market.model.curve.losses / 3)

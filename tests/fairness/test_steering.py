@@ -66,6 +66,7 @@ def test_category_pages_spread_their_own_exposure_within_the_budget(market):
     assert np.mean([ranked.utility_kept for ranked in fair]) > 0.94
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("day", [0, 1500])
 @pytest.mark.parametrize("probes", [1, 2, 5])
 def test_a_night_of_probes_winds_nothing_up(market, day, probes):

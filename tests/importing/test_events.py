@@ -153,6 +153,7 @@ def test_a_guest_who_has_been_joined_over_http_is_that_user_in_a_file_too(store,
     assert stored(store, "user_key") == [(0,), (0,), (1,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows_per_step", [3, 1000])
 def test_equal_rows_all_count_and_only_once_wherever_a_step_ends(store, load, monkeypatch, rows_per_step):
     monkeypatch.setattr(batch, "_ROWS_PER_STEP", rows_per_step)

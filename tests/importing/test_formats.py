@@ -262,6 +262,7 @@ IDS = st.text("ab07/ë日 ,;|\"\t\\'", max_size=8).map(lambda middle: f"x{middle
 few_examples = settings(max_examples=25)
 
 
+@pytest.mark.slow
 @few_examples
 @given(
     st.lists(st.tuples(IDS, IDS, st.datetimes(datetime(1950, 1, 1), datetime(2100, 1, 1))), min_size=1, max_size=6),
@@ -274,6 +275,7 @@ def test_whatever_a_csv_writer_writes_comes_back(read, rows, separator):
     assert [event[:3] for event in read(written.getvalue(), encoding="utf-8").events] == expected
 
 
+@pytest.mark.slow
 @few_examples
 @given(st.integers(0, len(CLEAN)), st.binary(max_size=6), st.integers(0, 12))
 def test_damage_is_read_or_refused_but_never_crashes(read, place, inserted, removed):

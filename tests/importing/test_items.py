@@ -55,6 +55,7 @@ def test_an_upsert_keeps_the_fields_that_it_leaves_out(store, catalogue):
     assert not any(catalogue()["a"][field] for field in FIELDS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "options"),
     [

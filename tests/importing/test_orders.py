@@ -16,6 +16,7 @@ def export(*rows):
     return "order_id,customer_id,sku,revenue,date\n" + "".join(f"{row}\n" for row in rows)
 
 
+@pytest.mark.slow
 def test_two_equal_lines_are_two_under_any_time_near_the_checkouts(store, load):
     send(store, LINE, LINE)
     for time in ("2024-01-31T22:15:07", "2024-01-31T22:19:00", "2024-01-31", "2024-02-01"):
@@ -47,6 +48,7 @@ def test_the_first_revenue_stays_and_a_line_is_paired_with_the_one_most_like_it(
     assert stored(store, "revenue") == [(4,), (10,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("customer", ["", "ann"])
 @pytest.mark.parametrize("time", [PAID_AT, None])
 def test_a_guests_checkout_counts_once_and_logs_nobody_in(store, load, customer, time):

@@ -9,6 +9,7 @@ from multifr.store.imports import workspace as spaces
 USERS, ROWS = 400_000, 800_000
 
 
+@pytest.mark.slow
 def test_events_are_sorted_in_less_memory_than_they_and_their_ids_take(monkeypatch):
     monkeypatch.setattr(spaces, "_LEAST_MEMORY", 44_000_000)
     with spaces.open_workspace() as workspace:

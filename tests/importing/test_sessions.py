@@ -36,6 +36,7 @@ def pasts(store):
     return {user: " ".join(sorted(theirs)) for user, theirs in found.items()}
 
 
+@pytest.mark.slow
 def test_a_file_joins_guests_from_anywhere_and_they_are_erased_with_their_users_for_good(store, load):
     files = visits(",V5,i1", ",V5,i2", ",V6,i2", ",V1,i1"), visits("dora,V5,i3", "emil,V7,i3", ",V1,i1", "ann,V1,i2")
     send(store, session_id="V7", item_id="i9")
@@ -63,6 +64,7 @@ def test_a_shared_sessions_past_is_the_first_users_and_an_old_file_does_not_take
     assert pasts(store) == {"cy": "i1 i2 i3", "bo": "i0 i4 i5 i6", "di": "i7 i8"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ann_is_first", [False, True])
 @pytest.mark.parametrize("file", [visits(",s,i1"), "session_id,item_id\ns,i1\n"], ids=["dated", "undated"])
 def test_a_guests_file_that_comes_again_gives_nothing_to_the_sessions_next_user(store, load, file, ann_is_first):
@@ -140,6 +142,7 @@ def test_what_follows_an_erasure_in_the_same_session_is_a_guests(store, load):
     assert pasts(store) == {"~s": "i2"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_file", [True, False])
 @pytest.mark.parametrize(
     ("known", "later", "expected"),

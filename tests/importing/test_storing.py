@@ -92,6 +92,7 @@ def test_returns_cancel_purchases_also_of_an_earlier_file(store, load):
     assert take_snapshot(store.records).data.seen.nnz == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("event_ids", [False, True])
 def test_a_corrected_threshold_corrects_what_is_stored(store, load, event_ids):
     ratings = "user,item,rating,event_id\n" + "".join(f"ann,i{n},{n},{n if event_ids else ''}\n" for n in range(1, 6))
@@ -247,6 +248,7 @@ def test_a_file_of_users_that_was_dated_ahead_does_not_bring_one_back(store, loa
     assert load_ann(3600).new_users == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "after"),
     [("Storing users", 0), ("Storing interactions", 0), ("Storing interactions", 2), ("Finishing", 0)],

@@ -44,6 +44,7 @@ def test_an_item_may_have_a_description_and_no_vector(load, catalogue, content, 
     assert catalogue()["P1"].items() >= {"description": description, "vector": None}.items()
 
 
+@pytest.mark.slow
 def test_any_fields_of_items(store, load):
     for number, names, rows in files(ITEM):
         rows = [{"item_id": f"{number}-{place}"} | row for place, row in enumerate(rows)]
@@ -56,6 +57,7 @@ def test_any_fields_of_items(store, load):
             assert imported | {"item_id": 0, "first_seen": 0} == sent | {"item_id": 0, "first_seen": 0}, names
 
 
+@pytest.mark.slow
 def test_any_fields_of_users(store, load):
     for number, names, rows in files(USER):
         rows = [{"user_id": f"{number}-{place}"} | row for place, row in enumerate(rows)]

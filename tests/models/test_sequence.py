@@ -123,10 +123,12 @@ def test_it_learns_what_takes_two_items_to_predict(fitted):
     assert hit_rate(fitted.model, rings()) > 0.95
 
 
+@pytest.mark.slow
 def test_a_sampled_softmax_learns_it_too():
     assert hit_rate(fit(from_rows(rings()), replace(PLAN, negatives=16, steps=160), cpu()).model, rings()) > 0.9
 
 
+@pytest.mark.slow
 def test_it_learns_it_in_a_gpus_half_precision(monkeypatch):
     autocast = torch.autocast
     monkeypatch.setattr(torch, "autocast", lambda device, dtype, enabled: autocast(device, dtype))

@@ -75,6 +75,7 @@ def neighbours_of(signal):
     return dense
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(CUTS)
 def test_every_signal_counts_all_ranks_users(monkeypatch, cuts):

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -40,6 +41,7 @@ def test_an_item_s_standing_is_that_of_reading_its_events_in_turn(story):
     assert standing(History.of_events(events_of(story))) == (liked, done, rejected)
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(STORIES, st.integers(0, 9))
 def test_it_does_not_matter_where_training_fell_among_the_events(story, cut):

@@ -29,6 +29,7 @@ def state(scorer):
     return np.concatenate([features(scorer, kind, user, WIDER) for kind in kinds for user in users])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("listed", "at_once"), [(10**6, 10**6), (0, 10**6), (0, 100)])
 def test_it_counts_what_fitting_on_the_events_would(monkeypatch, listed, at_once):
     monkeypatch.setattr(pairs, "_LISTED_EVENTS", listed)

@@ -71,6 +71,7 @@ async def following(store):
         await live.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("packed", [False, True])
 def test_an_erased_id_stops_at_once_and_comes_back_as_somebody_new(trained_home, tmp_path, monkeypatch, packed):
     monkeypatch.setattr(stored_ids, "MAX_BATCH", 0 if packed else 100)

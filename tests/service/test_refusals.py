@@ -114,6 +114,7 @@ def test_without_a_key_the_service_will_not_listen_beyond_loopback(shop_server):
     assert "Set MULTIFR_API_KEY" in result.stderr
 
 
+@pytest.mark.slow
 def test_with_a_key_every_route_that_holds_data_needs_it(start_api):
     server = start_api(api_key="a-key-for-this-test-only")
     paths = server.get("/openapi.json")["paths"]

@@ -121,6 +121,7 @@ def test_a_bad_rule_is_refused_by_name(server, query):
         assert reply.status_code == 422 and reply.json()["detail"].startswith(query.partition("=")[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rules", "outside"),
     [
