@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Row, Select, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, Select, delete, exists, func, insert, select, update
 
 from multifr.data.arrays import NO_ITEMS, Ints
 from multifr.data.event_types import NOT_RULING_OUT
@@ -26,7 +26,7 @@ from multifr.store.schema import changes, interactions, joined_sessions, rewritt
 
 # Another process's first list may be a little older than the first that has arrived.
 _SLACK_SECONDS = 5
-_EVENT, _JOIN = interactions.c, joined_sessions.c
+_EVENT, _JOIN, _REWRITTEN = interactions.c, joined_sessions.c, rewritten_users.c
 
 _SAME = interactions.alias("same")
 _FIRST_BATCH = select(func.min(_SAME.c.batch + 0)).where(
@@ -104,8 +104,8 @@ class EventFollower:
 
 def _rewritten(after: int, upto: int) -> Select[int]:
     """Not guests who have expired: their events are gone, but did happen."""
-    known = select(users.c.key).join(rewritten_users, rewritten_users.c.user_key == users.c.key)
-    return known.where(rewritten_users.c.position.between(after + 1, upto))
+    known = exists().where(users.c.key == _REWRITTEN.user_key)
+    return select(_REWRITTEN.user_key).where(known, _REWRITTEN.position.between(after + 1, upto))
 
 
 def _may_be_feedback(since: float) -> ColumnElement[bool]:
@@ -115,7 +115,7 @@ def _may_be_feedback(since: float) -> ColumnElement[bool]:
 
 def _follow_events(turn: Turn, records: Connection, keys: list[int], after: int, upto: int, since: float) -> None:
     """These users' new events, and all those of the rewritten. Where an item's differ, its feedback is noted anew."""
-    rewritten = records.scalars(_rewritten(after, upto).where(one_of(records, users.c.key, keys))).all()
+    rewritten = records.scalars(_rewritten(after, upto).where(one_of(records, _REWRITTEN.user_key, keys))).all()
     batch, revealed = _EVENT.batch + 0, select(changes.c.batch)
     new = batch.in_(revealed.where(changes.c.position.between(after + 1, upto)))
     old = one_of(records, _EVENT.user_key, rewritten) & visible(interactions)
