@@ -17,7 +17,7 @@ from multifr.importing.movielens import read_movielens
 from multifr.settings import Settings
 from multifr.store.store import Store
 
-_RAISE, _BUDGET = 1.15, 0.1
+_RAISE, _BUDGET = 1.25, 0.1
 _SHOWN_ITEMS = 10
 _CRAWLERS = 0.25
 
