@@ -1,7 +1,5 @@
 """The Import page in real Chromium, on a phone."""
 
-import os
-
 import pytest
 from playwright.sync_api import expect
 
@@ -12,15 +10,6 @@ pytestmark = pytest.mark.slow
 ORDERS = "who,sku,date,Country/Region,event_id\n" + "".join(
     f"u{row % 6},i{row % 4},2024-01-{row + 1:02},{'DE' if row % 2 else 'FR'},e{row}\n" for row in range(12)
 )
-
-
-def shot(page, name):
-    if folder := os.environ.get("SHOTS"):
-        page.screenshot(path=f"{folder}/{name}-narrow.png", full_page=True)
-        page.set_viewport_size({"width": 1200, "height": 900})
-        page.emulate_media(color_scheme="light")
-        page.screenshot(path=f"{folder}/{name}-wide.png", full_page=True)
-        page.set_viewport_size(PHONE["viewport"])
 
 
 def lose_the_reply(route):
@@ -39,7 +28,6 @@ def test_a_file_is_corrected_mended_stored_without_a_reply_and_undone(browser, s
         expect(page.get_by_role("region", name="The file’s first rows")).to_contain_text("2024-01-02")
         expect(page.get_by_label("--item-col")).to_have_value("sku")
         page.get_by_label("--user-col").select_option("who")
-        shot(page, "1")
 
         path.write_text(ORDERS + ORDERS.splitlines()[1] + "\n")
         press(page, "Read it again")
@@ -50,7 +38,6 @@ def test_a_file_is_corrected_mended_stored_without_a_reply_and_undone(browser, s
         page.get_by_role("group", name="groups of users").get_by_label("Country/Region").check()
         press(page, "Read it again")
         expect(data).to_contain_text("Users fall into 2 groups")
-        shot(page, "2")
 
         page.route("**/imports?*name=*", lose_the_reply)
         press(page, "Import")
@@ -61,7 +48,6 @@ def test_a_file_is_corrected_mended_stored_without_a_reply_and_undone(browser, s
         expect(page.locator(".imports .badge")).to_have_text("Stored")
         expect(data).to_contain_text("12 interactions, 6 users and 4 items")
         page.get_by_role("button", name="Undo: orders.csv").click()
-        shot(page, "3")
         press(page, "Undo this import")
         expect(page.locator(".imports")).to_contain_text("Removed 12 interactions, 6 users, 4 items.")
         expect(data).to_contain_text("0 interactions, 0 users and 0 items")
@@ -79,10 +65,8 @@ def test_a_catalogue_is_recognised_and_retires_most_items_only_once_that_is_conf
         press(page, "Read it again")
         press(page, "Import")
         expect(page.locator("#data .status.bad-text")).to_contain_text("Tick the box")
-        shot(page, "4")
         page.get_by_label("Yes, take 2 items off sale").check()
         press(page, "Import")
         expect(page.locator(".imports")).to_contain_text(name)
-        shot(page, "5")
         assert fits_the_screen(page)
     assert [item["available"] for item in server.get("/items")["items"]] == [True, False, False]

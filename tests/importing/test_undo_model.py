@@ -3,7 +3,6 @@
 The model is the same store, emptied and given only the other writes.
 """
 
-import os
 import random
 from contextlib import suppress
 
@@ -129,7 +128,7 @@ def undo(store, import_id, chance):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("UNDO_SEEDS", "3").split())))
+@pytest.mark.parametrize("seed", range(3))
 def test_undone_imports_leave_what_the_other_writes_would_have_made(store, seed):
     chance = random.Random(seed)
     world = [(chance.choice(USERS), chance.choice(ITEMS)) for _ in range(7)]
