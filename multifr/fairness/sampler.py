@@ -199,7 +199,9 @@ class Sampler:
         band = bisect_left(self._band_ends, query.history_length) if first_page and not narrowed else BANDS
         strength = self.strengths[group][band]
         # Targets cost some bands more than their part of the budget, so the others must make up for it.
-        correction = self.corrections[group, band == BANDS if steering else band, stratum]
+        # Lists with a context have chances of another shape, so that one strength would cost them far more.
+        kind = "context" if len(query.context) else band == BANDS if steering else band
+        correction = self.corrections[group, kind, stratum]
         bounds = steering.bounds(query, ledger, ranks.cumulative) if steering else kernel.NO_BOUNDS
         temperature, members = self._policy.temperature, steering.members if steering else kernel.NO_MEMBERSHIPS
         if query.hit_ranks is not None:

@@ -82,7 +82,10 @@ def test_two_machines_train_one_version_and_a_killed_one_costs_a_retry(
         for name, array in flatten(one.timelines).items():
             np.testing.assert_array_equal(getattr(two.timelines, name), array, strict=True)
         scores = [(each.factors.users @ each.factors.items.T).ravel() for each in (one, two)]
-        assert np.corrcoef(scores)[0, 1] > 0.95
+        assert np.corrcoef(scores)[0, 1] > 0.95, (
+            server.get(f"/models/{alone['version']}")["backbone"],
+            card["backbone"],
+        )
         for user in list(shop.HISTORIES)[::20]:
             assert server.get(f"/recommend/{user}")["model_version"] == card["version"]
 
