@@ -181,10 +181,11 @@ def test_a_target_is_judged_on_the_open_lists_whatever_narrowed_ones_are_served(
         server.listed(f"new-{user}", filter="provider:indie")
         server.post("/recommend", {"history": [], "filter": ["provider:chain"]})
         server.post("/rank", {"user_id": f"other-{user}", "item_ids": chain[user : user + 40]})
-        mixed.append(server.listed(f"aisle-{user}", filter="aisle:aisle-0"))
+        mixed.append(server.listed(f"u{user + 100}", filter="aisle:aisle-0"))
     audit = server.get("/audit/fairness")
     (target,) = audit["targets"]
     assert (audit["lists"], target["open"]["lists"], target["narrowed"]["lists"]) == (500, 100, 100)
+    assert target["newcomers"]["lists"] == 0
     for stratum, lists in (("open", opened), ("narrowed", mixed)):
         assert target[stratum]["share"] == pytest.approx(
             outside.exposure_shares(lists, provider.get)["indie"], abs=1e-6

@@ -90,7 +90,7 @@ def test_a_page_has_no_item_twice_and_each_row_is_an_open_list_of_its_own(server
     assert len({item for row in rows for item in ids(row)}) == 150 and len({row["request_id"] for row in rows}) == 5
     assert {row["user_id"] for row in rows} == {visitor.get("user_id")}
     target = next(each for each in server.get("/audit/fairness", placement=name)["targets"])
-    assert (target["open"]["lists"], target["narrowed"]["lists"]) == (5, 0)
+    assert (target["open" if "user_id" in visitor else "newcomers"]["lists"], target["narrowed"]["lists"]) == (5, 0)
     more = server.post("/page", visitor | {"rows": [{"k": 30}, {"k": 30, "cursor": rows[0]["next_cursor"]}]})["rows"]
     assert len({*ids(rows[0]), *ids(more[0]), *ids(more[1])}) == 90 and more[1]["items"][0]["rank"] == 31
 
