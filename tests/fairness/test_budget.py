@@ -46,6 +46,16 @@ def exposure_gini(lists):
     return spread(padded(lists, 20), CATALOGUE.available)["exposure_gini"]
 
 
+def test_lists_with_a_context_keep_the_budget_by_themselves(market):
+    sampler, home = market.sampler(), market.traffic(1200)
+    beside = market.traffic(400, seed=1, context=KEYS[:1])
+    for _, chances in (request.scored for request in beside):
+        chances[chances > 0] *= 0.05
+    mixed = [each for place, last in enumerate(beside) for each in (*home[3 * place : 3 * place + 3], last)]
+    losses = 1 - np.array([sampler.draw([each])[0].utility_kept for each in mixed]).reshape(-1, 4)[200:]
+    assert 0.025 < losses[:, :3].mean() < 0.055 and losses[:, 3].mean() < 0.055
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("budget", [0.02, 0.05, 0.15])
 def test_the_budget_bounds_both_measures_and_is_spent(market, budget):
