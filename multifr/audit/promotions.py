@@ -9,6 +9,7 @@ import numpy as np
 from multifr.audit.replies import PromotionReport
 from multifr.audit.view import Part, View, total
 from multifr.audit.words import percent
+from multifr.data.arrays import Floats
 from multifr.fairness.changes import describe_promotion
 from multifr.fairness.merchandising import promoted_keys
 from multifr.fairness.policy import Promotion
@@ -27,7 +28,7 @@ def promotions(view: View) -> list[PromotionReport]:
     keys = view.context.store.records.fetch(keys_of_items, {i for policy in policies.values() for i in policy.item_ids})
     cuts = [window.start, *sorted({t for each in every for t in each.period if window.start < t < window.end}), inf]
     periods = view.parts_between(cuts) if len(cuts) > 2 else [view.parts]
-    covered, got = defaultdict[str, list[Part]](list), defaultdict(lambda: np.zeros(TallyKind.ITEMS.width))
+    covered, got = defaultdict[str, list[Part]](list), defaultdict[str, Floats](lambda: np.zeros(TallyKind.ITEMS.width))
     for (start, _), parts in zip(pairwise(cuts), periods, strict=True):
         for part in parts:
             for each in policies[part.segment.revision].promotions:

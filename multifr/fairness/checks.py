@@ -61,7 +61,7 @@ def check_facts(policy: Policy, facts: ItemFacts, before: Policy) -> None:
         for item_id in (each for each in promotion.item_ids or () if each not in known):
             raise InvalidInput(f"promotions[{number}].item_ids: there is no item {item_id!r}. Add it with POST /items.")
     names = facts.numbers.by_name
-    known = {*names, *(fold(each.value) for each in (before, *before.arms) if each.value)}
+    known = {*names, *(fold(value) for value in (before.value, *(arm.value for arm in before.arms)) if value)}
     for field, value in [("value", policy.value), *((f"value of arm '{a.name}'", a.value) for a in policy.arms)]:
         if value and fold(value) not in known:
             remedy = f"Use one of: {', '.join(names)}" if names else "Send it in `numbers` with POST /items"

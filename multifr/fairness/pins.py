@@ -45,8 +45,9 @@ def _best_of(promoted: Promoted, query: ListQuery, count: int) -> list[int]:
     inside = np.flatnonzero(promoted.members.take(keys) & (worth >= 0))
     keys, worth = keys[inside], worth[inside]
     if promoted.promotion.item_ids:
-        keys = promoted.ordered[np.isin(promoted.ordered, keys)]
-        worth = np.arange(len(keys), 0, -1, np.float32)
+        eligible = set(keys.tolist())
+        keys = np.array([key for key in promoted.ordered.tolist() if key in eligible], np.int32)
+        worth = np.arange(len(keys), 0, -1, dtype=np.float32)
     return list(keys[kernel.plain_order(keys, worth, count, *limits_of(query.max_per))].tolist())
 
 
@@ -54,7 +55,9 @@ def _without(query: ListQuery, pins: Sequence[Pin]) -> ListQuery:
     if not pins:
         return query
     (keys, worth), items = query.scored, np.array([pin.item for pin in pins], np.int32)
-    scored = Scored(keys, np.where(np.isin(keys, items), np.float32(INELIGIBLE), worth))
+    scored = Scored(keys, worth.copy())
+    for item in items:
+        scored.chances[keys == item] = INELIGIBLE
     return replace(query, scored=scored, max_per=query.max_per and query.max_per.after(items))
 
 
@@ -91,7 +94,7 @@ def draw_around(
     def draw(asked: ListQuery) -> tuple[Ints, Floats, float, float, bool, int, float]:
         first = np.ascontiguousarray(ranks[:, : asked.k])
         keys, worth = np.ascontiguousarray(asked.scored.keys, np.int32), np.ascontiguousarray(asked.scored.chances)
-        return kernel.draw(keys, worth, first, items, members, bounds, *limits_of(asked.max_per), unbooked)  # type: ignore[no-any-return]
+        return kernel.draw(keys, worth, first, items, members, bounds, *limits_of(asked.max_per), unbooked)
 
     def price(item: int) -> float:
         own = slice(members.starts[item], members.starts[item + 1])

@@ -275,7 +275,10 @@ def _plain_ranks(items: Ints, query: ListQuery, pins: Sequence[Pin] = ()) -> Int
 
 
 def _places(items: Ints, keys: Ints) -> Ints:
-    """Where each item is among the distinct keys."""
+    """Where each item is among the distinct keys. Those of a small catalogue are sorted."""
+    places = keys.searchsorted(items)
+    if (places < len(keys)).all() and (keys[places] == items).all():
+        return places
     found = np.flatnonzero(np.isin(keys, items))
     by_key = found[np.argsort(keys[found])]
     return by_key[np.searchsorted(keys[by_key], items)]

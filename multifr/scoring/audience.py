@@ -42,4 +42,5 @@ def _nearness(items: Ints, offsets: Ints, alike: Ints) -> Floats:
     """By user: their events on these items. The first items count most, and so do the user's latest events."""
     events, order = np.flatnonzero(np.isin(items, alike)), np.argsort(alike)
     owners, places = offsets.searchsorted(events, "right") - 1, order[alike[order].searchsorted(items[events])]
-    return np.bincount(owners, ((1 + places) * (offsets[owners + 1] - events)) ** -0.5, len(offsets) - 1)
+    weights = ((1 + places) * (offsets[owners + 1] - events)) ** -0.5
+    return np.bincount(owners, weights, len(offsets) - 1).astype(np.float32)

@@ -63,7 +63,7 @@ class Hits:
             if query.explain:
                 reasons = {"signal": "search", "text": _UNKNOWN_WORDS, "because_of": [], "moved_by_fairness": 0}
                 entry["reasons"] = reasons = entry.get("reasons", reasons)
-                reasons["plain_rank"] = rank + reasons["moved_by_fairness"]  # type: ignore[operator]
+                reasons["plain_rank"] = rank + reasons["moved_by_fairness"]
             entry["rank"] = rank
         entries[:] = others
         return np.full(self._shown_before + len(unknown), UNKNOWN_HIT, np.int32)

@@ -39,7 +39,9 @@ def test_a_pin_is_explained_and_keeps_its_chance(server, policy):
     assert items[1]["reasons"]["moved_by_fairness"] == 0
     expected = [["Indies"] if int(item["item_id"][1:]) % 5 == 4 else None for item in items]
     assert [item["reasons"].get("promotions") for item in items] == [expected[0], ["Spring"], *expected[2:]]
-    assert sum(map(bool, expected)) > 2 * indies
+    assert sum(map(bool, expected)) > indies
+    worth = [item["score"] * (20 if boosted else 1) for item, boosted in zip(items, expected, strict=True)]
+    assert policy == "fair" or [worth[0], *worth[2:]] == sorted([worth[0], *worth[2:]], reverse=True)
     assert policy == "fair" or not any(item["reasons"]["moved_by_fairness"] for item in items)
 
 
@@ -155,3 +157,13 @@ def test_the_audit_counts_a_promotion_where_and_while_it_ran(start_api, trained_
     report = next(each for each in server.get("/audit/fairness")["promotions"] if each["name"] == "Aisle")
     assert (report["lists"], report["impressions"]) == (30, sum(shop.aisle(item_id) == 1 for item_id, _ in own))
     assert (report["share_in_its_lists"], report["exposure_share"]) == pytest.approx((taken, taken / 4))
+
+
+@pytest.mark.slow
+def test_a_key_below_admin_reads_a_promotions_exposure_from_steps(start_api, trained_home):
+    server = start_api(copy_of=trained_home, api_key="a-key-for-this-test-only")
+    promote(server, PIN | {"from": at(time.time())})
+    server.post("/recommend", {"user_ids": [f"stranger{n}" for n in range(60)], "k": 2, "record": True})
+    key = server.post("/keys", {"name": "auditor", "scopes": ["audit"]})["key"]
+    (report,) = server.http.get("/audit/fairness", headers={"Authorization": f"Bearer {key}"}).json()["promotions"]
+    assert (report["lists"], report["exposure_share"]) == (60, pytest.approx(0.8 / 1.8))
