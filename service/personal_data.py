@@ -71,4 +71,4 @@ def _export(runtime: Runtime, response: Response, stored_id: str, **name: str) -
         scoring = serving.model.scoring
         stored["vector"] = next((row.tolist() for row in scoring.factors.users[scoring.users == key]), None)
     response.headers["Cache-Control"] = "no-store"
-    return PersonalData(**name, **stored, lists=lists)
+    return PersonalData.model_validate(name | stored | {"lists": lists})

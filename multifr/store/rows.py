@@ -202,7 +202,7 @@ class User(Profile):
         default_factory=dict, description="One label per attribute. Those left out stay; null removes one, or all."
     )
     personalise: StrictBool | None = Field(
-        None, description="False gives them lists without profiling, and keeps them out of audiences."
+        default=None, description="False gives them lists without profiling, and keeps them out of audiences."
     )
 
     @field_validator("groups")
