@@ -187,6 +187,7 @@ def test_a_list_tells_of_no_other_number_name_or_score(api, browser):
             assert not re.search("margin|score|reasons|deal", reply.text)
     for body in ({"user_ids": ["u1"]}, {"user_ids": []}, {"history": ["i1"]}):
         assert browser.call("/recommend", body, "u1").status_code == 403
+    assert browser.call("/rank", {"session_id": "s", "item_ids": ["i1"], "scores": [1]}).status_code == 403
     strict = Browser(api, numbers=["weight"], attributes=["Aisle"])
     refusals = [
         *browser.lists({"session_id": "s"}, filter=["nil:x"]),
@@ -229,6 +230,7 @@ def test_events_create_no_item_and_take_no_id_from_the_shop(api, browser):
     assert browser.send(*[VIEW] * 101).status_code == 422 and browser.send(*[VIEW] * 2000).status_code == 413
 
 
+@pytest.mark.slow
 def test_made_up_placements_leave_room_for_the_shops(start_api, trained_home):
     api = start_api(copy_of=trained_home, api_key="admin")
     browser = Browser(api)
