@@ -115,13 +115,14 @@ class ImpressionsBench:
                         reported[items] += 1
         # A replica writes its part of the log before it audits.
         audit = [server.get("/audit/fairness") for server in servers][-1]
+        target, producer = audit["targets"][0], audit["producer"]
         figures = {
             "floor": traffic.floor,
             "people got": got[::4].sum() / got.sum(),
             "reported": reported[::4].sum() / reported.sum() if traffic.seen else np.nan,
-            "audit": audit["targets"][0]["share"],
+            "audit": (target["newcomers"] if traffic.first_time else target)["share"],
             "people's Gini": gini(got),
-            "audit's Gini": audit["producer"]["exposure_gini"],
+            "audit's Gini": (producer if traffic.seen else producer["known_visitors"])["exposure_gini"],
         }
         return pd.Series(figures)
 
