@@ -486,6 +486,7 @@ def _draw(
     ),
     cache=True,
 )
+@fingerprinted
 def _rebook(
     listed: Ints,
     changes: Floats,
