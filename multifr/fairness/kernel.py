@@ -498,6 +498,7 @@ def _book(
     ),
     cache=True,
 )
+@fingerprinted
 def _rebook(
     listed: Ints,
     changes: Floats,
