@@ -1,13 +1,12 @@
 """Segment's track and batch calls. They give the events that an import of the same messages gives."""
 
-import re
 from typing import Annotated, Any
 
 import structlog
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field, ValidationError
 
-from multifr.data.event_types import MEANINGS, PURCHASE, RETURN, UNDOING_WORDS, stored_type
+from multifr.data.event_types import MEANINGS, PURCHASE, RETURN, stored_type
 from multifr.errors import InvalidInput
 from multifr.service.data import Interactions, post_interactions
 from multifr.service.routing import needs
@@ -47,9 +46,9 @@ class SegmentMessage(BaseModel):
         """One for each product. A message that names none says nothing about the catalogue."""
         said, kind = self.properties or SegmentProperties(), stored_type(self.event)
         products = [each for each in said.products or [said] if self.type == "track" and (each.product_id or each.sku)]
-        # Any other type that is not known counts as liked.
-        if products and kind not in MEANINGS and (not kind or re.search(UNDOING_WORDS, kind)):
-            raise InvalidInput(f"event: {self.event!r} is not understood. Use a name of Segment's e-commerce spec.")
+        # It would count as a purchase.
+        if products and (not kind or kind not in MEANINGS):
+            raise InvalidInput(f"event: {self.event!r} has no known meaning, such as 'Product Viewed' has.")
         return [
             Interaction.model_validate(
                 {

@@ -87,10 +87,12 @@ def _signals(card: dict[str, Any]) -> list[SignalInUse]:
 
 
 def _of_signals(signals: list[SignalInUse]) -> Iterator[str]:
-    yield "We estimate the chance that you will choose each item, and show the likelier ones first."
+    yield "We estimate the chance that you will choose each item. Likelier ones come first, except as said below."
     for signal in signals:
         if signal.importance is None:
             yield f"{signal.description}."
+        elif signal.importance < 0.01:
+            yield f"{signal.description}: under 1% of the importance."
         else:
             yield f"{signal.description}: {percent(signal.importance)} of the importance."
     if any(signal.importance for signal in signals):
@@ -128,7 +130,8 @@ def _of_payment(policy: Policy) -> Iterator[str]:
     for rule in weighted:
         yield f"Share of exposure for {rule}. The shop sets these weights, and they may reflect what sellers pay."
     for value in sorted(map(str, values)):
-        yield f"An item's chance can be multiplied by its {value}, so that items which bring the shop more rank higher."
+        whose = "Each item's" if value == policy.value else "In a test, each item's"
+        yield f"{whose} chance is multiplied by its {value}, so items that bring the shop more rank higher."
     if not weighted and not values:
         yield "No paid weights are set, and an item's price or margin does not move it up."
 

@@ -22,40 +22,24 @@ from multifr.importing.reading import read_file
 from multifr.importing.report import Reading
 from multifr.settings import Settings
 from multifr.store.database import Database
+from multifr.store.entities.members import ITEMS, USERS, stored_attributes
 from multifr.store.imports.batch import Progress
 from multifr.store.imports.effects import ImportEffects, NeedsConfirmation, Stored
 from multifr.store.imports.keys import stored_share
 from multifr.store.imports.storing import outcome_of, preview_workspace, store_workspace
 from multifr.store.imports.workspace import Workspace, open_workspace
+from multifr.store.items.contents import stored_numbers
 from multifr.store.migrate import current_revision
 from multifr.store.schema import RECORDS, changes
 from multifr.store.store import Store
 from multifr.store.undo.history import UNDO_DAYS
+from multifr.store.undo.key_sets import GROUPS, NUMBERS
 
 # The parts of a report that the history keeps. The others may quote a customer's row.
 _KEPT = {
-    "file",
-    "format",
-    "columns",
-    "unused_columns",
-    "file_rows",
-    "rows",
-    "skipped",
-    "users",
-    "guests",
-    "guests_rows",
-}
-_KEPT |= {
-    "items",
-    "groups",
-    "positive",
-    "returned",
-    "cancelled",
-    "orders",
-    "revenue",
-    "revenue_left_out",
-    "first_time",
-    "last_time",
+    *("file", "format", "columns", "unused_columns", "file_rows", "rows", "skipped", "users", "guests", "guests_rows"),
+    *("items", "groups", "positive", "returned", "cancelled", "orders", "revenue", "revenue_left_out"),
+    *("first_time", "last_time"),
 }
 
 
@@ -66,8 +50,8 @@ def import_file(
         with _session() as (workspace, progress):
             is_plain = options == Options(only_known=options.only_known)
             reading = read_export(path, kind, workspace) if is_plain else None
-            known = partial(_stored_share, workspace)
-            reading = reading or read_file(path, kind, options, workspace, partial(progress, "Reading"), known)
+            known, stored = partial(_stored_share, workspace), _stored_fields(workspace, kind)
+            reading = reading or read_file(path, kind, options, workspace, partial(progress, "Reading"), known, stored)
             if replace and not reading.rows:
                 raise InvalidInput(f"{reading.file} has no items, so it cannot replace the catalogue.")
             if dry_run:
@@ -132,6 +116,17 @@ def _stored_share(workspace: Workspace, side: str, ids: Sequence[str]) -> float:
         return 0
     with _records_as_they_are(workspace) as records:
         return stored_share(records, side, ids) if records else 0
+
+
+def _stored_fields(workspace: Workspace, kind: Kind) -> list[str]:
+    if kind == "interactions" or not Settings.load().has_data:
+        return []
+    with _records_as_they_are(workspace) as records:
+        if records is None:
+            return []
+        groups = records.fetch(stored_attributes, USERS if kind == "users" else ITEMS).values()
+        numbers = records.fetch(stored_numbers).values() if kind == "items" else ()
+    return [*(GROUPS + name for name in groups), *(NUMBERS + name for name in numbers)]
 
 
 def _preview(workspace: Workspace, progress: Progress, options: Options, replace: bool = False) -> ImportEffects | None:

@@ -7,7 +7,7 @@ from multifr.cli.terminal import MISSING, print_json, print_table, progress_bar,
 from multifr.errors import NotFound
 from multifr.settings import Settings
 from multifr.store.store import Store
-from multifr.store.undo.history import PastImport, list_imports
+from multifr.store.undo.history import PastImport, get_import, is_undone, list_imports
 from multifr.store.undo.undoing import undo_import
 
 _TIME = "%Y-%m-%d %H:%M"
@@ -36,9 +36,12 @@ def undo(import_id: str, as_json: bool) -> None:
         raise NotFound(f"There is no import {import_id!r}, and no data in {settings.home}. Check MULTIFR_HOME.")
     with Store.open(settings) as store, holding_signals() as stop, progress_bar("Undo") as advance:
         progress = stop.before(lambda stage, done, total: advance(done / total if total else 0, stage))
+        was_undone = is_undone(store.records.fetch(get_import, import_id))
         past = undo_import(store.records, import_id, progress)
     if as_json:
         print_json(to_jsonable_python(past))
         return
+    if was_undone:
+        return say(f"The import {past.import_id} was undone already.")
     for line in (f"The import {past.import_id} is undone.", *past.undo_outcome):
         say(line)

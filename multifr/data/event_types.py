@@ -47,24 +47,24 @@ NOT_RULING_OUT = tuple(name for name, known in MEANINGS.items() if not known.rul
 # The words of analytics tools, shop platforms and public data sets, without their punctuation.
 _OTHER_WORDS = {
     "view": "viewed pv pageview viewitem viewcontent viewproduct productview productviewed viewedproduct itemview "
-    "views detail detailview detailpageview productdetail",
+    "views detail detailview detailpageview productdetail productshared",
     "click": "clicks clicked clk selectitem productclick productclicked itemclick",
     "cart": "carts addtocart addedtocart addcart cartadd cartaddition addtobasket addtobag basket productadded "
-    "productaddedtocart begincheckout initiatecheckout checkoutstarted startedcheckout addpaymentinfo addshippinginfo",
+    "productaddedtocart begincheckout initiatecheckout checkoutstarted startedcheckout addpaymentinfo addshippinginfo "
+    "cartviewed cartshared checkoutstepviewed checkoutstepcompleted orderupdated wishlistproductaddedtocart",
     PURCHASE: "purchased purchasecomplete buy bought order ordered transaction sale ordercompleted orderedproduct "
     "placedorder checkoutcompleted ecommercepurchase kauf orders",
     "like": "liked fav favorite favourite favorited favourited wishlist addtowishlist productaddedtowishlist "
     "bookmark thumbsup upvote",
-    RATING: "rate rated",
+    RATING: "rate rated productreviewed",
     "dislike": "disliked thumbsdown downvote notinterested hide",
     RETURN: "returned refund refunded orderrefunded chargeback creditnote retoure refundedorder cancelledorder "
     "cancel cancelled canceled cancellation ordercancelled void voided storno storniert",
     "skip": "skipped",
-    IMPRESSION: "viewitemlist productlistviewed productimpression",
-    "remove_from_cart": "removefromcart removedfromcart productremoved productremovedfromcart",
+    IMPRESSION: "viewitemlist productlistviewed productlistfiltered productimpression",
+    "remove_from_cart": "removefromcart removedfromcart productremoved productremovedfromcart "
+    "productremovedfromwishlist",
 }
-# A type that is not known, but has one of these in it, must not pass for a like.
-UNDOING_WORDS = "cancel|refund|return|remov|annul|rembours|storn"
 _TYPE_OF_WORD = {word: name for name, words in _OTHER_WORDS.items() for word in (name, *words.split())}
 
 

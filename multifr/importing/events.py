@@ -3,7 +3,7 @@
 import math
 from datetime import UTC, datetime
 
-from multifr.data.event_types import MEANINGS, UNDOING_WORDS
+from multifr.data.event_types import MEANINGS
 from multifr.errors import InvalidInput
 from multifr.importing.names import COUNTS, bare, is_quantity, is_rating
 from multifr.importing.options import Options
@@ -148,7 +148,7 @@ class EventJudge:
         """A type that is not known counts as liked."""
         odd = f"""
             SELECT event_type, min(line) FROM parsed WHERE event_type NOT IN ({literals(MEANINGS)}) GROUP BY ALL
-            HAVING regexp_matches(event_type, '{UNDOING_WORDS}') ORDER BY 2 LIMIT 1"""
+            HAVING regexp_matches(event_type, 'cancel|refund|return|remov|annul|rembours|storn') ORDER BY 2 LIMIT 1"""
         for event_type, line in self._run(odd):
             raise InvalidInput(
                 f"{self._source.place(line)}: the type {event_type!r} in {self._column('event_type')} is not "

@@ -1,6 +1,6 @@
 """Writing the query for a file that came without one."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from multifr.data.event_types import stored_type
 from multifr.data.groups import fold
@@ -42,7 +42,11 @@ _SETTLED_BY = {field: {role} for role, field in FIELD_OF_ROLE.items()} | {
 
 
 class Layout:
-    def __init__(self, source: Source, kind: Kind, options: Options, known: Known) -> None:
+    def __init__(
+        self, source: Source, kind: Kind, options: Options, known: Known, stored: Collection[str] = ()
+    ) -> None:
+        """`stored` are the fields of the groups and numbers that the store has already."""
+        self._stored = stored
         self._source, self._kind, self._options = source, kind, options
         left_out = ignored(source.columns, options)
         self.platform = next((each for each in platforms_of(source.columns, left_out) if each.kind == kind), Platform())
@@ -79,6 +83,12 @@ class Layout:
         settled |= set(names.BEARINGS) if "available" in self.roles.named else set()
         by_names(self.roles, self._kind, settled)
         self._evidence.settle(self._kind, self._known, settled)
+        # Else a nightly file's new members would lack them, and its changes be lost.
+        taken, free = {*map(fold, [*self.roles.attributes, *self._given])}, self.roles.free
+        for field in self._stored:
+            named = [column for column in free if fold(column.name) == fold(field.partition(".")[2])]
+            if named and fold(field) not in taken and not (field == "numbers.price" and "price" in self.roles.of):
+                self.roles.attributes[field] = named[0]
 
     def query(self) -> str:
         if self._kind != "interactions":

@@ -4,7 +4,7 @@ The file becomes the table `file`. The layout's query makes `mapped` of it, whos
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -45,6 +45,7 @@ def read_file(
     workspace: Workspace,
     progress: Callable[[int, int], None] = lambda _rows, _total: None,
     known: Known = lambda _side, _ids: 0,
+    stored: Collection[str] = (),
 ) -> Reading:
     """`progress` is told how many rows have been read, and about how many there are. It leaves the workspace locked."""
     if options.decimal not in (None, ".", ","):
@@ -53,7 +54,7 @@ def read_file(
     reading = Reading(source.name, source.format, options.sql or "", skipped=source.skipped)
     objection = None
     if options.sql is None:
-        layout = Layout(source, kind, options, known)
+        layout = Layout(source, kind, options, known, stored)
         reading.query, objection, reading.notes = layout.query(), layout.objection(), layout.notes
         reading.format += f", as {layout.platform.name}" if layout.platform.name else ""
     try:

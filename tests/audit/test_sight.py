@@ -54,6 +54,7 @@ def test_targets_and_reports_count_the_tiles_that_were_reported(embedded_desk, e
     assert (target["narrowed"]["share"], target["narrowed"]["lists"]) == (share_of_small(narrowed), 64)
     exposure = outside.exposure(everything)
     assert audit["producer"]["exposure_gini"] == pytest.approx(outside.gini([exposure[each] for each in range(ITEMS)]))
+    assert audit["producer"]["slots"] == exposure.total()
     assert audit["producer"]["uniform"]["exposure_gini"] == pytest.approx(audit["producer"]["exposure_gini"], abs=0.03)
     words = "Exposure counts tiles seen. 80.0% of lists were reported."
     assert (audit["measure"], audit["reported_share"]) == ("seen", 0.8) and words in audit["findings"]

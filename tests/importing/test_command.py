@@ -14,7 +14,10 @@ from sqlalchemy import Engine, event, func, select
 from typer.testing import CliRunner
 
 from multifr.cli.app import app
+from multifr.settings import Settings
 from multifr.store import schema
+from multifr.store.entities.profiles import get_item
+from multifr.store.store import Store
 from tests.servers import environment, run_multifr, wait_for
 
 DOCS = Path(__file__).parents[2] / "docs/guides/import.md"
@@ -28,6 +31,17 @@ def multifr_import(tmp_path):
         return result.stdout
 
     return run
+
+
+@pytest.mark.slow
+def test_a_later_file_needs_no_option_for_stored_attributes_and_numbers(multifr_import, saved, tmp_path):
+    first = saved("sku,seller,margin,colour\na,Ann,1,red\n")
+    multifr_import("items", first, "--item-groups", "seller", "--numbers", "margin")
+    multifr_import("items", saved("sku,Seller,margin,colour\na,Bo,2,red\nb,Ann,3,blue\n"), "--replace")
+    with Store.open(Settings(home=tmp_path / "home")) as store:
+        found = [store.records.fetch(get_item, each) for each in "ab"]
+    expected = [({"seller": "Bo"}, {"margin": 2}), ({"seller": "Ann"}, {"margin": 3})]
+    assert [(item["groups"], item["numbers"]) for item in found] == expected
 
 
 def test_a_dry_run_shows_the_reading_and_stores_nothing(multifr_import, saved, tmp_path):

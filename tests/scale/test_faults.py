@@ -224,7 +224,7 @@ def test_another_worker_finishes_a_killed_trainers_job(cluster, moment):
         wait_until_all_serve(cluster, job["model_version"])
     assert registered(cluster) == before | {job["model_version"]}
     stored = {file["path"].partition("/")[0] for file in obstore.list(cluster.store.artifacts.remote).collect()}
-    assert set(flowing.served("model_version")) <= registered(cluster) == stored - {"snapshot"}
+    assert set(flowing.served("model_version")) <= registered(cluster) == stored - {"snapshot", "log"}
     assert flowing.statuses() == {200}
 
 

@@ -88,5 +88,6 @@ def test_evaluate_replays_the_stored_events_beside_simple_rules(start_api):
     server.send(interactions=ROWS)
     ran = server.run("evaluate", "--split", "replay", "--recipe", json.dumps(FAST_RECIPE))
     assert ran.returncode == 0 and "with repeats" in ran.stdout, ran.stderr
-    ndcg = {name: float(re.search(rf"{name}\s.*?(0\.\d+)", ran.stdout)[1]) for name in ("top_k", "fair", "trending")}
+    rows = {"top_k": "Plain top-k", "fair": "Multi-FR and prices", "trending": "[Tt]rending"}
+    ndcg = {name: float(re.search(rf"{row}\s.*?(0\.\d+)", ran.stdout)[1]) for name, row in rows.items()}
     assert ndcg["top_k"] > 2 * ndcg["trending"] and ndcg["fair"] > 0.9 * ndcg["top_k"]

@@ -9,6 +9,7 @@ MESSAGES = [
     WHO | {"event": "Product Added", "properties": {"product_id": "P1", "price": 10, "quantity": 2}},
     WHO | {"event": "Order Completed", "properties": {"order_id": "O1", "total": 45, "products": LINES}},
     WHO | {"event": "Order Refunded", "properties": {"order_id": "O1", "products": [LINES[1] | {"quantity": 1}]}},
+    WHO | {"event": "Cart Viewed", "properties": {"products": [{"product_id": "P4"}]}},
 ]
 MESSAGES = [
     each | {"messageId": f"m{day}", "timestamp": f"2025-03-0{day}T10:05:00Z"} for day, each in enumerate(MESSAGES, 1)
@@ -32,7 +33,7 @@ def test_calls_give_the_events_that_their_file_does_and_count_once(start_api, tm
     assert call("/v1/track", MESSAGES[0], key="wrong").status_code == 401
     assert call("/v1/track", MESSAGES[0]).json() == {"success": True, "accepted": 1, "rejected": []}
     for _ in range(2):
-        assert call("/v1/batch", {"batch": MESSAGES, "sentAt": "2025-03-09T00:00:00Z"}).json()["accepted"] == 5
+        assert call("/v1/batch", {"batch": MESSAGES, "sentAt": "2025-03-09T00:00:00Z"}).json()["accepted"] == 6
     assert events(sent) == events(imported)
     assert sum(revenue or 0 for *_, revenue, _, _, _ in events(sent)) == pytest.approx(32.2)
     assert sent.run("import", "interactions", file).returncode == 0
@@ -56,3 +57,11 @@ def test_a_faulty_message_is_named_and_costs_only_itself(start_api):
     assert [event[0] for event in events(server)] == ["7"]
     refused = server.http.post("/v1/track", json=viewed)
     assert refused.status_code == 422 and "user_id" in refused.json()["detail"]
+
+
+def test_browsing_is_no_purchase_and_a_bad_review_no_like(start_api):
+    server, names = start_api(), ("Product Shared", "Cart Viewed", "Product Reviewed", "Product Removed from Wishlist")
+    batch = [WHO | {"event": name, "properties": {"product_id": n, "rating": 1}} for n, name in enumerate(names)]
+    assert server.post("/v1/batch", {"batch": batch})["rejected"] == []
+    found = [(event[2], event[6]) for event in events(server)]
+    assert found == [("view", True), ("cart", True), ("rating", False), ("remove_from_cart", False)]

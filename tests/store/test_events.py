@@ -186,3 +186,8 @@ def test_the_upgrade_knows_whose_a_shared_session_is_and_the_events_that_were_st
     add(store, {"user_id": "ann", "session_id": "s"}, guest | {"timestamp": NOON + 5})
     add(store, guest | {"timestamp": NOON + 30}, guest | {"event_type": "view"})
     assert stored(store, "user_key", "event_type") == [(0, "")] * 3 + [(1, "view")]
+
+
+def test_an_event_stored_before_its_word_was_known_is_not_stored_again():
+    old = EventRow(1, 2, "cart viewed", "", True, False, None, None, 5.0, True, None, None)
+    assert reconcile([old._replace(event_type="cart")], [old]).new == []

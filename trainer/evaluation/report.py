@@ -15,6 +15,7 @@ from multifr.trainer.evaluation.methods import METHODS
 from multifr.trainer.evaluation.plan import SERVED, EvaluationPlan
 from multifr.trainer.evaluation.sources import Source
 from multifr.trainer.evaluation.summary import MARGIN, METHOD, at_loss, over_seeds
+from multifr.trainer.pipeline.holdout import chooses_again
 
 # By figure: its heading, and what it means.
 GLOSSARY = {
@@ -74,7 +75,10 @@ class Report:
     @property
     def subject(self) -> str:
         data, scored = self.source.data, int(self.runs["users"].mean())
-        moments = "later baskets or clicks" if self.plan.split == "replay" else "users"
+        moments = "users"
+        if self.plan.split == "replay":
+            repeats = chooses_again(self.source.events) and not self.plan.discovery
+            moments = f"later baskets or clicks, {'with' if repeats else 'without'} repeats,"
         return (
             f"Evaluated on {self.source.name}: {data.liked.nnz:,} positives and {data.available.sum():,} available "
             f"items; the lists of {scored:,} {moments} are scored."

@@ -1,6 +1,7 @@
 """`multifr import`: users' files and MovieLens, straight into the database."""
 
 import gc
+import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -229,6 +230,8 @@ def _import_file(context: typer.Context) -> None:
     replacing = {name: given.pop(name, False) for name in ("replace", "yes")}
     if given.get("sql", "").startswith("@"):
         given["sql"] = _read_query(Path(given["sql"][1:]).expanduser())
+    elif re.fullmatch(r"\S+\.sql", given.get("sql", "")):
+        raise InvalidInput(f"--sql takes a query. To read it from a file, write --sql @{given['sql']}.")
     try:
         import_file(path, cast(Kind, context.command.name), Options(**given), dry_run, as_json, **replacing)
     except RefusedReading as refusal:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from multifr.data.event_types import NOT_RULING_OUT, PURCHASE, RATING, UNTYPED
+from multifr.data.event_types import NOT_RULING_OUT, PURCHASE, RATING, UNTYPED, stored_type
 from multifr.store.clock import DAY
 
 # An export may give only the date, and in any time zone.
@@ -63,6 +63,9 @@ class EventRow(NamedTuple):
         """Whether this may be the stored event of its user and item again."""
         if (self.event_id and self.event_id == old.event_id) or self.cancels(old):
             return True
+        if self.event_type != old.event_type and self.event_type == stored_type(old.event_type):
+            # It was stored before that word was known.
+            old = old._replace(event_type=self.event_type, positive=self.positive, returned=self.returned)
         fields = ((getattr(self, field), getattr(old, field)) for field in _TELLING)
         if any(ours != theirs and ours not in _NOTHING and theirs not in _NOTHING for ours, theirs in fields):
             return False

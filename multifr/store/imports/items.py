@@ -112,7 +112,7 @@ def _removed_among(batch: StagedImport, workspace: Workspace) -> Ints:
 def _retire_the_others(batch: StagedImport, workspace: Workspace) -> int:
     """Returns how many of them were in lists."""
     with batch.database.read() as connection:
-        stored = select(items.c.key, items.c.offered, IN_STOCK).where(~items.c.deleted, visible(items))
+        stored = select(items.c.key, items.c.offered, IN_STOCK).where(~items.c.deleted, ~LEFT_OUT, visible(items))
         stored_items = read_integers(connection, stored)
     keys, offered, in_lists = stored_items[:, ~np.isin(stored_items[0], _file_keys(workspace))]
     batch.touched.add(ITEMS.name, "offered", keys)

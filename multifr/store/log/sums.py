@@ -56,7 +56,8 @@ _HITS = f"""
         if(first_page IS NULL, first_rank - 1, 0) AS skipped, [{", ".join(_BEST)}][least(ideal_hits, {CUTOFF})] AS ideal
     FROM {{0}} WHERE ideal_hits > 0"""
 _SHOWN = f"""
-    SELECT served_at, segment, item, 1 AS slots, exposure, exposure * {_CAPPED} AS capped_exposure
+    SELECT served_at, segment, item, (measure = 'served' OR exposure > 0)::INT AS slots, exposure,
+        exposure * {_CAPPED} AS capped_exposure
     FROM {slots_of("{0}")}"""
 _CLICKED = "SELECT served_at, segment, item, 1 AS clicks, revenue FROM hit_slots"
 _VISITORS = """

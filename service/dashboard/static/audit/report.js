@@ -47,7 +47,7 @@ function figures(report, view) {
     h("p.lead", `What recommendations did for ${plural(report.total_items, "item")}, ${moment(report.from)} to ${moment(report.to)}.`, report.privacy?.incomplete && h("small", report.privacy.incomplete)),
     h(
       "dl.tiles",
-      tile("Times listed", count(group.impressions), "How often an item stood in a shopper’s recommendations"),
+      tile("Times listed", count(group.impressions), "How often an item stood in a shopper’s recommendations. Where the shop reports views, only tiles seen count"),
       tile("Clicks", count(group.clicks), `${percent(group.click_through_rate)} of the times listed. A purchase counts as a click`),
       tile("Revenue", money(group.revenue), "From purchases that followed a recommendation, less refunds"),
     ),

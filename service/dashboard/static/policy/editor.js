@@ -39,7 +39,7 @@ export function editor(policy, edit, choices) {
 }
 
 function providerNote({ provider }) {
-  if (provider) return h("p.quiet", "The lift for under-shown items, and trials of new ones, are now shared between sellers by ", named(provider), ".");
+  if (provider) return h("p.quiet", "The lift for under-shown items, and trials of new ones, are now shared between sellers, told apart by the attribute ", named(provider), ".");
   return h("p.quiet", "Sellers are not told apart now, so one who lists more gets more of the lift for under-shown items, and more trials of new items.");
 }
 
