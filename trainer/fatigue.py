@@ -20,6 +20,7 @@ from scipy.optimize import minimize
 
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.errors import MultifrError
+from multifr.measurement.metrics import CUTOFF
 from multifr.scoring.fatigue import DAY, MOST_TILES, OLDEST_TILE, Fatigue, SeenTiles
 from multifr.scoring.live import LiveHistories
 from multifr.scoring.model import ScoringModel
@@ -37,7 +38,6 @@ _LEAST_KEPT, _MOST_KEPT = 0.5, 0.9
 _HALF_LIVES = 7 * DAY * 2.0 ** np.arange(-5, 2)
 # How far the logs of the two values are expected to lie from those that served.
 _KEPT_SPREAD, _HALF_LIFE_SPREAD = 0.15, 1.0
-_RANKS = 20
 # More passes than this leave no chance anyway, and their exponentials would overflow.
 _MOST_PASSES = 60
 
@@ -52,22 +52,28 @@ class _ClickedList(NamedTuple):
     passes: Floats
 
 
+def read_tiles(store: Store, users: Ints) -> Slots | None:
+    """Those that some of these users saw. A job does without them if the log cannot be read."""
+    try:
+        with closing(LogEngine(store)) as engine:
+            since, keys = time.time() - OLDEST_TILE, range(users[0], users[-1] + 1) if len(users) else range(0)
+            return engine.read(lambda reader: read_seen_slots(reader, since, _MOST_LISTS_READ, keys))
+    except MultifrError as error:
+        log.warning("cannot learn from the list log how fast visitors tire", cause=str(error))
+        return None
+
+
 def learn_fatigue(
-    store: Store, model: ScoringModel, active: tuple[Version, dict[str, Any]] | None
+    slots: Slots | None, model: ScoringModel, active: tuple[Version, dict[str, Any]] | None
 ) -> tuple[Fatigue, dict[str, Any]]:
     """From the lists that the `active` version has served to the model's users. Also gives the card's entry."""
     fatigue, lists = Fatigue(), 0
-    if active and len(users := model.users):
+    if active:
         version, card = active
         if before := card.get("fatigue"):
             fatigue = Fatigue(before["kept"], before["half_life_days"] * DAY)
-        try:
-            with closing(LogEngine(store)) as engine:
-                since, keys = time.time() - OLDEST_TILE, range(users[0], users[-1] + 1)
-                slots = engine.read(lambda reader: read_seen_slots(reader, since, _MOST_LISTS_READ, keys))
+        if slots:
             fatigue, lists = fit_fatigue(slots, model, fatigue, version.created_at)
-        except MultifrError as error:
-            log.warning("cannot learn from the list log how fast visitors tire", cause=str(error))
     return fatigue, {"kept": fatigue.kept, "half_life_days": fatigue.half_life / DAY, "lists": lists}
 
 
@@ -82,7 +88,7 @@ def fit_fatigue(slots: Slots, model: ScoringModel, served: Fatigue, served_since
         return served, 0
     owners = np.arange(len(lists)).repeat([len(each.ranks) for each in lists])
     ranks, clicked, passes = (np.concatenate(column, axis=-1) for column in zip(*lists, strict=True))
-    ranks, clicks = np.minimum(ranks, _RANKS) - 1, np.bincount(owners, clicked)
+    ranks, clicks = np.minimum(ranks, CUTOFF) - 1, np.bincount(owners, clicked)
     undone = -math.log(served.kept) * passes[0].astype(np.float64)
 
     def loss(weights: Floats, counts: Floats) -> tuple[float, Floats]:
@@ -91,12 +97,12 @@ def fit_fatigue(slots: Slots, model: ScoringModel, served: Fatigue, served_since
         totals = np.bincount(owners, odds := np.exp(logits))
         errors = odds * (clicks / totals)[owners] - clicked
         pull = np.append((weights[0] - math.log(served.kept)) / _KEPT_SPREAD, weights[1:] / 2)
-        slopes = np.append(errors @ counts + pull[0] / _KEPT_SPREAD, np.bincount(ranks, errors, _RANKS) + pull[1:] / 2)
+        slopes = np.append(errors @ counts + pull[0] / _KEPT_SPREAD, np.bincount(ranks, errors, CUTOFF) + pull[1:] / 2)
         return clicks @ np.log(totals) - logits[clicked].sum() + pull @ pull / 2, slopes
 
     fits = []
-    start = np.append(math.log(served.kept), np.zeros(_RANKS))
-    bounds = [(math.log(_LEAST_KEPT), math.log(_MOST_KEPT)), *[(-10.0, 10.0)] * _RANKS]
+    start = np.append(math.log(served.kept), np.zeros(CUTOFF))
+    bounds = [(math.log(_LEAST_KEPT), math.log(_MOST_KEPT)), *[(-10.0, 10.0)] * CUTOFF]
     for half_life, counts in zip(_HALF_LIVES.tolist(), passes[1:].astype(np.float64), strict=True):
         found = minimize(loss, start, args=(counts,), jac=True, method="L-BFGS-B", bounds=bounds)
         surprise = (math.log(half_life / served.half_life) / _HALF_LIFE_SPREAD) ** 2 / 2

@@ -51,7 +51,7 @@ class ProgressReporter:
 
 def run_job(store: Store, lease: Lease, ranks: Ranks) -> None:
     # Imported here so that a process whose parent dies does not first spend seconds on loading torch.
-    from multifr.trainer.fatigue import learn_fatigue
+    from multifr.trainer.fatigue import learn_fatigue, read_tiles
     from multifr.trainer.gate import clearly_worse
     from multifr.trainer.pipeline import RunOptions, train
 
@@ -78,13 +78,14 @@ def run_job(store: Store, lease: Lease, ranks: Ranks) -> None:
 
     recipe = ranks.of(0, lambda: outlasting_outages(begin))
     share = read_share(store, ranks)
+    tiles = read_tiles(store, share.users) if ranks.leads else None
     if ranks.leads:
         log.info("snapshot read", job_id=lease.job_id, events_from_sql=share.snapshot.rows_read)
     options = RunOptions(progress=progress, ranks=ranks) if ranks.leads else RunOptions(ranks=ranks)
     trained = train(share.data, recipe, options, share.events)
     note, model = objection(), share.to_serve(trained.model, ranks)
     fatigue, entry = ranks.of(
-        0, lambda: learn_fatigue(store, model.scoring, outlasting_outages(lambda: _active(store)))
+        0, lambda: learn_fatigue(tiles, model.scoring, outlasting_outages(lambda: _active(store)))
     )
     model = replace(model, scoring=replace(model.scoring, learned_fatigue=fatigue))
     publish(store, lease, share.snapshot.manifest.position, model, trained.card | {"fatigue": entry}, note, ranks)

@@ -38,7 +38,8 @@ from multifr.store.store import Store
 
 logger = logging.getLogger("multifr.audit.worker")
 
-_UPKEEP_EVERY_SECONDS = 2
+# Each round has a fixed cost, and a question never waits for one: it brings the log up to date itself.
+_UPKEEP_EVERY_SECONDS = 4
 _CHORES_EVERY_SECONDS = 10
 _STEPS_EVERY_SECONDS = 60
 _REPLIES_KEPT = 8
@@ -144,15 +145,19 @@ def serve(listener: socket.socket) -> None:
     os.nice(_NICENESS)
     spare_the_collector()
     context = Context(Store.open(pickle.load(sys.stdin.buffer), migrated=True))
-    answers, fault = _Answers(context), None
+    answers, fault, due = _Answers(context), None, 0.0
     while True:
-        if _ready(listener, _UPKEEP_EVERY_SECONDS):
+        if _ready(listener, max(due - time.monotonic(), 0)):
             # The worker that asks may die meanwhile.
             gone = EOFError, OSError, pickle.UnpicklingError
             with suppress(*gone), listener.accept()[0] as line, line.makefile("rb") as question:
                 line.sendall(pickle.dumps(answers.to(pickle.load(question))))
             return_freed_memory()
+        if time.monotonic() < due:
+            continue
         known, fault = fault, _keep_up(context, listener)
+        # One that a question has cut short goes on right after it.
+        due = 0 if _ready(listener, 0) else time.monotonic() + _UPKEEP_EVERY_SECONDS
         if fault and not known:
             logger.warning("The audit's upkeep is waiting. %s", fault)
 

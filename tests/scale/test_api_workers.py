@@ -65,8 +65,8 @@ def test_two_workers_count_as_one_service_and_lose_nothing_when_stopped(start_se
         assert metric(server, "lists_total", source="model") == served
         wait_for(lambda: metric(server, "processes") == 2)
         wait_for(lambda: server.get("/audit/fairness")["lists"] == served)
-    # The two workers, one audit process for both, and the shell that removes their folder after a kill.
-    assert len(descendants(server.process)) == 4
+    # The two workers, one audit process for both, and for each kind a shell that removes its folder after a kill.
+    assert len(descendants(server.process)) == 5
     audited = next(target for target in server.get("/audit/fairness")["targets"] if target["group"] == "indie")
     wait_for(lambda: metric(server, "target_share", group="indie") == pytest.approx(audited["share"], abs=0.02))
     assert metric(server, "exposure_share", attribute="aisle") == pytest.approx(1, abs=1e-4)

@@ -146,7 +146,7 @@ def test_the_first_key_closes_the_service_and_revoking_the_last_does_not_open_it
 
     assert status() == 200
     refused = run_multifr(server.home, "keys", "create", "me", "--scope", "root")
-    assert refused.returncode == 1 and "'audit' or 'admin'" in refused.stderr
+    assert refused.returncode == 1 and "'audit', 'admin' or 'browser'" in refused.stderr
     key = run_multifr(server.home, "keys", "create", "me", "--scope", "admin").stdout.strip()
     wait_for(lambda: status() == 401)
     assert status(key) == 200
