@@ -33,6 +33,15 @@ class WrmfSettings(Settings):
     iterations: int = Field(default=8, ge=1, le=200, description="Passes over the users and the items in one fit.")
 
 
+class SoftmaxSettings(Settings):
+    """Vectors of unit length, fitted by a sampled softmax on their cosines."""
+
+    factors: Factors = 128
+    epochs: int | None = Field(
+        default=None, ge=1, le=10_000, description="Passes over the data. Null: 12, or fewer for large data."
+    )
+
+
 class BprmfSettings(Settings):
     """Matrix factorisation with Bayesian personalised ranking."""
 
@@ -118,8 +127,10 @@ class ExtraObjective(Settings):
 
 
 class Recipe(Settings):
-    backbone: Literal["wrmf", "bprmf", "ngcf"] = Field(
-        default="wrmf", description="The model that is fitted for accuracy."
+    backbone: Literal["auto", "wrmf", "softmax", "bprmf", "ngcf"] = Field(
+        default="auto",
+        description="The model that is fitted for accuracy. `auto` takes `softmax` for sparse data, and `wrmf` for "
+        "dense data or where its settings are given.",
     )
     goal_events: list[Annotated[str, StringConstraints(max_length=64)]] | None = Field(
         default=None,
@@ -149,6 +160,7 @@ class Recipe(Settings):
     seed: int = Field(default=0, ge=0, lt=2**32, description="Fixes the held-out split, the start and the sampling.")
     activate: bool = Field(default=True, description="Whether the new version goes live.")
     wrmf: WrmfSettings = WrmfSettings()
+    softmax: SoftmaxSettings = SoftmaxSettings()
     bprmf: BprmfSettings = BprmfSettings()
     ngcf: NgcfSettings = NgcfSettings()
     multi_fr: MultiFrSettings = MultiFrSettings()

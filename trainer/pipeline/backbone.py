@@ -18,7 +18,7 @@ from multifr.models.backbones.wrmf import Wrmf
 from multifr.models.objectives.consumer import judged_groups
 from multifr.models.problem import Problem, positives_per_item, with_popularity
 from multifr.models.runtime import TorchRuntime
-from multifr.recipe import Recipe
+from multifr.recipe import Recipe, WrmfSettings
 from multifr.trainer.pipeline.holdout import Holdout, at_random
 
 FEWEST_RETURNING = 300
@@ -26,6 +26,17 @@ JUDGED_USERS = 6000
 MOST_DEFAULT_GROUPS = 50
 # A search for WRMF's settings takes up to seven fits' time, so with far more positives it works on a sample of users.
 MOST_SEARCHED = 1_500_000
+# Least squares learns little where a user has chosen under this share of the items, unless those are few.
+SPARSE_SHARE, FEW_ITEMS = 0.003, 2000
+
+
+def with_backbone(recipe: Recipe, liked: csr_array, ranks: Ranks) -> Recipe:
+    """With a name in place of `auto`."""
+    if recipe.backbone != "auto":
+        return recipe
+    items, users = np.count_nonzero(positives_per_item(liked, ranks)), ranks.count(np.diff(liked.indptr))
+    sparse = items > FEW_ITEMS and ranks.total(liked.nnz) < SPARSE_SHARE * users * items
+    return recipe.model_copy(update={"backbone": "softmax" if sparse and recipe.wrmf == WrmfSettings() else "wrmf"})
 
 
 def fit_backbone(problem: Problem) -> tuple[Backbone, BackboneFit]:
@@ -93,6 +104,7 @@ def make_problem(train: Dataset, held_out: csr_array, recipe: Recipe, runtime: T
         "an available item that somebody has chosen",
     )
     keys, labels = ranks.gather(ranks.before(train.n_users) + users), ranks.gather(held_out[users])
+    recipe = with_backbone(recipe, train.liked, ranks)
     return Problem(train, np.concatenate(keys), vstack(labels, format="csr"), consumers, producers, recipe, runtime)
 
 

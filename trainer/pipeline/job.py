@@ -99,7 +99,7 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
     card = {
         "recipe": recipe.model_dump(mode="json"),
         "data": _sizes(data, holdout),
-        "backbone": {"name": recipe.backbone, **fit.settings},
+        "backbone": {"name": problem.recipe.backbone, **fit.settings},
         "sequence": sequence.status,
         "judged_on": "future" if holdout.future else "random",
         "goal_events": goals,
