@@ -69,7 +69,7 @@ async def get_audience(
         alike, scorer = np.append(item, arm.ranker.similar(item, _ALIKE)[0]), arm.ranker.scorer
         count = max(_SCORED_USERS, _SCORED_FOR_EACH * k)
         users = await run_in_threadpool(shortlist, scorer.model, scorer.histories.frozen(), alike, users, count)
-        chances, at_once = np.empty(len(users), np.float32), _USERS_PER_TURN if arm.ranker.pool.small else 1
+        chances, at_once = np.empty(len(users), np.float32), _USERS_PER_TURN
         for start in range(0, len(users), at_once):
             chances[start : start + at_once] = _chances(live, users[start : start + at_once], item)
             await asyncio.sleep(0)
@@ -88,7 +88,7 @@ def _chances(live: Live, users: Ints, item: int) -> Floats:
         ScoringQuery(ranker.scorer.histories.of(user), 1, ranker.repeats, candidates=only, seen=live.seen.of(user, now))
         for user in users.tolist()
     ]
-    chances = [each.chances.max(initial=INELIGIBLE) for each in ranker.scorer.score(queries, ranker.pool)]
+    chances = [ranker.scorer.score(query, ranker.pool).chances.max(initial=INELIGIBLE) for query in queries]
     return np.where([len(query.history.liked) > 0 for query in queries], chances, INELIGIBLE)
 
 

@@ -64,7 +64,7 @@ def _judge(
         # The active version has trained on the moment's older items, so they count for neither.
         new = moment.positions > position
         query = Query(scorer.histories.of(moment.user), repeats=repeats, excluded=moment.relevant[~new])
-        return ndcg(top_k(scorer.score([query], pool)[0]), moment.relevant[new])
+        return ndcg(top_k(scorer.score(query, pool)), moment.relevant[new])
 
     own = [judged(moment) for moment, _ in replay(scorer, holdout, missed=missed)]
     return np.array(holdout.ranks.joined(own))

@@ -1,4 +1,4 @@
-"""A few items as they are now, for changing what was built on a large catalogue without building it again."""
+"""A few items as they are now, for changing what was built on a catalogue without building it again."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple

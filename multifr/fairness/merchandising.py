@@ -105,7 +105,7 @@ class Merchandising:
         return [each for each in self.promoted if each.promotion.in_force(placement, now)]
 
     def wanted(self, query: ListQuery) -> Ints:
-        """Items that retrieval must add to this query's candidates in a large catalogue."""
+        """Items that must be among this query's candidates."""
         found = [self._valuable]
         for each in self.running(query.placement):
             if each.promotion.pin or (each.promotion.boost or 0) > 1:

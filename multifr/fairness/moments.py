@@ -80,19 +80,31 @@ class Recorder:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def add(self, user: int, history_length: int, scored: Scored, earlier: Ints, relevant: Ints = NO_ITEMS) -> None:
-        """`earlier` are the items that the user chose before. They may be eligible in `scored`."""
+    def add(
+        self,
+        user: int,
+        history_length: int,
+        scored: Scored,
+        earlier: Ints,
+        relevant: Ints = NO_ITEMS,
+        mass: Floats | float = 1.0,
+    ) -> None:
+        """`earlier` are the items that the user chose before. They may be eligible in `scored`.
+
+        `mass` is how many items each candidate stands for.
+        """
         keys, chances = scored
         self._chosen[earlier] = True
         repeated = self._chosen[keys]
         self._chosen[earlier] = False
         fresh = np.where(repeated, np.float32(INELIGIBLE), chances)
-        self._merit[keys] += np.maximum(chances if self.repeats else fresh, 0)
+        self._merit[keys] += mass * np.maximum(chances if self.repeats else fresh, 0)
         # Without repeats the bar is lowest, and a policy may turn them off.
         plain = _best_eligible(fresh, CUTOFF)
         bar = FIT * fresh[plain].min(initial=1.0)
         best = _best_eligible(fresh, min(max(int(np.count_nonzero(fresh >= bar)) + _RUNNERS_UP, _FEWEST), _MOST))
-        others = np.union1d(best, self._rng.integers(len(keys), size=_AT_RANDOM)) if len(keys) else best
+        drawn = highest(self._rng.random(len(keys)) * mass, _AT_RANDOM)
+        others = np.union1d(best, drawn)
         again = np.flatnonzero(repeated & (chances >= bar))
         kept = np.append(others[fresh[others] >= 0], again[_best_eligible(chances[again], _MOST)])
         self._rows.append((user, history_length, keys[kept], chances[kept], repeated[kept], np.unique(relevant)))

@@ -179,9 +179,9 @@ class Sampler:
     def _bounded(self) -> set[tuple[str, str, str | None]]:
         return {(bound.attribute, fold(bound.group), bound.placement) for bound in self.bounds}
 
-    def wanted(self) -> Ints:
-        """Items for targets and trial slots, which retrieval must add to a large catalogue's candidates."""
-        return self._wanted.items()
+    def wanted(self) -> tuple[Ints, Mask | None]:
+        """Candidates for targets and trial slots, and the items of which targets want each user's best."""
+        return self._wanted.now()
 
     def _draw_fair(self, query: ListQuery, pins: list[Pin] | None = None) -> RankedList:
         narrowed, prices, steering = query.narrowed, self.prices, self._steering
@@ -275,10 +275,7 @@ def _plain_ranks(items: Ints, query: ListQuery, pins: Sequence[Pin] = ()) -> Int
 
 
 def _places(items: Ints, keys: Ints) -> Ints:
-    """Where each item is among the distinct keys. Those of a small catalogue are sorted."""
-    places = keys.searchsorted(items)
-    if (places < len(keys)).all() and (keys[places] == items).all():
-        return places
+    """Where each item is among the distinct keys."""
     found = np.flatnonzero(np.isin(keys, items))
     by_key = found[np.argsort(keys[found])]
     return by_key[np.searchsorted(keys[by_key], items)]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.sparse import csr_array
 
-from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask
+from multifr.data.arrays import NO_ITEMS, Floats, Ints, Mask, runs
 from multifr.data.groups import fold
 from multifr.data.sharing import shared
 from multifr.data.splicing import replace_rows, shared_rows
@@ -24,6 +24,9 @@ _SMALL_SHARE = 0.1
 _MOST_FOR_SMALL = 10
 _MARGIN = 0.004
 _LIFTED_GROUPS = 16
+# A lower price only reorders items that are candidates anyway.
+_DEAR_PRESSURE = 0.4
+_KEPT_MASKS = 4
 _REPORTED_CHOICES = 200
 _MOST_DRIFT = 0.02
 
@@ -56,6 +59,7 @@ class Steering:
         self._everywhere = placements == ""
         self._in_placement = {name: self._everywhere | (placements == name) for name in set(placements.tolist())}
         self._fixed = (*aims, -most * (high < 1), most * (low > 0), scales, np.zeros(len(bounds)))
+        self.n_items, self._masks = len(listable), dict[bytes, Mask]()
 
     def patch(self, keys: Ints, rows: csr_array, listable: Mask) -> bool:
         """Comes before the sampler's own mask changes. Returns whether the groups' sizes still suit the bounds."""
@@ -82,7 +86,7 @@ class Steering:
     def _choice_lost(self, query: ListQuery, withheld: Ints, cumulative: Floats) -> Mask:
         """The bounds on which these items narrow what an open list can do, and leave it no choice.
 
-        Counted on the catalogue, since a large one's candidates are only a sample of each group.
+        Counted on the catalogue, since the candidates are only a sample of each group.
         """
         past, k = ruled_out(query.history, query.repeats), query.k
         lost = np.zeros(len(self._sizes), np.bool_)
@@ -108,6 +112,22 @@ class Steering:
         else:
             found = np.flatnonzero(self._in_placement.get(query.placement, self._everywhere) & ~drawn.active)
         return {self._bounds[bound]: drawn.given.item(bound) for bound in found.tolist()}
+
+    def favoured(self, ledgers: Sequence[Ledger]) -> Mask | None:
+        """The items of the groups whose floors are dearest, or else all but those whose ceilings are."""
+        every = np.array([ledger.pressures(self.keys) for ledger in ledgers]) * self._fixed[4]
+        floors, ceilings = every.max(axis=0) * (self._low > 0), -every.min(axis=0) * (self._high < 1)
+        inside = floors.max() > _DEAR_PRESSURE
+        pressures = floors if inside else ceilings
+        dear = np.flatnonzero(pressures > max(_DEAR_PRESSURE, pressures.max() / 4))
+        if not len(dear):
+            return None
+        # The same object for the same groups, since the pool keeps what it works out for a mask.
+        if (mask := self._masks.get(key := np.append(dear, inside).tobytes())) is None:
+            (starts, members), mask = self._by_bound, np.full(self.n_items, not inside)
+            mask[members[runs(starts[dear], starts[dear + 1] - starts[dear])]] = inside
+            self._masks = dict([*self._masks.items(), (key, mask)][-_KEPT_MASKS:])
+        return mask
 
     def lifted(self, ledgers: Sequence[Ledger], count: int, rng: np.random.Generator) -> Ints:
         """Some items of the dearest groups, which a search by relevance alone might never come across."""

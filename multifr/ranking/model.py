@@ -19,7 +19,7 @@ from multifr.scoring.signals import SIGNALS
 
 @dataclass(frozen=True)
 class ServingModel:
-    """No user's attributes are held. Publishing adds the `ids`, and the `inventory` of a large catalogue."""
+    """No user's attributes are held. Publishing adds the `ids` and the `inventory`."""
 
     scoring: ScoringModel
     fairness: FairnessModel

@@ -56,22 +56,19 @@ class Ranker:
 
     def rank(self, queries: Sequence[ListQuery]) -> list[RankedList]:
         """One list of exactly min(k, eligible) items per query. Recorded fair lists move the prices."""
-        wanted = NO_ITEMS if self.pool.small else self.sampler.wanted()
-        promoting = self.sampler.is_merchandised and not self.pool.small
-        alike = [] if promoting else [query for query in queries if query.seed is None]
-        together = iter(self.scorer.score(alike, self.pool, wanted))
+        sampler = self.sampler
         for query in queries:
-            own = np.concatenate([wanted, self.sampler.merchandising.wanted(query)]) if promoting else wanted
-            # A seeded list is scored alone, since even rounding must not depend on its neighbours in a batch.
-            alone = promoting or query.seed is not None
-            scored = self.scorer.score([query], self.pool, own)[0] if alone else next(together)
-            if query.max_per and query.candidates is None and not self.pool.small:
-                scored = self._widened(query, query.max_per, scored, own)
+            wanted, favoured = sampler.wanted() if query.fair else (NO_ITEMS, None)
+            if sampler.is_merchandised:
+                wanted = np.concatenate([wanted, sampler.merchandising.wanted(query)])
+            scored = self.scorer.score(query, self.pool, wanted, favoured)
+            if query.max_per and query.candidates is None and len(scored.keys) < len(self.pool.keys):
+                scored = self._widened(query, query.max_per, scored, wanted, favoured)
             if query.hit_ranks is not None and query.candidates is not None:
                 scored = _of_hits(scored, query.candidates)
             query.scored, history = scored, query.history
             query.history_length, query.newcomer = len(history.liked), not len(history.items)
-        return self.sampler.draw(queries)
+        return sampler.draw(queries)
 
     def on_copies(self, earlier: "Ranker | None") -> Self:
         """For one part of an unrecorded batch, whose lists move a copy of the prices. See `Sampler.on_copies`."""
@@ -93,15 +90,15 @@ class Ranker:
             return NO_ITEMS, np.zeros(0, np.float32)
         pool = self.pool if allowed is None else self.pool.narrowed(allowed)
         factors, vectors, asked = self.scorer.model.factors, pool.prepared[Factors.kind], np.array([item])
-        wanted = k + len(excluded) + 1 + (2 * PROPOSED if max_per else 0)
-        keys = pool.keys if pool.small else factors.near(vectors.of(asked)[0], pool, wanted, by_angle=True)[0]
+        wanted = k + len(excluded) + 1 + (4 * PROPOSED if max_per else 0)
+        keys = factors.near(vectors.of(asked)[0], pool, wanted, by_angle=True)[0]
         likeness = pool.prepared.get(Text.kind)
         if likeness is not None and not likeness.described_cold[item]:
             likeness = None
-        if likeness and not pool.small:
+        if likeness:
             keys = np.union1d(keys, likeness.near(asked, np.ones(1, np.float32), pool, wanted + _TEXT_CANDIDATES))
         barred = np.append(excluded, item)
-        if max_per and not pool.small:
+        if max_per:
             keys = np.union1d(keys, self._reserves.of(pool, max_per).fitting(max_per, barred, 2 * k, pool.fresh))
         keys = pool.distinct(keys[~np.isin(keys, barred)])
         if not len(keys):
@@ -118,11 +115,11 @@ class Ranker:
             places = places[np.argsort(-similarity[places])]
         return keys[places], similarity[places]
 
-    def _widened(self, query: ListQuery, max_per: MaxPer, scored: Scored, wanted: Ints) -> Scored:
+    def _widened(self, query: ListQuery, max_per: MaxPer, scored: Scored, wanted: Ints, favoured: Mask | None) -> Scored:
         """With more candidates, where the limits pass over so many that the list would be short or end in poor ones."""
         pool = self.pool if query.allowed is None else self.pool.narrowed(query.allowed)
         barred = np.concatenate([ruled_out(query.history, query.repeats), query.excluded, query.context])
-        deeper, first = replace(query, k=query.k + 2 * PROPOSED), True
+        deeper, first = replace(query, k=query.k + PROPOSED), True
         while True:
             keys, chances = scored
             places = max_per.best(keys, chances, query.k)
@@ -136,7 +133,7 @@ class Ranker:
             if not len(spare):
                 return scored
             wanted, first = np.concatenate([wanted, spare]), False
-            (scored,) = self.scorer.score([deeper], self.pool, wanted)
+            scored = self.scorer.score(deeper, self.pool, wanted, favoured)
 
     def because_of(self, items: Ints, history: Ints) -> list[Ints]:
         """For each item, up to three items of the history that are most like it."""

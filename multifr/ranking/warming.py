@@ -16,7 +16,9 @@ _warm: set[str] = set()
 
 
 def warm_up(model: ServingModel) -> None:
-    if _warm >= model.scoring.signals.keys():
+    blends = model.scoring.discovery, model.scoring.everything
+    parts = {*model.scoring.signals, *("network" for blend in blends if blend.network)}
+    if _warm >= parts:
         return
     # The first item shares a label with one that the version has not met, since cold items have code of their own.
     labels = np.full(model.n_items + 1, -1, np.int32)
@@ -26,9 +28,9 @@ def warm_up(model: ServingModel) -> None:
     ranker = Ranker(scorer, model.fairness, catalogue, Policy.model_validate({}))
     scorer.observe(Events.of(0, np.arange(min(model.n_items, 2)), 0.0))
     history = scorer.histories.of(0)
-    scorer.propose(history, ranker.pool)
+    scorer.propose(ListQuery(history), ranker.pool)
     with ranker.pool.among(np.flatnonzero(labels == 0)) as candidates:
         scorer.features(history, candidates)
     seen = SeenTiles(np.zeros((1, 2)), 0.0)
     ranker.rank([ListQuery(history, repeats=repeats, seen=seen) for repeats in (False, True)])
-    _warm.update(model.scoring.signals)
+    _warm.update(parts)

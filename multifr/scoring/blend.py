@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Self
 
 import numpy as np
 
-from multifr.data.arrays import Floats
+from multifr.data.arrays import Floats, Ints
 from multifr.data.events import UNDATED
 from multifr.data.kernels import kernel
 from multifr.scoring.history import History
+from multifr.scoring.network import Network
 from multifr.scoring.scored import INELIGIBLE
 from multifr.scoring.signals import Popularity, Signal
 
@@ -39,6 +40,7 @@ class Blend:
 
     `weights` is (traits, features). Traits are kept within `lows` and `highs`, the range that training saw, and count
     from their `usual` value; an unknown one is 0. `sizes` turns them into the log of how many items are chosen.
+    A `network` is added where it does better than that alone.
     """
 
     weights: Floats
@@ -46,6 +48,7 @@ class Blend:
     lows: Floats
     highs: Floats
     usual: Floats
+    network: Network | None = None
 
     @classmethod
     def untrained(cls, weights: Floats) -> Self:
@@ -53,14 +56,30 @@ class Blend:
         return cls(weights, none, none, (np.arange(N_TRAITS) <= NO_HISTORY).astype(np.float32), none)
 
     def bounded(self, raw: Sequence[Sequence[float]] | Floats) -> Floats:
-        return self._apply(raw)[0]
+        values = np.array(raw, np.float32)
+        return np.nan_to_num(values.clip(self.lows, self.highs) - self.usual)
 
-    def weigh(self, raw: Sequence[Sequence[float]]) -> tuple[Floats, Floats]:
-        """For each row of traits: the features' weights, and the log of how many items are chosen."""
-        return self._apply(raw)[1:]
+    def weigh(self, raw: Sequence[float]) -> Floats:
+        """The features' weights for these traits."""
+        return self.bounded([raw])[0] @ self.weights
 
-    def _apply(self, raw: Sequence[Sequence[float]] | Floats) -> tuple[Floats, Floats, Floats]:
-        return _apply(np.array(raw, np.float32), *self._arrays)
+    def score(self, raw: Sequence[float], features: Floats) -> tuple[Floats, float]:
+        """The candidates' scores, and the log of how many items are chosen."""
+        scores, size = _score(values := np.array(raw, np.float32), *self._arrays, features)
+        if self.network:
+            self.network.correct(values, features, scores)
+        return scores, size
+
+    def of_features(self, features: Ints) -> Self:
+        """Without the others, which it must not depend on."""
+        network = self.network and self.network.of_features(features)
+        return replace(self, weights=np.ascontiguousarray(self.weights[:, features]), network=network)
+
+    @cached_property
+    def used(self) -> list[bool]:
+        """By feature."""
+        read = self.network.highs[:-1] > self.network.lows[:-1] if self.network else False
+        return (self.weights.any(axis=0) | read).tolist()
 
     @cached_property
     def _arrays(self) -> list[Floats]:
@@ -68,54 +87,53 @@ class Blend:
         return [np.array(array, np.float32, order="C") for array in arrays]
 
 
-@kernel("values")
-def _apply(
-    values: Floats, lows: Floats, highs: Floats, usual: Floats, weights: Floats, sizes: Floats
-) -> tuple[Floats, Floats, Floats]:
-    weighed, sized = np.zeros((len(values), weights.shape[1]), np.float32), np.zeros(len(values), np.float32)
-    for row in range(len(values)):
+@kernel("traits")
+def _score(
+    traits: Floats, lows: Floats, highs: Floats, usual: Floats, weights: Floats, sizes: Floats, features: Floats
+) -> tuple[Floats, float]:
+    """It leaves the traits bounded."""
+    scores, size = np.zeros(features.shape[1], np.float32), 0.0
+    for trait, value in enumerate(traits):
+        traits[trait] = min(max(value, lows[trait]), highs[trait]) - usual[trait] if value == value else 0
+        size += traits[trait] * sizes[trait]
+    for feature in range(len(features)):
+        weight, values = np.float32(0), features[feature]
         for trait in range(N_TRAITS):
-            value = values[row, trait]
-            value = min(max(value, lows[trait]), highs[trait]) - usual[trait] if value == value else np.float32(0)
-            values[row, trait] = value
-            sized[row] += value * sizes[trait]
-            for feature in range(weights.shape[1]):
-                weighed[row, feature] += value * weights[trait, feature]
-    return values, weighed, sized
+            weight += traits[trait] * weights[trait, feature]
+        for place in range(len(scores) if weight else 0):
+            scores[place] += weight * values[place]
+    return scores, size
 
 
 @kernel("scores", fastmath=True)
-def to_chances(scores: Floats, sizes: Floats, mass: Floats) -> None:
-    """Turns (queries, candidates) scores into chances, in place. What is `RULED_OUT` becomes `INELIGIBLE`.
+def to_chances(scores: Floats, log_size: float, mass: Floats) -> None:
+    """Turns scores into chances, in place. What is `RULED_OUT` becomes `INELIGIBLE`.
 
-    `sizes` are the log of how many items each query's user chooses. A chance's odds are those of the item's share of
-    the softmax, times that many. `mass`, unless it is empty, is how many items each candidate stands for.
+    A chance's odds are those of the item's share of the softmax, times the number of items that the user chooses.
+    The softmax is summed over the first candidates, each of which stands for as many items as its `mass`.
     """
-    for query in range(len(scores)):
-        row, size, total = scores[query], np.exp(sizes[query]), np.float32(0)
-        # Read as whole numbers, floats keep their order once the negative ones are flipped, and `max` is vectorised.
-        bits, most = row.view(np.int32), np.int32(-(2**31))
-        for place in range(len(row)):
-            most = max(most, np.int32(bits[place] ^ ((bits[place] >> 31) & 0x7FFFFFFF)))
-        highest = np.int32(most ^ ((most >> 31) & 0x7FFFFFFF)).view(np.float32)
-        for place in range(len(row)):
-            # Even the least likely keep a chance above 0. A call to `exp` would not be vectorised.
-            log = max(row[place] - highest, np.float32(_LEAST_LOG))
-            twos = np.floor(log * np.float32(1 / math.log(2)) + np.float32(0.5))
-            rest, share = log - twos * np.float32(math.log(2)), np.float32(0)
-            for term in _EXP_SERIES:
-                share = share * rest + term
-            share *= np.int32((np.int32(twos) + 127) << 23).view(np.float32)
-            row[place] = share if row[place] > np.float32(RULED_OUT) else np.float32(0)
-            total += row[place]
-        if len(mass):
-            total = np.float32(0)
-            for place in range(len(row)):
-                total += row[place] * mass[place]
-        for place in range(len(row)):
-            scaled = size * row[place]
-            chance = scaled / (scaled + max(total - row[place], np.float32(1e-6)))
-            row[place] = chance if row[place] > 0 else np.float32(INELIGIBLE)
+    size, total = np.float32(np.exp(log_size)), np.float32(0)
+    # Read as whole numbers, floats keep their order once the negative ones are flipped, and `max` is vectorised.
+    bits, most = scores.view(np.int32), np.int32(-(2**31))
+    for place in range(len(scores)):
+        most = max(most, np.int32(bits[place] ^ ((bits[place] >> 31) & 0x7FFFFFFF)))
+    highest = np.int32(most ^ ((most >> 31) & 0x7FFFFFFF)).view(np.float32)
+    for place in range(len(scores)):
+        # Even the least likely keep a chance above 0. A call to `exp` would not be vectorised.
+        log = max(scores[place] - highest, np.float32(_LEAST_LOG))
+        twos = np.floor(log * np.float32(1 / math.log(2)) + np.float32(0.5))
+        rest, share = log - twos * np.float32(math.log(2)), np.float32(0)
+        for term in _EXP_SERIES:
+            share = share * rest + term
+        share *= np.int32((np.int32(twos) + 127) << 23).view(np.float32)
+        scores[place] = share if scores[place] > np.float32(RULED_OUT) else np.float32(0)
+    for place in range(len(mass)):
+        total += scores[place] * mass[place]
+    for place in range(len(scores)):
+        scaled = size * scores[place]
+        others = total - scores[place] if place < len(mass) else total
+        chance = scaled / (scaled + max(others, np.float32(1e-6)))
+        scores[place] = chance if scores[place] > 0 else np.float32(INELIGIBLE)
 
 
 def feature_spans(signals: Mapping[str, Signal]) -> dict[str, slice]:

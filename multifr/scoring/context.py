@@ -1,5 +1,6 @@
 """What goes with the items of a product page or a basket."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -18,7 +19,7 @@ from multifr.scoring.signals.base import Past
 BLENDED = 3
 _PRIOR = (1.0, 0.6, 0.0)
 # Favourites and best-sellers foretell any basket best, and at their fitted weights would fill every product's page.
-_ON_A_PAGE = np.array([1.0, 0.3, 0.1], np.float32)
+_ON_A_PAGE = np.array([[1.0], [0.3], [0.1]], np.float32)
 
 
 @dataclass(frozen=True)
@@ -41,18 +42,17 @@ class ContextBlend:
     def refit(self, past: Past) -> Self:
         return replace(self, together=self.prior(past).together) if self.together else self
 
-    def weigh(self, items: History, now: float) -> tuple[Floats, Floats]:
-        """The weights of a list that goes with these items, and the log of how many more are chosen."""
-        weights, sizes = self.blend.weigh([traits(items, now)])
-        weights[:, :BLENDED] *= _ON_A_PAGE
-        return weights, sizes
-
-    def combine(self, items: History, blended: Floats, candidates: Candidates, weights: Floats) -> Floats:
-        """A row of scores for each row of `weights`."""
-        scores = weights[:, :BLENDED] @ blended
+    def features(self, items: History, blended: Sequence[Floats], candidates: Candidates) -> Floats:
+        features = np.zeros((self.blend.weights.shape[1], len(candidates.keys)), np.float32)
+        features[:BLENDED] = blended
         if self.together:
-            self.together.add_scores([items] * len(weights), candidates, weights[:, BLENDED:].copy(), scores)
-        return scores
+            self.together.describe(items, candidates, self.blend.used[BLENDED:], features[BLENDED:])
+        return features
+
+    def score(self, items: History, now: float, features: Floats) -> tuple[Floats, float]:
+        """As a blend does. It spends the features."""
+        features[:BLENDED] *= _ON_A_PAGE
+        return self.blend.score(traits(items, now), features)
 
 
 def as_baskets(timelines: Timelines) -> Timelines:

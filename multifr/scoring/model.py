@@ -87,8 +87,11 @@ class ScoringModel:
 
     def without_users(self, users: Ints) -> Self:
         """This very model if it has a row for none of them."""
-        left = self.users[~np.isin(self.users, users)]
-        return self if len(left) == len(self.timelines) else replace(self.of_users(left), user_keys=left)
+        gone = np.isin(self.users, users)
+        if not gone.any():
+            return self
+        signals = {kind: signal.forgetting(np.flatnonzero(gone)) for kind, signal in self.signals.items()}
+        return replace(replace(self, signals=signals).of_users(self.users[~gone]), user_keys=self.users[~gone])
 
     def of_users(self, users: Ints) -> Self:
         """With a row for each of these, in which the first is user 0. It is empty where this model has none."""

@@ -1,10 +1,8 @@
 """The items that lists are drawn from, and those of them that are scored for a query."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -15,32 +13,33 @@ from multifr.data.splicing import KeySet
 
 T = TypeVar("T")
 
-SCORED_WHOLE = 20_000
 _CACHED_FILTERS = 16
-_PROBES = 100
+_PROBES = 48
 _ITEMS_PER_PATCH = 64
 
 
-@dataclass(eq=False)
 class Candidates:
-    """`columns` gives each item's place in `keys`, or -1. Candidates that are `shared` serve many queries.
+    """Distinct items of a pool. Within a `with` block, `columns` gives each item's place in `keys`, or -1.
 
-    `prepared` is the pool's. They must not refer to the pool itself: the cycle would keep old versions' files mapped.
+    That costs the same in any catalogue. `prepared` is the pool's.
     """
 
-    prepared: dict[str, Any]
-    keys: Ints
-    columns: Ints
-    shared: bool = False
-    _derived: dict[str, Any] = field(default_factory=dict)
+    __slots__ = "columns", "keys", "prepared"
+
+    def __init__(self, pool: "Pool", keys: Ints) -> None:
+        self.prepared, self.keys, self.columns = pool.prepared, np.ascontiguousarray(keys, np.int32), pool.scratch
+
+    def __enter__(self) -> Self:
+        _number(self.columns, self.keys, False)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _number(self.columns, self.keys, True)
 
     def put(self, values: Floats, items: Ints, value: float) -> None:
         """Sets the values of those items that are candidates."""
-        _put(values, self.columns, items.astype(np.int32, copy=False), float(value))
-
-    def derived(self, name: str, make: Callable[[], T], stamp: object = None) -> T:
-        """Keeps what a signal works out for these items, until it asks with another `stamp`."""
-        return _kept(self._derived, name, make, stamp)
+        if len(items):
+            _put(values, self.columns, items.astype(np.int32, copy=False), float(value))
 
 
 class Pool:
@@ -59,37 +58,25 @@ class Pool:
         self._derived: dict[str, Any] = {}
         self._narrowed: dict[int, tuple[Mask, Pool]] = {}
 
-    @property
-    def small(self) -> bool:
-        """Whether every item is scored for every query. Otherwise signals propose candidates."""
-        return len(self.keys) <= SCORED_WHOLE
-
-    @cached_property
-    def whole(self) -> Candidates:
-        columns = np.full(len(self.mask), -1, np.int32)
-        columns[self.keys] = np.arange(len(self.keys))
-        return Candidates(self.prepared, self.keys, columns, shared=True)
-
     def derived(self, name: str, make: Callable[[], T], stamp: object = None) -> T:
-        """As a candidates' does. In a large pool it outlasts patches, so its user must mind `mask` and `fresh`."""
-        return _kept(self._derived, name, make, stamp)
+        """Keeps what a signal works out for these items, until it asks with another `stamp`.
+
+        It outlasts patches, so its user must mind `mask` and `fresh`.
+        """
+        entry = self._derived.get(name)
+        if entry is None or entry[0] != stamp:
+            entry = self._derived[name] = stamp, make()
+        return entry[1]
 
     def patch(self, keys: Ints, listable: Mask) -> None:
         """Some items have come, gone or changed. The masks of narrowed pools must have been patched before."""
         self.mask[keys] = listable
         if not (listable.any() or self._members.holds(keys).any()):
             return
-        if whole := vars(self).get("whole"):
-            _number(whole.columns, whole.keys, True)
         self._members.set(keys, listable)
         self.keys, self.patches = self._members.keys, self.patches + 1
         self.fresh = np.append(self.fresh[~np.isin(self.fresh, keys)], keys[listable])
         vars(self).pop("probes", None)
-        if whole:
-            _number(whole.columns, self.keys, False)
-            self.whole = Candidates(self.prepared, self.keys, whole.columns, shared=True)
-        if self.small:
-            self._derived.clear()
         for allowed, pool in self._narrowed.values():
             pool.patch(keys, listable & allowed[keys])
 
@@ -100,7 +87,7 @@ class Pool:
 
     def distinct(self, *parts: Ints) -> Ints:
         """The same, each only once, in the order in which they first come."""
-        return _distinct(np.concatenate(parts, dtype=np.int32, casting="unsafe"), self.mask, self._columns)
+        return _distinct(np.concatenate(parts, dtype=np.int32, casting="unsafe"), self.mask, self.scratch)
 
     @cached_property
     def probes(self) -> Ints:
@@ -117,45 +104,29 @@ class Pool:
         mass[len(proposed) :] = (len(self.keys) - len(proposed)) / max(len(keys) - len(proposed), 1)
         return keys, mass
 
-    @contextmanager
-    def among(self, keys: Ints) -> Iterator[Candidates]:
-        """Some distinct items of the pool, at a cost that does not grow with the catalogue."""
-        columns, keys = self._columns, np.ascontiguousarray(keys, np.int32)
-        _number(columns, keys, False)
-        try:
-            yield Candidates(self.prepared, keys, columns)
-        finally:
-            _number(columns, keys, True)
+    def among(self, keys: Ints) -> Candidates:
+        return Candidates(self, keys)
 
     def narrowed(self, allowed: Mask) -> "Pool":
         # The entry holds on to the mask, so that no other can take its id.
         if (entry := self._narrowed.pop(id(allowed), None)) is None:
             # A list waits for it, and filters come and go, so it is not worth a file.
             entry = allowed, Pool(self.catalogue, self.mask & allowed, self.prepared, share=False)
-            entry[1]._columns = self._columns
+            entry[1].scratch = self.scratch
         if len(self._narrowed) >= _CACHED_FILTERS:
             del self._narrowed[next(iter(self._narrowed))]
         self._narrowed[id(allowed)] = entry
         return entry[1]
 
     @cached_property
-    def _columns(self) -> Ints:
+    def scratch(self) -> Ints:
+        """By item key. Whoever uses it leaves it at -1."""
         return np.full(len(self.mask), -1, np.int32)
 
 
-def _kept(kept: dict[str, Any], name: str, make: Callable[[], T], stamp: object) -> T:
-    entry = kept.get(name)
-    if entry is None or entry[0] != stamp:
-        entry = kept[name] = stamp, make()
-    return entry[1]
-
-
 def room_for_patches(catalogue: Catalogue) -> int:
-    """How many items may be patched before all is built afresh, which so costs each the same in any catalogue.
-
-    A small catalogue is quickly built, and gets none.
-    """
-    return -(-len(catalogue.available) // _ITEMS_PER_PATCH) if len(catalogue.available) > SCORED_WHOLE else 0
+    """How many items may be patched before all is built afresh, which so costs each the same in any catalogue."""
+    return len(catalogue.available) // _ITEMS_PER_PATCH
 
 
 def best(keys: Ints, scores: Floats, count: int) -> Ints:

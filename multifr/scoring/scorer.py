@@ -29,14 +29,13 @@ from multifr.scoring.signals.base import Reason, Tally
 
 T = TypeVar("T")
 
-PROPOSED = 150
-_MOST_PROPOSED = 1200
-_SCORES_AT_ONCE = 2**17
+PROPOSED = 80
+# Proposing from so few items would save nothing.
+FEW_ITEMS = 1000
+_FEW_NARROWED = 400
 _OBSERVED_AT_ONCE = 2000
 # Of more events at once, the older go only into the histories.
 _MOST_OBSERVED = 200_000
-
-_ALL_SCORED: Floats = np.empty(0, np.float32)
 
 
 def _own_copy(part: T) -> T:
@@ -73,12 +72,14 @@ class Scorer:
         # Each scorer's own, since a history keeps what one version's signals have worked out from it.
         self._nobody, self._due = History.of_guest(NO_ITEMS, 0.0), model.due
         self._fatigue = model.fatigue
+        self._last_context: tuple[object, History] = None, self._nobody
+        self._all = [(self.signals[k], span, [True] * (span.stop - span.start)) for k, span in model.spans.items()]
         self.use(model.discovery, model.everything)
 
     def use(self, discovery: Blend, everything: Blend) -> None:
         spans, self._blends = self.model.spans, {False: discovery, True: everything}
         self._weighed = {
-            repeats: [(self.signals[kind], span) for kind, span in spans.items() if blend.weights[:, span].any()]
+            repeats: [(self.signals[kind], span, blend.used[span]) for kind, span in spans.items() if any(blend.used[span])]
             for repeats, blend in self._blends.items()
         }
 
@@ -167,61 +168,95 @@ class Scorer:
         before = previous.prepared if previous else {}
         return Pool(catalogue, listable, {k: s.prepare(catalogue, before.get(k)) for k, s in self.signals.items()})
 
-    def score(self, queries: Sequence[Query], pool: Pool, wanted: Ints = NO_ITEMS) -> list[Scored]:
-        """A chance does not depend on what the caller has left out. In a large pool, `wanted` items are scored too."""
-        if not pool.small:
-            return [self._score_proposed(query, pool, wanted) for query in queries]
-        whole, at_once = pool.whole, max(_SCORES_AT_ONCE // max(len(pool.keys), 1), 1)
-        scored: dict[int, Scored] = {}
-        for repeats in {query.repeats for query in queries}:
-            places = [place for place, query in enumerate(queries) if query.repeats == repeats]
-            for start in range(0, len(places), at_once):
-                part = places[start : start + at_once]
-                chances = self._chances([queries[place] for place in part], whole)
-                for row, place in enumerate(part):
-                    scored[place] = Scored(whole.keys, chances[row])
-        return [scored[place] for place in range(len(queries))]
+    def score(self, query: Query, pool: Pool, wanted: Ints = NO_ITEMS, favoured: Mask | None = None) -> Scored:
+        """The candidates are what the signals propose, the `wanted` items, and the most promising of the `favoured`.
 
-    def propose(self, history: History, pool: Pool, count: int = PROPOSED, repeats: bool = True) -> Ints:
-        """Distinct items of the pool."""
-        found = [signal.propose(history, pool, count) for signal, _ in self._weighed[repeats]]
+        A chance does not depend on those two, nor on what the caller has left out.
+        """
+        keys, mass = self.sample(query, pool)
+        if len(keys) < len(pool.keys):
+            source = pool if query.allowed is None else pool.narrowed(query.allowed)
+            more = [wanted, self._also_needed(query, pool, source, len(keys))]
+            if favoured is not None and query.candidates is None:
+                more.append(self._from_part(query, pool.narrowed(favoured), PROPOSED))
+            keys = pool.distinct(keys, source.distinct(*more)) if any(map(len, more)) else keys
+        return self.chances(query, pool, keys, mass)
+
+    def sample(
+        self, query: Query, pool: Pool, count: int = PROPOSED, rng: np.random.Generator | None = None
+    ) -> tuple[Ints, Floats]:
+        """Proposed items and some at random, with how many of the pool's items each stands for."""
+        if len(pool.keys) <= FEW_ITEMS:
+            return pool.keys.copy(), np.ones(len(pool.keys), np.float32)
+        return pool.sample(self.propose(query, pool, count), pool.probes if rng is None else pool.draw(rng))
+
+    def propose(self, query: Query, pool: Pool, count: int = PROPOSED) -> Ints:
+        """Distinct items of the pool: about so many from each signal, beside those that the user's past rules out."""
+        history, deeper = query.history, min(len(ruled_out(query.history, query.repeats)), FEW_ITEMS) // 2
+        found = [signal.propose(history, pool, count + deeper) for signal, *_ in self._weighed[query.repeats]]
+        if len(query.context):
+            items = self._items_of(query)
+            signals = [signal for signal, *_ in self._weighed[False]]
+            found += [each.propose(items, pool, count) for each in (*signals, self._context.together) if each]
         return pool.distinct(NO_ITEMS, *found)
 
-    def propose_for(self, query: Query, pool: Pool, count: int) -> Ints:
-        keys = self.propose(query.history, pool, count, query.repeats)
-        if not len(query.context):
-            return keys
-        items, together = self._items_of(query), self._context.together
-        along = together.propose(items, pool, count) if together else NO_ITEMS
-        return pool.distinct(keys, self.propose(items, pool, count, False), along)
+    def _also_needed(self, query: Query, pool: Pool, source: Pool, n_found: int) -> Ints:
+        """For a list that is narrowed or long."""
+        if query.candidates is not None:
+            return query.candidates
+        depth = query.k + len(query.excluded) + len(query.context)
+        deeper = source is not pool or 2 * depth > PROPOSED
+        more = self._from_part(query, source, PROPOSED // 2 + 2 * depth) if deeper else NO_ITEMS
+        # Where the signals know of too few items, any others must fill the list.
+        needed = depth + len(ruled_out(query.history, query.repeats))
+        return np.concatenate([more, source.keys[:needed]]) if (len(more) if deeper else n_found) < needed else more
 
-    def features(self, history: History, candidates: Candidates) -> Floats:
-        """(features, candidates), as the blend is fitted on them."""
+    def _from_part(self, query: Query, part: Pool, count: int) -> Ints:
+        return part.keys if len(part.keys) <= max(_FEW_NARROWED, 3 * count) else self.propose(query, part, count)
+
+    def chances(self, query: Query, pool: Pool, keys: Ints, mass: Floats) -> Scored:
+        """Of these items, the first of which are a `sample` with this `mass`."""
+        history, repeats = query.history, query.repeats
+        with pool.among(keys) as candidates:
+            if len(query.context):
+                features = self.context_features(query, candidates)
+                scores, size = self._context.score(self._items_of(query), self.now, features)
+                candidates.put(scores, query.context, RULED_OUT)
+            else:
+                scores, size = self._scores(history, candidates, repeats)
+            candidates.put(scores, ruled_out(history, repeats), RULED_OUT)
+            if repeats:
+                self._due.hold_back(history, self.now, candidates, scores)
+            to_chances(scores, size, mass)
+            if query.seen:
+                self._fatigue.discount(self._passes(query.seen, history, candidates), scores)
+            query.mark_unwanted(candidates, scores, INELIGIBLE)
+        return Scored(candidates.keys, scores)
+
+    def features(self, history: History, candidates: Candidates, repeats: bool | None = None) -> Floats:
+        """(features, candidates): those that the blend with or without `repeats` uses, or else all."""
         features = np.zeros((self.model.discovery.weights.shape[1], len(candidates.keys)), np.float32)
-        for kind, span in self.model.spans.items():
-            n = span.stop - span.start
-            self.signals[kind].add_scores([history] * n, candidates, np.eye(n, dtype=np.float32), features[span])
+        for signal, span, used in self._all if repeats is None else self._weighed[repeats]:
+            signal.describe(history, candidates, used, features[span])
         return features
 
     def context_features(self, query: Query, candidates: Candidates) -> Floats:
-        (own,), _ = self._scores([query.history], candidates, query.repeats)
-        each_alone = np.eye(self._context.blend.weights.shape[1], dtype=np.float32)
-        return self._in_context(query, self._items_of(query), own, candidates, each_alone)
+        items, history = self._items_of(query), query.history
+        along, anyone = (self._scores(each, candidates, False)[0] for each in (items, self._nobody))
+        user = self._scores(history, candidates, query.repeats)[0] - anyone if len(history.liked) else 0 * anyone
+        return self._context.features(items, (along, user, anyone), candidates)
 
     def reasons(self, query: Query, pool: Pool, items: Ints) -> list[tuple[str, Reason]]:
         """For each item, the signal that lifts it furthest above the pool's typical item, and its words."""
         if not len(items):
             return []
         history, repeats = (self._items_of(query), False) if len(query.context) else (query.history, query.repeats)
-        blend, weighed = self._blends[repeats], self._weighed[repeats]
-        weights, _ = blend.weigh([traits(history, self.now)])
-        keys, _ = pool.sample(items, pool.probes)
-        parts = np.zeros((len(weighed), 1, len(keys)), np.float32)
-        with pool.among(keys) as candidates:
-            for (signal, span), part in zip(weighed, parts, strict=True):
-                signal.add_scores([history], candidates, weights[:, span].copy(), part)
-            passes = self._passes(query.seen, query.history, candidates) if query.seen else np.zeros(len(keys))
-        lifts = parts[:, 0, : len(items)] - np.median(parts[:, 0], axis=1, keepdims=True)
+        weights, weighed = self._blends[repeats].weigh(traits(history, self.now)), self._weighed[repeats]
+        with pool.among(pool.distinct(items, pool.probes)) as candidates:
+            features = self.features(history, candidates, repeats)
+            passes = self._passes(query.seen, query.history, candidates) if query.seen else np.zeros(len(items))
+        parts = np.array([weights[span] @ features[span] for _, span, _ in weighed])
+        lifts = parts[:, : len(items)] - np.median(parts, axis=1, keepdims=True)
         leaders = [weighed[place][0].kind for place in lifts.argmax(axis=0).tolist()]
         if Repeats.kind in self.signals:
             # The user's own past with an item is the plainest reason, whatever else speaks for it.
@@ -235,61 +270,14 @@ class Scorer:
         return [(kind, _with_discount(next(reasons[kind]), each)) for kind, each in zip(leaders, factors, strict=True)]
 
     def _items_of(self, query: Query) -> History:
-        return History.of_guest(np.unique(query.context), self.now)
+        """The last is kept, since one list asks several times."""
+        if self._last_context[0] != (key := (query.context.tobytes(), self.now)):
+            self._last_context = key, History.of_guest(np.unique(query.context), self.now)
+        return self._last_context[1]
 
-    def _in_context(self, query: Query, items: History, own: Floats, candidates: Candidates, weights: Floats) -> Floats:
-        (along, anyone), _ = self._scores([items, self._nobody], candidates, False)
-        user = own - anyone if len(query.history.liked) else np.zeros_like(own)
-        return self._context.combine(items, np.array([along, user, anyone]), candidates, weights)
-
-    def _scores(self, histories: Sequence[History], candidates: Candidates, repeats: bool) -> tuple[Floats, Floats]:
-        """The blend's scores, and the log of how many items each user chooses."""
-        weights, sizes = self._blends[repeats].weigh([traits(history, self.now) for history in histories])
-        scores = np.zeros((len(histories), len(candidates.keys)), np.float32)
-        for signal, span in self._weighed[repeats]:
-            signal.add_scores(histories, candidates, weights[:, span].copy(), scores)
-        return scores, sizes
-
-    def _chances(self, queries: Sequence[Query], candidates: Candidates, mass: Floats = _ALL_SCORED) -> Floats:
-        repeats, histories = queries[0].repeats, [query.history for query in queries]
-        scores, sizes = self._scores(histories, candidates, repeats)
-        for place, query in enumerate(queries):
-            row = scores[place]
-            if len(query.context):
-                items = self._items_of(query)
-                weights, (sizes[place],) = self._context.weigh(items, self.now)
-                row[:] = self._in_context(query, items, row, candidates, weights)
-                candidates.put(row, query.context, RULED_OUT)
-            candidates.put(row, ruled_out(query.history, repeats), RULED_OUT)
-            if repeats:
-                self._due.hold_back(query.history, self.now, candidates, row)
-        to_chances(scores, sizes, mass)
-        for place, query in enumerate(queries):
-            if query.seen:
-                self._fatigue.discount(self._passes(query.seen, query.history, candidates), scores[place])
-            query.mark_unwanted(candidates, scores[place], INELIGIBLE)
-        return scores
+    def _scores(self, history: History, candidates: Candidates, repeats: bool) -> tuple[Floats, float]:
+        return self._blends[repeats].score(traits(history, self.now), self.features(history, candidates, repeats))
 
     def _passes(self, seen: SeenTiles, history: History, candidates: Candidates) -> Floats:
         staples = history.derived("staples", self._due.staples)
         return self._fatigue.passes(seen, history, staples, candidates.columns, len(candidates.keys))
-
-    def _score_proposed(self, query: Query, pool: Pool, wanted: Ints) -> Scored:
-        history, repeats = query.history, query.repeats
-        count = PROPOSED + min(len(history.liked), _MOST_PROPOSED) // 2
-        keys, mass = pool.sample(self.propose_for(query, pool, count), pool.probes)
-        source = pool if query.allowed is None else pool.narrowed(query.allowed)
-        depth = query.k + len(query.excluded) + len(query.context)
-        if query.candidates is not None:
-            more = query.candidates
-        elif len(source.keys) <= _MOST_PROPOSED:
-            more = source.keys
-        else:
-            deeper = source is not pool or 2 * depth > PROPOSED
-            more = self.propose_for(query, source, count + depth) if deeper else NO_ITEMS
-            # Where the signals know of too few items, any others must fill the list.
-            if len(more if deeper else keys) < (needed := depth + len(ruled_out(history, repeats))):
-                more = np.concatenate([more, source.keys[:needed]])
-        with pool.among(pool.distinct(keys, more, wanted if source is pool else source.holds(wanted))) as candidates:
-            mass = np.concatenate([mass, np.zeros(len(candidates.keys) - len(keys), np.float32)])
-            return Scored(candidates.keys, self._chances([query], candidates, mass)[0])

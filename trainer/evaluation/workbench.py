@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from multifr.data.arrays import Floats, Mask
+from multifr.data.arrays import NO_ITEMS, Floats, Mask
 from multifr.data.dataset import Dataset
 from multifr.data.groups import POPULARITY, Grouping, fold
 from multifr.errors import InvalidInput
@@ -32,6 +32,9 @@ from multifr.trainer.pipeline.backbone import fit_backbone, hold_out_pairs, make
 from multifr.trainer.pipeline.multi_fr import MultiFr
 from multifr.trainer.pipeline.replay import replay
 from multifr.trainer.pipeline.scoring import past_of, simple_rules
+
+
+_MOST_SCORED = 20_000
 
 
 class Scores(NamedTuple):
@@ -117,8 +120,10 @@ class Workbench:
     def _replayed(self, model: ServingModel, seconds: float) -> Scores:
         split, scorer = self.split, Scorer(model.scoring)
         pool, rows = scorer.stock(split.catalogue, split.catalogue.available), []
+        # Other methods may list any item, so all are scored where there is room for that.
+        wanted = pool.keys if len(pool.keys) <= _MOST_SCORED else NO_ITEMS
         for moment, _ in replay(scorer, split.holdout):
-            ((keys, chances),) = scorer.score([Query(scorer.histories.of(moment.user), repeats=split.repeats)], pool)
+            keys, chances = scorer.score(Query(scorer.histories.of(moment.user), repeats=split.repeats), pool, wanted)
             rows.append(Scored(keys, np.where(chances < 0, -np.inf, chances)))
         return self._listable(rows, seconds)
 

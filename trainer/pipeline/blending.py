@@ -1,6 +1,6 @@
 """Fitting a blend: which signals stay, what each adds, and how simple rules do beside it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 
@@ -8,8 +8,10 @@ import numpy as np
 
 from multifr.data.arrays import Floats, Mask
 from multifr.data.ranks import ALONE, Ranks
+from multifr.models.runtime import TorchRuntime
 from multifr.scoring.blend import NO_HISTORY, Blend, feature_spans, prior_blend
 from multifr.scoring.signals import Factors, Popularity, Repeats, Signal
+from multifr.trainer.pipeline.network import fit_networks
 from multifr.trainer.pipeline.replay import Example
 from multifr.trainer.pipeline.softmax import FOLDS, ExampleBlock, SoftmaxFit, fit_sizes, in_blocks, with_bounds
 
@@ -26,6 +28,7 @@ class Blended:
     """`by_fold[user % FOLDS]` was fitted without that user. All figures are NDCG@20 of such blends.
 
     `gains` says what is lost without each signal, and `rules` how the signals' simple rules do on the same moments.
+    `network_gain` is what a network adds, where there is one.
     """
 
     blend: Blend
@@ -33,18 +36,16 @@ class Blended:
     gains: Mapping[str, float]
     rules: Mapping[str, float]
     dropped: frozenset[str]
+    network_gain: float | None = None
 
 
 def fit_blend(
-    examples: Sequence[Example],
-    signals: Mapping[str, Signal],
-    repeats: bool,
-    reported: bool,
-    ranks: Ranks,
-    tick: Callable[[], None],
+    examples: Sequence[Example], signals: Mapping[str, Signal], repeats: bool, reported: bool, runtime: TorchRuntime
 ) -> Blended:
     """Gains and rules are judged only for a blend that is `reported`."""
-    examples = [example for example in examples if example.n_relevant[repeats]]
+    ranks, tick = runtime.ranks, lambda: runtime.tick(0)
+    spare = [example for example in examples if example.n_relevant[repeats] and example.spare]
+    examples = [example for example in examples if example.n_relevant[repeats] and not example.spare]
     start, spans = prior_blend(signals), feature_spans(signals)
     if not ranks.total(len(examples)):
         return Blended(start, [start] * FOLDS, {}, {}, frozenset())
@@ -76,8 +77,12 @@ def fit_blend(
         weights[0, spans[Popularity.kind].start] += _TIE_BREAK
         return Blend(weights, sizes, bounds.lows, bounds.highs, bounds.usual)
 
-    by_fold = [blend(weights) for weights in fit.by_fold(free)]
-    return Blended(blend(fit.weights), by_fold, gains, _rules(fit.blocks, signals, ranks) if reported else {}, dropped)
+    whole, by_fold, network_gain = blend(fit.weights), [blend(weights) for weights in fit.by_fold(free)], None
+    if networks := fit_networks(whole, fit.blocks, in_blocks(spare, bounds, repeats), runtime):
+        network, by_half, network_gain = networks
+        whole = replace(whole, network=network)
+        by_fold = [replace(each, network=by_half[fold % 2]) for fold, each in enumerate(by_fold)]
+    return Blended(whole, by_fold, gains, _rules(fit.blocks, signals, ranks) if reported else {}, dropped, network_gain)
 
 
 def fit_weights(examples: Sequence[Example], start: Blend, ranks: Ranks) -> Blend:
@@ -114,7 +119,7 @@ def _gain(fit: SoftmaxFit, free: Mask, features: Mask) -> float:
 
 
 def judge_rules(examples: Sequence[Example], signals: Mapping[str, Signal], repeats: bool) -> dict[str, float]:
-    judged = [example for example in examples if example.n_relevant[repeats]]
+    judged = [example for example in examples if example.n_relevant[repeats] and not example.spare]
     return _rules(list(in_blocks(judged, prior_blend(signals), repeats)), signals, ALONE)
 
 

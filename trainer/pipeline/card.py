@@ -19,6 +19,8 @@ def held_out_metrics(judged: Judged, blended: Blended, available: Mask, fair: di
         "ndcg": each.mean(),
         "ndcg_standard_error": each.std() / math.sqrt(len(each)),
         "recall": np.mean([np.isin(relevant, listed).mean() for listed, relevant in pairs]),
+        "candidate_recall": judged.candidate_recall,
+        "hits_over_expected": sum(np.isin(relevant, listed).sum() for listed, relevant in pairs) / judged.expected_hits,
         **spread(judged.lists, available),
         "backbone_ndcg": blended.rules.get("matrix factorisation"),
         "popularity_ndcg": blended.rules.get("most popular"),
@@ -31,6 +33,7 @@ def scoring_sections(scoring: Scoring) -> dict[str, Any]:
     blended, model = scoring.everything, scoring.model
     return {
         "repeats": model.repeats,
+        "ranker": {"name": "network" if blended.blend.network else "linear", "adds_ndcg": blended.network_gain},
         "rules": [
             {"name": name, "ndcg": figure} for name, figure in sorted(blended.rules.items(), key=lambda r: -r[1])
         ],

@@ -19,8 +19,11 @@ FUTURE_SHARE = 0.1
 MOST_LATER_EVENTS = 1_000_000
 RANDOM_SHARE = 0.15
 JUDGED_MOMENTS = 6000
+# The ranker's network learns from so many in all.
+LEARNED_MOMENTS = 20_000
 # A job with few events and items would spend most of its time on so many.
 EVENTS_PER_MOMENT, ENOUGH_MOMENTS = 60, 2000
+EVENTS_PER_LESSON = 20
 MOMENTS_PER_USER = 30
 FEWEST_MOMENTS = 50
 FEWEST_PURCHASES = 500
@@ -48,7 +51,7 @@ class Moment:
 class Holdout:
     """Signals are fitted on `past`. `later`, in time order, is what they follow from one moment to the next.
 
-    All three are of this rank's users.
+    `spare` are more moments, which are learned from but not judged. All four are of this rank's users.
     """
 
     past: Events
@@ -56,6 +59,7 @@ class Holdout:
     moments: Sequence[Moment]
     future: bool
     ranks: Ranks
+    spare: Sequence[Moment] = ()
 
     def listable(self, catalogue: Catalogue) -> Mask:
         """What the moments' lists may hold."""
@@ -143,7 +147,10 @@ def _future(events: Events, goal: Mask, repeats: bool, rng: np.random.Generator,
     np.minimum.at(began, events.users, times)
     if ranks.count(np.array([began[moment.user] < moment.time for moment in moments])) < FEWEST_MOMENTS:
         return None
-    return Holdout(events[~is_later], events[order], moments, True, ranks)
+    judged = {(moment.user, moment.time) for moment in moments}
+    more = sample_moments(events[rows], min(n_events // EVENTS_PER_LESSON, LEARNED_MOMENTS), rng, ranks)
+    spare = [moment for moment in more if (moment.user, moment.time) not in judged]
+    return Holdout(events[~is_later], events[order], moments, True, ranks, spare)
 
 
 def _earliest(pairs: Ints, times: Floats, among: Ints, asked: Ints) -> Floats:

@@ -77,7 +77,7 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         fitted = fit.factors if problem.train is known else backbone.refit(known.liked, runtime)
         signals = fit_signals(past, [factor_signal(fitted, known), *next_item])
         with _small_products():
-            scoring = Scoring.fit(past, actions, signals, holdout, repeats, seed, stage.tick)
+            scoring = Scoring.fit(past, actions, signals, holdout, repeats, seed, runtime)
         if multi_fr.vectors:
             # Only now, since a blend that was fitted on the moved vectors would learn to undo their move.
             scoring = scoring.with_signal(factor_signal(multi_fr.adjusted(fitted, known.liked), known))

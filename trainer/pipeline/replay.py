@@ -14,7 +14,7 @@ from multifr.scoring.blend import traits
 from multifr.scoring.history import History
 from multifr.scoring.live import LiveHistories
 from multifr.scoring.pool import Pool
-from multifr.scoring.query import ruled_out
+from multifr.scoring.query import Query, ruled_out
 from multifr.scoring.scorer import Scorer
 from multifr.trainer.pipeline.holdout import Holdout, Moment
 
@@ -31,6 +31,7 @@ class Example:
 
     `done` items are listed only with repeats. `n_relevant` counts, without and with repeats, also the relevant items
     that nobody had chosen before, which cannot be foreseen. An example is not `real` if its history was hidden.
+    Only the network learns from `spare` ones.
     """
 
     user: int
@@ -41,6 +42,7 @@ class Example:
     done: Mask
     n_relevant: tuple[int, int]
     real: bool
+    spare: bool = False
 
 
 def replay(
@@ -99,13 +101,19 @@ def _together(scorer: Scorer, holdout: Holdout, missed: Events) -> Iterator[tupl
 def examples(scorer: Scorer, pool: Pool, holdout: Holdout, seed: int, tick: Tick) -> list[Example]:
     """Where few moments are newcomers', some others are also described with little or none of their history."""
     rng, found, counts = np.random.default_rng(seed), [], dict.fromkeys((0, _SHORT), 0)
+    judged = holdout.moments
     if not holdout.future:
         # Such a moment holds many items, so fewer of them tell as much.
-        holdout = replace(holdout, moments=holdout.moments[: holdout.ranks.quota(len(holdout.moments), _MOST_EXAMPLES)])
-    n_moments = holdout.ranks.total(len(holdout.moments))
-    for place, (moment, known) in enumerate(replay(scorer, holdout, tick)):
+        judged = judged[: holdout.ranks.quota(len(judged), _MOST_EXAMPLES)]
+    places, n_moments = {id(moment): place for place, moment in enumerate(judged)}, holdout.ranks.total(len(judged))
+    moments = sorted([*holdout.moments, *holdout.spare], key=lambda moment: moment.time)
+    for moment, known in replay(scorer, replace(holdout, moments=moments), tick):
         history = scorer.histories.of(moment.user)
-        found.append(_describe(scorer, pool, moment, history, history, known, rng))
+        example = _describe(scorer, pool, moment, history, history, known, rng)
+        if (place := places.get(id(moment))) is None:
+            found.append(replace(example, features=example.features.astype(np.float16), spare=True))
+            continue
+        found.append(example)
         length, due = len(history.liked), _FEWEST_NEWCOMERS * (place + 1) / n_moments
         for shortest, longest in ((0, 0), (1, _SHORT)):
             counts[longest] += shortest <= length <= longest
@@ -120,7 +128,7 @@ def _describe(
     scorer: Scorer, pool: Pool, moment: Moment, history: History, shown: History, known: Mask, rng: np.random.Generator
 ) -> Example:
     """`shown` is the part of the history that the signals get."""
-    proposed = scorer.propose(shown, pool, _PROPOSED + min(len(history.liked), 400) // 4)
+    proposed = scorer.propose(Query(shown, repeats=True), pool, _PROPOSED + min(len(history.liked), 400) // 4)
     keys, mass = pool.sample(pool.distinct(proposed, moment.relevant), pool.draw(rng))
     real = shown is history
     # A true newcomer would not have had the hidden items already.

@@ -13,12 +13,13 @@ from multifr.data.ranks import ALONE, Ranks
 from multifr.fairness.moments import Recorder
 from multifr.measurement import metrics
 from multifr.measurement.metrics import CUTOFF
-from multifr.models.runtime import Tick, no_tick
+from multifr.models.runtime import Tick, TorchRuntime, no_tick
+from multifr.ranking.recording import recording
 from multifr.scoring.actions import Actions
-from multifr.scoring.blend import Blend, prior_blend
+from multifr.scoring.blend import prior_blend
 from multifr.scoring.context import ContextBlend
 from multifr.scoring.model import ScoringModel, arrange
-from multifr.scoring.pool import best
+from multifr.scoring.pool import best, highest
 from multifr.scoring.query import Query
 from multifr.scoring.scored import Scored
 from multifr.scoring.scorer import Scorer
@@ -29,6 +30,9 @@ from multifr.trainer.pipeline.context import fit_context
 from multifr.trainer.pipeline.holdout import Holdout
 from multifr.trainer.pipeline.replay import Example, examples, replay
 from multifr.trainer.pipeline.softmax import FOLDS
+
+# In all, for the recall of the candidates.
+_SCANNED_ITEMS = 3_000_000
 
 
 def past_of(
@@ -62,11 +66,12 @@ class Scoring:
         holdout: Holdout,
         repeats: bool,
         seed: int,
-        tick: Tick,
+        runtime: TorchRuntime,
     ) -> Self:
+        tick = runtime.tick
         model, found = _described(past, actions, signals, holdout, repeats, seed, lambda done: tick(0.7 * done))
-        discovery = fit_blend(found, signals, False, not repeats, past.ranks, lambda: tick(0))
-        everything = fit_blend(found, signals, True, True, past.ranks, lambda: tick(0)) if repeats else discovery
+        discovery = fit_blend(found, signals, False, not repeats, runtime)
+        everything = fit_blend(found, signals, True, True, runtime) if repeats else discovery
         model = replace(model, discovery=discovery.blend, everything=everything.blend)
         context = fit_context(model, past, holdout, seed, lambda done: tick(0.8 + 0.2 * done))
         return cls(replace(model, context=context), discovery, everything)
@@ -85,11 +90,7 @@ class Scoring:
         # Sorted, because a set's order differs from rank to rank.
         signals |= {kind: model.signals[kind].refit(past) for kind in sorted(self.kept - signals.keys())}
         features = np.r_[*(model.spans[kind] for kind in sorted(signals))]
-
-        def trimmed(blend: Blend) -> Blend:
-            return replace(blend, weights=np.ascontiguousarray(blend.weights[:, features]))
-
-        blends = trimmed(model.discovery), trimmed(model.everything)
+        blends = model.discovery.of_features(features), model.everything.of_features(features)
         newest, context = _newest(past), model.context.refit(past)
         return ScoringModel(past.timelines, model.actions, signals, *blends, model.repeats, newest, context)
 
@@ -99,30 +100,41 @@ class Scoring:
         pool = scorer.stock(catalogue, holdout.listable(catalogue))
         recorder, lists, relevant = Recorder(model.factors.positives, model.repeats), [], []
         ranks, first_user = holdout.ranks, holdout.ranks.before(len(model.timelines))
+        record, expected, recalls = recording(scorer, pool, recorder), 0.0, []
+        scan_every = max(len(holdout.moments) * len(pool.keys) // _SCANNED_ITEMS, len(holdout.moments) // 200, 2)
         for moment, _ in replay(scorer, holdout, tick):
             fold, history = moment.user % FOLDS, scorer.histories.of(moment.user)
             scorer.use(self.discovery.by_fold[fold], self.everything.by_fold[fold])
-            (scored,) = scorer.score([Query(history, repeats=model.repeats)], pool)
-            wanted = moment.wanted(history, model.repeats)
-            if len(wanted):
-                recorder.add(first_user + moment.user, len(history.liked), scored, history.chosen, wanted)
-                lists.append(top_k(scored))
+            if len(wanted := moment.wanted(history, model.repeats)):
+                scored = record(first_user + moment.user, history, wanted)
+                lists.append(listed := top_k(scored))
                 relevant.append(wanted)
+                expected += float(scored.chances[highest(scored.chances, CUTOFF)].clip(0).sum())
+                if len(lists) % scan_every == 1:
+                    whole = scorer.score(Query(history, repeats=model.repeats), pool, pool.keys)
+                    recalls.append(np.isin(top_k(whole), listed).mean())
         recorder.join(ranks)
-        return Judged(recorder, np.array(ranks.joined(lists)).reshape(-1, CUTOFF), ranks.joined(relevant))
+        figures = ranks.total(expected), float(np.mean(ranks.joined(recalls)))
+        return Judged(recorder, np.array(ranks.joined(lists)).reshape(-1, CUTOFF), ranks.joined(relevant), *figures)
 
 
 @dataclass(frozen=True)
 class Judged:
-    """Each moment's plain list, padded with -1, and its relevant items, for all ranks' moments."""
+    """Each moment's plain list, padded with -1, and its relevant items, for all ranks' moments.
+
+    `expected_hits` is the sum of those lists' chances, and `candidate_recall` how much they hold of a full scan's.
+    """
 
     recorder: Recorder
     lists: Ints
     relevant: Sequence[Ints]
+    expected_hits: float
+    candidate_recall: float
 
 
 def simple_rules(past: Past, actions: Actions, factors: Factors, holdout: Holdout, repeats: bool) -> dict[str, float]:
     signals = fit_signals(past, [factors])
+    holdout = replace(holdout, spare=())
     return judge_rules(_described(past, actions, signals, holdout, repeats, 0, no_tick)[1], signals, repeats)
 
 

@@ -36,19 +36,19 @@ class ExampleBlock:
     def scores(self, weights: Floats) -> Floats:
         return ((self.traits @ weights.astype(np.float32))[:, None] @ self.features)[:, 0]
 
-    def shares(self, weights: Floats) -> tuple[Floats, Floats]:
+    def shares(self, scores: Floats) -> tuple[Floats, Floats]:
         """Each candidate's share of the softmax, and its logarithm."""
-        logs = np.where(self.mass > 0, self.scores(weights), np.float32(-1e9))
+        logs = np.where(self.mass > 0, scores, np.float32(-1e9))
         logs -= logs.max(axis=1, keepdims=True)
         shares = np.exp(np.maximum(logs, -60))
         totals = np.maximum(np.vecdot(shares, self.mass), 1e-20)[:, None]
         return shares / totals, logs - np.log(totals)
 
-    def loss(self, weights: Floats) -> float:
-        return -float(np.vecdot(self.targets, self.shares(weights)[1]).sum(dtype=np.float64))
+    def loss(self, scores: Floats) -> float:
+        return -float(np.vecdot(self.targets, self.shares(scores)[1]).sum(dtype=np.float64))
 
     def derivatives(self, weights: Floats) -> tuple[Floats, Floats]:
-        shares = self.shares(weights)[0] * self.mass * self.targets.sum(axis=1, keepdims=True)
+        shares = self.shares(self.scores(weights))[0] * self.mass * self.targets.sum(axis=1, keepdims=True)
         means = self.features @ shares[:, :, None]
         slopes = (means - self.features @ self.targets[:, :, None])[:, :, 0]
         curvatures = (self.features * shares[:, None]) @ self.features.mT - means * means.mT
@@ -127,15 +127,17 @@ class SoftmaxFit:
         """The log loss and each moment's NDCG, by weights that were fitted without its fold."""
         if (key := free.tobytes()) not in self._judged:
             weights = self.by_fold(free)
-            ndcg = self.ranks.joined([block.ndcg(block.scores(weights[block.fold])) for block in self.blocks])
-            loss = self.ranks.total(sum((block.loss(weights[block.fold]) for block in self.blocks), 0.0))
+            scored = [(block, block.scores(weights[block.fold])) for block in self.blocks]
+            ndcg = self.ranks.joined([block.ndcg(scores) for block, scores in scored])
+            loss = self.ranks.total(sum((block.loss(scores) for block, scores in scored), 0.0))
             self._judged[key] = loss, np.concatenate(ndcg)
         return self._judged[key]
 
     def _loss(self, weights: Floats) -> float:
         self._tick()
         penalty = float(self._ridge @ (weights - self._prior).ravel() ** 2) / 2
-        return self.ranks.total(penalty / self.ranks.size + sum(block.loss(weights) for block in self.blocks))
+        loss = sum(block.loss(block.scores(weights)) for block in self.blocks)
+        return self.ranks.total(penalty / self.ranks.size + loss)
 
     def _differentiate(self) -> None:
         size = self.weights.size
@@ -187,7 +189,7 @@ def in_blocks(examples: Sequence[Example], bounds: Blend, repeats: bool) -> Iter
 def fit_sizes(fit: SoftmaxFit) -> Floats:
     """Logistic regression of being chosen on the traits, with the softmax's log odds as an offset."""
     blocks, total = fit.blocks, fit.ranks.total
-    sizes, shares = np.zeros(N_TRAITS), [block.shares(fit.weights)[0] for block in blocks]
+    sizes, shares = np.zeros(N_TRAITS), [block.shares(block.scores(fit.weights))[0] for block in blocks]
     chosen = [np.count_nonzero(block.targets, axis=1) for block in blocks]
     sizes[:2] = np.log(max(total(sum(int(each.sum()) for each in chosen)) / fit.count, 0.01))
     for _ in range(6):

@@ -52,7 +52,7 @@ def event_worth(model: ScoringModel, events: Events, catalogue: Catalogue, ranks
         effect, action, sums = kind["effect"].mode()[0], kind["action"].iloc[0], np.zeros(2)
         for probe in probes:
             query = Query(probe.history(model.timelines, effect, action), repeats=model.repeats)
-            (scored,) = scorer.score([query], pool, np.append(probe.item, probe.similar))
+            scored = scorer.score(query, pool, np.append(probe.item, probe.similar))
             sums += [scored.chances[np.isin(scored.keys, items)].clip(0).sum() for items in (probe.item, probe.similar)]
         same_item, similar_items = ranks.total(sums) / ranks.total(len(probes))
         values = kind["value"].dropna()

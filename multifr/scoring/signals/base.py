@@ -42,7 +42,7 @@ class Reason:
 class Signal(ABC):
     """A dataclass of arrays and numbers, which is all that a version stores of it. It must not import torch.
 
-    It gives each candidate one or more features. The blend learns their weights, and drops a signal that earns nothing.
+    It proposes candidates, and gives each some features. The blend learns their weights, and drops a signal that earns nothing.
     Each process works on a copy of its own, so `absorb` may keep live state in attributes that are not fields.
     """
 
@@ -75,15 +75,19 @@ class Signal(ABC):
         return {}
 
     @abstractmethod
-    def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
-        """To each history's row of `scores`, adds the candidates' features times its row of `weights`.
+    def describe(self, history: History, candidates: Candidates, used: Sequence[bool], features: Floats) -> None:
+        """Fills in `features`, which is (features, candidates), float32 and zeros. Those not `used` may be left out.
 
-        Both are float32. Candidates and histories may hold items that are newer than the signal.
+        Candidates and histories may hold items that are newer than the signal.
         """
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
-        """About `count` promising items, for catalogues too large to score whole. Only the pool's are kept."""
+        """About `count` promising items, as candidates. Only the pool's are kept."""
         return NO_ITEMS
+
+    def forgetting(self, rows: Ints) -> Self:
+        """Without what it holds of these users outside the fields that are `by_user`."""
+        return self
 
     def tally(self, timelines: Timelines, fresh: Mask) -> Tally:
         """What live events say of items. Gets the timelines of the users who have `fresh` ones, and changes nothing."""
@@ -98,7 +102,7 @@ class Signal(ABC):
     def prepare(self, catalogue: Catalogue, previous: Any) -> Any:
         """Slow work on a changed catalogue, done in another thread. Pools and candidates have it in `prepared`.
 
-        Where a few items of a large catalogue change, the result's own `patch(patch)` is called instead.
+        Where only a few items change, the result's own `patch(patch)` is called instead.
         """
         return None
 

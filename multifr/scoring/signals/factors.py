@@ -7,16 +7,16 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from multifr.data.arrays import NO_ITEMS, Floats, Histories, Ints, Mask
+from multifr.data.arrays import NO_ITEMS, Floats, Histories, Ints
 from multifr.data.catalogue import Catalogue
 from multifr.data.kernels import kernel
 from multifr.data.ranks import ALONE, Ranks
-from multifr.scoring.dot_products import dot_products
 from multifr.scoring.history import FADES, History
-from multifr.scoring.pool import SCORED_WHOLE, Candidates, Pool, best
+from multifr.scoring.pool import Candidates, Pool, best
 from multifr.scoring.signals.base import Reason, Signal
+from multifr.scoring.signals.blocks import Blocks
 from multifr.scoring.signals.foldin import FoldIn
-from multifr.scoring.signals.index import BLOCK, BlockIndex, StockedBlocks
+from multifr.scoring.signals.index import BlockIndex, StockedBlocks
 from multifr.scoring.signals.vectors import ItemVectors, typicality
 
 _SAMPLED_USERS = 512
@@ -25,7 +25,7 @@ _RIDGE = 0.3
 _NEWEST_COLD = 256
 _BEND = np.float32(0.5)
 _OWN, _RECENT = 0, 1
-_FEWEST_INDEXED = 8192
+_MOST_SCANNED = 8192
 
 
 @dataclass
@@ -62,7 +62,7 @@ class Factors(Signal):
         sample, largest = users[active[:_SAMPLED_USERS]], int(np.argmax(ranks.gather(len(active))))
         gram = (items.T @ items).astype(np.float64)
         ridge = _RIDGE * np.trace(gram) / len(gram) + 1e-12
-        indexed = len(items) > SCORED_WHOLE and len(trained) > _FEWEST_INDEXED
+        indexed = len(trained) > _MOST_SCANNED
         return cls(
             users,
             items,
@@ -86,34 +86,28 @@ class Factors(Signal):
     def prepare(self, catalogue: Catalogue, previous: ItemVectors | None) -> ItemVectors:
         return ItemVectors(self.items, self.positives, self.typical, catalogue, previous)
 
-    def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
-        vectors = np.array([history.derived(self.kind, self._vectors) for history in histories])
-        _add(dot_products(_weighed(vectors, weights), self._matrix(candidates)), weights, scores)
+    def describe(self, history: History, candidates: Candidates, used: Sequence[bool], features: Floats) -> None:
+        vectors = history.derived(self.kind, self._vectors)
+        _describe(vectors, self.items, candidates.keys, features)
+        if len(cold := candidates.prepared[self.kind].cold_among(candidates.keys)):
+            rows = candidates.prepared[self.kind].of(candidates.keys[cold])
+            _describe(vectors, rows, np.arange(len(cold), dtype=np.int32), theirs := features.take(cold, axis=1))
+            features[:, cold] = theirs
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
         if not len(history.liked):
             return NO_ITEMS
-        return best(*self.near(_heading(history.derived(self.kind, self._vectors)), pool, 2 * count), 2 * count)
+        return best(*self.near(_heading(history.derived(self.kind, self._vectors)), pool, count), count)
 
     def near(self, vector: Floats, pool: Pool, wanted: int, by_angle: bool = False) -> tuple[Ints, Floats]:
-        """The pool's items with their scores for a vector: all of them, or at least `wanted` likely ones."""
-        if pool.small:
-            return pool.keys, self._matrix(pool.whole) @ vector
-        keys, scores = self._searched(vector, pool, wanted, by_angle)
-        if not pool.patches:
-            return keys, scores
-        fresh, vectors = pool.derived("fresh", lambda: self._fresh(pool), pool.patches)
-        listable = pool.mask.take(keys)
-        return np.concatenate([keys[listable], fresh]), np.concatenate([scores[listable], vectors @ vector])
-
-    def _searched(self, vector: Floats, pool: Pool, wanted: int, by_angle: bool) -> tuple[Ints, Floats]:
-        index = self.index
-        head, matrix = pool.derived("head", lambda: self._head(pool))
-        if index is None:
-            return head, vector @ matrix
-        read = pool.derived("blocks", lambda: StockedBlocks(index, pool.mask)).promising(vector, wanted, by_angle)
-        keys, scores = _scan(read, index.keys, index.vectors, pool.mask, np.ascontiguousarray(vector, np.float32))
-        return np.concatenate([head, keys]), np.concatenate([vector @ matrix, scores])
+        """The pool's items with about their scores for a vector: all of them, or at least `wanted` likely ones."""
+        found, index = [pool.derived("head", lambda: self._head(pool)).scan(vector, pool.mask)], self.index
+        if index is not None:
+            read = pool.derived("blocks", lambda: StockedBlocks(index, pool.mask)).promising(vector, wanted, by_angle)
+            found.append(index.blocks.scan(vector, pool.mask, read))
+        if pool.patches:
+            found.append(pool.derived("fresh", lambda: self._fresh(pool), pool.patches).scan(vector, pool.mask))
+        return found[0] if len(found) == 1 else tuple(map(np.concatenate, zip(*found, strict=True)))  # type: ignore[return-value]
 
     def reasons(self, history: History, items: Ints, pool: Pool, now: float) -> list[Reason]:
         return [
@@ -143,18 +137,15 @@ class Factors(Signal):
         liked = liked[self.positives[liked] > 0]
         return self.fold_in.vector(self.items[liked]) if len(liked) else 0.0
 
-    def _matrix(self, candidates: Candidates) -> Floats:
-        return candidates.derived(self.kind, lambda: candidates.prepared[self.kind].of(candidates.keys))
-
-    def _head(self, pool: Pool) -> tuple[Ints, Floats]:
-        """The items of a large pool that are scored for everyone, and their vectors."""
+    def _head(self, pool: Pool) -> Blocks:
+        """The items that are scanned for everyone."""
         vectors: ItemVectors = pool.prepared[self.kind]
         cold = vectors.cold[pool.keys]
         trained = pool.keys[~cold] if self.index is None else pool.holds(self.index.head)
-        head = np.concatenate([trained, pool.keys[cold][-_NEWEST_COLD:]])
-        return head, vectors.of(head).T.copy()
+        head = np.concatenate([trained, pool.keys[cold][-max(_NEWEST_COLD, _MOST_SCANNED - len(self.items)) :]])
+        return Blocks.of(head, vectors.of(head))
 
-    def _fresh(self, pool: Pool) -> tuple[Ints, Floats]:
+    def _fresh(self, pool: Pool) -> Blocks:
         """What the head, and the choice of blocks, may lack since the pool was patched."""
         vectors: ItemVectors = pool.prepared[self.kind]
         cold = vectors.cold[pool.fresh]
@@ -162,7 +153,7 @@ class Factors(Signal):
         if self.index is not None:
             trained = np.union1d(trained[np.isin(trained, self.index.head)], trained[-_NEWEST_COLD:])
         fresh = np.concatenate([trained, pool.fresh[cold][-_NEWEST_COLD:]])
-        return fresh, vectors.of(fresh)
+        return Blocks.of(fresh, vectors.of(fresh))
 
 
 def _spread(users: Floats, items: Floats, ranks: Ranks) -> float:
@@ -201,43 +192,20 @@ def _heading(vectors: Floats) -> Floats:
     return heading
 
 
-@kernel(fastmath=True)
-def _weighed(vectors: Floats, weights: Floats) -> Floats:
-    """Each user's own vector and then, unless they count for nobody, each user's weighted sum of the others."""
-    n_users, n_features, width = vectors.shape
-    rows, recent = np.zeros((2 * n_users, width), np.float32), False
-    for user in range(n_users):
-        for feature in range(n_features):
-            row, weight = (user, np.float32(1)) if feature == _OWN else (n_users + user, weights[user, feature])
-            recent |= feature != _OWN and weight != 0
-            for column in range(width):
-                rows[row, column] += weight * vectors[user, feature, column]
-    return rows[: n_users * (1 + recent)]
-
-
-@kernel("scores", fastmath=True)
-def _add(found: Floats, weights: Floats, scores: Floats) -> None:
-    """Factors predict a chance, and the blend adds up logarithms. So the own score is bent, much as by a root."""
-    for row in range(len(scores)):
-        weight = weights[row, _OWN]
-        for column in range(scores.shape[1]):
-            scores[row, column] += weight * found[row, column] / np.sqrt(np.abs(found[row, column]) + _BEND)
-        for column in range(scores.shape[1] if len(found) > len(scores) else 0):
-            scores[row, column] += found[len(scores) + row, column]
-
-
-@kernel(fastmath=True)
-def _scan(blocks: Ints, keys: Ints, vectors: Floats, listable: Mask, vector: Floats) -> tuple[Ints, Floats]:
-    found, scores, n = np.empty(len(blocks) * BLOCK, np.int32), np.empty(len(blocks) * BLOCK, np.float32), 0
-    for block in blocks:
-        # Apart from the products, so that the look-ups need not wait for each other.
-        first = n
-        for place in range(BLOCK):
-            key = keys[block, place]
-            found[n], n = place, n + (0 <= key < len(listable) and listable[key])
-        for at in range(first, n):
-            place, score = found[at], np.float32(0)
-            for column in range(len(vector)):
-                score += vectors[block, place, column] * vector[column]
-            found[at], scores[at] = keys[block, place], score
-    return found[:n], scores[:n]
+@kernel("features", fastmath=True)
+def _describe(vectors: Floats, items: Floats, keys: Ints, features: Floats) -> None:
+    """Four vectors at a time, so that an item's is read once for them."""
+    last = len(vectors) - 1
+    for first in range(0, len(vectors), 4):
+        a, b, c, d = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
+        p, q, r, s = vectors[a], vectors[b], vectors[c], vectors[d]
+        for place, key in enumerate(keys):
+            row = np.uint32(min(key, len(items) - 1))
+            w = x = y = z = np.float32(0)
+            for column in range(items.shape[1]):
+                value = items[row, column]
+                w, x, y, z = w + p[column] * value, x + q[column] * value, y + r[column] * value, z + s[column] * value
+            features[a, place], features[b, place], features[c, place], features[d, place] = w, x, y, z
+    # Factors predict a chance, and the blend adds up logarithms. So the own score is bent, much as by a root.
+    for place in range(len(keys)):
+        features[_OWN, place] /= np.sqrt(np.abs(features[_OWN, place]) + _BEND)

@@ -9,17 +9,16 @@ from scipy.sparse import csr_array
 
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.scoring.pool import best
-
-BLOCK = 64
+from multifr.scoring.signals.blocks import BLOCK, Blocks
 
 _BLOCKS_PER_CLUSTER = 6
 _ROUNDS = 6
 _FIRST_CENTRES = 2048
 _TRAINING_ITEMS_PER_CLUSTER = 40
 _PROBE_CHOICES = (16, 24, 32, 48, 64, 96, 128, 192, 256)
-_HEAD_CHOICES = (1024, 2048, 4096, 8192, 16_384, 32_768)
+_HEAD_CHOICES = (256, 1024, 2048, 4096, 8192, 16_384, 32_768)
 # The head's vectors stay in the processor's cache, and a block's come from memory.
-_PROBED_ITEM_COST = 6
+_PROBED_ITEM_COST = 2
 _JUDGED_USERS = 200
 _SPREAD_DEPTH = 100
 _JUDGED_DEPTH = 3 * _SPREAD_DEPTH
@@ -31,14 +30,12 @@ _SPREAD_ERROR = 0.03
 class BlockIndex:
     """The items with the longest vectors (`head`) are scored for everyone. The rest lie in blocks of equal size.
 
-    A block's items point the same way and are about equally long, so its centre predicts their scores. `keys` is
-    (blocks, BLOCK), padded with -1, and `vectors` (blocks, BLOCK, factors); `centres` is (factors, blocks).
-    A user's best `probes` blocks are read.
+    A block's items point the same way and are about equally long, so its centre predicts their scores. `centres`
+    is (factors, blocks). A user's best `probes` blocks are read.
     """
 
     head: Ints
-    keys: Ints
-    vectors: Floats
+    blocks: Blocks
     centres: Floats
     probes: int
 
@@ -62,11 +59,13 @@ class BlockIndex:
         points /= np.maximum(lengths, 1e-20)[:, None]
         clusters = _cluster(points, max(len(items) // (BLOCK * _BLOCKS_PER_CLUSTER), 1), rng)[by_length]
         head, probes = _cheapest(_FullScan(factors, items, users[:_JUDGED_USERS]), items[by_length], clusters)
-        keys = _blocks(items[by_length[head:]], clusters[head:])
-        vectors = factors[keys]
-        vectors[keys < 0] = 0
-        centres = np.ascontiguousarray(_centres(factors, keys).T)
-        return cls(np.sort(items[by_length[:head]]).astype(np.int32), keys, vectors, centres, min(probes, len(keys)))
+        return cls.of(factors, items[by_length[:head]], _blocks(items[by_length[head:]], clusters[head:]), probes)
+
+    @classmethod
+    def of(cls, factors: Floats, head: Ints, keys: Ints, probes: int) -> Self:
+        """`keys` is (blocks, BLOCK), padded with -1."""
+        blocks, centres = Blocks.of(keys.ravel(), factors[keys.ravel()]), np.ascontiguousarray(_centres(factors, keys).T)
+        return cls(np.sort(head).astype(np.int32), blocks, centres, min(probes, len(keys)))
 
 
 class StockedBlocks:
@@ -74,7 +73,8 @@ class StockedBlocks:
 
     def __init__(self, index: BlockIndex, listable: Mask) -> None:
         self._blocks, self._centres, self._lengths = index.by_length
-        sizes = (listable.take(index.keys, mode="clip") & (index.keys >= 0)).sum(axis=1)[self._blocks]
+        keys = index.blocks.keys
+        sizes = (listable.take(keys, mode="clip") & (keys >= 0)).sum(axis=1)[self._blocks]
         if not sizes.all():
             self._blocks, self._centres, self._lengths = (each.compress(sizes, axis=-1) for each in index.by_length)
         self._probed, self._per_block = index.probes * BLOCK, max(sizes.sum(), 1) / max(len(self._blocks), 1)

@@ -18,7 +18,8 @@ LIVE_NEIGHBOURS = 32
 _TYPICAL_USERS = 50
 _SUMS = 4
 _FEATURES = 3 * _SUMS
-_PROPOSING_EVENTS = 20
+# For each item that is asked for, about so many pairs are read.
+_PAIRS_READ = 8
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Neighbours(Signal):
     def __post_init__(self) -> None:
         # Live pairs have a table of their own, with a row only for the items that have some. Row 0 stays empty.
         self._users, self._scales = self.users, (self.users + SHRINKAGE) ** -0.5
-        self._rows, self._n_rows, self._stamp = np.zeros(len(self.users), np.int32), 1, object()
+        self._rows, self._n_rows = np.zeros(len(self.users), np.int32), 1
         self._live_targets = np.zeros((1, LIVE_NEIGHBOURS), np.int32)
         self._live_counts = np.zeros((1, LIVE_NEIGHBOURS, 2), np.float32)
 
@@ -56,19 +57,15 @@ class Neighbours(Signal):
     def rules(self) -> Mapping[str, Sequence[int]]:
         return {"neighbours of recent events": range(_SUMS)}
 
-    def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
-        tables = self.offsets, self.targets, self.counts, self._rows, self._live_targets, self._live_counts
-        scales = candidates.derived(f"scales {id(self)}", lambda: self._scales_of(candidates.keys), self._stamp)
-        for row, history in enumerate(histories):
-            items, recency = history.recent(self.n_actions)
-            _add(items, recency, *tables, self._scales, candidates.columns, scales, weights[row], scores[row])
+    def describe(self, history: History, candidates: Candidates, used: Sequence[bool], features: Floats) -> None:
+        _describe(*history.recent(self.n_actions), *self._tables, candidates.keys, candidates.columns, features)
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
-        items, weights = history.recent(self.n_actions)
-        tables = self.offsets, self.targets, self.counts, self._rows, self._live_targets, self._live_counts
-        shares = np.ascontiguousarray(weights[:2, -_PROPOSING_EVENTS:].sum(axis=0))
-        found, promise = _gather(items[-_PROPOSING_EVENTS:], shares, *tables, self._scales, pool.mask)
-        return best(found, promise, 2 * count)
+        return best(*_gather(*history.recent(self.n_actions), *self._tables, pool.mask, pool.scratch, count), count)
+
+    @property
+    def _tables(self) -> tuple[Ints, Ints, Floats, Ints, Ints, Floats, Floats]:
+        return self.offsets, self.targets, self.counts, self._rows, self._live_targets, self._live_counts, self._scales
 
     def tally(self, timelines: Timelines, fresh: Mask) -> Tally:
         return fresh_pairs(timelines, fresh, LIVE_NEIGHBOURS)
@@ -86,7 +83,6 @@ class Neighbours(Signal):
         self._n_rows = _follow(
             sources, targets, amounts, self._rows, self._live_targets, self._live_counts, self._n_rows
         )
-        self._stamp = object()
 
     def reasons(self, history: History, items: Ints, pool: Pool, now: float) -> list[Reason]:
         sources, weights = history.recent(self.n_actions)
@@ -100,10 +96,6 @@ class Neighbours(Signal):
                 words = "often follows {}" if after > around / 4 else "often chosen with {}"
                 reasons[place] = Reason(words, int(sources[strongest]))
         return reasons
-
-    def _scales_of(self, keys: Ints) -> Floats:
-        scales = self._scales.take(keys, mode="clip")
-        return np.array([scales, np.log(scales * np.float32(_TYPICAL_USERS**0.5))])
 
     def _links(self, source: int, items: Ints) -> Floats:
         """Its scaled counts with each of the items."""
@@ -139,8 +131,8 @@ def _follow(
     return n_rows
 
 
-@kernel("scores", fastmath=True)
-def _add(
+@kernel("features", fastmath=True)
+def _describe(
     items: Ints,
     recency: Floats,
     offsets: Ints,
@@ -150,24 +142,25 @@ def _add(
     live_targets: Ints,
     live_counts: Floats,
     scales: Floats,
+    keys: Ints,
     columns: Ints,
-    candidate_scales: Floats,
-    weights: Floats,
-    scores: Floats,
+    features: Floats,
 ) -> None:
-    """Each of four faded sums gives three features: its root, itself, and its root by the candidate's rarity."""
+    """Each of four faded sums gives three features: its root, itself, and its root by the candidate's rarity.
+
+    One more sum for each action follows them.
+    """
     # By a candidate's column plus 1, so that the other items add to the first entry and need no branch.
-    sums, by_actions = np.zeros(_SUMS * (len(scores) + 1), np.float32), np.zeros(len(scores) + 1, np.float32)
+    sums = np.zeros(_SUMS * (len(keys) + 1), np.float32)
     for event in range(len(items)):
         source = items[event]
         if source >= len(rows):
             continue
-        by_action = np.float32(0)
-        for action in range(len(weights) - _FEATURES):
-            by_action += weights[_FEATURES + action] * recency[len(FADES) + action, event]
-        scale = scales[source]
+        scale, by_action, action = scales[source], np.float32(0), 0
+        for each in range(len(features) - _FEATURES):
+            if recency[len(FADES) + each, event]:
+                by_action, action = scale * recency[len(FADES) + each, event], _FEATURES + each
         last, lately, long = scale * recency[0, event], scale * recency[1, event], scale * recency[2, event]
-        by_action *= scale
         first, end = offsets[min(source, len(offsets) - 1)], offsets[min(source + 1, len(offsets) - 1)]
         row = rows[source]
         for live in range(1 + (row > 0)):
@@ -180,21 +173,26 @@ def _add(
                 sums[at + 1] += lately * after
                 sums[at + 2] += lately * around
                 sums[at + 3] += long * around
-                if by_action:
-                    by_actions[column] += by_action * around
-    for place in range(len(scores)):
-        scale, rarity = candidate_scales[0, place], candidate_scales[1, place]
-        score = by_actions[place + 1] * scale
+                if by_action and column:
+                    features[action, column - 1] += by_action * around
+    for place, key in enumerate(keys):
+        at = _SUMS * (place + 1)
+        if not (sums[at + 3] or len(features) > _FEATURES):
+            continue
+        scale = scales[min(key, len(scales) - 1)]
+        rarity = np.log(scale * np.float32(_TYPICAL_USERS**0.5))
         for each in range(_SUMS):
-            root = np.sqrt(sums[_SUMS * (place + 1) + each] * scale)
-            score += root * (weights[each] + root * weights[_SUMS + each] + rarity * weights[2 * _SUMS + each])
-        scores[place] += score
+            root = np.sqrt(sums[at + each] * scale)
+            features[each, place], features[_SUMS + each, place] = root, root * root
+            features[2 * _SUMS + each, place] = root * rarity
+        for action in range(_FEATURES, len(features)):
+            features[action, place] *= scale
 
 
-@kernel()
+@kernel("places")
 def _gather(
     items: Ints,
-    shares: Floats,
+    recency: Floats,
     offsets: Ints,
     targets: Ints,
     counts: Floats,
@@ -203,23 +201,31 @@ def _gather(
     live_counts: Floats,
     scales: Floats,
     listable: Mask,
+    places: Ints,
+    count: int,
 ) -> tuple[Ints, Floats]:
-    """The listable neighbours of some items, maybe repeated, and the promise of each."""
-    room, n = len(items) * (NEIGHBOURS + LIVE_NEIGHBOURS), 0
+    """The best listable neighbours of some items, and the promise of each. `places` are -1 before and after."""
+    room, n, whole = len(items) * (NEIGHBOURS + LIVE_NEIGHBOURS), 0, recency[: len(FADES)].sum()
     keys, promise = np.empty(room, np.int32), np.empty(room, np.float32)
     for event in range(len(items)):
-        source = items[event]
-        if source >= len(rows) or not shares[event]:
+        source, share = items[event], recency[0, event] + recency[1, event] + recency[2, event]
+        if source >= len(rows) or not share:
             continue
         first, end = offsets[min(source, len(offsets) - 1)], offsets[min(source + 1, len(offsets) - 1)]
-        row = rows[source]
-        for place in range(first, end + LIVE_NEIGHBOURS * (row > 0)):
-            if place < end:
-                target, after, around = targets[place], counts[place, AFTER], counts[place, AROUND]
-            else:
-                slot = place - end
-                target, after, around = live_targets[row, slot], live_counts[row, slot, 0], live_counts[row, slot, 1]
-            if around and target < len(listable) and listable[target]:
-                keys[n], promise[n] = target, shares[event] * scales[source] * (3 * after + around) * scales[target]
-                n += 1
+        row, weight = rows[source], share * scales[source]
+        for live in range(1 + (row > 0)):
+            others, pairs = (live_targets[row], live_counts[row]) if live else (targets[first:end], counts[first:end])
+            # Fitted pairs have the best first.
+            left = LIVE_NEIGHBOURS if live else int(_PAIRS_READ * count * share / whole) + 1
+            for place in range(len(others)):
+                target, around = np.uint32(others[place]), pairs[place, AROUND]
+                if around and target < len(listable) and listable[target]:
+                    if places[target] < 0:
+                        keys[n], promise[n], places[target], n = target, 0, n, n + 1
+                    promise[np.uint32(places[target])] += weight * (3 * pairs[place, AFTER] + around)
+                    if not (left := left - 1):
+                        break
+    for place in range(n):
+        promise[place] *= scales[keys[place]]
+        places[keys[place]] = -1
     return keys[:n], promise[:n]

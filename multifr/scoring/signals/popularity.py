@@ -89,8 +89,9 @@ class Popularity(Signal):
     def rules(self) -> Mapping[str, Sequence[int]]:
         return {"most popular": [0], "trending": range(1, len(self.half_lives))}
 
-    def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
-        _add(candidates.derived(self.kind, lambda: self._features(candidates.keys), self._stamp(1)), weights, scores)
+    def describe(self, history: History, candidates: Candidates, used: Sequence[bool], features: Floats) -> None:
+        _fade(candidates.keys, self._counts, self.counts, self.half_lives, self._clock, self._little_known, features)
+        np.log(logs := features[:-1], out=logs)
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
         each, deepest = min(count, _PROPOSED_TRENDS), max(count, _LEAST_PROPOSED)
@@ -137,23 +138,17 @@ class Popularity(Signal):
     def _fading(self) -> Floats:
         return np.exp2(-self._clock / self.half_lives).astype(np.float32)
 
-    def _features(self, keys: Ints) -> Floats:
-        features = _faded(keys, self._counts, self.counts, self.half_lives, self._clock, self._little_known)
-        np.log(logs := features[:-1], out=logs)
-        return features
-
     @cached_property
     def _little_known(self) -> float:
         users = self.counts[:, 0]
         return float(np.quantile(users[users > 0], _LITTLE_KNOWN, method="lower")) if users.any() else 0.0
 
 
-@kernel()
-def _faded(
-    keys: Ints, counts: Floats, trained: Floats, half_lives: Floats, clock: float, little_known: float
-) -> Floats:
+@kernel("features")
+def _fade(
+    keys: Ints, counts: Floats, trained: Floats, half_lives: Floats, clock: float, little_known: float, features: Floats
+) -> None:
     """The features, before their logs are taken."""
-    features = np.empty((len(half_lives) + 1, len(keys)), np.float32)
     for column in range(len(half_lives)):
         fading = np.float32(2 ** (-clock / half_lives[column]))
         for place in range(len(keys)):
@@ -164,16 +159,6 @@ def _faded(
         # for hotter still. So such an item passes for a little-known one that nobody has chosen lately.
         features[0, place] = features[0, place] if chosen else np.float32(little_known) + _SMOOTHING
         features[-1, place] = chosen & (trained[min(keys[place], len(trained) - 1), 0] == 0)
-    return features
-
-
-@kernel("scores", fastmath=True)
-def _add(features: Floats, weights: Floats, scores: Floats) -> None:
-    for row in range(len(scores)):
-        for feature in range(len(features)):
-            weight = weights[row, feature]
-            for place in range(scores.shape[1] if weight else 0):
-                scores[row, place] += weight * features[feature, place]
 
 
 def _ages(times: Floats, ranks: Ranks) -> Ints:

@@ -59,13 +59,13 @@ class Repeats(Signal):
     def rules(self) -> Mapping[str, Sequence[int]]:
         return {"own favourites": range(_COUNT, _TIMED_COUNT + 1)}
 
-    def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
-        for history, weight, row in zip(histories, weights, scores, strict=True):
-            _add(*history.derived(self.kind, self._features), weight, candidates.columns, row)
+    def describe(self, history: History, candidates: Candidates, used: Sequence[bool], features: Floats) -> None:
+        _place(*history.derived(self.kind, self._features), candidates.columns, features)
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
         items, features = history.derived(self.kind, self._features)
-        return best(items, features[:, _LONG_COUNT], count)
+        listable = pool.mask.take(items, mode="clip")
+        return best(items[listable], features[listable, _LONG_COUNT], count)
 
     def reasons(self, history: History, items: Ints, pool: Pool, now: float) -> list[Reason]:
         return [self._reason(history, item, now) for item in items.tolist()]
@@ -127,11 +127,10 @@ def _describe(places: Ints, times: Floats, effects: Ints, actions: Ints, usual_g
                 item[row] = np.log1p(item[row])
 
 
-@kernel("scores")
-def _add(items: Ints, features: Floats, weights: Floats, columns: Ints, scores: Floats) -> None:
-    for place in range(len(items)):
-        if items[place] < len(columns) and columns[items[place]] >= 0:
-            total = np.float32(0)
-            for row in range(len(weights)):
-                total += weights[row] * features[place, row]
-            scores[columns[items[place]]] += total
+@kernel("features")
+def _place(items: Ints, by_item: Floats, columns: Ints, features: Floats) -> None:
+    for place, item in enumerate(items):
+        column = columns[item] if item < len(columns) else -1
+        if column >= 0:
+            for row in range(len(features)):
+                features[row, column] = by_item[place, row]

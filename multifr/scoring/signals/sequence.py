@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from multifr.data.arrays import NO_ITEMS, Floats, Ints
-from multifr.scoring.dot_products import dot_products
+from multifr.data.kernels import kernel
 from multifr.scoring.history import History
 from multifr.scoring.pool import Candidates, Pool, best
 from multifr.scoring.signals.base import Reason, Signal
+from multifr.scoring.signals.blocks import Blocks
 from multifr.scoring.signals.transformer import Transformer
 
-# In a large pool it proposes from this many of the most chosen items, and scores what other signals propose.
+# It proposes from this many of the most chosen items, and scores what other signals propose.
 _PROPOSED_FROM = 4096
 
 
@@ -47,21 +49,19 @@ class NextItem(Signal):
     def standing(self) -> Sequence[int]:
         return (0,) if self.forced else ()
 
-    def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
-        vectors = weights * np.array([history.derived(self.kind, self._encode) for history in histories])
-        logits = dot_products(vectors, self._matrix_of(candidates))
-        for history, row in () if self.judges_repeats else zip(histories, logits, strict=True):
-            candidates.put(row, history.liked, 0)
-        scores += logits
+    def describe(self, history: History, candidates: Candidates, used: Sequence[bool], features: Floats) -> None:
+        _describe(history.derived(self.kind, self._encode), self.model.items, self.typical, candidates.keys, features)
+        if not self.judges_repeats:
+            candidates.put(features[0], history.liked, 0)
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
-        if not (vector := history.derived(self.kind, self._encode)).any():
+        if not len(history.liked):
             return NO_ITEMS
-        if pool.small:
-            return best(pool.keys, self._matrix_of(pool.whole) @ vector, count)
-        keys = pool.derived("sequence-keys", lambda: pool.holds(self.most_chosen), pool.patches)
-        matrix = pool.derived("sequence-head", lambda: self._vectors(keys).T.copy(), pool.patches)
-        return best(keys, vector @ matrix, count)
+        return best(*self._blocks.scan(history.derived(self.kind, self._encode), pool.mask), count)
+
+    @cached_property
+    def _blocks(self) -> Blocks:
+        return Blocks.of(self.most_chosen, self.model.items[self.most_chosen])
 
     def reasons(self, history: History, items: Ints, pool: Pool, now: float) -> list[Reason]:
         latest = history.items[history.effects > 0][-1:]
@@ -72,12 +72,15 @@ class NextItem(Signal):
         positive = history.effects > 0
         return self.model.encode(history.items[positive], history.times[positive])
 
-    def _matrix_of(self, candidates: Candidates) -> Floats:
-        return candidates.derived(self.kind, lambda: self._vectors(candidates.keys))
 
-    def _vectors(self, keys: Ints) -> Floats:
-        vectors = self.model.items.take(keys, axis=0, mode="clip")
-        known = vectors.any(axis=1) & (keys < len(self.model.items))
-        vectors -= self.typical
-        vectors[~known] = 0
-        return vectors
+@kernel("features", fastmath=True)
+def _describe(vector: Floats, items: Floats, typical: Floats, keys: Ints, features: Floats) -> None:
+    usual = np.float32(0)
+    for column in range(len(vector)):
+        usual += vector[column] * typical[column]
+    for place, key in enumerate(keys):
+        logit = np.float32(0)
+        for column in range(len(vector) if key < len(items) else 0):
+            logit += vector[column] * items[np.uint32(key), column]
+        # An item that training did not see has a vector of zeros.
+        features[0, place] = logit - usual if logit else 0

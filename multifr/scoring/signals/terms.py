@@ -151,16 +151,8 @@ class TermVectors:
         both = starts, np.append(old[0], new[0]), np.append(old[1], new[1])
         return _sum_rows(*both, np.arange(2, dtype=np.int32), np.ones(2, np.float32), self._scratch)
 
-    def postings_among(self, keys: Ints) -> csr_array | None:
-        """(columns, keys), for `along` to score the same items many times. None once there are patched rows."""
-        if self._patched.end > 1:
-            return None
-        return csr_array(self._rows[::-1], shape=(len(self.described), len(self._table.terms)))[keys].T.tocsr()
-
-    def along(self, columns: Ints, values: Floats, keys: Ints, postings: csr_array | None = None) -> Floats:
-        """A profile's product with the vectors of some items, maybe with their `postings_among`."""
-        if postings is not None and self._patched.end == 1:
-            return _spread(postings.indptr, postings.indices, postings.data, columns, values, len(keys))
+    def along(self, columns: Ints, values: Floats, keys: Ints) -> Floats:
+        """A profile's product with the vectors of some items."""
         keys = np.ascontiguousarray(keys, np.int32)
         products = _multiply_rows(*self._rows, keys, columns, values, self._scratch)
         if found := self._patched.among(keys):
@@ -235,15 +227,6 @@ def _sum_rows(
     for place in range(size):
         sums[place], scratch[found[place]] = scratch[found[place]], 0
     return found[:size], sums
-
-
-@kernel()
-def _spread(starts: Ints, columns: Ints, values: Floats, rows: Ints, weights: Floats, width: int) -> Floats:
-    sums = np.zeros(width, np.float32)
-    for place, row in enumerate(rows):
-        for entry in range(starts[row], starts[row + 1]):
-            sums[columns[entry]] += weights[place] * values[entry]
-    return sums
 
 
 @kernel("scratch")

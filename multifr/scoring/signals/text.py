@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -60,12 +60,12 @@ class TextLikeness:
         self.described[keys] = self.terms.described[keys] | given
         self.described_cold[keys] = self.described[keys] & self.cold[keys]
 
-    def evidence(self, items: Ints, weights: Floats, keys: Ints, postings: csr_array | None = None) -> Floats:
+    def evidence(self, items: Ints, weights: Floats, keys: Ints) -> Floats:
         """(2, keys): by terms and by vectors, about the log of how much likelier the profile makes each item."""
         found = np.zeros((2, len(keys)), np.float32)
         columns, values = self.terms.profile(items, weights)
         if len(columns):
-            cosines = self.terms.along(columns, values, keys, postings)
+            cosines = self.terms.along(columns, values, keys)
             lifts = np.log(0.5 + cosines * (0.5 / (values @ self.terms.mean.take(columns))))
             np.multiply(lifts, self.terms.described.take(keys), out=found[0])
         if (direction := self._direction(items, weights)) is not None:
@@ -83,7 +83,7 @@ class TextLikeness:
         return (cosines + self._along(direction, keys) / (lengths * np.linalg.norm(direction) + 1e-12)) / 2
 
     def near(self, items: Ints, weights: Floats, pool: Pool, count: int) -> Ints:
-        """Promising items of a large pool: by terms, and by vectors among the newest that have one."""
+        """Promising items: by terms, and by vectors among the newest that have one."""
         found = pool.holds(self.terms.sharing(*self.terms.profile(items, weights), count))
         if (direction := self._direction(items, weights)) is None:
             return found
@@ -162,20 +162,16 @@ class Text(Signal):
             self._latest = likeness = TextLikeness(catalogue, TermVectors(table, self.loyalties), self.proven)
         return likeness
 
-    def add_scores(self, histories: Sequence[History], candidates: Candidates, weights: Floats, scores: Floats) -> None:
+    def describe(self, history: History, candidates: Candidates, used: Sequence[bool], features: Floats) -> None:
         likeness: TextLikeness = candidates.prepared[self.kind]
-        cold, proven = np.logical_or.reduce(weights).tolist()
-        places, keys, features, postings = candidates.derived(
-            f"text {cold} {proven}", lambda: _part(likeness, candidates, cold, proven)
-        )
-        for row, history in enumerate(histories if len(keys) else ()):
-            evidence = likeness.evidence(*_profile(history, likeness), keys, postings)
-            _add(evidence, self.strengths, weights[row], features, places, scores[row])
+        places, keys, rows = _described(candidates.keys, likeness.described, likeness.cold, *used)
+        if len(keys):
+            _place(likeness.evidence(*_profile(history, likeness), keys), self.strengths, rows, places, features)
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
         likeness: TextLikeness = pool.prepared[self.kind]
-        # In a large pool each proposal costs every list time, and other signals find the proven items.
-        needed = likeness.described if pool.small else likeness.described_cold
+        # Each proposal costs every list time, and other signals find the proven items.
+        needed = likeness.described_cold
         if not len(history.liked) or not (
             pool.derived("text-needed", lambda: needed[pool.keys].any())
             or pool.derived("text-needed now", lambda: needed[pool.fresh].any(), pool.patches)
@@ -201,12 +197,6 @@ def _same_text(catalogue: Catalogue, other: Catalogue) -> bool:
     return same_groups and catalogue.contents is other.contents and len(catalogue.available) == len(other.available)
 
 
-def _part(likeness: TextLikeness, candidates: Candidates, cold: bool, proven: bool) -> tuple[Ints, Ints, Ints, Any]:
-    """The wanted candidates that have something to go on: their places, keys, features, and postings if shared."""
-    places, keys, features = _described(candidates.keys, likeness.described, likeness.cold, cold, proven)
-    return places, keys, features, likeness.terms.postings_among(keys) if candidates.shared else None
-
-
 def _profile(history: History, likeness: TextLikeness) -> tuple[Ints, Floats]:
     def remember(_: History) -> Ints:
         whole = len(history.items) <= _REMEMBERED
@@ -229,6 +219,7 @@ def _weigh(remembered: Ints, latest: Ints, fades: Floats, n_items: int) -> tuple
 
 @kernel()
 def _described(keys: Ints, described: Mask, is_cold: Mask, cold: bool, proven: bool) -> tuple[Ints, Ints, Ints]:
+    """The wanted items that have something to go on: their places, their keys, and which feature is theirs."""
     found, size = np.empty((3, len(keys)), np.int32), 0
     for place, key in enumerate(keys):
         found[0, size], found[1, size], found[2, size] = place, key, not is_cold[key]
@@ -236,10 +227,10 @@ def _described(keys: Ints, described: Mask, is_cold: Mask, cold: bool, proven: b
     return found[0, :size], found[1, :size], found[2, :size]
 
 
-@kernel("scores", fastmath=True)
-def _add(evidence: Floats, strengths: Floats, weights: Floats, features: Ints, places: Ints, scores: Floats) -> None:
+@kernel("features", fastmath=True)
+def _place(evidence: Floats, strengths: Floats, rows: Ints, places: Ints, features: Floats) -> None:
     for at, place in enumerate(places):
-        scores[place] += weights[features[at]] * (strengths[0] * evidence[0, at] + strengths[1] * evidence[1, at])
+        features[rows[at], place] = strengths[0] * evidence[0, at] + strengths[1] * evidence[1, at]
 
 
 def _strengths(likeness: TextLikeness, liked: csr_array, ranks: Ranks) -> Floats:

@@ -40,10 +40,13 @@ class ItemVectors:
             unchanged = name in known and known[name][0] is grouping
             self._offsets[name] = known[name] if unchanged else (grouping, self._group_offsets(grouping))
 
+    def cold_among(self, keys: Ints) -> Ints:
+        return self.cold.take(keys).nonzero()[0]
+
     def of(self, keys: Ints) -> Floats:
         keys = np.ascontiguousarray(keys, np.int32)
         vectors = self._factors.take(keys, axis=0, mode="clip")
-        cold = self.cold.take(keys).nonzero()[0]
+        cold = self.cold_among(keys)
         vectors[cold] = self._typical
         for _, offsets in self._offsets.values() if len(cold) else ():
             _move(vectors, cold, keys, *offsets, 1 / len(self._offsets))

@@ -29,9 +29,7 @@ from multifr.store.training.snapshot import read_available
 
 
 def record_arrays(database: Database, model: ServingModel) -> Arrays:
-    """What is written beside a model's arrays, for workers to share: the ids, and a large catalogue with its terms."""
-    if model.n_items <= pool.SCORED_WHOLE:
-        return id_arrays(database)
+    """What is written beside a model's arrays, for workers to share: the ids, and the catalogue with its terms."""
     inventory = database.fetch(read_inventory, Inventory())
     arrays, text = flatten(StoredInventory.of(inventory), "inventory-"), model.scoring.signals.get(Text.kind)
     if isinstance(text, Text):

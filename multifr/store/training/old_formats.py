@@ -4,19 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from multifr.data.arrays import Histories
+from multifr.data.arrays import Floats, Histories
 from multifr.data.catalogue import Catalogue
 from multifr.data.events import UNDATED, Events
-from multifr.data.flat import Arrays, restore
+from multifr.data.flat import Arrays, flatten, restore
 from multifr.fairness.calibration import fit_fairness, recalibrated
 from multifr.fairness.model import FairnessModel
 from multifr.fairness.moments import Recorder
 from multifr.ranking import FORMAT
 from multifr.ranking.model import ServingModel
-from multifr.ranking.recording import record_traffic
+from multifr.ranking.recording import record_traffic, recording
 from multifr.scoring.blend import Blend, prior_blend
 from multifr.scoring.model import ScoringModel, arrange
-from multifr.scoring.query import Query
 from multifr.scoring.scorer import Scorer
 from multifr.scoring.signals import Factors, Popularity
 from multifr.scoring.signals.foldin import FoldIn
@@ -32,8 +31,18 @@ def converted(arrays: Arrays) -> ServingModel:
     if arrays["format"][0] == 1:
         return ServingModel(*_from_factors(arrays))
     # Format 2's prices were added to chances, where they now multiply them.
+    prefix = f"scoring-signals-{Factors.kind}-"
+    index = _index(arrays, f"{prefix}index-", arrays[f"{prefix}items"])
+    arrays = {**arrays, **(flatten(index, f"{prefix}index-") if index else {})}
     model = ServingModel.from_arrays({**arrays, "format": np.array([FORMAT])})
     return replace(model, fairness=recalibrated(model.fairness))
+
+
+def _index(arrays: Arrays, prefix: str, items: Floats) -> BlockIndex | None:
+    """Both formats have its vectors as floats."""
+    if f"{prefix}head" not in arrays:
+        return None
+    return BlockIndex.of(items, arrays[f"{prefix}head"], arrays[f"{prefix}keys"], int(arrays[f"{prefix}probes"][0]))
 
 
 def _from_factors(arrays: Arrays) -> tuple[ScoringModel, FairnessModel]:
@@ -49,10 +58,9 @@ def _from_factors(arrays: Arrays) -> tuple[ScoringModel, FairnessModel]:
     served, judged = (replace(model, discovery=blend, everything=blend) for model in (served, judged))
     catalogue, scorer = Catalogue(np.ones(n_items, np.bool_), {}), Scorer(judged)
     pool, held_out = scorer.stock(catalogue, catalogue.available), Recorder(judged.factors.positives, False)
+    record = recording(scorer, pool, held_out)
     for row, user in enumerate(arrays[f"{_SAMPLE}users"][:_JUDGED_USERS].tolist()):
-        history = scorer.histories.of(row)
-        (scored,) = scorer.score([Query(history)], pool)
-        held_out.add(user, len(history.liked), scored, history.chosen, relevant.of(row))
+        record(user, scorer.histories.of(row), relevant.of(row))
     users = np.random.default_rng(0).permutation(np.flatnonzero(np.diff(liked.offsets)))[:_JUDGED_USERS]
     traffic = record_traffic(served, catalogue, users)
     return served, fit_fairness(held_out, traffic, catalogue, float(arrays["accuracy_budget"][0]))
@@ -68,7 +76,7 @@ def _scoring(arrays: Arrays, prefix: str, users: np.ndarray, liked: Histories, s
         float(arrays[f"{prefix}spread"][0]),
         restore(FoldIn, arrays, "fold_in-"),
         np.zeros((items.shape[1],) * 2, np.float32),
-        restore(BlockIndex, arrays, f"{prefix}index-") if f"{prefix}index-head" in arrays else None,
+        _index(arrays, f"{prefix}index-", items),
         n_actions=0,
     )
     # At this scale a live event is lost in rounding, so the order stays the one that the version always had.
@@ -85,10 +93,11 @@ def _blend(model: ScoringModel, relevant: Histories) -> Blend:
     """The factors alone, at the sharpness under which the held-out items are likeliest."""
     scorer, losses, chosen = Scorer(model), np.zeros(len(_SHARPNESS)), []
     everything = np.ones(len(model.factors.items), np.bool_)
-    whole = scorer.stock(Catalogue(everything, {}), everything).whole
+    pool = scorer.stock(Catalogue(everything, {}), everything)
     for row in range(min(len(relevant), _FITTED_USERS)):
         history = scorer.histories.of(row)
-        scores = scorer.features(history, whole)[0]
+        with pool.among(pool.keys) as whole:
+            scores = scorer.features(history, whole)[0]
         scores[history.items] = -np.inf
         scores -= scores.max()
         totals = np.exp(np.outer(_SHARPNESS, scores)).sum(axis=1)

@@ -1,0 +1,75 @@
+"""Whether a blend gets a network: two are each fitted on half of the users, and judged on the others."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from multifr.data.arrays import Floats
+from multifr.models.network import Lessons, NetworkTrainer
+from multifr.models.runtime import TorchRuntime
+from multifr.scoring.blend import Blend
+from multifr.scoring.network import Network
+from multifr.trainer.pipeline.softmax import ExampleBlock
+
+FEWEST_CHOICES = 3000
+# What it must take off the held-out log loss of a moment, for the time that it adds to every list.
+LEAST_GAIN = 0.02
+_CANDIDATES, _MOST_RELEVANT = 48, 16
+
+
+def fit_networks(
+    blend: Blend, judged: Sequence[ExampleBlock], spare: Iterable[ExampleBlock], runtime: TorchRuntime
+) -> tuple[Network, list[Network], float] | None:
+    """The network, those that have not seen the even and the odd folds, and what they add to NDCG. None if too little."""
+    rng, ranks = np.random.default_rng(runtime.ranks.rank), runtime.ranks
+    thinned = [(block.fold % 2, _thinned(block, blend, rng)) for block in chain(judged, spare)]
+    choices = sum(int(np.count_nonzero(each.targets)) for _, each in thinned)
+    if not all(ranks.gather(bool(thinned))) or ranks.total(choices) < FEWEST_CHOICES:
+        return None
+    halves = np.concatenate([np.full(len(each.traits), half) for half, each in thinned])
+    lessons = Lessons._make(map(np.concatenate, zip(*(each for _, each in thinned), strict=True)))
+    thinned.clear()
+    trainer, by_half, gains = NetworkTrainer.of(lessons, runtime), [], np.zeros(4)
+    for half in range(2):
+        by_half.append(trainer.fit(halves != half))
+        own = (_gains(block, replace(blend, network=by_half[half])) for block in judged if block.fold % 2 == half)
+        gains += ranks.total(sum(own, np.zeros(4)))
+        loss, ndcg = gains[:2] / np.maximum(gains[2:], 1)
+        if loss < LEAST_GAIN * (1 + half) / 2 or (half and ndcg <= 0):
+            return None
+    return trainer.fit(halves >= 0), by_half, float(ndcg)
+
+
+def _gains(block: ExampleBlock, blend: Blend) -> Floats:
+    """Over the linear blend: the sums of log loss and of NDCG, and how many moments each has."""
+    assert blend.network
+    linear = block.scores(blend.weights)
+    scores = linear.copy()
+    for row in zip(block.traits, block.features, scores, strict=True):
+        blend.network.correct(*row)
+    ndcg = block.ndcg(scores) - block.ndcg(linear)
+    return np.array([block.loss(linear) - block.loss(scores), ndcg.sum(), len(scores), len(ndcg)])
+
+
+def _thinned(block: ExampleBlock, blend: Blend, rng: np.random.Generator) -> Lessons:
+    """The relevant candidates and a priority sample of the others, in which the likely ones are sure to be."""
+    linear = block.scores(blend.weights)
+    padding = (0, 0), (0, max(_CANDIDATES + 1 - linear.shape[1], 0))
+    weights = np.pad(np.sqrt(block.shares(linear)[0] * block.mass), padding)
+    linear, mass, targets = (np.pad(each, padding) for each in (linear, block.mass, block.targets))
+    luck = 1 - rng.random(weights.shape, np.float32)
+    bar = np.partition(luck * (targets > 0), -_MOST_RELEVANT)[:, -_MOST_RELEVANT, None]
+    relevant = (targets > 0) & (luck >= bar)
+    priorities = np.where(relevant, np.inf, weights / luck)
+    order = np.argsort(-priorities)[:, : _CANDIDATES + 1]
+    rows, kept = np.arange(len(order))[:, None], order[:, :-1]
+    chances = np.where(relevant, 1, (weights / (priorities[rows, order[:, -1:]] + 1e-30)).clip(1e-30, 1))[rows, kept]
+    linear, mass, targets = linear[rows, kept], mass[rows, kept], relevant[rows, kept].astype(np.float32)
+    features = block.features[rows, :, kept.clip(max=block.features.shape[2] - 1)] * np.array(blend.used)
+    inputs = np.concatenate([features, linear[:, :, None]], axis=2).astype(np.float16)
+    logits = np.where(mass > 0, linear + np.log(mass.clip(1) / chances), -1e4).astype(np.float32)
+    taught = targets.any(axis=1)
+    targets /= targets.sum(axis=1, keepdims=True).clip(1)
+    return Lessons(block.traits[taught], inputs[taught], logits[taught], targets[taught])
