@@ -14,8 +14,8 @@ from multifr.models.sequence.optimisers import AdamW
 from multifr.scoring.network import Network
 
 WIDTHS = 32, 16
-BATCH, RATE, DECAY = 128, 0.01, 0.1
-EPOCHS, FEWEST_STEPS = 6, 150
+BATCH, RATE, DECAY = 128, 0.02, 0.1
+EPOCHS, FEWEST_STEPS = 10, 150
 AVERAGING = 0.25
 _OUTLIERS, _SAMPLED_MOMENTS = 0.0002, 2000
 
@@ -51,7 +51,7 @@ class NetworkTrainer:
         lows, highs = np.quantile(sample, [_OUTLIERS, 1 - _OUTLIERS], axis=1).astype(np.float32)
         sample, read = sample.clip(lows[:, None], highs[:, None]), highs > lows
         means, spreads = sample[read].mean(axis=1), sample[read].std(axis=1) + (highs - lows)[read] / 50
-        inputs = runtime.tensor(lessons.inputs[:, :, read])
+        inputs = runtime.tensor(lessons.inputs.compress(read, axis=2))
         low, high, mean, spread = map(runtime.tensor, (lows[read], highs[read], means, spreads))
         for part in inputs.split(BATCH):
             part.copy_((part.float().clamp_(low, high) - mean) / spread)
@@ -84,7 +84,8 @@ class NetworkTrainer:
         inputs, traits, logits, targets = (each.index_select(0, rows) for each in self.tensors)
         hidden = (inputs.float() @ first.T).add_((traits @ by_trait)[:, None]).relu_()
         scores = logits + torch.nn.functional.linear(hidden, second, bias).relu_() @ last
-        return -(targets * scores.log_softmax(1)).sum()
+        others = (scores - 1e4 * (targets > 0)).logsumexp(1, keepdim=True)
+        return (targets * torch.nn.functional.softplus(others - scores)).sum()
 
     def _export(self, first: Floats, by_trait: Floats, second: Floats, bias: Floats, last: Floats) -> Network:
         """For the inputs as they come. The first two traits add up to 1, so they can carry the means."""

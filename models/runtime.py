@@ -36,7 +36,8 @@ class TorchRuntime:
     def create(cls, device: str | None = None, seed: int = 0, ranks: Ranks = ALONE) -> Self:
         place = torch.device(device or default_device().name)
         # Otherwise torch sends some CUDA operations to Triton, which needs a C compiler.
-        torch.backends.python_native.disable_dispatch_keys("CUDA")  # type: ignore[attr-defined]
+        if native := getattr(torch.backends, "python_native", None):
+            native.disable_dispatch_keys("CUDA")
         return cls(place, torch.Generator(place).manual_seed(seed + ranks.rank), ranks)
 
     @cached_property

@@ -38,7 +38,7 @@ class SoftmaxSettings(Settings):
 
     factors: Factors = 128
     epochs: int | None = Field(
-        default=None, ge=1, le=10_000, description="Passes over the data. Null: 12, or fewer for large data."
+        default=None, ge=1, le=10_000, description="Passes over the data. Null: 20, or fewer for large data."
     )
 
 

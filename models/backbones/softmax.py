@@ -21,16 +21,16 @@ from multifr.models.runtime import TorchRuntime
 from multifr.models.sparse import Sparse
 from multifr.recipe import SoftmaxSettings
 
-TEMPERATURE = 0.08
+TEMPERATURE = 0.06
 RATE = 0.6
 # A user gives so many items at a time, of which this share is shown and the rest hidden.
 WINDOW, SHOWN = 100, 0.6
 NEGATIVES = 512
-POSITIVES_AT_ONCE = {"cpu": 4096, "cuda": 16_384}
+POSITIVES_AT_ONCE = 4096
 FEWEST_STEPS = 20
 # Large data needs fewer passes, since each item comes up more often in one.
-FEWEST_EPOCHS, MOST_EPOCHS, POSITIVES_IN_ALL = 2, 12, 12_000_000
-REFIT_SHARE = 0.2
+FEWEST_EPOCHS, MOST_EPOCHS, POSITIVES_IN_ALL = 2, 20, 14_000_000
+REFIT_SHARE = 0.15
 
 
 class Softmax:
@@ -54,8 +54,7 @@ class Softmax:
         positives, rng = positives_per_item(liked, ranks), np.random.default_rng(int(runtime.local.integers(2**62, 1)))
         chances = np.sqrt(positives) / np.sqrt(positives).sum()
         cumulative, users = chances.cumsum(), np.arange(len(lengths)).repeat(-(-lengths // WINDOW) * (lengths > 1))
-        at_once = POSITIVES_AT_ONCE.get(runtime.device.type, POSITIVES_AT_ONCE["cpu"])
-        steps = max(int(positives.sum()) // at_once, FEWEST_STEPS)
+        steps = max(int(positives.sum()) // POSITIVES_AT_ONCE, FEWEST_STEPS)
         for epoch in range(epochs):
             for step, batch in enumerate(np.array_split(rng.permutation(users), steps)):
                 done = (epoch + step / steps) / epochs

@@ -78,7 +78,8 @@ def fit_blend(
         return Blend(weights, sizes, bounds.lows, bounds.highs, bounds.usual)
 
     whole, by_fold, network_gain = blend(fit.weights), [blend(weights) for weights in fit.by_fold(free)], None
-    if networks := fit_networks(whole, fit.blocks, in_blocks(spare, bounds, repeats), runtime):
+    read = standing[0] | np.isin(features, np.r_[*(spans[kind] for kind in spans if (free & ~standing)[:, spans[kind]].any())])
+    if networks := fit_networks(whole, fit.blocks, in_blocks(spare, bounds, repeats), read, runtime):
         network, by_half, network_gain = networks
         whole = replace(whole, network=network)
         by_fold = [replace(each, network=by_half[fold % 2]) for fold, each in enumerate(by_fold)]

@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from multifr.data.arrays import Floats
+from multifr.data.arrays import Floats, Mask
 from multifr.models.network import Lessons, NetworkTrainer
 from multifr.models.runtime import TorchRuntime
 from multifr.scoring.blend import Blend
@@ -20,11 +20,11 @@ _CANDIDATES, _MOST_RELEVANT = 48, 16
 
 
 def fit_networks(
-    blend: Blend, judged: Sequence[ExampleBlock], spare: Iterable[ExampleBlock], runtime: TorchRuntime
+    blend: Blend, judged: Sequence[ExampleBlock], spare: Iterable[ExampleBlock], read: Mask, runtime: TorchRuntime
 ) -> tuple[Network, list[Network], float] | None:
     """The network, those that have not seen the even and the odd folds, and what they add to NDCG. None if too little."""
     rng, ranks = np.random.default_rng(runtime.ranks.rank), runtime.ranks
-    thinned = [(block.fold % 2, _thinned(block, blend, rng)) for block in chain(judged, spare)]
+    thinned = [(block.fold % 2, _thinned(block, blend, read, rng)) for block in chain(judged, spare)]
     choices = sum(int(np.count_nonzero(each.targets)) for _, each in thinned)
     if not all(ranks.gather(bool(thinned))) or ranks.total(choices) < FEWEST_CHOICES:
         return None
@@ -53,7 +53,7 @@ def _gains(block: ExampleBlock, blend: Blend) -> Floats:
     return np.array([block.loss(linear) - block.loss(scores), ndcg.sum(), len(scores), len(ndcg)])
 
 
-def _thinned(block: ExampleBlock, blend: Blend, rng: np.random.Generator) -> Lessons:
+def _thinned(block: ExampleBlock, blend: Blend, read: Mask, rng: np.random.Generator) -> Lessons:
     """The relevant candidates and a priority sample of the others, in which the likely ones are sure to be."""
     linear = block.scores(blend.weights)
     padding = (0, 0), (0, max(_CANDIDATES + 1 - linear.shape[1], 0))
@@ -62,12 +62,12 @@ def _thinned(block: ExampleBlock, blend: Blend, rng: np.random.Generator) -> Les
     luck = 1 - rng.random(weights.shape, np.float32)
     bar = np.partition(luck * (targets > 0), -_MOST_RELEVANT)[:, -_MOST_RELEVANT, None]
     relevant = (targets > 0) & (luck >= bar)
-    priorities = np.where(relevant, np.inf, weights / luck)
+    priorities = np.where(relevant, np.inf, weights / luck * (targets == 0))
     order = np.argsort(-priorities)[:, : _CANDIDATES + 1]
     rows, kept = np.arange(len(order))[:, None], order[:, :-1]
-    chances = np.where(relevant, 1, (weights / (priorities[rows, order[:, -1:]] + 1e-30)).clip(1e-30, 1))[rows, kept]
-    linear, mass, targets = linear[rows, kept], mass[rows, kept], relevant[rows, kept].astype(np.float32)
-    features = block.features[rows, :, kept.clip(max=block.features.shape[2] - 1)] * np.array(blend.used)
+    chances = (weights[rows, kept] / (priorities[rows, order[:, -1:]] + 1e-30)).clip(1e-30, 1)
+    linear, mass, targets = linear[rows, kept], (mass * (priorities > 0))[rows, kept], relevant[rows, kept].astype(np.float32)
+    features = block.features[rows, :, kept.clip(max=block.features.shape[2] - 1)] * read
     inputs = np.concatenate([features, linear[:, :, None]], axis=2).astype(np.float16)
     logits = np.where(mass > 0, linear + np.log(mass.clip(1) / chances), -1e4).astype(np.float32)
     taught = targets.any(axis=1)

@@ -67,7 +67,7 @@ def _dcg(scores: Floats, mass: Floats, targets: Floats) -> Floats:
     gains = np.zeros(len(scores))
     for row in range(len(scores)):
         for own in range(scores.shape[1]):
-            if not targets[row, own]:
+            if not targets[row, own] or mass[row, own] > CUTOFF:
                 continue
             ahead = 0.0
             for other in range(scores.shape[1]):

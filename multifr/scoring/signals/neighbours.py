@@ -19,7 +19,9 @@ _TYPICAL_USERS = 50
 _SUMS = 4
 _FEATURES = 3 * _SUMS
 # For each item that is asked for, about so many pairs are read.
-_PAIRS_READ = 8
+_PAIRS_READ = 12
+# Live pairs are recent ones, and so lead to what is chosen now.
+_LIVE_PROMISE = 4
 
 
 @dataclass
@@ -61,7 +63,8 @@ class Neighbours(Signal):
         _describe(*history.recent(self.n_actions), *self._tables, candidates.keys, candidates.columns, features)
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
-        return best(*_gather(*history.recent(self.n_actions), *self._tables, pool.mask, pool.scratch, count), count)
+        found = _gather(*history.recent(self.n_actions), *self._tables, pool.mask, pool.scratch, count)
+        return best(*found, 2 * count)
 
     @property
     def _tables(self) -> tuple[Ints, Ints, Floats, Ints, Ints, Floats, Floats]:
@@ -217,15 +220,16 @@ def _gather(
             others, pairs = (live_targets[row], live_counts[row]) if live else (targets[first:end], counts[first:end])
             # Fitted pairs have the best first.
             left = LIVE_NEIGHBOURS if live else int(_PAIRS_READ * count * share / whole) + 1
+            worth = weight * _LIVE_PROMISE if live else weight
             for place in range(len(others)):
                 target, around = np.uint32(others[place]), pairs[place, AROUND]
                 if around and target < len(listable) and listable[target]:
                     if places[target] < 0:
                         keys[n], promise[n], places[target], n = target, 0, n, n + 1
-                    promise[np.uint32(places[target])] += weight * (3 * pairs[place, AFTER] + around)
+                    promise[np.uint32(places[target])] += worth * (3 * pairs[place, AFTER] + around)
                     if not (left := left - 1):
                         break
     for place in range(n):
-        promise[place] *= scales[keys[place]]
+        promise[place] *= np.sqrt(scales[keys[place]])
         places[keys[place]] = -1
     return keys[:n], promise[:n]

@@ -25,7 +25,6 @@ _FORGOTTEN_AFTER = 30
 _TRENDING_LIFT = 1.5
 _REPROPOSE_EVERY = 50
 _LEAST_PROPOSED = 2000
-_PROPOSED_TRENDS = 30
 # Another rank tells the ages of its events to within this share.
 _AGE_ERROR = 0.002
 
@@ -94,7 +93,7 @@ class Popularity(Signal):
         np.log(logs := features[:-1], out=logs)
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
-        each, deepest = min(count, _PROPOSED_TRENDS), max(count, _LEAST_PROPOSED)
+        each, deepest = count // 3 if len(history.liked) else count, max(count, _LEAST_PROPOSED)
 
         def leaders(among: Ints) -> Ints:
             found = [best(among, row, deepest) for row in self._counts.take(among, 0, mode="clip").T]
@@ -108,7 +107,7 @@ class Popularity(Signal):
             found = pool.derived(
                 "leaders now", lambda: leaders(pool.distinct(*known, pool.fresh)), (stamp, pool.patches)
             )
-        return np.concatenate([found[0, :count], found[1:, :each].ravel()])
+        return found[:, : max(each, count // len(found))].ravel()
 
     def tally(self, timelines: Timelines, fresh: Mask) -> Tally:
         counted = fresh & timelines.firsts(fresh)
