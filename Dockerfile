@@ -16,7 +16,7 @@ FROM python:3.11-slim
 RUN useradd --uid 10001 --create-home multifr \
     && install -d -o multifr -g multifr /data /secrets/multifr /secrets/postgres /secrets/redis
 COPY --from=build /opt/multifr /opt/multifr
-COPY deploy/make-secrets.sh /opt/make-secrets.sh
+COPY --chown=10001 deploy/make-secrets.sh /opt/make-secrets.sh
 ENV PATH=/opt/multifr/bin:$PATH MULTIFR_HOME=/data
 USER 10001
 WORKDIR /data

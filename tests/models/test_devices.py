@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -13,11 +14,13 @@ from multifr.cli.hosting.child import _environment
 from multifr.cli.views.training import show_version
 from multifr.errors import InvalidInput
 from multifr.fairness.moments import Recorder
+from multifr.models import network
 from multifr.models.adjustment import ADJUSTMENTS
 from multifr.models.backbones import BACKBONES
 from multifr.models.batch import VectorSample
 from multifr.models.descent import Descent
 from multifr.models.devices import default_device
+from multifr.models.network import Lessons, NetworkTrainer
 from multifr.models.objectives import build_objectives, served_objectives
 from multifr.models.runtime import TorchRuntime
 from multifr.models.served import PriceSample
@@ -27,10 +30,11 @@ from multifr.trainer.gpus import require_gpus, try_gpus
 from multifr.trainer.pipeline.backbone import fit_backbone
 from multifr.trainer.pipeline.multi_fr import MultiFr, Rounds
 from tests import shop
-from tests.models.planted import small_problem
+from tests.models.planted import DEVICE, small_data, small_problem, small_recipe
 from tests.servers import run_multifr
 
-BRIEF = {"bprmf": {"factors": 4, "epochs": 1}, "ngcf": {"factors": 4, "epochs": 1}}
+BRIEF = {name: {"factors": 4, "epochs": 1} for name in ("softmax", "bprmf", "ngcf")}
+PAIRINGS = list(zip(BACKBONES, cycle(ADJUSTMENTS)))
 SYNCHRONISING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device"
 
@@ -64,10 +68,11 @@ def test_fitting_reads_nothing_back(name):
     problem = small_problem(backbone=name, **BRIEF)
     with Synchronisations() as recorder:
         BACKBONES[name](problem.recipe).fit(problem.train.liked, lambda _: 0, problem.runtime)
-    assert recorder.found == []
+    # The softmax draws its batches on the host, and reads one seed for that.
+    assert len(recorder.found) <= (name == "softmax"), recorder.found
 
 
-@pytest.mark.parametrize(("name", "trains"), list(zip(BACKBONES, ADJUSTMENTS, strict=True)))
+@pytest.mark.parametrize(("name", "trains"), PAIRINGS)
 def test_a_step_of_multi_fr_reads_nothing_back(name, trains):
     problem = small_problem(backbone=name, multi_fr={"trains": trains}, **BRIEF)
     sample, objectives = VectorSample(problem, fit_backbone(problem)[1]), build_objectives(problem)
@@ -79,7 +84,7 @@ def test_a_step_of_multi_fr_reads_nothing_back(name, trains):
     assert recorder.found == [] and descent.parameters.any()
 
 
-@pytest.mark.parametrize(("name", "trains"), list(zip(BACKBONES, ADJUSTMENTS, strict=True)))
+@pytest.mark.parametrize(("name", "trains"), PAIRINGS)
 def test_no_tensor_is_made_on_the_default_device(name, trains):
     """A tensor made without naming its device lands on `meta` here, and then cannot be mixed with the others."""
     with torch.device("meta"):
@@ -110,7 +115,35 @@ def test_multi_fr_on_served_lists_stays_on_the_device_and_its_steps_read_nothing
     assert recorder.found == [] and tilt.offsets.any() and np.isfinite(tilt.burdens).all()
 
 
+def test_the_rankers_network_learns_on_the_device_and_its_steps_read_nothing_back(monkeypatch):
+    monkeypatch.setattr(network, "FEWEST_STEPS", 60)
+    inputs = np.random.default_rng(0).normal(size=(200, 8, 3)).astype(np.float16)
+    best, traits = inputs[:, :, 0].argmax(axis=1), np.eye(2, dtype=np.float32)[np.arange(200) % 2]
+    lessons = Lessons(traits, inputs, np.zeros((200, 8), np.float32), np.eye(8, dtype=np.float32)[best])
+    with torch.device("meta"), Synchronisations() as recorder:
+        trainer = NetworkTrainer.of(lessons, TorchRuntime.create(DEVICE))
+        fitted = trainer.fit(np.ones(200, np.bool_))
+    assert recorder.found == [] and {each.device.type for each in trainer.tensors} == {trainer.runtime.device.type}
+    hidden = (inputs @ fitted.first.T + (traits @ fitted.by_trait)[:, None]).clip(0)
+    scores = (hidden @ fitted.second.T + fitted.second_bias).clip(0) @ fitted.last
+    assert (scores.argmax(axis=1) == best).mean() > 0.8
+
+
+def test_the_softmax_fits_the_same_vectors_by_a_gpus_sparse_product(monkeypatch):
+    """Twelve users leave some steps without any."""
+
+    def fitted(liked):
+        backbone = BACKBONES["softmax"](small_recipe(**BRIEF))
+        return np.concatenate(backbone.fit(liked, lambda _: 0, TorchRuntime.create(DEVICE)).factors.to_numpy())
+
+    liked = small_data().liked[:12]
+    expected = fitted(liked)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    assert fitted(liked) == pytest.approx(expected, abs=1e-2)
+
+
 @pytest.mark.slow
+@pytest.mark.skipif(not hasattr(torch.backends, "python_native"), reason="this torch has no such kernels")
 def test_torch_compiles_nothing_at_run_time():
     """The image has no C compiler, which the kernels that torch would otherwise build for CUDA need."""
     # A build for CUDA registers such an override when it is imported. This one has none of its own.
