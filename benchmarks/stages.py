@@ -35,9 +35,8 @@ def time_job(data: Dataset, events: Events, device: str) -> None:
     seconds = card["seconds"] | {"all": sum(card["seconds"].values())}
     print(f"{device:>8}", *(f"{stage:>9}" for stage in seconds))
     print(f"{'seconds':>8}", *(f"{each:9.1f}" for each in seconds.values()))
-    print(
-        f"{'':8} NDCG {card['metrics']['ndcg']:.4f}, backbone {card['backbone']['name']}, ranker {card['ranker']['name']}"
-    )
+    backbone, ranker = card["backbone"]["name"], card["ranker"]["name"]
+    print(f"{'':8} NDCG {card['metrics']['ndcg']:.4f}, backbone {backbone}, ranker {ranker}")
     print(f"{'':8} Sequence model {card['sequence']}")
 
 
