@@ -132,13 +132,15 @@ def audit_placements(query: Annotated[Filters, Query()], audit: Audit) -> Respon
     return audit.answer(compare_placements, query, "placements")
 
 
-@router.get("/groups/{attribute}", response_model=GroupPage, openapi_extra=needs("audit"))
+@router.get("/groups/{attribute:segment}", response_model=GroupPage, openapi_extra=needs("audit"))
 def audit_groups(attribute: Attribute, query: Annotated[GroupsQuery, Query()], audit: Audit) -> Response:
     """Search, sort and page through all the sellers, or any other item attribute's groups. The worst served lead."""
     return audit.answer(partial(group_page, attribute=attribute, query=query), query, attribute)
 
 
-@router.get("/groups/{attribute}/{group:text}", response_model=GroupReport, openapi_extra=needs("audit", sellers=True))
+@router.get(
+    "/groups/{attribute:segment}/{group:text}", response_model=GroupReport, openapi_extra=needs("audit", sellers=True)
+)
 def audit_group(
     attribute: Attribute, group: PathId, query: Annotated[Paged, Query()], audit: Audit, caller: CallerDep
 ) -> Response:

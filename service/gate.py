@@ -16,6 +16,7 @@ from multifr.logs import REQUEST_ID
 from multifr.service.access import Access, cors_headers
 from multifr.service.admission import OVERLOADED, Admission, Lane
 from multifr.service.metrics.counts import RequestCounts
+from multifr.service.paths import routed_path
 from multifr.service.problems import CRASHED, problem, problem_for
 from multifr.service.requestlog import RequestLog
 from multifr.service.routing import PREFLIGHT, RouteTable
@@ -69,6 +70,8 @@ class Gate:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         started, headers = perf_counter(), dict(scope["headers"])
+        if b"%" in scope["raw_path"]:
+            scope["path"] = routed_path(scope["raw_path"])
         route = self._find_route(scope["method"], scope["path"])
         request_id = headers.get(b"x-request-id")
         if request_id is None or not _CALLERS_ID.fullmatch(request_id):

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 
 from fastapi import Request, Response
 from pydantic import TypeAdapter, ValidationError
@@ -52,7 +52,7 @@ class Shortcut:
         if scope["method"] not in ("GET", "HEAD") or not scope["path"].startswith(_PREFIX):
             return await self._app(scope, receive, send)
         try:
-            user_id, options = _user_id(scope["path"][len(_PREFIX) :]), _options(scope["query_string"])
+            user_id, options = _user_id(unquote(scope["path"][len(_PREFIX) :])), _options(scope["query_string"])
         except ValidationError:
             return await self._app(scope, receive, send)
         try:

@@ -102,9 +102,9 @@ def test_every_route_exports_csv(shop_server, path):
 
 def test_a_group_may_be_any_text(shop_server):
     label = "a/b/../<i>?#%\nZoë"
-    shop_server.send(items=[{"item_id": "i0", "groups": {"maker": label}}])
-    assert shop_server.get(f"/audit/groups/maker/{quote(label, safe='')}")["figures"]["group"] == label
-    assert shop_server.http.get("/audit/groups/maker/nobody").status_code == 404
+    shop_server.send(items=[{"item_id": "i0", "groups": {"%41 maker": label}}])
+    assert shop_server.get(f"/audit/groups/%2541 maker/{quote(label, safe='')}")["figures"]["group"] == label
+    assert shop_server.http.get("/audit/groups/%2541 maker/nobody").status_code == 404
 
 
 def test_an_offset_may_be_typed_with_a_bare_plus(shop_server):

@@ -46,6 +46,8 @@ def test_allow_names_every_method_of_every_path_and_head_is_answered(shop_server
     for template, operations in shop_server.get("/openapi.json")["paths"].items():
         path = re.sub(r"{\w+}", "none", template)
         methods = {method.upper() for method in operations} | ({"HEAD"} if "get" in operations else set())
+        # An id's slash need not be encoded, so this is also the path of the id `none/export`.
+        methods |= {"DELETE"} if path.endswith("none/export") else set()
         reply = shop_server.http.options(path)
         assert (reply.status_code, set(reply.headers["allow"].split(", "))) == (405, methods), path
         assert reply.headers["allow"] in reply.json()["detail"]

@@ -186,13 +186,17 @@ def test_requests_that_are_drawn_together_each_get_their_own_answer(shop_server)
 
 def test_awkward_ids_are_each_their_own_and_round_trip(shop_server):
     awkward = ["a/b", "007", "7", "NA", "Zoë", "50%", "a b?c#d", "two\nlines", "'; DROP TABLE users; --", "x" * 256]
+    awkward += ["a%2Fb", "007/export"]
     shop_server.send(items=[{"item_id": text} for text in awkward])
     shop_server.send(interactions=[{"user_id": text, "item_id": text} for text in awkward])
     for text in awkward:
         path = quote(text, safe="")
-        assert shop_server.get(f"/users/{path}") == {"user_id": text, "groups": {}, "interactions": 1}
+        stored = shop_server.get(f"/users/{path}")
+        assert stored == {"user_id": text, "groups": {}, "personalise": True, "interactions": 1}
         reply = shop_server.get(f"/recommend/{path}", k=500)
         assert (reply["user_id"], set(ids(reply)) - ALL_ITEMS) == (text, set(awkward) - {text})
+    for path, text in {"a/b": "a/b", "007/export": "007", "007%2Fexport/export": "007/export"}.items():
+        assert shop_server.get(f"/users/{path}")["user_id"] == text
     shop_server.send(interactions=[{"user_id": 7, "item_id": 7}])
     assert shop_server.get("/users/7")["interactions"] == 1
     for text in awkward:
