@@ -77,7 +77,7 @@ def _count_groups(workspace: Workspace, side: str, attribute: str) -> int:
     crowded = f"SELECT id FROM (SELECT DISTINCT id, folded {here}) GROUP BY id HAVING count(folded) > ? LIMIT 1"
     if side == "item" and (found := workspace.run(crowded, side, attribute, MAX_GROUPS_PER_ITEM)):
         raise InvalidInput(
-            f"The item {found[0][0]!r} has more than {MAX_GROUPS_PER_ITEM} labels in {attribute!r}. "
+            f"The item {found[0][0]!r} has more than {MAX_GROUPS_PER_ITEM:,} labels in {attribute!r}. "
             "Check that this column describes items, or use coarser groups."
         )
     return count

@@ -1,3 +1,4 @@
+import json
 from functools import partial
 
 import pytest
@@ -27,6 +28,7 @@ class Read:
             self.members = workspace.run("SELECT id, title, least(offered, in_stock) FROM members")
             self.labels = set(workspace.run("SELECT id, attribute, label FROM labels"))
             self.prices = dict(workspace.run("SELECT id, value FROM numbers WHERE name = 'price'"))
+            self.metadata = [json.loads(text) for (text,) in workspace.run("SELECT metadata FROM members") if text]
             self.tables = [
                 workspace.run(f"FROM {name} ORDER BY ALL") for name in ("events", "members", "numbers", "labels")
             ]

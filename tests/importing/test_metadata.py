@@ -42,8 +42,7 @@ def lines(*records):
 )
 def test_files_give_metadata(read, content, options, wanted):
     found = read(content, "items", **options)
-    given = [json.loads(member[-1]) for member in found.tables[1] if member[-1]]
-    assert given == [wanted] and not found.report.unused_columns
+    assert found.metadata == [wanted] and not found.report.unused_columns
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,7 @@ def test_nothing_shows_until_the_end(store, load):
         assert (data.seen.nnz, data.available.sum(), data.user_groups["gender"].labels) == (0, 0, ("X",))
 
     load(ORDERS, user_groups=["gender"], progress=look)
-    assert user(store, "ann") == {"user_id": "ann", "groups": {"gender": "F"}, "interactions": 2}
+    assert user(store, "ann") == {"user_id": "ann", "groups": {"gender": "F"}, "personalise": True, "interactions": 2}
 
 
 def test_an_interrupted_import_leaves_only_what_was_sent_meanwhile(store, load):
@@ -233,7 +233,7 @@ def test_old_exports_do_not_bring_an_erased_user_back(store, load):
     with pytest.raises(NotFound):
         user(store, "ann")
     load(ORDERS + f"ann,new,{time.time() + 5:.0f},X\n", user_groups=["gender"])
-    assert user(store, "ann") == {"user_id": "ann", "groups": {"gender": "X"}, "interactions": 1}
+    assert user(store, "ann") == {"user_id": "ann", "groups": {"gender": "X"}, "personalise": True, "interactions": 1}
 
 
 def test_a_file_of_users_that_was_dated_ahead_does_not_bring_one_back(store, load):

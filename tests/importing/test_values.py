@@ -319,7 +319,7 @@ def test_only_named_columns_become_groups_and_the_others_are_suggested(read):
     [
         ("id,popularity\n1,2\n", "items", {"item_groups": ["Popularity"]}, "computed.*NEW="),
         ("id,tag\n1,2\n", "items", {"item_groups": ["tags"]}, "no column 'tags'.*'id', 'tag'"),
-        ("id,tag\n1," + "|".join(map(str, range(101))), "items", {"item_groups": ["tag"]}, "more than 100 labels"),
+        ("id,tag\n1," + "|".join(map(str, range(10_001))), "items", {"item_groups": ["tag"]}, "than 10,000 labels"),
         ("id,title\n1," + "x" * 1001, "items", {}, "line 2: .*1,000 characters"),
         ("id,club\n1,(Pooled)\n", "users", {"user_groups": ["club"]}, "line 2: .*small groups"),
     ],

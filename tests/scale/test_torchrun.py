@@ -81,11 +81,12 @@ def test_two_machines_train_one_version_and_a_killed_one_costs_a_retry(
         )
         for name, array in flatten(one.timelines).items():
             np.testing.assert_array_equal(getattr(two.timelines, name), array, strict=True)
-        scores = [(each.factors.users @ each.factors.items.T).ravel() for each in (one, two)]
-        assert np.corrcoef(scores)[0, 1] > 0.95, (
-            server.get(f"/models/{alone['version']}")["backbone"],
-            card["backbone"],
-        )
+        scores = [each.factors.users @ each.factors.items.T for each in (one, two)]
+        bought = np.zeros_like(scores[0])
+        bought[np.arange(len(bought)).repeat(np.diff(one.timelines.offsets)), one.timelines.items] = 1
+        alike = np.corrcoef([each.ravel() for each in (*scores, bought)])
+        # Each rank holds out pairs of its own. So they agree as two seeds do, at 0.9, and fit the purchases as well.
+        assert alike[0, 1] > 0.88 and alike[1, 2] == pytest.approx(alike[0, 2], rel=0.01)
         for user in list(shop.HISTORIES)[::20]:
             assert server.get(f"/recommend/{user}")["model_version"] == card["version"]
 

@@ -150,17 +150,24 @@ def test_a_running_process_agrees_with_a_new_one(store, seed, monkeypatch):
     asyncio.run(run())
 
 
+@pytest.mark.parametrize(("kind", "as_a_guest"), [("purchase", 1), ("view", 0)])
 @pytest.mark.parametrize("session", [SESSIONS[0], SESSIONS[-1]], ids=["trained", "newer"])
-def test_a_joined_guest_s_events_count_once(store, session):
+def test_a_joined_guest_s_events_count_once(store, session, kind, as_a_guest):
+    """This shop has hardly any strangers, so a mere view counts only once its visitor has done more."""
+
     async def run():
+        def gained(live):
+            return (np.array([users_of(live, item) for item in range(4)]) - trained).tolist()
+
         live = await started(store)
-        add_interactions(store.records, [event(3, TRAINED_AT + 1, session_id=session, event_type="view")])
-        before = [users_of(await settled(live), item) for item in range(4)]
+        trained, untouched = [users_of(live, item) for item in range(4)], [[0, 0]] * 3
+        add_interactions(store.records, [event(3, TRAINED_AT + 1, session_id=session, event_type=kind)])
+        assert gained(await settled(live)) == [*untouched, [as_a_guest] * 2]
         add_interactions(store.records, [event(9, TRAINED_AT + 2, session_id=session, user_id="new0")])
         await live.catch_up()
-        assert [users_of(live, item) for item in range(4)] == before
+        assert gained(live) == [*untouched, [as_a_guest] * 2]
         for each in (await settled(live), await started(store)):
-            assert [users_of(each, item) for item in range(4)] == before
+            assert gained(each) == [*untouched, [1, 1]]
 
     asyncio.run(run())
 

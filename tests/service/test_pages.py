@@ -2,7 +2,7 @@
 
 import pytest
 
-from multifr.store.log import placements
+from multifr.store.log.placements import Placements
 from tests import shop
 
 FLOOR = {"attribute": "provider", "group": "indie", "min_share": 0.6, "placement": "spotlight"}
@@ -170,7 +170,7 @@ def test_a_lists_own_earlier_pages_take_no_choice_from_it(sellers):
     ],
 )
 def test_one_bad_row_leaves_no_trace_of_the_page(server, monkeypatch, rows, field):
-    monkeypatch.setattr(placements, "MAX_PLACEMENTS", 19)
+    monkeypatch.setitem(Placements.admit.__kwdefaults__, "most", 19)
     before = server.listed("u3", seed=1, record=False), server.get("/audit/fairness")["lists"]
     reply = server.http.post("/page", json={"user_id": "u3", "rows": [{"placement": "good", "k": 100}, *rows]})
     assert reply.status_code == 422 and reply.json()["detail"].startswith(field)

@@ -53,7 +53,7 @@ def test_a_bad_query_names_its_fault(shop_server, path, status, named):
         ("/users", {"users": [{"user_id": "refused", "groups": {"a:b": "1"}}]}, "attribute's name"),
         ("/users", {"users": [{"user_id": "refused", "groups": {str(n): "x" for n in range(33)}}]}, "at most 32"),
         ("/items", {"items": [{"item_id": "i", "groups": {"Popularity": "high"}}]}, "popularity is computed"),
-        ("/items", {"items": [{"item_id": "i", "groups": {"tag": list(map(str, range(101)))}}]}, "at most 100"),
+        ("/items", {"items": [{"item_id": "i", "groups": {"tag": list(map(str, range(10_001)))}}]}, "at most 10000"),
         ("/items", {"items": [{"item_id": "i", "groups": {"size": 3.5}}]}, "items[0].groups.size: "),
         ("/recommend", {}, "either user_ids or history"),
         ("/recommend", {"user_ids": ["u1"] * 2000, "k": 500}, "smaller batches"),
