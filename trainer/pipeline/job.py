@@ -71,7 +71,7 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         multi_fr.train_vectors(fit)
     with stage("sequence"):
         past, actions = past_of(holdout.past, data.n_users, catalogue, None, ranks)
-        sequence = SequenceModel(recipe, runtime)
+        sequence = SequenceModel(problem.recipe, runtime)
         next_item = sequence.fit(past)
     with stage("blend"):
         fitted = fit.factors if problem.train is known else backbone.refit(known.liked, runtime)

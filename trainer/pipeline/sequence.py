@@ -23,12 +23,16 @@ class SequenceModel:
     def __init__(self, recipe: Recipe, runtime: TorchRuntime) -> None:
         self._wanted, self._runtime = recipe.sequence, runtime
         self._forced = recipe.sequence == "always"
+        self._redundant = recipe.backbone == "softmax" and runtime.device.type == "cpu" and not self._forced
         self._fit: training.SequenceFit | None = None
         self.status = "turned off"
 
     def fit(self, past: Past) -> list[NextItem]:
         """The signal, or nothing."""
         if self._wanted == "never":
+            return []
+        if self._redundant:
+            self.status = "not trained: on a CPU it adds nothing to the softmax backbone"
             return []
         sequences = _sequences(past)
         events = int(sequences.counts.sum())

@@ -15,15 +15,16 @@ _BLOCKS_PER_CLUSTER = 6
 _ROUNDS = 6
 _FIRST_CENTRES = 2048
 _TRAINING_ITEMS_PER_CLUSTER = 40
-_PROBE_CHOICES = (16, 24, 32, 48, 64, 96, 128, 192, 256)
-_HEAD_CHOICES = (256, 1024, 2048, 4096, 8192, 16_384, 32_768)
+_PROBE_CHOICES = (8, 12, 16, 24, 32, 48, 64)
+_HEAD_CHOICES = (256, 1024, 2048, 4096, 8192)
 # The head's vectors stay in the processor's cache, and a block's come from memory.
 _PROBED_ITEM_COST = 2
 _JUDGED_USERS = 200
-_SPREAD_DEPTH = 100
-_JUDGED_DEPTH = 3 * _SPREAD_DEPTH
-_GAIN_ERROR = 0.003
-_SPREAD_ERROR = 0.03
+_JUDGED_DEPTH = 300
+# What the 20 best of those found may lack of a full scan's, in their lead over the mean item.
+_GAIN_ERROR = 0.01
+# An item's likes are listed as they are found, where a user's candidates come from other signals too.
+_DEEPER_BY_ANGLE = 4
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class StockedBlocks:
         """The blocks to read for `wanted` items. A filter thins them out, so more of them are read."""
         count = int((self._probed + wanted) / self._per_block)
         if by_angle:
-            return best(self._blocks, vector @ self._centres / self._lengths, count)
+            return best(self._blocks, vector @ self._centres / self._lengths, _DEEPER_BY_ANGLE * count)
         first = max(_FIRST_CENTRES, count)
         promise = vector @ self._centres[:, :first]
         if first < len(self._blocks):
@@ -138,7 +139,7 @@ class _FullScan:
         keys = np.vstack(found)
         self._keys, self._scores = keys, np.einsum("uif,uf->ui", factors[keys], users)
         self._mean_score = totals / len(items) / len(users)
-        self._gain, self._spread = self._figures(self._scores)
+        self._gain = self._gain_of(self._scores)
 
     def shortfalls(self, keys: Ints) -> Floats:
         """For each choice of probes, how far the scores that it finds are from the scan's. Up to 1 is near enough.
@@ -150,27 +151,21 @@ class _FullScan:
         places = np.argsort(np.argsort(-(self._users @ _centres(self._factors, keys).T)))
         places = np.take_along_axis(np.pad(places, ((0, 0), (0, 1))), blocks[self._keys], axis=1)
         least = self._scores.min(axis=1, keepdims=True)
-        gains, spread = np.transpose(
-            [self._figures(np.where(places < probes, self._scores, least)) for probes in _PROBE_CHOICES]
-        )
-        return np.maximum(
-            (self._gain - gains) / (_GAIN_ERROR * self._gain + 1e-20),
-            np.abs(spread - self._spread) / (_SPREAD_ERROR * self._spread + 1e-20),
-        )
+        gains = np.array([self._gain_of(np.where(places < probes, self._scores, least)) for probes in _PROBE_CHOICES])
+        return (self._gain - gains) / (_GAIN_ERROR * self._gain + 1e-20)
 
-    def _figures(self, scores: Floats) -> tuple[float, float]:
-        best = -np.sort(-scores)[:, :_SPREAD_DEPTH]
-        return float(best[:, :20].mean()) - self._mean_score, float(best.std(axis=1).mean())
+    def _gain_of(self, scores: Floats) -> float:
+        return float(np.sort(scores)[:, -20:].mean()) - self._mean_score
 
 
 def _cheapest(scan: _FullScan, by_length: Ints, clusters: Ints) -> tuple[int, int]:
-    """The head and the probes that come near enough to the scan for the least work, or else come nearest."""
+    """The head and the probes that come near enough to the scan for the least work, or else nearest for their work."""
     options = [
-        (max(shortfall, 1), head + _PROBED_ITEM_COST * probes * BLOCK, head, probes)
+        (max(shortfall, 1) * (head + _PROBED_ITEM_COST * probes * BLOCK), head, probes)
         for head in _HEAD_CHOICES
         if head <= len(by_length) // 4
         for probes, shortfall in zip(
             _PROBE_CHOICES, scan.shortfalls(_blocks(by_length[head:], clusters[head:])).tolist(), strict=True
         )
     ]
-    return min(options)[2:]
+    return min(options)[1:]
