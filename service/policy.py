@@ -12,7 +12,6 @@ from fastapi import APIRouter, Body, Header, HTTPException, Query, Request, Resp
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field, ValidationError
-from sqlalchemy import Connection
 
 from multifr.data.groups import Grouping, fold
 from multifr.data.inventory import Inventory
@@ -31,6 +30,7 @@ from multifr.service.live.follower import Live
 from multifr.service.live.keyring import Holder
 from multifr.service.routing import needs
 from multifr.service.runtime import Runtime, RuntimeDep
+from multifr.store.database import Connection
 from multifr.store.entities.ids import keys_of_items
 from multifr.store.entities.members import USERS, stored_attributes
 from multifr.store.items.catalogue import would_be_catalogue_only

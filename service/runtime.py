@@ -10,7 +10,6 @@ from typing import Annotated, Concatenate, ParamSpec, TypeVar
 
 from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
-from sqlalchemy import Connection
 from threadpoolctl import threadpool_limits
 
 from multifr.audit.auditor import Auditor
@@ -19,7 +18,7 @@ from multifr.service.admission import Admission
 from multifr.service.lists.recommender import Recommender
 from multifr.service.live.follower import Live
 from multifr.service.live.keyring import Keyring
-from multifr.store.database import Database
+from multifr.store.database import Connection, Database
 from multifr.store.log.removal import finish_erasures
 from multifr.store.log.writer import ListLog
 from multifr.store.store import Store

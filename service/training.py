@@ -5,7 +5,6 @@ from typing import Annotated, Literal, Self
 
 from fastapi import APIRouter, Body, Query
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection
 
 from multifr.data.groups import POPULARITY, fold
 from multifr.errors import InvalidInput
@@ -13,6 +12,7 @@ from multifr.recipe import Recipe
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
+from multifr.store.database import Connection
 from multifr.store.entities.members import ITEMS, USERS, stored_attributes
 from multifr.store.training import jobs
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import numpy as np
-from sqlalchemy import Connection
 
 from multifr.audit.replies import ExperimentArm, ExperimentEntry, Experiments
 from multifr.audit.view import moment
@@ -12,6 +11,7 @@ from multifr.data.timelines import SHUFFLE
 from multifr.fairness.changes import describe_changes
 from multifr.fairness.policy import Policy
 from multifr.fairness.split import shares_of
+from multifr.store.database import Connection
 from multifr.store.log.sums import LISTS, Tally
 from multifr.store.serving.experiments import Experiment, list_experiments
 from multifr.store.serving.policies import policy_history

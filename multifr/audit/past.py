@@ -6,11 +6,11 @@ from math import inf
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection
 
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.groups import Grouping, fold
 from multifr.store.audit.records import arrivals_since, labels_changed_since, outages_since
+from multifr.store.database import Connection
 from multifr.store.entities.members import Side
 
 

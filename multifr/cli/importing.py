@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import typer
-from sqlalchemy import inspect
 
 from multifr.cli.stopping import holding_signals, unwinding_on_sigterm
 from multifr.cli.terminal import note, print_json, progress_bar, say
@@ -29,8 +28,8 @@ from multifr.store.imports.keys import stored_share
 from multifr.store.imports.storing import outcome_of, preview_workspace, store_workspace
 from multifr.store.imports.workspace import Workspace, open_workspace
 from multifr.store.items.contents import stored_numbers
-from multifr.store.migrate import current_revision
-from multifr.store.schema import RECORDS, changes
+from multifr.store.migrate import current_revision, has_records
+from multifr.store.schema import RECORDS
 from multifr.store.store import Store
 from multifr.store.undo.history import UNDO_DAYS
 from multifr.store.undo.key_sets import GROUPS, NUMBERS
@@ -97,7 +96,7 @@ def _records_as_they_are(workspace: Workspace) -> Iterator[Database | None]:
     """A dry run must neither create a store nor upgrade one. None for that of another release."""
     if (settings := Settings.load()).has_data:
         with Store.open(settings, migrated=True) as store:
-            if store.records.fetch(lambda connection: inspect(connection).has_table(changes.name)):
+            if store.records.fetch(has_records):
                 try:
                     store.records.fetch(current_revision, "records")
                 except Conflict:

@@ -43,6 +43,8 @@ from multifr.errors import InvalidInput, MultifrError, Unavailable
 
 P = ParamSpec("P")
 T = TypeVar("T")
+# Other packages only hand these and a `Connection` on, and take both names from here.
+Condition = ColumnElement[bool]
 
 _WRITER_WAIT_SECONDS = 30
 _RETRY_SECONDS = 5

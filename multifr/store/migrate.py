@@ -5,10 +5,11 @@ from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from alembic.util import CommandError
-from sqlalchemy import Connection, MetaData, column, delete, table
+from sqlalchemy import Connection, MetaData, column, delete, inspect, table
 
 from multifr.errors import Conflict
 from multifr.store.database import Database
+from multifr.store.schema import changes
 from multifr.store.users.pseudonyms import Pseudonyms
 
 _MIGRATION_LOCK = 0x6D756C74696672
@@ -30,6 +31,11 @@ def upgrade(connection: Connection, revision: str, pseudonyms: Pseudonyms | None
         command.upgrade(config, revision)
     except CommandError as error:
         raise Conflict(f"The data was written by a newer multifr ({error}). Upgrade this one.") from error
+
+
+def has_records(connection: Connection) -> bool:
+    """Of any release."""
+    return inspect(connection).has_table(changes.name)
 
 
 def current_revision(connection: Connection, branch: str) -> str:

@@ -2,11 +2,11 @@
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection
 
 from multifr.fairness.split import MAIN
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
+from multifr.store.database import Connection
 from multifr.store.entities.listing import count_stored
 from multifr.store.items import catalogue
 

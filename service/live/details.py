@@ -5,10 +5,8 @@ from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from sqlalchemy import Connection, select
-
 from multifr.errors import Unavailable
-from multifr.store.database import Database
+from multifr.store.database import Connection, Database
 from multifr.store.entities.members import ITEMS
 from multifr.store.items.details import ItemDetails, read_details
 from multifr.store.serving.updates import Span
@@ -48,7 +46,7 @@ class DetailsCache:
         """For `forget`. Past `_CACHED_ITEMS` it stops counting."""
         if not (self._in_use and span.has_members):
             return ()
-        return connection.scalars(select(ITEMS.members.c.id).where(span.written(ITEMS)).limit(_CACHED_ITEMS)).all()
+        return span.ids(connection, ITEMS, _CACHED_ITEMS)
 
     def forget(self, item_ids: Collection[str]) -> None:
         self._changes += bool(item_ids)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 import structlog
-from sqlalchemy import Connection
 
 from multifr.data.arrays import Floats, Ints
 from multifr.data.ids import Digests
@@ -32,6 +31,7 @@ from multifr.service.live.seen import LiveSeen
 from multifr.service.live.serving import Serving
 from multifr.service.live.sessions import Sessions
 from multifr.store.changelog import IS_IMPORT, head
+from multifr.store.database import Connection
 from multifr.store.entities.members import ITEMS, USERS
 from multifr.store.items.inventory import read_inventory, read_patch
 from multifr.store.serving.updates import Span

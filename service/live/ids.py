@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection
 
 from multifr.data.arrays import GUEST, Ints
 from multifr.data.ids import Digests, Directory, Names, StoredIds
+from multifr.store.database import Condition, Connection
 from multifr.store.entities.ids import NewIds, look_up_users, read_new_ids
 from multifr.store.entities.members import ITEMS, USERS, Side
 
@@ -32,7 +32,7 @@ class Ids:
         self._keys: dict[str, int] = {}
         self._directories = [stored] if stored else []
 
-    def read_new(self, connection: Connection, written: ColumnElement[bool] | None = None) -> NewIds:
+    def read_new(self, connection: Connection, written: Condition | None = None) -> NewIds:
         """For `add`."""
         return read_new_ids(connection, self.side, self._first_new, written)
 

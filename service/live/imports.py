@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import TypeVar
 
 import numpy as np
-from sqlalchemy import Connection
 
 from multifr.data.arrays import Ints
 from multifr.data.events import Events
@@ -14,7 +13,7 @@ from multifr.errors import Unavailable
 from multifr.scoring.scorer import Scorer
 from multifr.service.live.ids import UserIds
 from multifr.store.changelog import IS_IMPORT
-from multifr.store.database import Database
+from multifr.store.database import Connection, Database
 from multifr.store.entities.members import USERS
 from multifr.store.events.reading import ALL_KEYS, read_imported, read_next_imported
 from multifr.store.serving.updates import Span

@@ -4,12 +4,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
-from sqlalchemy import Connection
 
 from multifr.data.groups import Grouping, fold, same_groupings
 from multifr.fairness.policy import Policy
 from multifr.fairness.split import Split
 from multifr.scoring.live import EventChanges
+from multifr.store.database import Connection
 from multifr.store.entities.ids import keys_of_items
 from multifr.store.entities.members import USERS, stored_attributes
 from multifr.store.serving.experiments import running_experiment

@@ -4,8 +4,6 @@ import hashlib
 import time
 from collections.abc import Collection, Iterator, Mapping
 
-from sqlalchemy import Connection
-
 from multifr.audit.budget import budgets
 from multifr.audit.consumers import consumer_side
 from multifr.audit.queries import FairnessQuery
@@ -13,6 +11,7 @@ from multifr.audit.replies import Reply, Share
 from multifr.audit.targets import Targets
 from multifr.audit.view import View, moment
 from multifr.store.clock import DAY
+from multifr.store.database import Connection
 from multifr.store.events.reading import last_event_at
 from multifr.store.log.reading import count_known_visitors_lists, last_served_at
 from multifr.store.serving.alerts import Finding, Kind

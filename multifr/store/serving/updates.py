@@ -68,6 +68,9 @@ class Span:
         written = select(side.members.c.key).where(self.written(side))
         return read_integers(connection, written.where(~IS_GUEST) if side is USERS else written)[0]
 
+    def ids(self, connection: Connection, side: Side, limit: int) -> list[str]:
+        return list(connection.scalars(select(side.members.c.id).where(self.written(side)).limit(limit)))
+
     def erased_users(self, connection: Connection) -> list[int]:
         """Also those of earlier spans, if this one has any. To serving, those whom an undo removed are erased too."""
         if not self.has_rewrites:
