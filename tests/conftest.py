@@ -38,21 +38,50 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (max(_soft, min(_hard, 16_384)), _har
 
 # Fixtures and parameters that start other programs, or read the public data.
 _SLOW = {"s3", "browser", "start_server", "shop_process", "test_data", "postgresql", "redis_server", "s3_server"}
+# These take the longest, in this order.
+_FIRST = [
+    "scale/test_faults.py",
+    "front/test_simulation.py",
+    "front/test_guide.py",
+    "scale/test_torchrun.py",
+    "pipeline/test_distributed.py",
+    "front/test_dashboard_import.py",
+    "audit/test_history.py",
+    "service/test_openapi.py",
+    "scale/test_full_disk.py",
+]
 
 pytest_plugins = ["tests.backends"]
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items[:] = _with_one_case_on_postgresql(items)
     for item in items:
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        parameters = _parameters(item)
         names = [*item.fixturenames, *(each for each in parameters.values() if isinstance(each, str))]
         # For a quick check, one seed will do.
         if _SLOW.intersection(names) or parameters.get("seed"):
             item.add_marker(pytest.mark.slow)
     # Files are handed to the test processes in this order, so that none is left alone with a long one at the end.
     slow = Counter(item.path for item in items if item.get_closest_marker("slow") and "[" not in item.name)
-    items.sort(key=lambda item: -slow[item.path])
+    places = {Path(__file__).parent / name: place for place, name in enumerate(_FIRST)}
+    items.sort(key=lambda item: (places.get(item.path, len(places)), -slow[item.path]))
+
+
+def _parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def _with_one_case_on_postgresql(items):
+    """Above the store, a test's cases differ in their data and hardly in their SQL. SQLite gets them all."""
+    met = set()
+    for item in items:
+        if _parameters(item).get("store") == "postgresql" and item.path.parent.name != "store":
+            if (item.path, item.originalname) in met and not item.get_closest_marker("every_case_on_postgresql"):
+                continue
+            met.add((item.path, item.originalname))
+        yield item
 
 
 @pytest.hookimpl(wrapper=True)
@@ -95,7 +124,7 @@ def _no_real_installation():
 
 @pytest.fixture(scope="session", autouse=True)
 def _children_start_quickly():
-    """Those of this process, and of a service or a command in it. A `Server` starts its own as in production."""
+    """Those of this process, and of a service or a command in it. A `Server` has spares for its own."""
     with pytest.MonkeyPatch.context() as patch:
         for module in ("multifr.audit.auditor", "multifr.cli.hosting.child"):
             patch.setattr(f"{module}.start_child", forking.start_child)

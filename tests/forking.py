@@ -1,8 +1,12 @@
 """Processes that are forked from one which has made the service's imports. Those take most of a start, some seconds.
 
+A service or a worker forks spares while it has no threads or connections, and these become its first children. So they
+are its own, and end with it as in production. Later ones start as usual.
+
 The tests of the guide, the demo, the packages and Compose start theirs as users do.
 """
 
+import gc
 import multiprocessing
 import os
 import runpy
@@ -13,13 +17,22 @@ import tempfile
 import threading
 import warnings
 from contextlib import suppress
+from importlib import import_module
 from multiprocessing.connection import Connection, wait
+from multiprocessing.reduction import recv_handle, send_handle
 from multiprocessing.util import get_temp_dir
+
+from multifr import processes
 
 _PYTHON = [sys.executable, "-P"]
 _run_as_usual = subprocess.run
 _forkserver = multiprocessing.get_context("forkserver")
-_forkserver.set_forkserver_preload(["multifr.cli.hosting.server", "multifr.importing.reading"])
+_STARTING_CHILDREN = ["multifr.audit.auditor", "multifr.cli.hosting.server", "multifr.trainer.distributed"]
+_forkserver.set_forkserver_preload([*_STARTING_CHILDREN, "multifr.importing.reading", "multifr.trainer.job", "psycopg"])
+# By a word of the command: for the audit and the trainer, or for jobs.
+_SPARES = {"serve": 2, "multifr.cli.hosting.child": 2, "worker": 2, "multifr.trainer.worker": 1}
+_WITHOUT_SPARES = {"--workers", "--processes", "--nodes"}
+_spares = []
 # For the fork server's socket, before any test has moved TMPDIR.
 get_temp_dir()
 # A start reads every child's exit code, and of two threads that read one, the second would get 255.
@@ -32,7 +45,7 @@ class Forked:
     One of `pass_fds` has another number in the child, so an argument that names it is changed to match.
     """
 
-    def __init__(self, command, *, env=None, stdout=None, stderr=None, pass_fds=(), process_group=None):
+    def __init__(self, command, *, env=None, stdout=None, stderr=None, pass_fds=(), process_group=None, spare=None):
         read_end, write_end = os.pipe()
         self.stdin = os.fdopen(write_end, "wb")
         streams = [read_end, stdout.fileno() if stdout else 1, stderr.fileno() if stderr else 2]
@@ -40,9 +53,7 @@ class Forked:
         streams = [Connection(os.dup(descriptor)) for descriptor in streams]
         passed = {str(descriptor): Connection(os.dup(descriptor)) for descriptor in pass_fds}
         start = [*map(str, command[2:])], dict(env or os.environ), streams, passed, process_group
-        self._process = _forkserver.Process(target=_child, args=start, daemon=True)
-        with _reading_codes:
-            self._process.start()
+        self._process = _start_in_spare(spare, *start) if spare else _start_afresh(*start)
         for connection in (Connection(read_end), *streams, *passed.values()):
             connection.close()
         self.pid = self._process.pid
@@ -56,6 +67,8 @@ class Forked:
     def wait(self, timeout=None):
         if self.poll() is None and not wait([self._process.sentinel], timeout):
             raise subprocess.TimeoutExpired(f"process {self.pid}", timeout)
+        with _reading_codes:
+            self._process.join()
         return self.poll()
 
     def communicate(self, timeout=None):
@@ -102,7 +115,67 @@ def run(command, **options):
         return subprocess.CompletedProcess(command, process.returncode, out.read(), err.read())
 
 
+def dismiss_spares():
+    """For `altered_by`, where the start of a child is the point."""
+    while _spares:
+        process, line = _spares.pop()
+        line.close()
+        process.join()
+
+
+def _start_afresh(*start):
+    process = _forkserver.Process(target=_child, args=start, daemon=True)
+    with _reading_codes:
+        process.start()
+    return process
+
+
+def _start_in_spare(spare, command, variables, streams, passed, process_group):
+    process, line = spare
+    with line:
+        line.send((command, variables, list(passed), process_group))
+        for connection in (*streams, *passed.values()):
+            send_handle(line, connection.fileno(), process.pid)
+    return process
+
+
+def _keep_spares(count, inherited):
+    def start_child(module, arguments=(), **options):
+        try:
+            spare = _spares.pop()
+        except IndexError:
+            return processes.start_child(module, arguments, **options)
+        return Forked([*_PYTHON, "-m", module, *arguments], process_group=0, spare=spare, **options)
+
+    for name in _STARTING_CHILDREN:
+        import_module(name).start_child = start_child
+    for _ in range(count):
+        ours, theirs = multiprocessing.Pipe()
+        process = multiprocessing.get_context("fork").Process(target=_spare, args=(theirs, inherited), daemon=True)
+        _spares.append((process, ours))
+        process.start()
+        theirs.close()
+
+
+def _spare(line, inherited):
+    for connection in (*inherited, *(its_line for _, its_line in _spares)):
+        connection.close()
+    _spares.clear()
+    # Ctrl-C goes to its parent's whole group.
+    on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        with line:
+            command, variables, names, process_group = line.recv()
+            received = [Connection(recv_handle(line)) for _ in range(3 + len(names))]
+    except EOFError:
+        return
+    signal.signal(signal.SIGINT, on_interrupt)
+    _child(command, variables, received[:3], dict(zip(names, received[3:], strict=True)), process_group)
+
+
 def _child(command, variables, streams, passed, process_group):
+    # A collection would walk the imports' objects, and so copy their pages.
+    gc.freeze()
     option, program, *arguments = command
     if process_group is not None:
         os.setpgid(0, process_group)
@@ -117,6 +190,8 @@ def _child(command, variables, streams, passed, process_group):
     # A daemon could start no workers.
     multiprocessing.current_process().daemon = False
     warnings.filterwarnings("ignore", ".* found in sys.modules", RuntimeWarning)
+    if not any(argument.partition("=")[0] in _WITHOUT_SPARES for argument in arguments):
+        _keep_spares(sum(_SPARES.get(word, 0) for word in command[1:3]), list(passed.values()))
     if option == "-m":
         runpy.run_module(program, run_name="__main__", alter_sys=True)
     else:

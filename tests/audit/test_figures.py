@@ -54,8 +54,8 @@ def busy_days(desk, n_lists=300):
 
 
 @pytest.mark.slow
-def test_every_figure_equals_its_definition(desk):
-    log = busy_days(desk)
+def test_every_figure_equals_its_definition(embedded_desk):
+    log = busy_days(desk := embedded_desk)
     audit = desk.audit(window="3d")
     lists = [items for _, _, items, _ in log]
     slots = outside.slots(lists, range(N_ITEMS))

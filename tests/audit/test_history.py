@@ -5,6 +5,7 @@ from collections import Counter
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from shutil import copytree
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
@@ -99,12 +100,12 @@ STEPS = st.one_of(
 @pytest.mark.slow
 @settings(max_examples=15)
 @given(st.lists(STEPS, min_size=8, max_size=30), st.integers(0, 30))
-def test_any_history_gives_what_a_replay_of_it_gives(steps, closed_after):
+def test_any_history_gives_what_a_replay_of_it_gives(empty_home, steps, closed_after):
     clock, labels, on_sale = Clock(), {item: ["a"] for item in range(6)}, set(range(6))
     exposure, slots, listable, end = Counter(), Counter(), set(), None
     with (
         TemporaryDirectory() as home,
-        Store.open(Settings(home=Path(home))) as store,
+        Store.open(Settings(home=copytree(empty_home, Path(home, "home"))), migrated=True) as store,
         patch.object(time, "time", clock),
     ):
         desk = Desk(store, clock).stock(1, 6, item_groups=lambda item: {"genre": "a"})

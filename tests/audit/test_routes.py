@@ -147,7 +147,8 @@ def has_ended(pid):
 
 
 def test_the_audits_process_is_restarted_never_holds_up_lists_and_ends_with_its_parent(start_server, trained_home):
-    server = start_server("--no-trainer", copy_of=trained_home)
+    as_in_production = "from tests.forking import dismiss_spares; dismiss_spares()"
+    server = start_server("--no-trainer", copy_of=trained_home, altered_by=as_in_production)
     server.listed("u0")
     first = wait_for(lambda: audit_process(server), "the audit's process")
     os.kill(first, signal.SIGSTOP)

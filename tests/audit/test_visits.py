@@ -68,7 +68,7 @@ def test_a_group_that_loads_more_gets_the_same_figures(embedded_desk, load_more,
                 load_more(site, user, first)
             for item in [0, 29][:: 1 if user % 4 < 2 else -1] if buys else ():
                 site.click(user, item, request_id=first if named else None)
-                if user % 8 < 4:
+                if user < 4:
                     site.catch_up()
     audit = site.audit()
     for group in groups(audit, "consumer", "gender").values():

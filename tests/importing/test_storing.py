@@ -170,6 +170,7 @@ def test_an_interrupted_import_leaves_only_what_was_sent_meanwhile(store, load):
 
 @pytest.mark.parametrize("stage", ["Storing users", "Storing interactions", "Finishing"])
 @pytest.mark.parametrize("event_id", ["", "e"])
+@pytest.mark.every_case_on_postgresql
 def test_an_event_that_is_sent_in_mid_import_counts_once(store, load, stage, event_id):
     sent = Interaction(user_id="ann", item_id="a", timestamp="2024-01-01", event_id=event_id or None)
     content = f"user,item,date,event_id\nann,a,2024-01-01,{event_id}\nann,a,2024-01-02,\nbo,a,2024-01-01,\n"
@@ -253,6 +254,7 @@ def test_a_file_of_users_that_was_dated_ahead_does_not_bring_one_back(store, loa
     ("stage", "after"),
     [("Storing users", 0), ("Storing interactions", 0), ("Storing interactions", 2), ("Finishing", 0)],
 )
+@pytest.mark.every_case_on_postgresql
 def test_a_user_who_is_erased_in_mid_import_stays_erased(store, load, stage, after):
     upsert_users(store.records, [User(user_id="ann")])
     erase = once(stage, lambda: erase_user(store.records, "ann"), after)

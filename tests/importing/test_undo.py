@@ -138,6 +138,7 @@ def test_a_shared_session_goes_back_to_its_earlier_user(store, load):
 
 
 @pytest.mark.parametrize("next_comes", ["the service", "an import"])
+@pytest.mark.every_case_on_postgresql
 def test_a_killed_undo_is_finished_by_whoever_comes_next(store, load, monkeypatch, next_comes):
     monkeypatch.setattr(events, "_REMOVED_PER_TURN", 1)
     stored, turns = load(ORDERS.format(10)), iter([False, True])

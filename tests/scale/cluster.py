@@ -93,8 +93,8 @@ class Answer:
 
 
 class Traffic:
-    def __init__(self):
-        self.lists, self.writes = [], []
+    def __init__(self, trickle):
+        self.lists, self.writes, self._trickle = [], [], trickle
         self.ending, self._awaited = threading.Event(), False
 
     def go_on(self, requests=30):
@@ -114,10 +114,13 @@ class Traffic:
         return [answer.reply.json()[field] for answer in self.lists if answer.status == 200]
 
     def drive(self, server, writing):
-        for user in itertools.cycle(shop.HISTORIES):
-            # While a test waits for something else, a trickle leaves the CPU to that.
-            if self.ending.wait((0.2 if writing else 0.04) * (1 if self._awaited else 4)):
+        users = itertools.cycle(shop.HISTORIES)
+        for beat in itertools.count():
+            if self.ending.wait(0.2 if writing else 0.04):
                 return
+            if beat % self._trickle and not self._awaited:
+                continue
+            user = next(users)
             reply, event, asked_at = None, uuid.uuid4().hex if writing else None, time.monotonic()
             with suppress(httpx.TransportError):
                 if writing:
@@ -129,9 +132,12 @@ class Traffic:
 
 
 @contextmanager
-def traffic(*servers):
-    """Asks each server for lists and sends it interactions, from before the block starts until after it ends."""
-    flowing = Traffic()
+def traffic(*servers, trickle=10):
+    """Asks each server for lists and sends it interactions, from before the block starts until after it ends.
+
+    While the test waits for something else, only one request in `trickle` is sent, which leaves the CPU to that.
+    """
+    flowing = Traffic(trickle)
     threads = [threading.Thread(target=flowing.drive, args=pair) for pair in itertools.product(servers, (False, True))]
     for thread in threads:
         thread.start()

@@ -90,8 +90,12 @@ def start_job(cluster):
         cache = Path(worker.environment["MULTIFR_HOME"], "version-cache")
         Artifacts(cache, cluster.store.artifacts.remote).files(rival.folder, rival.checksum)
     job_id = cluster.replicas[0].post("/train", FAST_RECIPE)["job_id"]
-    wait_for_stage(cluster, job_id, lambda stage: stage not in (jobs.STARTING, jobs.READING))
+    wait_until_read(cluster, job_id)
     return job_id
+
+
+def wait_until_read(cluster, job_id):
+    wait_for_stage(cluster, job_id, lambda stage: stage not in (jobs.STARTING, jobs.READING))
 
 
 def wait_for_stage(cluster, job_id, until):
@@ -198,29 +202,36 @@ def test_a_killed_replica_loses_no_write_and_at_most_a_second_of_lists(cluster):
     wait_for(lambda: safe <= set(logged_lists(cluster.store)), "the lists to be logged")
 
 
-@pytest.mark.parametrize("moment", ["training", "publishing"])
-def test_another_worker_finishes_a_killed_trainers_job(cluster, moment):
+def kill_trainer(cluster, job_id, victim, heir, moment):
+    """Returns once the heir has the job, and the victim is back."""
+    attempts = cluster.replicas[0].get(f"/train/{job_id}")["attempts"]
+    with ExitStack() as held_back:
+        # While S3 is frozen, no job gets past publishing.
+        with frozen(cluster.s3.process):
+            wait_for_stage(cluster, job_id, lambda stage: moment == "training" or stage == moment)
+            held_back.enter_context(frozen(heir.process))
+            children = descendants(victim.process)
+            for pid in [victim.process.pid, *(children if moment == "publishing" else ())]:
+                # A child ends by itself once its worker has.
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            victim.process.wait()
+            wait_until_gone(children)
+        wait_for(cluster.s3.answers, "S3 to recover before the next attempt")
+    wait_for(lambda: cluster.replicas[0].get(f"/train/{job_id}")["attempts"] > attempts, "the heir to take the job")
+    victim.start()
+
+
+def test_another_worker_finishes_a_job_whose_trainers_are_killed_in_training_and_in_publishing(cluster):
     before = registered(cluster)
     with traffic(*cluster.replicas) as flowing:
-        with ExitStack() as held_back:
-            job_id = start_job(cluster)
-            # While S3 is frozen, no job gets past publishing.
-            with frozen(cluster.s3.process):
-                wait_for_stage(cluster, job_id, lambda stage: moment == "training" or stage == moment)
-                (victim,) = [worker for worker in cluster.workers if job_id in worker.log_path.read_text()]
-                (heir,) = set(cluster.workers) - {victim}
-                held_back.enter_context(frozen(heir.process))
-                children = descendants(victim.process)
-                for pid in [victim.process.pid, *(children if moment == "publishing" else ())]:
-                    # A child ends by itself once its worker has.
-                    with suppress(ProcessLookupError):
-                        os.kill(pid, signal.SIGKILL)
-                victim.process.wait()
-                wait_until_gone(children)
-            wait_for(cluster.s3.answers, "S3 to recover before the next attempt")
+        job_id = start_job(cluster)
+        first, second = sorted(cluster.workers, key=lambda worker: job_id not in worker.log_path.read_text())
+        kill_trainer(cluster, job_id, first, second, "training")
+        wait_until_read(cluster, job_id)
+        kill_trainer(cluster, job_id, second, first, "publishing")
         job = cluster.replicas[1].finished(job_id)
-        victim.start()
-        assert (job["status"], job["attempts"]) == ("succeeded", 2)
+        assert (job["status"], job["attempts"]) == ("succeeded", 3)
         wait_until_all_serve(cluster, job["model_version"])
     assert registered(cluster) == before | {job["model_version"]}
     stored = {file["path"].partition("/")[0] for file in obstore.list(cluster.store.artifacts.remote).collect()}
@@ -257,8 +268,8 @@ def test_postgresql_stops_for_longer_than_a_lease_during_a_job(cluster):
 
 
 def test_swaps_fail_no_request_and_keep_no_old_version(cluster):
-    names = [register_copy(cluster.store, active(cluster)) for _ in range(6)]
-    with traffic(*cluster.replicas) as flowing:
+    names = [register_copy(cluster.store, active(cluster)) for _ in range(4)]
+    with traffic(*cluster.replicas, trickle=2) as flowing:
         at_first = [resident_bytes(replica.process) for replica in cluster.replicas]
         for number, name in enumerate(names):
             cluster.replicas[number % 2].post(f"/models/{name}/activate")

@@ -55,7 +55,7 @@ def test_lists_go_on_and_nothing_is_lost_while_the_databases_disk_is_full(disk, 
     server.log_path = tmp_path / "server.log"
     server.start()
     try:
-        with traffic(server) as flowing, filled(disk, server.process):
+        with traffic(server, trickle=1) as flowing, filled(disk, server.process):
             refused = wait_for(lambda: [each for each in flowing.writes if each.status == 503], "a refused write")
             assert "disk" in refused[0].reply.json()["detail"]
             wait_for(lambda: metric(server, "list_log_pending") > 20, "lists to wait in memory")
