@@ -100,8 +100,11 @@ def start_child(module, arguments=(), **options):
 
 def run(command, **options):
     """In place of `subprocess.run`. A command that needs a fresh interpreter leaves out `-P`."""
-    if command[:2] != _PYTHON or not options.keys() <= {"env", "capture_output", "text", "timeout", "process_group"}:
+    known = {"env", "stdin", "capture_output", "text", "timeout", "process_group"}
+    if command[:2] != _PYTHON or options.keys() - known or options.get("stdin") not in (None, subprocess.DEVNULL):
         return _run_as_usual(command, **options)
+    # A forked command's input is empty anyway.
+    options.pop("stdin", None)
     capture, text, timeout = (options.pop(name, None) for name in ("capture_output", "text", "timeout"))
     mode = "w+" if text else "w+b"
     with tempfile.TemporaryFile(mode) as out, tempfile.TemporaryFile(mode) as err:
