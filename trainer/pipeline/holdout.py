@@ -15,6 +15,8 @@ from multifr.scoring.history import History
 from multifr.scoring.query import ruled_out
 
 FUTURE_SHARE = 0.1
+# A shop of few, large baskets gives more, or the ranker would have too few moments to learn from.
+WIDEST_SHARE, WANTED_MOMENTS, FEWEST_TO_WIDEN = 0.25, 4000, 30_000
 # Every rank follows all that these events say of items, and a large shop retrains long before it has more.
 MOST_LATER_EVENTS = 1_000_000
 RANDOM_SHARE = 0.15
@@ -109,6 +111,7 @@ def hold_out(
     seed: int = 0,
     ranks: Ranks = ALONE,
     products: Mask | None = None,
+    widest: float = FUTURE_SHARE,
 ) -> Holdout:
     """Only the `products` are held out, though signals learn from every id."""
     if not available.any() and ranks.total(len(events)):
@@ -119,18 +122,23 @@ def hold_out(
     goal, rng = positive & events.of_types(goals), np.random.default_rng(seed)
     if products is not None:
         goal &= products[events.items]
-    return _future(events, goal, repeats, rng, ranks) or at_random(
+    return _future(events, goal, repeats, rng, ranks, widest) or at_random(
         events, positive, goal & available[events.items], rng, ranks
     )
 
 
-def _future(events: Events, goal: Mask, repeats: bool, rng: np.random.Generator, ranks: Ranks) -> Holdout | None:
+def _future(events: Events, goal: Mask, repeats: bool, rng: np.random.Generator, ranks: Ranks, widest: float) -> Holdout | None:
     """None where too little is dated, or too few of the latest goal events follow an earlier one of their user's."""
     if ranks.count(events.dated & goal) <= FUTURE_SHARE * ranks.count(goal):
         return None
     n_events = ranks.total(len(events))
     share = min(FUTURE_SHARE, MOST_LATER_EVENTS / n_events)
-    cut = np.quantile(ranks.sample(events.times[events.dated & goal]), 1 - share, method="higher")
+    goal_times = ranks.sample(events.times[events.dated & goal])
+    cut = np.quantile(goal_times, 1 - share, method="higher")
+    latest = events[events.dated & goal & (events.times >= cut)]
+    found = ranks.total(len(np.unique(latest.users + 1j * latest.times)))
+    if found < WANTED_MOMENTS and share == FUTURE_SHARE and n_events >= FEWEST_TO_WIDEN:
+        cut = np.quantile(goal_times, 1 - min(share * WANTED_MOMENTS / found, widest), method="higher")
     is_later = events.dated & (events.times >= cut)
     if ranks.count(~is_later & goal) < ranks.count(is_later & goal):
         return None

@@ -24,7 +24,7 @@ from multifr.scoring.model import ScoringModel, arrange
 from multifr.scoring.signals import Factors
 from multifr.trainer.pipeline.backbone import backbone_split, fit_backbone, make_problem, with_events
 from multifr.trainer.pipeline.card import as_json, held_out_metrics, multi_fr_sections, scoring_sections
-from multifr.trainer.pipeline.holdout import Holdout, chooses_again, goal_types, hold_out
+from multifr.trainer.pipeline.holdout import WIDEST_SHARE, Holdout, chooses_again, goal_types, hold_out
 from multifr.trainer.pipeline.multi_fr import MultiFr
 from multifr.trainer.pipeline.scoring import Scoring, fit_signals, past_of
 from multifr.trainer.pipeline.sequence import SequenceModel
@@ -62,7 +62,7 @@ def train(data: Dataset, recipe: Recipe, options: RunOptions, events: Events | N
         events, strangers, bursts = credible(thinned(all_events, ranks), len(data.available), ranks)
         data = data if events is all_events else with_events(data, events)
         goals, repeats = goal_types(events, recipe.goal_events, ranks), chooses_again(events, ranks)
-        holdout = hold_out(events, goals, data.available, repeats, seed, ranks, data.products)
+        holdout = hold_out(events, goals, data.available, repeats, seed, ranks, data.products, WIDEST_SHARE)
         known = with_events(data, holdout.past)
         problem = make_problem(*backbone_split(known, holdout, seed), recipe, runtime)
         multi_fr = MultiFr(problem)

@@ -15,7 +15,7 @@ from multifr.trainer.pipeline.softmax import ExampleBlock
 
 FEWEST_CHOICES = 3000
 # What it must take off the held-out log loss of a moment, for the time that it adds to every list.
-LEAST_GAIN = 0.02
+LEAST_GAIN = 0.01
 _CANDIDATES, _MOST_RELEVANT = 48, 16
 
 
