@@ -19,6 +19,7 @@ _BLOCK = 128
 _LEAST_STEP_GAIN = 5e-4
 _STANDING_SPREAD = 2.0
 _MOST_STEPS = 15
+_CALIBRATED = 2 * CUTOFF
 
 
 @dataclass(frozen=True)
@@ -187,17 +188,23 @@ def in_blocks(examples: Sequence[Example], bounds: Blend, repeats: bool) -> Iter
 
 
 def fit_sizes(fit: SoftmaxFit) -> Floats:
-    """Logistic regression of being chosen on the traits, with the softmax's log odds as an offset."""
-    blocks, total = fit.blocks, fit.ranks.total
-    sizes, shares = np.zeros(N_TRAITS), [block.shares(block.scores(fit.weights))[0] for block in blocks]
-    chosen = [np.count_nonzero(block.targets, axis=1) for block in blocks]
-    sizes[:2] = np.log(max(total(sum(int(each.sum()) for each in chosen)) / fit.count, 0.01))
+    """Logistic regression of being chosen on the traits, with the softmax's log odds as an offset.
+
+    It looks at each moment's best candidates, since theirs are the chances that lists show.
+    """
+    blocks, total, sizes = fit.blocks, fit.ranks.total, np.zeros(N_TRAITS)
+    shares = [block.shares(block.scores(fit.weights))[0] for block in blocks]
+    best = [
+        (share >= np.sort(share)[:, -_CALIBRATED:][:, :1]) & (block.mass > 0)
+        for block, share in zip(blocks, shares, strict=True)
+    ]
+    sizes[:2] = np.log(max(total(sum(int(np.count_nonzero(block.targets)) for block in blocks)) / fit.count, 0.01))
     for _ in range(6):
         slopes, hessian = np.zeros(N_TRAITS), np.zeros((N_TRAITS, N_TRAITS))
-        for block, share, counts in zip(blocks, shares, chosen, strict=True):
+        for block, share, counted in zip(blocks, shares, best, strict=True):
             odds = share / (1.000001 - share) * np.exp(block.traits @ sizes.astype(np.float32))[:, None]
             chances = odds / (1 + odds)
-            slopes += block.traits.T @ (counts - np.vecdot(chances, block.mass))
-            hessian += block.traits.T * np.vecdot(chances * (1 - chances), block.mass) @ block.traits
+            slopes += block.traits.T @ (counted * ((block.targets > 0) - chances)).sum(axis=1)
+            hessian += block.traits.T * (counted * chances * (1 - chances)).sum(axis=1) @ block.traits
         sizes += np.linalg.solve(total(hessian) + np.eye(N_TRAITS), total(slopes)).clip(-1, 1)
     return sizes.astype(np.float32)
