@@ -5,6 +5,7 @@ from datetime import datetime
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
+from multifr.service.access import CallerDep
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
@@ -35,6 +36,18 @@ class NewKey(Key):
 
 class Keys(BaseModel):
     keys: list[Key]
+
+
+class OwnKey(BaseModel):
+    name: str = Field(examples=["auditor"])
+    scopes: list[keys.KeyScope] = Field(description="With those that `admin` includes.", examples=[["audit"]])
+
+
+@router.get("/key", openapi_extra=needs("audit"))
+async def get_own_key(caller: CallerDep) -> OwnKey:
+    """What the caller's own key allows."""
+    included: list[keys.KeyScope] = ["recommend", "write", "audit"] if "admin" in caller.scopes else []
+    return OwnKey(name=caller.name, scopes=sorted({*caller.scopes, *included}))
 
 
 @router.post("/keys", status_code=201, openapi_extra=needs("admin"))

@@ -7,6 +7,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
 from multifr.errors import Conflict, MultifrError, Unavailable
+from multifr.fairness.split import MAIN
 from multifr.service.live.follower import Live
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
@@ -19,6 +20,7 @@ router = APIRouter(tags=["models"])
 class Model(BaseModel):
     version: str = Field(examples=["20260105-030012-4be1a7"])
     active: bool = Field(description="Whether this is the version that serves.")
+    arms: list[str] = Field(description="The A/B arms whose users it serves now.", examples=[[]])
     created_at: datetime
     metrics: dict[str, float | None] = Field(
         description="On held-out data, at k = 20.",
@@ -63,8 +65,9 @@ class ModelCard(Model):
 
 
 def _summary(version: versions.Version, live: Live) -> Model:
-    active = live.serving is not None and live.serving.version == version.version
-    return Model.model_validate(vars(version) | {"active": active, "error": live.loader.faults.get(version.version)})
+    serves = [name for name, arm in live.serving.arms.items() if arm.version == version.version] if live.serving else []
+    state = {"active": MAIN in serves, "arms": [name for name in serves if name != MAIN]}
+    return Model.model_validate(vars(version) | state | {"error": live.loader.faults.get(version.version)})
 
 
 @router.get("/models", openapi_extra=needs("audit"))

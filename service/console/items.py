@@ -11,6 +11,7 @@ from pydantic import Field
 from multifr.audit.words import percent
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import POPULARITY, fold
+from multifr.errors import NotFound
 from multifr.fairness.lists import ListQuery
 from multifr.fairness.split import MAIN
 from multifr.fairness.targets import item_groupings
@@ -23,7 +24,7 @@ from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
 from multifr.store.database import in_chunks
 from multifr.store.entities import profiles
-from multifr.store.items.catalogue import is_left_out
+from multifr.store.items.catalogue import obstacles_to
 from multifr.store.rows import Id
 
 Titles = Annotated[
@@ -33,14 +34,19 @@ Titles = Annotated[
 
 _SIMILAR = 10
 _USERS_TRIED, _USERS_PER_TURN = 200, 16
-_FIFTHS = ("least popular", "second", "middle", "fourth", "most popular")
+_FIFTHS = ("least popular", "second least popular", "middle", "second most popular", "most popular")
+_OBSTACLES = {
+    "not_offered": "It is not offered: a draft, hidden, discontinued or missing from your whole catalogue's file.",
+    "sold_out": "It is sold out, or marked unavailable. It comes back with its stock.",
+    "left_out": "Only events name it, and lists hold only your catalogue. To list it, add it as an item.",
+}
 
 router = APIRouter(tags=["console"])
 
 
 class ItemLookup(StoredItem):
     listable: bool = Field(description="Whether the main policy may list it now.")
-    findings: list[str] = Field(examples=[["It is marked unavailable, so no list holds it."]])
+    findings: list[str] = Field(examples=[[_OBSTACLES["sold_out"]]])
     similar: list[str] = Field(description="Ids, the most alike first.", examples=[["51"]])
     titles: Titles
 
@@ -48,11 +54,11 @@ class ItemLookup(StoredItem):
 @router.get("/lookup/item", openapi_extra=needs("admin"))
 async def look_up_item(item_id: Annotated[Id, Query(examples=["50"])], runtime: RuntimeDep) -> ItemLookup:
     """Why an item is or is not being listed, and its similar items. No exposure is logged."""
+    if "deleted" in (obstacles := await runtime.read(obstacles_to, item_id)):
+        raise NotFound(f"The item {item_id!r} has been deleted. Import it again to bring it back.")
     live, stored = runtime.live, await runtime.read(profiles.get_item, item_id)
     await live.catch_up()
-    findings = [] if stored["available"] else ["It is marked unavailable, so no list holds it."]
-    if await runtime.read(is_left_out, item_id):
-        findings.append("Only events name it, and lists hold only your catalogue. To list it, add it as an item.")
+    findings = [_OBSTACLES[obstacle] for obstacle in obstacles]
     listable, similar = False, []
     if (serving := live.serving) is None or (key := live.items.key(item_id)) is None:
         findings.append("No version is active, so nothing is listed yet.")
@@ -117,10 +123,10 @@ async def _tried(ranker: Ranker, live: Live, key: int) -> list[str]:
             ranks[query.fair] += (np.flatnonzero(ranked.items == key) + 1).tolist()
         await asyncio.sleep(0)
     fair, plain = (
-        f"{len(found)} {kind}" + (f" (at rank {np.median(found):.0f}, typically)" if found else "")
+        f"{len(found)} of the {kind} lists" + (f" (typically at rank {np.median(found):.0f})" if found else "")
         for kind, found in zip(("fair", "plain"), ranks.values(), strict=True)
     )
-    findings = [f"Of lists of {CUTOFF} drawn just now for {len(users)} users, {fair} and {plain} hold it."]
+    findings = [f"Lists of {CUTOFF} were drawn just now for {len(users)} users. It is in {fair}, and in {plain}."]
     if not ranks[True] and not ranks[False]:
         findings.append("Other items suit these users better, even with what fairness adds to it.")
     return findings

@@ -1,5 +1,6 @@
 """One request for a list: what it asks of the ranker, its entry in the log, and its reply."""
 
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ Reply = dict[str, Any]
 
 # Leaving out the few items on a page keeps a list open, though it may take away its choice on a target.
 _NARROWING_EXCLUSIONS = 50
+_CLAIM_OF_TASTE = re.compile("^[^;]*this user[^;]*")
 
 
 @dataclass(slots=True)
@@ -202,6 +204,8 @@ class ListRequest:
             entries, items.tolist(), reasons, behind, plain_ranks.tolist(), strict=True
         ):
             text = reason.words if reason.item is None else reason.words.format(ids.name(reason.item))
+            if self.source == "popular" and not len(self.query.context):
+                text = _CLAIM_OF_TASTE.sub("a likely first choice for anybody", text)
             entry["reasons"] = {
                 "signal": signal,
                 "text": f"new, and being tried out; {text}" if item == ranked.trial else text,

@@ -48,6 +48,7 @@ def opened(browser, server, key=None, address="", **options):
 def enter_key(page, key):
     page.get_by_label("API key").fill(key)
     press(page, "Use this key")
+    expect(page.locator("#key-status progress")).to_have_count(0)
 
 
 def press(scope, name):

@@ -303,7 +303,7 @@ def test_a_phone_is_asked_for_the_right_key_and_needs_no_sideways_scrolling(brow
     with opened(browser, busy_shop, "wrong", **PHONE) as page:
         expect(page.get_by_text("did not accept that key")).to_be_visible()
         enter_key(page, storefront)
-        expect(page.locator("#key-form")).to_contain_text("the scope `audit`")
+        expect(page.locator("#key-form")).to_contain_text("cannot open the console")
         enter_key(page, KEY)
         expect(page.locator("#trend-lists .trace").first).to_be_attached()
         expect(page.locator("#updated")).to_be_visible()

@@ -32,8 +32,8 @@ def start_from_nothing(page, finish_job):
     """Returns the version that the browser has trained."""
     page.get_by_role("link", name="Import your orders").click()
     choose_file(page, "--help <b>.csv.gz", gzip.compress(ORDERS.encode()))
-    expect(page.locator("#data .status")).to_contain_text("--user-col")
-    page.get_by_label("--user-col").select_option("who")
+    expect(page.locator("#data .status")).to_contain_text("“Customer”")
+    page.get_by_label("Customer").select_option("who")
     press(page, "Read it")
     expect(page.locator("#data")).to_contain_text(f"{len(shop.INTERACTIONS):,} rows of {shop.N_USERS} users")
     expect(page.locator("#data")).to_contain_text("--help <b>.csv.gz")
@@ -46,6 +46,9 @@ def start_from_nothing(page, finish_job):
     expect(page.locator("#versions")).to_contain_text("Cancel")
     version = finish_job()
     expect(page.locator("#versions tr", has_text=version)).to_contain_text("Serving")
+    page.get_by_role("link", name="See what your users are shown").click()
+    page.get_by_role("list", name="Matches").get_by_role("link").first.click()
+    expect(page.locator("#user .ranked").first.get_by_role("link")).to_have_count(10)
     return version
 
 
@@ -140,7 +143,7 @@ def test_a_file_past_the_limit_is_refused_before_it_is_sent(page, tmp_path):
     expect(page.locator("#data .status")).to_contain_text("larger than 100 MiB")
 
 
-def test_a_version_is_rolled_back_and_activated_again(page, server):
+def test_a_version_is_rolled_back_and_activated_again_and_the_page_follows_what_serves(page, server):
     newer = server.train()
     server.post(f"/models/{newer}/activate")
     go_to(page, "Models")
@@ -148,6 +151,15 @@ def test_a_version_is_rolled_back_and_activated_again(page, server):
         press(page, f"{verb}: {version}")
         expect(page.locator("#versions tr", has_text=version)).to_contain_text("Serving")
         assert server.get("/recommend/u1", record=False)["model_version"] == version
+    server.post(f"/models/{newer}/activate")
+    server.call("PUT", "/policy", {"arms": [{"name": SELLER, "share": 0.5, "model_version": server.version}]})
+    page.get_by_role("link", name=server.version).click()
+    expect(page.get_by_role("heading", name=f"About version {server.version}")).to_be_focused()
+    expect(page.locator("#versions")).to_contain_text(f"Version {newer} is serving.")
+    expect(page.locator("#versions tr", has_text=server.version)).to_contain_text(f"Serving arm {SELLER}")
+    go_to(page, "Audit")
+    expect(page.locator("select[name=model_version]")).to_have_value("")
+    server.post(f"/models/{server.version}/activate")
 
 
 def test_a_target_is_previewed_saved_and_taken_back_by_keyboard(page, server):
@@ -256,8 +268,7 @@ def test_a_change_needs_admin_and_the_draft_outlives_the_change_of_key(browser, 
         press(page, "Preview")
         expect(page.locator(".review")).to_contain_text("they need an admin key")
         expect(page.locator(".review")).to_contain_text("provider indie: at least 25%")
-        press(page, "Save")
-        expect(page.locator("#key-form")).to_contain_text("`admin`")
+        press(page, "Change key")
         assert server.get("/policy")["targets"] == []
         enter_key(page, KEY)
         press(page, "Save")

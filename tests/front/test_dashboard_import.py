@@ -20,14 +20,14 @@ def lose_the_reply(route):
 def test_a_file_is_corrected_mended_stored_without_a_reply_and_undone(browser, start_api, tmp_path):
     server, path = start_api(), tmp_path / "orders.csv"
     path.write_text(ORDERS)
-    with opened(browser, server, address="page=data", **PHONE) as page:
+    with opened(browser, server, address="page=data", timezone_id="America/Los_Angeles", **PHONE) as page:
         data, fault = page.locator("#data"), page.locator("#data .status.bad-text")
         page.get_by_label("File", exact=True).set_input_files(path)
-        expect(fault).to_contain_text("--user-col")
+        expect(fault).to_contain_text("“Customer”")
         expect(fault).to_be_in_viewport()
         expect(page.get_by_role("region", name="The file’s first rows")).to_contain_text("2024-01-02")
-        expect(page.get_by_label("--item-col")).to_have_value("sku")
-        page.get_by_label("--user-col").select_option("who")
+        expect(page.get_by_role("combobox", name="Item", exact=True)).to_have_value("sku")
+        page.get_by_label("Customer").select_option("who")
 
         path.write_text(ORDERS + ORDERS.splitlines()[1] + "\n")
         press(page, "Read it again")
@@ -35,6 +35,7 @@ def test_a_file_is_corrected_mended_stored_without_a_reply_and_undone(browser, s
         page.get_by_label("File", exact=True).set_input_files(path)
         expect(data).to_contain_text("This will store 12 new interactions, 6 new users, 4 new items.")
         expect(data).to_contain_text("1 row will be left out: an earlier row of the file has the same event id.")
+        expect(data).to_contain_text("Times run from Jan 1, 2024 to Jan 12, 2024.")
         page.get_by_role("group", name="groups of users").get_by_label("Country/Region").check()
         press(page, "Read it again")
         expect(data).to_contain_text("Users fall into 2 groups")

@@ -12,11 +12,25 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def page(browser, shop_server):
     shop_server.send(
-        items=[{"item_id": "a/b?c", "title": SELLER}, {"item_id": "i9", "available": False}],
-        interactions=[{"user_id": "u1", "item_id": "a/b?c", "event_type": "cart"}],
+        users=[{"user_id": "silent "}],
+        items=[
+            {"item_id": "a/b?c", "title": SELLER},
+            {"item_id": "i9", "available": False},
+            {"item_id": "u2", "title": "Großer KÄSE, 100%"},
+        ],
+        interactions=[
+            {"user_id": "u1", "item_id": "a/b?c", "event_type": "cart"},
+            {"session_id": "a visit", "item_id": "i3", "timestamp": "2025-03-01"},
+            {"session_id": "logged in", "user_id": "u5", "item_id": "i3"},
+        ],
     )
-    with opened(browser, shop_server, address="page=lookup", **PHONE) as page:
+    with opened(browser, shop_server, address="page=lookup", timezone_id="America/Los_Angeles", **PHONE) as page:
         yield page
+
+
+def find(page, text):
+    page.get_by_role("searchbox").fill(text)
+    press(page, "Find")
 
 
 def test_the_console_says_how_many_ids_are_left_out_and_can_let_them_in(browser, start_api, trained_home):
@@ -35,11 +49,9 @@ def test_the_console_says_how_many_ids_are_left_out_and_can_let_them_in(browser,
 
 def test_a_users_lists_have_titles_and_reasons_and_log_nothing(page, shop_server):
     before = [shop_server.get("/audit/fairness", policy=policy)["lists"] for policy in ("fair", "top_k")]
-    page.get_by_label("User id").fill("nobody")
-    press(page, "Look at this user")
-    expect(page.locator("#finders .status")).to_contain_text("There is no user 'nobody'")
-    page.get_by_label("User id").fill("u1")
-    page.keyboard.press("Enter")
+    find(page, "nobody")
+    expect(page.locator("#finders .status")).to_have_text("No user, guest or item matches “nobody”.")
+    find(page, "u1 ")
     plain = shop_server.get("/recommend/u1", policy="top_k", k=10, record=False, explain=True)["items"]
     fair_list, plain_list = page.locator("#user .ranked").first, page.locator("#user .ranked").last
     expect(plain_list.get_by_role("link")).to_have_text([f"Item {item['item_id'][1:]}" for item in plain])
@@ -50,6 +62,37 @@ def test_a_users_lists_have_titles_and_reasons_and_log_nothing(page, shop_server
     assert [shop_server.get("/audit/fairness", policy=policy)["lists"] for policy in ("fair", "top_k")] == before
     page.get_by_role("link", name=SELLER).last.click()
     expect(page.locator("#item-why")).to_contain_text("newer than the active version")
+
+
+def test_guests_titles_and_ids_with_spaces_are_found(page, shop_server):
+    find(page, "a visit")
+    expect(page.locator("#user h2")).to_have_text("Guest “a visit”")
+    expect(page.get_by_role("region", name="Recent events").locator("td").last).to_have_text("Mar 1, 2025")
+    find(page, "logged in")
+    expect(page.locator("#user h2")).to_have_text("User “u5”")
+    find(page, "silent")
+    expect(page.locator("#user .lead")).to_contain_text("0 events. Nothing is known of their taste")
+    assert "this user" not in page.locator("#user").inner_text()
+    find(page, "u2")
+    expect(page.get_by_role("list", name="Matches").get_by_role("link")).to_have_text(
+        ["User “u2”", "Großer KÄSE, 100%"]
+    )
+    find(page, "käse GROßER")
+    expect(page.locator("#item-head h2")).to_have_text("Großer KÄSE, 100%")
+    assert [item["item_id"] for item in shop_server.get("/lookup", search="0%")["items"]] == ["u2"]
+    many = shop_server.get("/lookup", search="item 1")
+    assert (many["items"][0]["title"], len(many["items"]), many["more_items"]) == ("Item 1", 20, True)
+
+
+def test_a_draft_is_told_from_a_sold_out_and_a_deleted_item(page, shop_server):
+    rows = "item_id,status,stock\ni11,draft,5\ni12,active,0\n"
+    assert shop_server.http.post("/imports", params={"kind": "items"}, content=rows).is_success
+    shop_server.call("DELETE", "/items/i13")
+    for item, words in (("i11", "It is not offered: a draft"), ("i12", "It is sold out")):
+        visit(page, f"page=lookup&item={item}")
+        expect(page.locator("#item-why li").first).to_contain_text(words)
+    visit(page, "page=lookup&item=i13")
+    expect(page.locator("#finders .status")).to_contain_text("has been deleted")
 
 
 def test_an_items_exposure_is_that_of_the_lists_that_were_served(page, shop_server):

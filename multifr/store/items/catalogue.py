@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from sqlalchemy import Connection, Integer, cast, delete, func, insert, select, update
@@ -57,8 +58,16 @@ def newest_left_out(connection: Connection, limit: int) -> list[str]:
     return list(connection.scalars(newest.limit(limit)))
 
 
-def is_left_out(connection: Connection, item_id: str) -> bool:
-    return bool(connection.scalar(select(LEFT_OUT).where(items.c.id == item_id)))
+def obstacles_to(connection: Connection, item_id: str) -> list[str]:
+    """The names of what keeps an item out of every list."""
+    obstacles = {
+        "deleted": items.c.deleted,
+        "not_offered": ~items.c.offered,
+        "sold_out": ~items.c.in_stock,
+        "left_out": LEFT_OUT,
+    }
+    row = connection.execute(select(*obstacles.values()).where(items.c.id == item_id, visible(items))).first()
+    return list(compress(obstacles, row or ()))
 
 
 def left_out_among(connection: Connection, ids: Sequence[str]) -> set[str]:

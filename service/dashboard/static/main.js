@@ -8,9 +8,10 @@ import * as report from "./audit/report.js";
 import * as sealed from "./audit/sealed.js";
 import * as sellers from "./audit/sellers.js";
 import * as data from "./data/page.js";
-import { download, forgetKey, hasKey, reader, rememberKey, sellersReport } from "./lib/api.js";
+import { learnScopes, showKeyForm, watchKeyForm } from "./lib/access.js";
+import { download, reader, sellersReport } from "./lib/api.js";
 import { loadChoices, showChoosers } from "./lib/choosers.js";
-import { byId } from "./lib/dom.js";
+import { byId, focusOn } from "./lib/dom.js";
 import { clock } from "./lib/format.js";
 import { leavePlace, takePlace } from "./lib/place.js";
 import { currentView, linkToPage } from "./lib/view.js";
@@ -30,6 +31,7 @@ let loading = new AbortController();
 let timer;
 let paused = false;
 let moved = false;
+let leftKeyForm = false;
 let lastLoadMs = 0;
 
 const pageOf = (view) => (view.group ? "report" : Object.hasOwn(PAGES, view.page) ? view.page : "audit");
@@ -43,9 +45,7 @@ function showFrame(view, choices) {
     link.href = linkToPage(link.dataset.page);
     link.ariaCurrent = link.dataset.page === view.page ? "page" : null;
   }
-  byId("pages").hidden = sellersReport !== null;
   byId("download").hidden = !page.csv;
-  byId("forget").hidden = !hasKey();
   byId("choosers").hidden = !page.filtered?.(view);
   showChoosers(view, choices);
 }
@@ -56,27 +56,18 @@ function showOnly(root) {
 
 function show(loaded) {
   const { view, choices } = loaded;
-  const changedPage = shown !== null && ["page", "group", "user", "item"].some((name) => shown.view[name] !== view[name]);
+  const changedPage = shown !== null && ["page", "group", "user", "guest", "item"].some((name) => shown.view[name] !== view[name]);
   shown = loaded;
   showFrame(view, choices);
   showOnly(rootOf(view));
   PAGES[pageOf(view)].show(loaded);
   if (moved) takePlace(rootOf(view), changedPage);
-  moved = false;
+  if (leftKeyForm) focusOn(rootOf(view).querySelector("h1"));
+  moved = leftKeyForm = false;
 }
 
 function showFault(message) {
   Object.assign(byId("fault"), { hidden: !message, textContent: message });
-}
-
-/** A key with the wrong scope is kept, since other pages may take it. */
-function showKeyForm({ status, message }) {
-  byId("key-title").textContent = status === 403 ? "This needs another key" : "This service needs a key";
-  byId("key-fault").textContent = status === 403 ? message : hasKey() ? "The service did not accept that key." : "";
-  if (status === 401) forgetKey();
-  byId("forget").hidden = !hasKey();
-  byId("key-form").hidden = false;
-  byId("key").focus();
 }
 
 /** Figures of another view must not stand under this one's choosers. */
@@ -111,6 +102,7 @@ async function refresh() {
   }
   let rest = REFRESH_MS;
   try {
+    await learnScopes(signal);
     const [loaded, choices] = await Promise.all([page.load(view, read), page.filtered?.(view) && loadChoices(read)]);
     if (signal.aborted) return;
     if (!isShown(view)) byId("key-form").hidden = true;
@@ -135,16 +127,11 @@ function refreshIfWatched() {
   if (!paused && !document.hidden && (byId("key-form").hidden || shown?.at)) refresh();
 }
 
-byId("key-form").addEventListener("submit", (event) => {
-  event.preventDefault();
-  rememberKey(byId("key").value.trim());
-  event.target.reset();
-  event.target.hidden = true;
-  refresh();
-});
-byId("forget").addEventListener("click", () => {
-  forgetKey();
-  location.reload();
+watchKeyForm((changed) => {
+  leftKeyForm = true;
+  // The old key could not open this page.
+  if (!changed && !shown?.at && pageOf(currentView()) !== "audit") location.hash = linkToPage("audit");
+  else refresh();
 });
 byId("pause").addEventListener("click", ({ target }) => {
   paused = !paused;
@@ -166,7 +153,6 @@ addEventListener("hashchange", () => {
   moved = true;
   refresh();
 });
-addEventListener("refresh", refresh);
-addEventListener("keyneeded", ({ detail }) => showKeyForm(detail));
+addEventListener("refresh", ({ detail: done }) => refresh().then(done));
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => shown?.at && show(shown));
 refresh();

@@ -2,11 +2,12 @@
 
 import { h, named, table } from "../lib/dom.js";
 import { checkbox, field, input, select } from "../lib/forms.js";
+import { labelOf } from "./labels.js";
 
 const MEANINGS = {
-  interactions: { user_col: "Customer", session_col: "Visit", item_col: "Item", time_col: "Time", event_col: "Kind of event", value_col: "Quantity or rating", order_col: "Order", revenue_col: "Revenue" },
-  items: { item_col: "Item", title_col: "Title", description_col: "Description", available_col: "In stock", created_col: "Added on", vector_col: "Vector" },
-  users: { user_col: "Customer" },
+  interactions: ["user_col", "session_col", "item_col", "time_col", "event_col", "value_col", "order_col", "revenue_col"],
+  items: ["item_col", "title_col", "description_col", "available_col", "created_col", "vector_col"],
+  users: ["user_col"],
 };
 const ELSEWHERE = ["kind", "name", "dry_run", "replace", "yes", "user_groups", "item_groups"];
 
@@ -20,8 +21,8 @@ export function firstRows({ columns, rows }) {
 /** A meaning that is left as it was found sets no option. `set` takes the options that change. */
 export function meaningChoosers(kind, { columns, meanings }, options, set) {
   const ignored = options.ignore_col ?? [];
-  const taken = Object.keys(MEANINGS[kind]).map((name) => options[name]);
-  const chooser = ([name, label]) => {
+  const taken = MEANINGS[kind].map((name) => options[name]);
+  const chooser = (name) => {
     const found = meanings[name];
     const shown = options[name] ?? (found && !ignored.includes(found) && !taken.includes(found) ? found : "");
     const choose = (column) => {
@@ -29,9 +30,9 @@ export function meaningChoosers(kind, { columns, meanings }, options, set) {
       const leftOut = !column && found && !taken.includes(found) && kind !== "users" ? [...others, found] : others;
       set({ [name]: column && column !== found ? column : undefined, ignore_col: leftOut.length ? leftOut : undefined });
     };
-    return field([label, " ", h("small", flag(name))], select([["", "(none)"], ...columns.map((column) => [column, column])], shown, choose));
+    return field(labelOf(name), select([["", "(none)"], ...columns.map((column) => [column, column])], shown, choose));
   };
-  return h("fieldset", h("legend", "Which column holds what"), h("div.fields.options.meanings", Object.entries(MEANINGS[kind]).map(chooser)));
+  return h("fieldset", h("legend", "Which column holds what"), h("div.fields.options.meanings", MEANINGS[kind].map(chooser)));
 }
 
 /** Columns that could be groups, or are already. */
@@ -40,19 +41,19 @@ export function groupChoices(side, offered, options, set) {
   const chosen = options[name] ?? [];
   const columns = [...new Set([...chosen, ...(offered[side] ?? [])])].sort();
   const toggle = (column) => (checked) => set({ [name]: checked ? [...chosen, column] : chosen.filter((each) => each !== column) });
-  return h("div", columns.length > 0 && h("fieldset.buttons", h("legend", `Use as groups of ${side}s`), columns.map((column) => checkbox(column, chosen.includes(column), toggle(column)))));
+  return h("div", columns.length > 0 && h("fieldset.buttons", h("legend", labelOf(name)), columns.map((column) => checkbox(column, chosen.includes(column), toggle(column)))));
 }
 
 /** The route's parameters that have no chooser: those that a fault has named, and the rest. */
 export function otherOptions(parameters, kind, faults) {
-  const free = parameters.filter(({ name }) => !ELSEWHERE.includes(name) && !(name in MEANINGS[kind]));
+  const free = parameters.filter(({ name }) => !ELSEWHERE.includes(name) && !MEANINGS[kind].includes(name));
   const isNamed = ({ name }) => faults.includes(flag(name));
-  const isOfAnotherKind = ({ name }) => Object.values(MEANINGS).some((meanings) => name in meanings);
+  const isOfAnotherKind = ({ name }) => Object.values(MEANINGS).flat().includes(name);
   return [free.filter(isNamed), free.filter((each) => !isNamed(each) && !isOfAnotherKind(each))];
 }
 
 export function optionField({ name, schema }, options, set) {
-  const label = h("code", flag(name));
+  const label = labelOf(name);
   if (schema.type === "boolean") return checkbox(label, options[name] === true, (checked) => set({ [name]: checked || undefined }));
   const many = schema.type === "array";
   const type = (text) => set({ [name]: text === "" ? undefined : many ? text.split(",") : text });

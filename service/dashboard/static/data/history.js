@@ -6,6 +6,7 @@ import { count, day, moment, plural } from "../lib/format.js";
 import { Action, button } from "../lib/forms.js";
 import { refreshPage } from "../lib/view.js";
 import { catalogueNote } from "./catalogue.js";
+import { withLabels } from "./labels.js";
 import { skippedRows } from "./reading.js";
 
 const STATES = { stored: ["good", "Stored"], finishing: ["neutral", "Finishing"], incomplete: ["bad", "Not finished"], undoing: ["bad", "Being undone"], undone: ["neutral", "Undone"] };
@@ -37,7 +38,7 @@ export class History {
 
   #entry(past, running) {
     const { import_id: id, report, status } = past;
-    const [first, ...more] = report.outcome;
+    const [first, ...more] = report.outcome.map(withLabels);
     const details = [...more, ...skippedRows(report)];
     return h(
       "li",

@@ -7,6 +7,7 @@ import { Action, button, checkbox, field, form, select } from "../lib/forms.js";
 import { linkToPage, refreshPage } from "../lib/view.js";
 import { firstRows, groupChoices, meaningChoosers, optionField, otherOptions } from "./choices.js";
 import { History, holdings } from "./history.js";
+import { withLabels } from "./labels.js";
 import { readingOf } from "./reading.js";
 
 const KINDS = { interactions: "Orders, ratings or clicks", items: "Items", users: "Users" };
@@ -68,7 +69,7 @@ function request(what) {
 async function upload(path, query) {
   const [file] = fileInput().files;
   if (!file) throw new Error("Choose the file.");
-  if (file.size > limit()) throw new Error(`This file is larger than ${limit() >> 20} MiB. Compress it with gzip, or use multifr import.`);
+  if (file.size > limit()) throw new Error(`This file is larger than ${limit() >> 20} MiB. Compress it with gzip, or split it.`);
   const bytes = await file.arrayBuffer().catch(() => {
     fileInput().value = "";
     throw new Error("The file has changed or moved since you chose it. Choose it again; your other choices stay.");
@@ -81,6 +82,7 @@ function attempt(meanwhile, work) {
   const noting = () =>
     work().catch((error) => {
       faults += error.message;
+      error.message = withLabels(error.message);
       throw error;
     });
   return action.run(meanwhile, noting).then(() => byId("data").querySelector(".status.bad-text")?.scrollIntoView({ block: "center" }));
@@ -177,7 +179,7 @@ function draw() {
           "details.more",
           { hidden: isStored },
           h("summary", "More options"),
-          h("p.quiet", "These are options of ", h("code", "multifr import"), ". Where one is needed, the reading or its error names it."),
+          h("p.quiet", "Most files need none of these. Where one is needed, a message names it."),
           h("div.fields.options", more),
         ),
         h("div.buttons", glance && !isSeen && !isStored && button("Read it again", read, { class: "primary" })),
@@ -214,7 +216,7 @@ function decision() {
   );
 }
 
-const outcome = (heading) => [h("h3", heading), bullets(reading.outcome)];
+const outcome = (heading) => [h("h3", heading), bullets(reading.outcome.map(withLabels))];
 
 function imported() {
   return h("div.next", outcome("What has changed"), h("p", h("a", { href: linkToPage("models") }, "Train a model"), ", or choose another file above."));

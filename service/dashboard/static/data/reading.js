@@ -1,9 +1,8 @@
 // The importer's report.
 
 import { bullets, fold, h, named, table } from "../lib/dom.js";
-import { capital, count, money, plural } from "../lib/format.js";
-
-const spoken = (name) => name.replaceAll("_", " ");
+import { capital, count, eventTime, money, plural } from "../lib/format.js";
+import { usesOf, withLabels } from "./labels.js";
 
 export const skippedRows = ({ skipped = {} }) =>
   Object.entries(skipped).map(([reason, { rows, first_line: line }]) => `Skipped ${plural(rows, "row")}: ${reason}${line ? ` (first at line ${line})` : ""}.`);
@@ -19,19 +18,19 @@ export function readingOf(reading) {
     reading.orders > 0 && `${plural(reading.orders, "order")}.`,
     reading.revenue != null && `Revenue adds up to ${money(reading.revenue)}.`,
     ...Object.entries(reading.revenue_left_out ?? {}).map(([reason, amount]) => `Revenue of ${money(amount)} is left out: ${reason}.`),
-    first && `Times run from ${first} to ${last}.`,
+    first && `Times run from ${eventTime(first)} to ${eventTime(last)}.`,
     reading.file_rows > 0 && reading.file_rows !== rows && `The file has ${plural(reading.file_rows, "row")}.`,
     ...skippedRows(reading),
     ...Object.entries(reading.groups).flatMap(([side, all]) => Object.entries(all).map(([name, size]) => `${capital(side)}s fall into ${plural(size, "group")} by ${name}.`)),
     unused.length > 0 && `Not used: ${unused.join(", ")}.`,
-    ...reading.notes,
+    ...reading.notes.map(withLabels),
   ];
-  const sampleColumns = Object.keys(sample[0] ?? {}).map((name) => [capital(spoken(name)), (row) => named(String(row[name] ?? "–")), "unbroken"]);
+  const sampleColumns = Object.keys(sample[0] ?? {}).map((name) => [usesOf(name), (row) => named(String(row[name] ?? "–")), "unbroken"]);
   return [
     h("p", `${plural(rows, "row")}${members && ` of ${members}`}, from `, named(reading.file), ` (${reading.format}).`),
     h(
       "div.columns",
-      table("Columns", [["Column", ([name]) => named(name)], ["Read as", ([, use]) => named(use), "words"]], Object.entries(reading.columns)),
+      table("Columns", [["Column", ([name]) => named(name)], ["Read as", ([, use]) => named(usesOf(use)), "words"]], Object.entries(reading.columns)),
       bullets(facts.filter(Boolean)),
     ),
     h("div", sample.length > 0 && fold("The first rows, as they were read", table("The first rows", sampleColumns, sample))),

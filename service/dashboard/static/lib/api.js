@@ -10,39 +10,48 @@ export let sellersReport = null;
 export const hasKey = () => sessionStorage.getItem(KEY) !== null;
 export const forgetKey = () => sessionStorage.removeItem(KEY);
 
-export function rememberKey(key) {
-  sessionStorage.setItem(KEY, key);
-  sellersReport = null;
+/** The scopes of a new key, or else of the one in use. A new key replaces the old only once it is accepted. */
+export async function tryKey(key, signal) {
+  const { scopes, report = null } = await call("key", {}, { key, signal: withTimeout(signal) }).then(
+    (reply) => reply.json(),
+    (error) => (error.report ? { scopes: [], report: error.report } : Promise.reject(error)),
+  );
+  if (key) sessionStorage.setItem(KEY, key);
+  sellersReport = report;
+  return scopes;
 }
 
+/** The service's messages may end by telling a program which route to call. */
+export const withoutRoutes = (message) => message.replace(/(?<=\.) (?:(?!\. ).)*\b(?:GET|POST|PUT|PATCH|DELETE) \/(?:(?!\. ).)*\.$/, "");
+
 export class Refusal extends Error {
-  constructor(status, detail) {
-    super(detail ?? `The service answered ${status}.`);
+  constructor({ status, headers }, detail) {
+    super(withoutRoutes(detail ?? `The service answered ${status}.`));
     this.status = status;
+    const [, attribute, group] = headers.get("Location")?.match(/^\/audit\/groups\/(.+)\/(.+)/) ?? [];
+    this.report = group && { attribute: decodeURIComponent(attribute), group: decodeURIComponent(group) };
     // Without a key, a 403 is about where the request came from.
     this.needsKey = status === 401 || (status === 403 && hasKey());
   }
 }
 
-async function call(path, query, { headers = {}, ...options }) {
+const withTimeout = (signal) => AbortSignal.any([signal, AbortSignal.timeout(READ_TIMEOUT_MS)].filter(Boolean));
+
+async function call(path, query, { headers = {}, key = sessionStorage.getItem(KEY), ...options }) {
   const pairs = Object.entries(query).flatMap(([name, value]) => [value ?? []].flat().map((each) => [name, each]));
   // A header holds bytes, and the service compares the key's UTF-8.
-  const key = String.fromCharCode(...new TextEncoder().encode(sessionStorage.getItem(KEY) ?? ""));
-  if (key) headers.Authorization = `Bearer ${key}`;
+  if (key) headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}`;
   const reply = await fetch(`${path}?${new URLSearchParams(pairs)}`, { headers, cache: "no-store", ...options }).catch(() => {
     throw new Error("The service does not answer.");
   });
   if (reply.ok) return reply;
-  const [, attribute, group] = reply.headers.get("Location")?.match(/^\/audit\/groups\/(.+)\/(.+)/) ?? [];
-  if (group) sellersReport = { attribute: decodeURIComponent(attribute), group: decodeURIComponent(group) };
-  throw new Refusal(reply.status, (await reply.json().catch(() => ({}))).detail);
+  throw new Refusal(reply, (await reply.json().catch(() => ({}))).detail);
 }
 
 /** Reads for one load of a page. `optional` gives null for a part that fails, and keeps the cause in `faults`. */
 export function reader(signal) {
   const faults = {};
-  const get = async (path, query = {}) =>
-    (await call(path, query, { signal: AbortSignal.any([signal, AbortSignal.timeout(READ_TIMEOUT_MS)]) })).json();
+  const get = async (path, query = {}) => (await call(path, query, { signal: withTimeout(signal) })).json();
   const optional = (path, query) =>
     get(path, query).catch((error) => {
       faults[path] = error.message;
@@ -51,7 +60,7 @@ export function reader(signal) {
   return { get, optional, faults };
 }
 
-export const { get } = reader(new AbortController().signal);
+export const { get } = reader();
 
 export const readText = async (path, query) => (await call(path, query, {})).text();
 

@@ -18,7 +18,7 @@ export async function loadChoices({ optional }) {
 /** `served` is the audit that is shown. */
 export function showChoosers(view, { models, policy, served } = {}) {
   const chooser = (label, name, choices) => field(label, select(choices, view[name], (value) => choose({ [name]: value, offset: "" }), { name }));
-  const versions = (models ?? []).map(({ version, active }) => [version, active ? `${version} (serving)` : version]);
+  const versions = (models ?? []).map(({ version, active, arms }) => [version, active || arms.length ? `${version} (serving)` : version]);
   const running = (policy?.arms ?? []).map((arm) => arm.name);
   for (const arm of served?.arms ?? []) armsSeen.add(arm);
   for (const placement of served?.placements ?? []) placementsSeen.add(placement);

@@ -25,7 +25,19 @@ function setAttribute(element, name, value) {
 
 /** Changes only what differs, so that focus, scroll positions, selections and open folds outlive a refresh. */
 export function render(parent, ...children) {
+  const around = [];
+  for (let node = document.activeElement; parent.contains(node); node = node.parentElement) around.push(node);
   patchChildren(parent, h("div", children));
+  // Where the focused control has gone, the keyboard goes on from what held it.
+  const nearest = around.find((node) => node.checkVisibility());
+  if (nearest && nearest !== around[0]) focusOn(nearest);
+}
+
+/** Also on what is no control. */
+export function focusOn(element) {
+  if (element.tabIndex < 0) element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+  return element;
 }
 
 function patchChildren(parent, model) {
@@ -42,7 +54,8 @@ function patchChildren(parent, model) {
 
 function patchElement(present, model) {
   for (const name of present.getAttributeNames()) {
-    if (name !== "open" && !model.hasAttribute(name) && !present.matches("h1")) present.removeAttribute(name);
+    const isReaders = name === "open" || (name === "tabindex" && present.tabIndex < 0);
+    if (!isReaders && !model.hasAttribute(name)) present.removeAttribute(name);
   }
   for (const { name, value } of model.attributes) {
     if (present.getAttribute(name) !== value) setAttribute(present, name, value);

@@ -1,8 +1,13 @@
 // Figures as text. A figure that the audit withholds is a dash, never a zero.
 
+const DAY_MS = 86_400_000;
+
 const orDash = (format) => (value) => (value == null ? "–" : format(value));
 const moments = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
 const days = new Intl.DateTimeFormat("en", { dateStyle: "medium", timeStyle: "short", hourCycle: "h23" });
+const datesInUtc = new Intl.DateTimeFormat("en", { dateStyle: "medium", timeZone: "UTC" });
+const zonedTimes = new Intl.DateTimeFormat("en", { ...moments.resolvedOptions(), year: "numeric", hour12: undefined, timeZoneName: "short" });
+const ordinals = new Intl.PluralRules("en", { type: "ordinal" });
 const percents = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 3 });
 
 export const count = orDash((value) => Math.round(value).toLocaleString("en"));
@@ -15,8 +20,12 @@ export const percent = orDash((value) => (Math.abs(value) < 0.01 ? exactPercent(
 export const wholePercent = orDash((value) => `${Math.round(100 * value)}%`);
 export const moment = orDash((iso) => moments.format(new Date(iso)));
 export const day = orDash((iso) => days.format(new Date(iso)));
+// An event that is dated by day is stored as that day's midnight in UTC.
+export const eventTime = orDash((iso) => (Date.parse(iso) % DAY_MS ? zonedTimes : datesInUtc).format(new Date(iso)));
 export const clock = (date) => date.toLocaleTimeString("en", { hourCycle: "h23" });
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const spoken = (name) => name.replaceAll("_", " ");
+export const ordinal = (rank) => count(rank) + ({ one: "st", two: "nd", few: "rd" }[ordinals.select(rank)] ?? "th");
 export const interval = orDash(([low, high]) => `${decimal(low)} to ${decimal(high)}`);
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 

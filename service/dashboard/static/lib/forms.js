@@ -39,6 +39,17 @@ export function form(selector, submit, ...content) {
   return h(selector, { onsubmit }, content);
 }
 
+// The service may answer between the two clicks of a double click. The second would then repeat the work, or land on
+// another button.
+let clickStartedWork = false;
+const dropSecondClick = (event) => {
+  clickStartedWork &&= event.detail > 1;
+  if (!clickStartedWork) return;
+  event.preventDefault();
+  event.stopPropagation();
+};
+addEventListener("click", dropSecondClick, { capture: true });
+
 /** One piece of work at a time. Its buttons stay enabled meanwhile, since a disabled one would lose the focus. */
 export class Action {
   busy = false;
@@ -52,11 +63,12 @@ export class Action {
   /** `work` may return what to say once it is done. */
   async run(meanwhile, work) {
     if (this.busy) return;
+    clickStartedWork = true;
     this.#become(true, meanwhile);
     try {
       this.#become(false, await work());
     } catch (error) {
-      this.#become(false, error.message, true);
+      this.#become(false, error.needsKey ? "Your key does not allow this." : error.message, true);
       if (error.needsKey) askForKey(error);
     }
   }

@@ -1,5 +1,7 @@
 // The reader's scroll position and focus in each entry of the browser's history.
 
+import { focusOn } from "./dom.js";
+
 const places = new Map();
 
 history.scrollRestoration = "manual";
@@ -21,7 +23,6 @@ export function leavePlace() {
 export function takePlace(root, changedPage) {
   const { top = 0, focused = root.querySelector("h1") } = places.get(entry) ?? {};
   if (!changedPage && !places.has(entry)) return;
-  if (focused?.matches("h1")) focused.tabIndex = -1;
-  focused?.focus({ preventScroll: true });
+  if (focused) focusOn(focused);
   scrollTo(0, top);
 }

@@ -2,7 +2,7 @@
 
 // These choose the lists, and stay as the reader moves between pages.
 export const FILTERS = { window: "24h", policy: "fair", model_version: "", arm: "", placement: "" };
-const DEFAULTS = { page: "audit", ...FILTERS, attribute: "", group: "", search: "", status: "", sort: "", offset: "", objective: "", user: "", item: "", experiment: "" };
+const DEFAULTS = { page: "audit", ...FILTERS, attribute: "", group: "", search: "", status: "", sort: "", offset: "", objective: "", version: "", user: "", guest: "", item: "", experiment: "" };
 
 export function currentView() {
   const given = new URLSearchParams(location.hash.slice(1));
@@ -40,6 +40,6 @@ export const auditQuery = ({ window, policy, model_version, arm, placement }) =>
 /** A browser resolves "." and ".." in a path however they are escaped. The service ignores a label's outer spaces. */
 export const labelInPath = (label) => encodeURIComponent(/^\.\.?$/.test(label) ? `${label} ` : label);
 
-/** Pages ask the shell for these by events, so that they need not import it. */
-export const refreshPage = () => dispatchEvent(new Event("refresh"));
+/** Pages ask the shell for these by events, so that they need not import it. The first resolves once the page is drawn. */
+export const refreshPage = () => new Promise((done) => dispatchEvent(new CustomEvent("refresh", { detail: done })));
 export const askForKey = (refusal) => dispatchEvent(new CustomEvent("keyneeded", { detail: refusal }));

@@ -2,12 +2,13 @@
 
 import { groupLink } from "../audit/exposure.js";
 import { TIME_AXIS, localTime } from "../audit/trends.js";
+import { pageLink } from "../lib/access.js";
 import { PERCENT_TICKS, bars, drawChart } from "../lib/charts.js";
 import { badge, bullets, byId, empty, h, named, render } from "../lib/dom.js";
 import { count, duration, percent, plural } from "../lib/format.js";
-import { auditQuery, linkToPage } from "../lib/view.js";
+import { FILTERS, auditQuery } from "../lib/view.js";
 
-export const itemLink = (id, titles = {}) => h("a", { href: linkToPage("lookup", { item: id }), title: id }, named(Object.hasOwn(titles, id) ? titles[id] : id));
+export const itemLink = (id, titles = {}) => pageLink("lookup", named(Object.hasOwn(titles, id) ? titles[id] : id), { item: id }, { title: id });
 
 export function groupsOf(groups, draw = (_, group) => named(group)) {
   return Object.entries(groups).map(([attribute, labels]) => [named(attribute), ": ", [labels].flat().map((label, index) => [index > 0 && ", ", draw(attribute, label)]), ". "]);
@@ -18,9 +19,9 @@ export async function loadItem(view, { get, optional }) {
   return { item, audit };
 }
 
-export function showItem({ item, audit, faults }) {
+export function showItem({ view, item, audit, faults }) {
   const { similar, titles } = item;
-  render(byId("item-head"), h("h2", named(item.title ?? item.item_id)), h("p.lead", "Item “", named(item.item_id), "”. ", groupsOf(item.groups, groupLink)));
+  render(byId("item-head"), h("h2", named(item.title || item.item_id)), h("p.lead", "Item “", named(item.item_id), "”. ", groupsOf(item.groups, groupLink)));
   render(byId("item-why"), h("div.spread", h("h3", "Why it is or is not listed"), item.listable ? badge("good", "Can be listed") : badge("bad", "Not listed")), bullets(item.findings));
   render(byId("item-similar"), h("h3", "Similar items"), similar.length ? h("ul.similar", similar.map((id) => h("li", itemLink(id, titles)))) : empty("None is known."));
   const points = audit?.points ?? [];
@@ -29,9 +30,10 @@ export function showItem({ item, audit, faults }) {
   const hovers = points.map((point) => `${percent(point.exposure_share)} of exposure, in ${plural(point.impressions, "list")}`);
   const shares = bars("", "--series-1", points.map((point) => localTime(point.start)), points.map((point) => point.exposure_share), hovers);
   shares.trace.width = 800 * audit?.step_seconds;
+  const isNarrowed = ["policy", "model_version", "arm", "placement"].some((name) => view[name] !== FILTERS[name]);
   drawChart("item-exposure", listed ? [shares] : [], {
     x: TIME_AXIS,
     y: { rangemode: "tozero", tickformat: PERCENT_TICKS },
-    otherwise: faults["audit/item"] ?? "It was in no list in this window.",
+    otherwise: faults["audit/item"] ?? (isNarrowed ? "It was in none of the lists that are chosen at the top of the page. Others may have held it." : "It was in no list in this window."),
   });
 }

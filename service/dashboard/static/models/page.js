@@ -1,78 +1,77 @@
 // Training, and the versions that it has made.
 
+import { pageLink } from "../lib/access.js";
 import { send } from "../lib/api.js";
-import { badge, byId, empty, h, render } from "../lib/dom.js";
-import { capital, duration, moment, wholePercent } from "../lib/format.js";
+import { byId, empty, focusOn, h, render } from "../lib/dom.js";
 import { Action, button, checkbox } from "../lib/forms.js";
-import { linkToPage, refreshPage } from "../lib/view.js";
+import { refreshPage } from "../lib/view.js";
 import { showCard } from "./card.js";
-import { versionTable } from "./versions.js";
+import { isUnderWay, jobList } from "./jobs.js";
+import { versionTable, whatServes } from "./versions.js";
+
+export { isUnderWay };
 
 const JOBS_SHOWN = 5;
 const WHILE_TRAINING_MS = 1500;
-const JOB_TONES = { succeeded: "good", failed: "bad" };
 
 let loaded;
 let activate = true;
 const [training, switching] = [new Action(draw), new Action(draw)];
 
-export const isUnderWay = (job) => ["queued", "running"].includes(job.status);
 export const title = () => "Models";
 export const refreshMs = ({ jobs }) => (jobs.some(isUnderWay) ? WHILE_TRAINING_MS : null);
 
 export async function load(view, { get }) {
   const [{ jobs }, { models }] = [await get("train", { limit: JOBS_SHOWN }), await get("models")];
-  const chosen = models.find(({ version }) => version === view.model_version) ?? models.find(({ active }) => active) ?? models[0];
+  const chosen = models.find(({ version }) => version === view.version) ?? models.find(({ active }) => active) ?? models[0];
   return { jobs, models, card: chosen && (await get(`models/${encodeURIComponent(chosen.version)}`)) };
 }
 
+const stateOf = ({ jobs, models }) => JSON.stringify([jobs.map((job) => job.job_id + job.status), models.find(({ active }) => active)?.version]);
+
 export function show(data) {
+  // A fault is about how things stood.
+  if (loaded && stateOf(loaded) !== stateOf(data)) for (const action of [training, switching]) action.clear();
+  const opened = data.view.version && data.view.version !== loaded?.view.version;
   loaded = data;
   draw();
   showCard(data);
+  if (opened) focusOn(byId("training-title")).scrollIntoView();
 }
 
-function change(action, meanwhile, done, ...request) {
+/** It is busy until the page shows the result. */
+function change(action, meanwhile, ...request) {
   action.run(meanwhile, async () => {
     await send(...request).finally(refreshPage);
-    return done;
   });
 }
 
 function draw() {
   const { jobs, models, card } = loaded;
-  const serve = (version) => change(switching, "Loading the version…", `Version ${version} now serves.`, "POST", `models/${encodeURIComponent(version)}/activate`);
-  const train = () => change(training, "Queueing…", "", "POST", "train", { body: { activate } });
+  const isTraining = jobs.some(isUnderWay);
+  const train = () => isTraining || change(training, "Queueing…", "POST", "train", { body: { activate } });
+  const cancel = (job) => change(training, "Cancelling…", "DELETE", `train/${job.job_id}`);
+  const serve = (version) => change(switching, "Loading the version…", "POST", `models/${encodeURIComponent(version)}/activate`);
   render(
     byId("versions"),
     h("h1", "Models"),
-    h("p.lead", "Training chooses its own settings, on the data that has been ", h("a", { href: linkToPage("data") }, "imported"), " or sent."),
+    h("p.lead", "Training makes a new version of the model, from the data that has been ", pageLink("data", "imported"), " or sent. It chooses its own settings."),
     h(
       "div.stack",
       h(
         "div.card",
         h("h2", "Training"),
-        h("div.buttons", button("Train a new version", train, { class: "primary" }), checkbox("Serve it, unless it is clearly worse", activate, (checked) => (activate = checked))),
+        h(
+          "div.buttons",
+          { "data-needs": "admin" },
+          button("Train a new version", train, { class: "primary", "aria-disabled": isTraining && "true" }),
+          checkbox("Serve it, unless it is clearly worse", activate, (checked) => (activate = checked)),
+        ),
+        h("p.quiet", { "data-lacks": "admin" }, "Training, and changing the version that serves, need an admin key."),
         training.status(),
-        jobs.length > 0 && h("ul.findings", jobs.map(jobItem)),
+        jobs.length > 0 && jobList(jobs, cancel),
       ),
-      h("div.card", h("h2", "Versions"), models.length ? versionTable(models, card, serve) : empty("None has been trained yet."), switching.status()),
+      h("div.card", h("h2", "Versions"), models.length ? [whatServes(models), switching.status(), versionTable(models, card, serve)] : empty("None has been trained yet.")),
     ),
-  );
-}
-
-function jobOutcome(job) {
-  if (job.status === "queued") return "Waiting for a trainer.";
-  if (job.status === "running") return [h("progress", { value: job.progress, "aria-label": "Progress" }), ` ${wholePercent(job.progress)}, ${job.stage}`];
-  if (job.status !== "succeeded") return job.error ?? "It published nothing.";
-  return `Published ${job.model_version} in ${duration((new Date(job.finished_at) - new Date(job.started_at)) / 1000)}. ${job.note ?? ""}`;
-}
-
-function jobItem(job) {
-  const cancel = () => change(training, "Cancelling…", "", "DELETE", `train/${job.job_id}`);
-  return h(
-    "li",
-    h("p.spread", h("strong", moment(job.created_at), job.scheduled && ", on schedule"), badge(JOB_TONES[job.status] ?? "neutral", capital(job.status))),
-    h("p.spread", h("span.quiet", jobOutcome(job)), isUnderWay(job) && button("Cancel", cancel)),
   );
 }

@@ -1,0 +1,47 @@
+"""Finding users, guests and items by what a person types."""
+
+from itertools import islice
+from typing import Any
+
+from sqlalchemy import Connection, func, or_, select
+
+from multifr.data.groups import fold
+from multifr.store.changelog import visible
+from multifr.store.entities.listing import STORED_ITEMS
+from multifr.store.schema import interactions, items, users
+from multifr.store.users.guests import guest_id
+from multifr.store.users.logins import current_holders
+
+_LATEST_EVENTS = 1000
+
+
+def find_visitors(connection: Connection, text: str) -> list[str]:
+    """The stored ids of those whose user id or session id it is. Spaces around either do not count."""
+    bare, stored = text.strip(), select(users.c.id).where(visible(users))
+    ids = [bare, guest_id(bare)]
+    found = {*connection.scalars(stored.where(users.c.id.in_([text, *ids]))), *current_holders(connection, ids[1:])}
+    # No index helps here, so it is the last resort.
+    return sorted(found or connection.scalars(stored.where(func.trim(users.c.id).in_(ids))))
+
+
+def latest_visitors(connection: Connection, limit: int) -> list[str]:
+    """The stored ids of some whose events were written last."""
+    latest = select(interactions.c.user_key).where(visible(interactions)).order_by(interactions.c.batch.desc())
+    stored = select(users.c.id).where(users.c.key.in_(latest.limit(_LATEST_EVENTS)), visible(users))
+    return list(connection.scalars(stored.order_by(users.c.id.desc()).limit(limit)))
+
+
+def find_items(connection: Connection, text: str, limit: int) -> list[dict[str, Any]]:
+    """The item with this id, then those whose title holds every word, the shortest first. Case does not count."""
+    words = fold(text).split()
+    has_id = func.lower(func.trim(items.c.id)) == func.lower(text.strip())
+    # SQLite knows the case of ASCII letters only, so the other words are checked here.
+    likely = items.c.title.is_not(None)
+    for word in filter(str.isascii, text.split()):
+        likely &= items.c.title.icontains(word, autoescape=True)
+    query = select(*items.c["id", "title", "available"], has_id.label("has_id")).where(
+        STORED_ITEMS, or_(has_id, likely)
+    )
+    with connection.execute(query.order_by(has_id.desc(), func.length(items.c.title), items.c.key)) as rows:
+        found = (row for row in rows if row.has_id or all(word in fold(row.title) for word in words))
+        return [{"item_id": row.id, "title": row.title, "available": row.available} for row in islice(found, limit)]
