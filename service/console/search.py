@@ -44,7 +44,7 @@ class Matches(BaseModel):
 async def look_up(
     runtime: RuntimeDep, search: Annotated[str, Query(max_length=_LONGEST_TEXT, pattern=NO_NUL)] = ""
 ) -> Matches:
-    """Finds users and guests by id, and items by id or by words of the title. Without `search`, some recent visitors."""
+    """Finds users and guests by id, and items by id or title. An empty search gives recent visitors."""
     return await runtime.read(_matches, search)
 
 
