@@ -30,7 +30,7 @@ export function showItem({ view, item, audit, faults }) {
   const hovers = points.map((point) => `${percent(point.exposure_share)} of exposure, in ${plural(point.impressions, "list")}`);
   const shares = bars("", "--series-1", points.map((point) => localTime(point.start)), points.map((point) => point.exposure_share), hovers);
   shares.trace.width = 800 * audit?.step_seconds;
-  const isNarrowed = ["policy", "model_version", "arm", "placement"].some((name) => view[name] !== FILTERS[name]);
+  const isNarrowed = Object.keys(FILTERS).some((name) => name !== "window" && view[name] !== FILTERS[name]);
   drawChart("item-exposure", listed ? [shares] : [], {
     x: TIME_AXIS,
     y: { rangemode: "tozero", tickformat: PERCENT_TICKS },
