@@ -72,7 +72,8 @@ def disclose(connection: Connection, version: str | None, policy: Policy, revisi
 
 def as_page(disclosure: Disclosure) -> str:
     pages = Environment(loader=PackageLoader("multifr.audit", ""), autoescape=True, undefined=StrictUndefined)
-    return pages.get_template("disclosure.html").render(disclosure=disclosure)
+    signals = tuple(signal.description for signal in disclosure.signals)
+    return pages.get_template("disclosure.html").render(disclosure=disclosure, signals=signals)
 
 
 def _signals(card: dict[str, Any]) -> list[SignalInUse]:
@@ -88,6 +89,8 @@ def _signals(card: dict[str, Any]) -> list[SignalInUse]:
 
 def _of_signals(signals: list[SignalInUse]) -> Iterator[str]:
     yield "We estimate the chance that you will choose each item. Likelier ones come first, except as said below."
+    if signals:
+        yield "The estimate rests on these signals:"
     for signal in signals:
         if signal.importance is None:
             yield f"{signal.description}."
@@ -110,7 +113,7 @@ def _of_fairness(policy: Policy, card: dict[str, Any]) -> Iterator[str]:
         limit = "" if budget is None else f" It is meant to cost at most {percent(budget)} of the lists' accuracy."
         yield (
             "Among the items that suit you, those that have been shown little are moved up, new ones are tried out, "
-            f"and the order is slightly random.{limit} Some lists may be shown without this, or the shares below."
+            f"and the order is slightly random.{limit} Some lists may be shown without this or any set share."
         )
     targets = [target for target in policy.targets if target.justification != "reward"]
     yield from _named([f"Share of exposure for {describe_target(each)}." for each in targets], "targets")
@@ -120,7 +123,7 @@ def _of_fairness(policy: Policy, card: dict[str, Any]) -> Iterator[str]:
     if policy.burden_sharing:
         yield f"Your {policy.burden_sharing} decides how much of that cost you bear: better-served groups bear more."
     if compared := sorted({each["attribute"] for each in card.get("objectives", ()) if each["kind"] == "consumer"}):
-        yield f"Training has compared how well shoppers are served by their {', '.join(compared)}."
+        yield f"Training has compared how well shoppers are served, in groups by {', '.join(compared)}."
 
 
 def _of_payment(policy: Policy) -> Iterator[str]:
@@ -138,7 +141,7 @@ def _of_payment(policy: Policy) -> Iterator[str]:
 
 def _of_promotions(policy: Policy, now: float) -> Iterator[str]:
     running = [each for each in policy.promotions if each.in_force(each.placement or "", now)]
-    yield from _named([f"{describe_promotion(each)}." for each in running], "promotions")
+    yield from _named([_sentence(describe_promotion(each)) for each in running], "promotions")
     yield "The shop chooses promotions, and may be paid for them." if running else "No item is promoted."
 
 
@@ -148,7 +151,17 @@ def _of_arms(policy: Policy) -> Iterator[str]:
         return
     yield "Some visitors, chosen at random, get other settings so that we can compare them."
     changes = describe_changes(policy.model_copy(update={"arms": []}), policy)
-    yield from _named([f"{line[0].upper()}{line[1:].removesuffix(' (new)')}." for line in changes], "differences")
+    yield from _named([_of_difference(line) for line in changes], "differences")
+
+
+def _of_difference(change: str) -> str:
+    """An arm is described as a change of the main policy, though here nothing has changed."""
+    words = change.removeprefix("arm ").removesuffix(" (new)").replace(": started, with ", ": ", 1)
+    return f"Test group {', in place of '.join(words.rsplit(', was ', 1))}."
+
+
+def _sentence(words: str) -> str:
+    return f"{words[0].upper()}{words[1:]}."
 
 
 def _of_choices() -> Iterator[str]:

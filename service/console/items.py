@@ -1,6 +1,7 @@
 """Looking at one item: why it is or is not being listed, and the items like it."""
 
 import asyncio
+import time
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from multifr.audit.words import percent
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import POPULARITY, fold
 from multifr.errors import NotFound
+from multifr.fairness.changes import describe_promotion
 from multifr.fairness.lists import ListQuery
 from multifr.fairness.split import MAIN
 from multifr.fairness.targets import item_groupings
@@ -66,7 +68,7 @@ async def look_up_item(item_id: Annotated[Id, Query(examples=["50"])], runtime: 
         ranker = serving.arms[MAIN].ranker
         listable = bool(ranker.sampler.listable[key])
         similar = live.items.of(ranker.similar(key, _SIMILAR)[0])
-        findings += _of_policy_and_model(serving, (await runtime.read(live.read_items)).catalogue, key)
+        findings += _of_policy_and_model(serving, (await runtime.read(live.read_items)).catalogue, item_id, key)
         if listable:
             async with runtime.admission.previews.turn():
                 findings += await _tried(ranker, live, key)
@@ -74,7 +76,7 @@ async def look_up_item(item_id: Annotated[Id, Query(examples=["50"])], runtime: 
     return ItemLookup(**stored, listable=listable, findings=findings, similar=similar, titles=titles)
 
 
-def _of_policy_and_model(serving: Serving, catalogue: Catalogue, key: int) -> Iterator[str]:
+def _of_policy_and_model(serving: Serving, catalogue: Catalogue, item_id: str, key: int) -> Iterator[str]:
     groupings = item_groupings(catalogue, serving.model)
     groups = {
         (fold(name), fold(grouping.labels[group]))
@@ -85,6 +87,10 @@ def _of_policy_and_model(serving: Serving, catalogue: Catalogue, key: int) -> It
     yield from (f"The policy {words}" for words in main)
     for name, arm in serving.arms.items():
         yield from (f"Arm {name} {words}" for words in _of_rules(arm, groups) if words not in main)
+    for each in serving.policy.promotions:
+        names_it = item_id in (each.item_ids or ()) or (fold(each.attribute or ""), fold(each.group or "")) in groups
+        if names_it and each.in_force(each.placement or "", time.time()):
+            yield f"It is in the promotion “{each.name}”: {describe_promotion(each)}."
     if key >= serving.model.n_items:
         yield "It is newer than the active version, which has not trained on it."
     elif fifth := groupings[POPULARITY].codes[key]:

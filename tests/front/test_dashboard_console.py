@@ -152,11 +152,11 @@ def test_a_version_is_rolled_back_and_activated_again_and_the_page_follows_what_
         expect(page.locator("#versions tr", has_text=version)).to_contain_text("Serving")
         assert server.get("/recommend/u1", record=False)["model_version"] == version
     server.post(f"/models/{newer}/activate")
-    server.call("PUT", "/policy", {"arms": [{"name": SELLER, "share": 0.5, "model_version": server.version}]})
+    server.call("PUT", "/policy", {"arms": [{"name": "older", "share": 0.5, "model_version": server.version}]})
     page.get_by_role("link", name=server.version).click()
     expect(page.get_by_role("heading", name=f"About version {server.version}")).to_be_focused()
     expect(page.locator("#versions")).to_contain_text(f"Version {newer} is serving.")
-    expect(page.locator("#versions tr", has_text=server.version)).to_contain_text(f"Serving arm {SELLER}")
+    expect(page.locator("#versions tr", has_text=server.version)).to_contain_text("Serving arm older")
     go_to(page, "Audit")
     expect(page.locator("select[name=model_version]")).to_have_value("")
     server.post(f"/models/{server.version}/activate")

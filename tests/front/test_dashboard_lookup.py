@@ -20,7 +20,7 @@ def page(browser, shop_server):
         ],
         interactions=[
             {"user_id": "u1", "item_id": "a/b?c", "event_type": "cart"},
-            {"session_id": "a visit", "item_id": "i3", "timestamp": "2025-03-01"},
+            {"session_id": "order 1001", "item_id": "i3", "timestamp": "2025-03-01"},
             {"session_id": "logged in", "user_id": "u5", "item_id": "i3"},
         ],
     )
@@ -65,8 +65,8 @@ def test_a_users_lists_have_titles_and_reasons_and_log_nothing(page, shop_server
 
 
 def test_guests_titles_and_ids_with_spaces_are_found(page, shop_server):
-    find(page, "a visit")
-    expect(page.locator("#user h2")).to_have_text("Guest “a visit”")
+    find(page, "1001")
+    expect(page.locator("#user h2")).to_have_text("Guest “order 1001”")
     expect(page.get_by_role("region", name="Recent events").locator("td").last).to_have_text("Mar 1, 2025")
     find(page, "logged in")
     expect(page.locator("#user h2")).to_have_text("User “u5”")
@@ -118,6 +118,7 @@ def test_an_item_says_what_keeps_it_out_of_lists(page, shop_server):
     policy = {
         "blocked": [{"attribute": "aisle", "group": "AISLE-1"}],
         "targets": [{"attribute": "provider", "group": "indie", "min_share": 0.3}],
+        "promotions": [{"name": "Spring", "item_ids": ["i9"], "boost": 2}],
         "arms": [{"name": "open", "share": 0.1, "blocked": []}],
     }
     shop_server.call("PUT", "/policy", policy)
@@ -126,6 +127,7 @@ def test_an_item_says_what_keeps_it_out_of_lists(page, shop_server):
         expect(page.locator("#item-why li")).to_contain_text(
             ["marked unavailable", "The policy blocks its group, aisle AISLE-1", "promotes its group, provider indie"]
         )
+        expect(page.locator("#item-why")).to_contain_text("It is in the promotion “Spring”")
         expect(page.locator("#item-why .badge")).to_have_text("Not listed")
         assert shop_server.get("/lookup/item", item_id="i2")["listable"]
     finally:

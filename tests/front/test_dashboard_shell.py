@@ -75,7 +75,10 @@ def test_a_key_is_offered_what_it_allows_and_outlives_a_typo(page, server):
     expect(tabs).to_have_text(["Audit", "Sellers", "Reports", "Policy", "Models"])
     go_to(page, "Models")
     expect(page.locator("#versions")).to_contain_text("Waiting for a trainer")
-    expect(page.locator("#versions").get_by_role("button")).to_have_count(0)
+    expect(page.locator("#versions").get_by_role("button")).to_have_text(["Save the page"])
+    with page.expect_download() as download:
+        press(page, "Save the page")
+    assert "How our recommendations are ranked" in download.value.path().read_text()
     expect(page.locator("#versions").get_by_role("link")).to_have_text([server.get("/models")["models"][0]["version"]])
     offered = """scope => {
         const probe = document.body.appendChild(document.createElement("hr"));

@@ -9,10 +9,11 @@ from multifr.data.groups import fold
 from multifr.store.changelog import visible
 from multifr.store.entities.listing import STORED_ITEMS
 from multifr.store.schema import interactions, items, users
-from multifr.store.users.guests import guest_id
+from multifr.store.users.guests import IS_GUEST, guest_id
 from multifr.store.users.logins import current_holders
 
 _LATEST_EVENTS = 1000
+_MOST_NEAR_IDS = 20
 
 
 def find_visitors(connection: Connection, text: str) -> list[str]:
@@ -20,8 +21,9 @@ def find_visitors(connection: Connection, text: str) -> list[str]:
     bare, stored = text.strip(), select(users.c.id).where(visible(users))
     ids = [bare, guest_id(bare)]
     found = {*connection.scalars(stored.where(users.c.id.in_([text, *ids]))), *current_holders(connection, ids[1:])}
-    # No index helps here, so it is the last resort.
-    return sorted(found or connection.scalars(stored.where(func.trim(users.c.id).in_(ids))))
+    # No index helps here, so it is the last resort. An imported guest has an id such as "order 1001".
+    nearly = func.trim(users.c.id).in_(ids) | (IS_GUEST & users.c.id.endswith(f" {bare}", autoescape=True))
+    return sorted(found or connection.scalars(stored.where(nearly).limit(_MOST_NEAR_IDS)))
 
 
 def latest_visitors(connection: Connection, limit: int) -> list[str]:

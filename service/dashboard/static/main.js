@@ -11,7 +11,7 @@ import * as data from "./data/page.js";
 import { learnScopes, showKeyForm, watchKeyForm } from "./lib/access.js";
 import { download, reader, sellersReport } from "./lib/api.js";
 import { loadChoices, showChoosers } from "./lib/choosers.js";
-import { byId, focusOn } from "./lib/dom.js";
+import { byId, focusOn, h, render } from "./lib/dom.js";
 import { clock } from "./lib/format.js";
 import { leavePlace, takePlace } from "./lib/place.js";
 import { currentView, linkToPage } from "./lib/view.js";
@@ -83,7 +83,7 @@ function showFailure(view, error) {
 
 function showWaiting(waiting) {
   byId("main").setAttribute("aria-busy", waiting);
-  byId("updated").textContent = waiting ? "Loading…" : shown?.at ? `Updated ${clock(shown.at)}` : "";
+  render(byId("updated"), waiting ? "Loading…" : shown?.at && [h("span", "Updated "), clock(shown.at)]);
 }
 
 async function refresh() {

@@ -5,10 +5,18 @@ import { checkbox, field, input, select } from "../lib/forms.js";
 import { labelOf } from "./labels.js";
 
 const MEANINGS = {
-  interactions: ["user_col", "session_col", "item_col", "time_col", "event_col", "value_col", "order_col", "revenue_col"],
+  interactions: ["user_col", "session_col", "item_col", "time_col", "event_col", "value_col", "order_col", "revenue_col", "title_col"],
   items: ["item_col", "title_col", "description_col", "available_col", "created_col", "vector_col"],
   users: ["user_col"],
 };
+// Every kind of file takes the options that are named neither here nor among the meanings.
+const OWN_OPTIONS = {
+  interactions: ["zone_col", "min_value", "positive_events", "group_separator", "decimal"],
+  items: ["numbers", "metadata", "only_known", "group_separator", "decimal"],
+  users: ["only_known"],
+};
+// Without a column of their own, these are worked out from others.
+const DERIVED = ["revenue_col", "available_col"];
 const ELSEWHERE = ["kind", "name", "dry_run", "replace", "yes", "user_groups", "item_groups"];
 
 const flag = (name) => `--${name.replaceAll("_", "-")}`;
@@ -30,7 +38,7 @@ export function meaningChoosers(kind, { columns, meanings }, options, set) {
       const leftOut = !column && found && !taken.includes(found) && kind !== "users" ? [...others, found] : others;
       set({ [name]: column && column !== found ? column : undefined, ignore_col: leftOut.length ? leftOut : undefined });
     };
-    return field(labelOf(name), select([["", "(none)"], ...columns.map((column) => [column, column])], shown, choose));
+    return field(labelOf(name), select([["", !found && DERIVED.includes(name) ? "(automatic)" : "(none)"], ...columns.map((column) => [column, column])], shown, choose));
   };
   return h("fieldset", h("legend", "Which column holds what"), h("div.fields.options.meanings", MEANINGS[kind].map(chooser)));
 }
@@ -47,8 +55,9 @@ export function groupChoices(side, offered, options, set) {
 /** The route's parameters that have no chooser: those that a fault has named, and the rest. */
 export function otherOptions(parameters, kind, faults) {
   const free = parameters.filter(({ name }) => !ELSEWHERE.includes(name) && !MEANINGS[kind].includes(name));
+  free.sort((a, b) => (a.name === "sql") - (b.name === "sql"));
   const isNamed = ({ name }) => faults.includes(flag(name));
-  const isOfAnotherKind = ({ name }) => Object.values(MEANINGS).flat().includes(name);
+  const isOfAnotherKind = ({ name }) => [MEANINGS, OWN_OPTIONS].flatMap(Object.values).flat().includes(name) && !OWN_OPTIONS[kind].includes(name);
   return [free.filter(isNamed), free.filter((each) => !isNamed(each) && !isOfAnotherKind(each))];
 }
 

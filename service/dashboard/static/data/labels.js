@@ -13,7 +13,7 @@ const OPTIONS = {
 };
 const FIELDS = {
   user_id: "user_col", session_id: "session_col", item_id: "item_col", timestamp: "time_col", event_type: "event_col", value: "value_col",
-  order_id: "order_col", created_at: "created_col", available: "available_col",
+  order_id: "order_col", created_at: "created_col", available: "available_col", positive: "liked",
 };
 const SWITCHES = ["only_known", "no_quotes", "short_rows"];
 const OPTION_IN_TEXT = /(?:\b([Pp]ass|as in) )?(?<![^\s(])--([a-z]+(?:-[a-z]+)*)([ =]?)/g;

@@ -164,7 +164,7 @@ function draw() {
   const isDeciding = (isSeen || isStored) && !isReading;
   render(
     byId("data"),
-    h("h1", "Import an export"),
+    h("h1", "Import a file"),
     h("p.lead", `CSV, TSV, JSON, Parquet or a workbook, up to ${limit() >> 20} MiB. Begin with orders, then add items and users. A row that is imported twice counts once.`),
     h(
       "div.stack",

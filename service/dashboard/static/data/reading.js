@@ -1,8 +1,13 @@
 // The importer's report.
 
 import { bullets, fold, h, named, table } from "../lib/dom.js";
-import { capital, count, eventTime, money, plural } from "../lib/format.js";
+import { capital, count, eventTimeInUtc, money, plural } from "../lib/format.js";
 import { usesOf, withLabels } from "./labels.js";
+
+function cellOf(name, value) {
+  if (typeof value === "boolean") return value ? "yes" : "no";
+  return name === "timestamp" ? eventTimeInUtc(value) : String(value ?? "–");
+}
 
 export const skippedRows = ({ skipped = {} }) =>
   Object.entries(skipped).map(([reason, { rows, first_line: line }]) => `Skipped ${plural(rows, "row")}: ${reason}${line ? ` (first at line ${line})` : ""}.`);
@@ -18,14 +23,14 @@ export function readingOf(reading) {
     reading.orders > 0 && `${plural(reading.orders, "order")}.`,
     reading.revenue != null && `Revenue adds up to ${money(reading.revenue)}.`,
     ...Object.entries(reading.revenue_left_out ?? {}).map(([reason, amount]) => `Revenue of ${money(amount)} is left out: ${reason}.`),
-    first && `Times run from ${eventTime(first)} to ${eventTime(last)}.`,
+    first && `Times run from ${eventTimeInUtc(first)} to ${eventTimeInUtc(last)}.`,
     reading.file_rows > 0 && reading.file_rows !== rows && `The file has ${plural(reading.file_rows, "row")}.`,
     ...skippedRows(reading),
     ...Object.entries(reading.groups).flatMap(([side, all]) => Object.entries(all).map(([name, size]) => `${capital(side)}s fall into ${plural(size, "group")} by ${name}.`)),
     unused.length > 0 && `Not used: ${unused.join(", ")}.`,
     ...reading.notes.map(withLabels),
   ];
-  const sampleColumns = Object.keys(sample[0] ?? {}).map((name) => [usesOf(name), (row) => named(String(row[name] ?? "–")), "unbroken"]);
+  const sampleColumns = Object.keys(sample[0] ?? {}).map((name) => [usesOf(name), (row) => named(cellOf(name, row[name])), "unbroken"]);
   return [
     h("p", `${plural(rows, "row")}${members && ` of ${members}`}, from `, named(reading.file), ` (${reading.format}).`),
     h(

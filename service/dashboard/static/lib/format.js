@@ -6,7 +6,8 @@ const orDash = (format) => (value) => (value == null ? "–" : format(value));
 const moments = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
 const days = new Intl.DateTimeFormat("en", { dateStyle: "medium", timeStyle: "short", hourCycle: "h23" });
 const datesInUtc = new Intl.DateTimeFormat("en", { dateStyle: "medium", timeZone: "UTC" });
-const zonedTimes = new Intl.DateTimeFormat("en", { ...moments.resolvedOptions(), year: "numeric", hour12: undefined, timeZoneName: "short" });
+const zoned = (timeZone) =>
+  new Intl.DateTimeFormat("en", { year: "numeric", month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23", timeZone, timeZoneName: "short" });
 const ordinals = new Intl.PluralRules("en", { type: "ordinal" });
 const percents = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 3 });
 
@@ -21,7 +22,9 @@ export const wholePercent = orDash((value) => `${Math.round(100 * value)}%`);
 export const moment = orDash((iso) => moments.format(new Date(iso)));
 export const day = orDash((iso) => days.format(new Date(iso)));
 // An event that is dated by day is stored as that day's midnight in UTC.
-export const eventTime = orDash((iso) => (Date.parse(iso) % DAY_MS ? zonedTimes : datesInUtc).format(new Date(iso)));
+const dateOr = (times) => orDash((iso) => (Date.parse(iso) % DAY_MS ? times : datesInUtc).format(new Date(iso)));
+export const eventTime = dateOr(zoned());
+export const eventTimeInUtc = dateOr(zoned("UTC"));
 export const clock = (date) => date.toLocaleTimeString("en", { hourCycle: "h23" });
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const spoken = (name) => name.replaceAll("_", " ");

@@ -54,7 +54,7 @@ export function show(data) {
 function matchList({ visitors, items, more_items: more }, { search }) {
   const visitor = (match) => h("li", h("a", { href: linkToMatch(match) }, visitorName(match)));
   const item = (match) =>
-    h("li", h("a", { href: linkToMatch(match) }, named(match.title || match.item_id)), " ", h("span.quiet", "Item “", named(match.item_id), "”"), " ", !match.available && badge("neutral", "Off sale"));
+    h("li", h("a", { href: linkToMatch(match) }, named(match.title || match.item_id)), " ", h("span.quiet.id", "Item “", named(match.item_id), "”"), " ", !match.available && badge("neutral", "Off sale"));
   const suggestion = visitors.length ? "Or see the lists of somebody from your latest events:" : "There are no events yet.";
   return [
     h("p.quiet.suggestion", !search.trim() && suggestion),

@@ -17,16 +17,16 @@ function impersonal({ personalise, fair }) {
 
 export function userOf(user) {
   const { groups, interactions, events, fair, plain, titles } = user;
-  const happened = ({ event_type: type, positive, returned }) => (returned ? "returned" : type || (positive ? "chosen" : "only seen"));
+  const happened = ({ event_type: type, positive, returned }) => type || (returned ? "returned" : positive ? "chosen" : "only seen");
   const columns = [
-    ["Item", (event) => itemLink(event.item_id, titles), "words"],
-    ["What", (event) => named(happened(event)), "text"],
+    ["Item", (event) => itemLink(event.item_id, titles)],
+    ["What", (event) => named(happened(event)), "unbroken"],
     events.some(({ value }) => value != null) && ["Quantity or rating", (event) => event.value ?? "–"],
-    ["When", (event) => eventTime(event.occurred_at)],
+    ["When", (event) => eventTime(event.occurred_at), "words"],
   ].filter(Boolean);
   const card = (heading, words, ...content) => h("div.card", h("h3", heading), h("p.quiet", words), content);
   const lists = () => [
-    card("Fair list", "What they would get. It varies a little each time. A badge says where an item stands in the plain list.", listOf(fair, titles), h("div.buttons", button("Draw another", refreshPage))),
+    card("Fair list", "What they would get. Badges give an item’s place in the plain list.", listOf(fair, titles), h("div.buttons", button("Draw another", refreshPage))),
     card("Plain list", "The likeliest choices first, with no regard to fairness.", listOf(plain, titles)),
   ];
   return [
@@ -44,7 +44,7 @@ function listOf({ items }, titles) {
   const item = ({ item_id: id, rank, reasons: { text, plain_rank: was } }) =>
     h(
       "li",
-      h("p.spread", h("span", h("span.rank", rank), itemLink(id, titles)), was !== rank && badge(was > rank ? "good" : "neutral", `${was > rank ? "Up" : "Down"} from ${ordinal(was)}`)),
+      h("p.spread", h("span.entry", h("span.rank", rank), itemLink(id, titles)), was !== rank && badge(was > rank ? "good" : "neutral", `${was > rank ? "Up" : "Down"} from ${ordinal(was)}`)),
       h("p.quiet", named(capital(text))),
     );
   return items.length ? h("ul.findings.ranked", items.map(item)) : empty("No item can be listed for this user.");

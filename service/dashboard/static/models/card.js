@@ -23,6 +23,7 @@ const RULES = {
   "neighbours of recent events": "What goes with the user’s latest items",
   "own favourites": "What the user chose most",
 };
+const AMOUNTS = { rating: "Rated", purchase: "In a quantity of", return: "In a quantity of" };
 
 const explained = (name, meanings) => [capital(spoken(name)), h("small.quiet", meanings[name])];
 
@@ -71,7 +72,7 @@ function signals({ signals }) {
 
 function eventWorth({ event_worth: kinds }) {
   const untyped = kinds.some(({ type }) => type) ? "Other events" : "Any event";
-  const amount = ({ type, values }) => values && `${type === "rating" ? "Rated" : "With a quantity or rating of"} ${[...new Set(values)].map((value) => value.toLocaleString("en")).join(" to ")}`;
+  const amount = ({ type, values }) => values && `${AMOUNTS[type] ?? "With a quantity or rating of"} ${[...new Set(values)].map((value) => value.toLocaleString("en")).join(" to ")}`;
   const name = (kind) => [named(capital(kind.type) || untyped), h("small.quiet", amount(kind))];
   const columns = [["Event", name], ["The same item", (kind) => percent(kind.same_item)], ["Ten similar items", (kind) => percent(kind.similar_items)]];
   const words = "After one such event on an item, the chance that the user’s next choice is that item, or one of the ten most like it.";

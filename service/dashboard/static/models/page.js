@@ -1,7 +1,7 @@
 // Training, and the versions that it has made.
 
 import { pageLink } from "../lib/access.js";
-import { send } from "../lib/api.js";
+import { download, send } from "../lib/api.js";
 import { byId, empty, focusOn, h, render } from "../lib/dom.js";
 import { Action, button, checkbox } from "../lib/forms.js";
 import { refreshPage } from "../lib/view.js";
@@ -16,7 +16,7 @@ const WHILE_TRAINING_MS = 1500;
 
 let loaded;
 let activate = true;
-const [training, switching] = [new Action(draw), new Action(draw)];
+const [training, switching, saving] = [new Action(draw), new Action(draw), new Action(draw)];
 
 export const title = () => "Models";
 export const refreshMs = ({ jobs }) => (jobs.some(isUnderWay) ? WHILE_TRAINING_MS : null);
@@ -72,6 +72,13 @@ function draw() {
         jobs.length > 0 && jobList(jobs, cancel),
       ),
       h("div.card", h("h2", "Versions"), models.length ? [whatServes(models), switching.status(), versionTable(models, card, serve)] : empty("None has been trained yet.")),
+      models.some(({ active }) => active) && disclosure(),
     ),
   );
+}
+
+function disclosure() {
+  const save = () => saving.run("Fetching the page…", () => download("disclosure", { format: "html" }, "how-we-rank.html"));
+  const words = "A page for shoppers and sellers on how lists are ranked now, which you can publish.";
+  return h("div.card", h("div.spread", h("div", h("h2", "Disclosure"), h("p.quiet", words)), button("Save the page", save)), saving.status());
 }

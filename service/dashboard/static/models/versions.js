@@ -32,7 +32,7 @@ export function versionTable(models, card, serve) {
       model.error && h("small.bad-text", model.error),
     ];
   };
-  const heading = (figure, of) => [figure, h("small", of)];
+  const heading = (figure, of) => [figure, h("small.unbroken", of)];
   const columns = [
     ["Version", ({ version, created_at: at }) => [h("a.unbroken", { href: linkTo({ version }), "aria-current": version === card.version && "true" }, version), h("small.quiet", moment(at))]],
     ["State", state, "words"],
