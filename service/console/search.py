@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
-from multifr.store.entities.search import find_items, find_visitors, latest_visitors
+from multifr.store.entities.search import find_items, find_visitors, newest_visitors
 from multifr.store.rows import GUEST_PREFIX, NO_NUL
 
 _ITEMS_SHOWN, _VISITORS_SUGGESTED = 20, 5
@@ -44,7 +44,7 @@ class Matches(BaseModel):
 async def look_up(
     runtime: RuntimeDep, search: Annotated[str, Query(max_length=_LONGEST_TEXT, pattern=NO_NUL)] = ""
 ) -> Matches:
-    """Finds users and guests by id, and items by id or title. An empty search gives recent visitors."""
+    """Finds users and guests by id, and items by id or title. An empty search gives the newest users."""
     return await runtime.read(_matches, search)
 
 
@@ -52,7 +52,7 @@ def _matches(connection: Connection, search: str) -> Matches:
     if search.strip():
         visitors, items = find_visitors(connection, search), find_items(connection, search, _ITEMS_SHOWN + 1)
     else:
-        visitors, items = latest_visitors(connection, _VISITORS_SUGGESTED), []
+        visitors, items = newest_visitors(connection, _VISITORS_SUGGESTED), []
     return Matches(
         visitors=[Visitor.of(stored_id) for stored_id in visitors],
         items=[FoundItem(**item) for item in items[:_ITEMS_SHOWN]],

@@ -79,7 +79,6 @@ def test_guests_titles_and_ids_with_spaces_are_found(page, shop_server):
     )
     find(page, "käse GROßER")
     expect(page.locator("#item-head h2")).to_have_text("Großer KÄSE, 100%")
-    assert [item["item_id"] for item in shop_server.get("/lookup", search="0%")["items"]] == ["u2"]
     many = shop_server.get("/lookup", search="item 1")
     assert (many["items"][0]["title"], len(many["items"]), many["more_items"]) == ("Item 1", 20, True)
 

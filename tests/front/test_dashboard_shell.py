@@ -55,6 +55,8 @@ def test_the_second_click_of_a_double_click_is_dropped_although_the_first_has_be
     go_to(page, "Models")
     press(page, "Train a new version")
     cancel = page.get_by_role("button", name="Cancel")
+    expect(cancel).to_be_visible()
+    expect(page.locator("#versions .status").first).to_be_empty()
     cancel.hover()
     # The browser counts clicks by time, so this one is told that it is the second.
     page.mouse.down(click_count=2)

@@ -3,7 +3,7 @@
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import Connection, func, or_, select
+from sqlalchemy import Connection, exists, func, or_, select
 
 from multifr.data.groups import fold
 from multifr.store.changelog import visible
@@ -12,7 +12,6 @@ from multifr.store.schema import interactions, items, users
 from multifr.store.users.guests import IS_GUEST, guest_id
 from multifr.store.users.logins import current_holders
 
-_LATEST_EVENTS = 1000
 _MOST_NEAR_IDS = 20
 
 
@@ -26,11 +25,11 @@ def find_visitors(connection: Connection, text: str) -> list[str]:
     return sorted(found or connection.scalars(stored.where(nearly).limit(_MOST_NEAR_IDS)))
 
 
-def latest_visitors(connection: Connection, limit: int) -> list[str]:
-    """The stored ids of some whose events were written last."""
-    latest = select(interactions.c.user_key).where(visible(interactions)).order_by(interactions.c.batch.desc())
-    stored = select(users.c.id).where(users.c.key.in_(latest.limit(_LATEST_EVENTS)), visible(users))
-    return list(connection.scalars(stored.order_by(users.c.id.desc()).limit(limit)))
+def newest_visitors(connection: Connection, limit: int) -> list[str]:
+    """The stored ids of users who have chosen something, or else of such guests."""
+    has_chosen = exists().where(interactions.c.user_key == users.c.key, interactions.c.positive, visible(interactions))
+    newest = select(users.c.id).where(has_chosen, visible(users)).order_by(users.c.key.desc()).limit(limit)
+    return list(connection.scalars(newest.where(~IS_GUEST))) or list(connection.scalars(newest))
 
 
 def find_items(connection: Connection, text: str, limit: int) -> list[dict[str, Any]]:

@@ -55,7 +55,7 @@ function matchList({ visitors, items, more_items: more }, { search }) {
   const visitor = (match) => h("li", h("a", { href: linkToMatch(match) }, visitorName(match)));
   const item = (match) =>
     h("li", h("a", { href: linkToMatch(match) }, named(match.title || match.item_id)), " ", h("span.quiet.id", "Item “", named(match.item_id), "”"), " ", !match.available && badge("neutral", "Off sale"));
-  const suggestion = visitors.length ? "Or see the lists of somebody from your latest events:" : "There are no events yet.";
+  const suggestion = visitors.length ? "Or see the lists of one of your users:" : "Nobody has chosen an item yet.";
   return [
     h("p.quiet.suggestion", !search.trim() && suggestion),
     h("ul.matches", { "aria-label": "Matches" }, visitors.map(visitor), items.map(item)),
