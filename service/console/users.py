@@ -55,7 +55,7 @@ async def look_up_user(
         raise InvalidInput("user_id: give either it or session_id.")
     stored_id = user_id or guest_id(session_id or "")
     try:
-        user = await runtime.read(profiles.get_user, stored_id) | {"user_id": user_id, "session_id": session_id}
+        user = await runtime.read(profiles.get_user, stored_id)
     except NotFound:
         if user_id:
             raise
@@ -75,6 +75,7 @@ async def look_up_user(
         if source in titles:
             item["reasons"]["text"] = f"{item['reasons']['text'].removesuffix(source)}“{titles[source]}”"
     fair, plain = lists or (None, None)
+    user |= {"user_id": user_id, "session_id": session_id}
     return UserLookup.model_validate(user | {"fair": fair, "plain": plain, "titles": titles})
 
 

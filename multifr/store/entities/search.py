@@ -3,7 +3,7 @@
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import Connection, exists, func, or_, select
+from sqlalchemy import Connection, and_, exists, func, or_, select
 
 from multifr.data.groups import fold
 from multifr.store.changelog import visible
@@ -37,9 +37,8 @@ def find_items(connection: Connection, text: str, limit: int) -> list[dict[str, 
     words = fold(text).split()
     has_id = func.lower(func.trim(items.c.id)) == func.lower(text.strip())
     # SQLite knows the case of ASCII letters only, so the other words are checked here.
-    likely = items.c.title.is_not(None)
-    for word in filter(str.isascii, text.split()):
-        likely &= items.c.title.icontains(word, autoescape=True)
+    holds = (items.c.title.icontains(word, autoescape=True) for word in text.split() if word.isascii())
+    likely = and_(items.c.title.is_not(None), *holds)
     query = select(*items.c["id", "title", "available"], has_id.label("has_id")).where(
         STORED_ITEMS, or_(has_id, likely)
     )
