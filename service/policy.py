@@ -1,5 +1,6 @@
 """Routes for the serving policy."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
@@ -18,7 +19,7 @@ from multifr.data.groups import Grouping, fold
 from multifr.data.inventory import Inventory
 from multifr.errors import InvalidInput
 from multifr.fairness.changes import describe_changes
-from multifr.fairness.checks import check_facts, check_policy
+from multifr.fairness.checks import check_facts, check_policy, idle_rules
 from multifr.fairness.merchandising import ItemFacts
 from multifr.fairness.policy import Policy
 from multifr.fairness.preview import Preview, preview
@@ -50,6 +51,13 @@ Unreachable = Annotated[
     list[Bound],
     Field(description=f"Up to {_UNREACHABLE_SHOWN} targets that cannot be met with the items that are listable now."),
 ]
+Warnings = Annotated[
+    list[str],
+    Field(
+        description="Rules that are accepted and have no effect today, in words.",
+        examples=[["The promotion 'Spring' has no effect, since its end has passed."]],
+    ),
+]
 # Declared for /docs. It is read from the request, where it may take several lines.
 IfMatch = Annotated[
     str | None,
@@ -64,6 +72,7 @@ class AcceptedPolicy(Policy):
     revision: int = Field(examples=[3])
     changed_at: datetime
     unreachable: Unreachable
+    warnings: Warnings
 
 
 class Revision(BaseModel):
@@ -85,6 +94,7 @@ class PolicyCheck(BaseModel):
 
     changes: list[str] = Field(description="How the body differs from the policy in force.")
     unreachable: Unreachable
+    warnings: Warnings
 
 
 class PolicyPreview(Preview, PolicyCheck):
@@ -144,11 +154,10 @@ async def preview_policy(
 ) -> PolicyPreview | PolicyCheck:
     """Expected accuracy and shares under a policy, from the version's held-out sample. Nothing changes.
 
-    A key below `admin` gets `changes` and `unreachable` only.
+    A key below `admin` gets `changes`, `unreachable` and `warnings` only.
     """
     before = Policy.model_validate((await runtime.read(policies.current_policy)).policy)
-    unreachable = (await _check(policy, before, runtime))[:_UNREACHABLE_SHOWN]
-    check = PolicyCheck(changes=describe_changes(before, policy), unreachable=unreachable)
+    check = await _check(policy, before, runtime)
     chosen = next((each for each in policy.arms if each.name == arm), None)
     if arm is not None and chosen is None:
         raise InvalidInput(f"arm: the body has no arm '{arm}'. Name one of its `arms`, or leave `arm` out.")
@@ -168,7 +177,9 @@ async def preview_policy(
     async with runtime.admission.previews.turn():
         items = await runtime.read(_items_under, policy, before, runtime.live)
         facts = ItemFacts(await runtime.read(keys_of_items, policy.item_ids), items.numbers)
-        expected = await run_in_threadpool(preview, model.fairness, items.catalogue, policy, groups, live_users, facts)
+        expected = await run_in_threadpool(
+            preview, model.fairness, items.catalogue, policy, groups, live_users, facts, await _placements(runtime)
+        )
     return PolicyPreview(**dict(expected), **dict(check))
 
 
@@ -182,7 +193,7 @@ async def _save(
                 412, f"The policy is at revision {current.revision} now. Read it again, and repeat your change."
             )
         policy = edit(current.policy)
-        unreachable = await _check(policy, Policy.model_validate(current.policy), runtime)
+        check = await _check(policy, Policy.model_validate(current.policy), runtime)
         try:
             stored = await runtime.write(
                 policies.set_policy,
@@ -198,7 +209,9 @@ async def _save(
             continue
     await runtime.live.wait_for(runtime.live.records.pinned)
     outcome = {"revision": stored.revision, "changed_at": stored.changed_at}
-    return AcceptedPolicy.model_validate(stored.policy | outcome | {"unreachable": unreachable[:_UNREACHABLE_SHOWN]})
+    return AcceptedPolicy.model_validate(
+        stored.policy | outcome | {"unreachable": check.unreachable, "warnings": check.warnings}
+    )
 
 
 def _merged(present: Any, patch: Any, depth: int = 0) -> Any:
@@ -229,18 +242,27 @@ def _history(connection: Connection, limit: int, before: int | None) -> Revision
     )
 
 
-async def _check(policy: Policy, before: Policy, runtime: Runtime) -> list[Bound]:
-    """Raises for a change that cannot be accepted, and returns the policy's unreachable targets."""
+async def _check(policy: Policy, before: Policy, runtime: Runtime) -> PolicyCheck:
+    """Raises for a change that cannot be accepted."""
     live = runtime.live
     await live.catch_up()
     await runtime.read(_check_references, policy, before)
     model = live.serving.model if live.serving else None
     items = await runtime.read(_items_under, policy, before, live)
     if policy.catalogue_only and not before.catalogue_only and not items.catalogue.available.any():
-        raise InvalidInput("catalogue_only: every list would be empty. First add items, by POST /items or a file.")
+        raise InvalidInput("catalogue_only: every list would be empty. First send or import your items.")
     check_facts(policy, ItemFacts(await runtime.read(keys_of_items, policy.item_ids), items.numbers), before)
     await run_in_threadpool(check_defaults, policy, RuleBook(items.catalogue, items.numbers, model, before))
-    return await run_in_threadpool(check_policy, policy, items.catalogue, model, before)
+    unreachable = await run_in_threadpool(check_policy, policy, items.catalogue, model, before)
+    return PolicyCheck(
+        changes=describe_changes(before, policy),
+        unreachable=unreachable[:_UNREACHABLE_SHOWN],
+        warnings=list(idle_rules(policy, unreachable, await _placements(runtime), time.time())),
+    )
+
+
+async def _placements(runtime: Runtime) -> set[str]:
+    return await run_in_threadpool(runtime.store.traffic.fetch, runtime.list_log.placements.named)
 
 
 def _items_under(connection: Connection, policy: Policy, before: Policy, live: Live) -> Inventory:
@@ -261,7 +283,7 @@ def _check_references(connection: Connection, policy: Policy, before: Policy) ->
     for arm in policy.arms:
         if arm.model_version and arm.model_version not in kept:
             raise InvalidInput(
-                f"model_version of arm '{arm.name}': there is no version '{arm.model_version}'. See GET /models."
+                f"model_version of arm '{arm.name}': there is no version '{arm.model_version}'. Choose a kept one."
             )
 
 

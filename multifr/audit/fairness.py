@@ -10,9 +10,18 @@ from multifr.audit.exposure import Exposure
 from multifr.audit.producers import producer_side
 from multifr.audit.promotions import promotions
 from multifr.audit.queries import FairnessQuery
-from multifr.audit.replies import BudgetReport, Consumer, FairnessAudit, Producer, TargetCounts, UnusualTraffic
+from multifr.audit.replies import (
+    BudgetReport,
+    Consumer,
+    FairnessAudit,
+    Producer,
+    RuleReport,
+    TargetCounts,
+    UnusualTraffic,
+)
+from multifr.audit.rules import rule_reports
 from multifr.audit.sample import sample_side
-from multifr.audit.targets import JudgedTarget, Targets
+from multifr.audit.targets import FEWEST_FOR_A_VERDICT, Targets
 from multifr.audit.view import View, spelling
 from multifr.audit.words import on_measure
 from multifr.errors import InvalidInput
@@ -26,8 +35,8 @@ def fairness(view: View, query: FairnessQuery, unusual: Sequence[UnusualTraffic]
     producer = producer_side(view, exposure, query, item_attributes)
     consumer = consumer_side(view, query, user_attributes, source)
     judged, scope = Targets(view).judged(), view.scope(source.privacy())
-    spent = list(budgets(view))
-    findings = [scope["reason"]] if scope["reason"] else _findings(producer, consumer, judged, spent, scope)
+    rules, spent = rule_reports(judged), list(budgets(view))
+    findings = [scope["reason"]] if scope["reason"] else _findings(producer, consumer, rules, spent, scope)
     return FairnessAudit(
         **scope,
         findings=[*findings, *_of_traffic(unusual)],
@@ -36,6 +45,7 @@ def fairness(view: View, query: FairnessQuery, unusual: Sequence[UnusualTraffic]
         consumer=consumer,
         targets=[target.report() for target in judged[query.page(len(judged))[0]]],
         target_counts=TargetCounts.model_validate(Counter(target.status for target in judged)),
+        rules=rules,
         budgets=spent,
         promotions=promotions(view),
         sample=sample_side(view, query, exposure, producer, user_attributes),
@@ -59,12 +69,13 @@ def _chosen(view: View, exposure: Exposure, query: FairnessQuery) -> tuple[list[
 def _findings(
     producer: Producer,
     consumer: Consumer,
-    judged: list[JudgedTarget],
+    rules: list[RuleReport],
     spent: list[BudgetReport],
     scope: dict[str, Any],
 ) -> list[str]:
-    failed = [target for target in judged if target.status in ("missed", "unreachable")]
-    others = judged[len(failed) :]
+    told = [rule for rule in rules if rule.in_force or rule.status != "insufficient_data"]
+    failed = [rule for rule in told if rule.status in ("missed", "unreachable")]
+    others = [rule for rule in told if rule.status not in ("missed", "unreachable")]
     findings = _of_targets(failed, "are missed or unreachable")
     findings += [each.summary for each in spent if each.status == "missed" or each.unfit_rate]
     attributes = list(consumer.attributes.values())
@@ -80,7 +91,8 @@ def _findings(
             f"Exposure has a Gini of {producer.exposure_gini:.2f}, where random lists would give "
             f"{producer.uniform.exposure_gini:.2f}. {producer.coverage:.0%} of {producer.items:,} items were shown."
         )
-    if (known := producer.known_visitors) and (new := producer.newcomers) and known.exposure_gini is not None:
+    known, new = producer.known_visitors, producer.newcomers
+    if known and new and new.lists >= FEWEST_FOR_A_VERDICT and known.exposure_gini is not None:
         findings.append(
             f"Newcomers, who had never sent an event, got {new.exposure_share or 0:.0%} of exposure. Without them its "
             f"Gini is {known.exposure_gini:.2f}."
@@ -97,7 +109,7 @@ def _of_traffic(unusual: Sequence[UnusualTraffic]) -> list[str]:
     ]
 
 
-def _of_targets(judged: list[JudgedTarget], state: str) -> list[str]:
-    more = len(judged) - _TARGETS_IN_FINDINGS
-    named = [target.report().summary for target in judged[:_TARGETS_IN_FINDINGS]]
+def _of_targets(rules: list[RuleReport], state: str) -> list[str]:
+    more = len(rules) - _TARGETS_IN_FINDINGS
+    named = [rule.summary for rule in rules[:_TARGETS_IN_FINDINGS]]
     return [*named, f"Other targets that {state}: {more:,}."] if more > 0 else named

@@ -1,6 +1,7 @@
 """One attribute's item groups in pages, and one group's own report."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from multifr.audit.exposure import Exposure
 from multifr.audit.producers import group_figures
 from multifr.audit.queries import GroupsQuery, Paged
 from multifr.audit.replies import GroupPage, GroupReport, GroupRow, ItemRow, ProducerGroup
-from multifr.audit.targets import WORST_FIRST, JudgedTarget, Targets
+from multifr.audit.targets import FEWEST_FOR_A_VERDICT, WORST_FIRST, JudgedTarget, Targets
 from multifr.audit.view import View, find_group, row_of, spelling
 from multifr.audit.words import on_measure
 from multifr.data.arrays import Floats, Ints
@@ -27,14 +28,15 @@ def group_page(view: View, attribute: str, query: GroupsQuery) -> GroupPage:
         return GroupPage(**scope, attribute=attribute, total_groups=0, next_offset=None, groups=[])
     labels, (rows, columns) = exposure.labels(name), group_figures(exposure, name)
     targets = _targets_by_group(view, name, exposure.groupings[name].completed)
-    severity, due = np.full(len(labels), len(WORST_FIRST)), columns["target_share"].copy()
+    shares, severity = columns["exposure_share"], np.full(len(labels), len(WORST_FIRST))
+    of_due = columns["exposure_per_due"] = ratio(shares, np.nan_to_num(columns["target_share"]))
     for group, judged in targets.items():
-        severity[group] = WORST_FIRST.index(judged[0].status)
-        # One placement's floor is not due of all placements' exposure.
-        floors = (each.bound.min_share for each in judged if each.bound.placement in (None, query.placement))
-        due[group] = next(floors, None) or due[group]
-    columns["exposure_per_due"] = ratio(columns["exposure_share"], np.nan_to_num(due))
-    rows = np.union1d(rows, np.fromiter(targets, np.int64))
+        if in_force := [target for target in judged if target.in_force]:
+            severity[group] = WORST_FIRST.index(in_force[0].status)
+            of_due[group] = min(_of_its_floor(in_force, shares[group], query), default=of_due[group])
+    # Also the groups that were sold out throughout.
+    labelled = np.flatnonzero(view.closing_state().groupings[name].completed.sizes()[:-1])
+    rows = np.union1d(rows, np.fromiter([*targets, *labelled], np.int64))
     if query.status:
         rows = rows[severity[rows] == WORST_FIRST.index(query.status)]
     if wanted := fold(query.search):
@@ -49,12 +51,20 @@ def group_page(view: View, attribute: str, query: GroupsQuery) -> GroupPage:
             GroupRow(
                 group=labels[row],
                 **row_of(columns, row),
-                status=targets[row][0].status if row in targets else None,
+                status=WORST_FIRST[severity[row]] if severity[row] < len(WORST_FIRST) else None,
                 targets=[target.report() for target in targets.get(row, ())],
             )
             for row in _sorted(rows, columns, severity, query.sort)[page].tolist()
         ],
     )
+
+
+def _of_its_floor(judged: list[JudgedTarget], exposure_share: float, query: GroupsQuery) -> Iterator[float]:
+    """By the lists that each floor is judged on, once there are enough. One placement's or arm's is not due of all."""
+    for target in judged:
+        bound, (share, lists, _) = target.bound, target.deciding
+        if bound.min_share and bound.placement in (None, query.placement) and target.term.arm in (None, query.arm):
+            yield (exposure_share if share is None or lists < FEWEST_FOR_A_VERDICT else share) / bound.min_share
 
 
 def _sorted(rows: Ints, columns: dict[str, Floats], severity: Ints, sort: str) -> Ints:
@@ -110,9 +120,9 @@ def _summary(scope: dict[str, Any], n_items: int, figures: dict[str, Any]) -> st
 def _targets_by_group(
     view: View, attribute: str, grouping: Grouping, only: int | None = None
 ) -> defaultdict[int, list[JudgedTarget]]:
-    """Each group's worst comes first."""
+    """Those in force come first, and among them the worst."""
     found = defaultdict(list)
-    for target in Targets(view).judged():
+    for target in sorted(Targets(view).judged(), key=lambda target: not target.in_force):
         group = grouping.find(target.bound.group) if target.bound.attribute == attribute else None
         if group is not None and only in (None, group):
             found[group].append(target)

@@ -189,7 +189,7 @@ class ConsumerGroup(Quality):
 class ConsumerAttribute(Reply):
     status: Literal["ok", "no_feedback", "insufficient_data"]
     verdict: Literal["gap", "no_clear_gap", "unknown"]
-    summary: str = Field(examples=["Users in F get worse lists than those in M: NDCG 0.310 against 0.340 (p = 0.004)."])
+    summary: str = Field(examples=["gender: users in F are served worse than the rest. Lists score 9% lower for F…"])
     """The verdict, or the reason for having none, in plain words."""
     disparity: float | None = Field(default=None, examples=[0.02])
     """The mean squared distance between two groups' curves of NDCG@1 … NDCG@20."""
@@ -212,6 +212,8 @@ class ConsumerAttribute(Reply):
 
 class Consumer(Reply):
     overall: Quality = Quality()
+    known_visitors: Quality | None = None
+    """Without newcomers' lists, and so without crawlers. Null unless there are lists of both."""
     attributes: dict[str, ConsumerAttribute] = {}
     intersections: dict[str, ConsumerAttribute] = {}
     """Pairs of attributes, named like `age × gender`. A name or label that holds × itself stands in double quotes."""
@@ -263,6 +265,36 @@ class TargetCounts(Reply):
     missed: int = 0
     unreachable: int = 0
     insufficient_data: int = 0
+
+
+class Rule(Reply):
+    """A target as the policy states it."""
+
+    attribute: str = Field(examples=["seller"])
+    group: str | None = Field(examples=[None])
+    """Null for a rule for every group. It leaves out the groups that have a rule of their own."""
+    arm: str | None = Field(examples=[None])
+    placement: str | None = Field(examples=[None])
+
+
+class RuleReport(Rule):
+    demand: str = Field(examples=["at least 25% of its share of the catalogue"])
+    in_force: bool
+    status: Status
+    """That of its worst group."""
+    counts: TargetCounts
+    """Of its groups."""
+    summary: str = Field(examples=["Every seller should have at least 25% of its share of the catalogue: 700 met."])
+    worst: list[TargetReport]
+    """Up to 10 of its groups, the worst first."""
+
+
+class RuleProgress(Rule):
+    """From the window's start, or the rule's, to the end of the step."""
+
+    groups: int = Field(examples=[700])
+    within_limits: int = Field(examples=[640])
+    """The groups whose share so far meets the rule, however few the lists are."""
 
 
 class BudgetReport(Reply):
@@ -359,6 +391,8 @@ class FairnessAudit(Scope):
     targets: list[TargetReport] = []
     """Missed ones first. Paged like groups."""
     target_counts: TargetCounts = TargetCounts()
+    rules: list[RuleReport] = []
+    """The same with one row for a rule for every group, and never paged. Those in force lead, the worst first."""
     budgets: list[BudgetReport] = []
     unusual_traffic: list[UnusualTraffic] = []
     """Items that may have had fake clicks in the window, the 100 largest cases first."""
@@ -368,10 +402,11 @@ class FairnessAudit(Scope):
 
 class GroupRow(ProducerGroup):
     exposure_per_due: float | None = Field(examples=[1.03])
-    """`exposure_share` over the group's floor or, without one, over `target_share`."""
+    """Its share of exposure over its floor in force or, without one, over `target_share`."""
     status: Status | None
-    """That of its worst target."""
+    """That of its worst target in force."""
     targets: list[TargetReport]
+    """Those in force come first."""
 
 
 class GroupPage(Scope):
@@ -424,7 +459,9 @@ class Point(Reply):
     feedback_rate: float | None = Field(examples=[0.9])
     utility_kept: float | None = Field(examples=[0.96])
     target_shares: list[Share]
-    """Up to 20 of the targets that this step's lists were served under."""
+    """Up to 20 of the targets that this step's lists were served under, those that name their group first."""
+    rule_progress: list[RuleProgress] = []
+    """For each rule for every group that this step's lists were served under."""
     group_ndcg: dict[str, dict[str, float | None]] = Field(examples=[{"gender": {"F": 0.31, "M": 0.34}}])
     """For consumer attributes of up to 10 groups."""
 

@@ -5,6 +5,7 @@ import sys
 import time
 from collections import Counter
 from datetime import datetime
+from functools import partial
 from importlib.metadata import version
 from itertools import islice, pairwise
 from typing import Any, Self
@@ -23,7 +24,7 @@ from multifr.audit.privacy.view import SteppedView, release_of
 from multifr.audit.queries import FairnessQuery, Filters
 from multifr.audit.replies import ArmComparison, FairnessAudit, PlacementComparison, PlacementResult, Reply
 from multifr.audit.view import View, moment
-from multifr.audit.words import percent
+from multifr.audit.words import percent, user_group
 from multifr.errors import InvalidInput
 from multifr.fairness.changes import describe_changes
 from multifr.fairness.policy import Policy
@@ -197,12 +198,22 @@ def _figure(value: float | None, form: str = ".3f") -> str:
     return "–" if value is None else format(value, form)
 
 
+def _worst_served_first(groups: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """By exposure over the share of the catalogue. Of two that got nothing, the larger is served worse."""
+    due = [group for group in groups if group["target_share"]]
+    return sorted(due, key=lambda each: ((each["exposure_share"] or 0) / each["target_share"], -each["target_share"]))
+
+
 def _page(content: dict[str, Any]) -> bytes:
     loader = PackageLoader("multifr.audit", "")
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     pages.filters |= {
         "percent": lambda share: "–" if share is None else percent(share),
         "figure": _figure,
+        "user_group": user_group,
+        "worst_served_first": _worst_served_first,
+        "most_exposed_first": partial(sorted, key=lambda group: -(group["exposure_share"] or 0)),
+        "lowest_quality_first": partial(sorted, key=lambda group: (not group["under_served"], group["ndcg"] or 0)),
         "time": lambda text: f"{datetime.fromisoformat(text):%Y-%m-%d %H:%M:%S}".removesuffix(":00"),
     }
     rules = describe_changes(Policy.model_validate({}), Policy.model_validate(content["policy_at_start"]))

@@ -7,7 +7,7 @@ from typing import Any
 from multifr.audit.exposure import Exposure
 from multifr.audit.queries import SeriesQuery, seconds
 from multifr.audit.replies import Point, Series, Share
-from multifr.audit.targets import JudgedTarget, Targets
+from multifr.audit.targets import JudgedTarget, Targets, TargetSums
 from multifr.audit.view import Part, View, figure, figures, moment
 from multifr.store.clock import DAY, HOUR, floor_to
 from multifr.store.log.sums import Sums
@@ -21,11 +21,12 @@ _OVERALL = ("users", "ndcg", "feedback_rate", "utility_kept")
 
 def series(view: View, query: SeriesQuery) -> Series:
     (step, steps), targets = in_steps(view, query), Targets(view)
-    return Series(
-        **view.scope(),
-        step_seconds=step,
-        points=[_point(view, start, step, parts, targets) for start, parts in steps],
-    )
+    points, so_far = [], targets.sums(())
+    for start, parts in steps:
+        own = targets.sums(parts)
+        so_far = own.after(so_far)
+        points.append(_point(view, start, step, parts, _of_targets(targets, own, so_far)))
+    return Series(**view.scope(), step_seconds=step, points=points)
 
 
 def in_steps(view: View, query: SeriesQuery) -> tuple[int, Iterator[tuple[int, list[Part]]]]:
@@ -48,7 +49,7 @@ def _step(view: View, query: SeriesQuery, length: float) -> int:
     return next((step for step in _STEPS if step >= least), _STEPS[-1])
 
 
-def _point(view: View, start: int, step: int, parts: list[Part], targets: Targets) -> Point:
+def _point(view: View, start: int, step: int, parts: list[Part], of_targets: dict[str, Any]) -> Point:
     exposure = Exposure(view, parts)
     uniform = exposure.uniform()
     return Point(
@@ -58,8 +59,14 @@ def _point(view: View, start: int, step: int, parts: list[Part], targets: Target
         uniform_exposure_gini=figure(uniform["exposure_gini"]),
         uniform_gini=figure(uniform["gini"]),
         **_quality(view, start, step, exposure.sums),
-        target_shares=list(map(_share, sorted(islice(targets.on(parts), _MOST_TARGETS), key=lambda each: each.start))),
+        **of_targets,
     )
+
+
+def _of_targets(targets: Targets, own: TargetSums, so_far: TargetSums) -> dict[str, Any]:
+    """One step has too few lists to judge a small seller, so rules for every group count all lists so far."""
+    shown = sorted(islice(targets.on(own), _MOST_TARGETS), key=lambda each: each.term.start)
+    return {"target_shares": list(map(_share, shown)), "rule_progress": list(targets.progress(so_far))}
 
 
 def _share(target: JudgedTarget) -> Share:

@@ -10,7 +10,7 @@ Row = dict[str, Any]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _BY_ATTRIBUTE = ("attributes", "intersections")
 _HANDED_DOWN = ("start", "attribute", "group", "arm")
-_LEFT_OUT = ("lorenz", "findings", "next_offset")
+_LEFT_OUT = ("lorenz", "findings", "rules", "next_offset")
 
 
 def to_csv(reply: Row) -> bytes:

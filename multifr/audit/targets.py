@@ -10,19 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multifr.audit.replies import Status, Stratum, TargetReport
+from multifr.audit.audience import ratio
+from multifr.audit.replies import RuleProgress, Status, Stratum, TargetReport
 from multifr.audit.view import Part, State, View, figure, moment
 from multifr.audit.words import percent
 from multifr.data.arrays import Floats, Ints
 from multifr.data.groups import fold
-from multifr.fairness.policy import Policy, Target
-from multifr.fairness.targets import Bound, resolve_targets
+from multifr.fairness.changes import describe_demands
+from multifr.fairness.policy import Policy, Scope
+from multifr.fairness.targets import Bound, is_met, resolve_targets
 from multifr.store.log.served import choice_key
 from multifr.store.log.sums import CAPPED_EXPOSURE, EXPOSURE, TARGET_BITS, Tally, TallyKind
 
 WORST_FIRST: tuple[Status, ...] = ("missed", "unreachable", "insufficient_data", "met")
 
-_FEWEST_LISTS = 50
+FEWEST_FOR_A_VERDICT = 50
 # A new target's price starts at nothing. Until it has risen, the group falls short by up to this many lists' exposure.
 _SETTLING_LISTS, _SETTLING_SHORTFALL = 2000, 30
 # The variance of a group's share of one list is about this many times p(1 − p): Σw² / (Σw)² of the ranks' weights.
@@ -43,14 +45,13 @@ _ROUNDING = 1e-9
 _SUMS = 5
 _NAME = attrgetter("attribute", "group", "placement")
 
-# An attribute, a group or None for all the others, and a placement or None for all.
-_Scope = tuple[str, str | None, str | None]
-
 
 class Term(NamedTuple):
     """A time for which the same rules held for a group. `arm` has them, where the main policy does not."""
 
     rules: str
+    demand: str
+    every_group: bool
     arm: str | None
     start: float
 
@@ -74,8 +75,7 @@ class JudgedTarget(NamedTuple):
     """`bound`'s shares are means over the lists, since a ratio's reference moves with the catalogue."""
 
     bound: Bound
-    arm: str | None
-    start: float
+    term: Term
     end: float
     in_force: bool
     open: Verdict
@@ -90,6 +90,23 @@ class JudgedTarget(NamedTuple):
     def status(self) -> Status:
         return self.deciding.status
 
+    @property
+    def badness(self) -> tuple[int, bool, float, float]:
+        """The worst sort first. Of two groups that got nothing, that is the one that was due more."""
+        status, share, bound = self.status, self.deciding.share, self.bound
+        shortfall = 0 if share is None else round(bound.shortfall(share), 9)
+        return WORST_FIRST.index(status), not self.in_force, -shortfall, -round(bound.min_share or 0, 12)
+
+    def sentence(self, subject: str) -> str:
+        """Led by where and until when the target held."""
+        circumstances = (
+            self.term.arm and f"in arm {self.term.arm}",
+            self.bound.placement and f"in placement {self.bound.placement}",
+            not self.in_force and f"until {moment(self.end):%Y-%m-%d %H:%M} UTC",
+        )
+        where = "".join(f"{words}, " for words in circumstances if words)
+        return f"{where[:1].upper()}{where[1:]}{subject}"
+
     def report(self) -> TargetReport:
         bound, deciding = self.bound, self.deciding
         limits = (("at least", bound.min_share), ("at most", bound.max_share))
@@ -98,18 +115,12 @@ class JudgedTarget(NamedTuple):
             "" if deciding is self.open else " in narrowed lists" if deciding is self.narrowed else " among newcomers"
         )
         has = "" if deciding.share is None else f" has {percent(deciding.share)} of exposure{among}, and"
-        circumstances = (
-            self.arm and f"in arm {self.arm}",
-            bound.placement and f"in placement {bound.placement}",
-            not self.in_force and f"until {moment(self.end):%Y-%m-%d %H:%M} UTC",
-        )
-        where = "".join(f"{words}, " for words in circumstances if words)
-        subject = f"{where[:1].upper()}{where[1:]}{bound.attribute} {bound.group}"
+        subject = self.sentence(f"{bound.attribute} {bound.group}")
         return TargetReport(
             **{name: getattr(bound, name) for name in ("attribute", "group", "placement", "min_share", "max_share")},
             **deciding._asdict(),
-            arm=self.arm,
-            start=moment(self.start),
+            arm=self.term.arm,
+            start=moment(self.term.start),
             end=moment(self.end),
             in_force=self.in_force,
             open=Stratum(**self.open._asdict()),
@@ -117,6 +128,19 @@ class JudgedTarget(NamedTuple):
             newcomers=Stratum(**self.newcomers._asdict()),
             summary=f"{subject}{has} should have {wanted}: {_WORDS[deciding.status]}.",
         )
+
+
+class TargetSums(NamedTuple):
+    """`by_row` is (targets, strata, sums), and `bounds` are those that held last."""
+
+    by_row: Floats
+    bounds: dict[int, Bound]
+
+    def after(self, earlier: "TargetSums") -> "TargetSums":
+        """With the sums of earlier lists added, which may have known fewer targets."""
+        by_row = self.by_row.copy()
+        by_row[: len(earlier.by_row)] += earlier.by_row
+        return TargetSums(by_row, self.bounds)
 
 
 class _Resolved:
@@ -188,7 +212,7 @@ class _Resolved:
 class Targets:
     def __init__(self, view: View) -> None:
         self._view = view
-        self._terms: dict[tuple[int, str], dict[_Scope, Term]] = {}
+        self._terms: dict[tuple[int, str], dict[Scope, Term]] = {}
         self._ends: dict[Term, float] = {}
         self._read_terms()
         self._rows: dict[tuple[Term, str], int] = {}
@@ -202,14 +226,16 @@ class Targets:
         for revision, end in zip(view.revisions, ends, strict=True):
             start, before, running = max(revision.changed_at or 0, view.window.start), running, {}
             policy = view.context.policy(revision.revision, None)
-            of_main = set(_rules_by_group(policy).values())
+            of_main = {rules for rules, _ in _rules_by_group(policy).values()}
             for arm in ["", *(each.name for each in policy.arms)]:
                 if view.filters.arm not in (None, arm):
                     continue
                 terms = self._terms[revision.revision, arm] = {}
-                for scope, rules in _rules_by_group(policy.for_arm(arm)).items():
+                for scope, (rules, demand) in _rules_by_group(policy.for_arm(arm)).items():
                     key = rules, None if rules in of_main and view.filters.arm is None else arm or None
-                    terms[scope] = running[key] = before.get(key) or Term(*key, start)
+                    terms[scope] = running[key] = before.get(key) or Term(
+                        rules, demand, scope[1] is None, key[1], start
+                    )
                     self._ends[terms[scope]] = end
 
     def _resolve(self, revision: int, arm: str, state: State) -> _Resolved | None:
@@ -228,7 +254,7 @@ class Targets:
         return self._resolved[key]
 
     def _place(
-        self, terms: dict[_Scope, Term], state: State, attribute: str, label: str, placement: str | None
+        self, terms: dict[Scope, Term], state: State, attribute: str, label: str, placement: str | None
     ) -> tuple[int, int]:
         group = state.groupings[attribute].find(label) if attribute in state.groupings else None
         term = terms.get((fold(attribute), fold(label), placement)) or terms[fold(attribute), None, placement]
@@ -243,11 +269,11 @@ class Targets:
             for revision, arm in self._terms
             if (revision, arm) not in served or revision == view.revisions[-1].revision
         ]
-        judged = self.on(view.parts, [each for each in waiting if each])
-        return sorted(judged, key=lambda target: (WORST_FIRST.index(target.status), not target.in_force))
+        judged = self.on(self.sums(view.parts, [each for each in waiting if each]))
+        return sorted(judged, key=attrgetter("badness"))
 
-    def on(self, parts: Collection[Part], waiting: Collection[_Resolved] = ()) -> Iterator[JudgedTarget]:
-        """The targets that these lists were served under, and those that are `waiting` for lists."""
+    def sums(self, parts: Collection[Part], waiting: Collection[_Resolved] = ()) -> TargetSums:
+        """Of the targets that these lists were served under, and those that are `waiting` for lists."""
         parts = [part for part in parts if part.judged]
         served = [(self._resolve(part.segment.revision, part.segment.arm, part.state), part) for part in parts]
         sums, latest = np.zeros((len(self._rows), 2 * _OF_NEWCOMERS, _SUMS)), dict[int, Bound]()
@@ -256,11 +282,31 @@ class Targets:
                 resolved.add(part, sums)
         for resolved in dict.fromkeys([*(each for each, _ in served if each), *waiting]):
             latest.update(zip(resolved.rows.tolist(), resolved.bounds, strict=True))
-        terms = [term for term, _ in self._rows]
         asked = self._view.filters.placement
-        for row in sorted(latest):
-            if asked is None or latest[row].placement in (None, asked):
-                yield self._judge(terms[row], latest[row], sums[row].tolist())
+        bounds = {row: latest[row] for row in sorted(latest) if asked is None or latest[row].placement in (None, asked)}
+        return TargetSums(sums, bounds)
+
+    def on(self, sums: TargetSums) -> Iterator[JudgedTarget]:
+        """Those that name their group come first."""
+        terms = [term for term, _ in self._rows]
+        for row in sorted(sums.bounds, key=lambda row: terms[row].every_group):
+            yield self._judge(terms[row], sums.bounds[row], sums.by_row[row].tolist())
+
+    def progress(self, sums: TargetSums) -> Iterator[RuleProgress]:
+        """Of the rules for every group. As in a verdict, known visitors' open lists decide, or else all the others."""
+        terms, rows = [term for term, _ in self._rows], defaultdict[Term, list[int]](list)
+        for row in sums.bounds:
+            if terms[row].every_group:
+                rows[terms[row]].append(row)
+        for term, own in rows.items():
+            strata, bound = sums.by_row[own], sums.bounds[own[0]]
+            opened = strata[:, :_NARROWED].sum(axis=1)
+            _, exposure, given, least, most = np.where(opened[:, [1]] > 0, opened, strata.sum(axis=1)).T
+            share, low, high = ratio(given, exposure), ratio(least, exposure), ratio(most, exposure)
+            met = is_met(share, low, 1.0 if bound.max_share is None else high)
+            if groups := int(np.count_nonzero(exposure)):
+                rule = {"attribute": bound.attribute, "group": None, "arm": term.arm, "placement": bound.placement}
+                yield RuleProgress.model_validate(rule | {"groups": groups, "within_limits": np.count_nonzero(met)})
 
     def _judge(self, term: Term, bound: Bound, sums: list[list[float]]) -> JudgedTarget:
         end, window = self._ends[term], self._view.window
@@ -268,14 +314,14 @@ class Targets:
         known, new = (_strata(bound, awaited, *sums[first : first + _OF_NEWCOMERS]) for first in (0, _OF_NEWCOMERS))
         served = next((as_served for as_served, verdict in (*known, *new) if verdict.lists), known[0][0])
         verdicts = known[0][1], known[1][1], _deciding(new[0][1], new[1][1])
-        return JudgedTarget(served, term.arm, term.start, end, end == window.end, *verdicts)
+        return JudgedTarget(served, term, end, end == window.end, *verdicts)
 
 
 def _strata(
     bound: Bound, awaited: bool, opened: list[float], stuck: list[float], narrowed: list[float]
 ) -> list[tuple[Bound, Verdict]]:
     """Open lists, then narrowed ones. Those served while the target was out of reach count only if few others do."""
-    reachable = opened[0] >= _FEWEST_LISTS or not stuck[0]
+    reachable = opened[0] >= FEWEST_FOR_A_VERDICT or not stuck[0]
     if not reachable:
         opened = [a + b for a, b in zip(opened, stuck, strict=True)]
     elif not opened[0] and awaited:
@@ -284,14 +330,15 @@ def _strata(
     return [(main, _verdict(main, opened)), (apart, _verdict(apart, narrowed) if narrowed[0] else _NO_LISTS)]
 
 
-def _rules_by_group(policy: Policy) -> dict[_Scope, str]:
-    """As text. A group that a rule names also has the rules for every group."""
-    named: defaultdict[_Scope, list[Target]] = defaultdict(list)
-    for target in policy.targets:
-        named[fold(target.attribute), target.group and fold(target.group), target.placement].append(target)
-    texts = {scope: "".join(sorted(each.model_dump_json() for each in rules)) for scope, rules in named.items()}
+def _rules_by_group(policy: Policy) -> dict[Scope, tuple[str, str]]:
+    """As text to compare, and in words. A group that a rule names also has the rules for every group."""
+    stated = policy.targets_by_scope()
+    texts = {scope: "".join(sorted(each.model_dump_json() for each in rules)) for scope, rules in stated.items()}
     return {
-        (attribute, group, placement): text + (texts.get((attribute, None, placement), "") if group else "")
+        (attribute, group, placement): (
+            text + (texts.get((attribute, None, placement), "") if group else ""),
+            describe_demands(stated[attribute, group, placement]),
+        )
         for (attribute, group, placement), text in texts.items()
     }
 
@@ -310,11 +357,11 @@ def _verdict(bound: Bound, sums: list[float]) -> Verdict:
 
 
 def _status(bound: Bound, share: float, lists: int) -> Status:
-    if lists >= _FEWEST_LISTS and bound.status(share) == "met":
+    if lists >= FEWEST_FOR_A_VERDICT and bound.status(share) == "met":
         return "met"
     if not bound.reachable:
         return "unreachable"
-    if isnan(share) or lists < _FEWEST_LISTS:
+    if isnan(share) or lists < FEWEST_FOR_A_VERDICT:
         return "insufficient_data"
     limit = min(max(share, bound.min_share or 0.0), 1.0 if bound.max_share is None else bound.max_share)
     shortfall = abs(share - limit)

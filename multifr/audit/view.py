@@ -240,12 +240,10 @@ class View:
 
     def _why_empty(self) -> str:
         if self.active is None:
-            return "No model is active, so no list has been served. Train one with POST /train."
-        narrowed = " and".join(f" with {name} {value!r}" for name, value in self.filters.of_segments.items())
-        return (
-            f"No {self.filters.policy} list was served in this window{narrowed}. "
-            "Request some with GET /recommend/{user_id}, or widen the window."
-        )
+            return "No model is active, so no list has been served. Train one first."
+        narrowed = " with these filters" if self.filters.of_segments else ""
+        kind = "fair" if self.filters.policy == "fair" else "plain"
+        return f"No {kind} list was served in this window{narrowed}. Try a longer window."
 
 
 def _trimmed(absent: Mask) -> Mask:

@@ -15,6 +15,10 @@ def on_measure(measure: str, reported_share: float | None) -> str:
     return f"Exposure counts {counted[measure]}. {percent(reported_share or 0)} of lists were reported."
 
 
+def user_group(label: str) -> str:
+    return label.replace("(pooled)", "the small groups")
+
+
 def percent(share: float) -> str:
     """A share under 1% keeps three digits: among many sellers, all are that small."""
     return f"{share:.1%}" if abs(share) >= 0.01 or share == 0 else f"{Decimal(f'{100 * share:.3g}'):f}%"

@@ -6,10 +6,8 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
-from numpy import format_float_positional
-
 from multifr.data.groups import fold
-from multifr.fairness.policy import Arm, Policy, Promotion, Target
+from multifr.fairness.policy import Arm, Policy, Promotion, Target, exact_percent
 
 _REFERENCES = {"fitness": "predicted relevance", "reward": "the weights", "compensation": "the catalogue"}
 # A setting's name in a sentence, and what the main policy does without it.
@@ -72,8 +70,9 @@ def describe_target(target: Target) -> str:
     return f"{_subject(target)}: {_demand(target)}"
 
 
-def _percent(share: float) -> str:
-    return f"{format_float_positional(100 * share, precision=6, fractional=False, trim='-')}%"
+def describe_demands(targets: Iterable[Target]) -> str:
+    """Such as "at least 25% of its share of the catalogue"."""
+    return " and ".join(sorted(map(_demand, targets)))
 
 
 def _changed(subject: str, old: str | None, new: str | None) -> str:
@@ -87,7 +86,7 @@ def _subject(target: Target) -> str:
 
 def _demand(target: Target) -> str:
     named = zip(("at least", "at most"), target.limits, strict=True)
-    limits = " and ".join(f"{words} {_percent(limit)}" for words, limit in named if limit is not None)
+    limits = " and ".join(f"{words} {exact_percent(limit)}" for words, limit in named if limit is not None)
     return (
         limits if target.justification == "right" else f"{limits} of its share of {_REFERENCES[target.justification]}"
     )
@@ -103,7 +102,7 @@ def _by_subject(targets: Iterable[Target]) -> dict[str, list[Target]]:
 def _of_rules(before: Policy, after: Policy) -> Iterator[str]:
     were, are = _by_subject(before.targets), _by_subject(after.targets)
     for key, rules in (were | are).items():
-        old, new = (" and ".join(sorted(map(_demand, side.get(key, [])))) for side in (were, are))
+        old, new = (describe_demands(side.get(key, [])) for side in (were, are))
         if old != new:
             # Where only the number differs, "at least 30%, was 18%" says it.
             (old_words, _, number), new_words = old.rpartition(" "), new.rpartition(" ")[0]
@@ -124,7 +123,7 @@ def _value(field: str, value: Any, unset: str) -> str:
     if isinstance(value, bool):
         return ("not allowed", "allowed")[value] if field == "allow_repeats" else ("off", "on")[value]
     if field in ("accuracy_budget", "share"):
-        return _percent(value)
+        return exact_percent(value)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
@@ -158,7 +157,7 @@ def _of_arms(before: Policy, after: Policy) -> Iterator[str]:
     for arm in after.arms:
         old = were.pop(arm.name, None)
         if old is None:
-            yield f"arm {arm.name}: started, with {_percent(arm.share)} of users"
+            yield f"arm {arm.name}: started, with {exact_percent(arm.share)} of users"
         lines = list(_of_settings(old or Arm(name=arm.name, share=arm.share), arm))
         if any(each and (each.targets, each.blocked) != (None, None) for each in (old, arm)):
             lines += _of_rules(before.for_arm(arm.name) if old else after, after.for_arm(arm.name))

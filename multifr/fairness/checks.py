@@ -1,6 +1,6 @@
-"""Refusing a change of policy that names unknown groups or brings in a contradiction."""
+"""Refusing a change of policy that names unknown groups or brings in a contradiction, and warning of idle rules."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from difflib import get_close_matches
 
 import numpy as np
@@ -11,7 +11,7 @@ from multifr.data.catalogue import Catalogue
 from multifr.data.groups import POPULARITY, Grouping, fold
 from multifr.errors import InvalidInput
 from multifr.fairness.merchandising import ItemFacts
-from multifr.fairness.policy import Policy, Target
+from multifr.fairness.policy import Policy, Target, exact_percent
 from multifr.fairness.targets import (
     Bound,
     Version,
@@ -59,7 +59,9 @@ def check_facts(policy: Policy, facts: ItemFacts, before: Policy) -> None:
     known = {*facts.keys, *before.item_ids}
     for number, promotion in enumerate(policy.promotions):
         for item_id in (each for each in promotion.item_ids or () if each not in known):
-            raise InvalidInput(f"promotions[{number}].item_ids: there is no item {item_id!r}. Add it with POST /items.")
+            raise InvalidInput(
+                f"promotions[{number}].item_ids: there is no item {item_id!r}. Check its spelling, or add it first."
+            )
     names = facts.numbers.by_name
     known = {*names, *(fold(value) for value in (before.value, *(arm.value for arm in before.arms)) if value)}
     for field, value in [("value", policy.value), *((f"value of arm '{a.name}'", a.value) for a in policy.arms)]:
@@ -68,18 +70,36 @@ def check_facts(policy: Policy, facts: ItemFacts, before: Policy) -> None:
             raise InvalidInput(f"{field} names the number '{value}', which no item has. {remedy}.")
 
 
+def idle_rules(policy: Policy, unreachable: list[Bound], placements: Collection[str], now: float) -> Iterator[str]:
+    """What is accepted and has no effect today, in words. `placements` are those that lists have named."""
+    names = list(dict.fromkeys(f"{bound.attribute} '{bound.group}'" for bound in unreachable))
+    if names:
+        more = f" and {len(names) - _NAMED_IN_ERRORS:,} more" if len(names) > _NAMED_IN_ERRORS else ""
+        yield f"With today's items, the target cannot be met for {', '.join(names[:_NAMED_IN_ERRORS])}{more}."
+    targets = [*policy.targets, *(target for arm in policy.arms for target in arm.targets or ())]
+    named = [*(rule.placement for rules in (targets, policy.promotions) for rule in rules), *policy.placements]
+    spellings = {fold(name): name for name in placements}
+    for name in dict.fromkeys(name for name in named if name and name not in placements):
+        guess = "".join(f" Did you mean '{spellings[each]}'?" for each in get_close_matches(fold(name), spellings, 1))
+        yield f"No list has been asked for with the placement '{name}', so its rules have no effect yet.{guess}"
+    for promotion in policy.promotions:
+        if promotion.period[1] <= now:
+            yield f"The promotion '{promotion.name}' has no effect, since its end has passed."
+
+
 def _names(policy: Policy) -> Iterator[tuple[str, str, str | None]]:
     """The field, the attribute and the group, if any."""
     if policy.provider:
         yield "provider", policy.provider, None
-    yield from (("blocked", blocked.attribute, blocked.group) for blocked in policy.blocked)
+    yield from ((f"blocked[{number}]", each.attribute, each.group) for number, each in enumerate(policy.blocked))
     yield from (
         (f"promotions[{number}]", each.attribute, each.group)
         for number, each in enumerate(policy.promotions)
         if each.attribute
     )
-    for target in policy.targets:
-        yield from (("targets", target.attribute, group) for group in (target.group, *(target.weights or ())))
+    for number, target in enumerate(policy.targets):
+        groups = target.group, *(target.weights or ())
+        yield from ((f"targets[{number}]", target.attribute, group) for group in groups)
 
 
 def _require(field: str, attribute: str, group: str | None, groupings: Mapping[str, Grouping]) -> None:
@@ -114,7 +134,7 @@ def _refuse_new_conflicts(policy: Policy, kept: Policy, catalogue: Catalogue, mo
         return
     listable, listable_before = (listable_items(each, catalogue, model) for each in (policy, kept))
     if not listable.any() and listable_before.any():
-        raise InvalidInput("blocked covers every available item, so all lists would be empty. Block fewer groups.")
+        raise InvalidInput("The blocked groups hold every available item, so all lists would be empty. Block fewer.")
     blocked = {(fold(entry.attribute), fold(entry.group)) for entry in policy.blocked}
     bounds = resolve_targets(policy, catalogue, model)
     for bound in bounds:
@@ -156,7 +176,9 @@ def _conflict(
 
 def _described(bound: Bound) -> str:
     limits = [("at least", bound.min_share), ("at most", bound.max_share)]
-    words = " and ".join(f"{word} {share:.4g}" for word, share in limits if share is not None)
+    words = " and ".join(
+        f"{word} {exact_percent(float(f'{share:.4g}'))}" for word, share in limits if share is not None
+    )
     where = f" in placement '{bound.placement}'" if bound.placement else ""
     return f"{bound.attribute} '{bound.group}' {words}{where}"
 

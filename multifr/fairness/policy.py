@@ -1,10 +1,12 @@
 """What an operator can ask of serving, without retraining."""
 
+from collections import defaultdict
 from datetime import UTC, datetime
 from functools import cached_property
 from math import inf
 from typing import Annotated, Any, Literal, Self
 
+from numpy import format_float_positional
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, StringConstraints, model_validator
 
 from multifr.data.groups import fold
@@ -27,6 +29,12 @@ Measure = Literal["served", "seen"]
 Weight = Annotated[float, Field(ge=0, le=1e15, strict=True)]
 _ItemId = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
 _Moment = Annotated[datetime, AfterValidator(lambda moment: moment.replace(tzinfo=moment.tzinfo or UTC))]
+# A folded attribute, a folded group or None for all the others, and a placement or None for all.
+Scope = tuple[str, str | None, str | None]
+
+
+def exact_percent(share: float) -> str:
+    return f"{format_float_positional(100 * share, precision=6, fractional=False, trim='-')}%"
 
 
 class _Strict(BaseModel):
@@ -72,9 +80,12 @@ class Target(_Strict):
                 f"justification '{self.justification}' takes min_{unit} and max_{unit}, not min_{other} or max_{other}"
             )
         if low is None and high is None:
-            raise ValueError(f"give min_{unit}, max_{unit} or both")
+            raise ValueError(f"give a floor (`min_{unit}`), a ceiling (`max_{unit}`) or both")
         if low is not None and high is not None and low > high:
-            raise ValueError(f"min_{unit} {low} is above max_{unit} {high}")
+            raise ValueError(
+                f"the floor (`min_{unit}`) of {exact_percent(low)} is above the ceiling (`max_{unit}`) of "
+                f"{exact_percent(high)}"
+            )
         return self
 
     @model_validator(mode="after")
@@ -123,7 +134,7 @@ class Promotion(_Strict):
         if (self.pin is None) == (self.boost is None):
             raise ValueError("give either pin or boost")
         if self.start and self.end and self.start >= self.end:
-            raise ValueError("from must lie before to")
+            raise ValueError("it must start (`from`) before it ends (`to`)")
         return self
 
     @cached_property
@@ -215,7 +226,7 @@ class Policy(_Strict):
         if len({arm.name for arm in self.arms}) < len(self.arms):
             raise ValueError("two arms have the same name")
         if (total := sum(arm.share for arm in self.arms)) > 1 + 1e-9:
-            raise ValueError(f"the arms' shares add up to {total:g}, which is more than 1")
+            raise ValueError(f"the arms' shares add up to {exact_percent(total)}, which is more than all users")
         return self
 
     @model_validator(mode="after")
@@ -228,6 +239,12 @@ class Policy(_Strict):
     def item_ids(self) -> set[str]:
         """Those that its promotions name."""
         return {item_id for promotion in self.promotions for item_id in promotion.item_ids or ()}
+
+    def targets_by_scope(self) -> dict[Scope, list[Target]]:
+        found: defaultdict[Scope, list[Target]] = defaultdict(list)
+        for target in self.targets:
+            found[fold(target.attribute), target.group and fold(target.group), target.placement].append(target)
+        return dict(found)
 
     def measure_of(self, placement: str) -> JsonValue:
         """A `Measure`, or None where the reports decide."""

@@ -1,5 +1,7 @@
 """What a policy would do, judged on the version's held-out sample before it goes live."""
 
+from collections import Counter, defaultdict
+from collections.abc import Container
 from dataclasses import replace
 from itertools import chain
 
@@ -8,13 +10,14 @@ from pydantic import BaseModel, Field
 
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.catalogue import Catalogue
-from multifr.data.groups import Grouping
+from multifr.data.groups import Grouping, fold
 from multifr.errors import Conflict
 from multifr.fairness.budget import is_over_budget
+from multifr.fairness.changes import describe_demands
 from multifr.fairness.lists import ListQuery, RankedList, padded
 from multifr.fairness.merchandising import NO_FACTS, ItemFacts
 from multifr.fairness.model import FairnessModel
-from multifr.fairness.policy import Policy
+from multifr.fairness.policy import Policy, Scope
 from multifr.fairness.sampler import Sampler
 from multifr.fairness.simulation import serve, serve_plain, spread
 from multifr.fairness.targets import Bound, bound_membership, item_groupings
@@ -26,6 +29,10 @@ _LISTS = 2000
 _STRANGERS = 24
 _GROUPS_SHOWN = 50
 _TARGETS_SHOWN = 500
+_WORST_OF_A_RULE = 10
+# A group's price has settled once it has been due so many lists' exposure.
+_LISTS_DUE = 5
+_WORST_FIRST = "missed", "unreachable", "no_lists", "insufficient_data", "met"
 
 
 class GroupShare(BaseModel):
@@ -41,7 +48,22 @@ class ExpectedTarget(BaseModel):
     min_share: float | None
     max_share: float | None
     share: float
-    status: str = Field(description="`met`, `missed` or `unreachable`.")
+    status: str = Field(
+        description="`met`, `missed`, `unreachable`, `insufficient_data` for a share too small to judge from these "
+        "lists, or `no_lists` while no list names its placement."
+    )
+
+
+class ExpectedRule(BaseModel):
+    """A target as the policy states it. One for every group is a single row here."""
+
+    attribute: str
+    group: str | None
+    placement: str | None
+    demand: str = Field(examples=["at least 25% of its share of the catalogue"])
+    status: str = Field(description="That of its worst group.")
+    counts: dict[str, int] = Field(description="Its groups, by status.")
+    worst: list[ExpectedTarget] = Field(description=f"Up to {_WORST_OF_A_RULE} of its groups, the worst first.")
 
 
 class Preview(BaseModel):
@@ -66,7 +88,8 @@ class Preview(BaseModel):
     coverage: float
     top_k_coverage: float
     shares: dict[str, list[GroupShare]] = Field(description=f"Each attribute's {_GROUPS_SHOWN} most exposed groups.")
-    targets: list[ExpectedTarget] = Field(description=f"Up to {_TARGETS_SHOWN}, those not met first.")
+    targets: list[ExpectedTarget] = Field(description=f"Up to {_TARGETS_SHOWN}, the worst first.")
+    rules: list[ExpectedRule] = Field(description="The worst first.")
     targets_not_met: int
 
 
@@ -77,8 +100,12 @@ def preview(
     consumer_groups: Grouping | None,
     live_users: Mask,
     facts: ItemFacts = NO_FACTS,
+    placements: Container[str] = (),
 ) -> Preview:
-    """Serves the sample from a ledger of its own. `live_users` is false for erased users, who are left out."""
+    """Serves the sample from a ledger of its own.
+
+    `live_users` is false for erased users, who are left out. `placements` are those that real lists have named.
+    """
     users, rng = fairness.users, np.random.default_rng(0)
     live = (users < 0) | np.append(live_users, False)[np.clip(users, 0, len(live_users))]
     moments = fairness.held_out.moments.take(np.flatnonzero(live))
@@ -121,7 +148,7 @@ def preview(
         placed = list(chain(*settled(alone, placement)))
         shares[own] = (membership.T @ _exposure_shares(padded(placed, CUTOFF), len(listable)))[own]
         unfit_rate = max(unfit_rate, np.mean([ranked.unfit for ranked in placed]))
-    targets = _judged(sampler.bounds, shares)
+    targets = _judged(sampler.bounds, shares, len(every), placements)
     return Preview(
         users=len(moments),
         lists=passes * len(moments),
@@ -137,6 +164,7 @@ def preview(
         **{f"top_k_{name}": figure for name, figure in spread(plain, listable).items()},
         shares={name: _largest(grouping, exposure, plain_exposure) for name, grouping in groupings.items()},
         targets=targets[:_TARGETS_SHOWN],
+        rules=_rules(policy, targets),
         targets_not_met=sum(target.status != "met" for target in targets),
     )
 
@@ -164,7 +192,15 @@ def _largest(grouping: Grouping, exposure: Floats, plain_exposure: Floats) -> li
     ]
 
 
-def _judged(bounds: list[Bound], shares: Floats) -> list[ExpectedTarget]:
+def _judged(bounds: list[Bound], shares: Floats, lists: int, placements: Container[str]) -> list[ExpectedTarget]:
+    def status(bound: Bound, share: float) -> str:
+        if bound.reachable and bound.placement and bound.placement not in placements:
+            return "no_lists"
+        found = bound.status(share)
+        unsettled = found == "missed" and max(share, bound.min_share or 0) * lists < _LISTS_DUE
+        return "insufficient_data" if unsettled else found
+
+    pairs = sorted(zip(bounds, shares.tolist(), strict=True), key=lambda pair: -pair[0].shortfall(pair[1]))
     targets = [
         ExpectedTarget(
             attribute=bound.attribute,
@@ -173,8 +209,27 @@ def _judged(bounds: list[Bound], shares: Floats) -> list[ExpectedTarget]:
             min_share=bound.min_share,
             max_share=bound.max_share,
             share=share,
-            status=bound.status(share),
+            status=status(bound, share),
         )
-        for bound, share in zip(bounds, shares.tolist(), strict=True)
+        for bound, share in pairs
     ]
-    return sorted(targets, key=lambda target: target.status == "met")
+    return sorted(targets, key=lambda target: _WORST_FIRST.index(target.status))
+
+
+def _rules(policy: Policy, targets: list[ExpectedTarget]) -> list[ExpectedRule]:
+    stated, groups = policy.targets_by_scope(), defaultdict[Scope, list[ExpectedTarget]](list)
+    for target in targets:
+        own = fold(target.attribute), fold(target.group), target.placement
+        groups[own if own in stated else (own[0], None, own[2])].append(target)
+    return [
+        ExpectedRule(
+            attribute=found[0].attribute,
+            group=scope[1] and found[0].group,
+            placement=scope[2],
+            demand=describe_demands(stated[scope]),
+            status=found[0].status,
+            counts=Counter(target.status for target in found),
+            worst=found[:_WORST_OF_A_RULE],
+        )
+        for scope, found in groups.items()
+    ]

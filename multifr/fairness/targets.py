@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from typing import Annotated, Protocol
 
 import numpy as np
@@ -51,11 +52,19 @@ class Bound:
         return self.eased or (self.min_share or 0.0, 1.0 if self.max_share is None else self.max_share)
 
     def status(self, share: float) -> str:
-        """A target is met within 0.01, or a tenth of it if that is less."""
-        low, high = self.min_share or 0.0, 1.0 if self.max_share is None else self.max_share
-        if low - min(0.01, low / 10) <= share <= high + min(0.01, high / 10):
+        if is_met(share, self.min_share or 0.0, 1.0 if self.max_share is None else self.max_share):
             return "met"
         return "missed" if self.reachable else "unreachable"
+
+    def shortfall(self, share: float) -> float:
+        """How far the share lies outside its limits, as a part of the larger figure. Below 0, there is room."""
+        under = 1 - share / self.min_share if self.min_share else -inf
+        return max(under, 1 - self.max_share / share if self.max_share is not None and share else -inf)
+
+
+def is_met(share: Floats | float, low: Floats | float, high: Floats | float) -> Mask | bool:
+    """A target is met within 0.01, or a tenth of it if that is less."""
+    return (share >= low - 0.01) & (share >= 0.9 * low) & (share <= high + 0.01) & (share <= 1.1 * high)
 
 
 def item_groupings(catalogue: Catalogue, model: Version | None) -> dict[str, Grouping]:

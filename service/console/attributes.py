@@ -25,6 +25,7 @@ class Attributes(BaseModel):
     )
     users: list[str] = Field(description="The user attributes, without their groups.", examples=[["region"]])
     numbers: list[str] = Field(description="The names of the items' numbers.", examples=[["price"]])
+    placements: list[str] = Field(description="Those that lists have named.", examples=[["home"]])
 
 
 @router.get("/attributes", openapi_extra=needs("audit"))
@@ -44,4 +45,5 @@ def list_attributes(
         },
         users=list(of_users.values()),
         numbers=list(inventory.numbers.by_name),
+        placements=sorted(runtime.store.traffic.fetch(runtime.list_log.placements.named)),
     )

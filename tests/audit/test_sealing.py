@@ -95,6 +95,16 @@ def test_any_change_to_either_form_shows(embedded_desk):
             verified(changed)
 
 
+def test_the_page_of_700_sellers_is_short_and_has_the_worst_served(embedded_desk):
+    desk = embedded_desk.stock(100, 700, item_groups=lambda item: {"seller": f"shop {item:03}"})
+    desk.set_policy(targets=[{"attribute": "seller", "min_share": 0.0005}])
+    for user in range(100):
+        desk.serve(user, [item for item in range(7 * user, 7 * user + 7) if item != 654])
+    document, page = both_forms(desk.store, desk.ask(seal, Filters(**{"from": MIDNIGHT, "to": desk.clock()})))
+    assert len(json.loads(document)["targets"]) == 700
+    assert page.count(b"<tr>") < 60 and page.count(b">shop 654</td>") == 2
+
+
 def test_a_report_of_a_few_users_has_no_figures(embedded_desk):
     desk = embedded_desk.stock(3, 4, lambda user: {"faith": "secret"})
     desk.click(0, 1, request_id=desk.serve(0, [0, 1]))

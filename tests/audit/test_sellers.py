@@ -8,7 +8,8 @@ from typer.testing import CliRunner
 
 from multifr.audit.arms import compare_placements
 from multifr.audit.groups import group_page, group_report
-from multifr.audit.queries import Filters, GroupsQuery, Paged
+from multifr.audit.queries import Filters, GroupsQuery, Paged, SeriesQuery
+from multifr.audit.series import series
 from multifr.audit.words import percent
 from multifr.cli.app import app
 from tests import shop
@@ -38,6 +39,45 @@ def test_sellers_can_be_searched_sorted_and_paged_and_the_worst_served_lead(embe
     assert names(page(desk, status="missed")) == ["Shop 002"] and names(page(desk, search="none")) == []
     with pytest.raises(ValueError, match="exposure_share"):
         GroupsQuery(sort="size")
+
+
+def test_sellers_are_ranked_by_the_targets_in_force_and_a_sold_out_one_is_found(embedded_desk):
+    desk = embedded_desk.stock(1, 4, item_groups=lambda item: {"seller": "abcd"[item]})
+    desk.set_available([3], False)
+    for group, items in (("a", [1, 0]), ("c", [2, 0])):
+        desk.set_policy(targets=[{"attribute": "seller", "group": group, "min_share": 0.4}])
+        for _ in range(60):
+            desk.serve(0, items)
+    rows = [(row["group"], row["status"], row["exposure_per_due"]) for row in page(desk)["groups"]]
+    dues = map(pytest.approx, (3 * 0.5 / 1.8, 3 * 0.8 / 1.8, 1 / 1.8 / 0.4))
+    assert rows == [*zip("bac", (None, None, "met"), dues, strict=True), ("d", None, None)]
+    assert names(page(desk, search="D")) == ["d"] and names(page(desk, status="met")) == ["c"]
+
+
+def test_a_rule_for_every_seller_is_one_row_beside_the_other_targets(embedded_desk):
+    desk = embedded_desk.stock(1, 40, item_groups=lambda item: {"seller": f"s{item:02}"})
+    named, every = {"attribute": "seller", "group": "s39", "min_share": 0.1}, {"attribute": "seller", "min_share": 0.02}
+    desk.set_policy(targets=[named | {"group": "s01"}])
+    desk.set_policy(targets=[every, named])
+    for first in (0, 10):
+        for number in range(1000):
+            desk.serve(0, [first + number % 10, 39])
+        desk.wait(60)
+    audit = desk.audit()
+    assert [(rule["group"], rule["in_force"], rule["status"]) for rule in audit["rules"]] == [
+        (None, True, "missed"),
+        ("s39", True, "met"),
+        ("s01", False, "insufficient_data"),
+    ]
+    assert audit["findings"][0] == "Every seller should have at least 2%: 19 missed, 20 met. Furthest from it is s20."
+    assert not any("s01" in finding for finding in audit["findings"])
+    query = SeriesQuery(step="1m")
+    points = desk.ask(partial(series, query=query), query)["points"]
+    assert [(each["within_limits"], each["groups"]) for point in points for each in point["rule_progress"]] == [
+        (10, 39),
+        (20, 39),
+    ]
+    assert points[0]["target_shares"][0]["group"] == "s39"
 
 
 def test_a_sellers_items_add_up_to_its_figures(embedded_desk):

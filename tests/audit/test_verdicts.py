@@ -24,7 +24,7 @@ def serve_everybody(desk, users, place=lambda user: user % 3):
 def test_an_empty_store_gives_nulls_and_a_reason(desk):
     audit = desk.audit()
     assert (audit["lists"], audit["producer"]["gini"], audit["consumer"]["overall"]["ndcg"]) == (0, None, None)
-    assert "POST /train" in audit["reason"]
+    assert "Train one" in audit["reason"]
 
 
 def test_without_feedback_there_is_no_verdict_but_utility_is_known(embedded_desk):

@@ -118,12 +118,15 @@ def test_a_target_is_met_within_a_point_or_a_tenth_of_it():
 @pytest.mark.parametrize(
     ("policy", "cause"),
     [
-        ({"targets": [target("a", "b")]}, "give min_share"),
+        ({"targets": [target("a", "b")]}, "give a floor .`min_share`"),
         ({"targets": [target("a", "b", min_share=30)]}, "less than or equal to 1"),
-        ({"targets": [target("a", "b", min_share=0.5, max_share=0.4)]}, "is above"),
+        (
+            {"targets": [target("a", "b", min_share=0.5, max_share=0.4)]},
+            "of 50% is above the ceiling .`max_share`. of 40%",
+        ),
         ({"targets": [target("a", "b", min_ratio=1)]}, "takes min_share"),
         ({"targets": [target("a", justification="reward", min_ratio=1)]}, "needs weights"),
-        ({"arms": [{"name": "a", "share": 0.6}, {"name": "b", "share": 0.6}]}, "add up to 1.2"),
+        ({"arms": [{"name": "a", "share": 0.6}, {"name": "b", "share": 0.6}]}, "add up to 120%"),
         ({"arms": [{"name": "a", "share": 0.1}] * 2}, "same name"),
     ],
 )

@@ -244,7 +244,8 @@ def test_a_period_is_sealed_opened_and_saved(page, busy_shop):
     go_to(page, "Reports")
     page.get_by_label("From, UTC").fill("2020-01-01T00:00")
     page.get_by_label("Until, UTC").fill("2020-02-01T00:00")
-    press(page, "Seal")
+    press(page, "Check this period")
+    press(page, "Seal an empty report")
     expect(page.locator("#sealed li")).to_contain_text("2020-01-01 to 2020-02-01 UTC")
     [entry] = busy_shop.get("/reports")["reports"]
     with page.expect_popup() as popup:

@@ -46,7 +46,7 @@ def test_a_patch_keeps_what_it_does_not_name_and_null_restores_a_default(server)
         ({"acuracy_budget": None}, "acuracy_budget: unknown field"),
         (floor(30), "targets[0].min_share: "),
         (floor(0.3, group="nobody"), "nobody"),
-        ({"arms": [{"name": "a", "share": 0.6}, {"name": "b", "share": 0.6}]}, "more than 1"),
+        ({"arms": [{"name": "a", "share": 0.6}, {"name": "b", "share": 0.6}]}, "more than all users"),
         ([], "body: "),
     ],
 )

@@ -93,7 +93,7 @@ def test_the_history_describes_them_and_a_policy_reads_back(server):
         ({"item_ids": []}, "item_ids"),
         ({"item_ids": ["nothing"]}, "promotions[0].item_ids: there is no item 'nothing'"),
         ({"item_ids": None, "attribute": "aisle", "group": "isle-1"}, "promotions[0] names the group 'isle-1'"),
-        ({"from": "2027-02-01", "to": "2027-01-01"}, "from must lie before to"),
+        ({"from": "2027-02-01", "to": "2027-01-01"}, "promotions[0]: it must start (`from`) before"),
         ({"to": "soon"}, "promotions[0].to"),
         ({"promotions": [PIN, PIN]}, "same name"),
         ({"value": "prize"}, "value names the number 'prize'"),

@@ -57,7 +57,7 @@ def test_a_policy_reads_back_as_it_can_be_put_and_every_change_is_dated(shop_ser
         ({"targets": [INDIE | {"min_share": 40}]}, "targets[0].min_share"),
         ({"target": []}, "target: unknown field"),
         ({"burden_sharing": "height"}, "gender"),
-        ({"blocked": [{"attribute": "brand", "group": "x"}]}, "blocked names the attribute 'brand'"),
+        ({"blocked": [{"attribute": "brand", "group": "x"}]}, "blocked[0] names the attribute 'brand'"),
         ({"arms": [{"name": "b", "share": 0.5, "model_version": "nope"}]}, "model_version"),
     ],
 )

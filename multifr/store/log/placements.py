@@ -50,5 +50,10 @@ class Placements:
         self._noted = dict(connection.execute(select(placements).where(placements.c.used_at > oldest)).all())
         self._in_use = {*self._noted, *(name for name, used_at in self._used_here.copy().items() if used_at > oldest)}
 
+    def named(self, connection: Connection) -> set[str]:
+        """Those in use now, also by processes that this one has not heard from."""
+        noted = connection.scalars(select(placements.c.name).where(placements.c.used_at > self._oldest_kept()))
+        return {*noted, *self._in_use.copy()}
+
     def _oldest_kept(self) -> float:
         return time.time() - self._kept_seconds

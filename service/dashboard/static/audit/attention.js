@@ -42,5 +42,6 @@ export function showAttention({ view, attention }) {
   drawChart("attention-curves", [...curves, assumed], {
     x: { title: "Rank", tickformat: "d", dtick: Math.ceil(all.length / 12) },
     y: { title: "Tiles seen", tickformat: ".0%", range: [0, 1.04] },
+    note: shown.length < rows.length && `These are the ${shown.length} of ${rows.length} placements with most reports.`,
   });
 }

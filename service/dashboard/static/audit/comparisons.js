@@ -1,16 +1,17 @@
 // The arms of an A/B experiment side by side, and the placements.
 
 import { badge, bullets, byId, empty, h, named, render, table } from "../lib/dom.js";
-import { capital, chance, count, day, decimal, exactPercent, money, percent, ratio } from "../lib/format.js";
+import { capital, chance, count, day, decimal, exactPercent, money, percent, ratio, wholePercent } from "../lib/format.js";
 import { field, select } from "../lib/forms.js";
 import { auditQuery, choose, linkTo, placementName } from "../lib/view.js";
 import { intervalColumn } from "./quality.js";
+import { INEQUALITY, QUALITY } from "./words.js";
 
 /** It is read from its start, since daily looks at a window that slides would mislead. */
 export async function loadExperiment(view, optional) {
   const experiments = view.arm ? [] : ((await optional("audit/experiments"))?.experiments ?? []);
   const chosen = experiments.find((each) => String(each.experiment_id) === view.experiment) ?? experiments[0];
-  return { experiments, arms: chosen && (await optional("audit/arms", { ...auditQuery(view), window: null, experiment: chosen.experiment_id })) };
+  return { experiments, arms: chosen && (await optional("audit/arms", { ...auditQuery(view), window: null, from: null, to: null, experiment: chosen.experiment_id })) };
 }
 
 export function showExperiment({ arms, experiments, faults }) {
@@ -28,8 +29,8 @@ const figures = (results) => [
   ["Clicked", (row) => percent(row.click_through_rate)],
   ["Under-shown items’ clicks", (row) => percent(row.under_shown.click_share)],
   ["Catalogue shown", (row) => percent(row.coverage)],
-  ["Gini of exposure", (row) => ratio(row.exposure_gini)],
-  ["Gini if random", (row) => ratio(row.uniform_exposure_gini)],
+  ["Inequality", (row) => ratio(row.exposure_gini)],
+  ["Inequality if random", (row) => ratio(row.uniform_exposure_gini)],
 ];
 
 function placementsCard({ results, withheld, reason }) {
@@ -42,7 +43,7 @@ function placementsCard({ results, withheld, reason }) {
   return [
     h("h2", "Placements"),
     h("p.lead", "They differ in their visitors and their rules, so a gap between two is no experiment.", withheld.length > 0 && h("small", reason)),
-    results.length > 0 && h("div.card", table("Placements", columns, results.toSorted((a, b) => b.exposure_share - a.exposure_share))),
+    results.length > 0 && h("div.card", table("Placements", columns, results.toSorted((a, b) => b.exposure_share - a.exposure_share)), h("p.quiet", `${QUALITY} ${INEQUALITY}`)),
   ];
 }
 
@@ -108,12 +109,13 @@ function revenueCard(rows, running) {
 }
 
 function qualityCard({ gap, gap_interval: range, p_value: p, privacy }, rows) {
-  const untested = privacy ? "An admin key also gets the verdicts." : "There is too little feedback to compare the arms.";
+  const untested = privacy ? "Whether one arm is really ahead is withheld from this key. An admin key gets that verdict." : "The arms have too few users, or too few clicks, to be compared.";
   const ranked = rows.filter((row) => row.ndcg != null).toSorted((a, b) => b.ndcg - a.ndcg);
   const name = ({ arm }) => (arm ? `arm ${arm}` : "the main policy");
+  const part = (difference) => wholePercent(Math.min(1, difference / (ranked[0].ndcg || 1)));
   const verdict = () =>
     range[0] > 0
-      ? `${capital(name(ranked[0]))} leads ${name(ranked.at(-1))} in quality by ${decimal(gap)}. ${chance(p)}`
-      : `No arm is clearly ahead in quality, though a gap of up to ${decimal(range[1])} is possible.`;
-  return h("div.card", h("h3", "How good and how even each arm’s lists are"), h("p.quiet", p == null ? untested : verdict()), table("Lists by arm", [ARM, ...figures(rows)], rows));
+      ? `Lists score ${part(gap)} lower in ${name(ranked.at(-1))} than in ${name(ranked[0])}. ${chance(p)}`
+      : `No arm is clearly ahead in quality, though a gap of up to ${part(range[1])} is possible.`;
+  return h("div.card", h("h3", "How good and how even each arm’s lists are"), h("p", p == null ? untested : verdict()), table("Lists by arm", [ARM, ...figures(rows)], rows), h("p.quiet", `${QUALITY} ${INEQUALITY}`));
 }

@@ -10,12 +10,12 @@ const ROWS_SHOWN = 10;
 const UNLABELLED = "(unknown)";
 
 export const groupLink = (attribute, group) =>
-  group === UNLABELLED ? group : h("a", { href: linkTo({ attribute, group, offset: "" }) }, named(groupName(attribute, group)));
+  group === UNLABELLED ? "No label" : h("a", { href: linkTo({ attribute, group, offset: "" }) }, named(groupName(attribute, group)));
 
 export function showExposure({ view, audit, plain }) {
   const { attributes } = audit.producer;
   const names = Object.keys(attributes).filter((name) => name !== "popularity");
-  const chosen = [view.attribute, audit.targets[0]?.attribute, ...names].find((name) => names.includes(name));
+  const chosen = [view.attribute, ...audit.rules.filter((rule) => rule.in_force).map((rule) => rule.attribute), ...names].find((name) => names.includes(name));
   const tab = (name) => h("a", { href: linkTo({ attribute: name }), "aria-current": name === chosen && "true" }, named(name));
   render(
     byId("exposure"),
@@ -26,23 +26,29 @@ export function showExposure({ view, audit, plain }) {
       "ul.legend",
       h("li", swatch("--series-1"), "Exposure"),
       h("li", h("span.key.catalogue"), "Share of the catalogue"),
-      audit.targets.length > 0 && h("li", h("span.key.target"), "Target"),
+      [chosen, "popularity"].some((name) => markedTargets(audit, name).length) && h("li", h("span.key.target"), "Target"),
     ),
   );
   drawLorenz(audit, plain);
 }
 
+/** Those in force on all lists. A rule for every group is marked only if each group's limits are known here. */
+function markedTargets({ rules }, attribute) {
+  const whole = ({ counts, worst }) => Object.values(counts).reduce((sum, number) => sum + number) === worst.length;
+  return rules.filter((rule) => rule.attribute === attribute && rule.in_force && !rule.arm && !rule.placement && whole(rule)).flatMap((rule) => rule.worst);
+}
+
 function groupTables(attribute, audit, plain) {
   const { groups, total_groups: total } = audit.producer.attributes[attribute];
   const rows = attribute === "popularity" ? groups.toReversed() : groups.toSorted((a, b) => b.exposure_share - a.exposure_share);
-  const targets = audit.targets.filter((target) => target.attribute === attribute);
+  const targets = markedTargets(audit, attribute);
   const marks = (row) => [["catalogue", row.target_share], ...targets.filter((target) => target.group === row.group).flatMap(targetMarks)];
   const full = 1.05 * Math.max(...rows.flatMap((row) => [row.exposure_share, ...marks(row).map(([, share]) => share)]));
   const columns = [
     [["By ", named(attribute)], ({ group }) => groupLink(attribute, group)],
     [h("span.unseen", "Drawn"), (row) => shareBar(row.exposure_share, marks(row), full), "drawn"],
     ["Exposure", (row) => h("strong", percent(row.exposure_share))],
-    plain && ["Top-k", (row) => percent(shareIn(plain, attribute, row.group))],
+    plain && ["Plain", (row) => percent(shareIn(plain, attribute, row.group))],
     ["Catalogue", (row) => percent(row.target_share)],
     ["Merit", (row) => percent(row.merit_share)],
     ["Clicked", (row) => percent(row.click_through_rate)],
@@ -56,7 +62,7 @@ function groupTables(attribute, audit, plain) {
 
 function drawLorenz(audit, plain) {
   const curve = ({ policy, producer: { lorenz, exposure_gini: gini } }) => {
-    const name = `${policy === "fair" ? "Fair" : "Plain top-k"}, Gini ${ratio(gini)}`;
+    const name = `${policy === "fair" ? "Fair" : "Plain top-k"}, inequality ${ratio(gini)}`;
     const hovers = lorenz.items.map((items, index) => `The least shown ${wholePercent(items)} of items: ${percent(lorenz.exposure[index])} of exposure`);
     return line(name, policy === "fair" ? "--series-1" : "--plain", lorenz.items, lorenz.exposure, hovers);
   };

@@ -2,16 +2,17 @@
 
 import { badge, byId, empty, fold, h, named, render, table } from "../lib/dom.js";
 import { count, decimal, interval, percent, sentence } from "../lib/format.js";
+import { groupsWithheld, userGroup } from "./words.js";
 
 const ROWS_SHOWN = 10;
 
 export function showQuality({ audit }) {
   const { attributes, intersections } = audit.consumer;
-  const cards = (all) => h("div.columns", Object.entries(all).sort(([, a], [, b]) => (a.p_value ?? 1) - (b.p_value ?? 1)).map(attributeCard));
+  const cards = (all) => h("div.columns", Object.entries(all).sort(([, a], [, b]) => (a.p_value ?? 1) - (b.p_value ?? 1)).map((each) => attributeCard(each, groupsWithheld(audit))));
   const pairs = Object.keys(intersections);
   render(
     byId("quality"),
-    Object.keys(attributes).length ? cards(attributes) : h("div.card", empty("Users have no groups yet. Add some with POST /users, or with multifr import users.")),
+    Object.keys(attributes).length ? cards(attributes) : h("div.card", empty("Users have no groups yet. Import your customers with a column such as their region.")),
     pairs.length > 0 && fold(["Combinations: ", named(pairs.join(", "))], cards(intersections)),
   );
 }
@@ -31,8 +32,8 @@ export function intervalColumn(rows) {
   return [h("span.unseen", "95% interval"), draw, "drawn"];
 }
 
-function attributeCard([name, found]) {
-  const label = (row) => [named(row.group), row.under_served && h("small.bad-text", "under-served"), row.reason && h("small.quiet", row.reason)];
+function attributeCard([name, found], withheld) {
+  const label = (row) => [named(userGroup(row.group)), row.under_served && h("small.bad-text", "under-served"), row.reason && h("small.quiet", row.reason)];
   const columns = [
     ["Group", label],
     intervalColumn(found.groups),
@@ -40,23 +41,23 @@ function attributeCard([name, found]) {
     ["Users", (row) => count(row.users)],
   ];
   const details = [
-    ["Group", (row) => named(row.group)],
+    ["Group", (row) => named(userGroup(row.group))],
     ["95% interval", (row) => interval(row.ndcg_interval)],
-    ["At equal activity", (row) => decimal(row.adjusted_ndcg)],
+    ["If all shopped equally often", (row) => decimal(row.adjusted_ndcg)],
     ["Lists with feedback", (row) => percent(row.feedback_rate)],
     ["Their quality", (row) => decimal(row.ndcg_with_feedback)],
     ["Relevance kept", (row) => percent(row.utility_kept)],
   ];
-  const verdict = { gap: ["bad", "Clear gap"], no_clear_gap: ["good", "No clear gap"], unknown: ["neutral", "Cannot tell yet"] };
+  const verdict = { gap: ["bad", "Clear gap"], no_clear_gap: ["good", "No clear gap"], unknown: ["neutral", withheld ? "Withheld" : "Cannot tell yet"] };
   const worstFirst = found.groups.toSorted((a, b) => b.compared - a.compared || a.ndcg - b.ndcg);
   return h(
     "div.card",
     h("div.spread", h("h3", "By ", named(name)), badge(...verdict[found.verdict])),
     h("p.quiet", sentence(name, found.summary)),
-    table(`Quality by ${name}`, columns, worstFirst.slice(0, ROWS_SHOWN)),
-    fold(
+    worstFirst.length > 0 && table(`Quality by ${name}`, columns, worstFirst.slice(0, ROWS_SHOWN)),
+    worstFirst.length > 0 && fold(
       found.total_groups > ROWS_SHOWN ? `All figures, for ${count(found.groups.length)} of ${count(found.total_groups)} groups` : "All figures",
-      found.gap != null && h("p.quiet", `The gap is ${decimal(found.gap)} (95% interval ${interval(found.gap_interval)}), and ${decimal(found.adjusted_gap)} at equal activity.`),
+      found.gap != null && h("p.quiet", `The best group’s quality is ${decimal(found.gap)} above the worst’s, and very likely ${interval(found.gap_interval)}.`, found.adjusted_gap != null && ` If all groups shopped equally often, it would be ${decimal(found.adjusted_gap)}.`),
       table(`All figures by ${name}`, details, worstFirst),
     ),
   );

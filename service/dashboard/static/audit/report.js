@@ -2,13 +2,18 @@
 
 import { sellersReport } from "../lib/api.js";
 import { byId, h, named, render, table, tile } from "../lib/dom.js";
-import { count, groupName, moment, money, percent, plural, ratio } from "../lib/format.js";
+import { count, day, groupName, money, percent, plural, ratio } from "../lib/format.js";
 import { itemLink } from "../lookup/item.js";
-import { targetItem } from "./targets.js";
-import { pager } from "../lib/forms.js";
+import { untilNow } from "./scope.js";
+import { FEWEST_LISTS, targetItem } from "./targets.js";
+import { button, pager } from "../lib/forms.js";
 import { auditQuery, labelInPath } from "../lib/view.js";
 
-const PAGE = 100;
+// The most that the service gives. All of them are printed, however few the screen shows.
+const PAGE = 10_000;
+const ROWS_SHOWN = 100;
+
+let unfolded = null;
 
 export const title = ({ attribute, group }) => `Report for ${attribute} ${groupName(attribute, group)}`;
 export const filtered = () => true;
@@ -36,6 +41,7 @@ function covered({ policy, model_versions: versions, policy_revisions: revisions
     some("version", versions),
     view.arm ? `arm ${view.arm} only` : arms.length > 0 && `the main policy with ${some("arm", arms)}`,
     view.placement && `placement ${view.placement} only`,
+    view.newcomer && (view.newcomer === "true" ? "newcomers only" : "known visitors only"),
   ];
   return `${parts.filter(Boolean).join("; ")}.`;
 }
@@ -44,14 +50,14 @@ function covered({ policy, model_versions: versions, policy_revisions: revisions
 function figures(report, view) {
   const group = report.figures;
   return [
-    h("p.lead", `What recommendations did for ${plural(report.total_items, "item")}, ${moment(report.from)} to ${moment(report.to)}.`, report.privacy?.incomplete && h("small", report.privacy.incomplete)),
+    h("p.lead", `What recommendations did for ${plural(report.total_items, "item")}, ${day(report.from)} to ${day(untilNow(report.to))}.`, report.privacy?.incomplete && h("small", report.privacy.incomplete)),
     h(
       "dl.tiles",
       tile("Times listed", count(group.impressions), "How often an item stood in a shopper’s recommendations. Where the shop reports views, only tiles seen count"),
       tile("Clicks", count(group.clicks), `${percent(group.click_through_rate)} of the times listed. A purchase counts as a click`),
       tile("Revenue", money(group.revenue), "From purchases that followed a recommendation, less refunds"),
     ),
-    h("div.stack", items(report, view), report.targets.length > 0 && targets(report), background(report, view)),
+    h("div.stack", targets(report), items(report, view), background(report, view)),
   ];
 }
 
@@ -69,8 +75,10 @@ function background(report, view) {
   );
 }
 
-function targets({ targets, policy, from, figures }) {
-  const differs = targets.some(({ share }) => share != null && percent(share) !== percent(figures.exposure_share));
+function targets({ targets: all, policy, from, figures }) {
+  const targets = all.filter((target) => target.in_force || target.lists >= FEWEST_LISTS);
+  if (!targets.length) return null;
+  const differs = targets.some(({ share, lists }) => lists >= FEWEST_LISTS && percent(share) !== percent(figures.exposure_share));
   return h(
     "div.card",
     h("h2", "Targets"),
@@ -93,5 +101,17 @@ function items({ items, total_items: total }, view) {
     !sellersReport && ["Clicked", (row) => percent(row.click_through_rate)],
     !sellersReport && ["Share of exposure", (row) => percent(row.exposure_share)],
   ].filter(Boolean);
-  return h("div.card.long", h("h2", "Items"), table("Items", columns, items), pager(view, items.length, total, PAGE));
+  const unfold = ({ target }) => {
+    unfolded = title(view);
+    const card = target.closest(".card");
+    card.classList.remove("folded");
+    card.querySelector(".scroller").focus({ preventScroll: true });
+  };
+  return h(
+    items.length > ROWS_SHOWN && unfolded !== title(view) ? "div.card.long.folded" : "div.card.long",
+    h("h2", "Items"),
+    table("Items", columns, items),
+    button(`Show all ${count(items.length)} items`, unfold, { class: "unfold" }),
+    pager(view, items.length, total, PAGE),
+  );
 }

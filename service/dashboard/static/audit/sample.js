@@ -2,6 +2,7 @@
 
 import { byId, fold, h, named, render, table } from "../lib/dom.js";
 import { decimal, groupName, percent, plural } from "../lib/format.js";
+import { userGroup } from "./words.js";
 
 export function showSample({ audit: { sample } }) {
   const parts = [sample.reach.length > 0 && reach(sample.reach), sample.measures && measures(sample.measures)];
@@ -14,7 +15,7 @@ export function showSample({ audit: { sample } }) {
 function reach(rows) {
   const columns = [
     ["Items", (row) => [named(row.producer_attribute), ": ", named(groupName(row.producer_attribute, row.producer_group))]],
-    ["Users", (row) => [named(row.consumer_attribute), ": ", named(row.consumer_group)], "words"],
+    ["Users", (row) => [named(row.consumer_attribute), ": ", named(userGroup(row.consumer_group))], "words"],
     ["Lists that hold one", (row) => percent(row.reach)],
     ["Share of exposure", (row) => percent(row.exposure_share)],
   ];
@@ -34,5 +35,5 @@ function measures(found) {
     ["Expected exposure loss", found.expected_exposure?.loss, "Lower is nearer to what relevance deserves"],
   ];
   const columns = [["Measure", ([name]) => name], ["Value", ([, value]) => decimal(value)], ["Meaning", ([, , meaning]) => meaning, "words"]];
-  return fold(["How first pages treat the ", named(found.protected)], table("Measures", columns, rows));
+  return fold(["Researchers’ measures of how first pages treat the ", named(found.protected)], table("Measures", columns, rows));
 }

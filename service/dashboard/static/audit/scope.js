@@ -1,10 +1,15 @@
 // Which lists a page's figures are from.
 
 import { h } from "../lib/dom.js";
-import { moment, plural } from "../lib/format.js";
+import { count, moment, plural } from "../lib/format.js";
 
-/** Below `admin` the number of users is withheld, and the audit says how it protects them. */
-export function scope({ lists, users, from, to, privacy }, ...more) {
-  const served = `From ${plural(lists, "list")}${users == null ? "" : ` served to ${plural(users, "user")}`}, ${moment(from)} to ${moment(to)}.`;
-  return h("p.lead", served, more, privacy && h("small", privacy.summary));
+/** A window may run on into the future. */
+export const untilNow = (to) => (new Date(to) > new Date() ? new Date() : to);
+
+/** Crawlers would pass for users, so newcomers are told apart. Below `admin` the number of users is withheld. */
+export function scope({ lists, users, from, to, privacy, producer, consumer }) {
+  const [known, newcomers] = [consumer?.known_visitors?.users, producer?.newcomers?.lists];
+  const whom = known != null && newcomers ? `. Of them, ${count(lists - newcomers)} went to ${plural(known, "known visitor")}, and the rest to newcomers, who include crawlers` : "";
+  const served = whom || users == null ? "" : ` served to ${plural(users, "visitor")}`;
+  return h("p.lead", `From ${plural(lists, "list")}${served}, ${moment(from)} to ${moment(untilNow(to))}${whom}.`, privacy && h("small", privacy.summary));
 }

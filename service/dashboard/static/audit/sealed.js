@@ -1,9 +1,11 @@
 // Sealing a period, and opening the reports that have been sealed.
 
-import { download, readText, send } from "../lib/api.js";
+import { download, get, readText, send } from "../lib/api.js";
 import { byId, empty, h, render } from "../lib/dom.js";
+import { plural } from "../lib/format.js";
 import { Action, button, field, form, input } from "../lib/forms.js";
 import { linkTo, refreshPage } from "../lib/view.js";
+import { FEWEST_LISTS } from "./targets.js";
 
 const PAGE = 25;
 
@@ -11,7 +13,8 @@ const minuteOf = (time) => new Date(time).toISOString().slice(0, 16);
 const shown = (time) => minuteOf(time).replace("T", " ").replace(" 00:00", "");
 const monthStart = (months) => minuteOf(Date.UTC(new Date().getUTCFullYear(), new Date().getUTCMonth() + months));
 
-let loaded;
+// `checked` is a period that has been looked at, with its number of lists. Only that can be sealed.
+let loaded, checked;
 const period = { from: monthStart(-1), to: monthStart(0) };
 const [sealing, opening] = [new Action(draw), new Action(draw)];
 
@@ -23,12 +26,36 @@ export function show(data) {
   draw();
 }
 
-function seal() {
-  sealing.run("Sealing…", async () => {
-    const { report_id: id } = await send("POST", "reports", { body: period });
-    refreshPage();
-    return `Sealed as ${id}.`;
+function setTime(name, text) {
+  [period[name], checked] = [text, null];
+  sealing.clear();
+  draw();
+}
+
+function check() {
+  sealing.run("Counting its lists…", async () => {
+    const asked = { ...period };
+    if (asked.from >= asked.to) throw new Error("The period must start before it ends.");
+    const { lists } = await get("audit/groups/popularity", { ...asked, limit: 1 });
+    if (asked.from === period.from && asked.to === period.to) checked = { ...asked, lists };
   });
+}
+
+function confirmation({ from, to, lists }) {
+  const seal = () =>
+    sealing.run("Sealing…", async () => {
+      const { report_id: id } = await send("POST", "reports", { body: { from, to } });
+      checked = null;
+      byId("sealed").querySelector("form button").focus();
+      refreshPage();
+      return `Sealed as ${id}.`;
+    });
+  const isEmpty = lists < FEWEST_LISTS;
+  return h(
+    isEmpty ? "div.next.warning" : "div.next",
+    h("p", h("strong", `${shown(from)} to ${shown(to)} UTC has ${lists ? plural(lists, "fair list") : "no fair list"}. `), isEmpty && "Its report would have no figures. ", "A report cannot be changed or deleted."),
+    h("div.buttons", button(isEmpty ? "Seal an empty report" : "Seal it for good", seal, { class: !isEmpty && "primary" })),
+  );
 }
 
 /** A plain link could not carry the key. The new tab inherits this page's policy, which admits styles only by the CSSOM. */
@@ -58,7 +85,7 @@ function entry({ report_id: id, from, to, sealed_at: sealedAt, digest }) {
 
 function draw() {
   const { reports, next_offset: next, view } = loaded;
-  const time = (label, name) => field(label, input(period[name], (text) => (period[name] = text), { type: "datetime-local", required: true, max: minuteOf(Date.now()) }));
+  const time = (label, name) => field(label, input(period[name], (text) => setTime(name, text), { type: "datetime-local", required: true, max: minuteOf(Date.now()) }));
   const link = (offset, words) => h("a", { href: linkTo({ offset }) }, words);
   render(
     byId("sealed"),
@@ -66,7 +93,14 @@ function draw() {
     h("p.lead", "A sealed report holds a period’s figures, targets, versions and changes of policy. It names no user, never changes, and cannot be deleted."),
     h(
       "div.stack",
-      form("form.card", seal, h("h2", "Seal a period"), h("div.fields", time("From, UTC", "from"), time("Until, UTC", "to"), h("button.primary", "Seal")), sealing.status()),
+      h(
+        "div.card",
+        { "data-needs": "admin" },
+        h("h2", "Seal a period"),
+        form("form.fields", check, time("From, UTC", "from"), time("Until, UTC", "to"), h("button", "Check this period")),
+        h("div", { role: "status" }, checked && confirmation(checked)),
+        sealing.status(),
+      ),
       h(
         "div.card",
         h("h2", "Reports"),

@@ -6,7 +6,7 @@ import { field, form, pager, select } from "../lib/forms.js";
 import { auditQuery, choose, labelInPath, linkTo } from "../lib/view.js";
 import { groupLink } from "./exposure.js";
 import { scope } from "./scope.js";
-import { STATUSES } from "./targets.js";
+import { STATUSES, targetName } from "./targets.js";
 
 const PAGE = 25;
 const SELLER_WORDS = /seller|shop|vendor|provider|merchant|brand/i;
@@ -36,7 +36,7 @@ export function show({ view, attributes, audit }) {
   render(
     byId("sellers"),
     h("h1", "All groups by ", named(attribute)),
-    scope(audit),
+    scope({ ...audit, users: null }),
     h(
       "div.card",
       form(
@@ -49,7 +49,7 @@ export function show({ view, attributes, audit }) {
       ),
       h("div", groups.length ? table(`Groups by ${attribute}`, columns(view, audit), groups) : empty("No group matches.")),
       pager(view, groups.length, audit.total_groups, PAGE),
-      h("p.quiet", "The worst served come first: those that miss a target, then by exposure over what is due. A group is due its floor or, without one, its share of the catalogue."),
+      h("p.quiet", "The worst served come first: those that miss a target, then by exposure over what is due. A group is due its floor, in the lists served since that was set, or else its share of the catalogue. Merit is its share of what shoppers are predicted to want."),
     ),
   );
 }
@@ -61,9 +61,10 @@ function columns(view, { attribute, policy, groups }) {
     const chosen = sort.replace("-", "") === key;
     return h("a.sort", { href: linkTo({ attribute, offset: "", sort: chosen ? reversed : first }) }, words, chosen && (sort === key ? " ↑" : " ↓"));
   };
-  const target = ({ status, targets: [worst] }) => worst && [policy === "fair" && badge(...STATUSES[status]), " ", h("span.quiet.unbroken", limits(worst))];
+  const target = ({ status, targets: [worst] }) =>
+    status && [policy === "fair" && badge(...STATUSES[status]), " ", h("span.quiet.unbroken", limits(worst)), h("span.quiet", targetName(worst).slice(2).map(named))];
   return [
-    [heading("Group", "group", "group"), ({ group }) => groupLink(attribute, group)],
+    [heading("Group", "group", "group"), ({ group, items }) => [groupLink(attribute, group), !items && h("small.quiet", "Nothing on sale")]],
     [heading("Of its due", "worst", "worst"), (row) => h("strong", percent(row.exposure_per_due))],
     [heading("Exposure", "exposure_share"), (row) => percent(row.exposure_share)],
     groups.some((row) => row.status) && ["Target", target, "words"],

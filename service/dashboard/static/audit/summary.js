@@ -1,33 +1,40 @@
 // The first screen: who is under-served, how sure that is, and whether each target holds.
 
-import { badge, byId, h, named, render, shortList, tile } from "../lib/dom.js";
-import { chance, count, decimal, percent, plural, ratio, sentence, wholePercent } from "../lib/format.js";
+import { badge, byId, fold, h, named, render, shortList, tile } from "../lib/dom.js";
+import { chance, count, decimal, moment, percent, plural, ratio, sentence, wholePercent } from "../lib/format.js";
 import { scope } from "./scope.js";
-import { targetItem } from "./targets.js";
-import { linkTo, linkToPage } from "../lib/view.js";
+import { FEWEST_LISTS, ruleItem } from "./targets.js";
+import { groupsWithheld, userGroup } from "./words.js";
+import { button } from "../lib/forms.js";
+import { FILTERS, auditQuery, linkTo, linkToPage } from "../lib/view.js";
 import { isUnderWay } from "../models/page.js";
 
 const SHOWN = 3;
 const VERY_SURE = 0.01;
 
 export function showSummary(data) {
-  const { audit, plain } = data;
+  const { audit, plain, view, experiments } = data;
   if (!audit.lists) return render(byId("summary"), nothingYet(data));
-  const gaps = clearGaps(audit.consumer);
+  const [gaps, closed] = [clearGaps(audit.consumer), view.to !== "" && new Date(auditQuery(view).to) < new Date()];
   render(
     byId("summary"),
-    h("h1", audit.policy === "fair" ? targetsSentence(audit) : "Plain top-k lists, which no target steers.", " ", usersSentence(audit.consumer, gaps)),
+    h("h1", audit.policy === "fair" ? targetsSentence(audit, closed) : "Plain top-k lists, which no target steers.", " ", usersSentence(audit, gaps)),
     scope(audit),
+    experiments[0]?.status === "running" && experimentNote(experiments[0]),
     audit.budgets.filter((each) => each.status === "missed" || each.unfit_rate > 0).map(budgetWarning),
     audit.unusual_traffic.length > 0 && trafficWarning(audit.unusual_traffic),
-    h("div.columns", usersCard(audit.consumer, gaps), targetsCard(audit, plain)),
+    h("div.columns", usersCard(audit, gaps), targetsCard(audit, plain, closed)),
     h("dl.tiles", TILES.map((tile) => figureTile(tile, audit, plain))),
   );
 }
 
+function experimentNote({ started_at: start }) {
+  return h("p.lead", `An A/B experiment has been running since ${moment(start)}. `, button("See its arms", () => byId("arms").scrollIntoView(), { class: "link" }));
+}
+
 function budgetWarning({ status, summary }) {
   const title = status === "missed" ? "Fairness costs more than its budget. " : "Targets bring in items that hardly suit the shopper. ";
-  return h("p.warning", h("strong", title), summary, " ", h("a", { href: linkToPage("policy") }, "Change the policy"), ".");
+  return h("p.warning", h("strong", title), summary, " ", h("a", { href: linkToPage("policy"), "data-needs": "admin" }, "Change the policy."));
 }
 
 function trafficWarning(cases) {
@@ -45,7 +52,7 @@ function nothingYet({ view, audit, jobs, choices: { models } }) {
     return card(
       job?.status === "failed" ? "The first training job failed" : "No model yet",
       job?.status === "failed" && h("p.bad-text", job.error),
-      h("p", h("a", { href: linkToPage("data") }, "Import your orders"), ", then ", toModels("train a model"), ". Or do the same in a terminal:"),
+      h("p", { "data-needs": "admin" }, h("a", { href: linkToPage("data") }, "Import your orders"), ", then ", toModels("train a model"), ". Or do the same in a terminal:"),
       h("pre", "multifr import interactions orders.csv\nmultifr train"),
       h("p.quiet", "To see it with synthetic data first, run ", h("code", "multifr demo"), "."),
     );
@@ -53,20 +60,22 @@ function nothingYet({ view, audit, jobs, choices: { models } }) {
   return card(
     "No lists to audit in this window",
     h("p", audit.reason ?? ""),
-    h("p", "Ask for a list, and it is counted here within seconds:"),
-    h("pre", `multifr recommend USER_ID${view.policy === "fair" ? "" : " --policy top_k"}`),
-    h("p", h("a", { href: linkTo({ window: "90d", policy: "fair", model_version: "", arm: "", placement: "" }) }, "Look at all fair lists of the last 90 days")),
+    h("p", "Lists are counted here within seconds of your site asking for them. ", h("a", { href: linkToPage("lookup"), "data-needs": "admin" }, "See what a customer would get.")),
+    h("p", h("a", { href: linkTo({ ...FILTERS, window: "90d" }) }, "Look at all fair lists of the last 90 days")),
   );
 }
 
-/** The window may also hold targets that have been changed or removed since. */
-function targetsSentence({ targets, target_counts: { met, missed, unreachable, insufficient_data: unjudged } }) {
-  const [total, failing] = [met + missed + unreachable + unjudged, missed + unreachable];
-  const [does, do_, holds, hold] = targets.every((target) => target.in_force) ? ["does", "do", "holds", "hold"] : ["did", "did", "held", "held"];
+/** Of those in force, which for a `closed` window means at its end. */
+function targetsSentence({ rules }, closed) {
+  const statuses = rules.filter((rule) => rule.in_force).map((rule) => rule.status);
+  const [total, met, unjudged] = [statuses, ...["met", "insufficient_data"].map((status) => statuses.filter((each) => each === status))].map(({ length }) => length);
+  const failing = total - met - unjudged;
+  const [does, do_, holds, hold] = closed ? ["did", "did", "held", "held"] : ["does", "do", "holds", "hold"];
   if (!total) return "";
   if (total === 1) return failing ? `The target ${does} not hold.` : met ? `The target ${holds}.` : "The target needs more lists.";
   if (failing) return `${count(failing)} of ${count(total)} targets ${failing === 1 ? does : do_} not hold.`;
-  return unjudged ? `${count(unjudged)} of ${count(total)} targets cannot be judged yet.` : `All ${count(total)} targets ${hold}.`;
+  if (!unjudged) return `${total === 2 ? "Both" : `All ${count(total)}`} targets ${hold}.`;
+  return met ? `${count(met)} of ${count(total)} targets ${met === 1 ? holds : hold}, and none is missed.` : "The targets need more lists.";
 }
 
 /** An intersection is named only where its attributes show nothing alone. */
@@ -78,9 +87,10 @@ function clearGaps({ attributes, intersections }) {
 }
 
 /** There may be none, where the gap is one group's lead. */
-const behind = (found) => found.groups.filter((group) => group.under_served).map((group) => group.group);
+const behind = (found) => found.groups.filter((group) => group.under_served).map((group) => userGroup(group.group));
 
-function usersSentence({ attributes, overall }, gaps) {
+function usersSentence(audit, gaps) {
+  const { attributes, overall } = audit.consumer;
   const groups = gaps.flatMap(([, found]) => behind(found));
   if (groups.length === 1) return ["Users in the group “", named(groups[0]), "” are under-served."];
   if (groups.length) return `${count(groups.length)} groups of users are under-served.`;
@@ -88,6 +98,7 @@ function usersSentence({ attributes, overall }, gaps) {
   const all = Object.values(attributes);
   if (all.some((found) => found.verdict === "no_clear_gap")) return "No group of users is clearly under-served.";
   if (!all.length) return "Users have no groups to compare.";
+  if (groupsWithheld(audit)) return "Figures on groups of users are withheld.";
   return overall.feedback_rate === 0 ? "Groups of users cannot be compared without feedback." : "It is too early to compare groups of users.";
 }
 
@@ -111,50 +122,57 @@ function gapItem([attribute, found]) {
     ),
     h(
       "p",
-      "Lists for “", named(found.worst_group), "” score ", `${shortfall(found)} below those for “`, named(found.best_group), `”. ${chance(found.p_value)}`,
-      explained >= 0.5 && " Activity accounts for most of it.",
+      "Lists for “", named(userGroup(found.worst_group)), "” score ", `${shortfall(found)} below those for “`, named(userGroup(found.best_group)), `”. ${chance(found.p_value)}`,
+      explained >= 0.5 && " Most of it is because some shop more often than others.",
     ),
   );
 }
 
-function otherItem([attribute, found]) {
+function otherItem([attribute, found], withheld) {
   const judged = found.verdict === "no_clear_gap";
   return h(
     "li",
-    h("p.spread", h("strong", named(attribute)), judged ? badge("good", "No clear gap") : badge("neutral", "Cannot tell yet")),
+    h("p.spread", h("strong", named(attribute)), judged ? badge("good", "No clear gap") : badge("neutral", withheld ? "Withheld" : "Cannot tell yet")),
     h("p.quiet", judged ? `The worst group scores ${shortfall(found)} below the best. ${chance(found.p_value)}` : sentence(attribute, found.summary)),
   );
 }
 
-function usersCard({ attributes }, gaps) {
-  const others = Object.entries(attributes).filter(([, found]) => found.verdict !== "gap");
-  const items = [...gaps.map(gapItem), ...others.map(otherItem)];
-  const howTo = [h("p", "Give users groups, such as a region or an age band, and each is checked here."), h("pre", "multifr import users FILE --user-groups region")];
+function usersCard(audit, gaps) {
+  const others = Object.entries(audit.consumer.attributes).filter(([, found]) => found.verdict !== "gap");
+  const items = [...gaps.map(gapItem), ...others.map((each) => otherItem(each, groupsWithheld(audit)))];
+  const howTo = h("p", "Give users groups, such as a region or an age band, and each is checked here. ", h("a", { href: linkToPage("data"), "data-needs": "admin" }, "Import your customers."));
   return h("div.card", h("h2", "Is anybody under-served?"), items.length ? shortList(items) : howTo);
 }
 
-function targetsCard({ targets, target_counts: counts, policy, from }, plain) {
-  const total = Object.values(counts).reduce((sum, number) => sum + number);
+function targetsCard({ rules, policy, from }, plain, closed) {
   const steered = policy === "fair";
-  const none = h("p", "None is set. A target gives a group of items a floor or a ceiling on exposure, with no retraining. ", h("a", { href: linkToPage("policy") }, "Add one"), ".");
+  const items = (some) => some.map((rule) => ruleItem(rule, { plain, steered, since: from, closed }));
+  const [inForce, earlier] = [rules.filter((rule) => rule.in_force), rules.filter((rule) => !rule.in_force && rule.worst[0].lists >= FEWEST_LISTS)];
+  const add = h("a", { href: linkToPage("policy"), "data-needs": "admin" }, "Add one.");
+  const none = h("p", steered ? ["None is set for these lists. A target gives a group of items a floor or a ceiling on exposure, with no retraining. ", add] : "Targets steer fair lists only.");
   return h(
     "div.card",
     h("h2", steered ? "Do the targets hold?" : "What the groups get without steering"),
-    targets.length ? shortList(targets.map((target) => targetItem(target, { plain, steered, since: from }))) : steered ? none : h("p", "Targets steer fair lists only."),
-    total > targets.length &&
-      h("p.quiet", `These are the worst ${count(targets.length)} of `, h("a", { href: linkToPage("sellers", { attribute: targets[0].attribute }) }, plural(total, "target")), "."),
+    h("div", inForce.length ? shortList(items(inForce)) : none),
+    earlier.length > 0 && fold(`${plural(earlier.length, "earlier target")}, since changed or removed`, h("ul.findings", items(earlier))),
   );
 }
 
+/** Crawlers never click, so they would lower it. */
+function quality({ consumer }) {
+  const { feedback_rate: answered, ndcg } = consumer.known_visitors ?? consumer.overall;
+  return decimal(answered ? ndcg : null);
+}
+
 const TILES = [
-  ["Under-shown: clicks", "Share of items that plain lists seldom show", ({ producer }) => percent(producer.under_shown.click_share)],
-  ["Under-shown: sales", "Their share of what lists sold", ({ producer }) => percent(producer.under_shown.revenue_share)],
-  ["Inequality", "Gini of exposure; 0 is equal", ({ producer }) => ratio(producer.exposure_gini)],
-  ["List quality", "NDCG, from feedback", ({ consumer }) => decimal(consumer.overall.feedback_rate ? consumer.overall.ndcg : null)],
+  ["Under-shown: clicks", "Share of clicks that went to items that plain lists seldom show", ({ producer }) => percent(producer.under_shown.click_share)],
+  ["Under-shown: sales", "Those items’ share of what lists sold", ({ producer }) => percent(producer.under_shown.revenue_share)],
+  ["Inequality", "0 if all items are shown equally, 1 if one gets everything", ({ producer }) => ratio(producer.exposure_gini)],
+  ["List quality", "1 if known visitors always click at the top, 0 if they never click", quality],
   ["Relevance kept", "Predicted, against the plain list", ({ consumer }) => percent(consumer.overall.utility_kept)],
   ["Catalogue shown", "Items listed at least once", ({ producer }) => percent(producer.coverage)],
 ];
 
 function figureTile([name, meaning, read], audit, plain) {
-  return tile(name, read(audit), meaning, plain && h("dd.beside", "Plain top-k ", h("strong", read(plain))));
+  return tile(name, read(audit), audit.consumer.known_visitors ? meaning : meaning.replace("known ", ""), plain && h("dd.beside", "Plain top-k ", h("strong", read(plain))));
 }

@@ -72,8 +72,8 @@ function layout(x, y) {
   };
 }
 
-/** With nothing to draw, the figure says `otherwise`. */
-export async function drawChart(id, allSeries, { x = {}, y = {}, otherwise }) {
+/** With nothing to draw, the figure says `otherwise`. A `note` stands below the legend. */
+export async function drawChart(id, allSeries, { x = {}, y = {}, otherwise, note }) {
   const figure = byId(id);
   if (!figure.querySelector(".plot")) {
     figure.append(h("div.plot", { role: "img", "aria-label": figure.querySelector("h3").textContent }), h("div.below"));
@@ -81,7 +81,7 @@ export async function drawChart(id, allSeries, { x = {}, y = {}, otherwise }) {
   const [plot, below] = [".plot", ".below"].map((part) => figure.querySelector(part));
   const entries = allSeries.filter(({ name }) => name).map(({ name, colour }) => h("li", swatch(colour), named(name)));
   plot.hidden = !allSeries.length;
-  render(below, allSeries.length ? h("ul.legend", entries) : empty(otherwise));
+  render(below, allSeries.length ? [h("ul.legend", entries), note && h("p.quiet", note)] : empty(otherwise));
   if (plot.hidden) return;
   try {
     const traces = allSeries.map(({ trace }) => trace);

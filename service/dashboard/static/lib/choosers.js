@@ -1,10 +1,24 @@
 // The choosers that say which lists a page is about.
 
-import { byId, render } from "./dom.js";
+import { byId, h, render } from "./dom.js";
 import { field, select } from "./forms.js";
 import { armName, choose, placementName } from "./view.js";
 
 const WINDOWS = [["15m", "15 minutes"], ["1h", "hour"], ["24h", "24 hours"], ["7d", "7 days"], ["30d", "30 days"], ["90d", "90 days"]];
+const VISITORS = [["", "All"], ["false", "Known visitors"], ["true", "Newcomers and crawlers"]];
+
+const daysAgo = (days) => new Date(Date.now() - 86_400_000 * days - 60_000 * new Date().getTimezoneOffset()).toISOString().slice(0, 10);
+
+function periodChoosers({ window, from, to }) {
+  const setWindow = (value) => choose({ offset: "", ...(value ? { window: value, from: "", to: "" } : { from: daysAgo(6), to: daysAgo(0) }) });
+  // A date is half typed for a while, and so is not valid.
+  const date = (label, name, value, limits) =>
+    field(label, h("input", { type: "date", name, value, required: true, ...limits, onchange: ({ target }) => target.checkValidity() && choose({ [name]: target.value, offset: "" }) }));
+  return [
+    field("Window", select([...WINDOWS.map(([value, words]) => [value, `Last ${words}`]), ["", "From, to"]], from ? "" : window, setWindow, { name: "window" })),
+    from !== "" && [date("From", "from", from, { min: "1970-01-02", max: to }), date("To", "to", to, { min: from, max: "2199-12-31" })],
+  ];
+}
 
 // An audit of one arm or placement names no other, so the names are remembered.
 const [armsSeen, placementsSeen] = [new Set(), new Set()];
@@ -27,8 +41,9 @@ export function showChoosers(view, { models, policy, served } = {}) {
   const arms = [...running.map((arm) => [arm, arm]), ...ended.map((arm) => [arm, policy ? `${arm} (ended)` : arm])];
   render(
     byId("choosers"),
-    chooser("Window", "window", WINDOWS.map(([value, words]) => [value, `Last ${words}`])),
+    periodChoosers(view),
     chooser("Lists", "policy", [["fair", "Fair"], ["top_k", "Plain top-k"]]),
+    chooser("Visitors", "newcomer", VISITORS),
     (versions.length > 0 || view.model_version !== "") && chooser("Version", "model_version", [["", "All versions"], ...versions]),
     (arms.length > 0 || view.arm !== "") && chooser("A/B arm", "arm", [["", "All arms"], [armName(""), armName("")], ...arms]),
     (placementsSeen.size > 0 || view.placement !== "") && chooser("Placement", "placement", [["", "All placements"], ...placements]),

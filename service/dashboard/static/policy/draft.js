@@ -1,37 +1,57 @@
 // The policy that is being edited, and the revision that it started from.
 
-const isRecord = (value) => value?.constructor === Object;
-const inOrder = (_, value) => (isRecord(value) ? Object.fromEntries(Object.entries(value).filter(([, part]) => part != null).sort(([a], [b]) => a.localeCompare(b))) : value);
-const same = (a, b) => JSON.stringify(a ?? null, inOrder) === JSON.stringify(b ?? null, inOrder);
-const copyOf = (policy) => ({ placements: {}, promotions: [], ...structuredClone(policy) });
-const subject = ({ name, attribute, group, placement, justification }) => [name, attribute, group?.toLowerCase(), placement, justification];
+import { merge, same } from "./merge.js";
 
-/** Their policy with my edits made again. Where both changed one setting, target or arm, mine stands. */
-function merge(base, mine, theirs) {
-  if (same(base, mine)) return theirs;
-  if ([base, mine, theirs].every((list) => Array.isArray(list) && list.every(isRecord))) {
-    const has = (list, entry) => list.some((each) => same(each, entry));
-    const added = mine.filter((entry) => !has(base, entry));
-    const untouched = (entry) => (has(base, entry) ? has(mine, entry) : !has(added.map(subject), subject(entry)));
-    return [...theirs.filter(untouched), ...added];
-  }
-  if (![base, mine, theirs].every(isRecord)) return mine;
-  const merged = Object.keys({ ...theirs, ...mine }).map((name) => [name, merge(base[name], mine[name], theirs[name])]);
-  return Object.fromEntries(merged.filter(([, value]) => value !== undefined));
-}
+const copyOf = (policy) => ({ placements: {}, promotions: [], ...structuredClone(policy) });
+
+/** The service trims labels, and writes times in its own way. */
+const asStored = (value) => (typeof value === "string" ? value.trim().replace(/\.000Z$/, "Z") : value);
 
 export class Draft {
   reason = "";
+  // What has been sent, and is not known to have arrived.
+  #sent = [];
 
-  constructor({ revision, policy }, edited = policy) {
-    [this.revision, this.base, this.policy] = [revision, copyOf(policy), copyOf(edited)];
+  constructor({ revision, policy }) {
+    [this.revision, this.base, this.policy] = [revision, copyOf(policy), copyOf(policy)];
+  }
+
+  replace(policy, reason) {
+    [this.policy, this.reason] = [copyOf(policy), reason];
   }
 
   get changed() {
     return !same(this.base, this.policy);
   }
 
+  clashesWith({ policy }) {
+    return merge(this.base, this.policy, copyOf(policy)).clashes;
+  }
+
   moveOnto({ revision, policy }) {
-    [this.revision, this.base, this.policy] = [revision, copyOf(policy), copyOf(merge(this.base, this.policy, copyOf(policy)))];
+    [this.revision, this.base, this.policy] = [revision, copyOf(policy), copyOf(merge(this.base, this.policy, copyOf(policy)).policy)];
+    this.#sent = [];
+  }
+
+  /** A copy, since typing goes on while it travels. */
+  send() {
+    this.#sent.push(structuredClone({ revision: this.revision, policy: this.policy, reason: this.reason }));
+    return this.#sent.at(-1);
+  }
+
+  /** `sent` has become this revision. What was typed since stays, as a change to it. */
+  saved(sent, { revision, policy }) {
+    if (revision <= this.revision) return;
+    if (same(sent.policy, this.policy)) this.policy = copyOf(policy);
+    if (sent.reason === this.reason) this.reason = "";
+    [this.revision, this.base, this.#sent] = [revision, copyOf(policy), []];
+  }
+
+  /** Looks among `revisions` for a save of its own whose reply has not come, and returns it. */
+  recognise(revisions) {
+    const next = revisions.find(({ revision }) => revision === this.revision + 1);
+    const sent = next && this.#sent.findLast(({ policy }) => same(policy, copyOf(next.policy), asStored));
+    if (sent) this.saved(sent, next);
+    return sent && next;
   }
 }

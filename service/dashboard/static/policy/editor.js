@@ -4,17 +4,18 @@ import { catalogueNote } from "../data/catalogue.js";
 import { h, named } from "../lib/dom.js";
 import { groupName } from "../lib/format.js";
 import { button, checkbox, field, input, lines, select } from "../lib/forms.js";
+import { LABELS } from "./names.js";
 
 const REFERENCES = [["right", "all exposure"], ["compensation", "its catalogue share"], ["fitness", "its merit"]];
 const LISTABLE = [[null, "Automatic"], [true, "Only the catalogue"], [false, "Any id"]];
 const MEASURES = [["seen", "Tiles seen"], ["served", "Lists served"]];
 const INHERITED = "As the main policy";
 const RULES = [
-  ["filter", "Only these groups", "category:Kitchen"],
-  ["without", "Never these groups", "brand:Acme"],
-  ["range", "Ranges", "price:10..19"],
-  ["max_per", "At most per group", "seller:2"],
-  ["exclude", "Never these items", "sku-1"],
+  ["filter", "category:Kitchen"],
+  ["without", "brand:Acme"],
+  ["range", "price:10..19"],
+  ["max_per", "seller:2"],
+  ["exclude", "sku-1"],
 ];
 
 let newPlacement = "";
@@ -25,15 +26,15 @@ export function editor(policy, edit, choices) {
   return [
     card("Targets", "A floor or a ceiling on a group’s share of exposure. Targets are paid for out of the budget, and outrank it.", targets(policy, form)),
     card("Promotions", "Pin items at a rank, or multiply their chance. They obey stock and each list’s rules, and targets outrank them.", promotions(policy, form)),
-    card("Budget and rules", "The budget is the share of accuracy that spreading exposure may cost.", h("div.fields", settings(policy, form), choice("Exposure counts", policy, "measure", form, [[null, "Automatic"], ...MEASURES])), providerNote(choices.catalogue), blocked(policy, form)),
+    card("Budget and rules", "The budget is the share of accuracy that spreading exposure may cost.", h("div.fields", settings(policy, form), choice(policy, "measure", form, [[null, "Automatic"], ...MEASURES])), providerNote(choices.catalogue), blocked(policy, form)),
     card(
       "Catalogue",
       "Your catalogue is the items that you have sent or imported as items. Events may name other ids, such as postage.",
-      h("div.stack", h("div.fields", choice("Lists may hold", policy, "catalogue_only", form, LISTABLE)), catalogueNote(choices.catalogue)),
+      h("div.stack", h("div.fields", choice(policy, "catalogue_only", form, LISTABLE)), catalogueNote(choices.catalogue)),
     ),
     card("Placements", "The default options of the lists in one place of your site. What a request gives wins.", placements(policy, form)),
     card("A/B split", "An arm takes a share of the users, and the rest get the main policy above. Changing an arm or its share starts the comparison afresh; the result so far is kept.", arms(policy, form)),
-    h("datalist", { id: "placement-names" }, Object.keys(policy.placements).map((name) => h("option", { value: name }))),
+    h("datalist", { id: "placement-names" }, [...new Set([...choices.placements, ...Object.keys(policy.placements)])].map((name) => h("option", { value: name }))),
     h("datalist", { id: "groups" }, choices.groups.map(([attribute, group]) => h("option", { value: group }, groupName(attribute, group)))),
   ];
 }
@@ -44,10 +45,10 @@ function providerNote({ provider }) {
 }
 
 /** The policy holds shares, and people type percentages. */
-function percentField(label, holder, name, { edit }, attributes = {}) {
+function percentField(holder, name, { edit }, attributes = {}) {
   const shown = holder[name] == null ? "" : Number((100 * holder[name]).toPrecision(12));
   const set = (text) => edit(holder, name, text === "" ? null : Number((text / 100).toPrecision(12)));
-  return field(label, input(shown, set, { type: "number", step: "any", min: 0, inputmode: "decimal", ...attributes }));
+  return field(LABELS[name], input(shown, set, { type: "number", step: "any", min: 0, inputmode: "decimal", ...attributes }));
 }
 
 /** Each entry of `list` is a fieldset. The focus goes to a new one, and to the button below when one goes. */
@@ -100,8 +101,8 @@ function targets(holder, form) {
     return h(
       "div.fields",
       groupFields(target, form, { placeholder: "Every group" }),
-      percentField("At least, %", target, `min_${unit}`, form, { max: most }),
-      percentField("At most, %", target, `max_${unit}`, form, { max: most }),
+      percentField(target, `min_${unit}`, form, { max: most }),
+      percentField(target, `max_${unit}`, form, { max: most }),
       field("Of", select(references, justification, justify)),
       placementField(target, form),
       remove,
@@ -111,11 +112,11 @@ function targets(holder, form) {
 }
 
 /** The policy holds moments in UTC or with an offset, and people type their own time. */
-function timeField(label, holder, name, { edit }) {
+function timeField(holder, name, { edit }) {
   const moment = holder[name] && new Date(holder[name]);
   const shown = moment ? new Date(moment - 60_000 * moment.getTimezoneOffset()).toISOString().slice(0, 16) : "";
   const set = (text) => edit(holder, name, text ? new Date(text).toISOString() : null);
-  return field(label, input(shown, set, { type: "datetime-local", max: "9999-01-01T00:00" }));
+  return field(LABELS[name], input(shown, set, { type: "datetime-local", max: "9999-01-01T00:00" }));
 }
 
 function promotions(policy, form) {
@@ -125,30 +126,31 @@ function promotions(policy, form) {
     const replace = (fields) => Object.entries(fields).forEach(([name, value]) => edit(promotion, name, value));
     const setItems = (chosen) => replace(chosen === "ids" ? { item_ids: [], attribute: null, group: null } : { item_ids: null, attribute: choices.items[0] });
     const setAct = (chosen) => replace(chosen === "pin" ? { pin: 1, boost: null } : { pin: null, boost: 2 });
-    const amount = (label, limits) => field(label, input(promotion[act], (text) => edit(promotion, act, text && Number(text)), { type: "number", required: true, max: 1000, ...limits }));
+    const amount = (limits) => field(LABELS[act], input(promotion[act], (text) => edit(promotion, act, text && Number(text)), { type: "number", required: true, max: 1000, ...limits }));
     return [
       h(
         "div.fields.rules",
         field("Promotion’s name", input(promotion.name, (text) => edit(promotion, "name", text), { required: true, maxlength: 256 })),
         field("Promotes", select([["ids", "These items"], ["group", "A group"]], items, setItems)),
         items === "ids"
-          ? field("Item ids", lines(promotion.item_ids, (ids) => edit(promotion, "item_ids", ids ?? []), { required: true, placeholder: "One on each line" }))
+          ? field(LABELS.item_ids, lines(promotion.item_ids, (ids) => edit(promotion, "item_ids", ids ?? []), { required: true, placeholder: "One on each line" }))
           : groupFields(promotion, form, { required: true }),
       ),
       h(
         "div.fields",
         field("How", select([["pin", "Pin"], ["boost", "Boost"]], act, setAct)),
-        act === "pin" ? amount("At rank", { min: 1 }) : amount("By a factor of", { min: 0.001, step: "any" }),
+        act === "pin" ? amount({ min: 1 }) : amount({ min: 0.001, step: "any" }),
         placementField(promotion, form),
       ),
-      h("div.fields", timeField("From, your time", promotion, "from", form), timeField("Until", promotion, "to", form), remove),
+      h("div.fields", timeField(promotion, "from", form), timeField(promotion, "to", form), remove),
+      new Date(promotion.to) < new Date() && h("p.status.bad-text", "Its end has passed, so it has no effect."),
     ];
   };
   return entries(policy.promotions, (list) => edit(policy, "promotions", list), "promotion", { name: "", item_ids: [], pin: 1 }, draw);
 }
 
 function placementField(rule, { edit }) {
-  return field("In placement", input(rule.placement, (text) => edit(rule, "placement", text || null), { list: "placement-names", maxlength: 64, placeholder: "All lists" }));
+  return field(LABELS.placement, input(rule.placement, (text) => edit(rule, "placement", text || null), { list: "placement-names", maxlength: 64, placeholder: "All lists" }));
 }
 
 function blocked(holder, form) {
@@ -157,9 +159,9 @@ function blocked(holder, form) {
 }
 
 /** A chooser among values of any type. The first is what leaving the field out means. */
-function choice(label, holder, name, { edit }, options) {
+function choice(holder, name, { edit }, options) {
   const choices = options.map(([value, words]) => [JSON.stringify(value), words]);
-  return field(label, select(choices, JSON.stringify(holder[name] ?? null), (text) => edit(holder, name, JSON.parse(text))));
+  return field(LABELS[name], select(choices, JSON.stringify(holder[name] ?? null), (text) => edit(holder, name, JSON.parse(text))));
 }
 
 function settings(holder, form, inArm = false) {
@@ -168,12 +170,12 @@ function settings(holder, form, inArm = false) {
   const values = form.choices.numbers.map((name) => [name, `Chance × ${name}`]);
   const setTemperature = (text) => form.edit(holder, "temperature", text === "" ? null : Number(text));
   return [
-    percentField("Accuracy budget, %", holder, "accuracy_budget", form, { max: 50, placeholder: inArm ? INHERITED : "The version’s own" }),
-    choice("Rank by", holder, "value", form, [...(inArm ? [[null, INHERITED], [false, "Chance"]] : [[null, "Chance"]]), ...values]),
-    choice("Burden sharing", holder, "burden_sharing", form, [...(inArm ? [[null, INHERITED], [false, "Off"]] : [[null, "Off"]]), ...attributes]),
-    choice("Sellers are told apart by", holder, "provider", form, [[null, inArm ? INHERITED : "Automatic"], [false, "Nothing"], ...sellers]),
+    percentField(holder, "accuracy_budget", form, { max: 50, placeholder: inArm ? INHERITED : "The version’s own" }),
+    choice(holder, "value", form, [...(inArm ? [[null, INHERITED], [false, "Chance"]] : [[null, "Chance"]]), ...values]),
+    choice(holder, "burden_sharing", form, [...(inArm ? [[null, INHERITED], [false, "Off"]] : [[null, "Off"]]), ...attributes]),
+    choice(holder, "provider", form, [[null, inArm ? INHERITED : "Automatic"], [false, "Nothing"], ...sellers]),
     field("Temperature", input(holder.temperature, setTemperature, { type: "number", step: "any", min: 0, max: 10, placeholder: inArm ? INHERITED : "Little randomness" })),
-    choice("Repeats", holder, "allow_repeats", form, [[null, inArm ? INHERITED : "Automatic"], [true, "Allowed"], [false, "Not allowed"]]),
+    choice(holder, "allow_repeats", form, [[null, inArm ? INHERITED : "Automatic"], [true, "Allowed"], [false, "Not allowed"]]),
   ];
 }
 
@@ -200,16 +202,16 @@ function placements(policy, form) {
       h("p.spread", h("strong", named(name)), button("Remove", remove, { "aria-label": `Remove placement ${name}` })),
       h(
         "div.fields",
-        field("Length", input(options.k, (text) => edit(options, "k", text ? Number(text) : null), { type: "number", min: 1, placeholder: 20 })),
-        choice("Order", options, "policy", form, [[null, "Fair"], ["top_k", "Plain top-k"]]),
-        choice("Repeats", options, "repeats", form, [[null, "Automatic"], ["never", "Never"], ["only", "Only"]]),
-        choice("Exposure counts", options, "measure", form, [[null, INHERITED], ...MEASURES]),
-        field("Newer than", input(options.newer_than, (text) => edit(options, "newer_than", text || null), { placeholder: "Such as 30d" })),
+        field(LABELS.k, input(options.k, (text) => edit(options, "k", text ? Number(text) : null), { type: "number", min: 1, placeholder: 20 })),
+        choice(options, "policy", form, [[null, "Fair"], ["top_k", "Plain top-k"]]),
+        choice(options, "repeats", form, [[null, "Automatic"], ["never", "Never"], ["only", "Only"]]),
+        choice(options, "measure", form, [[null, INHERITED], ...MEASURES]),
+        field(LABELS.newer_than, input(options.newer_than, (text) => edit(options, "newer_than", text || null), { placeholder: "Such as 30d" })),
       ),
-      h("div.fields.rules", RULES.map(([option, label, example]) => field(label, lines(options[option], (texts) => edit(options, option, texts), { title: `One on each line, such as ${example}`, placeholder: `Such as ${example}` })))),
+      h("div.fields.rules", RULES.map(([option, example]) => field(LABELS[option], lines(options[option], (texts) => edit(options, option, texts), { title: `One on each line, such as ${example}`, placeholder: `Such as ${example}` })))),
     );
   };
-  const adding = h("div.fields", field("New placement’s name", input(newPlacement, (text) => (newPlacement = text), { maxlength: 64 })), button("Add placement", add));
+  const adding = h("div.fields", field("New placement’s name", input(newPlacement, (text) => (newPlacement = text), { maxlength: 64, list: "placement-names" })), button("Add placement", add));
   return h("div.entries", adding, h("div", all.map(draw)));
 }
 
@@ -221,8 +223,8 @@ function arms(policy, form) {
     h(
       "div.fields",
       field("Name", input(arm.name, (text) => edit(arm, "name", text), { required: true, pattern: "[A-Za-z0-9_\\-]{1,64}", title: "Letters, digits, - and _" })),
-      percentField("Users, %", arm, "share", form, { required: true, max: 100 }),
-      choice("Version", arm, "model_version", form, [[null, "The active one"], ...choices.versions.map((version) => [version, version])]),
+      percentField(arm, "share", form, { required: true, max: 100 }),
+      choice(arm, "model_version", form, [[null, "The active one"], ...choices.versions.map((version) => [version, version])]),
       remove,
     ),
     h("div.fields", settings(arm, form, true)),

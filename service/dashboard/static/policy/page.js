@@ -1,19 +1,20 @@
 // Editing the policy: a draft, its preview, and saving it over nobody's change.
 
 import { get, send } from "../lib/api.js";
-import { badge, byId, h, render } from "../lib/dom.js";
-import { plural } from "../lib/format.js";
+import { badge, bullets, byId, h, render } from "../lib/dom.js";
 import { Action, button, field, form, input } from "../lib/forms.js";
 import { refreshPage } from "../lib/view.js";
 import { Draft } from "./draft.js";
 import { editor } from "./editor.js";
 import { DEFAULT, account, history } from "./history.js";
-import { loadPreview, previewOf } from "./preview.js";
+import { inFormsWords } from "./names.js";
+import { idleRules, loadPreview, previewOf } from "./preview.js";
 
 const PAGE = 20;
 
 let loaded, draft, preview;
 let groups = [];
+let warnings = [];
 let newestSearch = 0;
 const action = new Action(draw);
 
@@ -31,12 +32,18 @@ const overtaken = () => draft.revision < inForce().revision;
 
 export function show(data) {
   loaded = data;
-  if (!draft || (!draft.changed && overtaken())) [draft, preview] = [new Draft(inForce()), null];
+  draft ??= new Draft(inForce());
+  const own = draft.recognise(data.newest);
+  if (own) action.run("", () => savedAs(own.revision));
+  if (!draft.changed && overtaken()) {
+    draft.moveOnto(inForce());
+    [preview, warnings] = [null, []];
+  }
   draw();
 }
 
 function edited() {
-  preview = null;
+  [preview, warnings] = [null, []];
   action.clear();
   draw();
 }
@@ -55,46 +62,67 @@ async function suggest(attribute, search) {
   draw();
 }
 
+const refused = (policy) => (error) => {
+  throw error.status === 422 ? new Error(inFormsWords(error.message, policy)) : error;
+};
+
 function showPreview() {
-  action.run("Drawing lists for the held-out users…", async () => {
+  action.run("Trying it on past shoppers…", async () => {
     const asked = structuredClone({ base: draft.base, policy: draft.policy });
-    const found = await loadPreview(asked);
-    if (JSON.stringify(asked.policy) === JSON.stringify(draft.policy)) preview = found;
+    const found = await loadPreview(asked).catch(refused(asked.policy));
+    if (JSON.stringify(asked.policy) === JSON.stringify(draft.policy)) [preview, warnings] = [found, []];
   });
+}
+
+function savedAs(revision) {
+  preview = null;
+  return `Saved as revision ${revision}. ${draft.changed ? "What you have changed since is not saved yet." : "It applies from the next list."}`;
 }
 
 function save() {
   if (!byId("policy").querySelector("form").reportValidity()) return;
   action.run("Saving…", async () => {
     if (!draft.changed) return "There is no change to save.";
-    const request = { body: draft.policy, query: { reason: draft.reason || null }, headers: { "If-Match": `"${draft.revision}"` } };
+    const sent = draft.send();
+    const request = { body: sent.policy, query: { reason: sent.reason || null }, headers: { "If-Match": `"${sent.revision}"` } };
     try {
-      const { revision, changed_at: _, unreachable, ...policy } = await send("PUT", "policy", request);
-      [draft, preview] = [new Draft({ revision, policy }), null];
-      refreshPage();
-      return `Saved as revision ${revision}. ${unreachable.length ? `${plural(unreachable.length, "target")} cannot be met with today’s items.` : "It applies from the next list."}`;
+      const { revision, changed_at: _, unreachable: __, warnings: idle, ...policy } = await send("PUT", "policy", request);
+      draft.saved(sent, { revision, policy });
+      warnings = idle;
     } catch (error) {
-      if (error.status !== 412) throw error;
-      refreshPage();
-      throw new Error("Nothing was saved, since somebody else has changed the policy.");
+      if (error.status < 500 && error.status !== 412) refused(sent.policy)(error);
+      // The save, or an earlier try, may have arrived although its reply did not.
+      const history = await get("policy/history", { limit: 1, before: sent.revision + 2 }).catch(() => null);
+      draft.recognise(history?.revisions ?? []);
+      if (error.status === 412) refreshPage();
+      if (draft.revision === sent.revision) throw new Error(whyNotSaved(error, history));
     }
+    refreshPage();
+    return savedAs(sent.revision + 1);
   });
 }
 
+function whyNotSaved({ status, message }, history) {
+  if (status === 412) return "Nothing was saved, since somebody else has changed the policy.";
+  return `${message} ${history ? "Nothing has been saved." : "It is not known whether your change was saved."} Your draft is kept, and it is safe to save again.`;
+}
+
 function startFrom(policy, reason = "") {
-  draft = Object.assign(new Draft(inForce(), policy), { reason });
+  if (overtaken()) draft.moveOnto(inForce());
+  draft.replace(policy, reason);
   edited();
   byId("reason").focus();
 }
 
 function goBack({ revision, policy }) {
+  if (draft.changed && !confirm("You have changes that are not saved. Discard them, and go back?")) return;
   startFrom(policy, revision ? `Back to revision ${revision}` : "Back to the default");
   showPreview();
 }
 
 function draw() {
   const { attributes, catalogue, versions } = loaded;
-  const choices = { items: Object.keys(attributes.items), users: attributes.users, numbers: attributes.numbers, catalogue, versions, groups, suggest };
+  const choices = { items: Object.keys(attributes.items), users: attributes.users, numbers: attributes.numbers, placements: attributes.placements, catalogue, versions, groups, suggest };
   render(
     byId("policy"),
     h("h1", "Policy"),
@@ -109,9 +137,10 @@ function review() {
     "div.card.review",
     h("div.spread", h("h2", "Preview and save"), draft.changed && badge("neutral", "Not saved yet")),
     h("div", { role: "alert" }, overtaken() && conflict()),
+    h("div", { role: "alert" }, idleRules(warnings)),
     h("div", preview ? previewOf(preview) : h("p.quiet", "The preview says what your changes would cost and achieve, and changes nothing.")),
     field("Why", input(draft.reason, (text) => (draft.reason = text), { id: "reason", maxlength: 1000, placeholder: "Kept in the history" })),
-    h("div.buttons", h("button", "Preview"), button("Save", save, { class: "primary" }), draft.changed && button("Discard", () => startFrom(inForce().policy))),
+    h("div.buttons", h("button", "Preview"), button("Save", save, { class: "primary", "data-needs": "admin" }), draft.changed && button("Discard", () => startFrom(overtaken() ? inForce().policy : draft.base))),
     action.status(),
   );
 }
@@ -123,10 +152,12 @@ function conflict() {
     byId("reason").focus();
     showPreview();
   };
+  const clashes = draft.clashesWith(inForce());
   return h(
     "div.warning",
     h("strong", "The policy has changed since you began."),
     loaded.newest.filter(({ revision }) => revision > draft.revision).map(account),
+    clashes.length > 0 && [h("p", h("strong", "You both changed these, and your choice would stand:")), bullets(clashes)],
     h("div.buttons", button("Add my changes to it", carryOver)),
   );
 }
