@@ -1,7 +1,6 @@
 """Editing the policy, and reading what it did, in real Chromium. One service and one page serve every test."""
 
 import re
-from datetime import date, timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -164,8 +163,10 @@ def test_the_audit_leads_with_what_is_in_force_and_tells_crawlers_apart(desktop,
     page.get_by_label("Visitors").select_option(label="Newcomers and crawlers")
     expect(summary.locator(".lead")).to_contain_text("From 2 lists")
     page.get_by_label("Window").select_option(label="From, to")
-    with page.expect_request(f"**/audit/fairness?*to={date.today() - timedelta(2)}T00*"):
-        page.locator("input[name=to]").fill(str(date.today() - timedelta(3)))
+    page.locator("input[name=from]").fill("2020-01-01")
+    expect(page.locator("input[name=to]")).to_have_attribute("min", "2020-01-01")
+    with page.expect_request(re.compile("audit/fairness.*from=2020-01-01T00.*to=2020-02-01T00")):
+        page.locator("input[name=to]").fill("2020-01-31")
     expect(summary.locator("h1")).to_have_text("No lists to audit in this window")
 
 
