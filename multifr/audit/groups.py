@@ -72,7 +72,7 @@ def _sorted(rows: Ints, columns: dict[str, Floats], severity: Ints, sort: str) -
     name, sign = sort.removeprefix("-"), -1 if sort.startswith("-") else 1
     if name == "worst":
         failing = np.minimum(severity, WORST_FIRST.index("insufficient_data"))
-        keys = [-columns["merit_share"], columns["exposure_per_due"], failing]
+        keys = [-columns["merit_share"], -columns["target_share"].round(12), columns["exposure_per_due"], failing]
     else:
         keys = [np.arange(len(severity)) if name == "group" else columns[name]]
     return rows[np.lexsort([sign * key[rows] for key in keys])]

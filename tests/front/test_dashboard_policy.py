@@ -160,7 +160,7 @@ def test_the_audit_leads_with_what_is_in_force_and_tells_crawlers_apart(desktop,
     expect(page.locator("#trend-shares")).to_contain_text("6 of 8 targets are drawn")
     expect(card).to_contain_text("1 earlier target, since changed or removed")
 
-    page.get_by_label("Visitors").select_option(label="Newcomers and crawlers")
+    page.get_by_label("Visitors").select_option(label="Newcomers")
     expect(summary.locator(".lead")).to_contain_text("From 2 lists")
     page.get_by_label("Window").select_option(label="From, to")
     page.locator("input[name=from]").fill("2020-01-01")

@@ -5,7 +5,7 @@ import { capital, chance, count, day, decimal, exactPercent, money, percent, rat
 import { field, select } from "../lib/forms.js";
 import { auditQuery, choose, linkTo, placementName } from "../lib/view.js";
 import { intervalColumn } from "./quality.js";
-import { INEQUALITY, QUALITY } from "./words.js";
+import { withCrawlers } from "./words.js";
 
 /** It is read from its start, since daily looks at a window that slides would mislead. */
 export async function loadExperiment(view, optional) {
@@ -14,14 +14,22 @@ export async function loadExperiment(view, optional) {
   return { experiments, arms: chosen && (await optional("audit/arms", { ...auditQuery(view), window: null, from: null, to: null, experiment: chosen.experiment_id })) };
 }
 
-export function showExperiment({ arms, experiments, faults }) {
+export function showExperiment({ audit, arms, experiments, faults }) {
   const fault = faults["audit/arms"];
-  render(byId("arms"), arms ? experimentCards(arms, experiments) : fault && [h("h2", "A/B experiment"), h("div.card", empty(fault))]);
+  render(byId("arms"), arms ? experimentCards(arms, experiments, audit) : fault && [h("h2", "A/B experiment"), h("div.card", empty(fault))]);
 }
 
-export function showPlacements({ placements }) {
-  render(byId("placements"), placements && placements.results.length + placements.withheld.length > 1 && placementsCard(placements));
+export function showPlacements({ audit, placements }) {
+  render(byId("placements"), placements && placements.results.length + placements.withheld.length > 1 && placementsCard(placements, audit));
 }
+
+const legend = (audit) =>
+  h(
+    "p.quiet",
+    "Quality is 1 when the top of a list draws the clicks, and 0 when nothing in it does.",
+    withCrawlers(audit),
+    " Inequality is 0 when all items are shown equally, and near 1 when one gets everything.",
+  );
 
 const figures = (results) => [
   intervalColumn(results),
@@ -33,7 +41,7 @@ const figures = (results) => [
   ["Inequality if random", (row) => ratio(row.uniform_exposure_gini)],
 ];
 
-function placementsCard({ results, withheld, reason }) {
+function placementsCard({ results, withheld, reason }, audit) {
   const columns = [
     ["Placement", ({ placement }) => h("a", { href: linkTo({ placement: placementName(placement) }) }, named(placementName(placement)))],
     ...figures(results),
@@ -43,13 +51,13 @@ function placementsCard({ results, withheld, reason }) {
   return [
     h("h2", "Placements"),
     h("p.lead", "They differ in their visitors and their rules, so a gap between two is no experiment.", withheld.length > 0 && h("small", reason)),
-    results.length > 0 && h("div.card", table("Placements", columns, results.toSorted((a, b) => b.exposure_share - a.exposure_share)), h("p.quiet", `${QUALITY} ${INEQUALITY}`)),
+    results.length > 0 && h("div.card", table("Placements", columns, results.toSorted((a, b) => b.exposure_share - a.exposure_share)), legend(audit)),
   ];
 }
 
 const ARM = ["Arm", ({ arm }) => named(arm || "Main policy")];
 
-function experimentCards(reply, experiments) {
+function experimentCards(reply, experiments, audit) {
   const { experiment, results, privacy } = reply;
   const running = experiment.status === "running";
   const rows = experiment.arms.flatMap(({ arm }) => results.filter((row) => row.arm === arm));
@@ -60,7 +68,7 @@ function experimentCards(reply, experiments) {
     h(
       "div.stack",
       designCard(reply, experiments),
-      rows.length ? [rows.some((row) => row.revenue != null) && revenueCard(rows, running), qualityCard(reply, rows)] : h("div.card", empty(waiting)),
+      rows.length ? [rows.some((row) => row.revenue != null) && revenueCard(rows, running), qualityCard(reply, rows, audit)] : h("div.card", empty(waiting)),
     ),
   ];
 }
@@ -108,7 +116,7 @@ function revenueCard(rows, running) {
   return h("div.card", h("h3", "What each arm earns"), table("Revenue", columns, rows), bullets(rows.flatMap((row) => row.revenue_test?.summary ?? [])));
 }
 
-function qualityCard({ gap, gap_interval: range, p_value: p, privacy }, rows) {
+function qualityCard({ gap, gap_interval: range, p_value: p, privacy }, rows, audit) {
   const untested = privacy ? "Whether one arm is really ahead is withheld from this key. An admin key gets that verdict." : "The arms have too few users, or too few clicks, to be compared.";
   const ranked = rows.filter((row) => row.ndcg != null).toSorted((a, b) => b.ndcg - a.ndcg);
   const name = ({ arm }) => (arm ? `arm ${arm}` : "the main policy");
@@ -117,5 +125,5 @@ function qualityCard({ gap, gap_interval: range, p_value: p, privacy }, rows) {
     range[0] > 0
       ? `Lists score ${part(gap)} lower in ${name(ranked.at(-1))} than in ${name(ranked[0])}. ${chance(p)}`
       : `No arm is clearly ahead in quality, though a gap of up to ${part(range[1])} is possible.`;
-  return h("div.card", h("h3", "How good and how even each arm’s lists are"), h("p", p == null ? untested : verdict()), table("Lists by arm", [ARM, ...figures(rows)], rows), h("p.quiet", `${QUALITY} ${INEQUALITY}`));
+  return h("div.card", h("h3", "How good and how even each arm’s lists are"), h("p", p == null ? untested : verdict()), table("Lists by arm", [ARM, ...figures(rows)], rows), legend(audit));
 }

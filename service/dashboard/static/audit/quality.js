@@ -1,7 +1,7 @@
 // Each group of users' list quality with its interval.
 
 import { badge, byId, empty, fold, h, named, render, table } from "../lib/dom.js";
-import { count, decimal, interval, percent, sentence } from "../lib/format.js";
+import { capital, count, decimal, interval, percent, sentence } from "../lib/format.js";
 import { groupsWithheld, userGroup } from "./words.js";
 
 const ROWS_SHOWN = 10;
@@ -32,8 +32,10 @@ export function intervalColumn(rows) {
   return [h("span.unseen", "95% interval"), draw, "drawn"];
 }
 
+const groupCell = ({ group }) => named(userGroup(group) === group ? group : capital(userGroup(group)));
+
 function attributeCard([name, found], withheld) {
-  const label = (row) => [named(userGroup(row.group)), row.under_served && h("small.bad-text", "under-served"), row.reason && h("small.quiet", row.reason)];
+  const label = (row) => [groupCell(row), row.under_served && h("small.bad-text", "under-served"), row.group === "(unknown)" && h("small.quiet", "Also guests and crawlers. Not compared."), row.reason && h("small.quiet", row.reason)];
   const columns = [
     ["Group", label],
     intervalColumn(found.groups),
@@ -41,7 +43,7 @@ function attributeCard([name, found], withheld) {
     ["Users", (row) => count(row.users)],
   ];
   const details = [
-    ["Group", (row) => named(userGroup(row.group))],
+    ["Group", groupCell],
     ["95% interval", (row) => interval(row.ndcg_interval)],
     ["If all shopped equally often", (row) => decimal(row.adjusted_ndcg)],
     ["Lists with feedback", (row) => percent(row.feedback_rate)],

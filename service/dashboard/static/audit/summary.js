@@ -4,7 +4,7 @@ import { badge, byId, fold, h, named, render, shortList, tile } from "../lib/dom
 import { chance, count, decimal, moment, percent, plural, ratio, sentence, wholePercent } from "../lib/format.js";
 import { scope } from "./scope.js";
 import { FEWEST_LISTS, ruleItem } from "./targets.js";
-import { groupsWithheld, userGroup } from "./words.js";
+import { UNFIT_WORTH_A_WARNING, groupsWithheld, userGroup } from "./words.js";
 import { button } from "../lib/forms.js";
 import { FILTERS, auditQuery, linkTo, linkToPage } from "../lib/view.js";
 import { isUnderWay } from "../models/page.js";
@@ -19,17 +19,16 @@ export function showSummary(data) {
   render(
     byId("summary"),
     h("h1", audit.policy === "fair" ? targetsSentence(audit, closed) : "Plain top-k lists, which no target steers.", " ", usersSentence(audit, gaps)),
-    scope(audit),
-    experiments[0]?.status === "running" && experimentNote(experiments[0]),
-    audit.budgets.filter((each) => each.status === "missed" || each.unfit_rate > 0).map(budgetWarning),
+    scope(audit, experiments[0]?.status === "running" && experimentNote(experiments[0])),
+    audit.budgets.filter((each) => each.status === "missed" || each.unfit_rate >= UNFIT_WORTH_A_WARNING).map(budgetWarning),
     audit.unusual_traffic.length > 0 && trafficWarning(audit.unusual_traffic),
-    h("div.columns", usersCard(audit, gaps), targetsCard(audit, plain, closed)),
+    h("div.columns", targetsCard(audit, plain, closed), usersCard(audit, gaps)),
     h("dl.tiles", TILES.map((tile) => figureTile(tile, audit, plain))),
   );
 }
 
 function experimentNote({ started_at: start }) {
-  return h("p.lead", `An A/B experiment has been running since ${moment(start)}. `, button("See its arms", () => byId("arms").scrollIntoView(), { class: "link" }));
+  return [" ", button("An A/B experiment", () => byId("arms").scrollIntoView(), { class: "link" }), ` has been running since ${moment(start)}.`];
 }
 
 function budgetWarning({ status, summary }) {
@@ -165,10 +164,10 @@ function quality({ consumer }) {
 }
 
 const TILES = [
-  ["Under-shown: clicks", "Share of clicks that went to items that plain lists seldom show", ({ producer }) => percent(producer.under_shown.click_share)],
+  ["Under-shown: clicks", "Share of clicks on items that plain lists seldom show", ({ producer }) => percent(producer.under_shown.click_share)],
   ["Under-shown: sales", "Those items’ share of what lists sold", ({ producer }) => percent(producer.under_shown.revenue_share)],
-  ["Inequality", "0 if all items are shown equally, 1 if one gets everything", ({ producer }) => ratio(producer.exposure_gini)],
-  ["List quality", "1 if known visitors always click at the top, 0 if they never click", quality],
+  ["Inequality", "0 if items are shown equally, 1 if one gets all", ({ producer }) => ratio(producer.exposure_gini)],
+  ["List quality", "1 if known visitors always click the top, 0 if never", quality],
   ["Relevance kept", "Predicted, against the plain list", ({ consumer }) => percent(consumer.overall.utility_kept)],
   ["Catalogue shown", "Items listed at least once", ({ producer }) => percent(producer.coverage)],
 ];

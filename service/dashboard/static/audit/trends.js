@@ -42,8 +42,8 @@ export function showTrends({ audit, series, faults }) {
   const [shares, rules] = [drawn(audit, points, "target_shares", true), drawn(audit, points, "rule_progress", false)];
   byId("trend-rules").hidden = !rules.names.length;
   byId("trend-shares").hidden = rules.names.length > 0 && !shares.names.length;
-  draw("trend-shares", shareTrends(shares.names, points, times, trend), { tickformat: PERCENT_TICKS }, "No target steers these lists.", shares.note);
-  draw("trend-rules", ruleTrends(rules.names, trend), { tickformat: ".0%", range: [0, 1.04] }, "", rules.note);
+  draw("trend-shares", shareTrends(shares, points, times, trend), { tickformat: PERCENT_TICKS }, "No target steers these lists.", shares.note);
+  draw("trend-rules", ruleTrends(rules, trend), { tickformat: ".0%", range: [0, 1.04] }, "", rules.note);
   draw("trend-quality", qualityTrends(audit, points, trend), {}, audit.privacy ? "No step has been counted with its feedback yet." : "No step has feedback from enough users.");
   draw("trend-gini", gini, { range: [0, 1] }, "No item has been listed.");
   draw("trend-lists", [bars("", "--series-1", times, lists, lists.map((number) => `${count(number)} lists`))], {});
@@ -56,24 +56,25 @@ function drawn({ rules }, points, field, ofOneGroup) {
   const withPoints = new Set(points.flatMap((point) => point[field].map(nameOf)));
   const all = [...new Set(rules.filter((rule) => (rule.group != null) === ofOneGroup && (rule.in_force || rule.worst[0].lists > 0)).map(nameOf))];
   const names = all.filter((name) => withPoints.has(name)).slice(0, LINES_SHOWN);
-  return { names, note: names.length < all.length && `${count(names.length)} of ${count(all.length)} targets are drawn. The top of this page has the others.` };
+  const label = (name) => (rules.some((rule) => rule.in_force && nameOf(rule) === name) ? name : `${name} (removed)`);
+  return { names, label, note: names.length < all.length && `${count(names.length)} of ${count(all.length)} targets are drawn. The top of this page has the others.` };
 }
 
-function ruleTrends(names, trend) {
+function ruleTrends({ names, label }, trend) {
   const read = (name) => (point) => {
     const found = point.rule_progress.findLast((rule) => nameOf(rule) === name);
     return found && found.within_limits / found.groups;
   };
-  return names.map((name, index) => trend(name, seriesColour(index), read(name), percent));
+  return names.map((name, index) => trend(label(name), seriesColour(index), read(name), percent));
 }
 
 /** Each target is drawn from its own arm's lists, against the limits that it had at the time. */
-function shareTrends(names, points, times, trend) {
+function shareTrends({ names, label }, points, times, trend) {
   return names.flatMap((name, index) => {
     const read = (figure) => (point) => point.target_shares.findLast((target) => nameOf(target) === name)?.[figure] ?? null;
     const limits = ["min_share", "max_share"].map((limit) => points.map(read(limit))).filter((values) => values.some((value) => value != null));
     return [
-      trend(name, seriesColour(index), read("share"), percent),
+      trend(label(name), seriesColour(index), read("share"), percent),
       ...limits.map((values) => line("", seriesColour(index), times, values, [], { dash: "dash", shape: "hv" })),
     ];
   });
@@ -86,7 +87,7 @@ function qualityTrends({ consumer }, points, trend) {
   const [attribute, found] = gaps.sort(([, a], [, b]) => a.p_value - b.p_value)[0] ?? [];
   const ends = points.some((point) => point.group_ndcg[attribute]) ? [found.best_group, found.worst_group] : [];
   return [
-    trend("Everybody", ends.length ? "--plain" : "--series-1", (point) => point.ndcg, decimal),
+    trend(consumer.known_visitors ? "Everybody, with crawlers" : "Everybody", ends.length ? "--plain" : "--series-1", (point) => point.ndcg, decimal),
     ...ends.map((group, index) =>
       trend(`${attribute}: ${userGroup(group)}`, seriesColour(index), (point) => point.group_ndcg[attribute]?.[group], decimal),
     ),

@@ -1,7 +1,9 @@
 // The audit's own terms, as a manager would say them.
 
-export const QUALITY = "Quality is 1 when the top of a list draws the clicks, and 0 when nothing in it does.";
-export const INEQUALITY = "Inequality is 0 when all items are shown equally, and near 1 when one gets everything.";
+export const UNFIT_WORTH_A_WARNING = 0.01;
+
+/** For figures of all visitors, in an audit that has both kinds. */
+export const withCrawlers = ({ consumer }) => consumer.known_visitors != null && " Crawlers never click, so they lower it unless you choose “Known visitors” above.";
 
 export const userGroup = (label) => label.replaceAll("(pooled)", "the small groups").replaceAll("(unknown)", "no label");
 

@@ -4,8 +4,8 @@ import { byId, h, render } from "./dom.js";
 import { field, select } from "./forms.js";
 import { armName, choose, placementName } from "./view.js";
 
-const WINDOWS = [["15m", "15 minutes"], ["1h", "hour"], ["24h", "24 hours"], ["7d", "7 days"], ["30d", "30 days"], ["90d", "90 days"]];
-const VISITORS = [["", "All"], ["false", "Known visitors"], ["true", "Newcomers and crawlers"]];
+const WINDOWS = [["15m", "15 minutes"], ["1h", "1 hour"], ["24h", "24 hours"], ["7d", "7 days"], ["30d", "30 days"], ["90d", "90 days"]];
+const VISITORS = [["", "All"], ["false", "Known visitors"], ["true", "Newcomers"]];
 
 const daysAgo = (days) => new Date(Date.now() - 86_400_000 * days - 60_000 * new Date().getTimezoneOffset()).toISOString().slice(0, 10);
 
@@ -15,7 +15,7 @@ function periodChoosers({ window, from, to }) {
   const date = (label, name, value, limits) =>
     field(label, h("input", { type: "date", name, value, required: true, ...limits, onchange: ({ target }) => target.checkValidity() && choose({ [name]: target.value, offset: "" }) }));
   return [
-    field("Window", select([...WINDOWS.map(([value, words]) => [value, `Last ${words}`]), ["", "From, to"]], from ? "" : window, setWindow, { name: "window" })),
+    field("Window", select([...WINDOWS, ["", "From, to"]], from ? "" : window, setWindow, { name: "window" })),
     from !== "" && [date("From", "from", from, { min: "1970-01-02", max: to }), date("To", "to", to, { min: from, max: "2199-12-31" })],
   ];
 }

@@ -1,6 +1,7 @@
 // What the draft would cost and achieve, beside the policy in force.
 
 import { ruleItem } from "../audit/targets.js";
+import { UNFIT_WORTH_A_WARNING } from "../audit/words.js";
 import { send } from "../lib/api.js";
 import { bullets, h, named, table } from "../lib/dom.js";
 import { count, percent, ratio } from "../lib/format.js";
@@ -22,7 +23,7 @@ export const idleRules = (warnings) => warnings.map((words) => h("p.warning", na
 function costs(lists, { over_budget: over, utility_kept: kept, unfit_rate: unfit }) {
   const words = [
     over && `${lists} would give up ${percent(1 - kept)} of predicted accuracy, which is over the budget.`,
-    unfit > 0 && `${lists} would hold an item that hardly suits the shopper ${percent(unfit)} of the time, to meet a target.`,
+    unfit >= UNFIT_WORTH_A_WARNING && `${lists} would hold an item that hardly suits the shopper ${percent(unfit)} of the time, to meet a target.`,
   ].filter(Boolean);
   return words.length > 0 && h("p.warning", words.join(" "));
 }
