@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests import shop
 from tests.clocks import next_second
-from tests.front.browsing import go_to, opened, press, refresh, visit
+from tests.front.browsing import PHONE, fits_the_screen, go_to, opened, press, refresh, visit
 
 pytestmark = pytest.mark.slow
 
@@ -168,6 +168,8 @@ def test_the_audit_leads_with_what_is_in_force_and_tells_crawlers_apart(desktop,
     with page.expect_request(re.compile("audit/fairness.*from=2020-01-01T00.*to=2020-02-01T00")):
         page.locator("input[name=to]").fill("2020-01-31")
     expect(summary.locator("h1")).to_have_text("No lists to audit in this window")
+    page.set_viewport_size(PHONE["viewport"])
+    assert fits_the_screen(page)
 
 
 def test_a_printout_has_every_item(desktop, shop_server):

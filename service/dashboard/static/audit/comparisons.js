@@ -5,6 +5,7 @@ import { capital, chance, count, day, decimal, exactPercent, money, percent, rat
 import { field, select } from "../lib/forms.js";
 import { auditQuery, choose, linkTo, placementName } from "../lib/view.js";
 import { intervalColumn } from "./quality.js";
+import { protection } from "./scope.js";
 import { withCrawlers } from "./words.js";
 
 /** It is read from its start, since daily looks at a window that slides would mislead. */
@@ -64,7 +65,7 @@ function experimentCards(reply, experiments, audit) {
   const waiting = running ? `Figures follow once its arms have served ${privacy ? "enough " : ""}lists.` : "It has no lists to show.";
   return [
     h("h2", `A/B experiment ${experiment.experiment_id} ${running ? "is running" : "has ended"}`),
-    h("p.lead", story(reply), reply.withheld.length > 0 && h("small", reply.reason), privacy && h("small", privacy.summary)),
+    h("div.lead", story(reply), reply.withheld.length > 0 && h("small", reply.reason), privacy && protection(privacy)),
     h(
       "div.stack",
       designCard(reply, experiments),

@@ -4,7 +4,7 @@ import { sellersReport } from "../lib/api.js";
 import { byId, h, named, render, table, tile } from "../lib/dom.js";
 import { count, day, groupName, money, percent, plural, ratio } from "../lib/format.js";
 import { itemLink } from "../lookup/item.js";
-import { untilNow } from "./scope.js";
+import { isClosed, untilNow } from "./scope.js";
 import { FEWEST_LISTS, targetItem } from "./targets.js";
 import { button, pager } from "../lib/forms.js";
 import { auditQuery, labelInPath } from "../lib/view.js";
@@ -57,7 +57,7 @@ function figures(report, view) {
       tile("Clicks", count(group.clicks), `${percent(group.click_through_rate)} of the times listed. A purchase counts as a click`),
       tile("Revenue", money(group.revenue), "From purchases that followed a recommendation, less refunds"),
     ),
-    h("div.stack", targets(report), items(report, view), background(report, view)),
+    h("div.stack", targets(report, view), items(report, view), background(report, view)),
   ];
 }
 
@@ -69,13 +69,13 @@ function background(report, view) {
     h("p", `These items got ${percent(group.exposure_share)} of all exposure, in which higher places count for more. They are ${percent(group.target_share)} of the catalogue.`),
     group.merit_share > 0 &&
       h("p", `By what shoppers are predicted to want, they would get ${percent(group.merit_share)}. They got ${ratio(group.exposure_per_merit)} times that.`),
-    h("p", `Of the items that were on sale, ${percent(group.coverage)} were listed at least once.`),
+    h("p", group.items ? `Of the items that were on sale, ${percent(group.coverage)} were listed at least once.` : "None of them was on sale."),
     report.privacy && h("p", report.privacy.summary),
     h("p.quiet", `From ${plural(report.lists, "list")} in the whole shop. `, covered(report, view)),
   );
 }
 
-function targets({ targets: all, policy, from, figures }) {
+function targets({ targets: all, policy, from, figures }, view) {
   const targets = all.filter((target) => target.in_force || target.lists >= FEWEST_LISTS);
   if (!targets.length) return null;
   const differs = targets.some(({ share, lists }) => lists >= FEWEST_LISTS && percent(share) !== percent(figures.exposure_share));
@@ -84,7 +84,7 @@ function targets({ targets: all, policy, from, figures }) {
     h("h2", "Targets"),
     differs &&
       h("p.quiet", `These items got ${percent(figures.exposure_share)} of the exposure in all lists. A target is judged only on the lists that it steered, and no one user counts for much in it.`),
-    h("ul.findings", targets.map((target) => targetItem(target, { since: from, steered: policy === "fair" }))),
+    h("ul.findings", targets.map((target) => targetItem(target, { since: from, closed: isClosed(view), steered: policy === "fair" }))),
   );
 }
 

@@ -2,11 +2,11 @@
 
 import { badge, byId, fold, h, named, render, shortList, tile } from "../lib/dom.js";
 import { chance, count, decimal, moment, percent, plural, ratio, sentence, wholePercent } from "../lib/format.js";
-import { scope } from "./scope.js";
+import { button } from "../lib/forms.js";
+import { isClosed, scope } from "./scope.js";
 import { FEWEST_LISTS, ruleItem } from "./targets.js";
 import { UNFIT_WORTH_A_WARNING, groupsWithheld, userGroup } from "./words.js";
-import { button } from "../lib/forms.js";
-import { FILTERS, auditQuery, linkTo, linkToPage } from "../lib/view.js";
+import { FILTERS, linkTo, linkToPage } from "../lib/view.js";
 import { isUnderWay } from "../models/page.js";
 
 const SHOWN = 3;
@@ -15,7 +15,7 @@ const VERY_SURE = 0.01;
 export function showSummary(data) {
   const { audit, plain, view, experiments } = data;
   if (!audit.lists) return render(byId("summary"), nothingYet(data));
-  const [gaps, closed] = [clearGaps(audit.consumer), view.to !== "" && new Date(auditQuery(view).to) < new Date()];
+  const [gaps, closed] = [clearGaps(audit.consumer), isClosed(view)];
   render(
     byId("summary"),
     h("h1", audit.policy === "fair" ? targetsSentence(audit, closed) : "Plain top-k lists, which no target steers.", " ", usersSentence(audit, gaps)),
