@@ -234,7 +234,7 @@ def test_a_preview_below_admin_moves_with_no_erasure_or_label(start_api, trained
         server.post("/policy/preview", policy),
         server.http.post("/policy/preview", json=policy, headers=key),
     )
-    assert before.json() == {name: exact[name] for name in ("changes", "unreachable")}
+    assert before.json() == {name: exact[name] for name in ("changes", "unreachable", "warnings")}
     assert exact["top_k_ndcg"] and exact["changes"] and exact["unreachable"][0]["group"] == "yes"
     server.call("DELETE", "/users/u200")
     server.send(users=[{"user_id": "u30", "groups": {"gender": "X"}}])
