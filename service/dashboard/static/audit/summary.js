@@ -122,7 +122,7 @@ function gapItem([attribute, found]) {
     h(
       "p",
       "Lists for “", named(userGroup(found.worst_group)), "” score ", `${shortfall(found)} below those for “`, named(userGroup(found.best_group)), `”. ${chance(found.p_value)}`,
-      explained >= 0.5 && " Most of it is because some shop more often than others.",
+      explained >= 0.5 && " Most of it goes with how much they shop.",
     ),
   );
 }
@@ -164,7 +164,7 @@ function quality({ consumer }) {
 }
 
 const TILES = [
-  ["Under-shown: clicks", "Share of clicks on items that plain lists seldom show", ({ producer }) => percent(producer.under_shown.click_share)],
+  ["Under-shown: clicks", "Clicks on items that plain lists seldom show", ({ producer }) => percent(producer.under_shown.click_share)],
   ["Under-shown: sales", "Those items’ share of what lists sold", ({ producer }) => percent(producer.under_shown.revenue_share)],
   ["Inequality", "0 if items are shown equally, 1 if one gets all", ({ producer }) => ratio(producer.exposure_gini)],
   ["List quality", "1 if known visitors always click the top, 0 if never", quality],
