@@ -16,11 +16,18 @@ _COUNTED = {
 
 
 def rule_reports(judged: Iterable[JudgedTarget]) -> list[RuleReport]:
-    """`judged` has the worst first, and so has the result, among the rules in force and then among the rest."""
+    """Those in force first, and among them the worst."""
     by_term = defaultdict[Term, list[JudgedTarget]](list)
-    for target in judged:
+    for target in sorted(judged, key=_rank):
         by_term[target.term].append(target)
     return sorted(map(_report, by_term.values()), key=lambda rule: not rule.in_force)
+
+
+def _rank(target: JudgedTarget) -> tuple[int, float, float]:
+    """The worst sorts first. Of two groups that got nothing, that is the one that was due more."""
+    share, _, status = target.deciding
+    shortfall = 0 if share is None else round(target.bound.shortfall(share), 9)
+    return WORST_FIRST.index(status), -shortfall, -round(target.bound.min_share or 0, 12)
 
 
 def _report(groups: list[JudgedTarget]) -> RuleReport:

@@ -65,7 +65,7 @@ def _point(view: View, start: int, step: int, parts: list[Part], of_targets: dic
 
 def _of_targets(targets: Targets, own: TargetSums, so_far: TargetSums) -> dict[str, Any]:
     """One step has too few lists to judge a small seller, so rules for every group count all lists so far."""
-    shown = sorted(islice(targets.on(own), _MOST_TARGETS), key=lambda each: each.term.start)
+    shown = sorted(islice(targets.on(own, named_first=True), _MOST_TARGETS), key=lambda each: each.term.start)
     return {"target_shares": list(map(_share, shown)), "rule_progress": list(targets.progress(so_far))}
 
 

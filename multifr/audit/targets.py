@@ -90,13 +90,6 @@ class JudgedTarget(NamedTuple):
     def status(self) -> Status:
         return self.deciding.status
 
-    @property
-    def badness(self) -> tuple[int, bool, float, float]:
-        """The worst sort first. Of two groups that got nothing, that is the one that was due more."""
-        status, share, bound = self.status, self.deciding.share, self.bound
-        shortfall = 0 if share is None else round(bound.shortfall(share), 9)
-        return WORST_FIRST.index(status), not self.in_force, -shortfall, -round(bound.min_share or 0, 12)
-
     def sentence(self, subject: str) -> str:
         """Led by where and until when the target held."""
         circumstances = (
@@ -270,7 +263,7 @@ class Targets:
             if (revision, arm) not in served or revision == view.revisions[-1].revision
         ]
         judged = self.on(self.sums(view.parts, [each for each in waiting if each]))
-        return sorted(judged, key=attrgetter("badness"))
+        return sorted(judged, key=lambda target: (WORST_FIRST.index(target.status), not target.in_force))
 
     def sums(self, parts: Collection[Part], waiting: Collection[_Resolved] = ()) -> TargetSums:
         """Of the targets that these lists were served under, and those that are `waiting` for lists."""
@@ -286,10 +279,9 @@ class Targets:
         bounds = {row: latest[row] for row in sorted(latest) if asked is None or latest[row].placement in (None, asked)}
         return TargetSums(sums, bounds)
 
-    def on(self, sums: TargetSums) -> Iterator[JudgedTarget]:
-        """Those that name their group come first."""
+    def on(self, sums: TargetSums, named_first: bool = False) -> Iterator[JudgedTarget]:
         terms = [term for term, _ in self._rows]
-        for row in sorted(sums.bounds, key=lambda row: terms[row].every_group):
+        for row in sorted(sums.bounds, key=lambda row: named_first and terms[row].every_group):
             yield self._judge(terms[row], sums.bounds[row], sums.by_row[row].tolist())
 
     def progress(self, sums: TargetSums) -> Iterator[RuleProgress]:

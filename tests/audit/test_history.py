@@ -65,7 +65,7 @@ def test_nothing_that_is_written_later_changes_a_closed_window(desk):
         )
 
     before = replies()
-    assert verdicts(before[0]) == [("indie", "met", 60, True), ("chain", "met", 60, True)]
+    assert verdicts(before[0]) == [("chain", "met", 60, True), ("indie", "met", 60, True)]
     files = Frames(
         items=pd.DataFrame({"item_id": ["i5", "i0", "i90"], "seller": ["chain", "moved", "filed"]}),
         users=pd.DataFrame({"user_id": ["u7", "u99"], "age": ["y", "new"]}),
