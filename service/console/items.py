@@ -1,6 +1,7 @@
 """Looking at one item: why it is or is not being listed, and the items like it."""
 
 import asyncio
+import time
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -11,6 +12,8 @@ from pydantic import Field
 from multifr.audit.words import percent
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import POPULARITY, fold
+from multifr.errors import NotFound
+from multifr.fairness.changes import describe_promotion
 from multifr.fairness.lists import ListQuery
 from multifr.fairness.split import MAIN
 from multifr.fairness.targets import item_groupings
@@ -23,7 +26,7 @@ from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
 from multifr.store.database import in_chunks
 from multifr.store.entities import profiles
-from multifr.store.items.catalogue import is_left_out
+from multifr.store.items.catalogue import obstacles_to
 from multifr.store.rows import Id
 
 Titles = Annotated[
@@ -33,14 +36,19 @@ Titles = Annotated[
 
 _SIMILAR = 10
 _USERS_TRIED, _USERS_PER_TURN = 200, 16
-_FIFTHS = ("least popular", "second", "middle", "fourth", "most popular")
+_FIFTHS = ("least popular", "second least popular", "middle", "second most popular", "most popular")
+_OBSTACLES = {
+    "not_offered": "It is not offered: a draft, hidden, discontinued or missing from your whole catalogue's file.",
+    "sold_out": "It is sold out, or marked unavailable. It comes back with its stock.",
+    "left_out": "Only events name it, and lists hold only your catalogue. To list it, add it as an item.",
+}
 
 router = APIRouter(tags=["console"])
 
 
 class ItemLookup(StoredItem):
     listable: bool = Field(description="Whether the main policy may list it now.")
-    findings: list[str] = Field(examples=[["It is marked unavailable, so no list holds it."]])
+    findings: list[str] = Field(examples=[[_OBSTACLES["sold_out"]]])
     similar: list[str] = Field(description="Ids, the most alike first.", examples=[["51"]])
     titles: Titles
 
@@ -48,11 +56,11 @@ class ItemLookup(StoredItem):
 @router.get("/lookup/item", openapi_extra=needs("admin"))
 async def look_up_item(item_id: Annotated[Id, Query(examples=["50"])], runtime: RuntimeDep) -> ItemLookup:
     """Why an item is or is not being listed, and its similar items. No exposure is logged."""
+    if "deleted" in (obstacles := await runtime.read(obstacles_to, item_id)):
+        raise NotFound(f"The item {item_id!r} has been deleted. Import it again to bring it back.")
     live, stored = runtime.live, await runtime.read(profiles.get_item, item_id)
     await live.catch_up()
-    findings = [] if stored["available"] else ["It is marked unavailable, so no list holds it."]
-    if await runtime.read(is_left_out, item_id):
-        findings.append("Only events name it, and lists hold only your catalogue. To list it, add it as an item.")
+    findings = [_OBSTACLES[obstacle] for obstacle in obstacles]
     listable, similar = False, []
     if (serving := live.serving) is None or (key := live.items.key(item_id)) is None:
         findings.append("No version is active, so nothing is listed yet.")
@@ -60,7 +68,7 @@ async def look_up_item(item_id: Annotated[Id, Query(examples=["50"])], runtime: 
         ranker = serving.arms[MAIN].ranker
         listable = bool(ranker.sampler.listable[key])
         similar = live.items.of(ranker.similar(key, _SIMILAR)[0])
-        findings += _of_policy_and_model(serving, (await runtime.read(live.read_items)).catalogue, key)
+        findings += _of_policy_and_model(serving, (await runtime.read(live.read_items)).catalogue, item_id, key)
         if listable:
             async with runtime.admission.previews.turn():
                 findings += await _tried(ranker, live, key)
@@ -68,7 +76,7 @@ async def look_up_item(item_id: Annotated[Id, Query(examples=["50"])], runtime: 
     return ItemLookup(**stored, listable=listable, findings=findings, similar=similar, titles=titles)
 
 
-def _of_policy_and_model(serving: Serving, catalogue: Catalogue, key: int) -> Iterator[str]:
+def _of_policy_and_model(serving: Serving, catalogue: Catalogue, item_id: str, key: int) -> Iterator[str]:
     groupings = item_groupings(catalogue, serving.model)
     groups = {
         (fold(name), fold(grouping.labels[group]))
@@ -79,6 +87,10 @@ def _of_policy_and_model(serving: Serving, catalogue: Catalogue, key: int) -> It
     yield from (f"The policy {words}" for words in main)
     for name, arm in serving.arms.items():
         yield from (f"Arm {name} {words}" for words in _of_rules(arm, groups) if words not in main)
+    for each in serving.policy.promotions:
+        names_it = item_id in (each.item_ids or ()) or (fold(each.attribute or ""), fold(each.group or "")) in groups
+        if names_it and each.in_force(each.placement or "", time.time()):
+            yield f"It is in the promotion “{each.name}”: {describe_promotion(each)}."
     if key >= serving.model.n_items:
         yield "It is newer than the active version, which has not trained on it."
     elif fifth := groupings[POPULARITY].codes[key]:
@@ -117,10 +129,10 @@ async def _tried(ranker: Ranker, live: Live, key: int) -> list[str]:
             ranks[query.fair] += (np.flatnonzero(ranked.items == key) + 1).tolist()
         await asyncio.sleep(0)
     fair, plain = (
-        f"{len(found)} {kind}" + (f" (at rank {np.median(found):.0f}, typically)" if found else "")
+        f"{len(found)} of the {kind} lists" + (f" (typically at rank {np.median(found):.0f})" if found else "")
         for kind, found in zip(("fair", "plain"), ranks.values(), strict=True)
     )
-    findings = [f"Of lists of {CUTOFF} drawn just now for {len(users)} users, {fair} and {plain} hold it."]
+    findings = [f"Lists of {CUTOFF} were drawn just now for {len(users)} users. It is in {fair}, and in {plain}."]
     if not ranks[True] and not ranks[False]:
         findings.append("Other items suit these users better, even with what fairness adds to it.")
     return findings

@@ -1,9 +1,9 @@
 // What the reader has chosen. It lives in the address, so a view can be bookmarked or sent.
 
 // These choose the lists, and stay as the reader moves between pages.
-export const FILTERS = { window: "24h", policy: "fair", model_version: "", arm: "", placement: "" };
+<<<<<<< HEAD
 const DEFAULTS = { page: "audit", ...FILTERS, attribute: "", group: "", search: "", status: "", sort: "", offset: "", objective: "", user: "", item: "", experiment: "" };
-
+=======
 export function currentView() {
   const given = new URLSearchParams(location.hash.slice(1));
   return Object.fromEntries(Object.entries(DEFAULTS).map(([name, value]) => [name, given.get(name) || value]));
@@ -29,8 +29,12 @@ export const armName = (arm) => arm || "(main)";
 
 export const placementName = (placement) => placement || "(none)";
 
-export const auditQuery = ({ window, policy, model_version, arm, placement }) => ({
-  window,
+/** `from` and `to` are the reader's own days, and both count whole. */
+export const auditQuery = ({ window, from, to, policy, model_version, arm, placement, newcomer }) => ({
+  window: from ? null : window,
+  from: from ? new Date(`${from}T00:00`).toJSON() : null,
+  to: to ? new Date(`${to}T24:00`).toJSON() : null,
+  newcomer: newcomer || null,
   policy,
   model_version: model_version || null,
   arm: arm === armName("") ? "" : arm || null,
@@ -40,6 +44,6 @@ export const auditQuery = ({ window, policy, model_version, arm, placement }) =>
 /** A browser resolves "." and ".." in a path however they are escaped. The service ignores a label's outer spaces. */
 export const labelInPath = (label) => encodeURIComponent(/^\.\.?$/.test(label) ? `${label} ` : label);
 
-/** Pages ask the shell for these by events, so that they need not import it. */
-export const refreshPage = () => dispatchEvent(new Event("refresh"));
+/** Pages ask the shell for these by events, so that they need not import it. The first resolves once the page is drawn. */
+export const refreshPage = () => new Promise((done) => dispatchEvent(new CustomEvent("refresh", { detail: done })));
 export const askForKey = (refusal) => dispatchEvent(new CustomEvent("keyneeded", { detail: refusal }));
