@@ -1,9 +1,9 @@
 // What the reader has chosen. It lives in the address, so a view can be bookmarked or sent.
 
 // These choose the lists, and stay as the reader moves between pages.
-<<<<<<< HEAD
-const DEFAULTS = { page: "audit", ...FILTERS, attribute: "", group: "", search: "", status: "", sort: "", offset: "", objective: "", user: "", item: "", experiment: "" };
-=======
+export const FILTERS = { window: "24h", from: "", to: "", policy: "fair", model_version: "", arm: "", placement: "", newcomer: "" };
+const DEFAULTS = { page: "audit", ...FILTERS, attribute: "", group: "", search: "", status: "", sort: "", offset: "", objective: "", version: "", user: "", guest: "", item: "", experiment: "" };
+
 export function currentView() {
   const given = new URLSearchParams(location.hash.slice(1));
   return Object.fromEntries(Object.entries(DEFAULTS).map(([name, value]) => [name, given.get(name) || value]));
@@ -29,12 +29,8 @@ export const armName = (arm) => arm || "(main)";
 
 export const placementName = (placement) => placement || "(none)";
 
-/** `from` and `to` are the reader's own days, and both count whole. */
-export const auditQuery = ({ window, from, to, policy, model_version, arm, placement, newcomer }) => ({
-  window: from ? null : window,
-  from: from ? new Date(`${from}T00:00`).toJSON() : null,
-  to: to ? new Date(`${to}T24:00`).toJSON() : null,
-  newcomer: newcomer || null,
+export const auditQuery = ({ window, policy, model_version, arm, placement }) => ({
+  window,
   policy,
   model_version: model_version || null,
   arm: arm === armName("") ? "" : arm || null,
