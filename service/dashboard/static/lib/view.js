@@ -29,8 +29,12 @@ export const armName = (arm) => arm || "(main)";
 
 export const placementName = (placement) => placement || "(none)";
 
-export const auditQuery = ({ window, policy, model_version, arm, placement }) => ({
-  window,
+/** `from` and `to` are the reader's own days, and both count whole. */
+export const auditQuery = ({ window, from, to, policy, model_version, arm, placement, newcomer }) => ({
+  window: from ? null : window,
+  from: from ? new Date(`${from}T00:00`).toJSON() : null,
+  to: to ? new Date(`${to}T24:00`).toJSON() : null,
+  newcomer: newcomer || null,
   policy,
   model_version: model_version || null,
   arm: arm === armName("") ? "" : arm || null,
