@@ -80,7 +80,9 @@ class NetworkTrainer:
             runtime.tick(0)
         return self._export(*(each.cpu().numpy() for each in parts(average)))
 
-    def _loss(self, rows: Tensor, first: Tensor, by_trait: Tensor, second: Tensor, bias: Tensor, last: Tensor) -> Tensor:
+    def _loss(
+        self, rows: Tensor, first: Tensor, by_trait: Tensor, second: Tensor, bias: Tensor, last: Tensor
+    ) -> Tensor:
         inputs, traits, logits, targets = (each.index_select(0, rows) for each in self.tensors)
         hidden = (inputs.float() @ first.T).add_((traits @ by_trait)[:, None]).relu_()
         scores = logits + torch.nn.functional.linear(hidden, second, bias).relu_() @ last

@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
 from multifr.data.arrays import GUEST, NO_ITEMS, Floats, Ints, Mask, runs
-from multifr.data.events import UNDATED, pair_numbers, settled
+from multifr.data.events import UNDATED, settled
 from multifr.data.kernels import kernel
 
 # 2⁶⁴ over the golden ratio: its multiples spread neighbouring keys evenly.
 SHUFFLE = np.uint64(0x9E3779B97F4A7C15)
-_SORTED_AT_ONCE = 4096
+_COLUMN_TYPES = np.int32, np.int32, np.float64, np.int8, np.uint8
+_MOVES_PER_EVENT = 16
 
 
 @dataclass(frozen=True)
@@ -46,17 +46,10 @@ class Timelines:
         """From columns in any order. Also gives the place in them of each arranged event."""
         effects = settled(rows, items, times, effects, values)
         times = np.where(dated, times, UNDATED)
-        order, offsets = np.argsort(rows, kind="stable"), np.zeros(n_rows + 1, np.int64)
-        np.cumsum(np.bincount(rows, minlength=n_rows), out=offsets[1:])
-        # A few rows at a time, which stay in the cache.
-        edges = offsets[offsets.searchsorted(np.arange(0, len(order), _SORTED_AT_ONCE))].tolist()
-        for start, end in pairwise([*edges, len(order)]):
-            part = order[start:end]
-            when = times[part]
-            numbers = pair_numbers(when.astype(np.int64) & 0xFFFF, items[part]) * 8 + actions[part]
-            scrambled = numbers.astype(np.uint64) * SHUFFLE + effects[part].view(np.uint8)
-            order[start:end] = part[np.lexsort((scrambled, when, rows[part]))]
-        return cls(offsets, items[order], times[order], effects[order], actions[order], values[order]), order
+        offsets, order = _order(
+            n_rows, *map(np.ascontiguousarray, (rows, items, times, effects, actions), _COLUMN_TYPES)
+        )
+        return cls(offsets, *(column.take(order) for column in (items, times, effects, actions, values))), order
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -95,6 +88,33 @@ def rows_of(users: Ints, keys: Ints | None, n_rows: int) -> Ints:
     """Each user's place among the ascending `keys`, or -1. Without keys, a user's row is their key."""
     keys = NO_ITEMS if keys is None else np.ascontiguousarray(keys, np.int32)
     return _rows_of(np.ascontiguousarray(users, np.int32), keys, n_rows)
+
+
+@kernel()
+def _order(n_rows: int, rows: Ints, items: Ints, times: Floats, effects: Ints, actions: Ints) -> tuple[Ints, Ints]:
+    """The rows' offsets, and the events by row, then by time, then scrambled."""
+    offsets, order = np.zeros(n_rows + 2, np.int64), np.empty(len(rows), np.int64)
+    for row in rows:
+        offsets[row + 2] += 1
+    longest, offsets = offsets.max(), offsets.cumsum()
+    for event, row in enumerate(rows):
+        order[offsets[row + 1]], offsets[row + 1] = event, offsets[row + 1] + 1
+    when, scrambled = np.empty(longest, np.float64), np.empty(longest, np.uint64)
+    for row in range(n_rows):
+        part, moves = order[offsets[row] : offsets[row + 1]], 0
+        # Most rows are short or nearly in order, and are sorted as they are read.
+        for place in range(len(part)):
+            event = part[place]
+            number = np.uint64((((np.int64(times[event]) & 0xFFFF) << 32) | items[event]) * 8 + actions[event])
+            time, mixed, at = times[event], number * SHUFFLE + np.uint64(np.uint8(effects[event])), place
+            while at and moves < _MOVES_PER_EVENT * len(part) and (when[at - 1], scrambled[at - 1]) > (time, mixed):
+                part[at], when[at], scrambled[at] = part[at - 1], when[at - 1], scrambled[at - 1]
+                at, moves = at - 1, moves + 1
+            part[at], when[at], scrambled[at] = event, time, mixed
+        if moves and moves == _MOVES_PER_EVENT * len(part):
+            within = np.argsort(scrambled[: len(part)], kind="mergesort")
+            part[:] = part[within[np.argsort(when[within], kind="mergesort")]]
+    return offsets[:-1], order
 
 
 @kernel()

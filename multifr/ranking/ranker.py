@@ -115,7 +115,9 @@ class Ranker:
             places = places[np.argsort(-similarity[places])]
         return keys[places], similarity[places]
 
-    def _widened(self, query: ListQuery, max_per: MaxPer, scored: Scored, wanted: Ints, favoured: Mask | None) -> Scored:
+    def _widened(
+        self, query: ListQuery, max_per: MaxPer, scored: Scored, wanted: Ints, favoured: Mask | None
+    ) -> Scored:
         """With more candidates, where the limits pass over so many that the list would be short or end in poor ones."""
         pool = self.pool if query.allowed is None else self.pool.narrowed(query.allowed)
         barred = np.concatenate([ruled_out(query.history, query.repeats), query.excluded, query.context])

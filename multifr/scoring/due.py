@@ -8,6 +8,7 @@ import numpy as np
 from multifr.data.arrays import Floats, Ints, Mask
 from multifr.data.event_types import OPINIONS, UNTYPED
 from multifr.data.events import CHOSEN, UNDATED, pair_numbers
+from multifr.data.kernels import kernel
 from multifr.data.timelines import Timelines
 from multifr.scoring.actions import Actions
 from multifr.scoring.blend import RULED_OUT
@@ -47,34 +48,46 @@ class RepurchaseWait:
     def hold_back(self, history: History, now: float, candidates: Candidates, scores: Floats) -> None:
         if not self.seconds or now - history.last_time >= self.seconds:
             return
-        items, times, strength = history.derived("due", self._purchases)
-        known = items < len(candidates.columns)
-        places, passed = candidates.columns[items[known]], (now - times[known]) / self.seconds
-        waiting = (places >= 0) & (passed < 1)
-        if waiting.any():
-            # A view, a cart and a purchase within minutes can look like any lead at all, which no factor would undo.
-            places, own = places[waiting], scores[places[waiting]]
-            scores[places] = RULED_OUT
-            best = scores.max()
-            lead = np.maximum(own - best, 0) if best > RULED_OUT else 0
-            scores[places] = own + strength * (np.log(passed[waiting].clip(_AT_PURCHASE)) - lead)
+        read = slice(-_OWN_EVENTS_READ, None)
+        events = history.items[read], history.times[read], history.effects[read], history.actions[read]
+        _hold_back(*events, self.buys, self.seconds, now, candidates.columns, scores)
 
     def staples(self, history: History) -> Ints:
         """An item for each time that the user has bought it again."""
-        return _repeats(*self._own(history))[0]
-
-    def _own(self, history: History) -> tuple[Ints, Floats]:
         read = slice(-_OWN_EVENTS_READ, None)
         bought = _bought(history, self.buys, read)
-        return history.items[read][bought], history.times[read][bought]
+        return _repeats(history.items[read][bought], history.times[read][bought])[0]
 
-    def _purchases(self, history: History) -> tuple[Ints, Floats, float]:
-        """The latest items and their times, and how far the rule holds: less each time that the user has not waited."""
-        items, times = self._own(history)
-        early = int(np.count_nonzero(_repeats(items, times)[1] < self.seconds))
-        recent = np.flatnonzero(times + self.seconds > history.last_time)[::-1]
-        latest, places = np.unique(items[recent], return_index=True)
-        return latest, times[recent[places]], 1 / (1 + early)
+
+@kernel("scores")
+def _hold_back(
+    items: Ints,
+    times: Floats,
+    effects: Ints,
+    actions: Ints,
+    buys: Mask,
+    seconds: float,
+    now: float,
+    columns: Ints,
+    scores: Floats,
+) -> None:
+    """The rule holds less each time that the user has not waited."""
+    bought = np.flatnonzero((effects == CHOSEN) & buys[actions] & (times > UNDATED))
+    passed, early = np.ones(len(scores)), 0
+    for place, event in enumerate(bought):
+        if items[event] < len(columns) and columns[items[event]] >= 0:
+            passed[columns[items[event]]] = (now - times[event]) / seconds
+        while place and times[event] - times[bought[place - 1]] < seconds and items[bought[place - 1]] != items[event]:
+            place -= 1
+        if place and items[bought[place - 1]] == items[event]:
+            early += _RETRY_SECONDS <= times[event] - times[bought[place - 1]] < seconds
+    best = RULED_OUT
+    for place in range(len(scores)):
+        best = max(best, scores[place] if passed[place] >= 1 else RULED_OUT)
+    for place in np.flatnonzero(passed < 1):
+        # A view, a cart and a purchase within minutes can look like any lead at all, which no factor would undo.
+        lead = max(scores[place] - best, 0) if best > RULED_OUT / 2 else 0
+        scores[place] += (np.log(max(passed[place], _AT_PURCHASE)) - lead) / (1 + early)
 
 
 def _bought(events: Timelines | History, buys: Mask, read: slice) -> Mask:

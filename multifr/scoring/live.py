@@ -111,7 +111,7 @@ class LiveHistories:
 
     def _drop(self, users: Ints) -> None:
         none = np.full(len(users), GUEST, np.int32)
-        _, _, rows = _places(users, none, self.stored.offsets, self._before, self._latest, 0, 1)
+        _, rows, _ = _places(users, none, self._outdated, self.stored.offsets, self._before, self._latest, 0, 1)
         self._log[0][rows], self._dropped = _NOBODY, self._dropped + len(rows)
         self._latest[users[users < len(self._latest)]] = 0
         if 2 * self._dropped > self._length:
@@ -160,14 +160,15 @@ class LiveHistories:
 
         It has the log's events from row `all_from` on, the latest `most` of those before, and as many stored ones.
         """
-        stored, rows = self.stored, self._rows(users)
-        rows[rows >= 0] = np.where(self._outdated[rows[rows >= 0]], GUEST, rows[rows >= 0])
-        owners, old, new = _places(users, rows, stored.offsets, self._before, self._latest, all_from, most)
-        times = stored.times[old]
-        kept = stored.items[old], times, times > UNDATED, stored.effects[old], stored.actions[old], stored.values[old]
-        columns: list[Any] = [np.concatenate([part, log[new]]) for part, log in zip(kept, self._log[1:], strict=True)]
-        timelines, order = Timelines.arrange(len(users), owners, *columns)
-        return timelines, np.concatenate([np.zeros(len(old), np.int64), new])[order]
+        stored, log = self.stored, self._log
+        rows = self._rows(users)
+        owners, places, n_old = _places(
+            users, rows, self._outdated, stored.offsets, self._before, self._latest, all_from, most
+        )
+        columns = stored.items, stored.times, stored.effects, stored.actions, stored.values
+        timelines, order = Timelines.arrange(len(users), owners, *_events(places, n_old, *columns, *log[1:]))
+        places[:n_old] = 0
+        return timelines, places.take(order)
 
     def uncounted(self, newest: float) -> Mask:
         """The rows of the log that are news to the version, whose `newest` event had this time."""
@@ -189,13 +190,18 @@ def link(owners: Ints, first_row: int, before: Ints, latest: Ints) -> None:
 
 @kernel()
 def _places(
-    users: Ints, stored_rows: Ints, offsets: Ints, before: Ints, latest: Ints, all_from: int, most: int
-) -> tuple[Ints, Ints, Ints]:
-    """Where the users' events lie in the stored timelines and in the log, after the place in `users` of each."""
+    users: Ints, stored_rows: Ints, outdated: Mask, offsets: Ints, before: Ints, latest: Ints, all_from: int, most: int
+) -> tuple[Ints, Ints, int]:
+    """For each of the users' events, its user's place in `users` and where it lies; and how many are stored ones.
+
+    Those come first, and the others lie in the log.
+    """
     counts = np.zeros((2, len(users)), np.int64)
     for place, user in enumerate(users):
         stored = stored_rows[place]
-        counts[0, place] = min(offsets[stored + 1] - offsets[stored], most) if stored >= 0 else 0
+        counts[0, place] = (
+            min(offsets[stored + 1] - offsets[stored], most) if stored >= 0 and not outdated[stored] else 0
+        )
         row, older = latest[user] if user < len(latest) else 0, 0
         while row and older < most:
             counts[1, place], older, row = counts[1, place] + 1, older + (row < all_from), before[row]
@@ -203,9 +209,40 @@ def _places(
     owners, rows = np.empty(counts.sum(), np.int32), np.empty(counts.sum(), np.int64)
     old, new = 0, n_old
     for place, user in enumerate(users):
-        for back in range(counts[0, place]):
-            owners[old], rows[old], old = place, offsets[stored_rows[place] + 1] - 1 - back, old + 1
-        row = latest[user] if counts[1, place] else 0
-        for _ in range(counts[1, place]):
-            owners[new], rows[new], new, row = place, row, new + 1, before[row]
-    return owners, rows[:n_old], rows[n_old:]
+        for back in range(counts[0, place], 0, -1):
+            owners[old], rows[old], old = place, offsets[stored_rows[place] + 1] - back, old + 1
+        row, new = latest[user] if counts[1, place] else 0, new + counts[1, place]
+        for back in range(1, counts[1, place] + 1):
+            owners[new - back], rows[new - back], row = place, row, before[row]
+    return owners, rows, n_old
+
+
+@kernel()
+def _events(
+    places: Ints,
+    n_old: int,
+    items: Ints,
+    times: Floats,
+    effects: Ints,
+    actions: Ints,
+    values: Floats,
+    new_items: Ints,
+    new_times: Floats,
+    new_dated: Mask,
+    new_effects: Ints,
+    new_actions: Ints,
+    new_values: Floats,
+) -> tuple[Ints, Floats, Mask, Ints, Ints, Floats]:
+    """Compiled because a list after an event asks for one user's, and each call of NumPy costs as much as all this."""
+
+    def both(stored: NDArray[Any], logged: NDArray[Any]) -> NDArray[Any]:
+        found = np.empty(len(places), logged.dtype)
+        for at, place in enumerate(places):
+            found[at] = stored[place] if at < n_old else logged[place]
+        return found
+
+    when, dated = both(times, new_times), np.empty(len(places), np.bool_)
+    for at, place in enumerate(places):
+        dated[at] = when[at] > UNDATED if at < n_old else new_dated[place]
+    kinds = both(effects, new_effects), both(actions, new_actions)
+    return both(items, new_items), when, dated, kinds[0], kinds[1], both(values, new_values)

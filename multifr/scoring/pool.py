@@ -1,6 +1,6 @@
 """The items that lists are drawn from, and those of them that are scored for a query."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
@@ -55,6 +55,8 @@ class Pool:
         self.prepared = {} if prepared is None else prepared
         self._members = KeySet(mask, share)
         self.keys, self.fresh, self.patches = self._members.keys, NO_ITEMS, 0
+        # It stands for the pool as it is now, and unlike that keeps no version's files mapped.
+        self.stamp = object()
         self._derived: dict[str, Any] = {}
         self._narrowed: dict[int, tuple[Mask, Pool]] = {}
 
@@ -74,7 +76,7 @@ class Pool:
         if not (listable.any() or self._members.holds(keys).any()):
             return
         self._members.set(keys, listable)
-        self.keys, self.patches = self._members.keys, self.patches + 1
+        self.keys, self.patches, self.stamp = self._members.keys, self.patches + 1, object()
         self.fresh = np.append(self.fresh[~np.isin(self.fresh, keys)], keys[listable])
         vars(self).pop("probes", None)
         for allowed, pool in self._narrowed.values():
@@ -87,7 +89,7 @@ class Pool:
 
     def distinct(self, *parts: Ints) -> Ints:
         """The same, each only once, in the order in which they first come."""
-        return _distinct(np.concatenate(parts, dtype=np.int32, casting="unsafe"), self.mask, self.scratch)
+        return self.sample(parts, NO_ITEMS)[0]
 
     @cached_property
     def probes(self) -> Ints:
@@ -97,12 +99,10 @@ class Pool:
     def draw(self, rng: np.random.Generator) -> Ints:
         return self.keys[rng.integers(len(self.keys), size=_PROBES)] if len(self.keys) else self.keys
 
-    def sample(self, proposed: Ints, probes: Ints) -> tuple[Ints, Floats]:
-        """The distinct `proposed` items and the probes, with how many of the pool's items each stands for."""
-        keys = self.distinct(proposed, probes)
-        mass = np.ones(len(keys), np.float32)
-        mass[len(proposed) :] = (len(self.keys) - len(proposed)) / max(len(keys) - len(proposed), 1)
-        return keys, mass
+    def sample(self, proposed: Sequence[Ints], probes: Ints) -> tuple[Ints, Floats]:
+        """The distinct `proposed` items and then the probes, with how many of the pool's items each stands for."""
+        keys = np.concatenate([*proposed, probes], dtype=np.int32, casting="unsafe")
+        return _sample(keys, len(keys) - len(probes), len(self.keys), self.mask, self.scratch)
 
     def among(self, keys: Ints) -> Candidates:
         return Candidates(self, keys)
@@ -175,12 +175,15 @@ def _put(values: Floats, columns: Ints, items: Ints, value: float) -> None:
 
 
 @kernel("keys", "marks")
-def _distinct(keys: Ints, mask: Mask, marks: Ints) -> Ints:
+def _sample(keys: Ints, n_proposed: int, n_items: int, mask: Mask, marks: Ints) -> tuple[Ints, Floats]:
     """`marks` are -1 before and after."""
-    count = 0
-    for key in keys:
+    count = sure = 0
+    for place, key in enumerate(keys):
         if 0 <= key < len(mask) and mask[key]:
             keys[count], marks[key], count = key, 0, count + (marks[key] < 0)
-    for key in keys[:count]:
-        marks[key] = -1
-    return keys[:count]
+        sure = count if place < n_proposed else sure
+    mass = np.ones(count, np.float32)
+    for place in range(count):
+        marks[keys[place]] = -1
+    mass[sure:] = (n_items - sure) / max(count - sure, 1)
+    return keys[:count], mass

@@ -33,6 +33,7 @@ PROPOSED = 80
 # Proposing from so few items would save nothing.
 FEW_ITEMS = 1000
 _FEW_NARROWED = 400
+_KEPT_PROPOSALS = 3
 _OBSERVED_AT_ONCE = 2000
 # Of more events at once, the older go only into the histories.
 _MOST_OBSERVED = 200_000
@@ -41,6 +42,10 @@ _MOST_OBSERVED = 200_000
 def _own_copy(part: T) -> T:
     """It shares the version's arrays, and has followed no event."""
     return restore(type(part), flatten(part))
+
+
+def _follows(signal: Signal) -> bool:
+    return type(signal).absorb is not Signal.absorb
 
 
 def _with_discount(reason: Reason, factor: float) -> Reason:
@@ -64,7 +69,7 @@ class Scorer:
         self.histories = LiveHistories(model.timelines, model.actions, model.user_keys)
         self.signals: Mapping[str, Signal] = {kind: _own_copy(signal) for kind, signal in model.signals.items()}
         self._context = _own_copy(model.context)
-        self._signals_following = [each for each in self.signals.values() if type(each).absorb is not Signal.absorb]
+        self._signals_following = list(filter(_follows, self.signals.values()))
         self._followers = [*self._signals_following, *filter(None, [self._context.together])]
         self._robots, self._recounted_at = NO_ITEMS, 0
         self.bursts, self._strangers_since = NO_BURSTS, Counter[int]()
@@ -79,8 +84,15 @@ class Scorer:
     def use(self, discovery: Blend, everything: Blend) -> None:
         spans, self._blends = self.model.spans, {False: discovery, True: everything}
         self._weighed = {
-            repeats: [(self.signals[kind], span, blend.used[span]) for kind, span in spans.items() if any(blend.used[span])]
+            repeats: [
+                (self.signals[kind], span, blend.used[span]) for kind, span in spans.items() if any(blend.used[span])
+            ]
             for repeats, blend in self._blends.items()
+        }
+        # Those whose proposals depend on no live event but the user's own, and the others.
+        self._proposing = {
+            repeats: [[each for each, *_ in weighed if _follows(each) == live] for live in (False, True)]
+            for repeats, weighed in self._weighed.items()
         }
 
     def observe(self, events: Events, *, wary: bool = False) -> None:
@@ -188,17 +200,27 @@ class Scorer:
         """Proposed items and some at random, with how many of the pool's items each stands for."""
         if len(pool.keys) <= FEW_ITEMS:
             return pool.keys.copy(), np.ones(len(pool.keys), np.float32)
-        return pool.sample(self.propose(query, pool, count), pool.probes if rng is None else pool.draw(rng))
+        return pool.sample(self._proposals(query, pool, count), pool.probes if rng is None else pool.draw(rng))
 
     def propose(self, query: Query, pool: Pool, count: int = PROPOSED) -> Ints:
         """Distinct items of the pool: about so many from each signal, beside those that the user's past rules out."""
-        history, deeper = query.history, min(len(ruled_out(query.history, query.repeats)), FEW_ITEMS) // 2
-        found = [signal.propose(history, pool, count + deeper) for signal, *_ in self._weighed[query.repeats]]
+        return pool.distinct(*self._proposals(query, pool, count))
+
+    def _proposals(self, query: Query, pool: Pool, count: int) -> list[Ints]:
+        history, (steady, following) = query.history, self._proposing[query.repeats]
+        deep = count + min(len(ruled_out(history, query.repeats)), FEW_ITEMS) // 2
+        # A page's rows, and the next page, come with the same history.
+        kept, key = history.derived("proposals", lambda _: dict[object, Ints]()), (pool.stamp, deep, *map(type, steady))
+        if key not in kept:
+            if len(kept) >= _KEPT_PROPOSALS:
+                del kept[next(iter(kept))]
+            kept[key] = pool.distinct(*[signal.propose(history, pool, deep) for signal in steady]).copy()
+        found = [kept[key], *[signal.propose(history, pool, deep) for signal in following]]
         if len(query.context):
             items = self._items_of(query)
             signals = [signal for signal, *_ in self._weighed[False]]
             found += [each.propose(items, pool, count) for each in (*signals, self._context.together) if each]
-        return pool.distinct(NO_ITEMS, *found)
+        return found
 
     def _also_needed(self, query: Query, pool: Pool, source: Pool, n_found: int) -> Ints:
         """For a list that is narrowed or long."""

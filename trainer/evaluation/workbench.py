@@ -33,7 +33,6 @@ from multifr.trainer.pipeline.multi_fr import MultiFr
 from multifr.trainer.pipeline.replay import replay
 from multifr.trainer.pipeline.scoring import past_of, simple_rules
 
-
 _MOST_SCORED = 20_000
 
 

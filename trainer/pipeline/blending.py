@@ -11,13 +11,13 @@ from multifr.data.ranks import ALONE, Ranks
 from multifr.models.runtime import TorchRuntime
 from multifr.scoring.blend import NO_HISTORY, Blend, feature_spans, prior_blend
 from multifr.scoring.signals import Factors, Popularity, Repeats, Signal
-from multifr.trainer.pipeline.network import fit_networks
+from multifr.trainer.pipeline.network import LEAST_SHARE, fit_networks
 from multifr.trainer.pipeline.replay import Example
 from multifr.trainer.pipeline.softmax import FOLDS, ExampleBlock, SoftmaxFit, fit_sizes, in_blocks, with_bounds
 
 _ABLATION_STEPS = 3
 # What a signal must take off the held-out log loss of a moment, where there are enough moments to tell.
-_LEAST_GAIN, _CLEAR_GAIN = 0.004, 0.03
+_LEAST_GAIN, _CLEAR_GAIN = 0.004, 0.05
 _SURE = 2.0
 _FEWEST_TO_DROP = 200
 _TIE_BREAK = 1e-4
@@ -78,7 +78,9 @@ def fit_blend(
         return Blend(weights, sizes, bounds.lows, bounds.highs, bounds.usual)
 
     whole, by_fold, network_gain = blend(fit.weights), [blend(weights) for weights in fit.by_fold(free)], None
-    read = standing[0] | np.isin(features, np.r_[*(spans[kind] for kind in spans if (free & ~standing)[:, spans[kind]].any())])
+    read = standing[0] | np.isin(
+        features, np.r_[*(spans[kind] for kind in spans if (free & ~standing)[:, spans[kind]].any())]
+    )
     if networks := fit_networks(whole, fit.blocks, in_blocks(spare, bounds, repeats), read, runtime):
         network, by_half, network_gain = networks
         whole = replace(whole, network=network)
@@ -103,7 +105,8 @@ def _drop_if_useless(fit: SoftmaxFit, free: Mask, doubted: Mask, errors: float =
     gain, surer = ndcg - ndcg_without, (loss_without - loss) / fit.count
     # The log loss is the steadier judge, and NDCG the one that counts.
     error = gain.std() / len(gain) ** 0.5
-    useless = surer < (_LEAST_GAIN if gain.mean() > errors * error else _CLEAR_GAIN) or gain.mean() < -error
+    least = errors * error + LEAST_SHARE * ndcg.mean()
+    useless = surer < (_LEAST_GAIN if gain.mean() > least else _CLEAR_GAIN) or gain.mean() < -error
     if not useless or len(gain) < _FEWEST_TO_DROP:
         return free
     fit.solve(without)

@@ -35,7 +35,7 @@ def fit_context(model: ScoringModel, past: Past, holdout: Holdout, seed: int, ti
         shown, hidden = np.split(items, [1 if rng.random() < _PRODUCT_PAGE_SHARE else rng.integers(1, len(items))])
         history = scorer.histories.of(-1 if rng.random() < _GUEST_SHARE else moment.user)
         query = Query(history, repeats=model.repeats, context=shown)
-        keys, mass = pool.sample(scorer.propose(query, pool, _PROPOSED), np.append(hidden, pool.draw(rng)))
+        keys, mass = pool.sample([scorer.propose(query, pool, _PROPOSED)], np.append(hidden, pool.draw(rng)))
         kept = known.take(keys, mode="clip") & ~np.isin(keys, np.append(shown, ruled_out(history, model.repeats)))
         with pool.among(keys[kept]) as candidates:
             features = scorer.context_features(query, candidates)

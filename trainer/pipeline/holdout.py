@@ -127,7 +127,9 @@ def hold_out(
     )
 
 
-def _future(events: Events, goal: Mask, repeats: bool, rng: np.random.Generator, ranks: Ranks, widest: float) -> Holdout | None:
+def _future(
+    events: Events, goal: Mask, repeats: bool, rng: np.random.Generator, ranks: Ranks, widest: float
+) -> Holdout | None:
     """None where too little is dated, or too few of the latest goal events follow an earlier one of their user's."""
     if ranks.count(events.dated & goal) <= FUTURE_SHARE * ranks.count(goal):
         return None

@@ -16,6 +16,8 @@ from multifr.trainer.pipeline.softmax import ExampleBlock
 FEWEST_CHOICES = 3000
 # What it must take off the held-out log loss of a moment, for the time that it adds to every list.
 LEAST_GAIN = 0.01
+# And what it, or a signal, must add to NDCG.
+LEAST_SHARE = 0.005
 _CANDIDATES, _MOST_RELEVANT = 48, 16
 
 
@@ -31,26 +33,26 @@ def fit_networks(
     halves = np.concatenate([np.full(len(each.traits), half) for half, each in thinned])
     lessons = Lessons._make(map(np.concatenate, zip(*(each for _, each in thinned), strict=True)))
     thinned.clear()
-    trainer, by_half, gains = NetworkTrainer.of(lessons, runtime), [], np.zeros(4)
+    trainer, by_half, gains = NetworkTrainer.of(lessons, runtime), [], np.zeros(5)
     for half in range(2):
         by_half.append(trainer.fit(halves != half))
         own = (_gains(block, replace(blend, network=by_half[half])) for block in judged if block.fold % 2 == half)
-        gains += ranks.total(sum(own, np.zeros(4)))
-        loss, ndcg = gains[:2] / np.maximum(gains[2:], 1)
-        if loss < LEAST_GAIN * (1 + half) / 2 or (half and ndcg <= 0):
+        gains += ranks.total(sum(own, np.zeros(5)))
+        loss, n_moments, ndcg, linear_ndcg, n_real = gains.tolist()
+        if loss < n_moments * LEAST_GAIN * (1 + half) / 2 or (half and ndcg <= (1 + LEAST_SHARE) * linear_ndcg):
             return None
-    return trainer.fit(halves >= 0), by_half, float(ndcg)
+    return trainer.fit(halves >= 0), by_half, (ndcg - linear_ndcg) / n_real
 
 
 def _gains(block: ExampleBlock, blend: Blend) -> Floats:
-    """Over the linear blend: the sums of log loss and of NDCG, and how many moments each has."""
+    """Sums: of the log loss that it saves, and of moments; of NDCG with it and without, and of real moments."""
     assert blend.network
     linear = block.scores(blend.weights)
     scores = linear.copy()
     for row in zip(block.traits, block.features, scores, strict=True):
         blend.network.correct(*row)
-    ndcg = block.ndcg(scores) - block.ndcg(linear)
-    return np.array([block.loss(linear) - block.loss(scores), ndcg.sum(), len(scores), len(ndcg)])
+    ndcg = block.ndcg(scores).sum(), block.ndcg(linear).sum(), block.real.sum()
+    return np.array([block.loss(linear) - block.loss(scores), len(scores), *ndcg])
 
 
 def _thinned(block: ExampleBlock, blend: Blend, read: Mask, rng: np.random.Generator) -> Lessons:
@@ -66,7 +68,11 @@ def _thinned(block: ExampleBlock, blend: Blend, read: Mask, rng: np.random.Gener
     order = np.argsort(-priorities)[:, : _CANDIDATES + 1]
     rows, kept = np.arange(len(order))[:, None], order[:, :-1]
     chances = (weights[rows, kept] / (priorities[rows, order[:, -1:]] + 1e-30)).clip(1e-30, 1)
-    linear, mass, targets = linear[rows, kept], (mass * (priorities > 0))[rows, kept], relevant[rows, kept].astype(np.float32)
+    linear, mass, targets = (
+        linear[rows, kept],
+        (mass * (priorities > 0))[rows, kept],
+        relevant[rows, kept].astype(np.float32),
+    )
     features = block.features[rows, :, kept.clip(max=block.features.shape[2] - 1)] * read
     inputs = np.concatenate([features, linear[:, :, None]], axis=2).astype(np.float16)
     logits = np.where(mass > 0, linear + np.log(mass.clip(1) / chances), -1e4).astype(np.float32)

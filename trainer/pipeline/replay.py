@@ -130,7 +130,7 @@ def _describe(
     """`shown` is the part of the history that the signals get."""
     proposed = scorer.propose(Query(shown, repeats=True), pool, _PROPOSED + min(len(history.liked), 400) // 4)
     # A relevant item that nothing proposed must weigh as the random ones do, or being overlooked would seem a virtue.
-    keys, mass = pool.sample(proposed, np.append(moment.relevant, pool.draw(rng)))
+    keys, mass = pool.sample([proposed], np.append(moment.relevant, pool.draw(rng)))
     real = shown is history
     # A true newcomer would not have had the hidden items already.
     hidden = ruled_out(history, True) if real else history.items[~(history.items[:, None] == shown.items).any(axis=1)]

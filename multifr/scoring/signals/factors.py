@@ -125,17 +125,14 @@ class Factors(Signal):
     def _own(self, history: History) -> Floats | float:
         """The trained vector, moved by what has changed since; or a newcomer's fold-in."""
         before = history if history.trained is None else history.trained
-        if not (0 <= history.user < len(self.users) and len(before.liked)):
-            return self._folded_in(history.liked)
-        if before is history:
+        trained = 0 <= history.user < len(self.users) and len(before.liked)
+        if trained and before is history:
             return self.users[history.user]
-        now = self._folded_in(history.liked)
-        return now if isinstance(now, float) else self.users[history.user] + now - self._folded_in(before.liked)
-
-    def _folded_in(self, liked: Ints) -> Floats | float:
-        liked = liked[liked < len(self.items)]
-        liked = liked[self.positives[liked] > 0]
-        return self.fold_in.vector(self.items[liked]) if len(liked) else 0.0
+        now = self.fold_in.vector(history.liked, self.items, self.positives)
+        if not (trained and len(now)):
+            return now if len(now) else 0.0
+        then = self.fold_in.vector(before.liked, self.items, self.positives)
+        return self.users[history.user] + (now - then if len(then) else now)
 
     def _head(self, pool: Pool) -> Blocks:
         """The items that are scanned for everyone."""

@@ -1,14 +1,12 @@
 """Vectors for users whom training has not seen, and shifts for those who have done more since."""
 
-import math
-from bisect import bisect_right
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from multifr.data.arrays import Floats, Histories
+from multifr.data.arrays import Floats, Histories, Ints
+from multifr.data.kernels import kernel
 from multifr.data.ranks import ALONE, Ranks
 
 _SIZES = (1, 3, 10, 30, 100, 300)
@@ -52,21 +50,31 @@ class FoldIn:
                 maps.append(_regress(sums / np.minimum(lengths, step + 1)[:, None], user_factors[users], ranks))
         return cls(np.array(sizes, np.float64), np.array(maps, np.float32))
 
-    def vector(self, liked: Floats) -> Floats:
-        """From the vectors of the liked items."""
-        return self._apply(np.full(len(liked), 1 / len(liked), np.float32) @ liked, len(liked))
+    def vector(self, liked: Ints, factors: Floats, positives: Ints) -> Floats:
+        """From those of the liked items that have `positives`. Empty where none has."""
+        return _vector(liked, factors, positives, self.sizes, self.maps)
 
-    @cached_property
-    def _log_sizes(self) -> list[float]:
-        return [math.log(size) for size in self.sizes]
 
-    def _apply(self, mean: Floats, size: int) -> Floats:
-        logs, wanted = self._log_sizes, math.log(size)
-        below = bisect_right(logs, wanted) - 1
-        part = (wanted - logs[below]) / (logs[below + 1] - logs[below]) if below + 1 < len(logs) else 0.0
-        maps = self.maps[below : below + 2]
-        vectors = mean @ maps[:, :-1] + maps[:, -1]
-        return vectors[0] + part * (vectors[-1] - vectors[0])
+@kernel(fastmath=True)
+def _vector(liked: Ints, factors: Floats, positives: Ints, sizes: Floats, maps: Floats) -> Floats:
+    """Between the maps of the two nearest sizes."""
+    width, size = factors.shape[1], 0
+    sums, vector = np.zeros(width + 1, np.float32), np.zeros(width, np.float32)
+    for item in liked:
+        if item < len(factors) and positives[item] > 0:
+            size += 1
+            for column in range(width):
+                sums[column] += factors[item, column]
+    if not size:
+        return vector[:0]
+    sums[width], below = size, np.count_nonzero(sizes <= size) - 1
+    part = np.log(size / sizes[below]) / np.log(sizes[below + 1] / sizes[below]) if below + 1 < len(sizes) else 0.0
+    for above in range(1 + (part > 0)):
+        for inner in range(width + 1):
+            weight, row = np.float32(sums[inner] / size * (part if above else 1 - part)), maps[below + above, inner]
+            for column in range(width):
+                vector[column] += weight * row[column]
+    return vector
 
 
 def _regress(inputs: Floats, outputs: Floats, ranks: Ranks) -> Floats:

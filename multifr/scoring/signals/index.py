@@ -65,7 +65,10 @@ class BlockIndex:
     @classmethod
     def of(cls, factors: Floats, head: Ints, keys: Ints, probes: int) -> Self:
         """`keys` is (blocks, BLOCK), padded with -1."""
-        blocks, centres = Blocks.of(keys.ravel(), factors[keys.ravel()]), np.ascontiguousarray(_centres(factors, keys).T)
+        blocks, centres = (
+            Blocks.of(keys.ravel(), factors[keys.ravel()]),
+            np.ascontiguousarray(_centres(factors, keys).T),
+        )
         return cls(np.sort(head).astype(np.int32), blocks, centres, min(probes, len(keys)))
 
 

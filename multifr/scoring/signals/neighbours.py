@@ -209,7 +209,7 @@ def _gather(
 ) -> tuple[Ints, Floats]:
     """The best listable neighbours of some items, and the promise of each. `places` are -1 before and after."""
     room, n, whole = len(items) * (NEIGHBOURS + LIVE_NEIGHBOURS), 0, recency[: len(FADES)].sum()
-    keys, promise = np.empty(room, np.int32), np.empty(room, np.float32)
+    keys, promise = np.empty(room, np.int32), np.zeros(room, np.float32)
     for event in range(len(items)):
         source, share = items[event], recency[0, event] + recency[1, event] + recency[2, event]
         if source >= len(rows) or not share:
@@ -220,14 +220,17 @@ def _gather(
             others, pairs = (live_targets[row], live_counts[row]) if live else (targets[first:end], counts[first:end])
             # Fitted pairs have the best first.
             left = LIVE_NEIGHBOURS if live else int(_PAIRS_READ * count * share / whole) + 1
-            worth = weight * _LIVE_PROMISE if live else weight
+            worth = np.float32(weight * _LIVE_PROMISE if live else weight)
             for place in range(len(others)):
                 target, around = np.uint32(others[place]), pairs[place, AROUND]
                 if around and target < len(listable) and listable[target]:
-                    if places[target] < 0:
-                        keys[n], promise[n], places[target], n = target, 0, n, n + 1
-                    promise[np.uint32(places[target])] += worth * (3 * pairs[place, AFTER] + around)
-                    if not (left := left - 1):
+                    # Without a branch on whether it is new, which nothing could foresee.
+                    new = places[target] < 0
+                    at = np.uint32(n if new else places[target])
+                    keys[at], places[target], n = target, at, n + new
+                    promise[at] += worth * (np.float32(3) * pairs[place, AFTER] + around)
+                    left -= 1
+                    if not left:
                         break
     for place in range(n):
         promise[place] *= np.sqrt(scales[keys[place]])

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from multifr.data.arrays import Floats, Ints
+from multifr.data.arrays import Floats, Ints, distinct
 from multifr.data.events import CHOSEN, UNDATED
 from multifr.data.kernels import kernel
 from multifr.scoring.history import History
@@ -64,6 +64,8 @@ class Repeats(Signal):
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
         items, features = history.derived(self.kind, self._features)
+        if len(items) <= count:
+            return items
         listable = pool.mask.take(items, mode="clip")
         return best(items[listable], features[listable, _LONG_COUNT], count)
 
@@ -86,7 +88,8 @@ class Repeats(Signal):
     def _features(self, history: History) -> tuple[Ints, Floats]:
         """The items of the history, and (items, features)."""
         read = slice(-_EVENTS_READ, None)
-        items, places = np.unique(history.items[read], return_inverse=True)
+        items = history.liked if len(history.items) <= _EVENTS_READ else distinct(history.items[read])
+        places = items.searchsorted(history.items[read])
         features = np.zeros((len(items), _ACTIONS + self.n_actions), np.float32)
         _describe(places, history.times[read], history.effects[read], history.actions[read], self.usual_gap, features)
         features[:, _REPEAT_RATE] = features[:, _KNOWN] * self.rates.take(items, mode="clip")

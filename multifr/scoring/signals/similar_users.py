@@ -166,7 +166,9 @@ def _vote(
 
 
 @kernel("features", fastmath=True)
-def _describe(items: Ints, votes: Floats, counts: Floats, holder_offsets: Ints, columns: Ints, features: Floats) -> None:
+def _describe(
+    items: Ints, votes: Floats, counts: Floats, holder_offsets: Ints, columns: Ints, features: Floats
+) -> None:
     most = np.float32(1e-20)
     for vote in votes:
         most = max(most, vote)
