@@ -10,7 +10,7 @@ from multifr.data.arrays import Floats, Mask
 from multifr.data.ranks import ALONE, Ranks
 from multifr.models.runtime import TorchRuntime
 from multifr.scoring.blend import NO_HISTORY, Blend, feature_spans, prior_blend
-from multifr.scoring.signals import Factors, Popularity, Repeats, Signal
+from multifr.scoring.signals import Factors, Neighbours, Popularity, Repeats, Signal
 from multifr.trainer.pipeline.network import LEAST_SHARE, fit_networks
 from multifr.trainer.pipeline.replay import Example
 from multifr.trainer.pipeline.softmax import FOLDS, ExampleBlock, SoftmaxFit, fit_sizes, in_blocks, with_bounds
@@ -63,7 +63,8 @@ def fit_blend(
     features = np.arange(start.weights.shape[1])
     # Several signals that each seem to add a little may together add nothing but noise to the factors.
     free = _drop_if_useless(fit, free, (features != spans[Factors.kind].start) & ~standing, _SURE)
-    for kind in sorted(spans, key=lambda kind: kind == Factors.kind):
+    # Where two can stand in for each other, the one that is doubted first goes.
+    for kind in sorted(spans, key=lambda kind: (kind == Neighbours.kind, kind == Factors.kind)):
         whole = np.isin(features, features[spans[kind]])
         free = _drop_if_useless(fit, free, whole & ~standing)
         free = _drop_if_useless(fit, free, whole & (start.weights[0] == 0) & ~standing)

@@ -1,7 +1,7 @@
 """Newton's method on a softmax's log loss, drawn towards a prior, with cross-validation by single steps."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -193,10 +193,12 @@ def fit_sizes(fit: SoftmaxFit) -> Floats:
     It looks at each moment's best candidates, since theirs are the chances that lists show.
     """
     blocks, total, sizes = fit.blocks, fit.ranks.total, np.zeros(N_TRAITS)
-    shares = [block.shares(block.scores(fit.weights))[0] for block in blocks]
+    # A relevant item that was only put among the random ones would not be in a list's softmax.
+    served = [replace(block, mass=block.mass * ((block.mass <= 1) | (block.targets == 0))) for block in blocks]
+    shares = [block.shares(block.scores(fit.weights))[0] for block in served]
     best = [
         (share >= np.sort(share)[:, -_CALIBRATED:][:, :1]) & (block.mass > 0)
-        for block, share in zip(blocks, shares, strict=True)
+        for block, share in zip(served, shares, strict=True)
     ]
     sizes[:2] = np.log(max(total(sum(int(np.count_nonzero(block.targets)) for block in blocks)) / fit.count, 0.01))
     for _ in range(6):

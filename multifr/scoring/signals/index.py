@@ -15,7 +15,7 @@ _BLOCKS_PER_CLUSTER = 6
 _ROUNDS = 6
 _FIRST_CENTRES = 2048
 _TRAINING_ITEMS_PER_CLUSTER = 40
-_PROBE_CHOICES = (8, 12, 16, 24, 32, 48, 64)
+_PROBE_CHOICES = (16, 24, 32, 48, 64, 96)
 _HEAD_CHOICES = (256, 1024, 2048, 4096, 8192)
 # The head's vectors stay in the processor's cache, and a block's come from memory.
 _PROBED_ITEM_COST = 2
@@ -164,7 +164,7 @@ class _FullScan:
 def _cheapest(scan: _FullScan, by_length: Ints, clusters: Ints) -> tuple[int, int]:
     """The head and the probes that come near enough to the scan for the least work, or else nearest for their work."""
     options = [
-        (max(shortfall, 1) * (head + _PROBED_ITEM_COST * probes * BLOCK), head, probes)
+        (max(shortfall, 1) ** 2 * (head + _PROBED_ITEM_COST * probes * BLOCK), head, probes)
         for head in _HEAD_CHOICES
         if head <= len(by_length) // 4
         for probes, shortfall in zip(
