@@ -17,7 +17,9 @@ from multifr.trainer.pipeline.softmax import FOLDS, ExampleBlock, SoftmaxFit, fi
 
 _ABLATION_STEPS = 3
 # What a signal must take off the held-out log loss of a moment, where there are enough moments to tell.
-_LEAST_GAIN, _CLEAR_GAIN = 0.004, 0.05
+_LEAST_GAIN, _CLEAR_GAIN = 0.004, 0.03
+# A whole signal costs every list time, so it must do more.
+_CLEAR_GAIN_OF_SIGNAL = 0.05
 _SURE = 2.0
 _FEWEST_TO_DROP = 200
 _TIE_BREAK = 1e-4
@@ -66,7 +68,7 @@ def fit_blend(
     # Where two can stand in for each other, the one that is doubted first goes.
     for kind in sorted(spans, key=lambda kind: (kind == Neighbours.kind, kind == Factors.kind)):
         whole = np.isin(features, features[spans[kind]])
-        free = _drop_if_useless(fit, free, whole & ~standing)
+        free = _drop_if_useless(fit, free, whole & ~standing, costly=True)
         free = _drop_if_useless(fit, free, whole & (start.weights[0] == 0) & ~standing)
     dropped = frozenset(kind for kind, span in spans.items() if not free[:, span].any())
     gains = {kind: _gain(fit, free, np.isin(features, features[spans[kind]])) for kind in spans if reported}
@@ -97,7 +99,7 @@ def fit_weights(examples: Sequence[Example], start: Blend, ranks: Ranks) -> Blen
     return replace(bounds, weights=fit.weights.astype(np.float32), sizes=fit_sizes(fit))
 
 
-def _drop_if_useless(fit: SoftmaxFit, free: Mask, doubted: Mask, errors: float = 0) -> Mask:
+def _drop_if_useless(fit: SoftmaxFit, free: Mask, doubted: Mask, errors: float = 0, costly: bool = False) -> Mask:
     """The weights that stay free. What the `doubted` ones add to NDCG counts as none below so many `errors`."""
     without = free & ~doubted
     if (without == free).all():
@@ -106,8 +108,8 @@ def _drop_if_useless(fit: SoftmaxFit, free: Mask, doubted: Mask, errors: float =
     gain, surer = ndcg - ndcg_without, (loss_without - loss) / fit.count
     # The log loss is the steadier judge, and NDCG the one that counts.
     error = gain.std() / len(gain) ** 0.5
-    least = errors * error + LEAST_SHARE * ndcg.mean()
-    useless = surer < (_LEAST_GAIN if gain.mean() > least else _CLEAR_GAIN) or gain.mean() < -error
+    least, clear = (LEAST_SHARE * ndcg.mean(), _CLEAR_GAIN_OF_SIGNAL) if costly else (errors * error, _CLEAR_GAIN)
+    useless = surer < (_LEAST_GAIN if gain.mean() > least else clear) or gain.mean() < -error
     if not useless or len(gain) < _FEWEST_TO_DROP:
         return free
     fit.solve(without)
