@@ -24,7 +24,7 @@ _CANDIDATES, _MOST_RELEVANT = 48, 16
 def fit_networks(
     blend: Blend, judged: Sequence[ExampleBlock], spare: Iterable[ExampleBlock], read: Mask, runtime: TorchRuntime
 ) -> tuple[Network, list[Network], float] | None:
-    """The network, those that have not seen the even and the odd folds, and what they add to NDCG. None if too little."""
+    """The network, those that have not seen the even and the odd folds, and what they add to NDCG, if enough."""
     rng, ranks = np.random.default_rng(runtime.ranks.rank), runtime.ranks
     thinned = [(block.fold % 2, _thinned(block, blend, read, rng)) for block in chain(judged, spare)]
     choices = sum(int(np.count_nonzero(each.targets)) for _, each in thinned)

@@ -42,7 +42,7 @@ class Reason:
 class Signal(ABC):
     """A dataclass of arrays and numbers, which is all that a version stores of it. It must not import torch.
 
-    It proposes candidates, and gives each some features. The blend learns their weights, and drops a signal that earns nothing.
+    It proposes candidates and gives each some features. Training drops a signal whose features earn nothing.
     Each process works on a copy of its own, so `absorb` may keep live state in attributes that are not fields.
     """
 
