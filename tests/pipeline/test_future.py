@@ -14,7 +14,7 @@ from multifr.trainer.gate import clearly_worse
 from multifr.trainer.pipeline.holdout import chooses_again, goal_types, hold_out
 from multifr.trainer.pipeline.replay import replay
 from tests.models.planted import train_briefly
-from tests.scoring.planted import HOUR, N_ITEMS, N_USERS, START, catalogue, chances, model_of, shop_events
+from tests.scoring.planted import HOUR, N_ITEMS, N_USERS, START, all_features, catalogue, chances, model_of, shop_events
 
 SHAPE = N_USERS, N_ITEMS + 1
 RECIPE = {"wrmf": {"factors": 8, "regularisation": 5, "confidence": 3}, "multi_fr": {"enabled": False}}
@@ -45,7 +45,7 @@ def features_at(events, holdout, place):
     pool = scorer.stock(catalogue(), np.ones(N_ITEMS, bool))
     for number, (moment, _) in enumerate(replay(scorer, holdout, lambda done: None)):
         if number == place:
-            return np.append(scorer.features(scorer.histories.of(moment.user), pool.whole), scorer.now)
+            return np.append(all_features(scorer, moment.user, pool), scorer.now)
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ from multifr.scoring.signals import SIGNALS, pairs
 from multifr.trainer.pipeline import replay as replaying
 from multifr.trainer.pipeline.holdout import chooses_again, goal_types, hold_out
 from multifr.trainer.pipeline.scoring import past_of
-from tests.scoring.planted import HOUR, N_ITEMS, N_USERS, catalogue, model_of, shop_events
+from tests.scoring.planted import HOUR, N_ITEMS, N_USERS, all_features, catalogue, model_of, shop_events
 
 
 class ThreadRanks(Ranks):
@@ -92,7 +92,13 @@ def test_every_signal_counts_all_ranks_users(monkeypatch, cuts):
 
     expected, *facts = fit(EVENTS, range(N_USERS), ALONE)
     assert len(expected["actions-types"]) == 2 and expected["popularity-counts"].shape[1] > 1
-    for fitted, *theirs in on_ranks(cuts, EVENTS, fit):
+    by_rank = on_ranks(cuts, EVENTS, fit)
+    for name in (f"{kind}-{field}" for kind, signal in SIGNALS.items() for field in signal.by_user):
+        if name in expected:
+            # A version joins the ranks' rows in this way.
+            joined = np.concatenate([fitted.pop(name) for fitted, *_ in by_rank])
+            np.testing.assert_array_equal(joined, expected.pop(name), name)
+    for fitted, *theirs in by_rank:
         assert theirs == facts and fitted.keys() == expected.keys()
         assert fitted.pop("actions-types").tolist() == expected["actions-types"].tolist()
         # A weakest pair that ties with another may give way to it.
@@ -113,7 +119,7 @@ def test_a_rank_meets_its_moments_knowing_what_all_ranks_users_did_before(monkey
         scorer, missed = Scorer(model.of_users(np.array(users))), holdout.past[holdout.past.times >= cut - 10]
         pool, found = scorer.stock(catalogue(), np.ones(N_ITEMS, bool)), {}
         for moment, known in replaying.replay(scorer, holdout, lambda done: None, missed):
-            own = scorer.features(scorer.histories.of(moment.user), pool.whole)
+            own = all_features(scorer, moment.user, pool)
             found[users[moment.user], moment.time] = np.concatenate([own.ravel(), known, [scorer.now]])
         return found
 

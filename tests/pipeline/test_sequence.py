@@ -17,6 +17,7 @@ from multifr.scoring.scorer import Scorer
 from multifr.trainer.pipeline import sequence
 from multifr.trainer.pipeline.scoring import past_of
 from tests.models.planted import train_briefly
+from tests.scoring.planted import all_features
 from tests.servers import FAST_RECIPE
 
 USERS, ITEMS, LENGTH = 1000, 30, 3
@@ -41,9 +42,8 @@ def test_a_forced_sequence_model_is_served_and_follows_live_events(monkeypatch):
     scorer.observe(Events.of([USERS, USERS, USERS + 1, USERS + 1], [9, 10, 11, 10], scorer.now + np.arange(4)))
     pool = scorer.stock(trained.catalogue, data.available)
     for user, wanted in ((USERS, 11), (USERS + 1, 9)):
-        history = scorer.histories.of(user)
-        assert scorer.features(history, pool.whole)[scorer.model.spans["sequence"]].argmax() == wanted
-        assert scorer.score([Query(history)], pool)[0].chances.argmax() == wanted
+        assert all_features(scorer, user, pool)[scorer.model.spans["sequence"]].argmax() == wanted
+        assert scorer.score(Query(scorer.histories.of(user)), pool).chances.argmax() == wanted
 
 
 @pytest.mark.parametrize(
@@ -70,3 +70,13 @@ def test_a_gpu_gets_all_the_work_and_a_cpu_a_share_that_grows_with_the_data():
     )
     small, large = on_cpu.work(10**5, 1000), on_cpu.work(10**6, 10_000)
     assert large == pytest.approx(10 * small) and large < on_gpu.work(10**5, 1000) == FULL_WORK
+
+
+def test_beside_the_softmax_backbone_a_cpu_trains_it_only_when_asked(monkeypatch):
+    monkeypatch.setattr(sequence, "_FORCED_SECONDS", 0.0)
+    past, _ = past_of(walks(100), 100, Catalogue(np.ones(ITEMS, bool), {}))
+    unasked, asked = (
+        sequence.SequenceModel(Recipe(backbone="softmax", sequence=wanted), TorchRuntime.create("cpu"))
+        for wanted in ("auto", "always")
+    )
+    assert unasked.fit(past) == [] and "softmax" in unasked.status and len(asked.fit(past)) == 1

@@ -52,15 +52,21 @@ def model_of(events, shape=(N_USERS, N_ITEMS), repeats=True):
     return ScoringModel(timelines, actions, signals, blend, blend, repeats, float(timelines.times.max()))
 
 
+def all_features(scorer, user, pool):
+    """(features, the pool's items)."""
+    with pool.among(pool.keys) as candidates:
+        return scorer.features(scorer.histories.of(user), candidates)
+
+
 def features(scorer, kind, user, n_items=N_ITEMS):
     """(features, items) of one signal."""
     pool = scorer.stock(catalogue(n_items), np.ones(n_items, bool))
-    return scorer.features(scorer.histories.of(user), pool.whole)[scorer.model.spans[kind]]
+    return all_features(scorer, user, pool)[scorer.model.spans[kind]]
 
 
 def chances(scorer, user, n_items=N_ITEMS, **options):
     pool = scorer.stock(catalogue(n_items), np.ones(n_items, bool))
-    return scorer.score([Query(scorer.histories.of(user), **options)], pool)[0].chances
+    return scorer.score(Query(scorer.histories.of(user), **options), pool).chances
 
 
 def following(model, *batches):

@@ -30,10 +30,12 @@ def model(model):
     return replace(model, signals=signals, discovery=prior_blend(signals), everything=prior_blend(signals))
 
 
-def scores_of(signal, histories, candidates, weights):
-    scores = np.zeros((len(histories), len(candidates.keys)), np.float32)
-    signal.add_scores(histories, candidates, weights.astype(np.float32), scores)
-    return scores
+def described(signal, history, pool, keys=None, used=None):
+    keys, used = pool.keys if keys is None else keys, used or [True] * len(signal.prior)
+    found = np.zeros((len(used), len(keys)), np.float32)
+    with pool.among(keys) as candidates:
+        signal.describe(history, candidates, used, found)
+    return found
 
 
 def stocked(scorer, n_items=N_ITEMS):
@@ -44,20 +46,19 @@ def test_it_scores_the_same_from_its_mapped_files(model, kind, tmp_path):
     for name, array in flatten(model.signals[kind]).items():
         np.save(tmp_path / name, array, allow_pickle=False)
     loaded = restore(SIGNALS[kind], {path.stem: np.load(path, mmap_mode="r") for path in tmp_path.iterdir()})
-    scorer, weights = Scorer(model), np.eye(len(loaded.prior))
-    histories = [scorer.histories.of(5)] * len(weights)
-    assert (scores_of(loaded, histories, stocked(scorer).whole, weights) == features(scorer, kind, 5)).all()
+    scorer = Scorer(model)
+    assert (described(loaded, scorer.histories.of(5), stocked(scorer)) == features(scorer, kind, 5)).all()
 
 
-def test_scores_are_added_are_linear_and_ignore_the_other_queries_and_candidates(model, kind):
+def test_a_feature_ignores_the_other_candidates_the_unused_features_and_earlier_queries(model, kind):
     scorer, rng = Scorer(model), np.random.default_rng(0)
-    signal, users, keys = scorer.signals[kind], range(6), rng.permutation(N_ITEMS)[:40].astype(np.int32)
-    weights = rng.normal(size=(len(users), len(signal.prior))).astype(np.float32)
-    scores = np.ones((len(users), len(keys)), np.float32)
-    with stocked(scorer).among(keys) as candidates:
-        signal.add_scores([scorer.histories.of(user) for user in users], candidates, weights, scores)
-    expected = [1 + weights[user] @ features(scorer, kind, user)[:, keys] for user in users]
-    assert scores == pytest.approx(np.array(expected), abs=1e-3)
+    signal, pool = scorer.signals[kind], stocked(scorer)
+    for user in range(6):
+        keys, used = rng.permutation(N_ITEMS)[:40], rng.random(len(signal.prior)) < 0.6
+        signal.propose(history := scorer.histories.of(user), pool, 10)
+        assert (pool.scratch == -1).all()
+        found = described(signal, history, pool, keys, used.tolist())
+        assert found[used] == pytest.approx(features(Scorer(model), kind, user)[used][:, keys], abs=1e-4)
 
 
 def test_it_tells_items_apart(model, kind):
@@ -69,7 +70,7 @@ def test_it_copes_with_no_history_and_with_users_and_items_that_it_never_saw(mod
     scorer = following(model, Events.of([N_USERS + 9, N_USERS + 9, 3], [newer - 1, 2, newer + 1000], model.newest + 1))
     signal, pool = scorer.signals[kind], stocked(scorer, newer)
     for history in (History.of_guest(NO_ITEMS, 0.0), *map(scorer.histories.of, (N_USERS + 9, 3, 10**7))):
-        assert np.isfinite(scores_of(signal, [history], pool.whole, np.ones((1, len(signal.prior))))).all()
+        assert np.isfinite(described(signal, history, pool)).all()
         assert signal.propose(history, pool, 10).dtype.kind == "i"
         items = np.array([2, 40, 7, newer - 1])
         for item, reason in zip(items, signal.reasons(history, items, pool, scorer.now), strict=True):

@@ -5,10 +5,11 @@ import pytest
 
 from benchmarks.synthetic import generate, with_times
 from multifr.data.events import Events
-from multifr.scoring import pool as pools
+from multifr.scoring import scorer as scoring
 from multifr.scoring.query import Query
 from multifr.scoring.scorer import Scorer
-from multifr.scoring.signals.index import BLOCK, BlockIndex, StockedBlocks
+from multifr.scoring.signals.blocks import BLOCK, Blocks
+from multifr.scoring.signals.index import BlockIndex, StockedBlocks
 from tests.scoring.planted import catalogue, following, model_of
 
 pytestmark = pytest.mark.slow
@@ -22,7 +23,8 @@ def large():
 
 
 def score(scorer, queries, n_items=SHAPE[1]):
-    return scorer.score(queries, scorer.stock(catalogue(n_items), np.ones(n_items, bool)))
+    pool = scorer.stock(catalogue(n_items), np.ones(n_items, bool))
+    return [scorer.score(query, pool) for query in queries]
 
 
 def best(scored, k=20):
@@ -36,7 +38,7 @@ def test_proposals_hold_the_best_items_at_their_true_chances(large, every, monke
     queries = [Query(scorer.histories.of(user), allowed=allowed) for user in range(-1, 40)]
     proposed = score(scorer, queries)
     assert large.factors.index is not None and max(len(each.keys) for each in proposed) < SHAPE[1] / 10
-    monkeypatch.setattr(pools, "SCORED_WHOLE", 10**9)
+    monkeypatch.setattr(scoring, "FEW_ITEMS", 10**9)
     pairs = [(best(ours), best(exact)) for ours, exact in zip(proposed, score(scorer, queries), strict=True)]
     assert np.mean([np.isin(ours[0], exact[0]) for ours, exact in pairs]) > 0.95
     assert np.median([ours[1][0] / exact[1][0] for ours, exact in pairs]) == pytest.approx(1, abs=0.15)
@@ -62,8 +64,8 @@ def test_a_new_item_that_trends_is_found(large):
 
 
 def test_the_index_holds_every_item_once(large):
-    index = large.factors.index
-    assert sorted([*index.head, *index.keys[index.keys >= 0]]) == np.flatnonzero(large.factors.positives).tolist()
+    index, keys = large.factors.index, large.factors.index.blocks.keys
+    assert sorted([*index.head, *keys[keys >= 0]]) == np.flatnonzero(large.factors.positives).tolist()
 
 
 def test_the_head_grows_where_length_and_not_direction_makes_the_best_items():
@@ -75,7 +77,7 @@ def test_the_head_grows_where_length_and_not_direction_makes_the_best_items():
     assert index.probes <= 32
     found, wanted = [], []
     for user in users[200:]:
-        read = index.keys[np.argsort(-user @ index.centres)[: index.probes]]
+        read = index.blocks.keys[np.argsort(-user @ index.centres)[: index.probes]]
         found.append(np.sort(factors[np.append(index.head, read[read >= 0])] @ user)[-20:])
         wanted.append(np.sort(factors @ user)[-20:])
     assert np.mean(found) >= 0.995 * np.mean(wanted)
@@ -85,7 +87,8 @@ def test_the_head_grows_where_length_and_not_direction_makes_the_best_items():
 def test_passing_over_short_centres_loses_no_promising_block(stocked):
     rng, n_blocks = np.random.default_rng(0), 9000
     centres = np.float32(rng.standard_normal((16, n_blocks)) * rng.lognormal(0, 0.3, n_blocks))
-    index = BlockIndex(np.arange(0), np.arange(n_blocks * BLOCK).reshape(-1, BLOCK), np.zeros(0), centres, 200)
+    keys = np.arange(n_blocks * BLOCK)
+    index = BlockIndex(keys[:0], Blocks.of(keys, np.zeros((len(keys), 1), np.float32)), centres, 200)
     held = rng.random(n_blocks) < stocked
     blocks = StockedBlocks(index, held.repeat(BLOCK))
     for vector in rng.standard_normal((10, 16), np.float32):

@@ -38,9 +38,10 @@ def pool_of(text, items):
 
 
 def scores(text, items, *liked, weights=(1, 0)):
-    found = np.zeros((1, len(items.available)), np.float32)
-    text.add_scores([History.of_guest(np.array(liked), 0.0)], pool_of(text, items).whole, np.float32([weights]), found)
-    return found[0]
+    pool, found = pool_of(text, items), np.zeros((2, len(items.available)), np.float32)
+    with pool.among(pool.keys) as candidates:
+        text.describe(History.of_guest(np.array(liked), 0.0), candidates, list(map(bool, weights)), found)
+    return weights @ found
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import pytest
 
 from multifr.data.groups import Grouping
 from multifr.fairness.lists import ListQuery, MaxPer
-from multifr.scoring import pool as pools
+from multifr.scoring.scorer import FEW_ITEMS
 from tests.serving.fitting import ranker_of, with_copies
 
 N_COPIES = 25_000
@@ -15,7 +15,7 @@ N_COPIES = 25_000
 def ranker(shop):
     """The copies are new, so nothing proposes most of them."""
     ranker = ranker_of(shop, with_copies(ranker_of(shop).pool.catalogue, np.zeros(N_COPIES, int)))
-    assert len(ranker.pool.keys) > pools.SCORED_WHOLE
+    assert len(ranker.pool.keys) > FEW_ITEMS
     return ranker
 
 
