@@ -12,6 +12,7 @@ from multifr.trainer.pipeline.backbone import hold_out_pairs, make_problem
 DEVICE = os.environ.get("MULTIFR_TEST_DEVICE", "cpu")
 SMALL_BACKBONES = {
     "wrmf": {"factors": 16},
+    "softmax": {"factors": 16, "epochs": 6},
     "bprmf": {"factors": 16, "epochs": 12},
     "ngcf": {"factors": 8, "epochs": 12},
 }

@@ -4,16 +4,18 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
+from torch.nn.functional import normalize
 
 from multifr.data.arrays import indicator
-from multifr.models.backbones import BACKBONES, wrmf
+from multifr.data.ranks import ALONE
+from multifr.models.backbones import BACKBONES, softmax, wrmf
 from multifr.models.backbones.bprmf import bpr_gradient
 from multifr.models.backbones.ngcf import LEAK, Graph, normalised_graph, propagate
 from multifr.models.factors import Embeddings, TopItems, largest
 from multifr.models.runtime import TorchRuntime
 from multifr.models.sparse import Sparse
-from multifr.recipe import WrmfSettings
-from multifr.trainer.pipeline.backbone import fit_backbone
+from multifr.recipe import Recipe, WrmfSettings
+from multifr.trainer.pipeline.backbone import fit_backbone, with_backbone
 from tests.models.planted import DEVICE, small_problem, small_recipe
 
 
@@ -88,6 +90,67 @@ def test_the_bpr_gradient_is_that_of_its_loss():
     loss = -(margins.sigmoid().log().mean(2) * weights[triples[0]]).sum() + 0.1 * vectors[triples].square().sum()
     found = bpr_gradient(vectors.detach(), triples, weights, 0.1)
     torch.testing.assert_close(found, torch.autograd.grad(loss, vectors)[0], atol=1e-3, rtol=1e-4)
+
+
+def test_a_step_of_the_softmax_follows_the_gradient_of_its_loss():
+    liked, runtime, rng = random_positives(12, 40, 100), TorchRuntime.create(DEVICE), np.random.default_rng(0)
+    rows, items, shown = softmax._split(liked, np.flatnonzero(np.diff(liked.indptr) > 1), rng)
+    negatives, corrections = np.arange(0, 40, 3), runtime.normal(14)
+    before = normalize(runtime.normal(40, 6)).requires_grad_()
+    vectors, loss = normalize(before), 0
+    for row in range(rows.max() + 1):
+        own, given = items[rows == row], shown[rows == row]
+        logits = vectors @ normalize(vectors[own[given]].sum(0), dim=0) / softmax.TEMPERATURE
+        rivals = (logits[negatives] + corrections)[runtime.tensor(~np.isin(negatives, own))]
+        loss += softmax.TEMPERATURE * (rivals.logsumexp(0) - logits[own[~given]]).sum()
+    (slopes,) = torch.autograd.grad(loss, before)
+    backbone = softmax.Softmax(small_recipe().softmax)
+    backbone._items, backbone._squares = before.detach().clone(), runtime.tensor(np.full(40, 4, np.float32))
+    backbone._step(rows, items, shown, negatives, corrections, 0.5, runtime)
+    squares = 4 + slopes.square().sum(1)
+    torch.testing.assert_close(backbone._squares, squares, atol=1e-3, rtol=1e-3)
+    expected = normalize(before.detach() - 0.5 * slopes / squares.sqrt()[:, None])
+    torch.testing.assert_close(backbone._items, expected, atol=1e-3, rtol=1e-3)
+
+
+def test_the_softmax_shows_and_hides_some_of_each_users_own_items():
+    lengths = np.array([2, 3, 50, 100, 101, 900] * 20)
+    liked = csr_array(np.random.default_rng(0).permuted(np.arange(1000) < lengths[:, None], axis=1))
+    users = np.arange(len(lengths))[::-1]
+    rows, items, shown = softmax._split(liked, users, np.random.default_rng(0))
+    assert liked[users[rows], items].all() and np.bincount(rows).max() == softmax.WINDOW
+    assert set(rows[shown]) == set(rows[~shown]) == set(range(len(users)))
+
+
+@pytest.mark.slow
+def test_the_softmax_finds_more_small_tastes_in_sparse_data_than_it_has_factors():
+    """A user chooses 4 of the 10 items of one of 250 tastes, so a list of 9 can hold all that an item goes with."""
+    rng = np.random.default_rng(0)
+    items = rng.integers(250, size=(3000, 1)) * 10 + rng.random((3000, 10)).argsort()[:, :4]
+    liked = indicator(np.arange(3000).repeat(4), items.ravel(), (3000, 2500))
+    recipe = with_backbone(Recipe(softmax={"factors": 32}), liked, ALONE)
+    fit = BACKBONES[recipe.backbone](recipe).fit(liked, lambda _: 0, TorchRuntime.create(DEVICE))
+    users, vectors = fit.factors.to_numpy()
+    best = np.argsort(-users[:300] @ vectors.T)[:, :9]
+    assert recipe.backbone == "softmax" and (best // 10 == items[:300, :1] // 10).mean() > 0.95
+
+
+@pytest.mark.parametrize(
+    ("n_items", "each", "settings", "expected"),
+    [
+        (4000, 5, {}, "softmax"),
+        (4000, 20, {}, "wrmf"),
+        (1500, 2, {}, "wrmf"),
+        (4000, 5, {"wrmf": {"factors": 8}}, "wrmf"),
+        (4000, 5, {"backbone": "bprmf"}, "bprmf"),
+        (1500, 20, {"backbone": "softmax"}, "softmax"),
+    ],
+)
+def test_auto_takes_the_softmax_for_many_items_of_which_a_user_has_few(n_items, each, settings, expected):
+    liked = random_positives(3000, n_items, 3000 * each)
+    # Users and items without a positive make no data sparser.
+    liked.resize((30_000, 40_000))
+    assert with_backbone(Recipe(**settings), liked, ALONE).backbone == expected
 
 
 def test_ngcf_and_its_gradient_match_a_dense_computation():

@@ -13,6 +13,7 @@ import torch.distributed as distributed
 from benchmarks.public_data import split
 from multifr.data.dataset import Dataset
 from multifr.data.events import Events
+from multifr.data.flat import flatten
 from multifr.data.groups import Grouping
 from multifr.data.ranks import ALONE
 from multifr.measurement import metrics
@@ -28,6 +29,7 @@ from multifr.scoring.scorer import Scorer
 from multifr.trainer.distributed import in_turn
 from multifr.trainer.gate import clearly_worse
 from tests.models.planted import small_data, small_recipe, train_briefly
+from tests.pipeline.choices import agreement, blended, interacting
 from tests.scoring.planted import HOUR, N_ITEMS, N_USERS, START, chances, model_of
 
 SHARES = range(0, 150), range(150, 150), range(150, 400)
@@ -102,7 +104,9 @@ def as_rank(rank, meeting):
         download.touch()
         return there
 
-    return {"was_there": in_turn(ranks, fetch), "dated": dated(SHARES[rank], ranks), **everything(SHARES[rank], ranks)}
+    users = SHARES[rank]
+    found = {"was_there": in_turn(ranks, fetch), "dated": dated(users, ranks), **everything(users, ranks)}
+    return found | {"blend": blended(interacting, TorchRuntime.create("cpu", 0, ranks), users).blend}
 
 
 @pytest.fixture(scope="module")
@@ -178,3 +182,11 @@ def test_the_sequence_model_learns_from_every_rank(results):
     for start in (5, 35):
         vector = first.encode(np.arange(start, start + 4, dtype=np.int32), np.arange(4.0))
         assert np.delete(first.items @ vector, range(start, start + 4)).argmax() == start
+
+
+@pytest.mark.slow
+def test_all_ranks_get_the_same_network_although_one_has_no_moments(results):
+    first, *others = (each["blend"] for each in results[1])
+    assert first.network and agreement(first, interacting) > 0.9
+    for other in others:
+        np.testing.assert_equal(flatten(other), flatten(first))

@@ -14,11 +14,11 @@ from multifr.data.events import BROWSED, CHOSEN, REJECTED
 from multifr.data.flat import flatten
 from multifr.data.ranks import ALONE, Ranks
 from multifr.scoring.scorer import Scorer
-from multifr.scoring.signals import SIGNALS, pairs
+from multifr.scoring.signals import SIGNALS, SimilarUsers, pairs
 from multifr.trainer.pipeline import replay as replaying
 from multifr.trainer.pipeline.holdout import chooses_again, goal_types, hold_out
 from multifr.trainer.pipeline.scoring import past_of
-from tests.scoring.planted import HOUR, N_ITEMS, N_USERS, all_features, catalogue, model_of, shop_events
+from tests.scoring.planted import HOUR, N_ITEMS, N_USERS, all_features, catalogue, features, model_of, shop_events
 
 
 class ThreadRanks(Ranks):
@@ -107,6 +107,23 @@ def test_every_signal_counts_all_ranks_users(monkeypatch, cuts):
             np.testing.assert_allclose(array, expected[name], rtol=0.01, atol=1e-4, err_msg=name)
 
 
+def test_every_rank_knows_which_of_the_similar_users_are_its_own():
+    model = model_of(EVENTS)
+
+    def votes(events, users, ranks):
+        signal = SimilarUsers.fit(past_of(events, len(users), catalogue(), None, ranks)[0])
+        own = model.of_users(np.array(users, int))
+        scorer = Scorer(replace(own, signals={**own.signals, signal.kind: signal}))
+        rows = (slice(*signal.offsets[row - 1 : row + 1]) if row else slice(0) for row in signal.own_rows)
+        for user, row in enumerate(rows):
+            assert sorted(signal.items[row]) in ([], scorer.histories.of(user).liked.tolist())
+        return [features(scorer, signal.kind, user - users.start) for user in users if user % 20 == 0]
+
+    found = [each for own in on_ranks([0, 130, 131], EVENTS, votes) for each in own]
+    expected = [features(Scorer(model), SimilarUsers.kind, user) for user in range(0, N_USERS, 20)]
+    np.testing.assert_array_equal(found, expected)
+
+
 @pytest.mark.parametrize("cuts", [[130], [0, 200, 200]])
 def test_a_rank_meets_its_moments_knowing_what_all_ranks_users_did_before(monkeypatch, cuts):
     monkeypatch.setattr(replaying, "_STEPS_AHEAD", 7)
@@ -114,7 +131,7 @@ def test_a_rank_meets_its_moments_knowing_what_all_ranks_users_did_before(monkey
     cut = hold_out(events, ["purchase"], np.ones(N_ITEMS, bool), True).later.times[0]
     model = model_of(events[events.times < cut - 10])
 
-    def features(events, users, ranks):
+    def described(events, users, ranks):
         holdout = hold_out(events, ["purchase"], np.ones(N_ITEMS, bool), True, 0, ranks)
         scorer, missed = Scorer(model.of_users(np.array(users))), holdout.past[holdout.past.times >= cut - 10]
         pool, found = scorer.stock(catalogue(), np.ones(N_ITEMS, bool)), {}
@@ -123,8 +140,8 @@ def test_a_rank_meets_its_moments_knowing_what_all_ranks_users_did_before(monkey
             found[users[moment.user], moment.time] = np.concatenate([own.ravel(), known, [scorer.now]])
         return found
 
-    expected = features(events, range(N_USERS), ALONE)
-    found = {moment: each for own in on_ranks(cuts, events, features) for moment, each in own.items()}
+    expected = described(events, range(N_USERS), ALONE)
+    found = {moment: each for own in on_ranks(cuts, events, described) for moment, each in own.items()}
     assert len(expected) > 50 and found.keys() == expected.keys()
     for moment, each in found.items():
         np.testing.assert_allclose(each, expected[moment], rtol=1e-3, atol=1e-3)

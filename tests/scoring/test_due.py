@@ -23,10 +23,13 @@ def rank_of(item, scorer, user, **options):
 @pytest.mark.parametrize("options", [{}, {"context": np.array([4])}], ids=["home", "product page"])
 def test_a_purchase_waits_and_then_comes_back(model, user, options):
     time = model.newest + DAY
-    scorer = following(model, Events.of([user], [ITEM], [time]))
+    purchase, later = Events.of([user], [ITEM], [time]), Events.of([GUEST + 1], [1], [time + model.due.seconds])
+    scorer, no_wait = following(model, purchase), replace(model)
+    vars(no_wait)["due"] = replace(model.due, seconds=0.0)
     assert rank_of(ITEM, scorer, user, **options) > 20
-    scorer.observe(Events.of([GUEST + 1], [1], [time + model.due.seconds]))
-    assert rank_of(ITEM, scorer, user, **options) <= 5
+    scorer.observe(later)
+    unheld = rank_of(ITEM, following(no_wait, purchase, later), user, **options)
+    assert rank_of(ITEM, scorer, user, **options) == unheld <= 10
 
 
 def test_a_purchase_waits_however_far_its_views_have_put_it_ahead(model):

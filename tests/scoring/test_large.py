@@ -9,7 +9,7 @@ from multifr.scoring import scorer as scoring
 from multifr.scoring.query import Query
 from multifr.scoring.scorer import Scorer
 from multifr.scoring.signals.blocks import BLOCK, Blocks
-from multifr.scoring.signals.index import BlockIndex, StockedBlocks
+from multifr.scoring.signals.index import _HEAD_CHOICES, BlockIndex, StockedBlocks
 from tests.scoring.planted import catalogue, following, model_of
 
 pytestmark = pytest.mark.slow
@@ -73,7 +73,7 @@ def test_the_head_grows_where_length_and_not_direction_makes_the_best_items():
     factors = (rng.standard_normal((60_000, 32)) * rng.lognormal(0, 0.6, (60_000, 1))).astype(np.float32)
     users = rng.standard_normal((300, 32), np.float32)
     index = BlockIndex.build(factors, np.arange(len(factors)), users[:200], rng)
-    assert len(index.head) > 1024
+    assert len(index.head) > min(_HEAD_CHOICES)
     assert index.probes <= 32
     found, wanted = [], []
     for user in users[200:]:

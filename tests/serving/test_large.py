@@ -1,4 +1,4 @@
-"""Fairness where only some thousands of a catalogue's items are scored for a list."""
+"""Fairness where only some hundreds of a catalogue's items are scored for a list."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ from benchmarks.policy import answers, share
 from benchmarks.policy_speed import retrieval_against_whole, synthetic_trial
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
+from multifr.scoring.query import Query
 from tests.serving.fitting import ranker_of, traffic
 from tests.serving.promises import check_lists_are_full_and_eligible
 
@@ -36,6 +37,24 @@ def test_a_floor_holds_for_a_few_items_that_retrieval_would_not_find(large):
     catalogue = Catalogue(large.data.available, {"maker": Grouping.from_codes(("small",), np.where(obscure, 0, -1))})
     ranker = ranker_of(large, catalogue, targets=[{"attribute": "maker", "group": "small", "min_share": 0.1}])
     assert share(answers(ranker, traffic(large, 1500))[500:], obscure) == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "target", [{"group": "small", "min_share": 0.5}, {"group": "large", "max_share": 0.5}], ids=["floor", "ceiling"]
+)
+def test_a_rare_group_gets_its_share_with_each_users_best_items_of_it(large, target):
+    small = np.arange(N_ITEMS) % 30 == 0
+    catalogue = Catalogue(large.data.available, {"maker": Grouping.from_codes(("large", "small"), small.astype(int))})
+    ranker = ranker_of(large, catalogue, accuracy_budget=0, targets=[{"attribute": "maker", **target}])
+    queries, members, hits = traffic(large, 1000), np.flatnonzero(small), []
+    lists = answers(ranker, queries)
+    assert share(lists[500:], small) == pytest.approx(0.5, abs=0.02)
+    for query, listed in zip(queries[-100:], lists[-100:], strict=True):
+        keys, chances = large.scorer.score(Query(query.history), ranker.pool, members)
+        best = keys[np.argsort(-chances * small[keys])[: np.count_nonzero(small[listed])]]
+        hits += np.isin(listed[small[listed]], best).tolist()
+    print(np.mean(hits))
+    assert np.mean(hits) > 0.85
 
 
 def test_long_traffic_keeps_spending_the_budget(large):
