@@ -78,9 +78,9 @@ def fit_blend(
         return Blend(weights, sizes, bounds.lows, bounds.highs, bounds.usual)
 
     whole, by_fold, network_gain = blend(fit.weights), [blend(weights) for weights in fit.by_fold(free)], None
-    read = standing[0] | np.isin(
-        features, np.r_[*(spans[kind] for kind in spans if (free & ~standing)[:, spans[kind]].any())]
-    )
+    read = standing[0].copy()
+    for span in spans.values():
+        read[span] |= (free & ~standing)[:, span].any()
     if networks := fit_networks(whole, fit.blocks, in_blocks(spare, bounds, repeats), read, runtime):
         network, by_half, network_gain = networks
         whole = replace(whole, network=network)
