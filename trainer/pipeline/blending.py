@@ -63,7 +63,8 @@ def fit_blend(
     features = np.arange(start.weights.shape[1])
     # Several signals that each seem to add a little may together add nothing but noise to the factors.
     free = _drop_if_useless(fit, free, (features != spans[Factors.kind].start) & ~standing, _SURE)
-    for kind in sorted(spans, key=lambda kind: kind == Factors.kind):
+    # Repeats come late, or a signal that is 0 on the user's own items could stand in for them, by a negative weight.
+    for kind in sorted(spans, key=lambda kind: (kind == Factors.kind, kind == Repeats.kind)):
         whole = np.isin(features, features[spans[kind]])
         free = _drop_if_useless(fit, free, whole & ~standing)
         free = _drop_if_useless(fit, free, whole & (start.weights[0] == 0) & ~standing)
