@@ -9,7 +9,7 @@ import numpy as np
 from multifr.data.arrays import Floats, Mask
 from multifr.models.network import Lessons, NetworkTrainer
 from multifr.models.runtime import TorchRuntime
-from multifr.scoring.blend import Blend
+from multifr.scoring.blend import N_TRAITS, Blend
 from multifr.scoring.network import Network
 from multifr.trainer.pipeline.softmax import ExampleBlock
 
@@ -26,9 +26,11 @@ def fit_networks(
 ) -> tuple[Network, list[Network], float] | None:
     """The network, those that have not seen the even and the odd folds, and what they add to NDCG. None if too little."""
     rng, ranks = np.random.default_rng(runtime.ranks.rank), runtime.ranks
-    thinned = [(block.fold % 2, _thinned(block, blend, read, rng)) for block in chain(judged, spare)]
+    # A rank may have no moments, as where its users are all of long ago, and still takes part in every step.
+    blocks = chain([_no_examples(len(read))], judged, spare)
+    thinned = [(block.fold % 2, _thinned(block, blend, read, rng)) for block in blocks]
     choices = sum(int(np.count_nonzero(each.targets)) for _, each in thinned)
-    if not all(ranks.gather(bool(thinned))) or ranks.total(choices) < FEWEST_CHOICES:
+    if ranks.total(choices) < FEWEST_CHOICES:
         return None
     halves = np.concatenate([np.full(len(each.traits), half) for half, each in thinned])
     lessons = Lessons._make(map(np.concatenate, zip(*(each for _, each in thinned), strict=True)))
@@ -42,6 +44,12 @@ def fit_networks(
         if loss < n_moments * LEAST_GAIN * (1 + half) / 2 or (half and ndcg <= (1 + LEAST_SHARE) * linear_ndcg):
             return None
     return trainer.fit(halves >= 0), by_half, (ndcg - linear_ndcg) / n_real
+
+
+def _no_examples(n_features: int) -> ExampleBlock:
+    shapes = (0, N_TRAITS), (0, n_features, 1), (0, 1), (0, 1)
+    traits, features, mass, targets = (np.zeros(shape, np.float32) for shape in shapes)
+    return ExampleBlock(0, traits, features, mass, targets, np.zeros(0, np.int64), np.zeros(0, np.bool_))
 
 
 def _gains(block: ExampleBlock, blend: Blend) -> Floats:
