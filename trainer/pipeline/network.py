@@ -18,13 +18,15 @@ FEWEST_CHOICES = 3000
 LEAST_GAIN = 0.01
 # And what it, or a signal, must add to NDCG.
 LEAST_SHARE = 0.005
+# Where it takes off less than this, its NDCG must also clear a standard error.
+_CLEAR_GAIN = 0.03
 _CANDIDATES, _MOST_RELEVANT = 48, 16
 
 
 def fit_networks(
     blend: Blend, judged: Sequence[ExampleBlock], spare: Iterable[ExampleBlock], read: Mask, runtime: TorchRuntime
 ) -> tuple[Network, list[Network], float] | None:
-    """The network, those that have not seen the even and the odd folds, and what they add to NDCG. None if too little."""
+    """The network, those that have not seen the even and the odd folds, and their gain in NDCG, or None."""
     rng, ranks = np.random.default_rng(runtime.ranks.rank), runtime.ranks
     # A rank may have no moments, as where its users are all of long ago, and still takes part in every step.
     blocks = chain([_no_examples(len(read))], judged, spare)
@@ -35,15 +37,16 @@ def fit_networks(
     halves = np.concatenate([np.full(len(each.traits), half) for half, each in thinned])
     lessons = Lessons._make(map(np.concatenate, zip(*(each for _, each in thinned), strict=True)))
     thinned.clear()
-    trainer, by_half, gains = NetworkTrainer.of(lessons, runtime), [], np.zeros(5)
+    trainer, by_half, gains = NetworkTrainer.of(lessons, runtime), [], np.zeros(6)
     for half in range(2):
         by_half.append(trainer.fit(halves != half))
         own = (_gains(block, replace(blend, network=by_half[half])) for block in judged if block.fold % 2 == half)
-        gains += ranks.total(sum(own, np.zeros(5)))
-        loss, n_moments, ndcg, linear_ndcg, n_real = gains.tolist()
-        if loss < n_moments * LEAST_GAIN * (1 + half) / 2 or (half and ndcg <= (1 + LEAST_SHARE) * linear_ndcg):
+        gains += ranks.total(sum(own, np.zeros(6)))
+        loss, n_moments, gain, squares, linear_ndcg, n_real = gains.tolist()
+        error = squares**0.5 if loss < n_moments * _CLEAR_GAIN else 0
+        if loss < n_moments * LEAST_GAIN * (1 + half) / 2 or (half and gain <= LEAST_SHARE * linear_ndcg + error):
             return None
-    return trainer.fit(halves >= 0), by_half, (ndcg - linear_ndcg) / n_real
+    return trainer.fit(halves >= 0), by_half, gain / n_real
 
 
 def _no_examples(n_features: int) -> ExampleBlock:
@@ -53,13 +56,14 @@ def _no_examples(n_features: int) -> ExampleBlock:
 
 
 def _gains(block: ExampleBlock, blend: Blend) -> Floats:
-    """Sums: of the log loss that it saves, and of moments; of NDCG with it and without, and of real moments."""
+    """Sums: of the log loss that it saves, and of moments; of NDCG's gains and their squares, NDCG, and real moments."""
     assert blend.network
     linear = block.scores(blend.weights)
     scores = linear.copy()
     for row in zip(block.traits, block.features, scores, strict=True):
         blend.network.correct(*row)
-    ndcg = block.ndcg(scores).sum(), block.ndcg(linear).sum(), block.real.sum()
+    gains = block.ndcg(scores) - (without := block.ndcg(linear))
+    ndcg = gains.sum(), gains @ gains, without.sum(), len(gains)
     return np.array([block.loss(linear) - block.loss(scores), len(scores), *ndcg])
 
 
