@@ -1,7 +1,7 @@
 """Newton's method on a softmax's log loss, drawn towards a prior, with cross-validation by single steps."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,8 @@ _LEAST_STEP_GAIN = 5e-4
 _STANDING_SPREAD = 2.0
 _MOST_STEPS = 15
 _CALIBRATED = 2 * CUTOFF
+# A user whose history was hidden still chooses as many items as their true one would suggest.
+_HIDDEN_WEIGHT = np.float32(0.02)
 
 
 @dataclass(frozen=True)
@@ -190,14 +192,14 @@ def in_blocks(examples: Sequence[Example], bounds: Blend, repeats: bool) -> Iter
 def fit_sizes(fit: SoftmaxFit) -> Floats:
     """Logistic regression of being chosen on the traits, with the softmax's log odds as an offset.
 
-    It looks at each moment's best candidates, since theirs are the chances that lists show.
+    It looks at each moment's best proposals, since theirs are the chances that lists show.
     """
     blocks, total, sizes = fit.blocks, fit.ranks.total, np.zeros(N_TRAITS)
-    shares = [block.shares(block.scores(fit.weights))[0] for block in blocks]
-    best = [
-        (share >= np.sort(share)[:, -_CALIBRATED:][:, :1]) & (block.mass > 0)
-        for block, share in zip(blocks, shares, strict=True)
-    ]
+    shares, best = [], []
+    for block in blocks:
+        shares.append(share := _as_served(block).shares(block.scores(fit.weights))[0])
+        counted = (share >= np.sort(share)[:, -_CALIBRATED:][:, :1]) & (block.mass == 1)
+        best.append(counted * np.where(block.real, np.float32(1), _HIDDEN_WEIGHT)[:, None])
     sizes[:2] = np.log(max(total(sum(int(np.count_nonzero(block.targets)) for block in blocks)) / fit.count, 0.01))
     for _ in range(6):
         slopes, hessian = np.zeros(N_TRAITS), np.zeros((N_TRAITS, N_TRAITS))
@@ -208,3 +210,11 @@ def fit_sizes(fit: SoftmaxFit) -> Floats:
             hessian += block.traits.T * (counted * chances * (1 - chances)).sum(axis=1) @ block.traits
         sizes += np.linalg.solve(total(hessian) + np.eye(N_TRAITS), total(slopes)).clip(-1, 1)
     return sizes.astype(np.float32)
+
+
+def _as_served(block: ExampleBlock) -> ExampleBlock:
+    """A relevant item that nothing proposed was not drawn at random, so here it stands for no other."""
+    drawn = (block.mass > 1) & (block.targets == 0)
+    mass = np.minimum(block.mass, 1)
+    others = (block.mass - mass).sum(axis=1) / np.maximum(drawn.sum(axis=1, dtype=np.float32), 1)
+    return replace(block, mass=mass + drawn * others[:, None])
