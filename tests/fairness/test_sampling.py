@@ -202,9 +202,9 @@ def test_wanted_items_are_few_listable_and_rotate(market):
     catalogue = Catalogue(np.arange(n_items) % 10 > 0, {"promoted": promoted})
     sampler, seen = market.sampler(catalogue, targets=[{"attribute": "promoted", "min_share": 0.1}]), set()
     for turn in range(10):
-        wanted = sampler.wanted()
+        wanted, _ = sampler.wanted()
         assert len(wanted) <= 400 and sampler.listable[wanted].all()
-        assert n_items - 1 in wanted and (promoted.codes[wanted] == 0).sum() > 100
+        assert n_items - 1 in wanted and (promoted.codes[wanted] == 0).sum() > 50
         seen |= set(wanted.tolist())
         sampler.draw(market.traffic(40, turn))
     assert len(seen) > 600

@@ -17,7 +17,8 @@ def linear(features):
 
 
 def interacting(features):
-    return features[0] + 1.5 * features[1] * features[2]
+    """Each signal also helps by itself, or the blend would drop it before the network is tried."""
+    return features[0] + features[2] + 1.5 * features[1] * features[2]
 
 
 def blended(score, runtime, users=range(N_USERS)):

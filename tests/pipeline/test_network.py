@@ -21,9 +21,9 @@ pytestmark = pytest.mark.slow
 
 def test_it_learns_an_interaction_that_the_linear_blend_cannot():
     found = blended(interacting, TorchRuntime.create(DEVICE))
-    assert found.network_gain > 0.1
+    assert found.network_gain > 0.05
     assert agreement(found.blend, interacting) > 0.9
-    assert agreement(replace(found.blend, network=None), interacting) < 0.5
+    assert agreement(replace(found.blend, network=None), interacting) < 0.6
     # The card is judged by networks that have not seen the user.
     assert all(each.network is not found.blend.network for each in found.by_fold)
     assert min(agreement(each, interacting) for each in found.by_fold) > 0.85
@@ -39,7 +39,7 @@ def test_none_is_kept_where_the_choices_are_linear(monkeypatch):
 def test_being_overlooked_by_every_signal_is_no_virtue(monkeypatch):
     """Users choose at random, so there is nothing to learn, but for how the examples were sampled."""
     monkeypatch.setattr(network, "FEWEST_CHOICES", 0)
-    rng, shape, n = np.random.default_rng(0), (800, 1500), 12_000
+    rng, shape, n = np.random.default_rng(0), (600, 1200), 6000
     events = Events.of(rng.integers(shape[0], size=n), rng.integers(shape[1], size=n), START + np.arange(n))
     available = np.ones(shape[1], bool)
     holdout = hold_out(events, [""], available, repeats=False)

@@ -14,7 +14,10 @@ EVENTS = shop_events().in_time_order()
 
 
 def naive_votes(baskets, user, latest_first, n_neighbours=N_USERS):
-    """`baskets` are the users' sets of items, and `latest_first` the asking user's items, each at its own time."""
+    """`baskets` are the users' sets of items, and `latest_first` the asking user's items, each at its own time.
+
+    None where the last neighbour's place is tied.
+    """
     baskets = {other: items for other, items in baskets.items() if len(items) > 1}
     weights, votes = {}, np.zeros(N_ITEMS)
     for age, item in enumerate(latest_first):
@@ -26,7 +29,10 @@ def naive_votes(baskets, user, latest_first, n_neighbours=N_USERS):
         for other, items in baskets.items()
         if other != user
     }
-    for other in sorted(alike, key=alike.get)[-n_neighbours:]:
+    nearest = sorted(alike, key=alike.get, reverse=True)
+    if len(nearest) > n_neighbours and np.isclose(*map(alike.get, nearest[n_neighbours - 1 : n_neighbours + 1])):
+        return None
+    for other in nearest[:n_neighbours]:
         votes[list(baskets[other] - weights.keys())] += alike[other]
     return votes
 
@@ -47,9 +53,10 @@ def test_votes_are_those_of_comparing_the_user_with_every_other(model, monkeypat
     scorer = following(model, Events.of([N_USERS, N_USERS, N_USERS, 3], [0, 4, 9, 50], model.newest + np.arange(1, 5)))
     pool, baskets = scorer.stock(catalogue(), np.arange(N_ITEMS) % 3 > 0), baskets_of(EVENTS)
     users = [user for user in (N_USERS, *range(12)) if latest_of(scorer, user)]
-    assert {N_USERS, 3} < set(users)
-    for user in users:
-        expected = naive_votes(baskets, user, latest_of(scorer, user), n_neighbours)
+    votes = {user: naive_votes(baskets, user, latest_of(scorer, user), n_neighbours) for user in users}
+    votes = {user: each for user, each in votes.items() if each is not None}
+    assert len(votes) > 8 and 3 in votes
+    for user, expected in votes.items():
         assert features(scorer, KIND, user)[0] ** 2 == pytest.approx(expected, rel=1e-3)
         proposed = scorer.signals[KIND].propose(scorer.histories.of(user), pool, 3)
         best = np.sort(expected[pool.keys][expected[pool.keys] > 0])[-3:]
@@ -76,7 +83,7 @@ def test_erased_users_leave_what_fitting_without_them_would():
     """In two erasures, since the first makes the others' rows differ from their keys."""
     secret, gone = N_ITEMS - 1, [5, 6, 200]
     events = EVENTS[(EVENTS.items != secret) | (EVENTS.users == 200)]
-    events = replace(events, items=np.where(events.users == 200, secret - events.items % 2 * 4, events.items))
+    events = replace(events, items=np.where((events.users == 200) & (events.items % 8 == 0), secret, events.items))
     model, without = model_of(events), events[~np.isin(events.users, gone)]
     erased = model.without_users(np.array(gone[:2])).without_users(np.array(gone[2:]))
     assert secret in model.signals[KIND].items and secret not in erased.signals[KIND].items

@@ -53,8 +53,7 @@ def test_a_rare_group_gets_its_share_with_each_users_best_items_of_it(large, tar
         keys, chances = large.scorer.score(Query(query.history), ranker.pool, members)
         best = keys[np.argsort(-chances * small[keys])[: np.count_nonzero(small[listed])]]
         hits += np.isin(listed[small[listed]], best).tolist()
-    print(np.mean(hits))
-    assert np.mean(hits) > 0.85
+    assert np.mean(hits) > 0.95
 
 
 def test_long_traffic_keeps_spending_the_budget(large):
