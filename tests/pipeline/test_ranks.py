@@ -14,11 +14,11 @@ from multifr.data.events import BROWSED, CHOSEN, REJECTED
 from multifr.data.flat import flatten
 from multifr.data.ranks import ALONE, Ranks
 from multifr.scoring.scorer import Scorer
-from multifr.scoring.signals import SIGNALS, pairs
+from multifr.scoring.signals import SIGNALS, SimilarUsers, pairs
 from multifr.trainer.pipeline import replay as replaying
 from multifr.trainer.pipeline.holdout import chooses_again, goal_types, hold_out
 from multifr.trainer.pipeline.scoring import past_of
-from tests.scoring.planted import HOUR, N_ITEMS, N_USERS, catalogue, model_of, shop_events
+from tests.scoring.planted import HOUR, N_ITEMS, N_USERS, all_features, catalogue, features, model_of, shop_events
 
 
 class ThreadRanks(Ranks):
@@ -92,13 +92,36 @@ def test_every_signal_counts_all_ranks_users(monkeypatch, cuts):
 
     expected, *facts = fit(EVENTS, range(N_USERS), ALONE)
     assert len(expected["actions-types"]) == 2 and expected["popularity-counts"].shape[1] > 1
-    for fitted, *theirs in on_ranks(cuts, EVENTS, fit):
+    by_rank = on_ranks(cuts, EVENTS, fit)
+    for name in (f"{kind}-{field}" for kind, signal in SIGNALS.items() for field in signal.by_user):
+        if name in expected:
+            # A version joins the ranks' rows in this way.
+            joined = np.concatenate([fitted.pop(name) for fitted, *_ in by_rank])
+            np.testing.assert_array_equal(joined, expected.pop(name), name)
+    for fitted, *theirs in by_rank:
         assert theirs == facts and fitted.keys() == expected.keys()
         assert fitted.pop("actions-types").tolist() == expected["actions-types"].tolist()
         # A weakest pair that ties with another may give way to it.
         assert np.isclose(fitted.pop("pairs"), expected["pairs"], rtol=1e-4).mean() > 0.995
         for name, array in fitted.items():
             np.testing.assert_allclose(array, expected[name], rtol=0.01, atol=1e-4, err_msg=name)
+
+
+def test_every_rank_knows_which_of_the_similar_users_are_its_own():
+    model = model_of(EVENTS)
+
+    def votes(events, users, ranks):
+        signal = SimilarUsers.fit(past_of(events, len(users), catalogue(), None, ranks)[0])
+        own = model.of_users(np.array(users, int))
+        scorer = Scorer(replace(own, signals={**own.signals, signal.kind: signal}))
+        rows = (slice(*signal.offsets[row - 1 : row + 1]) if row else slice(0) for row in signal.own_rows)
+        for user, row in enumerate(rows):
+            assert sorted(signal.items[row]) in ([], scorer.histories.of(user).liked.tolist())
+        return [features(scorer, signal.kind, user - users.start) for user in users if user % 20 == 0]
+
+    found = [each for own in on_ranks([0, 130, 131], EVENTS, votes) for each in own]
+    expected = [features(Scorer(model), SimilarUsers.kind, user) for user in range(0, N_USERS, 20)]
+    np.testing.assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize("cuts", [[130], [0, 200, 200]])
@@ -108,17 +131,17 @@ def test_a_rank_meets_its_moments_knowing_what_all_ranks_users_did_before(monkey
     cut = hold_out(events, ["purchase"], np.ones(N_ITEMS, bool), True).later.times[0]
     model = model_of(events[events.times < cut - 10])
 
-    def features(events, users, ranks):
+    def described(events, users, ranks):
         holdout = hold_out(events, ["purchase"], np.ones(N_ITEMS, bool), True, 0, ranks)
         scorer, missed = Scorer(model.of_users(np.array(users))), holdout.past[holdout.past.times >= cut - 10]
         pool, found = scorer.stock(catalogue(), np.ones(N_ITEMS, bool)), {}
         for moment, known in replaying.replay(scorer, holdout, lambda done: None, missed):
-            own = scorer.features(scorer.histories.of(moment.user), pool.whole)
+            own = all_features(scorer, moment.user, pool)
             found[users[moment.user], moment.time] = np.concatenate([own.ravel(), known, [scorer.now]])
         return found
 
-    expected = features(events, range(N_USERS), ALONE)
-    found = {moment: each for own in on_ranks(cuts, events, features) for moment, each in own.items()}
+    expected = described(events, range(N_USERS), ALONE)
+    found = {moment: each for own in on_ranks(cuts, events, described) for moment, each in own.items()}
     assert len(expected) > 50 and found.keys() == expected.keys()
     for moment, each in found.items():
         np.testing.assert_allclose(each, expected[moment], rtol=1e-3, atol=1e-3)

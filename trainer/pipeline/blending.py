@@ -65,8 +65,9 @@ def fit_blend(
     features = np.arange(start.weights.shape[1])
     # Several signals that each seem to add a little may together add nothing but noise to the factors.
     free = _drop_if_useless(fit, free, (features != spans[Factors.kind].start) & ~standing, _SURE)
-    # Where two can stand in for each other, the one that is doubted first goes.
-    for kind in sorted(spans, key=lambda kind: (kind == Neighbours.kind, kind == Factors.kind)):
+    # Where two can stand in for each other, the one that is doubted first goes. Even a signal that is 0 on the user's
+    # own items can stand in for repeats, by a negative weight.
+    for kind in sorted(spans, key=lambda kind: (kind == Neighbours.kind, kind == Factors.kind, kind == Repeats.kind)):
         whole = np.isin(features, features[spans[kind]])
         free = _drop_if_useless(fit, free, whole & ~standing, costly=True)
         free = _drop_if_useless(fit, free, whole & (start.weights[0] == 0) & ~standing)
@@ -81,9 +82,9 @@ def fit_blend(
         return Blend(weights, sizes, bounds.lows, bounds.highs, bounds.usual)
 
     whole, by_fold, network_gain = blend(fit.weights), [blend(weights) for weights in fit.by_fold(free)], None
-    read = standing[0] | np.isin(
-        features, np.r_[*(spans[kind] for kind in spans if (free & ~standing)[:, spans[kind]].any())]
-    )
+    read = standing[0].copy()
+    for span in spans.values():
+        read[span] |= (free & ~standing)[:, span].any()
     if networks := fit_networks(whole, fit.blocks, in_blocks(spare, bounds, repeats), read, runtime):
         network, by_half, network_gain = networks
         whole = replace(whole, network=network)
