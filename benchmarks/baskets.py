@@ -45,13 +45,13 @@ def compare(model: ScoringModel, past: Events, later: Events, n_items: int) -> d
                 row[name] = ndcg(top_k(Scored(keys, scores)), hidden)
             for name, user in (("multifr, for a guest", GUEST), ("multifr", int(basket.users[0]))):
                 query = Query(scorer.histories.of(user), repeats=model.repeats, context=context)
-                row[name] = ndcg(top_k(scorer.score([query], pool)[0]), hidden)
+                row[name] = ndcg(top_k(scorer.score(query, pool)), hidden)
             if len((history := scorer.histories.of(int(basket.users[0]))).liked):
                 bought = np.flatnonzero(together.diagonal())
                 pages = {"a basket": context, "a product of it": context[:1], "any product": other.choice(bought, 1)}
-                home = top_k(scorer.score([Query(history, repeats=model.repeats)], pool)[0])[:ROW]
+                home = top_k(scorer.score(Query(history, repeats=model.repeats), pool))[:ROW]
                 for name, shown in pages.items():
-                    listed = top_k(scorer.score([Query(history, repeats=model.repeats, context=shown)], pool)[0])
+                    listed = top_k(scorer.score(Query(history, repeats=model.repeats, context=shown), pool))
                     row[f"of {ROW} with {name} are on the home list"] = np.isin(listed[:ROW], home).sum()
             figures.append(row)
         scorer.observe(basket)

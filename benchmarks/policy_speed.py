@@ -29,11 +29,10 @@ from multifr.fairness.policy import Policy, Target
 from multifr.fairness.simulation import spread
 from multifr.measurement import metrics
 from multifr.ranking.model import ServingModel
-from multifr.scoring import pool
+from multifr.ranking.recording import recording
 from multifr.scoring.blend import prior_blend
 from multifr.scoring.model import ScoringModel
-from multifr.scoring.query import Query
-from multifr.scoring.scorer import Scorer
+from multifr.scoring.scorer import FEW_ITEMS, Scorer
 from multifr.scoring.signals import Factors, Popularity
 from multifr.trainer.pipeline.scoring import fit_signals, past_of
 
@@ -75,25 +74,19 @@ def _planted_model(users: Floats, items: Floats, data: Dataset, test: csr_array)
     past, actions = past_of(Events.from_matrices(data.liked, data.seen), data.n_users, catalogue)
     signals = fit_signals(past, [Factors.of(users, items, data.liked, len(actions))], [Popularity.kind])
     scoring = ScoringModel(past.timelines, actions, signals, *[prior_blend(signals)] * 2, False, UNDATED)
-    scorer, recorder, relevant = (
-        Scorer(scoring),
-        Recorder(scoring.factors.positives, False),
-        Histories.from_matrix(test),
-    )
-    stock = scorer.stock(catalogue, catalogue.available)
+    scorer, recorder = Scorer(scoring), Recorder(scoring.factors.positives, False)
+    record = recording(scorer, scorer.stock(catalogue, catalogue.available), recorder)
+    relevant = Histories.from_matrix(test)
     for user in np.flatnonzero(np.diff(test.indptr)).tolist():
-        history = scorer.histories.of(user)
-        recorder.add(
-            user, len(history.liked), scorer.score([Query(history)], stock)[0], history.chosen, relevant.of(user)
-        )
+        record(user, scorer.histories.of(user), relevant.of(user))
     return ServingModel(scoring, fit_fairness(recorder, recorder, catalogue, 0.05))
 
 
 def retrieval_against_whole(trial: Trial) -> dict[str, float]:
-    """Fair lists from a few thousand candidates, beside those from scoring every item."""
+    """Fair lists from a few hundred candidates, beside those from scoring every item."""
     users = np.flatnonzero(np.diff(trial.test.indptr))
     lists = serve_passes(trial.model, trial.catalogue, Policy(), users)
-    with patch.object(pool, "SCORED_WHOLE", trial.data.n_items):
+    with patch("multifr.scoring.scorer.FEW_ITEMS", trial.data.n_items):
         lists += serve_passes(trial.model, trial.catalogue, Policy(), users)
     ndcg = [metrics.ndcg(each, trial.test[users]).mean() for each in lists]
     gini = [spread(each, trial.data.available)["exposure_gini"] for each in lists]
@@ -125,8 +118,9 @@ def speed(trial: Trial) -> dict[str, float]:
     figures |= {f"batches of {batch}, µs": per_list(Policy(), batch) for batch in (1, 8, 16)}
     figures["batches of 16 with a floor, µs"] = per_list(floor, 16)
     ranker, some = trial.ranker(Policy()), requests[:64]
-    drawn = [query.request(each) for query, each in zip(some, trial.scorer.score(some, ranker.pool), strict=True)]
-    figures["the sampler alone, µs"] = microseconds(lambda _: ranker.sampler.draw(drawn), 25) / len(drawn)
+    # This leaves each query with its scores.
+    ranker.rank(some)
+    figures["the sampler alone, µs"] = microseconds(lambda _: ranker.sampler.draw(some), 25) / len(some)
     figures["implicit over batches of 16"] = figures["implicit, µs"] / figures["batches of 16, µs"]
     return figures | {"new ranker, µs": microseconds(lambda _: trial.ranker(floor), 3)}
 
@@ -138,7 +132,7 @@ def main() -> None:
     with threadpool_limits(1):
         for n_items in parser.parse_args().items:
             trial = synthetic_trial(n_items)
-            columns[n_items] = speed(trial) | (retrieval_against_whole(trial) if n_items > pool.SCORED_WHOLE else {})
+            columns[n_items] = speed(trial) | (retrieval_against_whole(trial) if n_items > FEW_ITEMS else {})
     print(pd.DataFrame(columns).round(3).to_string())
 
 

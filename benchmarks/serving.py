@@ -1,12 +1,14 @@
 """GET /recommend beside the peer of serving_peer.py: one uvicorn worker and one BLAS thread each, under `wrk`.
 
     python -m benchmarks.serving ml-1m            MovieLens's folder, with the default job
-    python -m benchmarks.serving gifts.csv.gz     dated events: user_id,item_id,timestamp
-    python -m benchmarks.serving --items 1000000  synthetic, with as many users; the peer gets a faiss index
+    python -m benchmarks.serving gifts.csv.gz     dated events, as CSV or Parquet: user_id,item_id,timestamp
+    python -m benchmarks.serving --items 1000000  synthetic, with as many users
+
+The peer scans every item, or of a large synthetic catalogue only the longest vectors.
 
 The rows: `plain` is fair, logged lists; `rules` the same with a target, a filter and `max_per`, while the peer's stay
-plain; `training` is while a job runs; `memory` is of one and two workers. The trained installation is kept under
---cache, so a second run goes straight to measuring.
+plain; `calls` is the CPU time of each kind of request; `training` is while a job runs; `memory` is of one and two
+workers. The trained installation is kept under --cache, so a second run goes straight to measuring.
 """
 
 import argparse
@@ -17,11 +19,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from unittest.mock import patch
 
 import httpx
 import numpy as np
@@ -29,11 +30,11 @@ import pandas as pd
 
 from benchmarks.harness.processes import descendants
 from benchmarks.harness.servers import environment, free_port, wait_for
+from benchmarks.serving_calls import CALLS, LIST, script_of
 from benchmarks.serving_peer import PEER_FILE, K, Peer, overlap
 from benchmarks.serving_shops import install_public, install_synthetic, running
 from multifr.data.arrays import Ints
 from multifr.data.catalogue import Catalogue
-from multifr.scoring import pool
 from multifr.scoring.model import ScoringModel
 from multifr.scoring.pool import best
 from multifr.scoring.query import Query
@@ -48,18 +49,11 @@ CONNECTIONS = 16
 RECALL_USERS = 200
 RULES = "&filter=bench_aisle:0&max_per=bench_seller:2"
 TARGET = {"attribute": "bench_size", "group": "small", "min_share": 0.35}
-WRK_SCRIPT = """
-request = function() return wrk.format("GET", "/recommend/" .. math.random(0, %d) .. "?k=%d%s") end
-done = function(summary, latency)
-  local failed = summary.errors.status + summary.errors.timeout + summary.errors.read + summary.errors.connect
-  print(summary.requests, summary.duration / 1e6, latency:percentile(50) / 1e3, latency:percentile(99) / 1e3, failed)
-end
-"""
 
 
 class Bench:
-    def __init__(self, home: Path, seconds: int, rounds: int) -> None:
-        self._home, self._seconds, self._rounds = home, seconds, rounds
+    def __init__(self, home: Path, seconds: int, rounds: int, synthetic: bool) -> None:
+        self._home, self._seconds, self._rounds, self._synthetic = home, seconds, rounds, synthetic
         with Store.open(Settings(home=home)) as store:
             with store.records.read() as connection:
                 active = versions.activations(connection)[0].version
@@ -79,6 +73,20 @@ class Bench:
             server.call("PUT", "/policy", {"targets": [TARGET]})
             server.get(f"/recommend/0?k={K}{RULES}")
         self._beside_peer(RULES)
+
+    def calls(self) -> None:
+        """On a copy, since its events change the shop. A list after an event is timed with it, and then less it."""
+        home, figures = shutil.copytree(self._home, self._home.with_name("calls")), {}
+        with running(home, "--no-trainer") as server:
+            for name, steps in CALLS.items():
+                load = partial(self._under_load, server.url, server.process, steps=steps)
+                load(seconds=1)
+                rounds = pd.DataFrame([load() for _ in range(self._rounds)])
+                cpu = len(steps) * rounds["CPU µs"].median()
+                before = sum(figures[other]["CPU µs"] for other in figures if CALLS[other] == steps[:-1])
+                figures[name] = {"CPU µs": cpu - before, "with its event": cpu if before else np.nan}
+                figures[name] |= {"p99 ms": rounds["p99 ms"].median(), "failed": rounds["failed"].sum()}
+        print(pd.DataFrame(figures).T.round(1).to_string(na_rep=""), flush=True)
 
     def training(self) -> None:
         idle, busy = [], []
@@ -106,47 +114,36 @@ class Bench:
 
     def _beside_peer(self, options: str) -> None:
         """In turns, each alone on the machine."""
-        rounds: dict[str, list[pd.Series]] = {name: [] for name in ("multifr", *self._peer_files)}
+        file, ours, theirs = self._peer_file, [], []
         for _ in range(self._rounds):
             with running(self._home, "--no-trainer") as server:
                 self._under_load(server.url, server.process, options, seconds=2)
-                rounds["multifr"].append(self._under_load(server.url, server.process, options))
-            for name, file in self._peer_files.items():
-                with self._running_peer(file) as (url, process):
-                    self._under_load(url, process, seconds=2)
-                    rounds[name].append(self._under_load(url, process))
-        for name in self._peer_files:
-            print_medians({"multifr": rounds["multifr"], name: rounds[name]})
+                ours.append(self._under_load(server.url, server.process, options))
+            with self._running_peer(file) as (url, process):
+                self._under_load(url, process, seconds=2)
+                theirs.append(self._under_load(url, process))
+        print_medians({"multifr": ours, "peer": theirs})
 
     @cached_property
-    def _peer_files(self) -> dict[str, Path]:
-        files = {}
-        for name, peer in self._peers().items():
-            files[name] = self._home.parent / f"{name}.pickle"
-            files[name].write_bytes(pickle.dumps(peer))
-        return files
-
-    def _peers(self) -> dict[str, Peer]:
-        """One that scans where we do, and otherwise two that are held to the lower of our two recalls."""
-        peer = Peer.like(self._model)
-        if self._model.factors.index is None:
-            return {"peer": peer}
+    def _peer_file(self) -> Path:
+        """A pruned peer finds as much of its exact lists as we do of ours."""
+        peer, file = Peer.like(self._model), self._home.with_name("peer.pickle")
         users = np.random.default_rng(0).permutation(np.flatnonzero(np.diff(peer.seen.indptr)))[:RECALL_USERS]
-        of_blend, of_factors = recalls = self._our_recalls(peer, users)
-        print(f"Our recall of a full scan's best {K}: {of_blend:.3f} by the blend, {of_factors:.3f} by factors alone")
-        return {"peer": peer.indexed(min(recalls), users), "pruned peer": peer.pruned(min(recalls), users)}
+        recall = self._our_recall(users)
+        print(f"Our candidates hold {recall:.3f} of the best {K} that scoring every item finds")
+        if self._synthetic and self._model.factors.index is not None:
+            peer = peer.pruned(recall, users)
+        file.write_bytes(pickle.dumps(peer))
+        return file
 
-    def _our_recalls(self, peer: Peer, users: Ints) -> tuple[float, float]:
-        """How much of two exact lists our candidates hold: our own, from scoring every item, and the peer's."""
+    def _our_recall(self, users: Ints) -> float:
         with Store.open(Settings(home=self._home)) as store, store.records.read() as connection:
             catalogue = Catalogue(read_available(connection), read_groupings(connection, ITEMS))
         scorer = Scorer(self._model)
-        stock = scorer.stock(catalogue, catalogue.available)
+        pool = scorer.stock(catalogue, catalogue.available)
         queries = [Query(scorer.histories.of(user), K, self._model.repeats) for user in users.tolist()]
-        found = [set(scored.keys.tolist()) for scored in scorer.score(queries, stock)]
-        with patch.object(pool, "SCORED_WHOLE", len(catalogue.available)):
-            exact = [set(best(*scorer.score([query], stock)[0], K).tolist()) for query in queries]
-        return overlap(found, exact), overlap(found, peer.lists(users))
+        found = [set(scorer.score(query, pool).keys.tolist()) for query in queries]
+        return overlap(found, [set(best(*scorer.score(query, pool, pool.keys), K).tolist()) for query in queries])
 
     @contextmanager
     def _running_peer(self, file: Path) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
@@ -168,9 +165,16 @@ class Bench:
             finally:
                 peer.terminate()
 
-    def _under_load(self, url: str, process: subprocess.Popen[bytes], options: str = "", seconds: int = 0) -> pd.Series:
+    def _under_load(
+        self,
+        url: str,
+        process: subprocess.Popen[bytes],
+        options: str = "",
+        seconds: int = 0,
+        steps: Sequence[str] = (LIST,),
+    ) -> pd.Series:
         with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
-            script.write(WRK_SCRIPT % (len(self._model.timelines) - 1, K, options))
+            script.write(script_of(steps, len(self._model.timelines), len(self._model.factors.items), K, options))
             script.flush()
             load = [f"-c{CONNECTIONS}", f"-d{seconds or self._seconds}s", "--timeout", "30s"]
             before = cpu_seconds(process)
@@ -206,7 +210,7 @@ def megabytes_in_use(process: subprocess.Popen[bytes]) -> float:
 
 def main() -> None:
     # `rules` is last, because it changes the shop.
-    rows = ["plain", "training", "memory", "rules"]
+    rows = ["plain", "training", "memory", "calls", "rules"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("data", type=Path, nargs="?")
@@ -226,7 +230,7 @@ def main() -> None:
             shutil.copytree(home, kept)
         # Writing the copy out would otherwise stall the first round.
         os.sync()
-        bench = Bench(home, arguments.seconds, arguments.rounds)
+        bench = Bench(home, arguments.seconds, arguments.rounds, synthetic=not arguments.data)
         for row in sorted(arguments.rows, key=rows.index):
             print(f"\n{row}", flush=True)
             getattr(bench, row)()

@@ -4,10 +4,7 @@ import os
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from time import process_time
-from timeit import timeit
 from typing import Any, Self
 
 import faiss
@@ -17,84 +14,58 @@ from fastapi import FastAPI, Response
 from implicit.ann.faiss import FaissModel
 from implicit.cpu.als import AlternatingLeastSquares
 from scipy.sparse import csr_matrix
+from threadpoolctl import threadpool_limits
 
 from multifr.data.arrays import Ints
 from multifr.scoring.model import ScoringModel
 
 PEER_FILE = "BENCHMARK_PEER_FILE"
 K = 20
+FACTORS = 50
 
 
 @dataclass
 class Peer:
-    """`model` is implicit's exact one, or its wrapper around a faiss index."""
+    """`model` is implicit's exact one, or its wrapper around a faiss scan of some items."""
 
     model: Any
     seen: csr_matrix
 
     @classmethod
     def like(cls, ours: ScoringModel) -> Self:
-        """With the same factors and histories."""
-        factors, timelines = ours.factors, ours.timelines
-        model = AlternatingLeastSquares(factors=factors.items.shape[1], num_threads=1)
-        model.user_factors, model.item_factors = np.array(factors.users), np.array(factors.items)
+        """Fitted on the same histories. A few passes settle the vectors' lengths, on which a pruned scan depends."""
+        timelines = ours.timelines
         rows = np.ones(len(timelines.items), np.float32), timelines.items, timelines.offsets
-        seen = csr_matrix(rows, (len(timelines), len(factors.items)), copy=True)
+        seen = csr_matrix(rows, (len(timelines), len(ours.factors.items)), copy=True)
         seen.sum_duplicates()
+        with threadpool_limits(1, "blas"):
+            model = AlternatingLeastSquares(FACTORS, regularization=5, alpha=20, iterations=4, random_state=0)
+            model.fit(seen.sign(), show_progress=False)
+        model.num_threads = 1
         return cls(model, seen)
 
     def lists(self, users: Ints) -> list[set[int]]:
         return [set(self.model.recommend(user, self.seen[user], N=K)[0].tolist()) for user in users.tolist()]
-
-    def indexed(self, recall: float, users: Ints) -> "Peer":
-        """The quickest of the scan and of the inverted files that find this share of its lists.
-
-        implicit assigns items to cells by distance, and faiss's own factory by inner product. Both are tried.
-        """
-        items, exact = self.model.item_factors, self.lists(users)
-        cells, options = int(4 * np.sqrt(len(items))), {"a scan": self}
-        for assigner in (faiss.IndexFlatL2, faiss.IndexFlatIP):
-            index = faiss.IndexIVFFlat(assigner(items.shape[1]), items.shape[1], cells, faiss.METRIC_INNER_PRODUCT)
-            index.cp.max_points_per_centroid = 40
-            index.train(items)
-            index.add(items)
-            peer = self._with(index)
-
-            def reached(probes: int, peer: Peer = peer) -> float:
-                peer.model.recommend_index.nprobe = probes
-                return overlap(peer.lists(users), exact)
-
-            found = reached(_fewest(reached, recall, cells))
-            options[f"{cells} cells by {assigner.__name__}, {index.nprobe} read, recall {found:.3f}"] = peer
-        times = {
-            name: timeit(partial(peer.lists, users), timer=process_time, number=1) for name, peer in options.items()
-        }
-        for name, seconds in times.items():
-            print(f"The peer with {name}: {1e6 * seconds / len(users):.0f} µs a list")
-        return options[min(times, key=times.__getitem__)]
 
     def pruned(self, recall: float, users: Ints) -> "Peer":
         """It scans only the longest vectors, as few as find this share of its lists.
 
         implicit has no such index. But where popular items have much longer vectors, it beats an inverted file by far.
         """
+        faiss.omp_set_num_threads(1)
         items, exact = self.model.item_factors, self.lists(users)
         by_length = np.argsort(-np.linalg.norm(items, axis=1))
 
         def peer(count: int) -> Peer:
             index = faiss.IndexIDMap(faiss.IndexFlatIP(items.shape[1]))
             index.add_with_ids(items[by_length[:count]], by_length[:count])
-            return self._with(index)
+            model = FaissModel(self.model, approximate_similar_items=False, use_gpu=False)
+            model.recommend_index = index
+            return Peer(model, self.seen)
 
         count = _fewest(lambda count: overlap(peer(count).lists(users), exact), recall, len(items))
         print(f"The pruned peer scans {count} items")
         return peer(count)
-
-    def _with(self, index: Any) -> "Peer":
-        faiss.omp_set_num_threads(1)
-        model = FaissModel(self.model, approximate_similar_items=False, use_gpu=False)
-        model.recommend_index = index
-        return Peer(model, self.seen)
 
 
 def _fewest(reached: Callable[[int], float], recall: float, most: int) -> int:

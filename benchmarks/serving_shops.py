@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import duckdb
 import pandas as pd
 
 from benchmarks import public_data, synthetic
@@ -37,11 +38,11 @@ def running(home: Path, *arguments: str) -> Iterator[Server]:
 
 
 def install_public(home: Path, path: Path) -> None:
-    """MovieLens's folder, or a CSV file of `user_id,item_id,timestamp`. It gets the default job."""
+    """MovieLens's folder, or a CSV or Parquet file of `user_id,item_id,timestamp`. It gets the default job."""
     if path.is_dir():
         rows = as_rows(public_data.load(path))
     else:
-        events, rows = pd.read_csv(path, dtype={"user_id": str, "item_id": str}), {}
+        events, rows = _read_events(path), {}
         for kind, column in (("users", "user_id"), ("items", "item_id")):
             events[column], ids = pd.factorize(events[column])
             rows[kind] = [{column: key} for key in range(len(ids))]
@@ -50,6 +51,12 @@ def install_public(home: Path, path: Path) -> None:
         server.send(**rows)
         job = server.finished(server.post("/train")["job_id"], seconds=3600)
     assert job["status"] == "succeeded", job
+
+
+def _read_events(path: Path) -> pd.DataFrame:
+    if path.suffix == ".parquet":
+        return duckdb.read_parquet(str(path)).df()
+    return pd.read_csv(path, dtype={"user_id": str, "item_id": str})
 
 
 def install_synthetic(home: Path, size: int) -> None:

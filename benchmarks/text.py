@@ -88,9 +88,13 @@ class Trial:
         past, _ = past_of(self.events, self.liked.shape[0], self.catalogue(self.n_old, vectors))
         text, catalogue = Text.fit(past), self.catalogue(len(self.items), vectors)
         pool = Pool(catalogue, np.arange(len(self.items)) >= self.n_old, {text.kind: text.prepare(catalogue, None)})
-        histories = [History(user, past.timelines, past.timelines.span(user)) for user in self.users]
-        scores = np.zeros(self.wanted.shape, np.float32)
-        text.add_scores(histories, pool.whole, np.tile(np.float32(text.prior), (len(scores), 1)), scores)
+        scores, prior = np.zeros(self.wanted.shape, np.float32), np.array(text.prior, np.float32)
+        with pool.among(self.new) as candidates:
+            for row, user in enumerate(self.users.tolist()):
+                history = History(user, past.timelines, past.timelines.span(user))
+                features = np.zeros((len(prior), len(self.new)), np.float32)
+                text.describe(history, candidates, [True] * len(prior), features)
+                scores[row] = prior @ features
         return self.ndcg(scores)
 
     def by_job(self, vectors: Floats | None) -> float:
@@ -98,7 +102,8 @@ class Trial:
         data = Dataset(self.liked, self.liked, old.available, {}, old.groups, contents=old.contents)
         scorer = Scorer(train(data, Recipe(), RunOptions("cpu"), self.events).model.scoring)
         queries = [Query(scorer.histories.of(user), candidates=self.new) for user in self.users.tolist()]
-        scored = scorer.score(queries, scorer.stock(catalogue, catalogue.available))
+        pool = scorer.stock(catalogue, catalogue.available)
+        scored = [scorer.score(query, pool) for query in queries]
         return self.ndcg(np.array([each.chances[_places(each.keys, self.new)] for each in scored]))
 
 
