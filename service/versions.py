@@ -41,13 +41,19 @@ class ModelCard(Model):
     recipe: dict[str, Any] = Field(description="The body of POST /train, with its defaults.")
     data: dict[str, Any] = Field(description="The snapshot's sizes.")
     backbone: dict[str, Any] = Field(description="The backbone, and the settings chosen for it.")
-    judged_on: Literal["future", "random"] = Field("random", description="The latest tenth, or where undated a sample.")
+    judged_on: Literal["future", "random"] = Field("random", description="The newest events, or if undated a sample.")
     goal_events: list[str] = Field([""], description="The event types that it predicts; empty text for no type.")
     repeats: bool = Field(False, description="Whether users choose things again, which `repeats=auto` follows.")
     rules: list[dict[str, Any]] = Field(
         [], description="Simple rules' `name` and `ndcg` on the same events, best first."
     )
-    signals: list[dict[str, Any]] = Field([], description="Each signal's `name`, `adds_ndcg` and whether it is `used`.")
+    signals: list[dict[str, Any]] = Field(
+        [], description="Each signal's `name`, `ndcg_alone`, `adds_ndcg` beside the others, and whether it is `used`."
+    )
+    ranker: dict[str, Any] = Field(
+        {"name": "linear", "adds_ndcg": None},
+        description="What combines the signals: its `name` is `linear`, or `network` with the `adds_ndcg` of that.",
+    )
     fatigue: dict[str, float] | None = Field(
         None,
         description="Each pass leaves an ignored item `kept` of its odds, and fades over `half_life_days`. "

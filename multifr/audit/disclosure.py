@@ -22,6 +22,7 @@ _SIGNALS = {
     "popularity": "How many people have chosen the item, both ever and lately",
     "repeats": "Whether you have looked at or chosen the item before, and how long ago",
     "sequence": "The order of what you did lately",
+    "similar_users": "What else was chosen by the people who have chosen the same items as you",
     "text": "How like your earlier choices the item's title, description and labels are",
 }
 _MOST_NAMED = 50
@@ -31,7 +32,7 @@ class SignalInUse(Reply):
     name: str = Field(examples=["neighbours"])
     description: str
     importance: float | None = Field(examples=[0.42])
-    """Its share of the accuracy that is lost when each signal in turn is left out. Null if that was not measured."""
+    """The accuracy of this signal alone, where the best signal's is 1. Null if that was not measured."""
 
 
 class DisclosureSection(Reply):
@@ -44,7 +45,7 @@ class Disclosure(Reply):
     model_version: str | None
     policy_revision: int
     signals: list[SignalInUse]
-    """The most important first."""
+    """The most important first, where that was measured."""
     sections: list[DisclosureSection]
 
 
@@ -54,7 +55,7 @@ def disclose(connection: Connection, version: str | None, policy: Policy, revisi
         card = get_card(connection, version or "")
     signals, main = _signals(card), policy.for_arm(None)
     sections = {
-        "What decides the order": _of_signals(signals),
+        "What decides the order": _of_signals(signals, card),
         "Fair exposure": _of_fairness(main, card),
         "Payment and the shop's own interest": _of_payment(policy),
         "Promotions": _of_promotions(policy, now),
@@ -79,29 +80,33 @@ def as_page(disclosure: Disclosure) -> str:
 def _signals(card: dict[str, Any]) -> list[SignalInUse]:
     # The oldest cards name no signals, and their versions had only these.
     used = [each for each in card.get("signals", [{"name": "factors", "used": bool(card)}]) if each["used"]]
-    gains = {each["name"]: max(each.get("adds_ndcg") or 0, 0) for each in used}
-    total = sum(gains.values())
+    # What is lost without a signal would mislead: two that say the same thing would both seem to count for nothing.
+    alone = {each["name"]: each.get("ndcg_alone") or 0 for each in used}
+    best = max(alone.values(), default=0)
     return [
-        SignalInUse(name=name, description=_SIGNALS.get(name, name), importance=gain / total if total else None)
-        for name, gain in sorted(gains.items(), key=lambda pair: -pair[1])
+        SignalInUse(name=name, description=_SIGNALS.get(name, name), importance=figure / best if best else None)
+        for name, figure in sorted(alone.items(), key=lambda pair: -pair[1])
     ]
 
 
-def _of_signals(signals: list[SignalInUse]) -> Iterator[str]:
+def _of_signals(signals: list[SignalInUse], card: dict[str, Any]) -> Iterator[str]:
     yield "We estimate the chance that you will choose each item. Likelier ones come first, except as said below."
+    ranked = any(signal.importance for signal in signals)
     if signals:
-        yield "The estimate rests on these signals:"
-    for signal in signals:
-        if signal.importance is None:
-            yield f"{signal.description}."
-        elif signal.importance < 0.01:
-            yield f"{signal.description}: under 1% of the importance."
-        else:
-            yield f"{signal.description}: {percent(signal.importance)} of the importance."
-    if any(signal.importance for signal in signals):
+        yield f"The estimate rests on these signals, {'the most important first' if ranked else 'in no set order'}:"
+    yield from (f"{signal.description}." for signal in signals)
+    if ranked:
         yield (
-            "These weights are learned from what people really chose. A signal's importance is its share of the "
-            "accuracy that is lost when each is left out in turn, so signals that say the same thing look small."
+            "That order is by how well each signal alone foretold what people went on to choose. Signals overlap, and "
+            "their weights differ from person to person, so no fixed share can be given for each."
+        )
+    if "ranker" in card:
+        how = "a weighted sum and a small neural network" if card["ranker"]["name"] == "network" else "a weighted sum"
+        yield f"The signals are combined by {how}, learned from what people really chose."
+    if (recall := card.get("metrics", {}).get("candidate_recall")) is not None and recall < 1:
+        yield (
+            "To save time, the estimate is made only for a shortlist that the signals propose. In our test, that held "
+            f"{percent(recall)} of the items that would have been listed otherwise."
         )
     yield "An item that you keep seeing and passing falls back for a while. Items that are not available are left out."
     yield "On a product's page or in a basket, the items there count too. In a search, so does the match."

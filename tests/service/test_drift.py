@@ -83,8 +83,9 @@ def scores(live):
     keys = [*map(live.users.key, USERS), *(live.sessions.owner(each)[1] for each in SESSIONS)]
     histories = [ranker.scorer.histories.of(-1 if key is None else key) for key in keys]
     queries = [Query(each, repeats=True, context=np.arange(n)) for each in histories for n in (0, 1)]
-    features = [ranker.scorer.features(each, ranker.pool.whole) for each in histories]
-    return np.concatenate([[each.chances for each in ranker.scorer.score(queries, ranker.pool)], *features])
+    with ranker.pool.among(ranker.pool.keys) as everything:
+        features = [ranker.scorer.features(each, everything) for each in histories]
+    return np.concatenate([[ranker.scorer.score(each, ranker.pool).chances for each in queries], *features])
 
 
 def users_of(live, item):

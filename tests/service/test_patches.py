@@ -1,4 +1,4 @@
-"""In a large catalogue, a write patches what a process has built. The oracle is a process that builds it afresh."""
+"""A write patches what a process has built. The oracle is a process that builds it afresh."""
 
 import asyncio
 import shutil
@@ -12,7 +12,7 @@ from multifr.data.splicing import KeySet, replace_rows
 from multifr.errors import NotFound
 from multifr.fairness.lists import ListQuery
 from multifr.fairness.split import MAIN
-from multifr.scoring import pool
+from multifr.scoring import pool, scorer
 from multifr.service.lists.rules import rules_of
 from multifr.service.lists.schemas import ListOptions
 from multifr.service.live import follower
@@ -70,7 +70,7 @@ def test_splicing_equals_building_afresh(seed):
 @pytest.fixture
 def large(trained_home, tmp_path, monkeypatch):
     """The trained shop, taken for a large one, and published again as such."""
-    monkeypatch.setattr(pool, "SCORED_WHOLE", 100)
+    monkeypatch.setattr(scorer, "FEW_ITEMS", 100)
     monkeypatch.setattr(pool, "_ITEMS_PER_PATCH", 2)
     monkeypatch.setattr(follower, "_RESTED_FOR", 1e9)
     monkeypatch.setattr(sharing, "_folder", tmp_path)
@@ -188,7 +188,7 @@ def test_a_patched_item_is_scored_and_found_as_if_all_were_built_afresh(large):
             assert keys[1] in likeness.terms.sharing(*likeness.terms.profile(keys[:1], np.ones(1, np.float32)), 20)
             similar = ranker.similar(keys[0], 300)[0].tolist()
             assert similar[0] == keys[1] and sorted(similar) == sorted({*everything.tolist()} - {keys[0]})
-            assert {*keys} <= {*ranker.sampler.wanted()} & {
+            assert {*keys} <= {*ranker.sampler.wanted()[0]} & {
                 *ranker.scorer.signals["factors"].propose(history, ranker.pool, 200)
             }
 

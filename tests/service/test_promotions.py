@@ -112,9 +112,9 @@ def test_lists_follow_new_prices_and_labels_whether_or_not_a_signal_proposes_the
     start_api, trained_home, monkeypatch, large
 ):
     if large:
-        for module, name, value in [(pool, "SCORED_WHOLE", 100), (pool, "_PROBES", 1), (scorer, "PROPOSED", 8)]:
+        for module, name, value in [(scorer, "FEW_ITEMS", 20), (pool, "_PROBES", 1), (scorer, "PROPOSED", 8)]:
             monkeypatch.setattr(module, name, value)
-        monkeypatch.setattr(scorer, "_MOST_PROPOSED", 0)
+        monkeypatch.setattr(scorer, "_FEW_NARROWED", 0)
     server = start_api(copy_of=trained_home)
 
     def firsts(rank=1, **options):

@@ -98,6 +98,13 @@ def test_the_disclosure_follows_the_policy_and_is_sealed_with_a_report(start_api
     before = server.get("/disclosure")
     card = server.get(f"/models/{before['model_version']}")
     assert {each["name"] for each in before["signals"]} == {each["name"] for each in card["signals"] if each["used"]}
+    alone = {each["name"]: each["ndcg_alone"] for each in card["signals"]}
+    figures = [alone[each["name"]] for each in before["signals"]]
+    assert figures == sorted(figures, reverse=True) and figures[-1] > 0
+    assert alone["similar_users"] == next(each["ndcg"] for each in card["rules"] if each["name"] == "similar users")
+    order = before["sections"][0]["statements"]
+    assert order[2 : 2 + len(figures)] == [f"{each['description']}." for each in before["signals"]]
+    assert not any("%" in line or "_" in line for line in order) and "a weighted sum" in words(before)
     assert "No item is promoted" in words(before) and "No paid weights" in words(before)
 
     server.send(items=[{"item_id": "<b>i</b>", "numbers": {"margin": 2}}])

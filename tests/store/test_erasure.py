@@ -7,6 +7,7 @@ import shutil
 import sqlite3
 import subprocess
 import time
+from collections import Counter
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from multifr.errors import NotFound, Unavailable
 from multifr.importing.frames import Frames, import_frames
@@ -29,6 +30,7 @@ from multifr.store.store import Store
 from multifr.store.training.rewriting import rewrite_versions
 from multifr.store.training.versions import list_versions, load_version
 from multifr.store.users.erasure import erase_user
+from tests import shop
 from tests.servers import wait_for
 
 DAY = 86_400
@@ -138,6 +140,28 @@ def test_versions_are_rewritten_at_once_then_daily_and_survive_a_failure_and_a_b
         assert not held_of(restored, second) and held_of(restored, second + 1)
         add_interactions(restored.records, [Interaction(user_id="u2", item_id="i", timestamp="2020-01-01T00:00:00Z")])
         assert stored_events(restored, "u2") is None
+
+
+def test_an_erased_users_items_leave_the_files_of_similar_users(trained):
+    def stored():
+        (version,) = kept(trained)
+        arrays = trained.artifacts.read(version.folder, version.checksum)
+        offsets, items, holders = (
+            arrays[f"scoring-signals-similar_users-{name}"] for name in ("offsets", "items", "holders")
+        )
+        assert np.bincount(holders, minlength=len(offsets) - 1).tolist() == np.diff(offsets).tolist()
+        return Counter(frozenset(row.tolist()) for row in np.split(items, offsets[1:-1]) if len(row))
+
+    before = stored()
+    # Erasing renumbers the users' rows, so the second must still find their own.
+    for user in ("u1", "u7"):
+        erase_user(trained.records, user)
+        with trained.records.write() as records:
+            records.execute(update(schema.versions).values(scrubbed_at=0))
+        rewrite_versions(trained)
+        before -= Counter([theirs := frozenset(int(item[1:]) for item in shop.HISTORIES[user])])
+        assert stored() == before and theirs not in before and len(before) > 200
+    assert len(list(trained.artifacts.folder.rglob("manifest.json"))) == 1
 
 
 def test_a_reader_whose_files_are_rewritten_under_it_starts_again(trained, monkeypatch):

@@ -9,7 +9,7 @@ from multifr.errors import InvalidInput
 
 
 def train(
-    backbone: Annotated[str | None, typer.Option(help="wrmf (the default), bprmf or ngcf.")] = None,
+    backbone: Annotated[str | None, typer.Option(help="auto (the default), wrmf, softmax, bprmf or ngcf.")] = None,
     consumer_groups: Annotated[
         list[str] | None, typer.Option(help="User attributes to balance, with commas between.", metavar="NAMES")
     ] = None,

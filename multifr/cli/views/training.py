@@ -20,7 +20,7 @@ def show_version(job: Json, card: Json) -> None:
     future = card["judged_on"] == "future"
     say(
         f"Trained on {positives} positive interactions of {users} users with {items} items, "
-        f"and judged on {'the latest tenth of the events' if future else 'some that were held out at random'}:"
+        f"and judged on {'the newest events' if future else 'some that were held out at random'}:"
     )
     rows = [
         [name, figure(metric(f"{at}ndcg")), figure(metric(f"{at}exposure_gini")), percent(metric(f"{at}coverage"))]
@@ -31,8 +31,8 @@ def show_version(job: Json, card: Json) -> None:
     if (gain := card["calibration"].get("under_shown_hits")) is not None:
         say(f"In fair lists, the items that plain lists seldom show get {gain:.1f} times the hits.")
     if signals := card["signals"]:
-        adds = [[each["name"], figure(each["adds_ndcg"], "+.3f"), "yes" if each["used"] else "no"] for each in signals]
-        print_table(["Signal", "Adds to NDCG@20", "Used"], adds)
+        print_table(["Signal", "NDCG@20 alone", "Adds to the others", "Used"], list(map(_signal, signals)))
+        _show_ranker(card["ranker"], metric("candidate_recall"))
         say(f"Users {'do' if card['repeats'] else 'do not'} choose things again, and by default lists follow that.")
     if kinds := card["event_worth"]:
         say("What an event is worth, as the chance of being chosen next that it gives:")
@@ -41,6 +41,20 @@ def show_version(job: Json, card: Json) -> None:
             for each in kinds
         ]
         print_table(["Event", "Share of events", "The same item", "Ten similar items"], worth)
+
+
+def _signal(signal: Json) -> list[str]:
+    figures = figure(signal["ndcg_alone"]), figure(signal["adds_ndcg"], "+.3f")
+    return [signal["name"].replace("_", " "), *figures, "yes" if signal["used"] else "no"]
+
+
+def _show_ranker(ranker: Json, recall: float | None) -> None:
+    if ranker["name"] == "network":
+        say(f"A small neural network combines the signals, and adds {figure(ranker['adds_ndcg'])} to their weighted sum.")
+    else:
+        say("The signals are combined in a weighted sum.")
+    if recall is not None and recall < 1:
+        say(f"The items that they propose hold {percent(recall)} of what scoring every item would list.")
 
 
 def _kind(worth: Json) -> str:

@@ -16,12 +16,14 @@ const SIGNALS = {
   popularity: "Bestsellers and trends",
   repeats: "What the user has had before",
   sequence: "The order of the user’s events",
+  similar_users: "What users with the same items also chose",
   text: "Titles, descriptions and labels",
 };
 const RULES = {
   "matrix factorisation": "What users of similar taste chose",
   "neighbours of recent events": "What goes with the user’s latest items",
   "own favourites": "What the user chose most",
+  "similar users": "What users with the same items also chose",
 };
 const AMOUNTS = { rating: "Rated", purchase: "In a quantity of", return: "In a quantity of" };
 
@@ -63,11 +65,16 @@ function outcomes({ metrics, calibration }) {
   return h("div.card", h("h3", "What fair lists change"), h("p.quiet", words), table("Outcomes", columns, rows));
 }
 
-function signals({ signals }) {
+function signals({ signals, ranker, metrics }) {
   const rows = signals.map(({ name, used, adds_ndcg: gain }) => [[explained(name, SIGNALS), !used && h("small.quiet", "Not used")], gain, used]);
   const signed = (gain) => `${gain > 0 ? "+" : ""}${decimal(gain)}`;
   const words = "A signal is one kind of evidence. This is the accuracy that would be lost without it, so signals that overlap look small.";
-  return h("div.card", h("h3", "What each signal adds"), h("p.quiet", words), barTable("Signal", "Accuracy", rows.sort((a, b) => b[1] - a[1]), signed));
+  return h("div.card", h("h3", "What each signal adds"), h("p.quiet", words), barTable("Signal", "Accuracy", rows.sort((a, b) => b[1] - a[1]), signed), ranker && h("p.quiet", ranking(ranker, metrics.candidate_recall)));
+}
+
+function ranking({ name, adds_ndcg: gain }, recall) {
+  const combined = name === "network" ? `A small neural network combines the signals, and adds ${decimal(gain)} to the accuracy of their weighted sum.` : "The signals are combined in a weighted sum.";
+  return recall < 1 ? `${combined} Only the items that they propose are scored, which finds ${percent(recall)} of what scoring every item would list.` : combined;
 }
 
 function eventWorth({ event_worth: kinds }) {
