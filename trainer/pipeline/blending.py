@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Blended:
     """`by_fold[user % FOLDS]` was fitted without that user. All figures are NDCG@20 of such blends.
 
     `gains` says what is lost without each signal, and `rules` how the signals' simple rules do on the same moments.
-    `network_gain` is what a network adds, where there is one.
+    `network_gain` is what a network adds, where there is one. `alone` is how each signal does by itself.
     """
 
     blend: Blend
@@ -37,6 +37,7 @@ class Blended:
     rules: Mapping[str, float]
     dropped: frozenset[str]
     network_gain: float | None = None
+    alone: Mapping[str, float] = field(default_factory=dict)
 
 
 def fit_blend(
@@ -85,7 +86,8 @@ def fit_blend(
         network, by_half, network_gain = networks
         whole = replace(whole, network=network)
         by_fold = [replace(each, network=by_half[fold % 2]) for fold, each in enumerate(by_fold)]
-    return Blended(whole, by_fold, gains, _rules(fit.blocks, signals, ranks) if reported else {}, dropped, network_gain)
+    rules, alone = _rules(fit.blocks, signals, ranks) if reported else ({}, {})
+    return Blended(whole, by_fold, gains, rules, dropped, network_gain, alone)
 
 
 def fit_weights(examples: Sequence[Example], start: Blend, ranks: Ranks) -> Blend:
@@ -124,11 +126,13 @@ def _gain(fit: SoftmaxFit, free: Mask, features: Mask) -> float:
 
 def judge_rules(examples: Sequence[Example], signals: Mapping[str, Signal], repeats: bool) -> dict[str, float]:
     judged = [example for example in examples if example.n_relevant[repeats] and not example.spare]
-    return _rules(list(in_blocks(judged, prior_blend(signals), repeats)), signals, ALONE)
+    return _rules(list(in_blocks(judged, prior_blend(signals), repeats)), signals, ALONE)[0]
 
 
-def _rules(blocks: Sequence[ExampleBlock], signals: Mapping[str, Signal], ranks: Ranks) -> dict[str, float]:
-    """Each rule at its best setting, with ties broken by popularity."""
+def _rules(
+    blocks: Sequence[ExampleBlock], signals: Mapping[str, Signal], ranks: Ranks
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Each rule at its best setting, and each signal by its best rule or else feature. Popularity breaks ties."""
     spans = feature_spans(signals)
     popular = spans[Popularity.kind].start
 
@@ -136,9 +140,15 @@ def _rules(blocks: Sequence[ExampleBlock], signals: Mapping[str, Signal], ranks:
         found = [block.ndcg(block.features[:, feature] + 1e-5 * block.features[:, popular]) for block in blocks]
         return float(np.concatenate(ranks.joined(found)).mean())
 
-    return {
+    rules = {
         name: max(ndcg(spans[kind].start + feature) for feature in features)
         for kind, signal in signals.items()
         for name, features in signal.rules.items()
         if len(features)
+    }
+    return rules, {
+        kind: max(
+            [rules[name] for name in signals[kind].rules if name in rules] or map(ndcg, range(span.start, span.stop))
+        )
+        for kind, span in spans.items()
     }

@@ -38,7 +38,7 @@ def scoring_sections(scoring: Scoring) -> dict[str, Any]:
             {"name": name, "ndcg": figure} for name, figure in sorted(blended.rules.items(), key=lambda r: -r[1])
         ],
         "signals": [
-            {"name": kind, "used": kind not in blended.dropped, "adds_ndcg": gain}
+            {"name": kind, "used": kind not in blended.dropped, "ndcg_alone": blended.alone[kind], "adds_ndcg": gain}
             for kind, gain in blended.gains.items()
         ],
     }
