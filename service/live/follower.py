@@ -46,6 +46,9 @@ _BEHIND_IMPORT_SECONDS = 0.15
 _MOST_PATCHED_AT_ONCE = 2000
 # Targets that have drifted wait for a rebuild until this many times as long as the last one took has passed.
 _RESTED_FOR = 50
+# Patches leave terms' rarity and groups' offsets as they were, so replicas that were built at different times differ a
+# little. A rebuild ends that, a second after the first patch for every so many items.
+_ITEMS_A_PATCHED_SECOND = 50
 # A recount waits so many times as long as the last one took. A list then finds a large catalogue's trends anew.
 _RESTED_FOR_RECOUNT, _ITEMS_A_SECOND = 20, 50_000
 
@@ -185,7 +188,7 @@ class Live:
                 users = self.users.read_new(connection, update.span.written(USERS, ~IS_IMPORT))
                 new_ids = [users, self.items.read_new(connection, update.span.written(ITEMS))]
             records = update.records if update else self.records
-            due = serving and serving.bounds_outdated and time.monotonic() >= self._next_rebuild
+            due = serving and self._is_rebuild_due(serving)
             if serving is None or not (update or due):
                 return update, new_ids, serving, None
             as_built = serving.reflects(records) and not due
@@ -198,6 +201,10 @@ class Live:
         serving = Serving(records, inventory, serving.version, serving.models, serving.scorers, self.ledgers, serving)
         self._next_rebuild = time.monotonic() + _RESTED_FOR * (time.thread_time() - started)
         return update, new_ids, serving, None
+
+    def _is_rebuild_due(self, serving: Serving) -> bool:
+        now, patience = time.monotonic(), len(serving.inventory.catalogue.available) / _ITEMS_A_PATCHED_SECOND
+        return now >= self._next_rebuild and (serving.bounds_outdated or now >= serving.first_patched_at + patience)
 
     def _apply(self, update: Update, new_ids: list[NewIds]) -> None:
         erased = set(update.erased_users) - self.erased

@@ -1,5 +1,7 @@
 """Everything that lists are drawn from at one moment. It changes in one step, so a request never sees a mixture."""
 
+import math
+import time
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
@@ -48,6 +50,7 @@ class Serving:
         self.scorers = scorers
         self.policy, self.revision = records.policy, records.revision
         self.inventory, catalogue, self.patched = inventory, inventory.catalogue, 0
+        self.first_patched_at = math.inf
         if previous and previous.inventory.catalogue is catalogue:
             catalogue = previous.catalogue
         elif room := room_for_patches(catalogue):
@@ -88,6 +91,7 @@ class Serving:
         """On the event loop, once it serves."""
         if len(patch.keys):
             self.patched += len(patch.keys)
+            self.first_patched_at = min(self.first_patched_at, time.monotonic())
             self.known_items = max(self.known_items, int(patch.keys[patch.catalogue.available].max(initial=0)) + 1)
             self.rule_book.patch(patch)
             for arm in self.arms.values():

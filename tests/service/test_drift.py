@@ -59,6 +59,8 @@ def store(trained_home, tmp_path, monkeypatch):
         monkeypatch.setattr(Version, "load", lambda *given: replace(load(*given), scoring=scoring))
         monkeypatch.setattr(follower, "_RESTED_FOR_RECOUNT", 0)
         monkeypatch.setattr(follower, "_ITEMS_A_SECOND", np.inf)
+        monkeypatch.setattr(follower, "_RESTED_FOR", 0)
+        monkeypatch.setattr(follower, "_ITEMS_A_PATCHED_SECOND", np.inf)
         yield store
 
 
@@ -74,6 +76,8 @@ async def started(store):
 async def settled(live):
     await live.catch_up()
     await live.settle()
+    # This rebuilds what the first has patched.
+    await live.catch_up()
     return live
 
 
@@ -144,7 +148,9 @@ def test_a_running_process_agrees_with_a_new_one(store, seed, monkeypatch):
                 scores(eager)
                 if rng.random() < 0.3:
                     await eager.settle()
-            expected = scores(await started(store))
+            fresh = await started(store)
+            await fresh.catch_up()
+            expected = scores(fresh)
             for live in (eager, lagging):
                 np.testing.assert_array_equal(scores(await settled(live)), expected)
 

@@ -73,6 +73,7 @@ def large(trained_home, tmp_path, monkeypatch):
     monkeypatch.setattr(scorer, "FEW_ITEMS", 100)
     monkeypatch.setattr(pool, "_ITEMS_PER_PATCH", 2)
     monkeypatch.setattr(follower, "_RESTED_FOR", 1e9)
+    monkeypatch.setattr(follower, "_ITEMS_A_PATCHED_SECOND", 1e-9)
     monkeypatch.setattr(sharing, "_folder", tmp_path)
     monkeypatch.setattr(sharing, "_LEAST_BYTES", 100)
     with Store.open(Settings(home=shutil.copytree(trained_home, tmp_path / "home"))) as store:

@@ -12,7 +12,7 @@ from multifr.store.serving.policies import set_policy
 from multifr.store.training import jobs, publishing, versions
 from multifr.trainer.schedule import queue_if_due
 
-MODEL = SimpleNamespace(scoring=SimpleNamespace(signals={}), n_items=0, to_arrays=lambda: {"factors": np.arange(4)})
+MODEL = SimpleNamespace(scoring=SimpleNamespace(signals={}), to_arrays=lambda: {"factors": np.arange(4)})
 CARD = {"metrics": {}, "recipe": {"seed": 7, "activate": False}}
 EXPIRED = -1
 
@@ -94,7 +94,7 @@ def test_a_job_that_is_cancelled_while_its_files_are_written_publishes_nothing(s
         jobs.cancel(store.records, queued.id)
         return MODEL.to_arrays()
 
-    model = SimpleNamespace(scoring=SimpleNamespace(signals={}), n_items=0, to_arrays=cancel_meanwhile)
+    model = SimpleNamespace(scoring=SimpleNamespace(signals={}), to_arrays=cancel_meanwhile)
     publishing.publish(store, jobs.claim(store.records, 60), 0, model, CARD, None)
     assert (job(store, queued.id).status, kept(store)) == ("cancelled", set())
 

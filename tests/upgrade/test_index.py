@@ -35,4 +35,4 @@ def test_a_converted_index_finds_every_item_with_its_score(tmp_path):
         found, scores = model.factors.near(user, pool, 20)
         assert sorted(found) == pool.keys.tolist()
         exact = pool.prepared["factors"].of(found) @ user
-        assert scores == pytest.approx(exact, abs=0.02 * np.abs(exact).max() + 1e-6)
+        assert scores == pytest.approx(exact, abs=0.02 * float(np.abs(exact).max()) + 1e-6)
