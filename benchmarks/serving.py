@@ -19,9 +19,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import httpx
@@ -29,8 +29,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness.processes import descendants
-from benchmarks.harness.servers import environment, free_port, wait_for
-from benchmarks.serving_calls import CALLS, LIST, script_of
+from benchmarks.harness.servers import Server, environment, free_port, wait_for
+from benchmarks.serving_calls import CALLS, LIST, Call, script_of
 from benchmarks.serving_peer import PEER_FILE, K, Peer, overlap
 from benchmarks.serving_shops import install_public, install_synthetic, running
 from multifr.data.arrays import Ints
@@ -47,6 +47,7 @@ from multifr.store.training.snapshot import read_available, read_groupings
 
 CONNECTIONS = 16
 RECALL_USERS = 200
+JUST_ACTED = 2000
 RULES = "&filter=bench_aisle:0&max_per=bench_seller:2"
 TARGET = {"attribute": "bench_size", "group": "small", "min_share": 0.35}
 
@@ -54,6 +55,7 @@ TARGET = {"attribute": "bench_size", "group": "small", "min_share": 0.35}
 class Bench:
     def __init__(self, home: Path, seconds: int, rounds: int, synthetic: bool) -> None:
         self._home, self._seconds, self._rounds, self._synthetic = home, seconds, rounds, synthetic
+        self._rng = np.random.default_rng(0)
         with Store.open(Settings(home=home)) as store:
             with store.records.read() as connection:
                 active = versions.activations(connection)[0].version
@@ -75,18 +77,22 @@ class Bench:
         self._beside_peer(RULES)
 
     def calls(self) -> None:
-        """On a copy, since its events change the shop. A list after an event is timed with it, and then less it."""
-        home, figures = shutil.copytree(self._home, self._home.with_name("calls")), {}
-        with running(home, "--no-trainer") as server:
-            for name, steps in CALLS.items():
-                load = partial(self._under_load, server.url, server.process, steps=steps)
-                load(seconds=1)
-                rounds = pd.DataFrame([load() for _ in range(self._rounds)])
-                cpu = len(steps) * rounds["CPU µs"].median()
-                before = sum(figures[other]["CPU µs"] for other in figures if CALLS[other] == steps[:-1])
-                figures[name] = {"CPU µs": cpu - before, "with its event": cpu if before else np.nan}
-                figures[name] |= {"p99 ms": rounds["p99 ms"].median(), "failed": rounds["failed"].sum()}
-        print(pd.DataFrame(figures).T.round(1).to_string(na_rep=""), flush=True)
+        """On a copy, since its events change the shop. Each call's first round only warms up."""
+        with running(shutil.copytree(self._home, self._home.with_name("calls")), "--no-trainer") as server:
+            rounds = {
+                name: [self._timed(server, call) for _ in range(1 + self._rounds)] for name, call in CALLS.items()
+            }
+        table = pd.DataFrame({name: pd.DataFrame(each[1:]).median() for name, each in rounds.items()})
+        print(table.T[["CPU µs", "p99 ms", "failed"]].round(1).to_string(), flush=True)
+
+    def _timed(self, server: Server, call: Call) -> pd.Series:
+        """Events are sent beforehand, and each is followed by one request."""
+        users, first = len(self._model.timelines), int(self._rng.integers(10**9))
+        if call.sender is None:
+            return self._under_load(server.url, server.process, call=call, first=first)
+        items = self._rng.choice(self._model.timelines.items, min(users, JUST_ACTED)).tolist()
+        server.send(interactions=[call.sender(first + n, users) | {"item_id": item} for n, item in enumerate(items)])
+        return self._under_load(server.url, server.process, seconds=1, call=call, first=first, most=len(items))
 
     def training(self) -> None:
         idle, busy = [], []
@@ -171,10 +177,13 @@ class Bench:
         process: subprocess.Popen[bytes],
         options: str = "",
         seconds: int = 0,
-        steps: Sequence[str] = (LIST,),
+        call: Call = LIST,
+        first: int = 0,
+        most: int = -1,
     ) -> pd.Series:
+        sizes = {"users": len(self._model.timelines), "items": len(self._model.factors.items)}
         with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
-            script.write(script_of(steps, len(self._model.timelines), len(self._model.factors.items), K, options))
+            script.write(script_of(call, **sizes, k=K, options=options, first=first, most=most))
             script.flush()
             load = [f"-c{CONNECTIONS}", f"-d{seconds or self._seconds}s", "--timeout", "30s"]
             before = cpu_seconds(process)
