@@ -59,6 +59,8 @@ def store(trained_home, tmp_path, monkeypatch):
         monkeypatch.setattr(Version, "load", lambda *given: replace(load(*given), scoring=scoring))
         monkeypatch.setattr(follower, "_RESTED_FOR_RECOUNT", 0)
         monkeypatch.setattr(follower, "_ITEMS_A_SECOND", np.inf)
+        monkeypatch.setattr(follower, "_RESTED_FOR", 0)
+        monkeypatch.setattr(follower, "_ITEMS_A_PATCHED_SECOND", np.inf)
         yield store
 
 
@@ -74,6 +76,8 @@ async def started(store):
 async def settled(live):
     await live.catch_up()
     await live.settle()
+    # This rebuilds what the first has patched.
+    await live.catch_up()
     return live
 
 
@@ -83,8 +87,9 @@ def scores(live):
     keys = [*map(live.users.key, USERS), *(live.sessions.owner(each)[1] for each in SESSIONS)]
     histories = [ranker.scorer.histories.of(-1 if key is None else key) for key in keys]
     queries = [Query(each, repeats=True, context=np.arange(n)) for each in histories for n in (0, 1)]
-    features = [ranker.scorer.features(each, ranker.pool.whole) for each in histories]
-    return np.concatenate([[each.chances for each in ranker.scorer.score(queries, ranker.pool)], *features])
+    with ranker.pool.among(ranker.pool.keys) as everything:
+        features = [ranker.scorer.features(each, everything) for each in histories]
+    return np.concatenate([[ranker.scorer.score(each, ranker.pool).chances for each in queries], *features])
 
 
 def users_of(live, item):
@@ -143,7 +148,9 @@ def test_a_running_process_agrees_with_a_new_one(store, seed, monkeypatch):
                 scores(eager)
                 if rng.random() < 0.3:
                     await eager.settle()
-            expected = scores(await started(store))
+            fresh = await started(store)
+            await fresh.catch_up()
+            expected = scores(fresh)
             for live in (eager, lagging):
                 np.testing.assert_array_equal(scores(await settled(live)), expected)
 
