@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -24,7 +25,7 @@ from multifr.scoring.pool import Candidates, Pool
 from multifr.scoring.query import Query, ruled_out
 from multifr.scoring.recount import LOOKED_BACK, Recount, absorb_all, recount, without
 from multifr.scoring.scored import INELIGIBLE, Scored
-from multifr.scoring.signals import Repeats, Signal
+from multifr.scoring.signals import Factors, Popularity, Repeats, Signal, Text
 from multifr.scoring.signals.base import Reason, Tally
 
 T = TypeVar("T")
@@ -89,11 +90,15 @@ class Scorer:
             ]
             for repeats, blend in self._blends.items()
         }
-        # Those whose proposals depend on no live event but the user's own, and the others.
-        self._proposing = {
-            repeats: [[each for each, *_ in weighed if _follows(each) == live] for live in (False, True)]
-            for repeats, weighed in self._weighed.items()
-        }
+        self._proposing = {repeats: self._proposers(repeats) for repeats in self._blends}
+
+    def _proposers(self, repeats: bool) -> list[list[Signal]]:
+        """Those whose proposals depend on no live event but the user's own, and the others."""
+        signals = [signal for signal, *_ in self._weighed[repeats]]
+        if all(isinstance(signal, Popularity | Repeats | Text) for signal in signals):
+            # Text proposes only for cold items' sake, and counts on another signal to find the user's proven ones.
+            signals.append(self.signals[Factors.kind])
+        return [[signal for signal in signals if _follows(signal) == live] for live in (False, True)]
 
     def observe(self, events: Events, *, wary: bool = False) -> None:
         for observed in self.tallying(events, self.histories, wary=wary):
@@ -218,7 +223,7 @@ class Scorer:
         found = [kept[key], *[signal.propose(history, pool, deep) for signal in following]]
         if len(query.context):
             items = self._items_of(query)
-            signals = [signal for signal, *_ in self._weighed[False]]
+            signals = chain(*self._proposing[False])
             found += [each.propose(items, pool, count) for each in (*signals, self._context.together) if each]
         return found
 
