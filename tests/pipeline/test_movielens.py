@@ -10,7 +10,7 @@ from multifr.models.runtime import TorchRuntime
 from multifr.recipe import Recipe
 from multifr.trainer.pipeline.backbone import fit_backbone, hold_out_pairs, make_problem
 from multifr.trainer.pipeline.multi_fr import MultiFr
-from tests.models.planted import DEVICE
+from tests.models.planted import DEVICE, train_briefly
 
 
 @pytest.fixture(scope="module")
@@ -34,3 +34,10 @@ def test_multi_fr_lowers_the_refitted_models_popularity_disparity_on_unseen_data
     plain, fair = (figures(each, each, data, test) for each in lists)
     assert fair["Di popularity"] < 0.98 * plain["Di popularity"]
     assert fair["ndcg"] > 0.97 * plain["ndcg"]
+
+
+def test_lists_get_the_hits_that_their_chances_promise(ml_100k):
+    """Some users choose a hundred items at once, of which many are not proposed, and others only a few."""
+    recipe = Recipe(wrmf={"factors": 16, "regularisation": 5, "confidence": 3}, multi_fr={"enabled": False})
+    figures = train_briefly(ml_100k, recipe).card["metrics"]
+    assert figures["hits_over_expected"] == pytest.approx(1, abs=0.1)

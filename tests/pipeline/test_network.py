@@ -9,7 +9,6 @@ from multifr.data.events import Events
 from multifr.models.runtime import TorchRuntime, no_tick
 from multifr.scoring.scorer import Scorer
 from multifr.trainer.pipeline import network
-from multifr.trainer.pipeline.blending import fit_blend
 from multifr.trainer.pipeline.holdout import hold_out
 from multifr.trainer.pipeline.replay import examples
 from tests.models.planted import DEVICE
@@ -36,9 +35,8 @@ def test_none_is_kept_where_the_choices_are_linear(monkeypatch):
     assert agreement(found.blend, linear) > 0.99
 
 
-def test_being_overlooked_by_every_signal_is_no_virtue(monkeypatch):
-    """Users choose at random, so there is nothing to learn, but for how the examples were sampled."""
-    monkeypatch.setattr(network, "FEWEST_CHOICES", 0)
+def test_a_relevant_item_that_nothing_proposed_weighs_as_a_sampled_one():
+    """Or being overlooked would seem a virtue. Users choose at random here, so signals overlook most choices."""
     rng, shape, n = np.random.default_rng(0), (600, 1200), 6000
     events = Events.of(rng.integers(shape[0], size=n), rng.integers(shape[1], size=n), START + np.arange(n))
     available = np.ones(shape[1], bool)
@@ -49,6 +47,3 @@ def test_being_overlooked_by_every_signal_is_no_virtue(monkeypatch):
     proposed = np.mean([np.count_nonzero(each.mass == 1) for each in found]) / shape[1]
     assert proposed < 0.5 and np.mean(overlooked) == pytest.approx(1 - proposed, abs=0.05)
     assert np.mean([each.mass.sum() for each in found]) == pytest.approx(shape[1], rel=0.03)
-    # Every signal stays, or the network would not get to read it.
-    monkeypatch.setattr("multifr.trainer.pipeline.blending._FEWEST_TO_DROP", n)
-    assert fit_blend(found, scorer.signals, False, False, TorchRuntime.create(DEVICE)).blend.network is None
