@@ -16,6 +16,8 @@ TEMPERATURE = 0.02
 # Lists aim a little under the budget, so that a loss which wavers stays inside it.
 AIM = 0.97
 FEWEST_JUDGED = 200
+# Calibration meets no list with a context, and their chances can be far flatter. So their correction starts this low.
+CONTEXT_FACTOR = 0.2
 
 # The most slots that cold items get, and the sacrifice below which they, and the noise, get less.
 _EXPLORATION = 0.02
@@ -70,6 +72,11 @@ class Correction:
         self.lists += weight
         step = weight * max(2 / (_FIRST_STEPS + self.lists), _LEAST_STEP)
         self.factor = min(max(self.factor * (1 + step * max(unspent, -10)), _LEAST_FACTOR), most)
+
+    def discount(self, others: "Correction") -> float:
+        """The factor on these lists' group prices. It is nearer to 1, the fewer `others` there are to take over."""
+        own = (self.lists + 1) * (factor := min(max(self.factor, CONTEXT_FACTOR), 1.0))
+        return (own + factor * others.lists) / (own + others.lists)
 
 
 @dataclass(slots=True)

@@ -18,7 +18,7 @@ from multifr.data.patch import Patch
 from multifr.data.sharing import shared
 from multifr.fairness import kernel
 from multifr.fairness.attention import assumed_weights
-from multifr.fairness.budget import Correction, Strength, shared_burdens
+from multifr.fairness.budget import CONTEXT_FACTOR, Correction, Strength, shared_burdens
 from multifr.fairness.ledger import NARROWED, NEWCOMERS, REGULARS, Ledger, new_ledgers
 from multifr.fairness.lists import Booking, ListQuery, RankedList, limits_of
 from multifr.fairness.merchandising import NO_FACTS, ItemFacts, Merchandising
@@ -201,11 +201,16 @@ class Sampler:
         # Targets cost some bands more than their part of the budget, so the others must make up for it.
         # Lists with a context have chances of another shape, so that one strength would cost them far more.
         kind = "context" if len(query.context) else band == BANDS if steering else band
+        if kind == "context":
+            self.corrections.setdefault((group, kind, stratum), Correction(CONTEXT_FACTOR))
         correction = self.corrections[group, kind, stratum]
         bounds = steering.bounds(query, ledger, ranks.cumulative) if steering else kernel.NO_BOUNDS
         temperature, members = self._policy.temperature, steering.members if steering else kernel.NO_MEMBERSHIPS
         if query.hit_ranks is not None:
             strength, correction, temperature = restrained(strength), Correction(), None
+        elif steering and kind == "context":
+            # Or the price that other lists need would fill these with one group, whatever that costs.
+            bounds = steering.discounted(bounds, correction.discount(self.corrections[group, narrowed, stratum]))
         state = ranks.by_rank, prices.items(stratum), members, bounds
         terms = kernel.Terms(
             self._random.getrandbits(63) if query.seed is None else query.seed % 2**63,

@@ -59,6 +59,7 @@ class Steering:
         self._everywhere = placements == ""
         self._in_placement = {name: self._everywhere | (placements == name) for name in set(placements.tolist())}
         self._fixed = (*aims, -most * (high < 1), most * (low > 0), scales, np.zeros(len(bounds)))
+        self._most = most
         self.n_items, self._masks = len(listable), dict[bytes, Mask]()
 
     def patch(self, keys: Ints, rows: csr_array, listable: Mask) -> bool:
@@ -82,6 +83,11 @@ class Steering:
         elif query.withheld is not None:
             active = active & ~self._choice_lost(query, query.withheld, cumulative)
         return Bounds(ledger.pressures(self.keys), ledger.recent, active, *self._fixed)
+
+    def discounted(self, bounds: Bounds, factor: float) -> Bounds:
+        """With `factor` times the prices that all placements share. It fades near a price's limit, so targets win."""
+        strain = np.where(self._everywhere, np.minimum((bounds.pressures / self._most) ** 4, 1), 1)
+        return bounds._replace(scales=bounds.scales * (factor + (1 - factor) * strain))
 
     def _choice_lost(self, query: ListQuery, withheld: Ints, cumulative: Floats) -> Mask:
         """The bounds on which these items narrow what an open list can do, and leave it no choice.

@@ -128,6 +128,7 @@ def test_the_demo_shows_the_point_and_keeps_serving(tmp_path):
     assert re.search(rf"Gini.* {fair['producer']['gini']:.3f} +{plain['producer']['gini']:.3f}", printed)
     assert fair["placements"] == ["basket", "home", "product"]
     assert fair["targets"][0]["status"] == "met" and "Crawlers fetched" in printed
+    assert [budget["status"] for budget in fair["budgets"]] == ["met"]
     assert fair["producer"]["gini"] < plain["producer"]["gini"] - 0.04
     assert fair["producer"]["under_shown"]["click_share"] > plain["producer"]["under_shown"]["click_share"]
     assert fair["consumer"]["overall"]["ndcg"] > 0.85 * plain["consumer"]["overall"]["ndcg"]

@@ -77,7 +77,7 @@ function period({ from, to, lists, placement, in_force: inForce }, since) {
 /** Kinds of lists that are judged apart, where more than one kind has enough. */
 function strata({ open, narrowed, newcomers }) {
   const kinds = [["lists from the whole catalogue", open], ["filtered lists that had a choice", narrowed], ["newcomers’ lists", newcomers]];
-  const shown = kinds.filter(([, each]) => each?.lists >= FEWEST_LISTS).map(([words, { share }]) => `${percent(share)} in ${words}`);
+  const shown = kinds.filter(([, each]) => each?.lists >= FEWEST_LISTS).map(([words, { share, status }]) => `${percent(share)} in ${words}${status === "insufficient_data" ? " (too few to tell)" : ""}`);
   return shown.length > 1 && h("p.quiet", `Each of these must meet it: ${shown.join(", ")}.`);
 }
 
