@@ -67,8 +67,9 @@ def fit_blend(
     # Several signals that each seem to add a little may together add nothing but noise to the factors.
     free = _drop_if_useless(fit, free, (features != spans[Factors.kind].start) & ~standing, _SURE)
     # Where two can stand in for each other, the one that is doubted first goes. Even a signal that is 0 on the user's
-    # own items can stand in for repeats, by a negative weight.
-    for kind in sorted(spans, key=lambda kind: (kind == Neighbours.kind, kind == Factors.kind, kind == Repeats.kind)):
+    # own items can stand in for repeats, by a negative weight. Popularity is worked out for every list anyway.
+    last = Repeats.kind, Factors.kind, Neighbours.kind, Popularity.kind
+    for kind in (*(kind for kind in spans if kind not in last), *(kind for kind in last if kind in spans)):
         whole = np.isin(features, features[spans[kind]])
         free = _drop_if_useless(fit, free, whole & ~standing, costly=True)
         free = _drop_if_useless(fit, free, whole & (start.weights[0] == 0) & ~standing)

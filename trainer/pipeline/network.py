@@ -56,7 +56,7 @@ def _no_examples(n_features: int) -> ExampleBlock:
 
 
 def _gains(block: ExampleBlock, blend: Blend) -> Floats:
-    """Sums: of the log loss that it saves, and of moments; of NDCG's gains and their squares, NDCG, and real moments."""
+    """Sums of: the log loss saved, moments, NDCG's gains, their squares, NDCG without it, and real moments."""
     assert blend.network
     linear = block.scores(blend.weights)
     scores = linear.copy()
