@@ -10,6 +10,16 @@ from multifr.cli.terminal import inert, note, progress_bar
 from multifr.errors import Conflict, MultifrError, TrainingFailed, Unavailable
 
 _POLL_SECONDS = 0.3
+_STAGES = {
+    "split": "setting events aside to test on",
+    "backbone": "learning users' tastes",
+    "sequence": "learning what comes after what",
+    "blend": "weighing the evidence",
+    "judge": "testing its accuracy",
+    "multi_fr": "balancing accuracy and fairness",
+    "refit": "learning from all events",
+    "calibrate": "measuring what fairness costs",
+}
 
 
 def train_and_wait(client: Client, recipe: Json, patience: float = 60) -> Json:
@@ -46,7 +56,8 @@ def _follow(client: Client, job_id: str, patience: float, advance: Callable[[flo
             if job["status"] not in ("queued", "running"):
                 advance(job["progress"], job["status"])
                 return job
-            advance(job["progress"], job["stage"] or ("behind another job" if busy else "waiting for a trainer"))
+            stage = _STAGES.get(job["stage"], job["stage"])
+            advance(job["progress"], stage or ("behind another job" if busy else "waiting for a trainer"))
             if busy:
                 trainer_seen = answered
             elif answered - trainer_seen > patience:

@@ -100,7 +100,7 @@ def test_the_disclosure_follows_the_policy_and_is_sealed_with_a_report(start_api
     assert {each["name"] for each in before["signals"]} == {each["name"] for each in card["signals"] if each["used"]}
     alone = {each["name"]: each["ndcg_alone"] for each in card["signals"]}
     figures = [alone[each["name"]] for each in before["signals"]]
-    assert figures == sorted(figures, reverse=True) and figures[-1] > 0
+    assert figures == sorted(figures, reverse=True) and figures[0] > figures[-1]
     assert alone["similar_users"] == next(each["ndcg"] for each in card["rules"] if each["name"] == "similar users")
     order = before["sections"][0]["statements"]
     assert order[2 : 2 + len(figures)] == [f"{each['description']}." for each in before["signals"]]

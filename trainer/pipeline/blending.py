@@ -136,12 +136,12 @@ def judge_rules(examples: Sequence[Example], signals: Mapping[str, Signal], repe
 def _rules(
     blocks: Sequence[ExampleBlock], signals: Mapping[str, Signal], ranks: Ranks
 ) -> tuple[dict[str, float], dict[str, float]]:
-    """Each rule at its best setting, and each signal by its best rule or else feature. Popularity breaks ties."""
+    """Each rule at its best setting, with ties broken by popularity, and each signal by its best rule or feature."""
     spans = feature_spans(signals)
     popular = spans[Popularity.kind].start
 
-    def ndcg(feature: int) -> float:
-        found = [block.ndcg(block.features[:, feature] + 1e-5 * block.features[:, popular]) for block in blocks]
+    def ndcg(feature: int, ties: float = 1e-5) -> float:
+        found = [block.ndcg(block.features[:, feature] + ties * block.features[:, popular]) for block in blocks]
         return float(np.concatenate(ranks.joined(found)).mean())
 
     rules = {
@@ -152,7 +152,8 @@ def _rules(
     }
     return rules, {
         kind: max(
-            [rules[name] for name in signals[kind].rules if name in rules] or map(ndcg, range(span.start, span.stop))
+            [rules[name] for name in signals[kind].rules if name in rules]
+            or [ndcg(feature, ties=0) for feature in range(span.start, span.stop)]
         )
         for kind, span in spans.items()
     }
