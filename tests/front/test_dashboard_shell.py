@@ -82,6 +82,8 @@ def test_a_key_is_offered_what_it_allows_and_outlives_a_typo(page, server):
         press(page, "Save the page")
     assert "How our recommendations are ranked" in download.value.path().read_text()
     expect(page.locator("#versions").get_by_role("link")).to_have_text([server.get("/models")["models"][0]["version"]])
+    for words in ("What users with the same items also chose", "weighted sum"):
+        expect(page.locator("#accuracy")).to_contain_text(words)
     offered = """scope => {
         const probe = document.body.appendChild(document.createElement("hr"));
         probe.dataset.needs = scope;

@@ -50,9 +50,8 @@ def _signal(signal: Json) -> list[str]:
 
 def _show_ranker(ranker: Json, recall: float | None) -> None:
     if ranker["name"] == "network":
-        say(
-            f"A small neural network combines the signals, and adds {figure(ranker['adds_ndcg'])} to their weighted sum."
-        )
+        gain = figure(ranker["adds_ndcg"])
+        say(f"A small neural network combines the signals, and adds {gain} to the NDCG of their weighted sum.")
     else:
         say("The signals are combined in a weighted sum.")
     if recall is not None and recall < 1:
