@@ -14,7 +14,7 @@ from multifr.models.sequence.optimisers import AdamW
 from multifr.scoring.network import Network
 
 WIDTHS = 32, 16
-BATCH, RATE, DECAY = 128, 0.02, 0.1
+BATCH, RATE, DECAY = 128, 0.02, 0.3
 EPOCHS, FEWEST_STEPS = 10, 150
 AVERAGING = 0.25
 _OUTLIERS, _SAMPLED_MOMENTS = 0.0002, 2000

@@ -14,13 +14,12 @@ from multifr.scoring.network import Network
 from multifr.trainer.pipeline.softmax import ExampleBlock
 
 FEWEST_CHOICES = 3000
-# What it must take off the held-out log loss of a moment, for the time that it adds to every list.
-LEAST_GAIN = 0.01
-# And what it, or a signal, must add to NDCG.
+# What it, or a signal, must add to NDCG for the time that it adds to every list.
 LEAST_SHARE = 0.005
-# Where it takes off less than this, its NDCG must also clear a standard error.
+# Unless it takes so much off a moment's held-out log loss, it must add a standard error more.
 _CLEAR_GAIN = 0.03
-_CANDIDATES, _MOST_RELEVANT = 48, 16
+# A moment keeps more candidates where baskets are large. Up to a third of them are relevant ones.
+_FEWEST_CANDIDATES, _MOST_CANDIDATES, _PER_RELEVANT = 48, 128, 6
 
 
 def fit_networks(
@@ -30,7 +29,9 @@ def fit_networks(
     rng, ranks = np.random.default_rng(runtime.ranks.rank), runtime.ranks
     # A rank may have no moments, as where its users are all of long ago, and still takes part in every step.
     blocks = chain([_no_examples(len(read))], judged, spare)
-    thinned = [(block.fold % 2, _thinned(block, blend, read, rng)) for block in blocks]
+    basket = sum(int(block.n_relevant.sum()) for block in judged) / max(sum(len(block.real) for block in judged), 1)
+    size = int(np.clip(_PER_RELEVANT * basket, _FEWEST_CANDIDATES, _MOST_CANDIDATES))
+    thinned = [(block.fold % 2, _thinned(block, blend, read, size, rng)) for block in blocks]
     choices = sum(int(np.count_nonzero(each.targets)) for _, each in thinned)
     if ranks.total(choices) < FEWEST_CHOICES:
         return None
@@ -43,8 +44,8 @@ def fit_networks(
         own = (_gains(block, replace(blend, network=by_half[half])) for block in judged if block.fold % 2 == half)
         gains += ranks.total(sum(own, np.zeros(6)))
         loss, n_moments, gain, squares, linear_ndcg, n_real = gains.tolist()
-        error = squares**0.5 if loss < n_moments * _CLEAR_GAIN else 0
-        if loss < n_moments * LEAST_GAIN * (1 + half) / 2 or (half and gain <= LEAST_SHARE * linear_ndcg + error):
+        clear = loss >= n_moments * _CLEAR_GAIN
+        if (half or not clear) and gain <= LEAST_SHARE * linear_ndcg + (squares**0.5 if half and not clear else 0):
             return None
     return trainer.fit(halves >= 0), by_half, gain / n_real
 
@@ -67,17 +68,17 @@ def _gains(block: ExampleBlock, blend: Blend) -> Floats:
     return np.array([block.loss(linear) - block.loss(scores), len(scores), *ndcg])
 
 
-def _thinned(block: ExampleBlock, blend: Blend, read: Mask, rng: np.random.Generator) -> Lessons:
+def _thinned(block: ExampleBlock, blend: Blend, read: Mask, size: int, rng: np.random.Generator) -> Lessons:
     """The relevant candidates and a priority sample of the others, in which the likely ones are sure to be."""
     linear = block.scores(blend.weights)
-    padding = (0, 0), (0, max(_CANDIDATES + 1 - linear.shape[1], 0))
+    padding = (0, 0), (0, max(size + 1 - linear.shape[1], 0))
     weights = np.pad(np.sqrt(block.shares(linear)[0] * block.mass), padding)
     linear, mass, targets = (np.pad(each, padding) for each in (linear, block.mass, block.targets))
     luck = 1 - rng.random(weights.shape, np.float32)
-    bar = np.partition(luck * (targets > 0), -_MOST_RELEVANT)[:, -_MOST_RELEVANT, None]
+    bar = np.partition(luck * (targets > 0), -(size // 3))[:, -(size // 3), None]
     relevant = (targets > 0) & (luck >= bar)
     priorities = np.where(relevant, np.inf, weights / luck * (targets == 0))
-    order = np.argsort(-priorities)[:, : _CANDIDATES + 1]
+    order = np.argsort(-priorities)[:, : size + 1]
     rows, kept = np.arange(len(order))[:, None], order[:, :-1]
     chances = (weights[rows, kept] / (priorities[rows, order[:, -1:]] + 1e-30)).clip(1e-30, 1)
     linear, mass, targets = (
