@@ -60,8 +60,8 @@ def _priced(multi_fr: Mapping[str, Any], bench: Workbench, k: int, budget: float
     (rows, seconds), fairness = bench.scores(recipe), bench.version(recipe)[0].fairness
     sampler = Sampler(fairness, split.catalogue, Policy(accuracy_budget=budget), seed=recipe.seed)
     queries = [
-        ListQuery(k=k, scored=Scored(keys, chances.clip(INELIGIBLE)), history_length=length, user=user)
-        for (keys, chances), length, user in zip(rows, split.lengths.tolist(), split.users.tolist(), strict=True)
+        ListQuery(k=k, scored=Scored(keys, chances.clip(INELIGIBLE)), history_length=n, newcomer=not n, user=user)
+        for (keys, chances), n, user in zip(rows, split.lengths.tolist(), split.users.tolist(), strict=True)
     ]
     draw = sampler.draw if split.holdout.future else partial(serve, sampler, rng=rng)
     return MethodLists(np.stack([padded(draw(queries), k) for _ in range(bench.plan.passes)]), seconds)
