@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from multifr.data.arrays import Ints, distinct, runs
+from multifr.data.arrays import Ints, Mask, distinct, runs
 from multifr.data.events import pair_numbers
 from multifr.models.backbones.base import BackboneFit, Score
 from multifr.models.factors import Embeddings
@@ -69,7 +69,7 @@ class Softmax:
         self,
         rows: Ints,
         items: Ints,
-        shown: Ints,
+        shown: Mask,
         negatives: Ints,
         corrections: Tensor,
         rate: float,
@@ -105,7 +105,7 @@ def _tangent(slopes: Tensor, directions: Tensor) -> Tensor:
     return slopes.addcmul_(directions, torch.linalg.vecdot(slopes, directions)[:, None], value=-1)
 
 
-def _split(liked: csr_array, users: Ints, rng: np.random.Generator) -> tuple[Ints, Ints, Ints]:
+def _split(liked: csr_array, users: Ints, rng: np.random.Generator) -> tuple[Ints, Ints, Mask]:
     """Some items of each user: their places in `users`, the items, and which are shown. Neither part is empty."""
     starts, lengths = liked.indptr[users], liked.indptr[users + 1] - liked.indptr[users]
     sizes = np.minimum(lengths, WINDOW)

@@ -49,7 +49,7 @@ class Timelines:
         offsets, order = _order(
             n_rows, *map(np.ascontiguousarray, (rows, items, times, effects, actions), _COLUMN_TYPES)
         )
-        return cls(offsets, *(column.take(order) for column in (items, times, effects, actions, values))), order
+        return cls(offsets, items[order], times[order], effects[order], actions[order], values[order]), order
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Self
 
@@ -79,12 +79,12 @@ class Blend:
     def used(self) -> list[bool]:
         """By feature."""
         read = self.network.highs[:-1] > self.network.lows[:-1] if self.network else False
-        return (self.weights.any(axis=0) | read).tolist()
+        return list(map(bool, (self.weights != 0).sum(axis=0) + read))
 
     @cached_property
-    def _arrays(self) -> list[Floats]:
-        arrays = self.lows, self.highs, self.usual, self.weights, self.sizes
-        return [np.array(array, np.float32, order="C") for array in arrays]
+    def _arrays(self) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+        own = partial(np.array, dtype=np.float32, order="C")
+        return own(self.lows), own(self.highs), own(self.usual), own(self.weights), own(self.sizes)
 
 
 @kernel("traits")

@@ -84,10 +84,10 @@ def _hold_back(
     best = RULED_OUT
     for place in range(len(scores)):
         best = max(best, scores[place] if passed[place] >= 1 else RULED_OUT)
-    for place in np.flatnonzero(passed < 1):
+    for waiting in np.flatnonzero(passed < 1):
         # A view, a cart and a purchase within minutes can look like any lead at all, which no factor would undo.
-        lead = max(scores[place] - best, 0) if best > RULED_OUT / 2 else 0
-        scores[place] += (np.log(max(passed[place], _AT_PURCHASE)) - lead) / (1 + early)
+        lead = max(scores[waiting] - best, 0) if best > RULED_OUT / 2 else 0
+        scores[waiting] += (np.log(max(passed[waiting], _AT_PURCHASE)) - lead) / (1 + early)
 
 
 def _bought(events: Timelines | History, buys: Mask, read: slice) -> Mask:

@@ -83,16 +83,16 @@ def fit_blend(
         weights[0, spans[Popularity.kind].start] += _TIE_BREAK
         return Blend(weights, sizes, bounds.lows, bounds.highs, bounds.usual)
 
-    whole, by_fold, network_gain = blend(fit.weights), [blend(weights) for weights in fit.by_fold(free)], None
+    fitted, by_fold, network_gain = blend(fit.weights), [blend(weights) for weights in fit.by_fold(free)], None
     read = standing[0].copy()
     for span in spans.values():
         read[span] |= (free & ~standing)[:, span].any()
-    if networks := fit_networks(whole, fit.blocks, in_blocks(spare, bounds, repeats), read, runtime):
+    if networks := fit_networks(fitted, fit.blocks, in_blocks(spare, bounds, repeats), read, runtime):
         network, by_half, network_gain = networks
-        whole = replace(whole, network=network)
+        fitted = replace(fitted, network=network)
         by_fold = [replace(each, network=by_half[fold % 2]) for fold, each in enumerate(by_fold)]
     rules, alone = _rules(fit.blocks, signals, ranks) if reported else ({}, {})
-    return Blended(whole, by_fold, gains, rules, dropped, network_gain, alone)
+    return Blended(fitted, by_fold, gains, rules, dropped, network_gain, alone)
 
 
 def fit_weights(examples: Sequence[Example], start: Blend, ranks: Ranks) -> Blend:

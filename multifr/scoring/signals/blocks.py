@@ -54,8 +54,8 @@ def _scan(blocks: Ints, keys: Ints, codes: Ints, scales: Floats, listable: Mask,
             key = keys[block, place]
             found[n], n = place, n + (0 <= key < len(listable) and listable[key])
         for at in range(first, n):
-            place, total = np.uint32(found[at]), np.int32(0)
+            own, total = np.uint32(found[at]), np.int32(0)
             for column in range(len(whole)):
-                total = np.int32(total + np.int32(rows[place, column]) * np.int32(whole[column]))
-            found[at], scores[at] = keys[block, place], np.float32(total) * unit * scales[block, place]
+                total = np.int32(total + np.int32(rows[own, column]) * np.int32(whole[column]))
+            found[at], scores[at] = keys[block, own], np.float32(total) * unit * scales[block, own]
     return found[:n], scores[:n]

@@ -60,11 +60,12 @@ class Neighbours(Signal):
         return {"neighbours of recent events": range(_SUMS)}
 
     def describe(self, history: History, candidates: Candidates, used: Sequence[bool], features: Floats) -> None:
-        _describe(*history.recent(self.n_actions), *self._tables, candidates.keys, candidates.columns, features)
+        items, recency = history.recent(self.n_actions)
+        _describe(items, recency, *self._tables, candidates.keys, candidates.columns, features)
 
     def propose(self, history: History, pool: Pool, count: int) -> Ints:
-        found = _gather(*history.recent(self.n_actions), *self._tables, pool.mask, pool.scratch, count)
-        return best(*found, 2 * count)
+        items, recency = history.recent(self.n_actions)
+        return best(*_gather(items, recency, *self._tables, pool.mask, pool.scratch, count), 2 * count)
 
     @property
     def _tables(self) -> tuple[Ints, Ints, Floats, Ints, Ints, Floats, Floats]:
@@ -179,13 +180,13 @@ def _describe(
                 if by_action and column:
                     features[action, column - 1] += by_action * around
     for place, key in enumerate(keys):
-        at = _SUMS * (place + 1)
-        if not (sums[at + 3] or len(features) > _FEATURES):
+        own = sums[_SUMS * (place + 1) :]
+        if not (own[3] or len(features) > _FEATURES):
             continue
         scale = scales[min(key, len(scales) - 1)]
         rarity = np.log(scale * np.float32(_TYPICAL_USERS**0.5))
         for each in range(_SUMS):
-            root = np.sqrt(sums[at + each] * scale)
+            root = np.sqrt(own[each] * scale)
             features[each, place], features[_SUMS + each, place] = root, root * root
             features[2 * _SUMS + each, place] = root * rarity
         for action in range(_FEATURES, len(features)):

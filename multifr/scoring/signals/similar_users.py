@@ -130,7 +130,7 @@ def _alike(
             continue
         first, end = holder_offsets[item], holder_offsets[item + 1]
         weight = np.float32(fade * (end - first + 1) ** -_RARITY)
-        total += weight**2
+        total += float(weight) ** 2
         for row in holders[first : min(end, first + _USERS_OF_AN_ITEM)]:
             rows[n], n = row, n + np.uint64(sums[np.uint32(row)] == 0)
             sums[np.uint32(row)] += weight
