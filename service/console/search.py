@@ -4,10 +4,10 @@ from typing import Annotated, Self
 
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection
 
 from multifr.service.routing import needs
 from multifr.service.runtime import RuntimeDep
+from multifr.store.database import Connection
 from multifr.store.entities.search import find_items, find_visitors, newest_visitors
 from multifr.store.rows import GUEST_PREFIX, NO_NUL
 
