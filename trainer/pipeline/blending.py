@@ -71,7 +71,9 @@ def fit_blend(
     last = Repeats.kind, Factors.kind, Neighbours.kind, Popularity.kind
     for kind in (*(kind for kind in spans if kind not in last), *(kind for kind in last if kind in spans)):
         whole = np.isin(features, features[spans[kind]])
-        free = _drop_if_useless(fit, free, whole & ~standing, costly=True)
+        # Neighbours also reach little-known and new items, which NDCG hardly shows. Popularity buries them.
+        errors = _SURE if kind == Popularity.kind else 0
+        free = _drop_if_useless(fit, free, whole & ~standing, errors, costly=kind != Neighbours.kind)
         free = _drop_if_useless(fit, free, whole & (start.weights[0] == 0) & ~standing)
     dropped = frozenset(kind for kind, span in spans.items() if not free[:, span].any())
     gains = {kind: _gain(fit, free, np.isin(features, features[spans[kind]])) for kind in spans if reported}
@@ -112,7 +114,7 @@ def _drop_if_useless(fit: SoftmaxFit, free: Mask, doubted: Mask, errors: float =
     gain, surer = ndcg - ndcg_without, (loss_without - loss) / fit.count
     # The log loss is the steadier judge, and NDCG the one that counts.
     error = gain.std() / len(gain) ** 0.5
-    least, clear = (LEAST_SHARE * ndcg.mean(), _CLEAR_GAIN_OF_SIGNAL) if costly else (errors * error, _CLEAR_GAIN)
+    least, clear = errors * error + costly * LEAST_SHARE * ndcg.mean(), _CLEAR_GAIN_OF_SIGNAL if costly else _CLEAR_GAIN
     useless = surer < (_LEAST_GAIN if gain.mean() > least else clear) or gain.mean() < -error
     if not useless or len(gain) < _FEWEST_TO_DROP:
         return free
