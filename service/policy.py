@@ -18,7 +18,7 @@ from multifr.data.groups import Grouping, fold
 from multifr.data.inventory import Inventory
 from multifr.errors import InvalidInput
 from multifr.fairness.changes import describe_changes
-from multifr.fairness.checks import check_facts, check_policy, idle_rules
+from multifr.fairness.checks import check_facts, check_policy, idle_rules, narrow_floors
 from multifr.fairness.merchandising import ItemFacts
 from multifr.fairness.policy import Policy
 from multifr.fairness.preview import Preview, preview
@@ -54,7 +54,7 @@ Unreachable = Annotated[
 Warnings = Annotated[
     list[str],
     Field(
-        description="Rules that are accepted and have no effect today, in words.",
+        description="Rules that are accepted but have no effect today, or rest on very few items, in words.",
         examples=[["The promotion 'Spring' has no effect, since its end has passed."]],
     ),
 ]
@@ -254,10 +254,11 @@ async def _check(policy: Policy, before: Policy, runtime: Runtime) -> PolicyChec
     check_facts(policy, ItemFacts(await runtime.read(keys_of_items, policy.item_ids), items.numbers), before)
     await run_in_threadpool(check_defaults, policy, RuleBook(items.catalogue, items.numbers, model, before))
     unreachable = await run_in_threadpool(check_policy, policy, items.catalogue, model, before)
+    narrow = await run_in_threadpool(narrow_floors, policy, items.catalogue, model)
     return PolicyCheck(
         changes=describe_changes(before, policy),
         unreachable=unreachable[:_UNREACHABLE_SHOWN],
-        warnings=list(idle_rules(policy, unreachable, await _placements(runtime), time.time())),
+        warnings=[*idle_rules(policy, unreachable, await _placements(runtime), time.time()), *narrow],
     )
 
 

@@ -1,7 +1,6 @@
 """What differs between two policies, in words."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
@@ -92,15 +91,8 @@ def _demand(target: Target) -> str:
     )
 
 
-def _by_subject(targets: Iterable[Target]) -> dict[str, list[Target]]:
-    rules = defaultdict(list)
-    for target in targets:
-        rules[fold(_subject(target))].append(target)
-    return rules
-
-
 def _of_rules(before: Policy, after: Policy) -> Iterator[str]:
-    were, are = _by_subject(before.targets), _by_subject(after.targets)
+    were, are = before.targets_by_scope(), after.targets_by_scope()
     for key, rules in (were | are).items():
         old, new = (describe_demands(side.get(key, [])) for side in (were, are))
         if old != new:

@@ -1,4 +1,4 @@
-"""Refusing a change of policy that names unknown groups or brings in a contradiction, and warning of idle rules."""
+"""Refusing a change of policy that names unknown groups or brings in a contradiction, and warning of doubtful rules."""
 
 from collections.abc import Collection, Iterator, Mapping
 from difflib import get_close_matches
@@ -19,12 +19,15 @@ from multifr.fairness.targets import (
     bound_membership,
     item_groupings,
     listable_items,
+    named_groupings,
     resolve_targets,
 )
 
 _NAMED_IN_ERRORS = 5
 _SECONDS = 10
 _TOLERANCE = 1e-6
+# A floor is narrow at so many times its group's share of the catalogue, if each item must have this share of exposure.
+_NARROW_RATIO, _NARROW_SHARE = 10, 0.002
 _SUBJECT = "attribute", "group", "placement", "justification", "weights"
 
 
@@ -85,6 +88,41 @@ def idle_rules(policy: Policy, unreachable: list[Bound], placements: Collection[
     for promotion in policy.promotions:
         if promotion.period[1] <= now:
             yield f"The promotion '{promotion.name}' has no effect, since its end has passed."
+    arms = (policy.for_arm(arm.name) for arm in policy.arms)
+    yield from dict.fromkeys(words for each in (policy, *arms) for words in _doubled_limits(each))
+
+
+def _doubled_limits(policy: Policy) -> Iterator[str]:
+    for first, *others in policy.targets_by_scope().values():
+        whose = f"{first.attribute} '{first.group}'" if first.group else f"every {first.attribute}"
+        where = f" in placement '{first.placement}'" if first.placement else ""
+        for end, (limit, tightest) in enumerate([("floor", "highest"), ("ceiling", "lowest")]):
+            # Limits of different kinds may each be the tightest for some group, or on some day.
+            kinds = [(t.justification, t.weights) for t in (first, *others) if t.limits[end] is not None]
+            if any(kinds.count(kind) > 1 for kind in kinds):
+                case = " Case does not count in a group's name." * any(t.group != first.group for t in others)
+                yield f"There is more than one {limit} for {whose}{where}, and only the {tightest} has an effect.{case}"
+
+
+def narrow_floors(policy: Policy, catalogue: Catalogue, model: Version | None) -> list[str]:
+    """The floors, in any arm, that only the same few items can meet, in words."""
+    found = []
+    for own in map(policy.for_arm, (None, *(arm.name for arm in policy.arms))):
+        floors = [b for b in resolve_targets(own, catalogue, model) if (b.min_share or 0) > 0 and b.reachable]
+        if not floors:
+            continue
+        listable = listable_items(own, catalogue, model)
+        members = bound_membership(floors, named_groupings(own, catalogue, model), len(listable))
+        members = members[np.flatnonzero(listable)]
+        for bound, size, items in zip(floors, members.sum(axis=0), (members > 0).sum(axis=0), strict=True):
+            per_item = (bound.min_share or 0) / size if items else 0
+            if per_item >= _NARROW_SHARE and (ratio := per_item * members.shape[0]) >= _NARROW_RATIO:
+                found.append(
+                    f"The floor for {bound.attribute} '{bound.group}' is {ratio:,.0f} times its share of the "
+                    f"catalogue, and it has {items:,} item{'s' * int(items > 1)}. Lists will show the same few again "
+                    "and again, which may cost more than a preview says."
+                )
+    return list(dict.fromkeys(found))[:_NAMED_IN_ERRORS]
 
 
 def _names(policy: Policy) -> Iterator[tuple[str, str, str | None]]:

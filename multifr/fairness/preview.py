@@ -14,6 +14,7 @@ from multifr.data.groups import Grouping, fold
 from multifr.errors import Conflict
 from multifr.fairness.budget import is_over_budget
 from multifr.fairness.changes import describe_demands
+from multifr.fairness.kernel import FIT
 from multifr.fairness.lists import ListQuery, RankedList, padded
 from multifr.fairness.merchandising import NO_FACTS, ItemFacts
 from multifr.fairness.model import FairnessModel
@@ -120,9 +121,12 @@ def preview(
         raise Conflict("This version's held-out users are all erased, or have no item left to list. Train a new one.")
     membership = bound_membership(sampler.bounds, groupings, len(listable))
     floors = np.array([bool(bound.min_share) for bound in sampler.bounds], np.float32)
+    # Each floor gets an equal part, so that a large group does not crowd out a rare one.
+    owed = membership @ (floors / np.maximum(membership.T @ listable.astype(np.float32), 1e-9)) * listable
+    _add_strangers(queries, owed, rng, fairness.merit)
     unscored = np.bincount(moments.candidates.items, minlength=len(listable)) == 0
-    for wanted in (unscored, membership @ floors > 0, *(each.members for each in sampler.merchandising.promoted)):
-        _add_strangers(queries, np.flatnonzero(listable & wanted), rng)
+    for wanted in (unscored, *(each.members for each in sampler.merchandising.promoted)):
+        _add_strangers(queries, listable & wanted, rng)
     passes = -(-_LISTS // len(queries))
 
     def settled(under: Policy, placement: str = "") -> list[list[RankedList]]:
@@ -169,14 +173,25 @@ def preview(
     )
 
 
-def _add_strangers(queries: list[ListQuery], items: Ints, rng: np.random.Generator) -> None:
-    """Give each moment a few of these items, at no chance. Its own candidates were trimmed, and hold no new item."""
-    for query in queries if len(items) else ():
+def _add_strangers(
+    queries: list[ListQuery], weights: Floats | Mask, rng: np.random.Generator, merit: Floats | None = None
+) -> None:
+    """Give each moment a few items, drawn by weight. Its own candidates were trimmed, and hold no new item.
+
+    They have no chance, or their `merit` as far as that leaves them unfit: a moment has kept all of its fit items.
+    """
+    items = np.flatnonzero(weights)
+    if not len(items):
+        return
+    drawn = rng.choice(items, (len(queries), _STRANGERS), p=weights[items] / weights[items].sum(dtype=np.float64))
+    usual = np.zeros(len(weights), np.float32)
+    if merit is not None:
+        usual[: len(merit)] = merit[: len(usual)]
+    for query, strangers in zip(queries, drawn.tolist(), strict=True):
         keys, chances = query.scored
-        added = np.fromiter(
-            set(items[rng.integers(len(items), size=_STRANGERS)].tolist()) - set(keys.tolist()), np.int32
-        )
-        query.scored = Scored(np.append(keys, added), np.append(chances, np.zeros(len(added), np.float32)))
+        added = np.fromiter(set(strangers) - set(keys.tolist()), np.int32)
+        bar = FIT * float(np.sort(chances)[-CUTOFF:].min(initial=1))
+        query.scored = Scored(np.append(keys, added), np.append(chances, np.minimum(usual[added], max(bar / 2, 0))))
 
 
 def _exposure_shares(lists: Ints, n_items: int) -> Floats:

@@ -35,6 +35,7 @@ from multifr.store.imports.workspace import Workspace
 
 _PREVIEW_ROWS = 5
 _BYTES_PER_ROW = 80
+_MAY_BE_TITLE = "(item|lineitem|product)?(title|description)|(item|lineitem|product)name"
 _LIST_OF_IDS = r"([A-Za-z-]*\d[\w-]* )+[A-Za-z-]*\d[\w-]*|([\w-]+[,;|])+[\w-]+|\[.*,.*\]"
 
 
@@ -228,6 +229,10 @@ class _Reader:
             if re.search("refund|cancel", column.key) and re.search("[1-9]", "".join(source.distinct(column, most=9))):
                 reading.notes.append(
                     f"{column.name!r} is not used, so those rows count in full. --sql can change that."
+                )
+            if "title" not in fields.given and re.fullmatch(_MAY_BE_TITLE, column.key):
+                reading.notes.append(
+                    f"If {column.name!r} holds the items' titles, and no file of items gives them, pass --title-col."
                 )
         for column in unused if fields.given.keys() & {"revenue", "order_total", "numbers.price"} else ():
             if "currency" in column.key and len(found := source.distinct(column, most=9)) > 1:

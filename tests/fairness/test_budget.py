@@ -185,6 +185,21 @@ def test_a_preview_knows_repeats_and_items_newer_than_the_version(market):
     assert repeating.top_k_ndcg < 0.9 * fresh.top_k_ndcg
 
 
+def test_a_preview_meets_a_rare_groups_floor_as_live_lists_do(market):
+    # Each of the three is in five groups, so a price lifts it by only a fifth.
+    rare = np.argsort(market.model.merit)[40:43]
+    genre = Grouping.from_pairs("abcde", np.repeat(rare, 5), np.tile(np.arange(5), 3), N_ITEMS)
+    catalogue = replace(CATALOGUE, groups=CATALOGUE.groups | {"genre": genre})
+    targets = [
+        {"attribute": "genre", "group": "a", "min_share": 0.02},
+        {"attribute": "seller", "group": "big", "min_share": 0.1},
+    ]
+    foretold = preview(market.model, catalogue, Policy(targets=targets), None, EVERYONE)
+    live = market.sampler(catalogue, targets=targets).draw(market.traffic(4000))[2000:]
+    assert [target.status for target in foretold.targets] == ["met", "met"]
+    assert foretold.unfit_rate == pytest.approx(np.mean([ranked.unfit for ranked in live]), abs=0.1)
+
+
 def test_erased_users_leave_the_model_and_its_previews(market):
     model, live = market.model, np.arange(N_USERS) < 100
     left = model.without_users(np.flatnonzero(~live))

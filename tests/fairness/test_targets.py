@@ -5,7 +5,7 @@ from pydantic import ValidationError
 from multifr.data.catalogue import Catalogue
 from multifr.data.groups import Grouping
 from multifr.errors import InvalidInput
-from multifr.fairness.checks import check_policy
+from multifr.fairness.checks import check_policy, idle_rules, narrow_floors
 from multifr.fairness.policy import Policy
 from multifr.fairness.targets import Bound, resolve_targets
 from tests.fairness import market as planted
@@ -140,3 +140,21 @@ def test_an_arm_overrides_only_what_it_names():
     policy = Policy(targets=[target("a", "b", min_share=0.1)], accuracy_budget=0.1, burden_sharing="age", arms=[arm])
     assert policy.for_arm("b") == Policy(accuracy_budget=0.1, targets=[], burden_sharing=None, arms=[])
     assert policy.for_arm("").targets == policy.targets
+
+
+def test_a_floor_that_rests_on_few_items_gets_a_warning():
+    star, sale = target("star", "yes", min_share=0.1), target("sale", "yes", min_share=0.6)
+    assert narrow_floors(Policy(targets=[sale, star | {"min_share": 0.01}]), CATALOGUE, None) == []
+    for policy in (Policy(targets=[star, sale]), Policy(arms=[{"name": "b", "share": 0.1, "targets": [star]}])):
+        (words,) = narrow_floors(policy, CATALOGUE, None)
+        assert "star 'yes' is 20 times its share of the catalogue, and it has 1 item." in words
+
+
+def test_two_floors_for_one_group_get_a_warning():
+    def warnings(second):
+        return list(idle_rules(Policy(targets=[target("Colour", "Red", min_share=0.3), second]), [], ["home"], 0))
+
+    (words,) = warnings(target("Colour", "red", min_share=0.5))
+    assert "more than one floor for Colour 'Red'" in words and "Case does not count" in words
+    assert warnings(target("Colour", "Red", max_share=0.5)) == []
+    assert warnings(target("Colour", "Red", min_share=0.5, placement="home")) == []

@@ -264,6 +264,7 @@ def test_two_editors_cannot_overwrite_each_other(page, browser, server):
 def test_a_change_needs_admin_and_the_draft_outlives_the_change_of_key(browser, server):
     reader = server.post("/keys", {"name": "reader", "scopes": ["audit"]})["key"]
     with opened(browser, server, reader, "page=policy") as page:
+        expect(page.locator("#policy .lead")).to_contain_text("in a preview, but cannot save them")
         add_target(page, "indie", "25")
         press(page, "Preview")
         expect(page.locator(".review")).to_contain_text("they need an admin key")

@@ -48,6 +48,7 @@ def test_edits_merge_field_by_field_and_clashes_are_named(desktop):
 
     raised, capped, ceiling = FLOOR | {"min_share": 0.35}, FLOOR | {"max_share": 0.5}, INDIE | {"max_share": 0.6}
     both, home, name = raised | {"max_share": 0.5}, {"placement": "home"}, "Target “provider: indie”"
+    typo = {"placement": "Home"}
     # The base, mine, theirs, the result and the clashes.
     cases = [
         (targets(FLOOR), targets(capped), targets(CHAIN, raised), targets(CHAIN, both), []),
@@ -56,6 +57,7 @@ def test_edits_merge_field_by_field_and_clashes_are_named(desktop):
         (targets(FLOOR, CHAIN), targets(FLOOR), targets(CHAIN), targets(), []),
         (targets(), targets(capped), targets(raised), targets(capped), [f"{name}, “At least”"]),
         (targets(FLOOR), targets(FLOOR | home), targets(raised), targets(raised | home), []),
+        (targets(FLOOR | typo), targets(raised | typo), targets(FLOOR | home), targets(raised | home), []),
         (targets(FLOOR, ceiling), targets(raised, ceiling), targets(FLOOR), targets(raised), []),
         (arm(FLOOR), arm(capped), arm(raised, share=0.2), arm(both, share=0.2), []),
         (
@@ -160,6 +162,12 @@ def test_the_audit_leads_with_what_is_in_force_and_tells_crawlers_apart(desktop,
     expect(page.locator("#trend-shares")).to_contain_text("6 of 8 targets are drawn")
     expect(card).to_contain_text("1 earlier target, since changed or removed")
 
+    shop_server.call("PUT", "/policy", {"targets": [FLOOR | {"placement": "Home"}]})
+    shop_server.listed("u1", placement="home")
+    refresh(page)
+    expect(summary.locator("h1")).to_contain_text("The target has no effect yet.")
+    expect(summary.locator(".warning", has_text="Home")).to_contain_text("Did you mean “home”?")
+
     page.get_by_label("Visitors").select_option(label="Newcomers")
     expect(summary.locator(".lead")).to_contain_text("From 2 lists")
     page.get_by_label("Window").select_option(label="From, to")
@@ -170,6 +178,17 @@ def test_the_audit_leads_with_what_is_in_force_and_tells_crawlers_apart(desktop,
     expect(summary.locator("h1")).to_have_text("No lists to audit in this window")
     page.set_viewport_size(PHONE["viewport"])
     assert fits_the_screen(page)
+
+
+def test_a_missed_rule_for_small_groups_says_that_it_may_be_settling(desktop):
+    drawn = """async (lists) => {
+        const { ruleItem } = await import("./dashboard/static/audit/targets.js");
+        const worst = [{ group: "s1", share: 0.00002, min_share: 0.00007, lists, in_force: true }];
+        return ruleItem({ attribute: "seller", counts: { missed: 9 }, status: "missed", worst }, {}).textContent;
+    }"""
+    early, late = (desktop.evaluate(drawn, lists) for lists in (102_000, 1_000_000))
+    assert "Missed" in early and "may still be settling. That group needs about 71,000 lists" in early
+    assert "Missed" in late and "settling" not in late
 
 
 def test_a_printout_has_every_item(desktop, shop_server):

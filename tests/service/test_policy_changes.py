@@ -107,6 +107,11 @@ EVERY = {"attribute": "shop", "justification": "compensation", "min_ratio": 0.25
         (floor(0.07), {}, ["provider indie: removed, was at least 7%"]),
         (floor(0.1), floor(0.1, max_share=0.5), ["provider indie: at least 10% and at most 50%, was at least 10%"]),
         (floor(0.1), floor(0.1, group="INDIE"), []),
+        (
+            floor(0.1, placement="Home"),
+            floor(0.1, placement="home"),
+            ["provider indie in Home: removed, was at least 10%", "provider indie in home: at least 10% (new)"],
+        ),
         ({}, {"targets": [EVERY]}, ["every shop: at least 25% of its share of the catalogue (new)"]),
         ({}, {"accuracy_budget": 0}, ["accuracy budget: 0%, was the version's own"]),
         ({"blocked": [INDIE]}, {}, ["provider indie: no longer blocked"]),

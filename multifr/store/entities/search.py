@@ -1,5 +1,6 @@
 """Finding users, guests and items by what a person types."""
 
+import re
 from itertools import islice
 from typing import Any
 
@@ -13,6 +14,12 @@ from multifr.store.users.guests import IS_GUEST, guest_id
 from multifr.store.users.logins import current_holders
 
 _MOST_NEAR_IDS = 20
+# Curly apostrophes, curly quotes and dashes, as a keyboard has them.
+_AS_TYPED = str.maketrans(
+    dict.fromkeys("\u2018\u2019\u02bc\u00b4`", "'")
+    | dict.fromkeys("\u201c\u201d\u201e", '"')
+    | dict.fromkeys("\u2010\u2011\u2012\u2013\u2014", "-")
+)
 
 
 def find_visitors(connection: Connection, text: str) -> list[str]:
@@ -34,14 +41,19 @@ def newest_visitors(connection: Connection, limit: int) -> list[str]:
 
 def find_items(connection: Connection, text: str, limit: int) -> list[dict[str, Any]]:
     """The item with this id, then those whose title holds every word, the shortest first. Case does not count."""
-    words = fold(text).split()
+    words = _plain(text).split()
     has_id = func.lower(func.trim(items.c.id)) == func.lower(text.strip())
-    # SQLite knows the case of ASCII letters only, so the other words are checked here.
-    holds = (items.c.title.icontains(word, autoescape=True) for word in text.split() if word.isascii())
+    # SQLite knows the case of ASCII letters only, so the other words are checked here, and so are quotes and dashes.
+    parts = re.findall(r"""[^\s'"-]+""", text.translate(_AS_TYPED))
+    holds = (items.c.title.icontains(part, autoescape=True) for part in parts if part.isascii())
     likely = and_(items.c.title.is_not(None), *holds)
     query = select(*items.c["id", "title", "available"], has_id.label("has_id")).where(
         STORED_ITEMS, or_(has_id, likely)
     )
     with connection.execute(query.order_by(has_id.desc(), func.length(items.c.title), items.c.key)) as rows:
-        found = (row for row in rows if row.has_id or all(word in fold(row.title) for word in words))
+        found = (row for row in rows if row.has_id or all(word in _plain(row.title) for word in words))
         return [{"item_id": row.id, "title": row.title, "available": row.available} for row in islice(found, limit)]
+
+
+def _plain(text: str) -> str:
+    return fold(text).translate(_AS_TYPED)

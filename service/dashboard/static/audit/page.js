@@ -19,13 +19,14 @@ export async function load(view, { get, optional }) {
   const query = auditQuery(view);
   const [audit, experiment] = await Promise.all([get("audit/fairness", query), loadExperiment(view, optional)]);
   if (!audit.lists) return { audit, ...experiment, jobs: (await optional("train", { limit: 1 }))?.jobs };
-  const [plain, series, placements, attention] = await Promise.all([
+  const [plain, series, placements, attention, names] = await Promise.all([
     view.policy === "fair" ? optional("audit/fairness", { ...query, policy: "top_k" }) : null,
     optional("audit/series", query),
     (audit.placements.length || audit.privacy) && !view.placement ? optional("audit/placements", query) : null,
     optional("attention"),
+    audit.rules.some(({ in_force: inForce, placement, worst }) => inForce && placement && !worst[0].lists) ? optional("attributes") : null,
   ]);
-  return { audit, plain: plain?.lists ? plain : null, series, ...experiment, placements, attention };
+  return { audit, plain: plain?.lists ? plain : null, series, ...experiment, placements, attention, askedFor: names?.placements };
 }
 
 export function show(data) {

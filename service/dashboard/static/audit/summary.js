@@ -13,13 +13,15 @@ const SHOWN = 3;
 const VERY_SURE = 0.01;
 
 export function showSummary(data) {
-  const { audit, plain, view, experiments } = data;
+  const { audit, plain, view, experiments, askedFor } = data;
   if (!audit.lists) return render(byId("summary"), nothingYet(data));
   const [gaps, closed] = [clearGaps(audit.consumer), isClosed(view)];
+  const idle = audit.rules.filter(({ in_force: inForce, placement }) => !closed && inForce && placement && askedFor && !askedFor.includes(placement));
   render(
     byId("summary"),
-    h("h1", audit.policy === "fair" ? targetsSentence(audit, closed) : "Plain top-k lists, which no target steers.", " ", usersSentence(audit, gaps)),
+    h("h1", audit.policy === "fair" ? targetsSentence(audit, closed, idle.length) : "Plain top-k lists, which no target steers.", " ", usersSentence(audit, gaps)),
     scope(audit, experiments[0]?.status === "running" && experimentNote(experiments[0])),
+    [...new Set(idle.map((rule) => rule.placement))].map((placement) => placementWarning(placement, askedFor)),
     audit.budgets.filter((each) => each.status === "missed" || each.unfit_rate >= UNFIT_WORTH_A_WARNING).map(budgetWarning),
     audit.unusual_traffic.length > 0 && trafficWarning(audit.unusual_traffic),
     h("div.columns", targetsCard(audit, plain, closed), usersCard(audit, gaps)),
@@ -29,6 +31,16 @@ export function showSummary(data) {
 
 function experimentNote({ started_at: start }) {
   return [" ", button("An A/B experiment", () => byId("arms").scrollIntoView(), { class: "link" }), ` has been running since ${moment(start)}.`];
+}
+
+function placementWarning(placement, askedFor) {
+  const meant = askedFor.find((name) => name.trim().toLowerCase() === placement.trim().toLowerCase());
+  return h(
+    "p.warning",
+    h("strong", "No list has been asked for with the placement “", named(placement), "”, so its targets have no effect yet. "),
+    meant ? ["Did you mean “", named(meant), "”? "] : askedFor.length > 0 && ["Lists have named ", named(askedFor.slice(0, SHOWN).join(", ")), askedFor.length > SHOWN ? " and others. " : ". "],
+    h("a", { href: linkToPage("policy"), "data-needs": "admin" }, "Change the policy."),
+  );
 }
 
 function budgetWarning({ status, summary }) {
@@ -65,12 +77,13 @@ function nothingYet({ view, audit, jobs, choices: { models } }) {
 }
 
 /** Of those in force, which for a `closed` window means at its end. */
-function targetsSentence({ rules }, closed) {
+function targetsSentence({ rules }, closed, idle) {
   const statuses = rules.filter((rule) => rule.in_force).map((rule) => rule.status);
   const [total, met, unjudged] = [statuses, ...["met", "insufficient_data"].map((status) => statuses.filter((each) => each === status))].map(({ length }) => length);
   const failing = total - met - unjudged;
   const [does, do_, holds, hold] = closed ? ["did", "did", "held", "held"] : ["does", "do", "holds", "hold"];
   if (!total) return "";
+  if (idle === total) return total === 1 ? "The target has no effect yet." : "The targets have no effect yet.";
   if (total === 1) return failing ? `The target ${does} not hold.` : met ? `The target ${holds}.` : "The target needs more lists.";
   if (failing) return `${count(failing)} of ${count(total)} targets ${failing === 1 ? does : do_} not hold.`;
   if (!unjudged) return `${total === 2 ? "Both" : `All ${count(total)}`} targets ${hold}.`;

@@ -8,6 +8,8 @@ import { linkToPage } from "../lib/view.js";
 export const FEWEST_LISTS = 50;
 // A group’s price has settled once it has been due so many lists’ exposure.
 const LISTS_DUE = 5;
+// What it missed until then stays over the tenth that a verdict allows, up to this much.
+const LISTS_DUE_TO_MAKE_UP = 10 * LISTS_DUE;
 
 export const STATUSES = {
   met: ["good", "Holds"],
@@ -48,7 +50,7 @@ export function ruleItem(rule, options) {
   const { expected, since, steered = true, closed } = options;
   const over = closed || rule.in_force === false;
   const total = Object.values(counts).reduce((sum, number) => sum + number);
-  const isSettling = !expected && !over && status === "missed" && worst.min_share > worst.share && worst.lists * worst.min_share < LISTS_DUE;
+  const due = !expected && !over && steered && status === "missed" && worst.min_share > worst.share ? worst.lists * worst.min_share : Infinity;
   const parts = [
     ["met", "good", expected ? "would meet it" : "met it"],
     ["missed", "bad", expected ? "would miss it" : "missed it"],
@@ -62,7 +64,13 @@ export function ruleItem(rule, options) {
     h("div.track.parted", { "aria-hidden": "true" }, parts.map(([name, tone]) => h(`span.${tone}`, { style: `flex-grow: ${counts[name]}` }))),
     h("p", `The target ${over ? "was" : "is"} ${rule.demand}. Of ${plural(total, "group")}: ${parts.map(([name, , words]) => `${count(counts[name])} ${words}`).join(", ")}.`),
     ["missed", "unreachable"].includes(status) && h("p.quiet", "Furthest from it is ", named(groupName(attribute, worst.group)), `, with ${percent(worst.share)} of exposure for a target of ${limits(worst)}.`),
-    isSettling && h("p.quiet", `That group needs about ${count((LISTS_DUE / worst.min_share).toPrecision(2))} lists before its floor takes hold, and smaller ones need more.`),
+    due < LISTS_DUE_TO_MAKE_UP &&
+      h(
+        "p",
+        h("strong", "It may still be settling. "),
+        `That group needs about ${count(Number((LISTS_DUE / worst.min_share).toPrecision(2)))} lists before its floor takes hold, and smaller ones need more. `,
+        "Those first lists count here too. Once they are over, choose a “Window” that leaves them out, to judge the recent lists alone.",
+      ),
     expected && counts.insufficient_data > 0 && h("p.warning", "Small groups’ floors take hold only after many more lists than a preview has, so they may cost much more than the table shows."),
     !expected && h("p.quiet", period(worst, since), " ", rule.in_force && h("a", { href: linkToPage("sellers", { attribute }) }, "See each group")),
   );

@@ -53,7 +53,7 @@ export function bars(name, colour, x, y, hovers) {
 function axis({ title, ...options }) {
   const rule = resolved("--rule");
   const titled = title && { title: { text: title, standoff: 10 } };
-  return { gridcolor: rule, linecolor: rule, zeroline: false, automargin: true, fixedrange: true, nticks: 6, ...titled, ...options };
+  return { gridcolor: rule, linecolor: rule, zeroline: false, automargin: true, fixedrange: true, nticks: 6, exponentformat: "none", ...titled, ...options };
 }
 
 function layout(x, y) {

@@ -1,5 +1,6 @@
 // Editing the policy: a draft, its preview, and saving it over nobody's change.
 
+import { may } from "../lib/access.js";
 import { get, send } from "../lib/api.js";
 import { badge, bullets, byId, h, render } from "../lib/dom.js";
 import { Action, button, field, form, input } from "../lib/forms.js";
@@ -126,7 +127,11 @@ function draw() {
   render(
     byId("policy"),
     h("h1", "Policy"),
-    h("p.lead", draft.revision ? `You are editing revision ${draft.revision}.` : "The default policy is in force.", " A change needs no retraining."),
+    h(
+      "p.lead",
+      draft.revision ? `${may("admin") ? "You are editing" : "This is"} revision ${draft.revision}.` : "The default policy is in force.",
+      may("admin") ? " A change needs no retraining." : " This key can try changes in a preview, but cannot save them.",
+    ),
     form("form.columns.wide-first", showPreview, h("div.stack", editor(draft.policy, edit, choices)), review()),
     h("section", h("h2", "History"), h("div.card", history(loaded, goBack))),
   );
@@ -135,7 +140,7 @@ function draw() {
 function review() {
   return h(
     "div.card.review",
-    h("div.spread", h("h2", "Preview and save"), draft.changed && badge("neutral", "Not saved yet")),
+    h("div.spread", h("h2", may("admin") ? "Preview and save" : "Preview"), draft.changed && badge("neutral", may("admin") ? "Not saved yet" : "Needs an admin key to save")),
     h("div", { role: "alert" }, overtaken() && conflict()),
     h("div", { role: "alert" }, idleRules(warnings)),
     h("div", preview ? previewOf(preview) : h("p.quiet", "The preview says what your changes would cost and achieve, and changes nothing.")),
