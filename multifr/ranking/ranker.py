@@ -26,6 +26,8 @@ from multifr.scoring.signals import Factors, Text
 
 # Of a cold item's similarity. Its factors, which are only its groups', settle what text leaves open.
 _TEXT_SHARE = 0.95
+# Of a trained item's, so that the rest of its series comes before what is merely chosen by the same people.
+_TRAINED_TEXT_SHARE = 0.35
 _TEXT_CANDIDATES = 2500
 
 
@@ -85,7 +87,7 @@ class Ranker:
     def similar(
         self, item: int, k: int, excluded: Ints = NO_ITEMS, allowed: Mask | None = None, max_per: MaxPer | None = None
     ) -> tuple[Ints, Floats]:
-        """The listable items most like this one, with their similarity: by behaviour, or by text for a cold item."""
+        """The listable items most like this one, with their similarity: by behaviour and text, mostly text if it is cold."""
         if item >= len(self.pool.mask):
             return NO_ITEMS, np.zeros(0, np.float32)
         pool = self.pool if allowed is None else self.pool.narrowed(allowed)
@@ -93,10 +95,11 @@ class Ranker:
         wanted = k + len(excluded) + 1 + (4 * PROPOSED if max_per else 0)
         keys = factors.near(vectors.of(asked)[0], pool, wanted, by_angle=True)[0]
         likeness = pool.prepared.get(Text.kind)
-        if likeness is not None and not likeness.described_cold[item]:
+        if likeness is not None and not likeness.described[item]:
             likeness = None
         if likeness:
-            keys = np.union1d(keys, likeness.near(asked, np.ones(1, np.float32), pool, wanted + _TEXT_CANDIDATES))
+            by_text = wanted + (_TEXT_CANDIDATES if likeness.cold[item] else 4 * PROPOSED)
+            keys = np.union1d(keys, likeness.near(asked, np.ones(1, np.float32), pool, by_text))
         barred = np.append(excluded, item)
         if max_per:
             keys = np.union1d(keys, self._reserves.of(pool, max_per).fitting(max_per, barred, 2 * k, pool.fresh))
@@ -104,7 +107,9 @@ class Ranker:
         if not len(keys):
             return NO_ITEMS, np.zeros(0, np.float32)
         similarity = vectors.similarity(asked, keys)[0]
-        if likeness:
+        if likeness and not likeness.cold[item]:
+            similarity += _TRAINED_TEXT_SHARE * (likeness.cosines(item, keys) - similarity)
+        elif likeness:
             cosines = likeness.cosines(item, keys)
             similarity = _TEXT_SHARE * cosines + (1 - _TEXT_SHARE) * max(cosines.max(), 1e-3) * similarity
         if max_per:

@@ -20,6 +20,8 @@ BLENDED = 3
 _PRIOR = (1.0, 0.6, 0.0)
 # Favourites and best-sellers foretell any basket best, and at their fitted weights would fill every product's page.
 _ON_A_PAGE = np.array([[1.0], [0.3], [0.1]], np.float32)
+# Few baskets hold a little-known product, so without its description its page would show only best-sellers.
+ALIKE_ON_A_PAGE = np.float32(0.8)
 
 
 @dataclass(frozen=True)

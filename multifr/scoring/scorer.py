@@ -16,7 +16,7 @@ from multifr.data.flat import flatten, restore
 from multifr.data.strangers import NO_BURSTS, as_events, standing_of
 from multifr.data.timelines import Timelines
 from multifr.scoring.blend import RULED_OUT, Blend, to_chances, traits
-from multifr.scoring.context import as_baskets
+from multifr.scoring.context import ALIKE_ON_A_PAGE, as_baskets
 from multifr.scoring.fatigue import SeenTiles
 from multifr.scoring.history import History
 from multifr.scoring.live import EventChanges, LiveHistories
@@ -70,6 +70,7 @@ class Scorer:
         self.histories = LiveHistories(model.timelines, model.actions, model.user_keys)
         self.signals: Mapping[str, Signal] = {kind: _own_copy(signal) for kind, signal in model.signals.items()}
         self._context = _own_copy(model.context)
+        self._text = next((each for each in self.signals.values() if isinstance(each, Text)), None)
         self._signals_following = list(filter(_follows, self.signals.values()))
         self._followers = [*self._signals_following, *filter(None, [self._context.together])]
         self._robots, self._recounted_at = NO_ITEMS, 0
@@ -225,6 +226,7 @@ class Scorer:
             items = self._items_of(query)
             signals = chain(*self._proposing[False])
             found += [each.propose(items, pool, count) for each in (*signals, self._context.together) if each]
+            found.append(self._text.alike(items, pool, count) if self._text else NO_ITEMS)
         return found
 
     def _also_needed(self, query: Query, pool: Pool, source: Pool, n_found: int) -> Ints:
@@ -248,6 +250,8 @@ class Scorer:
             if len(query.context):
                 features = self.context_features(query, candidates)
                 scores, size = self._context.score(self._items_of(query), self.now, features)
+                if self._text:
+                    scores += ALIKE_ON_A_PAGE * self._text.evidence(self._items_of(query), candidates)
                 candidates.put(scores, query.context, RULED_OUT)
             else:
                 scores, size = self._scores(history, candidates, repeats)

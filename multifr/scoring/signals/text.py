@@ -177,7 +177,19 @@ class Text(Signal):
             or pool.derived("text-needed now", lambda: needed[pool.fresh].any(), pool.patches)
         ):
             return NO_ITEMS
-        return likeness.near(*_profile(history, likeness), pool, count)
+        return self.alike(history, pool, count)
+
+    def alike(self, history: History, pool: Pool, count: int) -> Ints:
+        """Promising items, proven or not."""
+        likeness: TextLikeness = pool.prepared[self.kind]
+        described = likeness.described.take(history.liked, mode="clip").any()
+        return likeness.near(*_profile(history, likeness), pool, count) if described else NO_ITEMS
+
+    def evidence(self, history: History, candidates: Candidates) -> Floats:
+        """The one measure, for proven items and cold ones."""
+        features = np.zeros((2, len(candidates.keys)), np.float32)
+        self.describe(history, candidates, (True, True), features)
+        return features[0] + features[1]
 
     def reasons(self, history: History, items: Ints, pool: Pool, now: float) -> list[Reason]:
         likeness: TextLikeness = pool.prepared[self.kind]
