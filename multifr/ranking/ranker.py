@@ -87,7 +87,7 @@ class Ranker:
     def similar(
         self, item: int, k: int, excluded: Ints = NO_ITEMS, allowed: Mask | None = None, max_per: MaxPer | None = None
     ) -> tuple[Ints, Floats]:
-        """The listable items most like this one, with their similarity: by behaviour and text, mostly text if it is cold."""
+        """The listable items most like this one, with their similarity: by behaviour and by text."""
         if item >= len(self.pool.mask):
             return NO_ITEMS, np.zeros(0, np.float32)
         pool = self.pool if allowed is None else self.pool.narrowed(allowed)
