@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from multifr.data.arrays import GUEST
 from multifr.service.browser.guard import guard_of
+from multifr.service.event_writer import MOST_SHARING_ROWS
 from multifr.service.impressions import is_login, report_tiles
 from multifr.service.paths import PathId
 from multifr.service.routing import needs
@@ -92,8 +93,10 @@ async def post_interactions(body: Interactions, request: Request, runtime: Runti
     stored = [row for row in rows if not row.is_seen_tile]
     if guard and stored:
         rows = stored = await guard.storable(stored)
-    if stored:
+    if len(stored) > MOST_SHARING_ROWS:
         await runtime.write_rows(add_interactions, rows)
+    elif stored:
+        await runtime.event_writer.add(rows)
     report_tiles(runtime, tiles)
     return Accepted(accepted=len(body.interactions))
 

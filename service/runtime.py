@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from multifr.audit.auditor import Auditor
 from multifr.errors import Unavailable
 from multifr.service.admission import Admission
+from multifr.service.event_writer import EventWriter
 from multifr.service.lists.recommender import Recommender
 from multifr.service.live.follower import Live
 from multifr.service.live.keyring import Keyring
@@ -35,6 +36,7 @@ class Runtime:
         self.admission = Admission()
         self.keyring = Keyring(store)
         self.live = Live(store)
+        self.event_writer = EventWriter(store.records, self.live)
         self.list_log = ListLog(store)
         self.auditor = Auditor(store, folder)
         self.recommender = Recommender(self.live, self.list_log, self.admission.pacer)

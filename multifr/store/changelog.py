@@ -6,11 +6,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, Table, func, insert, select
+from sqlalchemy import ColumnElement, Connection, Table, func, insert, select, text
 
 from multifr.store.clock import read_clock
 from multifr.store.database import Database, one_of, upsert
 from multifr.store.schema import changes, counters, imports, rewritten_users
+
+# As text, since SQLAlchemy takes longer to build this statement than the database to run it.
+_ADVANCE = text(
+    "INSERT INTO counters (name, value) VALUES (:counter, :count) "
+    "ON CONFLICT (name) DO UPDATE SET value = counters.value + excluded.value RETURNING value"
+)
+_ENTER = insert(changes)
 
 
 @dataclass(frozen=True)
@@ -25,9 +32,7 @@ class Change:
 
 def take_numbers(connection: Connection, counter: str, count: int = 1) -> int:
     """The first of `count` numbers, from 0 up, that are never given out again. Locks the counter until the commit."""
-    advance = upsert(connection, counters).values(name=counter, value=count)
-    advance = advance.on_conflict_do_update(index_elements=["name"], set_={"value": counters.c.value + count})
-    return int(connection.execute(advance.returning(counters.c.value)).scalar_one()) - count
+    return int(connection.execute(_ADVANCE, {"counter": counter, "count": count}).scalar_one()) - count
 
 
 def numbers_taken(connection: Connection, counter: str) -> int:
@@ -38,16 +43,26 @@ def numbers_taken(connection: Connection, counter: str) -> int:
 def exclusive(database: Database) -> Iterator[Change]:
     """A transaction that no other write of records overlaps. It has a position, but is not logged."""
     with database.write() as connection:
-        yield Change(connection, take_numbers(connection, "position") + 1, read_clock(connection).latest)
+        yield _next_change(connection)
 
 
 @contextmanager
 def logged(database: Database, batch: int | None = None) -> Iterator[Change]:
     """An exclusive transaction that enters the log. Its position is its batch, unless it reveals an import."""
-    with exclusive(database) as change:
+    with database.write() as connection, logged_within(connection, batch) as change:
         yield change
-        entry = {"position": change.position, "batch": batch or change.position, "received_at": change.received_at}
-        change.connection.execute(insert(changes), entry)
+
+
+@contextmanager
+def logged_within(connection: Connection, batch: int | None = None) -> Iterator[Change]:
+    """The same as a part of a write, which may hold several changes."""
+    yield (change := _next_change(connection))
+    entry = {"position": change.position, "batch": batch or change.position, "received_at": change.received_at}
+    connection.execute(_ENTER, entry)
+
+
+def _next_change(connection: Connection) -> Change:
+    return Change(connection, take_numbers(connection, "position") + 1, read_clock(connection).latest)
 
 
 def note_rewritten(connection: Connection, users: Iterable[int]) -> None:
@@ -90,7 +105,9 @@ def visible(table: Table) -> ColumnElement[bool]:
     return table.c.batch.not_in(select(imports.c.batch))
 
 
-def written_between(table: Table, after: int, upto: int, *only: ColumnElement[bool]) -> ColumnElement[bool]:
+def written_between(
+    table: Table, after: int | ColumnElement[int], upto: int | ColumnElement[int], *only: ColumnElement[bool]
+) -> ColumnElement[bool]:
     within = changes.c.position > after, changes.c.position <= upto, *only
     # The range adds no condition. Without it, PostgreSQL takes every batch for as large as an import, and scans.
     first = select(func.min(changes.c.batch)).where(*within).scalar_subquery()

@@ -30,6 +30,7 @@ last_reading = Table(
     Column("leapt_to", Double),
     Column("fell_by", Double, nullable=False),
 )
+_STORED = select(*last_reading.c[1:])
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def ceil_to(moment: float, span: int) -> int:
 
 
 def stored_clock(records: Connection) -> Clock | None:
-    row = records.execute(select(*last_reading.c[1:])).first()
+    row = records.execute(_STORED).first()
     return Clock(*row) if row else None
 
 

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
@@ -23,12 +23,13 @@ from sqlalchemy import (
     Engine,
     Executable,
     Select,
+    String,
     Table,
     any_,
+    bindparam,
     create_engine,
     event,
     func,
-    literal,
     literal_column,
     make_url,
     select,
@@ -324,9 +325,18 @@ def _quoted(connection: Connection, names: Sequence[str]) -> str:
 
 def one_of(connection: Connection, column: ColumnElement[T], values: Sequence[T]) -> ColumnElement[bool]:
     """IN with a single parameter, which takes any number of values and far less time for each."""
-    if connection.dialect.name == "sqlite":
-        return column.in_(select(func.json_each(orjson.dumps(values).decode()).table_valued("value")))
-    return column == any_(literal(values, ARRAY(column.type)))
+    return one_of_parameter(connection.dialect.name, column, None, packed(connection, values))
+
+
+def one_of_parameter(dialect: str, column: ColumnElement[T], name: str | None, values: Any = None) -> Condition:
+    """For a statement that is built once, and is given its `packed` values under this name."""
+    if dialect == "sqlite":
+        return column.in_(select(func.json_each(bindparam(name, values, String)).table_valued("value")))
+    return column == any_(bindparam(name, values, ARRAY(column.type)))
+
+
+def packed(connection: Connection, values: Sequence[T]) -> Sequence[T] | str:
+    return orjson.dumps(values).decode() if connection.dialect.name == "sqlite" else values
 
 
 def some_rows(connection: Connection, table: Table, which: ColumnElement[bool], limit: int) -> ColumnElement[bool]:
@@ -344,14 +354,16 @@ def in_chunks(values: Sequence[T], size: int = _PARAMETERS_PER_QUERY) -> Iterato
         yield values[start : start + size]
 
 
-def stream_rows(connection: Connection, query: Executable, size: int = 50_000) -> Iterator[list[tuple[Any, ...]]]:
+def stream_rows(
+    connection: Connection, query: Executable, size: int = 50_000, parameters: Mapping[str, object] | None = None
+) -> Iterator[list[tuple[Any, ...]]]:
     """A large result in parts, with its values as the driver gives them."""
     if connection.dialect.name != "sqlite":
-        with connection.execute(query, execution_options={"yield_per": size}) as result:
+        with connection.execute(query, parameters, execution_options={"yield_per": size}) as result:
             yield from (list(map(tuple, rows)) for rows in result.partitions())
         return
     # Making SQLAlchemy's rows takes longer than reading them.
-    with connection.execute(query) as result:
+    with connection.execute(query, parameters) as result:
         try:
             while rows := result.cursor.fetchmany(size):
                 yield cast(list[tuple[Any, ...]], rows)

@@ -81,6 +81,7 @@ class Live:
         self._store = store
         self._unread_imports: list[UnreadImport] = []
         self._meets_import = False
+        self._reads_begun = self._last_read_applied = 0
         self._next_rebuild = self._next_recount = 0.0
         self._catching_up: set[asyncio.Task[None]] = set()
         self._log_lock, self._slow_lock = asyncio.Lock(), asyncio.Lock()
@@ -136,7 +137,12 @@ class Live:
 
     async def catch_up(self) -> None:
         """Applies the writes that are committed by now. In an outage, serving goes on with what it has."""
+        too_early = self._reads_begun
         async with self._log_lock:
+            # Callers who wait together share one read.
+            if self._last_read_applied > too_early:
+                return
+            self._reads_begun += 1
             try:
                 update, new_ids, serving, patch = await asyncio.to_thread(self._read_update)
             except Unavailable as error:
@@ -151,7 +157,7 @@ class Live:
                 self._apply(update, new_ids)
             if update and serving and patch:
                 serving.patch(patch, update.span.upto)
-            self.serving = serving
+            self.serving, self._last_read_applied = serving, self._reads_begun
 
     async def catch_up_unless_importing(self) -> None:
         """A large import's items can take a second to read, and a write need not wait for that."""
@@ -193,6 +199,8 @@ class Live:
                 return update, new_ids, serving, None
             as_built = serving.reflects(records) and not due
             room = min(room_for_patches(serving.inventory.catalogue) - serving.patched, _MOST_PATCHED_AT_ONCE)
+            if update and as_built and not span.has_members:
+                return update, new_ids, serving, Patch({}, (), ())
             if update and as_built and (patch := read_patch(connection, update.span, serving.inventory, room)):
                 return update, new_ids, serving, patch
             inventory = read_inventory(connection, serving.inventory)

@@ -4,14 +4,28 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
-from sqlalchemy import Column, ColumnElement, Connection, Table, delete, false, func, insert, select, update
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Executable,
+    Table,
+    bindparam,
+    delete,
+    false,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from multifr.data.groups import fold
 from multifr.errors import InvalidInput
 from multifr.store import schema
 from multifr.store.changelog import take_numbers, visible
-from multifr.store.database import bulk_insert, in_chunks, one_of
+from multifr.store.database import bulk_insert, in_chunks, one_of_parameter, packed
 from multifr.store.entities import history
 from multifr.store.imports.import_tables import staged_labels
 from multifr.store.items.stock import note_stock
@@ -41,10 +55,9 @@ def ensure_keys(
     """
     table, wanted = side.members, list(dict.fromkeys(ids))
     keys: dict[str, int] = {}
-    comes_back = REMOVED if side is ITEMS and not staging else false()
-    stored = select(table.c.id, table.c.key, (table.c.batch != batch) & ~visible(table), comes_back)
+    stored = _stored_members(connection.dialect.name, side, staging)
     for chunk in in_chunks(wanted):
-        found = connection.execute(stored.where(one_of(connection, table.c.id, chunk))).all()
+        found = connection.execute(stored, {"batch": batch, "ids": packed(connection, chunk)}).all()
         keys.update((member, key) for member, key, _, _ in found)
         if hidden := [key for _, key, is_staged, _ in found if is_staged]:
             _adopt(connection, side, hidden, batch)
@@ -60,6 +73,14 @@ def ensure_keys(
         rows = [(keys[member], member, *alike.values()) for member in new]
         bulk_insert(connection, table.name, ["key", "id", *alike], rows)
     return keys
+
+
+@cache
+def _stored_members(dialect: str, side: Side, staging: bool) -> Executable:
+    table = side.members
+    comes_back = REMOVED if side is ITEMS and not staging else false()
+    stored = select(table.c.id, table.c.key, (table.c.batch != bindparam("batch")) & ~visible(table), comes_back)
+    return stored.where(one_of_parameter(dialect, table.c.id, "ids"))
 
 
 def _adopt(connection: Connection, side: Side, keys: Sequence[int], batch: int) -> None:

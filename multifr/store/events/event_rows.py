@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain, repeat
 from typing import Any
 
 import orjson
-from sqlalchemy import Connection, bindparam, delete, exists, func, insert, select, text, update
+from sqlalchemy import Connection, Executable, bindparam, delete, exists, func, insert, select, text, update
 
 from multifr.data.event_types import OPINIONS
 from multifr.store.changelog import Change, note_rewritten, take_numbers, visible
-from multifr.store.database import one_of, stream_rows
+from multifr.store.database import one_of_parameter, packed, stream_rows
 from multifr.store.events.duplicates import EventRow, reconcile
 from multifr.store.schema import imports, interactions, items
 from multifr.store.undo.copies import note_copies
@@ -32,6 +33,18 @@ _OF_PAIRS = {
     "postgresql": """json_array_elements_text(CAST(:pairs AS json)) AS pair, LATERAL (
         SELECT * FROM interactions
         WHERE user_key = pair::bigint >> 32 AND item_key = pair::bigint & 4294967295 AND {} OFFSET 0) AS stored""",
+}
+_INSERT = insert(interactions)
+_BACKDATE = (
+    update(items)
+    .where(_ITEM.key == bindparam("item"), _ITEM.first_seen > bindparam("moment"))
+    .values(first_seen=bindparam("moment"), batch=bindparam("position"))
+)
+_IS_NAMED = {dialect: one_of_parameter(dialect, _ROW.event_id, "ids") for dialect in _OF_PAIRS}
+_NAMED = {dialect: select(*COLUMNS).where(named, text(VISIBLE)) for dialect, named in _IS_NAMED.items()}
+_DROP_STAGED = {
+    dialect: delete(interactions).where(named, (_ROW.batch + 0).in_(select(imports.c.batch)))
+    for dialect, named in _IS_NAMED.items()
 }
 
 
@@ -56,11 +69,8 @@ def _backdate_items(change: Change, events: Sequence[EventRow]) -> None:
         if event.dated and event.occurred_at is not None:
             earliest[event.item_key] = min(event.occurred_at, earliest.get(event.item_key, event.occurred_at))
     if earliest:
-        later = update(items).where(_ITEM.key == bindparam("item"), _ITEM.first_seen > bindparam("moment"))
-        change.connection.execute(
-            later.values(first_seen=bindparam("moment"), batch=change.position),
-            [{"item": key, "moment": moment} for key, moment in earliest.items()],
-        )
+        rows = [{"item": key, "moment": moment, "position": change.position} for key, moment in earliest.items()]
+        change.connection.execute(_BACKDATE, rows)
 
 
 def _was_taken_back(change: Change, event: EventRow) -> bool:
@@ -77,11 +87,16 @@ def look_up(connection: Connection, pairs: Iterable[int], condition: str, **para
     """The events of these pairs, each `user << 32 | item`, that meet a condition in SQL."""
     if not (wanted := list(dict.fromkeys(pairs))):
         return []
-    query = text(f"SELECT {_STORED} FROM {_OF_PAIRS[connection.dialect.name].format(condition)}")
-    query = query.bindparams(pairs=orjson.dumps(wanted).decode(), **parameters)
+    query = _of_pairs(connection.dialect.name, condition)
+    parameters["pairs"] = orjson.dumps(wanted).decode()
     if connection.dialect.name != "sqlite":
-        return as_event_rows(connection.execute(query))
-    return as_event_rows(chain.from_iterable(stream_rows(connection, query)))
+        return as_event_rows(connection.execute(query, parameters))
+    return as_event_rows(chain.from_iterable(stream_rows(connection, query, parameters=parameters)))
+
+
+@lru_cache
+def _of_pairs(dialect: str, condition: str) -> Executable:
+    return text(f"SELECT {_STORED} FROM {_OF_PAIRS[dialect].format(condition)}")
 
 
 def as_event_rows(rows: Iterable[Iterable[Any]]) -> list[EventRow]:
@@ -99,8 +114,8 @@ def look_up_alike(connection: Connection, events: Sequence[EventRow]) -> list[Ev
     near = "order_id != '' OR CASE WHEN dated THEN occurred_at >= :since ELSE event_id IS NULL END"
     alike = look_up(connection, pairs_of(events), f"{VISIBLE} AND ({near})", since=since)
     if ids := [event.event_id for event in events if event.event_id]:
-        named = select(*COLUMNS).where(one_of(connection, _ROW.event_id, ids), text(VISIBLE))
-        alike += map(EventRow._make, connection.execute(named))
+        named = connection.execute(_NAMED[connection.dialect.name], {"ids": packed(connection, ids)})
+        alike += map(EventRow._make, named)
     return list(dict.fromkeys(alike))
 
 
@@ -109,13 +124,12 @@ def _add(change: Change, events: Sequence[EventRow]) -> int:
     connection = change.connection
     if ids := [event.event_id for event in events if event.event_id]:
         # An acknowledged event must not rest on its copy in an import that may yet be abandoned.
-        staged = (_ROW.batch + 0).in_(select(imports.c.batch))
-        connection.execute(delete(interactions).where(one_of(connection, _ROW.event_id, ids), staged))
+        connection.execute(_DROP_STAGED[connection.dialect.name], {"ids": packed(connection, ids)})
     first = take_event_numbers(connection, len(events))
     rows = [
         event._asdict() | {"number": number, "batch": change.position} for number, event in enumerate(events, first)
     ]
-    connection.execute(insert(interactions), rows)
+    connection.execute(_INSERT, rows)
     return first
 
 

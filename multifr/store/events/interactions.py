@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from multifr.data.arrays import GUEST
 from multifr.data.event_types import DEFAULT_MIN_RATING, MAX_STARS, RATING, UNTYPED
 from multifr.errors import InvalidInput
-from multifr.store.changelog import logged
+from multifr.store.changelog import Change, logged, logged_within
 from multifr.store.clock import DAY
-from multifr.store.database import Database
+from multifr.store.database import Database, DatabaseUnavailable
 from multifr.store.entities.members import ITEMS, USERS, ensure_keys
 from multifr.store.events.duplicates import EventRow
 from multifr.store.events.event_rows import store_events
@@ -21,28 +21,51 @@ from multifr.store.users.erasure import without_erased
 from multifr.store.users.guests import guest_id
 from multifr.store.users.owners import with_owners
 
+_MIN_RATING = select(thresholds.c.min_value).where(thresholds.c.event_type == RATING)
+_LAST_ITEM_WRITE = select(func.max(ITEMS.members.c.batch))
+
 
 def add_interactions(database: Database, rows: Sequence[Interaction]) -> None:
     """Events that are already stored, or that predate their user's erasure, add nothing. Nor do seen tiles."""
     with logged(database) as change:
-        connection = change.connection
-        liked_from = _min_rating(connection, rows)
-        rows = without_erased(connection, [row for row in rows if not row.is_seen_tile])
-        users = ensure_keys(connection, USERS, (row.user_id for row in rows if row.user_id), change.position)
-        items = ensure_keys(connection, ITEMS, (row.item_id for row in rows), change.position)
+        _add(change, rows)
+
+
+def add_batches(database: Database, batches: Sequence[Sequence[Interaction]]) -> list[Exception | None]:
+    """As `add_interactions` of each in turn, but with one commit. Returns each one's error, or None."""
+    try:
+        with database.write() as connection:
+            for rows in batches:
+                with logged_within(connection) as change:
+                    _add(change, rows)
+    except Exception as error:
+        # After an outage the commit may or may not have been made, so only the senders can try again.
+        if len(batches) == 1 or isinstance(error, DatabaseUnavailable):
+            return [error] * len(batches)
+        half = len(batches) // 2
+        return add_batches(database, batches[:half]) + add_batches(database, batches[half:])
+    return [None] * len(batches)
+
+
+def _add(change: Change, rows: Sequence[Interaction]) -> None:
+    connection = change.connection
+    liked_from = _min_rating(connection, rows)
+    rows = without_erased(connection, [row for row in rows if not row.is_seen_tile])
+    users = ensure_keys(connection, USERS, (row.user_id for row in rows if row.user_id), change.position)
+    items = ensure_keys(connection, ITEMS, (row.item_id for row in rows), change.position)
+    if connection.scalar(_LAST_ITEM_WRITE) == change.position:
         note_gone(connection, ITEMS.members.c.batch == change.position, change.received_at)
-        events = [
-            _event(row, users.get(row.user_id or "", GUEST), items[row.item_id], change.received_at, liked_from)
-            for row in rows
-        ]
-        store_events(change, _without_retries(with_owners(change, events)))
-        note_load(connection, change.position, len(rows))
+    events = [
+        _event(row, users.get(row.user_id or "", GUEST), items[row.item_id], change.received_at, liked_from)
+        for row in rows
+    ]
+    store_events(change, _without_retries(with_owners(change, events)))
+    note_load(connection, change.position, len(rows))
 
 
 def _min_rating(connection: Connection, rows: Sequence[Interaction]) -> float:
     ratings = [(place, row.value or 0) for place, row in enumerate(rows) if row.positive is None]
-    given = select(thresholds.c.min_value).where(thresholds.c.event_type == RATING)
-    if ratings and (threshold := connection.scalar(given)) is not None:
+    if ratings and (threshold := connection.scalar(_MIN_RATING)) is not None:
         return float(threshold)
     for place, value in ratings:
         if value > MAX_STARS:

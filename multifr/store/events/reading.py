@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count, islice
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, case, exists, func, insert, select
+from sqlalchemy import ColumnElement, Connection, bindparam, case, exists, func, insert, select
 
 from multifr.data.arrays import Floats, Ints
 from multifr.data.event_types import NOT_RULING_OUT, meaning
@@ -40,21 +40,25 @@ _COLUMNS = select(
 )
 _DTYPE = np.dtype("int32, int32, int8, bool, float64, float64, int64, object")
 _CHANGES = select(changes.c.batch, changes.c.position, changes.c.received_at)
+_DIRECT = _CHANGES.where(~IS_IMPORT, changes.c.position.in_(bindparam("batches")))
+_LOADS = select(loads).where(loads.c.batch.between(bindparam("first"), bindparam("last")))
 
 
-def read_events(connection: Connection, which: ColumnElement[bool]) -> Events:
+def read_events(connection: Connection, which: ColumnElement[bool], **parameters: object) -> Events:
     """Without those that say nothing, such as impressions. No event is later than its receipt."""
-    parts = list(stream_events(connection, which, []))
+    parts = list(stream_events(connection, which, [], **parameters))
     if len(parts) < 2:
         return parts[0] if parts else Events.of([], [])
     columns = map(np.concatenate, zip(*(part.columns for part in parts), strict=True))
     return Events.of_columns(columns, parts[-1].type_names)
 
 
-def stream_events(connection: Connection, which: ColumnElement[bool], type_names: list[str]) -> Iterator[Events]:
+def stream_events(
+    connection: Connection, which: ColumnElement[bool], type_names: list[str], **parameters: object
+) -> Iterator[Events]:
     """As `read_events`, in parts. Their types are places in `type_names`, to which new ones are added."""
     codes = defaultdict(count(len(type_names)).__next__, {name: code for code, name in enumerate(type_names)})
-    for rows in stream_rows(connection, _COLUMNS.where(which), _ROWS_AT_ONCE):
+    for rows in stream_rows(connection, _COLUMNS.where(which), _ROWS_AT_ONCE, parameters):
         table = np.fromiter(rows, _DTYPE, len(rows))
         users, items, signs, dated, times, values, batches, names = (table[field] for field in _DTYPE.names or ())
         types = np.fromiter(map(codes.__getitem__, names.tolist()), np.int32)
@@ -111,10 +115,7 @@ def _effects(event_type: str) -> tuple[int, int, int]:
 def _changes(connection: Connection, batches: Ints) -> tuple[Ints, Floats]:
     """For each event: the position of its change, and when that was received."""
     wanted = np.unique(batches).tolist()
-    direct = _CHANGES.where(changes.c.batch == changes.c.position)
-    found = [
-        row for chunk in in_chunks(wanted) for row in connection.execute(direct.where(changes.c.position.in_(chunk)))
-    ]
+    found = [row for chunk in in_chunks(wanted) for row in connection.execute(_DIRECT, {"batches": chunk})]
     # Only positions are indexed, and an import is revealed at a later one than its batch.
     for batch in set(wanted) - {row.batch for row in found}:
         reveal = _CHANGES.where(changes.c.position > batch, changes.c.batch == batch).order_by(changes.c.position)
@@ -144,4 +145,4 @@ def _loads(connection: Connection, batches: Ints) -> list[int]:
     """Those of the batches that are a past being loaded."""
     if not len(batches):
         return []
-    return list(connection.scalars(select(loads).where(loads.c.batch.between(int(batches.min()), int(batches.max())))))
+    return list(connection.scalars(_LOADS, {"first": int(batches.min()), "last": int(batches.max())}))

@@ -14,6 +14,8 @@ from multifr.store.schema import policies
 from multifr.store.serving import experiments
 from multifr.store.training import versions
 
+_CURRENT = select(policies).order_by(policies.c.revision.desc()).limit(1)
+
 
 @dataclass(frozen=True)
 class PolicyRevision:
@@ -32,7 +34,8 @@ class PolicyChanged(Conflict):
 
 
 def current_policy(connection: Connection) -> PolicyRevision:
-    return next(iter(policy_history(connection, 1)), PolicyRevision(0, {}, None))
+    row = connection.execute(_CURRENT).first()
+    return PolicyRevision(*row) if row else PolicyRevision(0, {}, None)
 
 
 def policy_history(connection: Connection, limit: int | None = None, before: int | None = None) -> list[PolicyRevision]:

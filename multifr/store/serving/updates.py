@@ -30,6 +30,9 @@ def _last(position: Column[int]) -> ColumnElement[int]:
 
 
 _AFTER: ColumnElement[int] = bindparam("after", type_=changes.c.position.type)
+_UPTO: ColumnElement[int] = bindparam("upto", type_=changes.c.position.type)
+_ADDED = written_between(interactions, _AFTER, _UPTO)
+_SENT = written_between(interactions, _AFTER, _UPTO, ~IS_IMPORT)
 _NEWS = select(
     _last(changes.c.position),
     exists().where(changes.c.position > _AFTER, IS_IMPORT),
@@ -107,8 +110,7 @@ class Span:
 
     def events(self, connection: Connection, *, imported: bool = True) -> EventChanges:
         """The `imported` ones may be left to be read later, but a rewritten user's come with all their others."""
-        only = [] if imported else [~IS_IMPORT]
-        added = read_events(connection, written_between(interactions, self.after, self.upto, *only))
+        added = read_events(connection, _ADDED if imported else _SENT, after=self.after, upto=self.upto)
         current = added[:0]
         joins: Ints = np.empty((0, 2), np.int32)
         if not self.has_rewrites:

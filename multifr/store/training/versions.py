@@ -35,6 +35,7 @@ class Version:
 
 
 _VERSIONS = select(*(versions.c[field.name] for field in fields(Version)))
+_NEWEST_FIRST = _VERSIONS.order_by(versions.c.created_at.desc())
 
 
 def new_name() -> str:
@@ -43,7 +44,7 @@ def new_name() -> str:
 
 def list_versions(connection: Connection) -> list[Version]:
     """Newest first."""
-    return [Version(*row) for row in connection.execute(_VERSIONS.order_by(versions.c.created_at.desc()))]
+    return [Version(*row) for row in connection.execute(_NEWEST_FIRST)]
 
 
 def activations(connection: Connection) -> list[Version]:

@@ -36,6 +36,7 @@ from multifr.store.users.pseudonyms import Pseudonyms
 
 # A time is rounded differently in a file and in a request.
 _SAME_MOMENT_SECONDS = 0.001
+_LAST_ERASURE = select(func.max(tombstones.c.batch))
 
 
 class ErasedTimes(NamedTuple):
@@ -229,7 +230,7 @@ def erased_times(connection: Connection, user_ids: Iterable[str]) -> dict[str, E
 
 def last_erasure(connection: Connection) -> int:
     """Its position in the change log, or 0."""
-    return connection.scalar(select(func.max(tombstones.c.batch))) or 0
+    return connection.scalar(_LAST_ERASURE) or 0
 
 
 def erased_keys(connection: Connection, after: int = 0) -> Ints:
