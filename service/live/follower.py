@@ -192,14 +192,14 @@ class Live:
             if update and serving and span.has_members:
                 # An import's users are left to `UnreadImport`.
                 users = self.users.read_new(connection, update.span.written(USERS, ~IS_IMPORT))
-                new_ids = [users, self.items.read_new(connection, update.span.written(ITEMS))]
+                new_ids = [users, self.items.read_new(connection, span.written(ITEMS)) if span.has_items else {}]
             records = update.records if update else self.records
             due = serving and self._is_rebuild_due(serving)
             if serving is None or not (update or due):
                 return update, new_ids, serving, None
             as_built = serving.reflects(records) and not due
             room = min(room_for_patches(serving.inventory.catalogue) - serving.patched, _MOST_PATCHED_AT_ONCE)
-            if update and as_built and not span.has_members:
+            if update and as_built and not span.has_items:
                 return update, new_ids, serving, Patch({}, (), ())
             if update and as_built and (patch := read_patch(connection, update.span, serving.inventory, room)):
                 return update, new_ids, serving, patch

@@ -67,7 +67,7 @@ def read_update(
         policy, split = Policy.model_validate(stored.policy), running.split if running else None
     kept, pinned = list_versions(connection), pinned_versions(stored.policy)
     promoted = before.promoted
-    if policy is not before.policy or span.has_members:
+    if policy is not before.policy or span.has_items:
         promoted = keys_of_items(connection, policy.item_ids)
     records = Records(
         position=span.upto,

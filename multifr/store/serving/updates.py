@@ -37,7 +37,8 @@ _NEWS = select(
     _last(changes.c.position),
     exists().where(changes.c.position > _AFTER, IS_IMPORT),
     (_last(tombstones.c.batch) > _AFTER) | (_last(rewritten_users.c.position) > _AFTER),
-    (_last(users.c.batch) > _AFTER) | (_last(items.c.batch) > _AFTER),
+    _last(users.c.batch) > _AFTER,
+    _last(items.c.batch) > _AFTER,
     _last(joined_sessions.c.batch) > _AFTER,
     _last(import_history.c.undone_in) > _AFTER,
 )
@@ -52,14 +53,16 @@ class Span:
     has_import: bool = True
     has_rewrites: bool = True
     has_members: bool = True
+    has_items: bool = True
     has_sessions: bool = True
     has_undo: bool = False
 
     @classmethod
     def since(cls, connection: Connection, after: int) -> Self:
         """Up to the head. Most changes only add an event, and this one question spares those for all else."""
-        upto, imported, rewrites, members, joined, undo = connection.execute(_NEWS, {"after": after}).one()
-        flags = imported, rewrites or undo, imported or members, imported or members or joined or undo, undo
+        upto, imported, rewrites, of_users, of_items, joined, undo = connection.execute(_NEWS, {"after": after}).one()
+        members = imported or of_users or of_items
+        flags = imported, rewrites or undo, members, imported or of_items, members or joined or undo, undo
         return cls(after, upto, *map(bool, flags))
 
     def written(self, side: Side, *only: ColumnElement[bool]) -> ColumnElement[bool]:
