@@ -30,11 +30,15 @@ def _last(position: Column[int]) -> ColumnElement[int]:
 
 
 _AFTER: ColumnElement[int] = bindparam("after", type_=changes.c.position.type)
+_UPTO: ColumnElement[int] = bindparam("upto", type_=changes.c.position.type)
+_ADDED = written_between(interactions, _AFTER, _UPTO)
+_SENT = written_between(interactions, _AFTER, _UPTO, ~IS_IMPORT)
 _NEWS = select(
     _last(changes.c.position),
     exists().where(changes.c.position > _AFTER, IS_IMPORT),
     (_last(tombstones.c.batch) > _AFTER) | (_last(rewritten_users.c.position) > _AFTER),
-    (_last(users.c.batch) > _AFTER) | (_last(items.c.batch) > _AFTER),
+    _last(users.c.batch) > _AFTER,
+    _last(items.c.batch) > _AFTER,
     _last(joined_sessions.c.batch) > _AFTER,
     _last(import_history.c.undone_in) > _AFTER,
 )
@@ -49,14 +53,16 @@ class Span:
     has_import: bool = True
     has_rewrites: bool = True
     has_members: bool = True
+    has_items: bool = True
     has_sessions: bool = True
     has_undo: bool = False
 
     @classmethod
     def since(cls, connection: Connection, after: int) -> Self:
         """Up to the head. Most changes only add an event, and this one question spares those for all else."""
-        upto, imported, rewrites, members, joined, undo = connection.execute(_NEWS, {"after": after}).one()
-        flags = imported, rewrites or undo, imported or members, imported or members or joined or undo, undo
+        upto, imported, rewrites, of_users, of_items, joined, undo = connection.execute(_NEWS, {"after": after}).one()
+        members = imported or of_users or of_items
+        flags = imported, rewrites or undo, members, imported or of_items, members or joined or undo, undo
         return cls(after, upto, *map(bool, flags))
 
     def written(self, side: Side, *only: ColumnElement[bool]) -> ColumnElement[bool]:
@@ -107,8 +113,7 @@ class Span:
 
     def events(self, connection: Connection, *, imported: bool = True) -> EventChanges:
         """The `imported` ones may be left to be read later, but a rewritten user's come with all their others."""
-        only = [] if imported else [~IS_IMPORT]
-        added = read_events(connection, written_between(interactions, self.after, self.upto, *only))
+        added = read_events(connection, _ADDED if imported else _SENT, after=self.after, upto=self.upto)
         current = added[:0]
         joins: Ints = np.empty((0, 2), np.int32)
         if not self.has_rewrites:
