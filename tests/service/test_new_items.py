@@ -52,6 +52,18 @@ def test_a_new_item_finds_its_users_and_its_like_at_once(api, field):
         assert ids(api.post("/rank", {"user_id": f"u{number}", "item_ids": new, "policy": "top_k"}))[0] == name
 
 
+def test_a_product_s_page_and_its_like_lead_with_the_rest_of_its_series(api):
+    def places():
+        lists = api.get("/recommend/stranger", context="i8", k=500, policy="top_k"), api.get("/similar/i8", k=500)
+        return [ids(each).index("i100") for each in lists]
+
+    before = places()
+    api.send(items=[{"item_id": item, "title": "The Winter Moor Saga"} for item in ("i8", "i100")])
+    page, like = places()
+    assert 3 * page < before[0] and 3 * like < before[1]
+    api.send(items=[{"item_id": f"i{item}", "title": f"{WARES[0]} no. {item}"} for item in (8, 100)])
+
+
 def test_a_changed_title_counts_at_once(api):
     for number in (0, 2):
         api.send(items=[{"item_id": "renamed", "title": WARES[number]}])
