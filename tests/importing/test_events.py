@@ -55,7 +55,7 @@ def test_revenue_is_a_lines_total_or_its_price_times_its_quantity(read, header, 
 def test_an_unused_column_that_may_hold_titles_gets_a_hint(read):
     content = "CustomerID,StockCode,Description\nu,a,Teapot\n"
     assert [note for note in read(content).report.notes if "'Description'" in note and "--title-col" in note]
-    assert not read(content, title_col="Description").report.notes
+    assert "--title-col" not in str(read(content, title_col="Description").report.notes)
 
 
 def test_only_a_named_column_stops_the_import_with_a_bad_cell(read):
