@@ -222,7 +222,7 @@ def test_a_split_is_set_on_a_phone(browser, server):
         page.get_by_label("Has its own targets").check()
         arm = page.get_by_role("group", name="arm 1")
         add_target(arm, "indi", "35")
-        expect(page.locator("#groups option")).to_have_attribute("value", "indie")
+        expect(page.locator("#groups option")).to_have_text(["indie"])
         press(page, "Preview")
         expect(page.locator("#policy .status")).to_contain_text("indi")
         arm.get_by_label("Group", exact=True).fill("indie")
