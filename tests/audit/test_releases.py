@@ -21,6 +21,7 @@ from multifr.audit.series import series
 from multifr.data.groups import Grouping
 from multifr.measurement.statistics import compare_means
 from tests.audit.desk import MIDNIGHT, groups
+from tests.servers import wait_for
 
 HOUR, DAY, USERS = 3600, 86_400, 400
 
@@ -208,20 +209,19 @@ def test_only_admin_gets_figures_of_single_lists_over_http(start_api, trained_ho
     paths = ("fairness", "series", "placements", "groups/provider", "groups/provider/indie", "item?item_id=i4")
 
     def told():
-        gauges = [line for line in server.http.get("/metrics", headers=key).text.splitlines() if "exposure_" in line]
-        return gauges, [server.http.get(f"/audit/{path}", headers=key).json() for path in paths]
+        return [server.http.get(f"/audit/{path}", headers=key).json() for path in paths]
 
     for user in range(120):
         server.get(f"/recommend/u{user}")
-    _, replies = told()
+    replies = told()
     assert all(reply["lists"] >= 50 and reply["users"] is None and reply["privacy"] for reply in replies)
     start, reply = time.time(), server.get("/recommend/u7")
     server.send(interactions=[{"user_id": "u7", "item_id": reply["items"][0]["item_id"], "revenue": 9}])
     around = {"from": start, "to": time.time()}
     assert server.get("/audit/fairness", **around)["lists"] == 1
     assert server.http.get("/audit/fairness", params=around, headers=key).json()["lists"] == 0
-    gauges, later = told()
-    assert any(line.startswith("multifr_exposure_gini 0.") for line in gauges)
+    wait_for(lambda: "\nmultifr_exposure_gini 0." in server.http.get("/metrics", headers=key).text, "the gauge")
+    later = told()
     assert [later[4][name] for name in ("figures", "items")] == [replies[4][name] for name in ("figures", "items")]
 
 
